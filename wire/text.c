@@ -1,0 +1,79 @@
+#include "wire/text.h"
+
+static bool is_continuation(uint8_t byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+size_t text_character_size(struct slice text)
+{
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    if (text.size == 0)
+        return 0;
+    uint8_t lead = text.data[0];
+    if (lead < 0x80)
+        return 1;
+    size_t size = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+    if (lead < 0xc0 || lead > 0xf4 || size > text.size)
+        return 0;
+    uint32_t point = lead & (0x7fU >> size);
+    for (size_t i = 1; i < size; i++) {
+        if (!is_continuation(text.data[i]))
+            return 0;
+        point = point << 6 | (text.data[i] & 0x3fU);
+    }
+    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point < least[size] || point > 0x10ffff || surrogate ? 0 : size;
+}
+
+static size_t printable_size(struct slice text)
+{
+    uint8_t lead = text.data[0];
+    if (lead < 0x80)
+        return lead >= 0x20 && lead != 0x7f;
+    size_t size = text_character_size(text);
+    return size == 2 && lead == 0xc2 && text.data[1] < 0xa0 ? 0 : size;
+}
+
+static inline bool consists_of(struct slice text, size_t (*measure)(struct slice))
+{
+    while (text.size > 0) {
+        size_t size = measure(text);
+        if (size == 0)
+            return false;
+        text = (struct slice){text.data + size, text.size - size};
+    }
+    return true;
+}
+
+bool text_is_utf8(struct slice text)
+{
+    return consists_of(text, text_character_size);
+}
+
+bool text_is_printable(struct slice text)
+{
+    return consists_of(text, printable_size);
+}
+
+struct slice text_cut(struct slice text, size_t limit)
+{
+    if (text.size <= limit)
+        return text;
+    while (limit > 0 && is_continuation(text.data[limit]))
+        limit--;
+    return (struct slice){text.data, limit};
+}
+
+void text_make_printable(char *text)
+{
+    for (size_t left = strlen(text); left > 0;) {
+        size_t size = printable_size((struct slice){(const uint8_t *)text, left});
+        if (size == 0) {
+            *text = '?';
+            size = 1;
+        }
+        text += size;
+        left -= size;
+    }
+}
