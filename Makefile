@@ -1,46 +1,55 @@
+# `make help` lists the targets. Sources are found by wildcard; .make/ holds the scripts.
+
 BUILD ?= build
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
 CFLAGS ?= -O2 -g
-WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
-	-Wformat=2 -Wno-format-nonliteral -Wvla -Wundef -Werror
-RAFT_PREFIX ?= build/libraft/usr
-INCLUDES = -I. -Iclient -isystem $(RAFT_PREFIX)/include
-COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(INCLUDES) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
-LIBS = $(wildcard $(RAFT_PREFIX)/lib/*/libraft.a) -luv -llz4 -lxxhash -lssl -lcrypto -linih \
-	-ljansson -lexpat -lmicrohttpd -pthread
+WERROR ?= -Werror
+OBJCOPY ?= objcopy
+JOBS ?= $(shell nproc)
+export CC CPPFLAGS RAFT_PREFIX
 
-objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
-WIRE = $(call objects,wire/*.c)
-FSM = $(call objects,fsm/*.c fsm/*/*.c)
-RAFT = $(call objects,raft/*.c raft/*/*.c)
-CLIENT = $(call objects,client/*.c)
-SERVER = $(call objects,node/server/*.c)
-SIM = $(call objects,tests/sim/world/*.c)
+VERSION = $(shell sed -n 's/^.define QC_VERSION "\(.*\)".*/\1/p' client/qclient.h)
+SONAME = libqclient.so.1
+ASAN = $(BUILD)/asan
+# A sub-make that uses every core, unless the caller chose a -j.
+PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-all: $(BUILD)/bin/qnode $(BUILD)/bin/qctl
-
-$(BUILD)/obj/%.o: %.c
-	@mkdir -p $(@D)
-	$(COMPILE) -c $< -o $@
-
-$(BUILD)/parts.a: $(WIRE) $(FSM) $(RAFT) $(CLIENT) $(SERVER) $(SIM) $(call objects,tests/unit/support/*.c)
-	@rm -f $@
-	@$(AR) rcs $@ $^
-
-$(BUILD)/bin/qnode: $(call objects,node/*.c node/*/*.c) $(WIRE) $(FSM) $(RAFT) $(CLIENT)
-	@mkdir -p $(@D)
-	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
-
-$(BUILD)/bin/qctl: $(call objects,cli/*.c cli/*/*.c) $(CLIENT) $(WIRE)
-	@mkdir -p $(@D)
-	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
-
-$(BUILD)/bin/qsim: $(call objects,tests/sim/*.c) $(BUILD)/parts.a
-	@mkdir -p $(@D)
-	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
-
-$(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/parts.a
-	@mkdir -p $(@D)
-	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -lcmocka -o $@
-
+MAKEFLAGS += --no-builtin-rules
+.DELETE_ON_ERROR:
 .SECONDARY:
--include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+.PHONY: all client asan install install-client clean help
+
+all: $(BUILD)/bin/qnode client ## Build qnode and qctl in build/bin/, and libqclient in build/lib/
+
+client: $(BUILD)/bin/qctl $(BUILD)/lib/$(SONAME) ## Only qctl and libqclient: no libraft or libuv
+
+asan: $(ASAN)/bin/qnode $(ASAN)/bin/qctl ## The programs under ASan and UBSan, in build/asan/bin/
+
+include .make/setup.mk .make/compile.mk .make/test.mk
+include $(wildcard tests/*/rules.mk)
+
+install: install-client $(BUILD)/bin/qnode ## Install everything under PREFIX (and DESTDIR)
+	install -D -t "$(DESTDIR)$(BINDIR)" $(BUILD)/bin/qnode
+
+install-client: client ## Install qctl, qclient.h, both libraries and qclient.pc
+	install -D -t "$(DESTDIR)$(BINDIR)" $(BUILD)/bin/qctl
+	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" client/qclient.h
+	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/lib/libqclient.a $(BUILD)/lib/$(SONAME)
+	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libqclient.so"
+	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig"
+	.make/pkg-config.sh $(VERSION) "$(LIBDIR)" "$(INCLUDEDIR)" \
+	    >"$(DESTDIR)$(LIBDIR)/pkgconfig/qclient.pc"
+	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then PATH="$$PATH:/sbin" ldconfig || true; fi
+
+clean: ## Remove build/
+	rm -rf $(BUILD)
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | \
+	    awk -F '\t' '{ printf "  make %-15s %s\n", $$1, $$2 }'
+	@echo
+	@echo 'Variables: PREFIX, DESTDIR, CC, CFLAGS, CPPFLAGS, LDFLAGS, LDLIBS, JOBS, V=1 (show'
+	@echo 'commands) and RAFT_PREFIX (where libraft 0.22.1 is installed).'

@@ -1,0 +1,72 @@
+# Compiling and linking, twice over: plainly in build/, and with sanitizers in build/asan/.
+
+WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
+	-Wformat=2 -Wno-format-nonliteral -Wvla -Wundef
+LANGUAGE = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Iclient $(file <$(LIBRAFT)/cflags)
+SANITIZERS = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+CLIENT_LIBS = -lssl -lcrypto
+QCTL_LIBS = -ljansson -linih -lexpat $(CLIENT_LIBS) -lm -pthread
+NODE_LIBS = $(file <$(LIBRAFT)/libs) -luv -llz4 -lxxhash -lmicrohttpd $(QCTL_LIBS)
+
+sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
+objects = $(patsubst %.c,$(1)/obj/%.o,$(2))
+
+LIBRARY = $(filter-out client/examples/%,$(call sources,wire client))
+QCTL = $(call sources,cli)
+QNODE = $(call sources,node fsm raft) $(LIBRARY)
+REAL_IO = $(call sources,node/uv)
+SIMULATED_IO = $(call sources,tests/sim/world)
+QSIM = $(filter-out $(SIMULATED_IO),$(call sources,tests/sim))
+# What a test may link. It is an archive, so each test takes only the objects that it uses.
+PARTS = $(filter-out $(REAL_IO) %/main.c,$(call sources,tests/unit/support) $(SIMULATED_IO) \
+	$(QNODE) $(QSIM) $(QCTL))
+
+# Starts a recipe line: names the target, and shows the command only with V=1.
+STEP = $(shell mkdir -p $(@D))$(if $(V),,@echo "  $@";)
+LINK = $(STEP) $(CC) $(CFLAGS) $(FLAVOUR) $(LDFLAGS) -Wl,--as-needed -o $@
+
+$(ASAN)/%: FLAVOUR = $(SANITIZERS)
+
+define flavour
+$(1)/obj/%.o: %.c | $(READY)
+	$$(STEP) $$(CC) $$(LANGUAGE) $$(WARNINGS) $$(WERROR) $$(CPPFLAGS) $$(CFLAGS) $$(FLAVOUR) \
+	    $$(PIC) "-ffile-prefix-map=$$(CURDIR)=." -MMD -MP -c $$< -o $$@
+
+$(call objects,$(1),$(LIBRARY)): PIC = -fPIC -fno-semantic-interposition
+
+# One object in which only qc_* is global, so that our inner names cannot clash with a user's.
+$(1)/lib/libqclient.a: $(call objects,$(1),$(LIBRARY))
+	$$(STEP) $$(CC) -r -nostdlib $$^ -o $(1)/obj/qclient.o && \
+	    $$(OBJCOPY) --wildcard --keep-global-symbol='qc_*' $(1)/obj/qclient.o && \
+	    $$(AR) rcs $$@ $(1)/obj/qclient.o
+
+$(1)/bin/qctl: $(call objects,$(1),$(QCTL)) $(1)/lib/libqclient.a
+	$$(LINK) $$^ $$(QCTL_LIBS) $$(LDLIBS)
+
+$(1)/bin/qnode: $(call objects,$(1),$(QNODE))
+	$$(LINK) $$^ $$(NODE_LIBS) $$(LDLIBS)
+
+$(1)/parts.a: $(call objects,$(1),$(PARTS))
+	$$(STEP) rm -f $$@ && $$(AR) qcsT $$@ $$^
+
+$(1)/bin/qsim: $(call objects,$(1),$(QSIM)) $(1)/parts.a
+	$$(LINK) $$^ $$(NODE_LIBS) $$(LDLIBS)
+
+$(1)/unit/%: $(1)/obj/tests/unit/%.o $(1)/parts.a
+	$$(LINK) $$^ -lcmocka $$(NODE_LIBS) $$(LDLIBS)
+
+# Tests named uv_* run on the real I/O in place of the simulator's.
+$(1)/unit/uv_%: $(1)/obj/tests/unit/uv_%.o $(call objects,$(1),$(REAL_IO) $(call sources,wire))
+	$$(LINK) $$^ -lcmocka $$(NODE_LIBS) $$(LDLIBS)
+
+-include $(if $(wildcard $(1)/obj),$(shell find $(1)/obj -name '*.d'))
+endef
+
+$(eval $(call flavour,$(BUILD)))
+$(eval $(call flavour,$(ASAN)))
+
+$(BUILD)/lib/$(SONAME): $(call objects,$(BUILD),$(LIBRARY)) client/qclient.map
+	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=client/qclient.map,-z,defs \
+	    $(filter %.o,$^) $(CLIENT_LIBS) $(LDLIBS)
+	@ln -sf $(SONAME) $(@D)/libqclient.so
