@@ -1,0 +1,214 @@
+/* Everything that a node keeps on disk: its identity and vote, the log, the snapshot and the
+ * records that the snapshot keeps alive. docs/storage.md describes the files.
+ *
+ * All calls are for the loop, and none blocks unless it says so. Callbacks come from the store's
+ * own jobs and timers, never from inside a call, and may call anything but store_free. A failed
+ * write or sync ends in io_fail. */
+#ifndef RAFT_STORE_STORE_H
+#define RAFT_STORE_STORE_H
+
+#include "raft/store/entry.h"
+
+struct store;
+
+/* All zero in an empty directory. The store only keeps these; `node_id` it also checks. */
+struct store_meta {
+    uint32_t node_id;
+    uint64_t incarnation, cluster_id, term, voted_for;
+};
+
+enum { STORE_CONFIGURATION_MAX = 16 << 10 };
+
+/* What Raft needs to know of a snapshot. Index 0 means that there is none. */
+struct store_snapshot {
+    uint64_t index, term, time_ms, configuration_index;
+    struct slice configuration; /* Opaque to the store. */
+};
+
+/* The store's owner. Each gets the `context` of store_config. */
+struct store_events {
+    /* A write ended: see store_synced_index and store_meta_synced. The next starts after this call,
+     * and takes along what is appended during it. */
+    void (*written)(void *context, uint64_t duration_us);
+    /* A read begun by store_entry, store_record, store_read_ahead or store_serve_repair has ended,
+     * or a repair has. During the call nothing of that entry is pending. */
+    void (*loaded)(void *context, uint64_t index);
+    /* This applied entry is unreadable here: ask peers, which answer with store_serve_repair, and
+     * give the first answer to store_repair. Repeated every second until then. */
+    void (*damaged)(void *context, uint64_t index);
+    /* A snapshot is being taken at snapshot->index, the last given to store_applied; its term is
+     * filled in too. Fill in the rest as of that index. The configuration is copied. */
+    void (*describe)(void *context, struct store_snapshot *snapshot);
+    /* store_snapshot is now a newer one of this node's own, and store_first_index may have risen.
+     * Raft's `trailing` is its index + 1 - store_first_index. Never comes during an install. */
+    void (*snapshot_taken)(void *context);
+    /* store_install is durable and the host has loaded it. */
+    void (*installed)(void *context);
+    /* store_space has a new `short_of_disk`. */
+    void (*space_changed)(void *context);
+};
+
+/* Copied by store_open; `events` and `host` are borrowed. */
+struct store_config {
+    uint32_t node_id;
+    struct replica_tuning tuning;
+    const struct store_events *events;
+    void *context;
+    /* The store calls freeze, dump, thaw, live_bytes, reset and load. For offline use `host` and
+     * `events` are NULL: the snapshot is checked but not loaded, and nothing runs by itself. */
+    const struct replica_host *host;
+    void *host_context;
+};
+
+/* ---- Opening ---- */
+
+/* Blocking. Reads the directory, cuts off a torn last write, and loads the snapshot into the host;
+ * it needs no free space. All that it finds is synced, and the snapshot's index counts as applied.
+ * NULL with a problem, and nothing touched, for another node's directory, a newer format or a
+ * directory that cannot be read. A damaged directory does open: see store_damage. */
+struct store *store_open(struct io *io, const struct store_config *config, struct problem *problem);
+/* After the io has stopped, or offline. Thaws a snapshot in progress, and frees the senders and
+ * the receiver that are still open. */
+void store_free(struct store *store);
+
+/* NULL, or what store_open found damaged. The store and the host are then empty, store_meta has
+ * the old identity if that was readable (else zeroes), and nothing may be saved, appended or
+ * received before store_set_aside. */
+const char *store_damage(const struct store *store);
+/* Makes a damaged store an empty one, with zero metadata. The next write first moves the old files
+ * to a sub-folder; a crash in the middle leaves the directory damaged, or empty. */
+void store_set_aside(struct store *store);
+
+/* ---- Writing: queue changes, then call store_write ---- */
+
+/* As last saved, synced or not. */
+const struct store_meta *store_meta(const struct store *store);
+/* Atomic, and durable before any entry that is appended, or install that starts, after it. It must
+ * be saved once before the first entry. */
+void store_save_meta(struct store *store, const struct store_meta *meta);
+bool store_meta_synced(const struct store *store);
+
+/* Discards the log from entry->index on, and appends the entry, with a reference of the store's
+ * own. The index is above the applied one and at most store_last_index + 1. Not during an install.
+ * The entry stays in memory until it is both synced and applied. */
+void store_append(struct store *store, struct entry *entry);
+/* Starts one write and sync of all that is queued, unless one is in flight: then it follows that
+ * one by itself. `written` reports each. Does nothing if nothing is queued. */
+void store_write(struct store *store);
+/* Whether a write is in flight. False during `written`. */
+bool store_writing(const struct store *store);
+/* Before the loop starts, or offline: writes and syncs what is queued, and reports no `written`. */
+bool store_write_blocking(struct store *store, struct problem *problem);
+
+/* ---- The log ---- */
+
+/* The log is gapless, starts by the snapshot's index + 1 and reaches that index, as RAFT_START
+ * wants. When it is empty, last is first - 1. */
+uint64_t store_first_index(const struct store *store);
+uint64_t store_last_index(const struct store *store);
+/* The log is durable, as it now stands, up to here. Falls when a suffix is discarded. */
+uint64_t store_synced_index(const struct store *store);
+
+/* Known without reading, for an index in the log. */
+struct store_entry_info {
+    uint64_t term, time_ms;
+    enum entry_type type;
+    size_t encoded_bytes;
+};
+
+struct store_entry_info store_entry_info(const struct store *store, uint64_t index);
+/* Of an index in the log or of the snapshot's; 0 for any other. */
+uint64_t store_term(const struct store *store, uint64_t index);
+
+/* The whole entry at an index in the log, borrowed like a record: retain it to keep it. NULL means
+ * that it and a few after it are being read, and `loaded` follows, unless the index leaves the log
+ * first. Changes are always in memory. If an entry is damaged and no peer has it whole, a snapshot
+ * takes it out of the log; one that rots before it is applied stops the node. */
+struct entry *store_entry(struct store *store, uint64_t index);
+
+/* The host's state now reflects the log up to here. Call it after each entry or run of entries, of
+ * any type, before returning to the loop, and not from inside a callback of the host. */
+void store_applied(struct store *store, uint64_t index);
+
+/* ---- Records: the contracts are those of their namesakes in raft/replica.h ---- */
+
+/* For a record of an entry that is applied or being applied. What it finds lasts until the next
+ * store_applied or store_install, or the return to the store or the loop. */
+enum record_state store_record(struct store *store, uint64_t ref, struct slice *record);
+void store_read_ahead(struct store *store, uint64_t ref);
+/* No snapshot takes effect during a hold. An install does. */
+void store_hold(struct store *store);
+void store_release(struct store *store);
+
+/* What to answer a peer whose entry is damaged. RECORD_READY: send `encoded`, which is borrowed
+ * like a record and may be compacted, even to nothing. RECORD_PENDING: call again at `loaded`, or
+ * when the peer asks again. RECORD_GONE: this node cannot help. Takes any index. */
+enum record_state store_serve_repair(struct store *store, uint64_t index, struct slice *encoded);
+/* Takes a peer's answer. False if it is malformed or not needed. Otherwise `loaded` follows, and
+ * a snapshot makes the repair durable. */
+bool store_repair(struct store *store, struct slice encoded);
+
+/* ---- Snapshots. The store takes them, and reclaims space, by itself. ---- */
+
+/* Lasts until the next return to the loop or the store. */
+const struct store_snapshot *store_snapshot(const struct store *store);
+
+/* A chunk is about tuning.chunk_bytes, but holds at least one whole entry or piece of a dump. */
+enum { STORE_CHUNK_MAX = ENTRY_BYTES_MAX + 64 };
+
+struct store_sender;
+
+/* `chunk` is borrowed for the call. An empty one means failure: close the sender, and try a new one
+ * later; the store is mending the cause. */
+typedef void store_chunk_ready(void *context, struct slice chunk, bool last);
+
+/* Streams the snapshot, which must exist, with its live records. It first waits for a snapshot in
+ * progress, so what it sends may be newer than store_snapshot is now. After that no snapshot is
+ * taken and the log keeps its start until it is closed: close it once the peer has caught up from
+ * the log, or has stopped making progress. */
+struct store_sender *store_sender_open(struct store *store, store_chunk_ready *ready,
+                                       void *context);
+/* Asks for one chunk. One request at a time, and none after the last chunk or a failure. */
+void store_sender_next(struct store_sender *sender);
+/* At any time, also inside `ready`. No callback follows. */
+void store_sender_close(struct store_sender *sender);
+
+struct store_receiver;
+
+enum store_staging {
+    STAGING_MORE,
+    STAGING_COMPLETE, /* That was the last chunk: install, or close. */
+    STAGING_FAILED,   /* A bad or misplaced chunk, or no room for it: close. */
+};
+
+/* Once for each chunk, in order, when it has left memory; none follows COMPLETE or FAILED. */
+typedef void store_chunk_staged(void *context, enum store_staging staging);
+
+/* One at a time, and none during an install. Staging changes nothing that the store shows. */
+struct store_receiver *store_receiver_open(struct store *store, store_chunk_staged *staged,
+                                           void *context);
+/* Copies and queues the next chunk. The caller bounds how many await `staged`. */
+void store_receive(struct store_receiver *receiver, struct slice chunk);
+/* What was staged, after STAGING_COMPLETE. */
+const struct store_snapshot *store_received(const struct store_receiver *receiver);
+/* Discards what was staged. At any time, also inside `staged`. No callback follows. */
+void store_receiver_close(struct store_receiver *receiver);
+/* Takes a complete receiver, whose index is above the applied one, and replaces the snapshot, the
+ * whole log and the host's state with it, atomically. No sender may be open. From this call the
+ * store shows the new snapshot, applied, and an empty log. Until `installed`, append and apply
+ * nothing and open no sender; records are RECORD_GONE, and `written` is about metadata alone. */
+void store_install(struct store_receiver *receiver);
+
+/* ---- Space ---- */
+
+struct store_space {
+    uint64_t disk_bytes; /* Of the store's files. */
+    uint64_t free_bytes; /* Of the filesystem, as of the last large write or second. */
+    /* Less is free than the reserve: tuning.reserve_bytes or a quarter of the filesystem, whichever
+     * is less, plus room for the next snapshot. */
+    bool short_of_disk;
+};
+
+struct store_space store_space(const struct store *store);
+
+#endif
