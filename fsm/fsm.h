@@ -1,0 +1,64 @@
+/* Queues, leases, dedupe, policies, subscriptions and sessions, as a function of the log alone. */
+#ifndef FSM_FSM_H
+#define FSM_FSM_H
+
+#include "wire/handshake.h"
+#include "wire/record.h"
+
+/* The newest version of commands that this code applies. */
+enum { FSM_COMMAND_VERSION = 1 };
+
+struct fsm;
+struct fsm_frozen;
+
+/* Effects. They run inside fsm_apply, must not call back into the state machine, and have no
+ * bearing on replicated state. An `owner` is the host's handle for a session's connection; sessions
+ * without one, as all are on a follower, cost no encoding. */
+struct fsm_host {
+    /* What planner_attach logged for `connection` has been applied. Returns the session's owner, or
+     * NULL if that connection is not here. The answers and deliveries that the client lacks follow
+     * through `emit`. A session of 0 is a refusal, and the result is then ignored. */
+    void *(*attached)(void *context, uint64_t connection, const struct attached *attached);
+    /* The owner has lost its session, to a newer connection or because the session has ended. */
+    void (*displaced)(void *context, void *owner);
+    /* A whole frame for the client. If `ref` is not 0 it is a delivery, which the host completes
+     * with fsm_put_stored of that record, correcting the frame's size. */
+    void (*emit)(void *context, void *owner, struct slice frame, uint64_t ref);
+    /* A line for the log of events, about a request of this owner: a duplicate, or who
+     * administered what. */
+    void (*event)(void *context, void *owner, bool warning, const char *text);
+    /* This entry holds what planner_check logged. */
+    void (*check)(void *context, uint64_t token);
+};
+
+/* `hash_seed` keys the hash tables, and changes no effect or snapshot. */
+struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_seed);
+/* Frozen states may outlive it. */
+void fsm_free(struct fsm *fsm);
+
+/* Applies one entry. False means a command of a newer version: this replica must stop. */
+bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct slice *records,
+               size_t count);
+
+/* Forgets a session's owner, if it is this one. */
+void fsm_disown(struct fsm *fsm, uint64_t session, const void *owner);
+/* The number of the session's next request; 0 if there is no such session. */
+uint64_t fsm_next_number(const struct fsm *fsm, uint64_t session);
+
+/* Appends the end of a copy (wire/envelope.h), its topic and message, from the stored record. */
+void fsm_put_stored(struct buffer *out, struct slice record);
+
+/* Snapshots, as in struct replica_host. Several frozen states may exist at once. Replicas at one
+ * index dump the same bytes for the same `size`, whether they replayed or loaded their state. */
+struct fsm_frozen *fsm_freeze(struct fsm *fsm);
+bool fsm_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunk, struct buffer *live);
+void fsm_thaw(struct fsm_frozen *frozen);
+/* Into a new state machine, chunk by chunk. False for a malformed one. */
+bool fsm_load(struct fsm *fsm, struct slice chunk);
+uint64_t fsm_live_bytes(const struct fsm *fsm);
+
+/* The record to log first after a recovery from one survivor, whose log may have lacked entries:
+ * it ends all sessions and moves message ids past any that those entries gave out. */
+void fsm_put_recovery(struct buffer *record, uint64_t wall_ms);
+
+#endif

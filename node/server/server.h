@@ -1,0 +1,33 @@
+/* One node: joins the state machine to the replicated log and serves clients. All I/O goes through
+ * the seam, so the simulator runs this same code. */
+#ifndef NODE_SERVER_SERVER_H
+#define NODE_SERVER_SERVER_H
+
+#include "raft/replica.h"
+
+struct server;
+
+/* Copied by server_open. */
+struct server_config {
+    struct replica_config replica; /* Its command_version is set by the server. */
+    bool anonymous;                /* Clients need no credentials. */
+};
+
+/* Reads the data directory, blocking, and starts. NULL with a problem if it cannot be used. */
+struct server *server_open(struct io *io, const struct server_config *config,
+                           struct problem *problem);
+/* Takes over a new connection, from a client or a peer. */
+void server_accept(struct server *server, struct io_stream *stream);
+/* Hands leadership over, and calls `stopped` once that is done or has taken too long. */
+void server_stop(struct server *server, void (*stopped)(void *context), void *context);
+/* Only after the io has stopped. */
+void server_free(struct server *server);
+
+/* Offline, as replica_recover. */
+bool server_recover(struct io *io, const struct server_config *config, struct problem *summary);
+
+struct replica *server_replica(struct server *server);
+/* A hash of the whole applied state, computed on the spot, and the last entry in it. */
+uint64_t server_digest(struct server *server, uint64_t *index);
+
+#endif

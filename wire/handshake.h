@@ -1,0 +1,55 @@
+/* The frames that open a connection. Each `put` writes a whole frame; each `decode` reads a payload
+ * and passes over what later versions add at its end. */
+#ifndef WIRE_HANDSHAKE_H
+#define WIRE_HANDSHAKE_H
+
+#include "wire/frame.h"
+
+struct hello {
+    uint64_t version; /* The newest that the client speaks. */
+    bool relayed;     /* Sent by a node for a client of its own. */
+};
+
+struct welcome {
+    uint64_t version, cluster_id, node_id;
+    uint64_t leader_id; /* 0 while there is none. */
+    struct slice leader_address;
+};
+
+enum login_mode { LOGIN_ANONYMOUS, LOGIN_PASSWORD, LOGIN_SECRET };
+
+/* With LOGIN_SECRET the proof is HMAC-SHA256 of this text, keyed with the cluster's secret. */
+#define LOGIN_SECRET_LABEL "raftq administrator"
+
+struct login {
+    enum login_mode mode;
+    bool local; /* Ask this node about itself, leader or not. */
+    struct slice user, proof;
+};
+
+struct attach {
+    uint64_t session; /* 0 for a new one. */
+    uint64_t token;   /* Random, and the same at every resume. */
+    uint64_t attempt; /* Rises with each, so that a late one cannot displace its successor. */
+    uint64_t oldest_unanswered, last_tag;
+    struct slice name;
+};
+
+struct attached {
+    uint64_t session; /* 0 if it is not known any more. */
+    uint64_t next_number;
+};
+
+/* With the magic in front. */
+void hello_put(struct buffer *out, const struct hello *hello);
+bool hello_decode(struct slice payload, struct hello *hello);
+void welcome_put(struct buffer *out, const struct welcome *welcome);
+bool welcome_decode(struct slice payload, struct welcome *welcome);
+void login_put(struct buffer *out, const struct login *login);
+bool login_decode(struct slice payload, struct login *login);
+void attach_put(struct buffer *out, const struct attach *attach);
+bool attach_decode(struct slice payload, struct attach *attach);
+void attached_put(struct buffer *out, const struct attached *attached);
+bool attached_decode(struct slice payload, struct attached *attached);
+
+#endif

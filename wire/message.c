@@ -1,0 +1,150 @@
+#include "wire/message.h"
+
+#include "wire/field.h"
+#include "wire/limits.h"
+#include "wire/text.h"
+
+/* The bits that say which parts follow. Header h has HAS_FIRST_HEADER << h. */
+enum {
+    HAS_PROPERTIES = 1,
+    HAS_PRIORITY = 2,
+    HAS_TTL = 4,
+    HAS_DELAY = 8,
+    IS_NON_PERSISTENT = 16,
+    HAS_FIRST_HEADER = 32,
+    KNOWN_PARTS = (HAS_FIRST_HEADER << HEADER_COUNT) - 1,
+};
+
+static const struct {
+    const char *name;
+    size_t limit;
+} header_rules[HEADER_COUNT] = {
+    [HEADER_CORRELATION_ID] = {"correlation id", LIMIT_HEADER},
+    [HEADER_REPLY_TO] = {"reply-to", LIMIT_HEADER},
+    [HEADER_TYPE] = {"type", LIMIT_HEADER},
+    [HEADER_CONTENT_TYPE] = {"content type", LIMIT_HEADER},
+    [HEADER_GROUP] = {"group", LIMIT_GROUP},
+    [HEADER_DEDUPE_ID] = {"dedupe id", LIMIT_DEDUPE_ID},
+};
+
+static unsigned parts_of(const struct message *message)
+{
+    unsigned parts = (message->properties.size ? HAS_PROPERTIES : 0U) |
+                     (message->priority != MESSAGE_DEFAULT_PRIORITY ? HAS_PRIORITY : 0U) |
+                     (message->has_ttl ? HAS_TTL : 0U) | (message->delay_ms ? HAS_DELAY : 0U) |
+                     (message->non_persistent ? IS_NON_PERSISTENT : 0U);
+    for (unsigned h = 0; h < HEADER_COUNT; h++)
+        if (message->headers[h].size)
+            parts |= (unsigned)HAS_FIRST_HEADER << h;
+    return parts;
+}
+
+void message_put(struct buffer *out, const struct message *message)
+{
+    unsigned parts = parts_of(message);
+    put_u8(out, MESSAGE_VERSION);
+    put_varint(out, parts);
+    if (parts & HAS_PROPERTIES)
+        put_bytes(out, message->properties);
+    if (parts & HAS_PRIORITY)
+        put_u8(out, message->priority);
+    if (parts & HAS_TTL)
+        put_varint(out, message->ttl_ms);
+    if (parts & HAS_DELAY)
+        put_varint(out, message->delay_ms);
+    for (unsigned h = 0; parts >= HAS_FIRST_HEADER && h < HEADER_COUNT; h++)
+        if (message->headers[h].size)
+            put_bytes(out, message->headers[h]);
+    put_raw(out, message->body.data, message->body.size);
+}
+
+bool message_decode(struct slice bytes, struct message *message)
+{
+    struct reader in = reader_of(bytes);
+    uint8_t version = get_u8(&in);
+    uint64_t parts = get_varint(&in);
+    message->properties = parts & HAS_PROPERTIES ? get_bytes(&in) : (struct slice){0};
+    message->priority = parts & HAS_PRIORITY ? get_u8(&in) : MESSAGE_DEFAULT_PRIORITY;
+    message->has_ttl = parts & HAS_TTL;
+    message->ttl_ms = parts & HAS_TTL ? get_varint(&in) : 0;
+    message->delay_ms = parts & HAS_DELAY ? get_varint(&in) : 0;
+    message->non_persistent = parts & IS_NON_PERSISTENT;
+    for (unsigned h = 0; h < HEADER_COUNT; h++)
+        message->headers[h] =
+            parts & ((unsigned)HAS_FIRST_HEADER << h) ? get_bytes(&in) : (struct slice){0};
+    message->body = get_rest(&in);
+    return !in.failed && version == MESSAGE_VERSION && parts <= KNOWN_PARTS;
+}
+
+struct slice message_dedupe_id(const struct message *message)
+{
+    struct slice id = message->headers[HEADER_DEDUPE_ID];
+    if (id.size || message->properties.size == 0)
+        return id;
+    id = field_string(message->properties, "_HQ_DUPL_ID");
+    return id.size ? id : field_string(message->properties, "_AMQ_DUPL_ID");
+}
+
+static bool is_plain_text(struct slice text)
+{
+    return text.size == 0 || (text_is_utf8(text) && !memchr(text.data, 0, text.size));
+}
+
+static bool check_header(enum message_header header, struct slice text, struct problem *problem)
+{
+    if (text.size > header_rules[header].limit)
+        return problem_set(problem, "the %s has %zu bytes; the limit is %zu",
+                           header_rules[header].name, text.size, header_rules[header].limit);
+    return is_plain_text(text) ||
+           problem_set(problem, "the %s must be UTF-8 without NUL", header_rules[header].name);
+}
+
+static bool check_property(const struct field *property, struct problem *problem)
+{
+    struct slice name = property->name;
+    if (name.size == 0 || name.size > LIMIT_NAME || !text_is_printable(name))
+        return problem_set(problem, "a property's name must be 1 to %d bytes of printable UTF-8",
+                           LIMIT_NAME);
+    if (property->type < FIELD_STRING || property->type > FIELD_BOOLEAN)
+        return problem_set(problem, "property '%.*s' must be a string, integer, float or boolean",
+                           SLICE_ARGS(name));
+    if (!is_plain_text(property->bytes))
+        return problem_set(problem, "property '%.*s' must be UTF-8 without NUL", SLICE_ARGS(name));
+    if (!__builtin_isfinite(property->real))
+        return problem_set(problem, "property '%.*s' must be a finite number", SLICE_ARGS(name));
+    bool names_dedupe_id = slice_is(name, "_HQ_DUPL_ID") || slice_is(name, "_AMQ_DUPL_ID");
+    if (names_dedupe_id && property->type != FIELD_STRING)
+        return problem_set(problem, "property '%.*s' is a dedupe id; give it as a string",
+                           SLICE_ARGS(name));
+    return !names_dedupe_id || check_header(HEADER_DEDUPE_ID, property->bytes, problem);
+}
+
+static bool check_properties(struct slice properties, struct problem *problem)
+{
+    if (properties.size > LIMIT_PROPERTIES)
+        return problem_set(problem, "the properties take %zu bytes; the limit is 64 KiB",
+                           properties.size);
+    struct reader in = reader_of(properties);
+    struct field property;
+    while (field_next(&in, &property))
+        if (!check_property(&property, problem))
+            return false;
+    return !in.failed || problem_set(problem, "the properties are malformed");
+}
+
+bool message_check(const struct message *message, struct problem *problem)
+{
+    if (message->body.size > LIMIT_BODY)
+        return problem_set(problem,
+                           "the body has %zu bytes; the limit is 16 MiB (%d bytes), so split it or "
+                           "send a reference to it",
+                           message->body.size, LIMIT_BODY);
+    if (message->priority > LIMIT_PRIORITY)
+        return problem_set(problem, "the priority must be from 0 to %d", LIMIT_PRIORITY);
+    if (message->ttl_ms > LIMIT_DURATION_MS || message->delay_ms > LIMIT_DURATION_MS)
+        return problem_set(problem, "a delay or time to live may be 100 years at most");
+    for (unsigned h = 0; h < HEADER_COUNT; h++)
+        if (message->headers[h].size && !check_header(h, message->headers[h], problem))
+            return false;
+    return message->properties.size == 0 || check_properties(message->properties, problem);
+}

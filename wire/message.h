@@ -1,0 +1,40 @@
+/* A message as its sender made it. The same bytes travel in frames and lie in the log, and carry
+ * a version of their own. */
+#ifndef WIRE_MESSAGE_H
+#define WIRE_MESSAGE_H
+
+#include "wire/bytes.h"
+#include "wire/problem.h"
+
+enum { MESSAGE_VERSION = 1, MESSAGE_DEFAULT_PRIORITY = 4 };
+
+enum message_header {
+    HEADER_CORRELATION_ID,
+    HEADER_REPLY_TO,
+    HEADER_TYPE,
+    HEADER_CONTENT_TYPE,
+    HEADER_GROUP,
+    HEADER_DEDUPE_ID,
+    HEADER_COUNT,
+};
+
+/* Borrows all its bytes. An empty header is an absent one. */
+struct message {
+    uint8_t priority;
+    bool non_persistent;
+    bool has_ttl; /* With a `ttl_ms` of 0 it expires at once. */
+    uint64_t ttl_ms, delay_ms;
+    struct slice headers[HEADER_COUNT];
+    struct slice properties; /* Fields. */
+    struct slice body;
+};
+
+void message_put(struct buffer *out, const struct message *message);
+/* Checks the structure alone; message_check does the rest. */
+bool message_decode(struct slice bytes, struct message *message);
+/* Limits, and that all text is UTF-8 without NUL. */
+bool message_check(const struct message *message, struct problem *problem);
+/* The header, or else the property _HQ_DUPL_ID or _AMQ_DUPL_ID; empty for none. */
+struct slice message_dedupe_id(const struct message *message);
+
+#endif

@@ -1,0 +1,78 @@
+#include "wire/name.h"
+
+#include "wire/limits.h"
+#include "wire/text.h"
+
+struct slice name_take_segment(struct slice *rest)
+{
+    const uint8_t *dot = rest->size ? memchr(rest->data, '.', rest->size) : NULL;
+    struct slice segment = {rest->data, dot ? (size_t)(dot - rest->data) : rest->size};
+    *rest = dot ? (struct slice){dot + 1, rest->size - segment.size - 1} : (struct slice){0};
+    return segment;
+}
+
+static bool has_wildcard(struct slice segment)
+{
+    return memchr(segment.data, '*', segment.size) || memchr(segment.data, '>', segment.size);
+}
+
+/* What is wrong with a segment, or NULL. */
+static const char *segment_fault(struct slice segment, bool last, bool wildcards)
+{
+    if (segment.size == 0)
+        return "an empty segment; put something between the dots";
+    if (!has_wildcard(segment))
+        return NULL;
+    if (!wildcards)
+        return "a wildcard; '*' and '>' belong in patterns only";
+    if (segment.size > 1)
+        return "a wildcard inside a segment; let it stand alone, as in orders.* or orders.>";
+    return segment.data[0] == '>' && !last ? "'>' before the end; use '*' for one segment" : NULL;
+}
+
+static bool check(struct slice text, bool wildcards, const char *what, struct problem *problem)
+{
+    if (text.size == 0)
+        return problem_set(problem, "the %s is empty; give one such as orders.new", what);
+    if (text.size > LIMIT_NAME)
+        return problem_set(problem, "the %s has %zu bytes; the limit is %d", what, text.size,
+                           LIMIT_NAME);
+    if (!text_is_printable(text))
+        return problem_set(problem, "the %s '%.*s' must be UTF-8 without control characters", what,
+                           SLICE_ARGS(text));
+    for (size_t at = 0; at <= text.size;) {
+        struct slice rest = {text.data + at, text.size - at};
+        struct slice segment = name_take_segment(&rest);
+        const char *fault = segment_fault(segment, at + segment.size == text.size, wildcards);
+        if (fault)
+            return problem_set(problem, "the %s '%.*s' has, at position %zu, %s", what,
+                               SLICE_ARGS(text), at + 1, fault);
+        at += segment.size + 1;
+    }
+    return true;
+}
+
+bool name_check(struct slice name, const char *what, struct problem *problem)
+{
+    return check(name, false, what, problem);
+}
+
+bool pattern_check(struct slice pattern, const char *what, struct problem *problem)
+{
+    return check(pattern, true, what, problem);
+}
+
+bool pattern_matches(struct slice pattern, struct slice name)
+{
+    while (pattern.size > 0) {
+        struct slice wanted = name_take_segment(&pattern);
+        if (slice_is(wanted, ">"))
+            return true;
+        if (name.size == 0)
+            return false;
+        struct slice segment = name_take_segment(&name);
+        if (!slice_is(wanted, "*") && !slice_equal(wanted, segment))
+            return false;
+    }
+    return name.size == 0;
+}

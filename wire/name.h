@@ -1,0 +1,18 @@
+/* Names of queues and topics, and patterns over them: segments parted by dots, where `*` is any
+ * one segment and a final `>` is any number, or none. */
+#ifndef WIRE_NAME_H
+#define WIRE_NAME_H
+
+#include "wire/bytes.h"
+#include "wire/problem.h"
+
+/* `what` starts the problem's text: "queue name", "topic pattern". */
+bool name_check(struct slice name, const char *what, struct problem *problem);
+bool pattern_check(struct slice pattern, const char *what, struct problem *problem);
+
+/* These take what the checks above accept. */
+bool pattern_matches(struct slice pattern, struct slice name);
+/* Takes the first segment, and its dot, off `rest`. */
+struct slice name_take_segment(struct slice *rest);
+
+#endif

@@ -1,0 +1,118 @@
+#include "wire/request.h"
+
+#include "wire/alloc.h"
+#include "wire/field.h"
+
+void send_put(struct buffer *out, struct slice destination, const struct message *message)
+{
+    put_bytes(out, destination);
+    message_put(out, message);
+}
+
+bool send_decode(struct slice operation, struct send *send)
+{
+    struct reader in = reader_of(operation);
+    send->destination = get_bytes(&in);
+    send->encoded = get_rest(&in);
+    return message_decode(send->encoded, &send->message);
+}
+
+void settle_put(struct buffer *out, const struct settle *settle)
+{
+    put_u8(out, (uint8_t)settle->how);
+    put_varint(out, settle->tag);
+    put_varint(out, settle->id);
+    put_varint(out, settle->has_time ? settle->time_ms + 1 : 0);
+    put_raw(out, settle->reason.data, settle->reason.size);
+}
+
+bool settle_decode(struct slice operation, struct settle *settle)
+{
+    struct reader in = reader_of(operation);
+    uint8_t how = get_u8(&in);
+    settle->how = (enum settlement)how;
+    settle->tag = get_varint(&in);
+    settle->id = get_varint(&in);
+    uint64_t time = get_varint(&in);
+    settle->has_time = time > 0;
+    settle->time_ms = time > 0 ? time - 1 : 0;
+    settle->reason = get_rest(&in);
+    return !in.failed && how >= SETTLE_ACK && how <= SETTLE_HOLD;
+}
+
+size_t part_begin(struct buffer *out, enum frame_type type)
+{
+    put_u8(out, (uint8_t)type);
+    size_t start = out->size;
+    put_u32(out, 0);
+    return start;
+}
+
+void part_end(struct buffer *out, size_t start)
+{
+    frame_end(out, start);
+}
+
+bool part_next(struct reader *in, enum frame_type *type, struct slice *operation)
+{
+    if (in->left == 0)
+        return false;
+    *type = (enum frame_type)get_u8(in);
+    *operation = get_raw(in, get_u32(in));
+    if (*type != FRAME_SEND && *type != FRAME_PUBLISH && *type != FRAME_SETTLE)
+        reader_fail(in);
+    return !in->failed;
+}
+
+void consume_put(struct buffer *out, const struct consume *consume)
+{
+    put_varint(out, consume->consumer);
+    put_u8(out, consume->flags);
+    put_varint(out, consume->prefetch);
+    put_varint(out, consume->credit);
+    put_bytes(out, consume->queue);
+    put_bytes(out, consume->selector);
+}
+
+bool consume_decode(struct slice operation, struct consume *consume)
+{
+    struct reader in = reader_of(operation);
+    consume->consumer = get_varint(&in);
+    consume->flags = get_u8(&in);
+    consume->prefetch = get_varint(&in);
+    consume->credit = get_varint(&in);
+    consume->queue = get_bytes(&in);
+    consume->selector = get_bytes(&in);
+    return reader_done(&in) &&
+           consume->flags <= (CONSUME_ONCE | CONSUME_LIMITED | CONSUME_TEXT_NUMBERS);
+}
+
+void call_put(struct buffer *out, const struct call *call)
+{
+    put_bytes(out, call->verb);
+    put_raw(out, call->arguments.data, call->arguments.size);
+}
+
+bool call_decode(struct slice operation, struct call *call)
+{
+    struct reader in = reader_of(operation);
+    call->verb = get_bytes(&in);
+    call->arguments = (struct slice){in.at, in.left};
+    struct field argument;
+    while (field_next(&in, &argument))
+        continue;
+    return !in.failed;
+}
+
+bool verb_is_numbered(struct slice verb)
+{
+    static const char *const verbs[] = {
+        "queue.create", "queue.pause", "queue.resume", "queue.purge",  "queue.delete", "redrive",
+        "subscribe",    "unsubscribe", "policy.set",   "policy.unset", "restore",      "user.add",
+        "user.remove",  "user.passwd", "user.grant",   "user.revoke",
+    };
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        if (slice_is(verb, verbs[i]))
+            return true;
+    return false;
+}

@@ -1,0 +1,121 @@
+/* Numbered requests, which take effect once and in order, and the operations that they carry. Each
+ * `put` writes an operation's bytes alone; each `decode` checks structure, not limits. */
+#ifndef WIRE_REQUEST_H
+#define WIRE_REQUEST_H
+
+#include "wire/frame.h"
+#include "wire/message.h"
+
+struct request {
+    enum frame_type type;
+    uint64_t number; /* From 1. */
+    uint64_t oldest_unanswered;
+    struct slice operation;
+};
+
+/* Starts a frame; put the operation, then call frame_end with the result. */
+static inline size_t request_begin(struct buffer *out, enum frame_type type, uint64_t number,
+                                   uint64_t oldest_unanswered)
+{
+    size_t start = frame_begin(out, type);
+    put_varint(out, number);
+    put_varint(out, number - oldest_unanswered);
+    return start;
+}
+
+static inline bool request_decode(enum frame_type type, struct slice payload,
+                                  struct request *request)
+{
+    struct reader in = reader_of(payload);
+    request->type = type;
+    request->number = get_varint(&in);
+    uint64_t distance = get_varint(&in);
+    request->oldest_unanswered = request->number - distance;
+    request->operation = get_rest(&in);
+    return !in.failed && distance < request->number && distance < LIMIT_WINDOW;
+}
+
+/* FRAME_SEND and FRAME_PUBLISH. */
+struct send {
+    struct slice destination;
+    struct slice encoded; /* `message`, as it came. */
+    struct message message;
+};
+
+void send_put(struct buffer *out, struct slice destination, const struct message *message);
+bool send_decode(struct slice operation, struct send *send);
+
+/* The answer to a send, and to a commit one for each of its sends. */
+struct sent {
+    uint64_t id, copies;
+    bool duplicate;
+};
+
+static inline void sent_put(struct buffer *out, const struct sent *sent)
+{
+    put_u64(out, sent->id);
+    put_varint(out, sent->copies << 1 | sent->duplicate);
+}
+
+static inline struct sent sent_get(struct reader *in)
+{
+    uint64_t id = get_u64(in);
+    uint64_t packed = get_varint(in);
+    return (struct sent){id, packed >> 1, packed & 1};
+}
+
+enum settlement {
+    SETTLE_ACK = 1,
+    SETTLE_ROLLBACK = 2,
+    SETTLE_REJECT = 3,
+    SETTLE_EXTEND = 4,
+    SETTLE_RELEASE = 5, /* Return it uncounted. */
+    SETTLE_HOLD = 6,    /* Part it from its consumer, so that only its lease holds it. */
+};
+
+struct settle {
+    enum settlement how;
+    uint64_t tag;
+    uint64_t id;   /* From a receipt; 0 if the delivery is this session's own. */
+    bool has_time; /* Otherwise the policy's retry delay, or lease. */
+    uint64_t time_ms;
+    struct slice reason;
+};
+
+void settle_put(struct buffer *out, const struct settle *settle);
+bool settle_decode(struct slice operation, struct settle *settle);
+
+/* FRAME_COMMIT is parts, each a type (send, publish or settle), a u32 size and an operation. */
+size_t part_begin(struct buffer *out, enum frame_type type);
+void part_end(struct buffer *out, size_t start);
+/* False at the end, and for malformed bytes, which also fail the reader. */
+bool part_next(struct reader *in, enum frame_type *type, struct slice *operation);
+
+enum consume_flags {
+    CONSUME_ONCE = 1,         /* Never the same copy twice. */
+    CONSUME_LIMITED = 2,      /* Only `credit` deliveries, and what FRAME_CREDIT adds. */
+    CONSUME_TEXT_NUMBERS = 4, /* The selector compares text with numbers as a number. */
+};
+
+struct consume {
+    uint64_t consumer; /* The client's choice, unique in its session. */
+    uint8_t flags;
+    uint64_t prefetch, credit;
+    struct slice queue, selector;
+};
+
+void consume_put(struct buffer *out, const struct consume *consume);
+bool consume_decode(struct slice operation, struct consume *consume);
+
+/* FRAME_ADMIN's operation, and what follows the id of a FRAME_QUERY. */
+struct call {
+    struct slice verb;
+    struct slice arguments; /* Fields. */
+};
+
+void call_put(struct buffer *out, const struct call *call);
+bool call_decode(struct slice operation, struct call *call);
+/* Whether the verb changes replicated state, and so goes in FRAME_ADMIN and not FRAME_QUERY. */
+bool verb_is_numbered(struct slice verb);
+
+#endif
