@@ -4,6 +4,7 @@
 #define RAFT_STORE_ENTRY_H
 
 #include "raft/replica.h"
+#include "raft/store/blocks.h"
 
 /* The values of libraft's enum raft_entry_type. */
 enum entry_type { ENTRY_COMMAND = 1, ENTRY_BARRIER, ENTRY_CHANGE };
@@ -27,7 +28,7 @@ struct entry {
 
     /* The rest is the store's. */
     size_t references, memory_bytes;
-    uint8_t *memory, *expanded;
+    void *memory, *expanded;
     bool whole_blocks; /* `encoded` starts on a block and is followed by zeroes to the next. */
 };
 
@@ -39,8 +40,8 @@ void entry_release(struct entry *entry);
 /* Packs records in the memory that will be written and sent. Zero is an empty builder. */
 struct entry_builder {
     size_t count, size; /* Records so far, and their bytes with framing. */
-    uint8_t *memory;
-    size_t capacity, last_size;
+    struct blocks memory;
+    size_t last_size;
 };
 
 /* Whether `count` more records of `bytes` in all stay within RECORDS_PER_ENTRY_MAX and
@@ -61,5 +62,26 @@ struct entry *entry_change(uint64_t index, uint64_t term, uint64_t time_ms,
 /* Checks and copies what a peer sent as `encoded`. NULL if it is damaged, malformed, compacted or
  * of a newer format. The caller checks that index and term are those that it expects. */
 struct entry *entry_decode(struct slice encoded);
+
+/* ---- For the store ---- */
+
+struct entry_header {
+    uint64_t index, term, time_ms;
+    enum entry_type type;
+    bool compressed, compacted;
+    uint32_t encoded_bytes, plain_bytes, count;
+};
+
+/* Reads ENTRY_HEADER_BYTES, and checks them against the limits but not against the checksum. */
+bool entry_read_header(const uint8_t *bytes, struct entry_header *header);
+/* Whether these are the undamaged bytes of one entry. */
+bool entry_is_sound(struct slice encoded, struct entry_header *header);
+/* Like entry_decode, but takes a compacted entry too. */
+struct entry *entry_decode_stored(struct slice encoded);
+/* A compacted entry with those records of `entry` for whose position p bit `first_bit` + p is set.
+ * Positions from `span` on are dropped. */
+struct entry *entry_compact(const struct entry *entry, const uint8_t *bits, uint64_t first_bit,
+                            uint32_t span);
+bool entry_find(const struct entry *entry, uint32_t position, struct slice *record);
 
 #endif
