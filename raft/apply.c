@@ -1,0 +1,56 @@
+/* Committed entries, to the host. */
+#include "raft/driver.h"
+
+/* What a record and an entry cost to apply, as bytes. */
+enum { RECORD_COST = 128, ENTRY_COST = 256, ENTRIES_PER_TURN = 4 };
+
+static void apply_entry(struct replica *replica, const struct entry *entry)
+{
+    replica->applied_index = entry->index;
+    replica->applied_time_ms = greater(replica->applied_time_ms, entry->time_ms);
+    replica->news = true;
+    clock_observe(replica, entry->time_ms);
+    if (entry->type == ENTRY_COMMAND) {
+        batch_applied(replica, entry->index);
+        replica->host.apply(replica->context, entry->index, replica->applied_time_ms,
+                            entry->records, entry->count);
+        return;
+    }
+    if (entry->type == ENTRY_CHANGE) {
+        roster_decode(&replica->applied_roster, entry->records[0]);
+        replica->applied_roster_index = entry->index;
+    }
+    if (entry->term == replica->leading_term)
+        replica->serving_term = entry->term;
+    replica->review = true;
+}
+
+void apply_turn(struct replica *replica)
+{
+    uint64_t cost = 0;
+    replica->behind = false;
+    while (replica->applied_index < driver_commit_index(replica) && !driver_installing(replica)) {
+        if (cost >= (uint64_t)ENTRIES_PER_TURN * replica->tuning.entry_bytes) {
+            replica->behind = true;
+            return;
+        }
+        struct entry *entry = store_entry(replica->store, replica->applied_index + 1);
+        if (!entry)
+            return;
+        entry_retain(entry);
+        apply_entry(replica, entry);
+        cost += ENTRY_COST + entry->encoded.size + entry->count * RECORD_COST;
+        entry_release(entry);
+        store_applied(replica->store, replica->applied_index);
+    }
+}
+
+void apply_restart(struct replica *replica, const struct core_snapshot *snapshot, uint64_t time_ms)
+{
+    replica->applied_index = snapshot->index;
+    replica->applied_time_ms = time_ms;
+    replica->applied_roster = snapshot->roster;
+    replica->applied_roster_index = snapshot->roster_index;
+    replica->news = true;
+    clock_observe(replica, time_ms);
+}

@@ -1,0 +1,109 @@
+/* The open entry. It grows while the disk is busy with the one before, so batches size themselves
+ * and a lone record waits for nothing. */
+#include "raft/driver.h"
+
+#include <assert.h>
+
+static void seal(struct replica *replica)
+{
+    struct batch *batch = &replica->batch;
+    batch->sealing = true;
+    replica->host.seal(replica->context);
+    batch->sealing = false;
+
+    uint64_t index = store_last_index(replica->store) + 1;
+    size_t slot = (batch->first_flight + batch->flight_count++) % BATCH_FLIGHTS_MAX;
+    batch->flights[slot].index = index;
+    batch->flights[slot].bytes = batch->open.size;
+    batch->flights[slot].sealed_us = io_monotonic_us(replica->io);
+    batch->flight_bytes += batch->open.size;
+    batch->unapplied++;
+    driver_submit(replica,
+                  entry_seal(&batch->open, index, replica->serving_term, replica_time_ms(replica)));
+    store_write(replica->store);
+}
+
+/* One flight is kept free for the open entry. */
+static bool has_room(const struct replica *replica)
+{
+    return replica->serving_term != 0 && replica->goals.heir == 0 &&
+           replica->batch.flight_count + 2 <= BATCH_FLIGHTS_MAX &&
+           replica->batch.flight_bytes < replica->tuning.backlog_bytes;
+}
+
+bool replica_begin(struct replica *replica, size_t count, size_t bytes)
+{
+    struct batch *batch = &replica->batch;
+    struct entry_builder *open = &batch->open;
+    assert(bytes <= REPLICA_GROUP_MAX && count <= RECORDS_PER_ENTRY_MAX - REPLICA_SEAL_RECORDS);
+    if (batch->sealing)
+        return entry_fits(open, count, bytes);
+    if (!has_room(replica)) {
+        batch->refused = true;
+        return false;
+    }
+    if (open->count > 0 &&
+        (open->size + bytes > replica->tuning.entry_bytes ||
+         !entry_fits(open, count + REPLICA_SEAL_RECORDS, bytes + REPLICA_SEAL_BYTES))) {
+        driver_enter(replica);
+        seal(replica);
+        feed_all(replica);
+    }
+    return true;
+}
+
+void replica_add(struct replica *replica, struct slice head, struct slice tail)
+{
+    assert(replica->serving_term != 0);
+    if (replica->batch.open.count == 0)
+        driver_enter(replica);
+    entry_add(&replica->batch.open, head, tail);
+}
+
+size_t replica_in_flight(const struct replica *replica)
+{
+    return replica->batch.unapplied + (replica->batch.open.count > 0);
+}
+
+void batch_turn(struct replica *replica)
+{
+    const struct entry_builder *open = &replica->batch.open;
+    if (open->count > 0 && (!store_writing(replica->store) || replica->goals.heir != 0 ||
+                            open->size >= replica->tuning.entry_bytes))
+        seal(replica);
+}
+
+void batch_applied(struct replica *replica, uint64_t index)
+{
+    struct batch *batch = &replica->batch;
+    size_t slot =
+        (batch->first_flight + batch->flight_count - batch->unapplied) % BATCH_FLIGHTS_MAX;
+    if (batch->unapplied == 0)
+        return;
+    assert(batch->flights[slot].index == index);
+    batch->unapplied--;
+    histogram_add(&replica->commit_time,
+                  io_monotonic_us(replica->io) - batch->flights[slot].sealed_us);
+}
+
+void batch_retire(struct replica *replica)
+{
+    struct batch *batch = &replica->batch;
+    uint64_t done = lesser(replica->applied_index, store_synced_index(replica->store));
+    while (batch->flight_count > 0 && batch->flights[batch->first_flight].index <= done) {
+        batch->flight_bytes -= batch->flights[batch->first_flight].bytes;
+        batch->first_flight = (batch->first_flight + 1) % BATCH_FLIGHTS_MAX;
+        batch->flight_count--;
+    }
+    if (batch->refused && has_room(replica)) {
+        batch->refused = false;
+        replica->news = true;
+    }
+}
+
+void batch_reset(struct replica *replica)
+{
+    struct batch *batch = &replica->batch;
+    entry_builder_release(&batch->open);
+    batch->unapplied = batch->flight_count = batch->flight_bytes = 0;
+}

@@ -1,0 +1,71 @@
+/* Random timeouts keep candidates apart, but make clients wait. So a node that knows itself to be
+ * without a leader starts pre-votes at once and often, which disturbs nobody who still has one.
+ * Two rules then keep candidates apart: of equal logs the lower id goes first, and whoever grants a
+ * pre-vote stands back for a moment. Both last for one election timeout and one term at most, so
+ * they cannot keep Raft's own way from working. */
+#include "raft/driver.h"
+
+static uint64_t retry_ms(const struct replica *replica)
+{
+    return greater(replica->tuning.heartbeat_ms / 10, 1);
+}
+
+static bool in_a_hurry(const struct replica *replica)
+{
+    return driver_now_ms(replica) < replica->election.hurry_until_ms &&
+           core_term(&replica->core) == replica->election.hurry_term &&
+           core_leader(&replica->core) == 0;
+}
+
+void election_hurry(struct replica *replica)
+{
+    struct election *election = &replica->election;
+    election->hurry_until_ms = driver_now_ms(replica) + replica->tuning.election_ms;
+    election->hurry_term = core_term(&replica->core);
+    election->campaign_ms = driver_now_ms(replica);
+}
+
+void election_pre_vote_granted(struct replica *replica)
+{
+    replica->election.yield_until_ms = driver_now_ms(replica) + 3 * retry_ms(replica);
+}
+
+bool election_ignores(const struct replica *replica, const struct raft_message *raft)
+{
+    if (!in_a_hurry(replica) || !core_in_pre_vote(&replica->core))
+        return false;
+    if (raft->type == RAFT_REQUEST_VOTE_RESULT)
+        return raft->request_vote_result.vote_granted &&
+               driver_now_ms(replica) < replica->election.yield_until_ms;
+    const struct raft_request_vote *request = &raft->request_vote;
+    uint64_t last = store_last_index(replica->store);
+    return raft->type == RAFT_REQUEST_VOTE && request->pre_vote &&
+           identity_id(raft->server_id) > replica->id &&
+           request->term == core_term(&replica->core) + 1 && request->last_log_index == last &&
+           request->last_log_term == store_term(replica->store, last);
+}
+
+uint64_t election_turn(struct replica *replica)
+{
+    struct core *core = &replica->core;
+    struct election *election = &replica->election;
+    uint64_t now_ms = driver_now_ms(replica), hurry_ms = IO_NEVER;
+    if (replica->founding)
+        return IO_NEVER;
+    bool followed = core->raft.state == RAFT_FOLLOWER;
+    core_persisted(core, store_synced_index(replica->store));
+    core_tick(core);
+    if (followed && core_in_pre_vote(core)) {
+        election_hurry(replica);
+        election->campaign_ms += retry_ms(replica);
+    }
+    if (in_a_hurry(replica)) {
+        if (now_ms >= greater(election->campaign_ms, election->yield_until_ms)) {
+            election->campaign_ms = now_ms + retry_ms(replica);
+            core_campaign(core);
+        }
+        hurry_ms = greater(election->campaign_ms, election->yield_until_ms);
+    }
+    driver_settle(replica);
+    return lesser(hurry_ms, core_deadline_ms(core));
+}

@@ -1,0 +1,20 @@
+/* Warnings about conditions that last, each logged at most twice a minute. */
+#ifndef RAFT_NOTICE_H
+#define RAFT_NOTICE_H
+
+#include "raft/io.h"
+
+enum { NOTICES_MAX = 16 };
+
+/* Zero but for `io` at first. */
+struct notices {
+    struct io *io;
+    struct {
+        uint64_t digest, quiet_until_ms;
+    } recent[NOTICES_MAX];
+};
+
+/* Logs nothing while NOTICES_MAX other lines are recent, so that no peer can flood the log. */
+__attribute__((format(printf, 2, 3))) void notice(struct notices *notices, const char *format, ...);
+
+#endif

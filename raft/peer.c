@@ -1,0 +1,256 @@
+#include "raft/driver.h"
+
+#include <stdlib.h>
+
+bool peer_is_foreign(const struct peer *peer)
+{
+    return peer->introduced && !peer->standing.blank && !standing_is_blank(peer->replica) &&
+           peer->standing.cluster_id != store_meta(peer->replica->store)->cluster_id;
+}
+
+/* Whether its messages are about this node's log. */
+static bool shares_cluster(const struct peer *peer)
+{
+    struct store *store = peer->replica->store;
+    return !store_damage(store) && !peer->replica->founding && peer->standing.cluster_id != 0 &&
+           peer->standing.cluster_id == store_meta(store)->cluster_id;
+}
+
+struct peer *peer_find(const struct replica *replica, uint64_t identity)
+{
+    EACH_PEER(peer, replica)
+    {
+        if (peer->identity == identity && peer->introduced && !peer_is_foreign(peer))
+            return peer;
+    }
+    return NULL;
+}
+
+bool peer_is_alive(const struct replica *replica, uint64_t identity)
+{
+    const struct peer *peer = peer_find(replica, identity);
+    return identity == replica->identity ||
+           (peer &&
+            io_monotonic_ms(replica->io) - peer->link->heard_ms <= replica->tuning.election_ms);
+}
+
+void peers_choose_targets(struct replica *replica)
+{
+    const struct roster *roster = &replica->core.roster;
+    const struct replica_peer *newcomer = &replica->goals.newcomer;
+    struct replica_peer targets[LINK_TARGETS_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct seat *seat = &roster->seats[i];
+        if (seat->peer.id != replica->id && seat == roster_find_id(roster, seat->peer.id))
+            targets[count++] = seat->peer;
+    }
+    if (!roster_find(roster, replica->identity)) {
+        for (size_t i = 0; i < replica->configured_count; i++) {
+            const struct replica_peer *peer = &replica->configured[i];
+            if (peer->id != replica->id && !roster_find_id(roster, peer->id))
+                targets[count++] = *peer;
+        }
+    } else if (newcomer->id != 0 && !roster_find_id(roster, newcomer->id)) {
+        targets[count++] = *newcomer;
+    }
+    links_want(&replica->links, targets, count);
+}
+
+void replica_send_note(struct replica *replica, uint32_t to, struct slice note)
+{
+    const struct seat *seat = roster_find_id(&replica->core.roster, to);
+    struct peer *peer = seat ? peer_find(replica, seat->identity) : NULL;
+    if (to == replica->leader.id)
+        peer = peer_find(replica, replica->leader_identity);
+    if (peer && note.size <= REPLICA_NOTE_MAX)
+        link_send(peer->link,
+                  &(struct message){.type = MESSAGE_NOTE, .part_count = 1, .parts = {note}});
+}
+
+/* ---- Raft's messages ---- */
+
+/* Acknowledgements wait for the disk and for the end of a long message. Meanwhile an empty one
+ * tells the leader that it still has this follower. */
+static void reassure_leader(struct peer *peer)
+{
+    struct replica *replica = peer->replica;
+    if (core_leader(&replica->core) != peer->identity)
+        return;
+    core_leader_alive(&replica->core);
+    if (peer->echoed_round == peer->round &&
+        driver_now_ms(replica) - peer->answered_ms < 2 * (uint64_t)replica->tuning.heartbeat_ms)
+        return;
+    driver_send(peer, &(struct raft_message){
+                          .type = RAFT_APPEND_ENTRIES_RESULT,
+                          .append_entries_result.term = core_term(&replica->core),
+                      });
+}
+
+static bool receive_entries(struct peer *peer, struct message *message)
+{
+    struct replica *replica = peer->replica;
+    struct raft_append_entries *append = &message->raft.append_entries;
+    struct message_entries entries;
+    /* The core takes for granted that a term has one leader. */
+    if (append->term == replica->leading_term || !message_decode_entries(&entries, message))
+        return false;
+    append->entries = entries.raft;
+    append->n_entries = (unsigned)entries.count;
+    peer->round = message->round;
+    replica->dismissed &= append->term < core_term(&replica->core);
+    replica->offered = entries.stored;
+    replica->offered_index = append->prev_log_index + 1;
+    guard_receive(&replica->core, &message->raft);
+    replica->offered = NULL;
+    message_release_entries(&entries);
+    driver_settle(replica);
+    reassure_leader(peer);
+    return true;
+}
+
+static void receive_result(struct peer *peer, struct message *message)
+{
+    struct replica *replica = peer->replica;
+    struct raft_append_entries_result result = message->raft.append_entries_result;
+    guard_receive(&replica->core, &message->raft);
+    driver_settle(replica);
+    if (result.term == replica->leading_term && peer->feed.next != 0)
+        feed_result(peer, &result, message->round);
+}
+
+static bool receive_raft(struct peer *peer, struct message *message)
+{
+    struct replica *replica = peer->replica;
+    struct raft_message *raft = &message->raft;
+    raft->server_id = peer->identity;
+    if (raft->type == RAFT_APPEND_ENTRIES)
+        return receive_entries(peer, message);
+    if (raft->type == RAFT_REQUEST_VOTE && raft->request_vote.candidate_id != peer->identity)
+        return false;
+    if (raft->type == RAFT_APPEND_ENTRIES_RESULT) {
+        receive_result(peer, message);
+    } else if (!election_ignores(replica, raft)) {
+        guard_receive(&replica->core, raft);
+        driver_settle(replica);
+    }
+    return true;
+}
+
+/* ---- The links' hooks ---- */
+
+static bool receive_from_own_cluster(struct peer *peer, struct message *message)
+{
+    struct replica *replica = peer->replica;
+    switch (message->type) {
+    case MESSAGE_RAFT:
+        return receive_raft(peer, message);
+    case MESSAGE_CHUNK:
+        intake_chunk(peer, message);
+        reassure_leader(peer);
+        return true;
+    case MESSAGE_STAGED:
+        stream_staged(peer, message);
+        return true;
+    case MESSAGE_REPAIR_REQUEST:
+        repair_serve(peer, message->repair_index);
+        return true;
+    case MESSAGE_REPAIR:
+        if (store_repair(replica->store, message->parts[0]))
+            io_reached(replica->io, "entry repaired from a peer");
+        return true;
+    case MESSAGE_HANDOVER:
+        if (replica->leading_term != 0)
+            replica_transfer(replica, message->handover_id, NULL);
+        return true;
+    case MESSAGE_NOTE:
+        replica->host.note(replica->context, identity_id(peer->identity), message->parts[0]);
+        return true;
+    default:
+        return false;
+    }
+}
+
+static bool on_message(void *context, struct link *link, struct message *message)
+{
+    struct replica *replica = context;
+    struct peer *peer = link->owner;
+    driver_enter(replica);
+    if (message->type == MESSAGE_STANDING) {
+        standing_received(peer, &message->standing);
+        return true;
+    }
+    if (!peer->introduced)
+        return false;
+    if (message->type == MESSAGE_DISMISSAL && !peer_is_foreign(peer)) {
+        notice(&replica->notices, "%.*s", SLICE_ARGS(message->parts[0]));
+        replica->dismissed = true;
+        return true;
+    }
+    if (message->type == MESSAGE_RAFT)
+        standing_adopt(peer, &message->raft);
+    return !shares_cluster(peer) || receive_from_own_cluster(peer, message);
+}
+
+static void on_arriving(void *context, struct link *link)
+{
+    struct replica *replica = context;
+    replica->core.now_ms = link->heard_ms;
+    reassure_leader(link->owner);
+}
+
+static void on_drained(void *context, struct link *link)
+{
+    (void)link;
+    driver_enter(context);
+}
+
+static void on_up(void *context, struct link *link)
+{
+    struct replica *replica = context;
+    struct peer *peer = must_alloc(sizeof *peer);
+    driver_enter(replica);
+    peer->replica = replica;
+    peer->link = link;
+    peer->identity = link->remote.identity;
+    link->owner = peer;
+    list_init(&peer->in_peers);
+    list_append(&replica->peers, &peer->in_peers);
+    standing_send(peer);
+}
+
+static void peer_free(struct peer *peer)
+{
+    list_remove(&peer->in_peers);
+    buffer_release(&peer->held);
+    free(peer);
+}
+
+static void on_down(void *context, struct link *link)
+{
+    struct replica *replica = context;
+    struct peer *peer = link->owner;
+    driver_enter(replica);
+    io_log(replica->io, IO_INFO, "lost the connection to node %u", identity_id(peer->identity));
+    stream_stop(peer);
+    if (replica->intake.from == peer)
+        intake_stop(replica);
+    if (core_leader(&replica->core) == peer->identity) {
+        io_reached(replica->io, "leader's connection closed");
+        core_leader_lost(&replica->core);
+        election_hurry(replica);
+    }
+    peer_free(peer);
+    replica->news = replica->review = true;
+    driver_settle(replica);
+}
+
+const struct link_hooks peer_hooks = {on_up, on_down, on_message, on_arriving, on_drained};
+
+void peers_free(struct replica *replica)
+{
+    LIST_EACH(item, &replica->peers)
+    {
+        peer_free(CONTAINER_OF(item, struct peer, in_peers));
+    }
+}

@@ -1,0 +1,281 @@
+/* Opening and closing, the store's events, and the turn. */
+#include "raft/driver.h"
+
+#include <stdlib.h>
+
+struct replica_tuning replica_default_tuning(void)
+{
+    return (struct replica_tuning){
+        .election_ms = 600,
+        .heartbeat_ms = 100,
+        .entry_bytes = 1 << 20,
+        .backlog_bytes = 8 << 20,
+        .cache_bytes = 8 << 20,
+        .segment_bytes = 16 << 20,
+        .snapshot_bytes = 64 << 20,
+        .trailing_bytes = 32 << 20,
+        .chunk_bytes = 256 << 10,
+        .reserve_bytes = 256 << 20,
+        .scrub_bytes_per_s = 4 << 20,
+    };
+}
+
+/* ---- The turn ---- */
+
+static void tell_host(struct replica *replica)
+{
+    if (!replica->news)
+        return;
+    replica->news = false;
+    replica->host.progress(replica->context);
+}
+
+static void do_chores(struct replica *replica)
+{
+    uint64_t now_ms = driver_now_ms(replica);
+    bool due = now_ms >= replica->chores_ms;
+    standing_found(replica);
+    standing_announce(replica, due);
+    if (!due)
+        return;
+    replica->chores_ms = now_ms + replica->tuning.election_ms / 3;
+    replica->review = true;
+    replica->news |= now_ms < replica->goals.pending_until_ms;
+    if (now_ms >= replica->goals.newcomer_until_ms)
+        replica->goals.newcomer.id = 0;
+    peers_choose_targets(replica);
+    clock_follow_majority(replica);
+}
+
+static void turn(void *context)
+{
+    struct replica *replica = context;
+    replica->awake = true;
+    driver_enter(replica);
+    do_chores(replica);
+    uint64_t due_ms = election_turn(replica);
+    /* A host hears that it no longer serves before it sees another leader's entries. */
+    tell_host(replica);
+    apply_turn(replica);
+    batch_retire(replica);
+    reads_turn(replica);
+    tell_host(replica);
+
+    /* What the host asks for from here on needs another turn. */
+    replica->awake = false;
+    batch_turn(replica);
+    handover_turn(replica);
+    members_review(replica);
+    store_write(replica->store);
+    due_ms = lesser(due_ms, lesser(feed_all(replica), replica->chores_ms));
+    if (replica->news || replica->behind || replica->reads.wanted > replica->reads.round)
+        driver_enter(replica);
+    if (!replica->awake)
+        io_timer_set(replica->turn, due_ms);
+}
+
+/* ---- The store's events ---- */
+
+static void on_written(void *context, uint64_t duration_us)
+{
+    struct replica *replica = context;
+    driver_enter(replica);
+    histogram_add(&replica->sync_time, duration_us);
+    driver_send_held(replica);
+    if (!replica->founding) {
+        core_persisted(&replica->core, store_synced_index(replica->store));
+        driver_settle(replica);
+    } else if (store_synced_index(replica->store) > 0) {
+        replica->founding = false;
+        core_close(&replica->core);
+        driver_start(replica);
+    }
+}
+
+/* The entry may leave the cache once this returns, so all who wait for it take it now. */
+static void on_loaded(void *context, uint64_t index)
+{
+    struct replica *replica = context;
+    driver_enter(replica);
+    replica->host.loaded(replica->context, index);
+    repair_loaded(replica, index);
+    feed_all(replica);
+    if (index == replica->applied_index + 1) {
+        tell_host(replica);
+        apply_turn(replica);
+    }
+}
+
+static void on_damaged(void *context, uint64_t index)
+{
+    repair_request(context, index);
+}
+
+static void on_describe(void *context, struct store_snapshot *snapshot)
+{
+    struct replica *replica = context;
+    replica->described.size = 0;
+    roster_encode(&replica->applied_roster, &replica->described);
+    snapshot->time_ms = replica->applied_time_ms;
+    snapshot->configuration_index = replica->applied_roster_index;
+    snapshot->configuration = buffer_slice(&replica->described);
+}
+
+static void on_snapshot_taken(void *context)
+{
+    struct replica *replica = context;
+    struct core_snapshot snapshot;
+    driver_enter(replica);
+    driver_read_snapshot(&snapshot, store_snapshot(replica->store));
+    /* One that only reclaims or repairs may be at the index of the one before. */
+    if (snapshot.index > replica->core.raft.trail.snapshot.index)
+        core_snapshot_taken(&replica->core, &snapshot);
+}
+
+static void on_installed(void *context)
+{
+    driver_enter(context);
+    intake_installed(context);
+}
+
+static void on_space_changed(void *context)
+{
+    struct replica *replica = context;
+    driver_enter(replica);
+    replica->news = true;
+}
+
+static const struct store_events store_events = {
+    .written = on_written,
+    .loaded = on_loaded,
+    .damaged = on_damaged,
+    .describe = on_describe,
+    .snapshot_taken = on_snapshot_taken,
+    .installed = on_installed,
+    .space_changed = on_space_changed,
+};
+
+/* ---- Opening and closing ---- */
+
+static bool choose_identity(struct replica *replica, struct problem *problem)
+{
+    struct store *store = replica->store;
+    const char *damage = store_damage(store);
+    struct store_meta meta = {.node_id = replica->id};
+    if (!damage && store_meta(store)->incarnation != 0) {
+        replica->identity = identity_of(replica->id, store_meta(store)->incarnation);
+        return true;
+    }
+    io_random(replica->io, &meta.incarnation, sizeof meta.incarnation);
+    meta.incarnation = meta.incarnation >> IDENTITY_ID_BITS | 1;
+    replica->identity = identity_of(replica->id, meta.incarnation);
+    if (!damage) {
+        store_save_meta(store, &meta);
+        return store_write_blocking(store, problem);
+    }
+    if (replica->configured_count == 1)
+        return problem_set(problem,
+                           "the data directory is damaged (%s), and --peers names no other node to "
+                           "copy from; name the others, or restore a backup in an empty directory",
+                           damage);
+    io_log(
+        replica->io, IO_WARNING,
+        "the data directory is damaged (%s); this node will rejoin as new once a leader accepts it",
+        damage);
+    io_reached(replica->io, "opened a damaged directory");
+    return true;
+}
+
+static void start_links(struct replica *replica, const struct replica_config *config,
+                        const struct replica_peer *self)
+{
+    struct links *links = &replica->links;
+    links->io = replica->io;
+    links->notices = &replica->notices;
+    links->own.identity = replica->identity;
+    links->own.command_version = config->command_version;
+    memcpy(links->own.address, self->address, REPLICA_ADDRESS_MAX);
+    put_raw(&links->own.secret, config->secret.data, config->secret.size);
+    links->election_ms = config->tuning.election_ms;
+    links->heartbeat_ms = config->tuning.heartbeat_ms;
+    links->hooks = &peer_hooks;
+    links->context = replica;
+    links_start(links);
+}
+
+static int by_id(const void *a, const void *b)
+{
+    return (int)((const struct replica_peer *)a)->id - (int)((const struct replica_peer *)b)->id;
+}
+
+struct replica *replica_open(struct io *io, const struct replica_config *config,
+                             const struct replica_host *host, void *context,
+                             struct problem *problem)
+{
+    const struct replica_peer *self = config_check(config, problem);
+    if (!self)
+        return NULL;
+    struct replica *replica = must_alloc(sizeof *replica);
+    replica->io = replica->notices.io = io;
+    replica->host = *host;
+    replica->context = context;
+    replica->tuning = config->tuning;
+    replica->id = config->id;
+    replica->configured_count = config->peer_count;
+    memcpy(replica->configured, config->peers, config->peer_count * sizeof *config->peers);
+    qsort(replica->configured, config->peer_count, sizeof *config->peers, by_id);
+    list_init(&replica->peers);
+
+    struct store_config store_config = {config->id, config->tuning, &store_events,
+                                        replica,    &replica->host, context};
+    replica->store = store_open(io, &store_config, problem);
+    if (!replica->store || !choose_identity(replica, problem)) {
+        if (replica->store)
+            store_free(replica->store);
+        free(replica);
+        return NULL;
+    }
+    replica->turn = io_timer_new(io, turn, replica);
+    start_links(replica, config, self);
+    driver_start(replica);
+    return replica;
+}
+
+void replica_free(struct replica *replica)
+{
+    peers_free(replica);
+    links_close(&replica->links);
+    entry_builder_release(&replica->batch.open);
+    store_free(replica->store);
+    core_close(&replica->core);
+    io_timer_free(replica->turn);
+    buffer_release(&replica->described);
+    free(replica);
+}
+
+void replica_accept(struct replica *replica, struct io_stream *stream)
+{
+    links_accept(&replica->links, stream);
+}
+
+/* ---- Stored records ---- */
+
+enum record_state replica_record(struct replica *replica, uint64_t ref, struct slice *record)
+{
+    return store_record(replica->store, ref, record);
+}
+
+void replica_read_ahead(struct replica *replica, uint64_t ref)
+{
+    store_read_ahead(replica->store, ref);
+}
+
+void replica_hold_records(struct replica *replica)
+{
+    store_hold(replica->store);
+}
+
+void replica_release_records(struct replica *replica)
+{
+    store_release(replica->store);
+}
