@@ -30,7 +30,7 @@ struct caller {
 };
 
 /* Before anything else it logs that there is a new leader, which restarts all leases. */
-struct planner *planner_new(const struct fsm *fsm, const struct planner_host *host, void *context);
+struct planner *planner_new(struct fsm *fsm, const struct planner_host *host, void *context);
 void planner_free(struct planner *planner);
 
 enum plan {

@@ -1,0 +1,70 @@
+/* The records of the log. docs/log-commands.md gives their bytes. */
+#ifndef FSM_COMMAND_H
+#define FSM_COMMAND_H
+
+#include "wire/request.h"
+
+enum command {
+    COMMAND_NEW_LEADER = 1,
+    COMMAND_ATTACH = 2,
+    COMMAND_DETACH = 3,
+    COMMAND_TICK = 4,
+    COMMAND_DELIVER = 5,
+    COMMAND_DELIVER_NAMED = 6,
+    COMMAND_CHECK = 7,
+    COMMAND_RECOVERY = 8,
+
+    /* The parts that follow a COMMAND_COMMIT or COMMAND_ADMIN. */
+    COMMAND_PART_SEND = 9,
+    COMMAND_PART_PUBLISH = 10,
+    COMMAND_PART_SETTLE = 11,
+
+    /* Numbered requests, with the numbers of their frames. */
+    COMMAND_ENQUEUE = FRAME_SEND,
+    COMMAND_PUBLISH = FRAME_PUBLISH,
+    COMMAND_SETTLE = FRAME_SETTLE,
+    COMMAND_COMMIT = FRAME_COMMIT,
+    COMMAND_ABORT = FRAME_ABORT,
+    COMMAND_CONSUME = FRAME_CONSUME,
+    COMMAND_CREDIT = FRAME_CREDIT,
+    COMMAND_CANCEL = FRAME_CANCEL,
+    COMMAND_ADMIN = FRAME_ADMIN,
+    COMMAND_SKIP = FRAME_SKIP,
+    COMMAND_BYE = FRAME_BYE,
+    COMMAND_REFUSE = 31,
+};
+
+enum { COMMAND_HEAD_BYTES = 2 };
+
+struct record {
+    enum command command;
+    uint8_t version;
+    /* Only in a numbered request. */
+    uint64_t session, epoch, number, oldest_unanswered;
+    struct slice operation;
+};
+
+static inline bool command_is_request(enum command command)
+{
+    return command >= COMMAND_ENQUEUE;
+}
+
+static inline bool record_decode(struct slice bytes, struct record *record)
+{
+    struct reader in = reader_of(bytes);
+    record->command = (enum command)get_u8(&in);
+    record->version = get_u8(&in);
+    bool numbered = command_is_request(record->command);
+    record->session = numbered ? get_varint(&in) : 0;
+    record->epoch = numbered ? get_varint(&in) : 0;
+    record->number = numbered ? get_varint(&in) : 0;
+    record->oldest_unanswered = numbered ? record->number - get_varint(&in) : 0;
+    record->operation = get_rest(&in);
+    return !in.failed;
+}
+
+/* The message in a stored record. `send->destination` is its topic, and empty if it was sent to a
+ * queue. False for a record that holds none. */
+bool record_message(struct slice bytes, struct send *send);
+
+#endif

@@ -1,0 +1,217 @@
+/* What the state machine is made of. Only apply and load change it, except where a field is said
+ * to be this node's own. "Derived" fields are left out of snapshots and rebuilt by load. */
+#ifndef FSM_STATE_H
+#define FSM_STATE_H
+
+#include "fsm/dedupe.h"
+#include "fsm/fsm.h"
+#include "fsm/policies.h"
+#include "fsm/roll.h"
+#include "fsm/selector.h"
+#include "fsm/stock.h"
+#include "wire/list.h"
+
+#define NEVER UINT64_MAX
+
+enum {
+    LIMIT_QUEUES = 100000,
+    LIMIT_TOPICS = 100000, /* Those that remember dedupe ids. */
+    LIMIT_SUBSCRIPTIONS = 100000,
+    LIMIT_WILDCARD_SUBSCRIPTIONS = 4096,
+    LIMIT_SESSIONS = 100000,
+    LIMIT_CONSUMERS = 100000, /* A message held without one counts as one. */
+    LIMIT_COPIES = 100000,    /* Made by one request. */
+    LIMIT_IDLE_GROUPS = 65536,
+    LIMIT_KEPT_ANSWERS = 4 << 20,
+};
+
+/* Snapshots hold these numbers. */
+enum counter {
+    COUNTER_SENT,
+    COUNTER_ACKED,
+    COUNTER_REDELIVERED,
+    COUNTER_DUPLICATES,
+    COUNTER_EXPIRED,
+    COUNTER_DEAD_LETTERED,
+    COUNTER_DISCARDED,
+    COUNTER_DEAD_RECEIVED,
+    COUNTER_COUNT,
+};
+
+/* What queues and topics have in common. A topic is no more than this, and exists only while it
+ * remembers dedupe ids. */
+struct destination {
+    struct slice name;
+    uint64_t id;
+    struct dedupe *dedupe; /* NULL until its first id. */
+    uint64_t due_ms;       /* Of its timer, or NEVER. */
+    struct policy policy;  /* A cache: use destination_policy. */
+    struct list changed;   /* In fsm->changed_queues or changed_topics. */
+};
+
+struct queue {
+    struct destination as;
+    struct stock stock;
+    struct session *session; /* The one that a temporary queue ends with; otherwise NULL. */
+    bool paused;
+    bool hungry; /* It may have something to deliver. */
+    uint64_t counters[COUNTER_COUNT];
+    uint64_t last_arrival;
+    uint64_t turn;     /* The consumer that was fed last. */
+    uint64_t draining; /* The consumer that is starved to make way for a copy that goes alone. */
+
+    /* Derived. */
+    struct tree timers;    /* (time, place) */
+    struct tree members;   /* (group, arrival and rank) */
+    struct tree owners;    /* Links from group to consumer. */
+    struct tree open;      /* Links to the consumers that have room and take any copy. */
+    struct tree favoured;  /* Those of them for which copies are reserved. */
+    struct list consumers; /* By id. */
+    struct list searchers; /* The consumers for which the leader chooses. */
+    struct list subscriptions;
+    struct list session_link;
+    uint64_t consumer_count; /* As users see it. */
+
+    /* Scratch of the request that is being checked. */
+    uint64_t route_stamp, plan_stamp, planned_count, planned_bytes;
+
+    /* This node's own. */
+    struct list unsearched; /* In fsm->unsearched. */
+    struct tree claimed;    /* Places that the leader has named in commands still in flight. */
+    uint64_t search_turn;
+};
+
+struct subscription {
+    struct slice topic; /* A pattern. */
+    struct queue *queue;
+    struct selector *selector; /* NULL for all. */
+    struct list queue_link;
+};
+
+/* One delivery. It ends `lease_ms` after the latest renewal of itself or any before it. */
+struct lease {
+    uint64_t tag, place, renewed_ms;
+    uint64_t lease_ms; /* NEVER for the policy's. */
+};
+
+/* How far the leader has searched a queue for one consumer. */
+struct search {
+    uint64_t from[PLACE_RANKS]; /* By rank, the first arrival not yet looked at. */
+    struct tree again;          /* Earlier places that have since become available. */
+    uint64_t named;             /* Deliveries in flight. */
+};
+
+struct consumer {
+    uint64_t id;
+    uint64_t number; /* Its session's name for it. */
+    /* NULL once it is cancelled, and for the stand-in that holds a message taken with a receipt. */
+    struct session *session;
+    struct queue *queue; /* NULL once that is deleted. */
+    struct slice name;
+    struct selector *selector;
+    uint64_t prefetch, credit; /* The credit is NEVER if it is not limited. */
+    uint64_t renewed_ms;       /* Of all its leases. */
+    uint64_t check_ms;         /* No lease ends earlier; NEVER while it holds nothing. */
+    uint64_t due_ms;
+    bool once, stalled, lost;
+    bool solo;          /* It gets nothing more until it holds nothing. */
+    bool releasing;     /* Its groups are being handed back. */
+    struct tree held;   /* struct lease */
+    struct tree groups; /* Those that stay with it. */
+    struct tree seen;   /* With `once`, the places that it has had. */
+
+    /* Derived. */
+    struct tree reserved; /* Places. */
+    struct list queue_link, searcher_link;
+    bool open, favoured, counted;
+
+    struct search *search; /* This node's own, while it is among the searchers. */
+};
+
+struct session {
+    uint64_t id, token, attempt;
+    uint64_t epoch;      /* Counts attachments, and fences the requests of earlier ones. */
+    uint64_t connection; /* 0 while detached. */
+    uint64_t detached_ms;
+    bool closed;      /* Its own socket closed, rather than a node being lost. */
+    bool shared_loss; /* It held several deliveries then. */
+    struct slice name, user;
+    uint64_t next_number, first_kept;
+    struct buffer answers; /* From `answers_start`, put_bytes of each from `first_kept` on. */
+    size_t answers_start;
+
+    /* Derived. */
+    uint64_t due_ms;
+    struct tree consumers; /* Links, by number. */
+    struct list queues;    /* Temporary ones, by id. */
+    uint64_t stalled_count;
+
+    void *owner; /* This node's own. */
+};
+
+enum timer_kind { TIMER_CONSUMER, TIMER_SESSION, TIMER_QUEUE, TIMER_TOPIC, TIMER_KINDS };
+
+struct fsm {
+    struct fsm_host host;
+    void *context;
+    uint64_t hash_seed;
+
+    uint64_t now_ms; /* Of the entry last applied. */
+    uint64_t ref;    /* Of the record last applied. */
+    uint64_t id_offset;
+    uint64_t last_id; /* Of queues, topics, sessions and consumers. */
+    uint64_t last_tag;
+    uint64_t leader_ms;    /* When leases were last restarted. */
+    uint64_t deliver_turn; /* The queue that was served last. */
+    uint64_t garbage;      /* Items discarded, for which sweeps are still owed. */
+    /* The session that is restoring a backup, or 0. Meanwhile nothing is sent, consumed or timed
+     * out. */
+    uint64_t restoring;
+    struct policies *policies;
+    struct roll queues, topics;      /* struct queue and struct destination, by name. */
+    struct roll subscriptions[2];    /* Without and with wildcards; by topic, then queue. */
+    struct tree sessions, consumers; /* Links, by id. */
+
+    /* Derived. */
+    struct tree queue_ids, connections; /* Links to queues, and to sessions. */
+    struct tree holders;                /* Links from tag to consumer. */
+    struct tree hungry;                 /* Links to queues. */
+    struct tree timers[TIMER_KINDS];
+    uint64_t stored_count, stored_bytes;
+
+    /* This node's own. */
+    struct list changed_queues, changed_topics; /* Empty between entries. */
+    struct list unsearched;                     /* Queues whose searchers may find something. */
+    struct tree_trash trash;
+    struct queue *last_queue;
+    struct session *last_session;
+    uint64_t stamp, ticks;
+    struct buffer frame, answer, routes, operations, scratch;
+};
+
+static inline uint64_t earlier(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t later(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* The id of the message in that record. */
+static inline uint64_t fsm_message_id(const struct fsm *fsm, uint64_t ref)
+{
+    return ref + fsm->id_offset;
+}
+
+/* Moves ids past `last_id`, past any that lost entries could have given out after it, and past
+ * those of any cluster that has run until `wall_ms`. */
+void fsm_jump_ids(struct fsm *fsm, uint64_t last_id, uint64_t wall_ms);
+/* Call it after changing fsm->policies: leases and timers follow at once. */
+void fsm_policies_changed(struct fsm *fsm);
+/* Tells the host, if the session's connection is on this node. */
+__attribute__((format(printf, 4, 5))) void fsm_event(struct fsm *fsm, const struct session *session,
+                                                     bool warning, const char *format, ...);
+
+#endif
