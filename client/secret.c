@@ -1,0 +1,49 @@
+#include "client/secret.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#define ADVICE "make one with: openssl rand -hex 32 >FILE"
+
+static bool is_space(uint8_t byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+static void trim(struct secret *secret)
+{
+    size_t start = secret->size >= 3 && memcmp(secret->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    while (start < secret->size && is_space(secret->bytes[start]))
+        start++;
+    while (secret->size > start && is_space(secret->bytes[secret->size - 1]))
+        secret->size--;
+    secret->size -= start;
+    memmove(secret->bytes, secret->bytes + start, secret->size);
+}
+
+static int read_file(const char *path, struct secret *secret)
+{
+    secret->size = 0;
+    FILE *file = fopen(path, "rbe");
+    if (file == NULL)
+        return errno;
+    secret->size = fread(secret->bytes, 1, sizeof secret->bytes, file);
+    int error = ferror(file) ? errno : 0;
+    fclose(file);
+    return error;
+}
+
+bool secret_read(const char *path, struct secret *secret, struct problem *problem)
+{
+    int error = read_file(path, secret);
+    if (error != 0)
+        return problem_set(problem, "cannot read the secret file %s: %s", path, strerror(error));
+    if (secret->size > SECRET_MAX)
+        return problem_set(problem, "the secret file %s is over %d bytes; " ADVICE, path,
+                           SECRET_MAX);
+    trim(secret);
+    if (secret->size < SECRET_MIN)
+        return problem_set(problem, "the secret in %s is under %d bytes; " ADVICE, path,
+                           SECRET_MIN);
+    return true;
+}
