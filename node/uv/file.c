@@ -1,0 +1,237 @@
+/* The data directory and its files. These calls block, and run on any thread. */
+#include "node/uv/internal.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+enum { DIRECTORY_MODE = 0700, FILE_MODE = 0600, PARTS_AT_ONCE = 256 };
+
+struct io_file {
+    struct io *io;
+    struct list link;
+    int descriptor;
+    bool direct;
+};
+
+static int outcome(int result)
+{
+    return result < 0 ? -errno : 0;
+}
+
+static int sync_directory_at(int base, const char *name)
+{
+    int descriptor = openat(base, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0)
+        return -errno;
+    int error = outcome(fsync(descriptor));
+    close(descriptor);
+    return error;
+}
+
+/* With its missing parents, each synced: a power cut must not take the whole directory away. */
+static int make_path(const char *path)
+{
+    if (access(path, F_OK) == 0)
+        return 0;
+    if (errno != ENOENT || path[0] == '\0')
+        return -errno;
+    char *copy = must_copy(path, strlen(path));
+    const char *parent = dirname(copy);
+    int error = strcmp(parent, path) == 0 ? -ENOENT : make_path(parent);
+    if (error == 0)
+        error = outcome(mkdir(path, DIRECTORY_MODE));
+    if (error == 0 || error == -EEXIST)
+        error = sync_directory_at(AT_FDCWD, parent);
+    free(copy);
+    return error;
+}
+
+static int open_locked(struct io *io, const char *path)
+{
+    io->directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (io->directory < 0)
+        return -errno;
+    int error = outcome(access(path, W_OK | X_OK));
+    if (error == 0)
+        error = outcome(flock(io->directory, LOCK_EX | LOCK_NB));
+    if (error != 0)
+        close(io->directory);
+    return error;
+}
+
+bool directory_open(struct io *io, const char *path, struct problem *problem)
+{
+    list_init(&io->files);
+    int error = make_path(path);
+    if (error == 0)
+        error = open_locked(io, path);
+    if (error == -EWOULDBLOCK)
+        return problem_set(
+            problem, "the data directory %s is in use by another qnode; give each its own --data",
+            path);
+    if (error != 0)
+        return problem_set(problem,
+                           "cannot use the data directory %s: %s; give --data a directory that "
+                           "this user can write",
+                           path, strerror(-error));
+    return true;
+}
+
+void directory_close(struct io *io)
+{
+    LIST_EACH(link, &io->files)
+    {
+        io_file_close(CONTAINER_OF(link, struct io_file, link));
+    }
+    close(io->directory);
+}
+
+int io_open(struct io *io, const char *name, unsigned flags, struct io_file **file)
+{
+    if (io->failed)
+        return -ECANCELED;
+    int mode = O_RDWR | O_CLOEXEC | (flags & IO_CREATE ? O_CREAT : 0);
+    int descriptor = openat(io->directory, name, mode, FILE_MODE);
+    if (descriptor < 0)
+        return -errno;
+    *file = must_alloc(sizeof **file);
+    (*file)->io = io;
+    (*file)->descriptor = descriptor;
+    (*file)->direct = (flags & IO_DIRECT) && fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
+    list_init(&(*file)->link);
+    pthread_mutex_lock(&io->lock);
+    list_append(&io->files, &(*file)->link);
+    pthread_mutex_unlock(&io->lock);
+    return 0;
+}
+
+void io_file_close(struct io_file *file)
+{
+    if (file == NULL)
+        return;
+    pthread_mutex_lock(&file->io->lock);
+    list_remove(&file->link);
+    pthread_mutex_unlock(&file->io->lock);
+    close(file->descriptor);
+    free(file);
+}
+
+/* Some filesystems accept O_DIRECT and then refuse the transfer, or want larger blocks. */
+static bool may_retry(struct io_file *file)
+{
+    if (errno != EINVAL || !file->direct)
+        return errno == EINTR;
+    file->direct = false;
+    return fcntl(file->descriptor, F_SETFL, 0) == 0;
+}
+
+int64_t io_read(struct io_file *file, uint64_t offset, void *bytes, size_t size)
+{
+    size_t done = 0;
+    while (done < size) {
+        ssize_t count =
+            pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count < 0 && may_retry(file))
+            continue;
+        if (count < 0)
+            return -errno;
+        done += (size_t)count;
+        if (count == 0 || (file->direct && done % IO_BLOCK != 0))
+            break;
+    }
+    return (int64_t)done;
+}
+
+int io_write(struct io_file *file, uint64_t offset, const struct slice *parts, size_t count)
+{
+    for (size_t done = 0;;) {
+        for (; count > 0 && done >= parts->size; parts++, count--)
+            done -= parts->size;
+        if (count == 0)
+            return 0;
+        if (file->io->failed)
+            return -ECANCELED;
+        struct iovec vector[PARTS_AT_ONCE] = {{(void *)(parts->data + done), parts->size - done}};
+        size_t used = 1;
+        for (; used < count && used < PARTS_AT_ONCE; used++)
+            vector[used] = (struct iovec){(void *)parts[used].data, parts[used].size};
+        ssize_t written = pwritev(file->descriptor, vector, (int)used, (off_t)offset);
+        if (written < 0 && may_retry(file))
+            continue;
+        if (written <= 0)
+            return written < 0 ? -errno : -ENOSPC;
+        done += (size_t)written;
+        offset += (uint64_t)written;
+    }
+}
+
+int io_sync(struct io_file *file)
+{
+    return file->io->failed ? -ECANCELED : outcome(fdatasync(file->descriptor));
+}
+
+int io_truncate(struct io_file *file, uint64_t size)
+{
+    return file->io->failed ? -ECANCELED : outcome(ftruncate(file->descriptor, (off_t)size));
+}
+
+int64_t io_file_size(struct io_file *file)
+{
+    struct stat status;
+    return fstat(file->descriptor, &status) < 0 ? -errno : status.st_size;
+}
+
+int io_rename(struct io *io, const char *from, const char *to)
+{
+    return io->failed ? -ECANCELED : outcome(renameat(io->directory, from, io->directory, to));
+}
+
+int io_remove(struct io *io, const char *name)
+{
+    return io->failed ? -ECANCELED : outcome(unlinkat(io->directory, name, 0));
+}
+
+int io_make_directory(struct io *io, const char *name)
+{
+    return io->failed ? -ECANCELED : outcome(mkdirat(io->directory, name, DIRECTORY_MODE));
+}
+
+int io_sync_directory(struct io *io, const char *name)
+{
+    return io->failed ? -ECANCELED : sync_directory_at(io->directory, name);
+}
+
+int io_list(struct io *io, void (*each)(void *context, const char *name), void *context)
+{
+    struct dirent **entries = NULL;
+    int count = scandirat(io->directory, ".", &entries, NULL, NULL);
+    if (count < 0)
+        return -errno;
+    for (int i = 0; i < count; i++) {
+        struct stat status;
+        if (entries[i]->d_type == DT_REG ||
+            (fstatat(io->directory, entries[i]->d_name, &status, 0) == 0 &&
+             S_ISREG(status.st_mode)))
+            each(context, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return 0;
+}
+
+int io_free_space(struct io *io, uint64_t *free_bytes, uint64_t *total_bytes)
+{
+    struct statvfs status;
+    if (fstatvfs(io->directory, &status) < 0)
+        return -errno;
+    *free_bytes = (uint64_t)status.f_bavail * status.f_frsize;
+    *total_bytes = (uint64_t)status.f_blocks * status.f_frsize;
+    return 0;
+}

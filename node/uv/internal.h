@@ -1,0 +1,130 @@
+/* What the files of node/uv/ share. */
+#ifndef NODE_UV_INTERNAL_H
+#define NODE_UV_INTERNAL_H
+
+#include "node/uv/loop.h"
+#include "wire/address.h"
+#include "wire/alloc.h"
+#include "wire/list.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { SPARE_BUFFERS = 4 };
+
+struct job_queue {
+    struct io_job *first, *last;
+};
+
+struct lane {
+    struct io *io;
+    struct job_queue jobs;
+    pthread_cond_t wake;
+    pthread_t thread;
+    bool started;
+};
+
+struct io {
+    uv_loop_t loop;
+    enum io_level level;
+    bool stopped;
+    atomic_bool failed;
+
+    /* The kernel hands out the lowest free descriptor, so a new one's number says how many are in
+     * use. From `crowded_at` on they are for peers and files, and from `full_at` on for files. */
+    int crowded_at, full_at;
+    uint64_t next_refusal_log_ms;
+
+    uint64_t turn;
+    struct list soon; /* Timers for the end of a turn. */
+    uv_check_t turn_end;
+    uv_idle_t stay_awake;
+
+    struct list listeners, streams, lookups;
+    struct list restless; /* Streams with something to tell their owners. */
+    struct io_timer *attend;
+    struct buffer spares[SPARE_BUFFERS]; /* Lent to streams while they read. */
+    size_t spare_count;
+
+    int directory;
+    uv_async_t jobs_finished;
+    pthread_mutex_t lock; /* Guards all that follows. */
+    struct lane lanes[IO_LANES];
+    struct job_queue finished;
+    bool lanes_closed;
+    struct list files;
+};
+
+/* A libuv handle outlives its owner until its close callback, so it is allocated apart. */
+struct socket {
+    uv_tcp_t tcp; /* Its data is the owner, or NULL once closing. */
+    uv_connect_t connect;
+    uv_write_t write;
+    struct buffer writing; /* What `write` is sending. */
+};
+
+struct io_stream {
+    struct io *io;
+    struct list link, restless_link;
+    struct socket *socket; /* NULL before a connection is tried, and after the loop has stopped. */
+    const struct io_handler *handler;
+    void *context;
+
+    struct buffer input;
+    size_t consumed; /* Of `input`. */
+    struct buffer waiting;
+    bool connected, reading, paused;
+    bool to_offer, ended, write_failed, close_reported, closed;
+    struct io_timer *linger;
+
+    /* While connecting. */
+    struct list lookup_link;
+    struct buffer candidates; /* Of struct sockaddr_storage, not yet tried. */
+};
+
+/* timer.c */
+void timers_start(struct io *io);
+
+/* lanes.c */
+void lanes_start(struct io *io);
+/* From any thread: queues the job's `done`. */
+void lanes_finish(struct io *io, struct io_job *job);
+/* Waits for the jobs that are running, and cancels every `done` not yet called. */
+void lanes_halt(struct io *io);
+/* A thread that takes no signals. Returns an errno. */
+int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+
+/* file.c */
+bool directory_open(struct io *io, const char *path, struct problem *problem);
+void directory_close(struct io *io);
+
+/* socket.c */
+struct socket *socket_new(struct io *io, void *owner);
+void socket_close(struct socket *socket);
+int socket_descriptor(const struct socket *socket);
+/* A TCP socket with our options, or -1 and errno. */
+int socket_open_descriptor(int family);
+/* Appends a struct sockaddr_storage for each address of the host. Returns getaddrinfo's code. */
+int socket_resolve(const struct address *address, int flags, struct buffer *found);
+
+/* stream.c */
+void streams_start(struct io *io);
+struct io_stream *stream_new(struct io *io);
+void stream_connected(struct io_stream *stream);
+/* No more can be read or written. */
+void stream_break(struct io_stream *stream);
+/* Has the stream looked at at the end of the turn. */
+void stream_wake(struct io_stream *stream);
+void streams_halt(struct io *io);
+void streams_free(struct io *io);
+
+/* connect.c */
+/* Connects to the next candidate. */
+void connect_next(struct io_stream *stream);
+void lookups_abandon(struct io *io);
+
+/* listen.c */
+void descriptors_plan(struct io *io);
+void listeners_close(struct io *io);
+
+#endif

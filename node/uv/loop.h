@@ -1,0 +1,38 @@
+/* The real world behind raft/io.h: what qnode and its gateways need beyond the seam. */
+#ifndef NODE_UV_LOOP_H
+#define NODE_UV_LOOP_H
+
+#include "raft/io.h"
+#include "wire/problem.h"
+
+#include <uv.h>
+
+/* Makes the data directory if it is missing, and locks it. For the whole process, it also ignores
+ * SIGPIPE and SIGXFSZ and raises the limit on descriptors. Lines below `level` are not logged. */
+struct io *io_new(const char *directory, enum io_level level, struct problem *problem);
+/* Runs the loop until io_stop or io_fail, then cancels jobs and closes sockets. False if failed. */
+bool io_serve(struct io *io);
+/* No callback of the seam runs after this, but cancelled jobs' `done`. */
+void io_stop(struct io *io);
+bool io_stopped(const struct io *io);
+/* Comes last, once timers are freed and uv_close is called for handles put on io_uv_loop. */
+void io_free(struct io *io);
+
+/* For signals, and for libraries that poll descriptors of their own. */
+uv_loop_t *io_uv_loop(struct io *io);
+
+/* Takes over a new connection: it sets a handler or closes it. With `crowded`, descriptors are
+ * running out, and only a peer should be kept for longer than it takes to say so. */
+typedef void io_accept(void *context, struct io_stream *stream, bool crowded);
+
+/* Listens on "HOST:PORT" until the loop stops. */
+bool io_listen(struct io *io, const char *address, io_accept *accept, void *context,
+               struct problem *problem);
+/* A listening, non-blocking socket for a library that accepts by itself, or -1. */
+int io_listening_socket(const char *address, struct problem *problem);
+/* For such a library: whether to refuse the connection that was given this descriptor. */
+bool io_is_crowded(const struct io *io, int descriptor);
+/* Finds out whether only this machine can reach "HOST:PORT". Blocks. */
+bool io_is_loopback(const char *address, bool *loopback, struct problem *problem);
+
+#endif

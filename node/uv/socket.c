@@ -1,0 +1,72 @@
+/* TCP sockets and their addresses. */
+#include "node/uv/internal.h"
+
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+enum { KEEPALIVE_IDLE_S = 30, KEEPALIVE_INTERVAL_S = 10, KEEPALIVE_PROBES = 3 };
+
+struct socket *socket_new(struct io *io, void *owner)
+{
+    struct socket *socket = must_alloc(sizeof *socket);
+    uv_tcp_init(&io->loop, &socket->tcp);
+    socket->tcp.data = owner;
+    return socket;
+}
+
+static void free_socket(uv_handle_t *handle)
+{
+    struct socket *socket = CONTAINER_OF(handle, struct socket, tcp);
+    buffer_release(&socket->writing);
+    free(socket);
+}
+
+void socket_close(struct socket *socket)
+{
+    if (socket == NULL)
+        return;
+    socket->tcp.data = NULL;
+    uv_close((uv_handle_t *)&socket->tcp, free_socket);
+}
+
+int socket_descriptor(const struct socket *socket)
+{
+    int descriptor = -1;
+    uv_fileno((const uv_handle_t *)&socket->tcp, &descriptor);
+    return descriptor;
+}
+
+/* An accepted socket inherits these from its listener. */
+int socket_open_descriptor(int family)
+{
+    static const struct {
+        int level, name, value;
+    } options[] = {
+        {IPPROTO_TCP, TCP_NODELAY, 1},
+        {SOL_SOCKET, SO_REUSEADDR, 1},
+        {SOL_SOCKET, SO_KEEPALIVE, 1},
+        {IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S},
+        {IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S},
+        {IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES},
+    };
+    int descriptor = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    for (size_t i = 0; descriptor >= 0 && i < COUNT_OF(options); i++)
+        setsockopt(descriptor, options[i].level, options[i].name, &options[i].value, sizeof(int));
+    return descriptor;
+}
+
+int socket_resolve(const struct address *address, int flags, struct buffer *found)
+{
+    struct addrinfo hints = {.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    struct addrinfo *list = NULL;
+    int error = getaddrinfo(address->host, address->port, &hints, &list);
+    if (error != 0)
+        return error;
+    for (const struct addrinfo *item = list; item != NULL; item = item->ai_next) {
+        struct sockaddr_storage one = {0};
+        memcpy(&one, item->ai_addr, item->ai_addrlen);
+        put_raw(found, &one, sizeof one);
+    }
+    freeaddrinfo(list);
+    return 0;
+}

@@ -1,0 +1,377 @@
+/* Reading, writing and closing a connection. An idle one holds no buffer. */
+#include "node/uv/internal.h"
+
+#include <linux/sockios.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+enum {
+    SPARE_BYTES = 1 << 20,
+    SPARE_BYTES_MAX = 4 << 20,
+    READ_BYTES_MIN = 256 << 10,
+    SMALL_REMAINDER = 64 << 10, /* Less is copied out, so that the large buffer can go back. */
+    PARTS_AT_ONCE = 256,
+    LINGER_MS = 2000,
+};
+
+static uv_stream_t *handle_of(const struct io_stream *stream)
+{
+    return (uv_stream_t *)&stream->socket->tcp;
+}
+
+static bool is_served(const struct io_stream *stream)
+{
+    return stream->handler != NULL && !stream->closed && !stream->close_reported &&
+           !stream->io->stopped;
+}
+
+void stream_wake(struct io_stream *stream)
+{
+    list_append(&stream->io->restless, &stream->restless_link);
+    io_timer_set(stream->io->attend, IO_SOON);
+}
+
+/* ---- Reading ---- */
+
+static struct slice unconsumed(const struct io_stream *stream)
+{
+    if (stream->input.size == 0)
+        return (struct slice){NULL, 0};
+    return (struct slice){stream->input.data + stream->consumed,
+                          stream->input.size - stream->consumed};
+}
+
+static void replace_input(struct io_stream *stream, struct buffer next)
+{
+    struct io *io = stream->io;
+    struct slice rest = unconsumed(stream);
+    put_raw(&next, rest.data, rest.size);
+    stream->input.size = stream->consumed = 0;
+    if (stream->input.capacity >= SPARE_BYTES && stream->input.capacity <= SPARE_BYTES_MAX &&
+        io->spare_count < SPARE_BUFFERS)
+        io->spares[io->spare_count++] = stream->input;
+    else
+        buffer_release(&stream->input);
+    stream->input = next;
+}
+
+static void shrink_input(struct io_stream *stream)
+{
+    size_t left = unconsumed(stream).size;
+    if (left == 0 || (left < SMALL_REMAINDER && stream->input.capacity >= SPARE_BYTES))
+        replace_input(stream, (struct buffer){0});
+}
+
+static void lend_room(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
+{
+    (void)suggested;
+    struct io_stream *stream = handle->data;
+    struct io *io = stream->io;
+    struct buffer *input = &stream->input;
+    if (input->capacity < SPARE_BYTES) {
+        struct buffer spare = io->spare_count ? io->spares[--io->spare_count] : (struct buffer){0};
+        buffer_reserve(&spare, SPARE_BYTES);
+        replace_input(stream, spare);
+    }
+    if (input->capacity - input->size < READ_BYTES_MIN) {
+        buffer_consume(input, stream->consumed);
+        stream->consumed = 0;
+        buffer_reserve(input, READ_BYTES_MIN);
+    }
+    size_t size = input->capacity - input->size;
+    *room = (uv_buf_t){(char *)input->data + input->size, size < SPARE_BYTES ? size : SPARE_BYTES};
+}
+
+static void offer(struct io_stream *stream)
+{
+    struct slice bytes = unconsumed(stream);
+    stream->to_offer = false;
+    if (bytes.size > 0)
+        stream->consumed += stream->handler->received(stream->context, bytes);
+    shrink_input(stream);
+}
+
+static void take_bytes(uv_stream_t *handle, ssize_t count, const uv_buf_t *room)
+{
+    (void)room;
+    struct io_stream *stream = handle->data;
+    if (count > 0 && is_served(stream) && !stream->paused) {
+        stream->input.size += (size_t)count;
+        offer(stream);
+        return;
+    }
+    if (count > 0)
+        stream->input.size += (size_t)count;
+    shrink_input(stream);
+    if (count < 0) {
+        stream->ended = true;
+        stream_wake(stream);
+    }
+}
+
+static void update_reading(struct io_stream *stream)
+{
+    bool wanted = stream->connected && is_served(stream) && !stream->paused && !stream->ended;
+    if (wanted == stream->reading || stream->socket == NULL)
+        return;
+    stream->reading = wanted;
+    if (!wanted)
+        uv_read_stop(handle_of(stream));
+    else if (uv_read_start(handle_of(stream), lend_room, take_bytes) != 0)
+        stream_break(stream);
+}
+
+static void offer_again(struct io_stream *stream)
+{
+    stream->to_offer = true;
+    stream_wake(stream);
+    update_reading(stream);
+}
+
+void io_set_handler(struct io_stream *stream, const struct io_handler *handler, void *context)
+{
+    stream->handler = handler;
+    stream->context = context;
+    offer_again(stream);
+}
+
+void io_pause(struct io_stream *stream, bool paused)
+{
+    if (paused == stream->paused)
+        return;
+    stream->paused = paused;
+    if (paused) {
+        update_reading(stream);
+        if (stream->write_failed)
+            stream_wake(stream);
+    } else {
+        offer_again(stream);
+    }
+}
+
+/* ---- Writing ---- */
+
+/* Reading goes on: what the other end sent before it left is still to be offered. */
+static void fail_writing(struct io_stream *stream)
+{
+    stream->write_failed = true;
+    buffer_release(&stream->waiting);
+    if (stream->connected)
+        shutdown(socket_descriptor(stream->socket), SHUT_RDWR);
+    stream_wake(stream);
+}
+
+void stream_break(struct io_stream *stream)
+{
+    stream->ended = true;
+    fail_writing(stream);
+}
+
+static void written(uv_write_t *request, int status);
+
+static void write_waiting(struct io_stream *stream)
+{
+    struct socket *socket = stream->socket;
+    if (stream->waiting.size == 0 || !stream->connected || socket->writing.size > 0)
+        return;
+    socket->writing = stream->waiting;
+    stream->waiting = (struct buffer){0};
+    uv_buf_t bytes = {(char *)socket->writing.data, socket->writing.size};
+    if (uv_write(&socket->write, handle_of(stream), &bytes, 1, written) != 0)
+        fail_writing(stream);
+}
+
+static void written(uv_write_t *request, int status)
+{
+    struct socket *socket = CONTAINER_OF(request, struct socket, write);
+    struct io_stream *stream = socket->tcp.data;
+    buffer_release(&socket->writing);
+    if (stream == NULL || stream->io->stopped)
+        return;
+    if (status != 0)
+        fail_writing(stream);
+    else if (stream->waiting.size > 0)
+        write_waiting(stream);
+    else if (is_served(stream) && stream->handler->drained != NULL)
+        stream->handler->drained(stream->context);
+}
+
+/* Returns how many bytes the kernel took. */
+static size_t write_now(struct io_stream *stream, const struct slice *parts, size_t count)
+{
+    uv_buf_t vector[PARTS_AT_ONCE];
+    unsigned used = 0;
+    for (; used < count && used < PARTS_AT_ONCE; used++)
+        vector[used] = (uv_buf_t){(char *)parts[used].data, parts[used].size};
+    int taken = uv_try_write(handle_of(stream), vector, used);
+    if (taken < 0 && taken != UV_EAGAIN)
+        fail_writing(stream);
+    return taken < 0 ? 0 : (size_t)taken;
+}
+
+void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
+{
+    if (stream->io->stopped || stream->write_failed || count == 0)
+        return;
+    bool clear = stream->connected && stream->socket->writing.size == 0;
+    size_t taken = clear ? write_now(stream, parts, count) : 0;
+    if (stream->write_failed)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        if (taken < parts[i].size)
+            put_raw(&stream->waiting, parts[i].data + taken, parts[i].size - taken);
+        taken -= taken < parts[i].size ? taken : parts[i].size;
+    }
+    write_waiting(stream);
+}
+
+size_t io_unsent(const struct io_stream *stream)
+{
+    size_t in_flight = stream->socket ? uv_stream_get_write_queue_size(handle_of(stream)) : 0;
+    return stream->waiting.size + in_flight;
+}
+
+/* ---- Beginning and end ---- */
+
+struct io_stream *stream_new(struct io *io)
+{
+    struct io_stream *stream = must_alloc(sizeof *stream);
+    stream->io = io;
+    list_init(&stream->link);
+    list_init(&stream->restless_link);
+    list_init(&stream->lookup_link);
+    list_append(&io->streams, &stream->link);
+    return stream;
+}
+
+void stream_connected(struct io_stream *stream)
+{
+    stream->connected = true;
+    buffer_release(&stream->candidates);
+    update_reading(stream);
+    write_waiting(stream);
+}
+
+static void disconnect(struct io_stream *stream)
+{
+    list_remove(&stream->lookup_link);
+    socket_close(stream->socket);
+    stream->socket = NULL;
+    stream->connected = false;
+}
+
+static void free_stream(struct io_stream *stream)
+{
+    disconnect(stream);
+    list_remove(&stream->link);
+    list_remove(&stream->restless_link);
+    stream->consumed = stream->input.size;
+    shrink_input(stream);
+    buffer_release(&stream->waiting);
+    buffer_release(&stream->candidates);
+    io_timer_free(stream->linger);
+    free(stream);
+}
+
+/* The memory goes at the end of the turn, since a callback of this stream may be running. */
+static void close_now(void *context)
+{
+    struct io_stream *stream = context;
+    stream->closed = true;
+    disconnect(stream);
+    stream_wake(stream);
+}
+
+static size_t discard(void *context, struct slice bytes)
+{
+    (void)context;
+    return bytes.size;
+}
+
+/* Bytes that arrive for a closed socket make the kernel drop what it has not yet sent. */
+static bool must_linger(const struct io_stream *stream)
+{
+    int unacknowledged = 0;
+    return stream->connected && is_served(stream) && !stream->ended && !stream->write_failed &&
+           io_unsent(stream) == 0 &&
+           ioctl(socket_descriptor(stream->socket), SIOCOUTQ, &unacknowledged) == 0 &&
+           unacknowledged > 0;
+}
+
+void io_close(struct io_stream *stream)
+{
+    static const struct io_handler lingering = {.received = discard, .closed = close_now};
+    if (!must_linger(stream)) {
+        close_now(stream);
+        return;
+    }
+    shutdown(socket_descriptor(stream->socket), SHUT_WR);
+    stream->linger = io_timer_new(stream->io, close_now, stream);
+    io_timer_set(stream->linger, io_monotonic_ms(stream->io) + LINGER_MS);
+    stream->paused = false;
+    io_set_handler(stream, &lingering, stream);
+}
+
+static bool has_ended(const struct io_stream *stream)
+{
+    return stream->paused ? stream->write_failed : stream->ended && !stream->to_offer;
+}
+
+static void attend_to(struct io_stream *stream)
+{
+    if (stream->closed) {
+        free_stream(stream);
+        return;
+    }
+    if (stream->socket == NULL && stream->candidates.size > 0)
+        connect_next(stream);
+    if (is_served(stream) && !stream->paused && stream->to_offer)
+        offer(stream);
+    if (is_served(stream) && has_ended(stream)) {
+        stream->close_reported = true;
+        update_reading(stream);
+        stream->handler->closed(stream->context);
+    }
+}
+
+static void attend(void *context)
+{
+    struct io *io = context;
+    struct list due;
+    list_init(&due);
+    list_splice(&due, &io->restless);
+    while (!list_empty(&due)) {
+        struct list *link = due.next;
+        list_remove(link);
+        if (!io->stopped)
+            attend_to(CONTAINER_OF(link, struct io_stream, restless_link));
+    }
+}
+
+void streams_start(struct io *io)
+{
+    list_init(&io->listeners);
+    list_init(&io->streams);
+    list_init(&io->lookups);
+    list_init(&io->restless);
+    io->attend = io_timer_new(io, attend, io);
+}
+
+void streams_halt(struct io *io)
+{
+    LIST_EACH(link, &io->streams)
+    {
+        disconnect(CONTAINER_OF(link, struct io_stream, link));
+    }
+}
+
+void streams_free(struct io *io)
+{
+    LIST_EACH(link, &io->streams)
+    {
+        free_stream(CONTAINER_OF(link, struct io_stream, link));
+    }
+    while (io->spare_count > 0)
+        buffer_release(&io->spares[--io->spare_count]);
+    io_timer_free(io->attend);
+}
