@@ -45,6 +45,12 @@ struct io *machine_io(struct machine *machine)
     return &machine->io;
 }
 
+void machine_set_address(struct machine *machine, const char *address)
+{
+    free(machine->address);
+    machine->address = must_copy(address, strlen(address));
+}
+
 const char *machine_address(const struct machine *machine)
 {
     return machine->address;

@@ -88,6 +88,8 @@ struct machine *machine_new(struct world *world, const char *address,
 /* The same for the machine's whole life. Its files may be used while the machine is stopped. */
 struct io *machine_io(struct machine *machine);
 const char *machine_address(const struct machine *machine);
+/* New connections find it here from now on. */
+void machine_set_address(struct machine *machine, const char *address);
 /* Of a machine that is not running. False if it stopped again during `start`. */
 bool machine_boot(struct machine *machine);
 /* A job under way does some of its work first. From inside one of the machine's own callbacks,
