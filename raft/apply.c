@@ -4,6 +4,16 @@
 /* What a record and an entry cost to apply, as bytes. */
 enum { RECORD_COST = 128, ENTRY_COST = 256, ENTRIES_PER_TURN = 4 };
 
+static uint64_t cost_of(const struct entry *entry)
+{
+    return ENTRY_COST + entry->encoded.size + entry->count * RECORD_COST;
+}
+
+void apply_expect(struct replica *replica, const struct entry *entry)
+{
+    replica->arrived_cost += cost_of(entry);
+}
+
 static void apply_entry(struct replica *replica, const struct entry *entry)
 {
     replica->applied_index = entry->index;
@@ -27,10 +37,12 @@ static void apply_entry(struct replica *replica, const struct entry *entry)
 
 void apply_turn(struct replica *replica)
 {
-    uint64_t cost = 0;
+    uint64_t budget = (uint64_t)ENTRIES_PER_TURN * replica->tuning.entry_bytes, cost = 0;
+    budget += replica->arrived_cost;
+    replica->arrived_cost = 0;
     replica->behind = false;
     while (replica->applied_index < driver_commit_index(replica) && !driver_installing(replica)) {
-        if (cost >= (uint64_t)ENTRIES_PER_TURN * replica->tuning.entry_bytes) {
+        if (cost >= budget) {
             replica->behind = true;
             return;
         }
@@ -39,7 +51,7 @@ void apply_turn(struct replica *replica)
             return;
         entry_retain(entry);
         apply_entry(replica, entry);
-        cost += ENTRY_COST + entry->encoded.size + entry->count * RECORD_COST;
+        cost += cost_of(entry);
         entry_release(entry);
         store_applied(replica->store, replica->applied_index);
     }

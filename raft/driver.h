@@ -77,6 +77,7 @@ struct reads {
 struct election {
     uint64_t hurry_until_ms, hurry_term, campaign_ms, yield_until_ms;
     uint64_t count, counted_term;
+    uint64_t turn_ms, grace_until_ms; /* To tell a stall of this process from a peer's silence. */
 };
 
 struct goals {
@@ -108,6 +109,7 @@ struct replica {
     bool founding;        /* The first entry is being written. */
     bool dismissed;       /* The leader has said that this node has no seat. */
     uint64_t chores_ms;   /* When standings are next sent. */
+    uint64_t disk_ok_ms;  /* When a write last ended, or none was in flight. */
     struct standing told; /* As last sent. */
 
     /* The entries that the present step of the core is about, the first at `offered_index`. */
@@ -119,7 +121,7 @@ struct replica {
     struct replica_peer leader;
     uint64_t term_start_index; /* Of this leader's first entry. */
 
-    uint64_t serving_term, applied_index, applied_time_ms;
+    uint64_t serving_term, applied_index, applied_time_ms, arrived_cost;
     struct roster applied_roster;
     uint64_t applied_roster_index;
     struct buffer described;          /* That roster, encoded for the store. */
@@ -252,6 +254,9 @@ void batch_applied(struct replica *replica, uint64_t index);
 void batch_retire(struct replica *replica);
 void batch_reset(struct replica *replica);
 
+/* Lets the next turn apply as much more as has arrived. Entries wait in memory to be applied, so a
+ * slow follower must take longer turns, which hold the leader back, and not pile them up. */
+void apply_expect(struct replica *replica, const struct entry *entry);
 /* Applies a bounded number of committed entries. */
 void apply_turn(struct replica *replica);
 /* The host's state is now the store's snapshot. */
@@ -276,6 +281,8 @@ void members_dismiss(struct peer *peer);
 enum replica_change members_pending(struct replica *replica);
 
 void handover_turn(struct replica *replica);
+/* Makes way if this leader's disk hangs while a follower's does not. */
+void handover_if_disk_hangs(struct replica *replica);
 
 void repair_request(struct replica *replica, uint64_t index);
 void repair_serve(struct peer *peer, uint64_t index);

@@ -45,6 +45,21 @@ bool election_ignores(const struct replica *replica, const struct raft_message *
            request->last_log_term == store_term(replica->store, last);
 }
 
+/* Chores bring a turn three times in an election timeout. After a longer gap it was this process
+ * that stood still, perhaps with its peers, so their silence means nothing until they have had time
+ * to speak. Stalls that follow one another get no more grace, or nobody would ever time out. */
+static bool in_grace(struct replica *replica)
+{
+    struct election *election = &replica->election;
+    uint64_t now_ms = driver_now_ms(replica), half_ms = replica->tuning.election_ms / 2;
+    if (now_ms - election->turn_ms > half_ms && election->turn_ms > election->grace_until_ms) {
+        io_reached(replica->io, "process stalled");
+        election->grace_until_ms = now_ms + half_ms;
+    }
+    election->turn_ms = now_ms;
+    return now_ms < election->grace_until_ms;
+}
+
 uint64_t election_turn(struct replica *replica)
 {
     struct core *core = &replica->core;
@@ -54,7 +69,8 @@ uint64_t election_turn(struct replica *replica)
         return IO_NEVER;
     bool followed = core->raft.state == RAFT_FOLLOWER;
     core_persisted(core, store_synced_index(replica->store));
-    core_tick(core);
+    if (!in_grace(replica))
+        core_tick(core);
     if (followed && core_in_pre_vote(core)) {
         election_hurry(replica);
         election->campaign_ms += retry_ms(replica);
@@ -67,5 +83,5 @@ uint64_t election_turn(struct replica *replica)
         hurry_ms = greater(election->campaign_ms, election->yield_until_ms);
     }
     driver_settle(replica);
-    return lesser(hurry_ms, core_deadline_ms(core));
+    return lesser(hurry_ms, greater(core_deadline_ms(core), election->grace_until_ms));
 }

@@ -2,6 +2,8 @@
  * entry ignores that, so the log is closed first and the core is asked when the heir has it all. */
 #include "raft/driver.h"
 
+enum { HUNG_DISK_TIMEOUTS = 8 };
+
 /* The living voter, other than this node, that has the most of the log. */
 static const struct seat *best_heir(const struct replica *replica)
 {
@@ -86,4 +88,18 @@ void handover_turn(struct replica *replica)
         io_reached(replica->io, "leadership handed over");
         core_transfer(&replica->core, goals->heir);
     }
+}
+
+void handover_if_disk_hangs(struct replica *replica)
+{
+    uint64_t limit_ms = (uint64_t)HUNG_DISK_TIMEOUTS * replica->tuning.election_ms;
+    if (!store_writing(replica->store))
+        replica->disk_ok_ms = driver_now_ms(replica);
+    if (replica->leading_term == 0 || driver_now_ms(replica) - replica->disk_ok_ms < limit_ms ||
+        driver_commit_index(replica) <= store_synced_index(replica->store))
+        return;
+    notice(&replica->notices, "a write to the disk does not end, so another node will lead; check "
+                              "this machine's disk");
+    io_reached(replica->io, "leader's disk hung");
+    replica_transfer(replica, 0, NULL);
 }

@@ -103,6 +103,8 @@ static bool receive_entries(struct peer *peer, struct message *message)
     replica->offered_index = append->prev_log_index + 1;
     guard_receive(&replica->core, &message->raft);
     replica->offered = NULL;
+    for (size_t i = 0; i < entries.count; i++)
+        apply_expect(replica, entries.stored[i]);
     message_release_entries(&entries);
     driver_settle(replica);
     reassure_leader(peer);

@@ -45,6 +45,7 @@ static void do_chores(struct replica *replica)
         replica->goals.newcomer.id = 0;
     peers_choose_targets(replica);
     clock_follow_majority(replica);
+    handover_if_disk_hangs(replica);
 }
 
 static void turn(void *context)
@@ -80,6 +81,7 @@ static void on_written(void *context, uint64_t duration_us)
 {
     struct replica *replica = context;
     driver_enter(replica);
+    replica->disk_ok_ms = driver_now_ms(replica);
     histogram_add(&replica->sync_time, duration_us);
     driver_send_held(replica);
     if (!replica->founding) {

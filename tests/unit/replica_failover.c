@@ -1,0 +1,228 @@
+/* Who leads, and how soon. Times here are the simulated world's, and the same on any machine. */
+#include "tests/unit/support/toy_cluster.h"
+
+enum { SEEDS = 12, A_WHILE_MS = 5000 };
+
+/* Until another node confirms a record. */
+static uint64_t failover_ms(struct toy_cluster *cluster, const struct toy_node *old)
+{
+    uint64_t start_us = world_now_us(cluster->world);
+    TOY_AWAIT(cluster, toy_serving(cluster) && toy_serving(cluster) != old);
+    toy_write(cluster, 1);
+    return (world_now_us(cluster->world) - start_us) / 1000;
+}
+
+static struct toy_cluster *busy_cluster(uint64_t seed, uint32_t size)
+{
+    struct toy_cluster *cluster = toy_cluster_found(seed, size);
+    cluster->load_every_ms = 2;
+    world_run_for(cluster->world, world_between(cluster->world, 50, 100));
+    return cluster;
+}
+
+static void killed_leader_is_replaced_within_60_ms(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        uint32_t size = seed % 2 ? 3 : 5;
+        struct toy_cluster *cluster = busy_cluster(seed, size);
+        struct toy_node *leader = toy_serving(cluster);
+        machine_stop(leader->machine, STOP_KILL);
+        assert_in_range(failover_ms(cluster, leader), 0, 60);
+        toy_boot(leader);
+        toy_settle(cluster, size);
+        toy_cluster_free(cluster);
+    }
+}
+
+static void silent_leader_is_replaced_within_1500_ms(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        uint32_t size = seed % 2 ? 3 : 5;
+        struct toy_cluster *cluster = busy_cluster(seed, size);
+        struct toy_node *leader = toy_serving(cluster);
+        machine_pause(leader->machine, true);
+        assert_in_range(failover_ms(cluster, leader), 0, 1500);
+        machine_pause(leader->machine, false);
+        toy_settle(cluster, size);
+        toy_cluster_free(cluster);
+    }
+}
+
+static void leader_that_is_cut_off_confirms_nothing_and_steps_down(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *old = toy_serving(cluster);
+    net_isolate(old->machine, true);
+    assert_true(toy_host_submit(&old->host, TOY_RECORD_BYTES));
+    uint64_t ticket = replica_read_ticket(old->host.replica);
+    TOY_AWAIT(cluster, replica_serving_term(old->host.replica) == 0);
+    assert_int_equal(old->host.count, 0);
+    assert_true(replica_read_confirmed(old->host.replica) < ticket);
+
+    toy_write(cluster, 10);
+    net_heal(cluster->world);
+    toy_settle(cluster, 3);
+    assert_int_equal(old->host.count, 10);
+    assert_int_equal(world_reached(cluster->world, "log suffix overwritten"), 1);
+    toy_cluster_free(cluster);
+}
+
+static void follower_that_loses_the_leader_alone_disturbs_nobody(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *leader = toy_serving(cluster), *follower = toy_other(cluster, leader, NULL);
+    uint64_t term = replica_serving_term(leader->host.replica);
+    net_cut(leader->machine, follower->machine);
+    net_block(leader->machine, follower->machine, true);
+    world_run_for(cluster->world, A_WHILE_MS);
+    net_heal(cluster->world);
+    toy_write(cluster, 10);
+    toy_settle(cluster, 3);
+    assert_int_equal(replica_serving_term(leader->host.replica), term);
+    toy_cluster_free(cluster);
+}
+
+static void leader_that_hears_nobody_is_replaced(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *leader = toy_serving(cluster);
+    EACH_NODE(node, cluster)
+    {
+        net_block(node->machine, leader->machine, node != leader);
+    }
+    assert_in_range(failover_ms(cluster, leader), 0, 2500);
+    toy_cluster_free(cluster);
+}
+
+static void stall_of_every_process_causes_no_election(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct toy_cluster *cluster = busy_cluster(seed, 3);
+        uint64_t term = toy_status(toy_serving(cluster)).term;
+        for (uint32_t id = 1; id <= 3; id++)
+            machine_pause(cluster->nodes[id].machine, true);
+        world_run_for(cluster->world, 2500);
+        for (uint32_t id = 1; id <= 3; id++) {
+            machine_pause(cluster->nodes[id].machine, false);
+            world_run_for(cluster->world, 20);
+        }
+        toy_settle(cluster, 3);
+        world_run_for(cluster->world, 2000);
+        assert_int_equal(toy_status(toy_serving(cluster)).term, term);
+        toy_cluster_free(cluster);
+    }
+}
+
+static void slow_disks_cause_no_election(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = busy_cluster(1, 3);
+    uint64_t term = toy_status(toy_serving(cluster)).term;
+    EACH_NODE(node, cluster)
+    {
+        disk_settings(node->machine)->job_max_us = 2000000;
+    }
+    world_run_for(cluster->world, (uint64_t)3 * A_WHILE_MS);
+    toy_settle(cluster, 3);
+    assert_int_equal(toy_status(toy_serving(cluster)).term, term);
+    toy_cluster_free(cluster);
+}
+
+static void leader_whose_disk_hangs_makes_way(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = busy_cluster(1, 3);
+    struct toy_node *leader = toy_serving(cluster);
+    disk_settings(leader->machine)->lane_stalled[IO_LANE_LOG] = true;
+    assert_in_range(failover_ms(cluster, leader), 0, (uint64_t)2 * A_WHILE_MS);
+    assert_true(toy_warned(cluster, "disk"));
+    disk_settings(leader->machine)->lane_stalled[IO_LANE_LOG] = false;
+    toy_settle(cluster, 3);
+    toy_cluster_free(cluster);
+}
+
+static void large_entries_on_a_slow_link_cause_no_election(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *leader = toy_serving(cluster);
+    struct world_settings *settings = world_settings(cluster->world);
+    uint64_t term = toy_status(leader).term, start_us = world_now_us(cluster->world);
+    cluster->history.keep_every = 0;
+    settings->latency_min_us = settings->latency_max_us = 50000;
+    settings->window_bytes = 256 << 10;
+    assert_true(toy_host_submit(&leader->host, 16 << 20));
+    toy_settle(cluster, 3);
+    assert_true(world_now_us(cluster->world) - start_us > 3000000);
+    assert_int_equal(toy_status(leader).term, term);
+    assert_int_equal(leader->host.count, 1);
+    toy_cluster_free(cluster);
+}
+
+static enum replica_change transfer(struct toy_node *asked, uint32_t id, struct problem *problem)
+{
+    enum replica_change change;
+    TOY_AWAIT(asked->cluster,
+              (change = replica_transfer(asked->host.replica, id, problem)) != CHANGE_PENDING);
+    return change;
+}
+
+static void handover_under_load_loses_no_record(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = busy_cluster(1, 3);
+    for (uint32_t round = 0; round < 9; round++) {
+        struct toy_node *heir = &cluster->nodes[round % 3 + 1];
+        uint64_t start_us = world_now_us(cluster->world);
+        assert_int_equal(transfer(&cluster->nodes[round / 3 + 1], heir->config.id, NULL),
+                         CHANGE_DONE);
+        toy_write(cluster, 20);
+        assert_ptr_equal(toy_serving(cluster), heir);
+        assert_in_range(world_now_us(cluster->world) - start_us, 0, 200000);
+    }
+    toy_settle(cluster, 3);
+    assert_int_equal(toy_history_count(&cluster->history), cluster->history.last_value);
+    toy_cluster_free(cluster);
+}
+
+static void handover_to_a_node_that_cannot_lead_is_refused(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *leader = toy_serving(cluster), *heir = toy_other(cluster, leader, NULL);
+    struct problem problem;
+    assert_int_equal(transfer(leader, 5, &problem), CHANGE_REFUSED);
+    assert_non_null(strstr(problem.text, "not a member"));
+
+    machine_stop(heir->machine, STOP_POWER_CUT);
+    assert_int_equal(transfer(leader, heir->config.id, &problem), CHANGE_REFUSED);
+    assert_non_null(strstr(problem.text, "does not answer"));
+    toy_write(cluster, 10);
+    assert_int_equal(transfer(leader, 0, &problem), CHANGE_DONE);
+    assert_ptr_equal(toy_await_leader(cluster), toy_other(cluster, leader, heir));
+    toy_cluster_free(cluster);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(killed_leader_is_replaced_within_60_ms),
+        cmocka_unit_test(silent_leader_is_replaced_within_1500_ms),
+        cmocka_unit_test(leader_that_is_cut_off_confirms_nothing_and_steps_down),
+        cmocka_unit_test(follower_that_loses_the_leader_alone_disturbs_nobody),
+        cmocka_unit_test(leader_that_hears_nobody_is_replaced),
+        cmocka_unit_test(stall_of_every_process_causes_no_election),
+        cmocka_unit_test(slow_disks_cause_no_election),
+        cmocka_unit_test(leader_whose_disk_hangs_makes_way),
+        cmocka_unit_test(large_entries_on_a_slow_link_cause_no_election),
+        cmocka_unit_test(handover_under_load_loses_no_record),
+        cmocka_unit_test(handover_to_a_node_that_cannot_lead_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
