@@ -20,7 +20,7 @@ struct slice selector_text(const struct selector *selector);
 bool selector_text_numbers(const struct selector *selector);
 
 /* True only if the condition is true, not unknown; and always for a NULL selector. Of the envelope
- * it reads the id, timestamp, deliveries, cause and origin. It allocates nothing. */
+ * it reads the id, timestamp, cause and origin. It allocates nothing. */
 bool selector_matches(const struct selector *selector, const struct message *message,
                       const struct envelope *envelope);
 

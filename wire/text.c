@@ -65,6 +65,35 @@ struct slice text_cut(struct slice text, size_t limit)
     return (struct slice){text.data, limit};
 }
 
+static bool is_blank(uint8_t byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+struct slice text_trim(struct slice text)
+{
+    while (text.size > 0 && is_blank(text.data[text.size - 1]))
+        text.size--;
+    while (text.size > 0 && is_blank(text.data[0]))
+        text = (struct slice){text.data + 1, text.size - 1};
+    return text;
+}
+
+static int lower(int byte)
+{
+    return byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte;
+}
+
+bool text_is_any_case(struct slice text, const char *word)
+{
+    if (text.size != strlen(word))
+        return false;
+    for (size_t at = 0; at < text.size; at++)
+        if (lower(text.data[at]) != lower((uint8_t)word[at]))
+            return false;
+    return true;
+}
+
 void text_make_printable(char *text)
 {
     for (size_t left = strlen(text); left > 0;) {

@@ -11,6 +11,10 @@ bool text_is_utf8(struct slice text);
 bool text_is_printable(struct slice text);
 /* At most `limit` bytes of `text`, not ending inside a character. */
 struct slice text_cut(struct slice text, size_t limit);
+/* Without the ASCII white space at its ends. */
+struct slice text_trim(struct slice text);
+/* Whether it is `word`, with ASCII letters in either case. */
+bool text_is_any_case(struct slice text, const char *word);
 /* Replaces each byte of a control character or of broken UTF-8 with '?'. */
 void text_make_printable(char *text);
 

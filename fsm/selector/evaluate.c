@@ -1,0 +1,277 @@
+/* Runs a selector's steps over one message. An absent value is unknown, and so is all that is
+ * computed from one; values of unlike types compare as false. */
+#include "fsm/selector/like.h"
+#include "fsm/selector/number.h"
+#include "wire/field.h"
+#include "wire/text.h"
+
+#include <assert.h>
+
+struct subject {
+    const struct message *message;
+    const struct envelope *envelope;
+    bool text_numbers;
+    char id[ID_TEXT_SIZE];
+};
+
+static const struct value unknown = {.type = VALUE_UNKNOWN};
+
+static struct value boolean(bool truth)
+{
+    return (struct value){VALUE_BOOLEAN, .truth = truth};
+}
+
+static struct value integer(uint64_t bits)
+{
+    return (struct value){VALUE_INTEGER, .integer = (int64_t)bits};
+}
+
+static struct value real(double number)
+{
+    return (struct value){VALUE_FLOAT, .real = number};
+}
+
+static struct value text_unless_empty(struct slice text)
+{
+    return text.size > 0 ? (struct value){VALUE_TEXT, .text = text} : unknown;
+}
+
+static struct value builtin_value(struct subject *subject, enum builtin builtin)
+{
+    const struct message *message = subject->message;
+    const struct envelope *envelope = subject->envelope;
+    switch (builtin) {
+    case BUILTIN_TYPE:
+        return text_unless_empty(message->headers[HEADER_TYPE]);
+    case BUILTIN_CORRELATION_ID:
+        return text_unless_empty(message->headers[HEADER_CORRELATION_ID]);
+    case BUILTIN_GROUP:
+        return text_unless_empty(message->headers[HEADER_GROUP]);
+    case BUILTIN_PRIORITY:
+        return integer(message->priority);
+    case BUILTIN_TIMESTAMP:
+        return integer(envelope->timestamp_ms);
+    case BUILTIN_MESSAGE_ID:
+        id_format(envelope->id, subject->id);
+        return text_unless_empty(slice_of(subject->id));
+    case BUILTIN_DELIVERY_MODE:
+        return text_unless_empty(
+            slice_of(message->non_persistent ? "NON_PERSISTENT" : "PERSISTENT"));
+    case BUILTIN_DEAD_ORIGIN:
+        return envelope->dead_cause ? text_unless_empty(envelope->dead_origin) : unknown;
+    case BUILTIN_DEAD_CAUSE:
+        return text_unless_empty(slice_of(dead_cause_name(envelope->dead_cause)));
+    default:
+        return unknown;
+    }
+}
+
+static struct value look_up(struct subject *subject, const struct step *step)
+{
+    struct value value = builtin_value(subject, step->builtin);
+    struct field field;
+    if (value.type != VALUE_UNKNOWN ||
+        !field_find(subject->message->properties, step->value.text, &field))
+        return value;
+    if (field.type == FIELD_INTEGER)
+        return integer((uint64_t)field.integer);
+    if (field.type == FIELD_FLOAT)
+        return real(field.real);
+    if (field.type == FIELD_BOOLEAN)
+        return boolean(field.integer != 0);
+    return (struct value){VALUE_TEXT, .text = field.bytes};
+}
+
+static bool is_number(struct value value)
+{
+    return value.type == VALUE_INTEGER || value.type == VALUE_FLOAT;
+}
+
+static double real_of(struct value number)
+{
+    return number.type == VALUE_FLOAT ? number.real : (double)number.integer;
+}
+
+static struct value as_number(const struct subject *subject, struct value value)
+{
+    if (value.type == VALUE_TEXT && subject->text_numbers)
+        return number_of_text(value.text);
+    return is_number(value) ? value : unknown;
+}
+
+static struct value as_boolean(const struct subject *subject, struct value value)
+{
+    if (value.type == VALUE_TEXT && subject->text_numbers) {
+        bool truth = text_is_any_case(value.text, "true");
+        return truth || text_is_any_case(value.text, "false") ? boolean(truth) : unknown;
+    }
+    return value.type == VALUE_BOOLEAN ? value : unknown;
+}
+
+/* AND is decided by a false operand, and OR by a true one. */
+static struct value connect(bool deciding, struct value left, struct value right)
+{
+    if (left.type == VALUE_BOOLEAN && left.truth == deciding)
+        return left;
+    if (right.type == VALUE_BOOLEAN && right.truth == deciding)
+        return right;
+    return left.type == VALUE_BOOLEAN ? right : unknown;
+}
+
+/* Overflow wraps, as in Java. */
+static struct value calculate_exactly(enum operation operation, int64_t left, int64_t right)
+{
+    if (operation == STEP_ADD)
+        return integer((uint64_t)left + (uint64_t)right);
+    if (operation == STEP_SUBTRACT)
+        return integer((uint64_t)left - (uint64_t)right);
+    if (operation == STEP_MULTIPLY || right == -1)
+        return integer((uint64_t)left * (uint64_t)right);
+    return right == 0 ? unknown : integer((uint64_t)(left / right));
+}
+
+static struct value calculate(enum operation operation, struct value left, struct value right)
+{
+    if (!is_number(left) || !is_number(right))
+        return unknown;
+    if (left.type == VALUE_INTEGER && right.type == VALUE_INTEGER)
+        return calculate_exactly(operation, left.integer, right.integer);
+    double a = real_of(left), b = real_of(right);
+    if (operation == STEP_ADD || operation == STEP_SUBTRACT)
+        return real(operation == STEP_ADD ? a + b : a - b);
+    return real(operation == STEP_MULTIPLY ? a * b : a / b);
+}
+
+static bool compare_numbers(enum operation operation, struct value left, struct value right)
+{
+    bool exact = left.type == VALUE_INTEGER && right.type == VALUE_INTEGER;
+    bool less = exact ? left.integer < right.integer : real_of(left) < real_of(right);
+    bool equal = exact ? left.integer == right.integer : real_of(left) == real_of(right);
+    bool greater = exact ? left.integer > right.integer : real_of(left) > real_of(right);
+    switch (operation) {
+    case STEP_EQUAL:
+        return equal;
+    case STEP_UNEQUAL:
+        return !equal;
+    case STEP_LESS:
+        return less;
+    case STEP_LESS_OR_EQUAL:
+        return less || equal;
+    case STEP_GREATER:
+        return greater;
+    default:
+        return greater || equal;
+    }
+}
+
+static struct value compare(const struct subject *subject, enum operation operation,
+                            struct value left, struct value right)
+{
+    if (left.type == VALUE_UNKNOWN || right.type == VALUE_UNKNOWN)
+        return unknown;
+    bool equality = operation == STEP_EQUAL || operation == STEP_UNEQUAL;
+    if (equality && left.type == VALUE_TEXT && right.type == VALUE_TEXT)
+        return boolean(slice_equal(left.text, right.text) == (operation == STEP_EQUAL));
+    if (equality && (left.type == VALUE_BOOLEAN || right.type == VALUE_BOOLEAN)) {
+        left = as_boolean(subject, left);
+        right = as_boolean(subject, right);
+        return boolean(left.type == right.type &&
+                       (left.truth == right.truth) == (operation == STEP_EQUAL));
+    }
+    left = as_number(subject, left);
+    right = as_number(subject, right);
+    return boolean(is_number(left) && is_number(right) && compare_numbers(operation, left, right));
+}
+
+static bool is_listed(struct slice list, struct slice text)
+{
+    for (size_t at = 0; at < list.size;) {
+        struct slice item = slice_of((const char *)list.data + at);
+        if (slice_equal(item, text))
+            return true;
+        at += item.size + 1;
+    }
+    return false;
+}
+
+static struct value run_unary(const struct subject *subject, const struct step *step,
+                              struct value operand)
+{
+    if (step->operation == STEP_IS_NULL)
+        return boolean(operand.type == VALUE_UNKNOWN);
+    if (operand.type == VALUE_UNKNOWN)
+        return unknown;
+    switch (step->operation) {
+    case STEP_NOT:
+        operand = as_boolean(subject, operand);
+        return operand.type == VALUE_BOOLEAN ? boolean(!operand.truth) : unknown;
+    case STEP_NEGATE:
+        return calculate(STEP_MULTIPLY, as_number(subject, operand), integer(UINT64_MAX));
+    case STEP_LIKE:
+        return boolean(operand.type == VALUE_TEXT && like_matches(step->value.text, operand.text));
+    case STEP_IN:
+        return boolean(operand.type == VALUE_TEXT && is_listed(step->value.text, operand.text));
+    default:
+        return as_number(subject, operand);
+    }
+}
+
+static struct value run_binary(const struct subject *subject, enum operation operation,
+                               struct value left, struct value right)
+{
+    if (operation == STEP_AND || operation == STEP_OR)
+        return connect(operation == STEP_OR, as_boolean(subject, left), as_boolean(subject, right));
+    if (operation < STEP_EQUAL)
+        return calculate(operation, as_number(subject, left), as_number(subject, right));
+    return compare(subject, operation, left, right);
+}
+
+static struct value run_between(const struct subject *subject, bool negated,
+                                const struct value operands[3])
+{
+    enum operation low = negated ? STEP_LESS : STEP_GREATER_OR_EQUAL;
+    enum operation high = negated ? STEP_GREATER : STEP_LESS_OR_EQUAL;
+    return connect(negated, compare(subject, low, operands[0], operands[1]),
+                   compare(subject, high, operands[0], operands[2]));
+}
+
+static size_t operands_of(enum operation operation)
+{
+    return (size_t)(operation >= STEP_NOT) + (operation >= STEP_AND) + (operation >= STEP_BETWEEN);
+}
+
+static struct value run_step(struct subject *subject, const struct step *step,
+                             const struct value *operands)
+{
+    switch (operands_of(step->operation)) {
+    case 0:
+        return step->operation == STEP_LITERAL ? step->value : look_up(subject, step);
+    case 1:
+        return run_unary(subject, step, operands[0]);
+    case 2:
+        return run_binary(subject, step->operation, operands[0], operands[1]);
+    default:
+        return run_between(subject, step->operation == STEP_NOT_BETWEEN, operands);
+    }
+}
+
+bool selector_matches(const struct selector *selector, const struct message *message,
+                      const struct envelope *envelope)
+{
+    if (selector == NULL || selector->count == 0)
+        return true;
+    struct subject subject = {message, envelope, selector->text_numbers, ""};
+    struct value stack[SELECTOR_STACK_MAX];
+    size_t depth = 0;
+    for (const struct step *step = selector->steps; step < selector->steps + selector->count;
+         step++) {
+        size_t operands = operands_of(step->operation);
+        assert(operands <= depth && depth - operands < SELECTOR_STACK_MAX);
+        depth -= operands;
+        stack[depth] = run_step(&subject, step, stack + depth);
+        depth++;
+    }
+    assert(depth == 1);
+    struct value result = as_boolean(&subject, stack[0]);
+    return result.type == VALUE_BOOLEAN && result.truth;
+}

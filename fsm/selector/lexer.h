@@ -1,0 +1,44 @@
+/* Cuts a selector into tokens, and words its errors. */
+#ifndef FSM_SELECTOR_LEXER_H
+#define FSM_SELECTOR_LEXER_H
+
+#include "wire/bytes.h"
+#include "wire/problem.h"
+
+enum token_kind {
+    TOKEN_END,
+    TOKEN_IDENTIFIER,
+    TOKEN_NUMBER,
+    TOKEN_TEXT,
+    TOKEN_SYMBOL, /* Also a keyword. */
+};
+
+struct token {
+    enum token_kind kind;
+    size_t at;
+    struct slice source;
+    uint8_t *literal; /* Of text: without quotes, followed by a NUL and then the next literal. */
+    size_t literal_size;
+};
+
+struct lexer {
+    struct slice text;
+    uint8_t *literals; /* Room for as many bytes as the text has. */
+    struct problem *problem;
+    struct token token; /* The next. After a failure it is always TOKEN_END. */
+    bool failed;
+};
+
+/* Checks the encoding and reads the first token. */
+void lexer_start(struct lexer *lexer);
+/* Returns the token that it passes. */
+struct token lexer_advance(struct lexer *lexer);
+/* Passes a symbol, or a keyword in any letter case, if it is next. */
+bool lexer_accept(struct lexer *lexer, const char *symbol);
+
+/* Only the first failure is reported. */
+void lexer_fail(struct lexer *lexer, size_t at, const char *reason);
+/* Fails at the next token. */
+void lexer_expected(struct lexer *lexer, const char *wanted);
+
+#endif

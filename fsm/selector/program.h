@@ -1,0 +1,81 @@
+/* A parsed selector: steps in postfix order, so that evaluation needs no recursion. */
+#ifndef FSM_SELECTOR_PROGRAM_H
+#define FSM_SELECTOR_PROGRAM_H
+
+#include "fsm/selector.h"
+
+/* In a parser, VALUE_UNKNOWN is the type of what only a message can tell. */
+enum value_type { VALUE_UNKNOWN, VALUE_BOOLEAN, VALUE_INTEGER, VALUE_FLOAT, VALUE_TEXT };
+
+struct value {
+    enum value_type type;
+    union {
+        bool truth;
+        int64_t integer;
+        double real;
+        struct slice text;
+    };
+};
+
+enum operation {
+    /* These take no operand. */
+    STEP_LITERAL,
+    STEP_IDENTIFIER,
+    /* One. */
+    STEP_NOT,
+    STEP_NEGATE,
+    STEP_AS_NUMBER,
+    STEP_IS_NULL,
+    STEP_LIKE, /* The step's text is a pattern from like_compile. */
+    STEP_IN,   /* The step's text is the list, with a NUL after each. */
+    /* Two. */
+    STEP_AND,
+    STEP_OR,
+    STEP_ADD,
+    STEP_SUBTRACT,
+    STEP_MULTIPLY,
+    STEP_DIVIDE,
+    STEP_EQUAL,
+    STEP_UNEQUAL,
+    STEP_LESS,
+    STEP_LESS_OR_EQUAL,
+    STEP_GREATER,
+    STEP_GREATER_OR_EQUAL,
+    /* Three. */
+    STEP_BETWEEN,
+    STEP_NOT_BETWEEN,
+};
+
+/* The identifiers that name something other than a property. */
+enum builtin {
+    BUILTIN_NONE,
+    BUILTIN_TYPE,
+    BUILTIN_CORRELATION_ID,
+    BUILTIN_GROUP,
+    BUILTIN_PRIORITY,
+    BUILTIN_TIMESTAMP,
+    BUILTIN_MESSAGE_ID,
+    BUILTIN_DELIVERY_MODE,
+    BUILTIN_DEAD_ORIGIN,
+    BUILTIN_DEAD_CAUSE,
+};
+
+struct step {
+    enum operation operation;
+    enum builtin builtin;
+    struct value value;
+};
+
+/* Each level of nesting keeps at most the left sides of OR, AND, a sum and a product waiting, and
+ * two operands of BETWEEN. */
+enum { SELECTOR_STACK_MAX = 6 * (SELECTOR_NESTING_MAX + 1) + 1 };
+
+struct selector {
+    struct slice text;
+    bool text_numbers;
+    struct step *steps;
+    size_t count;
+    uint8_t storage[]; /* The text, then its literals without their quotes. */
+};
+
+#endif
