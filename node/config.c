@@ -1,0 +1,105 @@
+/* Defaults, and the rules that join one setting to another. */
+#include "node/config.h"
+
+#include "node/uv/loop.h"
+#include "wire/address.h"
+#include "wire/alloc.h"
+
+#include <unistd.h>
+
+#define DEFAULT_ADDRESS "127.0.0.1:7400"
+#define DEFAULT_DATA "raftq-data"
+
+enum { HEARTBEATS_PER_ELECTION = 6, RANDOM_SECRET_BYTES = 32 };
+
+static void default_to(char **text, const char *fallback)
+{
+    if (*text == NULL)
+        *text = must_copy(fallback, strlen(fallback));
+}
+
+/* Whether it stands for every address of a machine, so that no other can connect to it. */
+static bool is_wildcard(const char *text, struct address *address)
+{
+    return address_parse(slice_of(text), address, NULL) &&
+           (strcmp(address->host, "0.0.0.0") == 0 || strcmp(address->host, "::") == 0);
+}
+
+static void stand_alone(struct config *config)
+{
+    struct replica_peer *self = &config->peers.items[config->peers.count++];
+    struct address address;
+    default_to(&config->listen, DEFAULT_ADDRESS);
+    self->id = config->server.replica.id ? config->server.replica.id : 1;
+    if (is_wildcard(config->listen, &address) &&
+        gethostname(address.host, sizeof address.host) == 0)
+        snprintf(self->address, sizeof self->address, "%s:%s", address.host, address.port);
+    else
+        snprintf(self->address, sizeof self->address, "%s", config->listen);
+}
+
+static bool place_in_cluster(struct config *config, struct problem *problem)
+{
+    struct replica_config *replica = &config->server.replica;
+    if (config->peers.count == 0)
+        stand_alone(config);
+    replica->peers = config->peers.items;
+    replica->peer_count = config->peers.count;
+    if (replica->id == 0 && replica->peer_count > 1)
+        return problem_set(problem, "--id is missing; say which of the --peers this node is");
+    if (replica->id == 0)
+        replica->id = replica->peers[0].id;
+    const struct replica_peer *self = NULL;
+    for (size_t i = 0; i < replica->peer_count; i++) {
+        const struct replica_peer *peer = &replica->peers[i];
+        if (replica->peer_count > 1 && is_wildcard(peer->address, &(struct address){0}))
+            return problem_set(problem, "--peers: no node can connect to %s; give node %u's name",
+                               peer->address, peer->id);
+        if (peer->id == replica->id)
+            self = peer;
+    }
+    if (self == NULL)
+        return problem_set(problem, "--peers lacks this node; add %u=HOST:PORT, or correct --id",
+                           replica->id);
+    default_to(&config->listen, self->address);
+    return true;
+}
+
+static bool protect(struct config *config, struct problem *problem)
+{
+    struct secret *secret = &config->secret;
+    bool loopback = false;
+    if (!io_is_loopback(config->listen, &loopback, problem))
+        return false;
+    config->server.anonymous =
+        config->anonymous == TOGGLE_UNSET ? loopback : config->anonymous == TOGGLE_ON;
+    if (config->secret_file != NULL)
+        return secret_read(config->secret_file, secret, problem);
+    if (!loopback && (config->peers.count > 1 || !config->server.anonymous))
+        return problem_set(problem,
+                           "other machines can reach %s, so it needs protection; make a secret "
+                           "(openssl rand -hex 32 >FILE) and give every node --secret-file FILE",
+                           config->listen);
+    if (!config->server.anonymous)
+        return problem_set(problem, "nobody could log in; give --secret-file FILE, with which "
+                                    "qctl makes the first user");
+    if (loopback)
+        return true;
+    /* Alone on an open address: with a secret that nobody knows, nobody passes for a peer. */
+    secret->size = RANDOM_SECRET_BYTES;
+    return getentropy(secret->bytes, secret->size) == 0 ||
+           problem_set(problem, "the kernel gives no random numbers; give --secret-file FILE");
+}
+
+bool config_complete(struct config *config, struct problem *problem)
+{
+    struct replica_config *replica = &config->server.replica;
+    default_to(&config->data, DEFAULT_DATA);
+    replica->tuning.heartbeat_ms = replica->tuning.election_ms / HEARTBEATS_PER_ELECTION;
+    if (!place_in_cluster(config, problem))
+        return false;
+    if (config->recover != TOGGLE_ON && !protect(config, problem))
+        return false;
+    replica->secret = (struct slice){config->secret.bytes, config->secret.size};
+    return true;
+}

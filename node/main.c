@@ -1,0 +1,140 @@
+/* qnode: puts a server on the real loop, and runs it until a signal or a failure. */
+#include "client/qclient.h"
+#include "node/door.h"
+#include "node/options.h"
+#include "node/uv/loop.h"
+#include "wire/alloc.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { EXIT_USAGE = 2 };
+
+static const int stop_signals[] = {SIGTERM, SIGINT};
+
+struct node {
+    const struct config *config;
+    struct io *io;
+    struct server *server;
+    struct door door;
+    uv_signal_t signals[COUNT_OF(stop_signals)];
+    bool stopping;
+};
+
+static int complain(const struct problem *problem, int status)
+{
+    fprintf(stderr, "qnode: %s\n", problem->text);
+    return status;
+}
+
+static void stop_loop(void *context)
+{
+    io_stop(((struct node *)context)->io);
+}
+
+static void begin_to_stop(uv_signal_t *handle, int number)
+{
+    struct node *node = handle->data;
+    if (node->stopping || io_stopped(node->io))
+        return;
+    node->stopping = true;
+    io_log(node->io, IO_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    server_stop(node->server, stop_loop, node);
+}
+
+static void watch_signals(struct node *node)
+{
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        uv_signal_init(io_uv_loop(node->io), &node->signals[i]);
+        node->signals[i].data = node;
+        uv_signal_start(&node->signals[i], begin_to_stop, stop_signals[i]);
+    }
+}
+
+static bool start(struct node *node, struct problem *problem)
+{
+    const struct config *config = node->config;
+    watch_signals(node);
+    if (!door_open(&node->door, node->io, config->listen, problem))
+        return false;
+    node->door.server = node->server = server_open(node->io, &config->server, problem);
+    if (node->server == NULL)
+        return false;
+    io_log(node->io, IO_INFO, "qnode %s, node %u, listens on %s with its data in %s; clients %s",
+           QC_VERSION, config->server.replica.id, config->listen, config->data,
+           config->server.anonymous ? "need no login" : "must log in");
+    return true;
+}
+
+/* Undoes `start`, however far that came. */
+static void finish(struct node *node)
+{
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        uv_close((uv_handle_t *)&node->signals[i], NULL);
+        signal(stop_signals[i], SIG_IGN);
+    }
+    door_close(&node->door);
+    if (node->server != NULL)
+        server_free(node->server);
+}
+
+static int serve(const struct config *config)
+{
+    struct problem problem;
+    struct node node = {.config = config, .io = io_new(config->data, config->log_level, &problem)};
+    if (node.io == NULL)
+        return complain(&problem, EXIT_FAILURE);
+    bool started = start(&node, &problem);
+    if (!started)
+        io_stop(node.io);
+    bool sound = io_serve(node.io);
+    finish(&node);
+    io_free(node.io);
+    if (!started)
+        return complain(&problem, EXIT_FAILURE);
+    return sound ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* It does not go on to serve: a flag left in a unit file would split the cluster at each start. */
+static int recover(const struct config *config)
+{
+    struct problem summary;
+    if (access(config->data, F_OK) != 0) {
+        problem_set(&summary, "there is no data directory %s; check --data", config->data);
+        return complain(&summary, EXIT_FAILURE);
+    }
+    struct io *io = io_new(config->data, config->log_level, &summary);
+    bool recovered = io != NULL && server_recover(io, &config->server, &summary);
+    io_free(io);
+    if (!recovered)
+        return complain(&summary, EXIT_FAILURE);
+    printf("Recovered: %s.\nNow start this node without --recover.\n", summary.text);
+    return EXIT_SUCCESS;
+}
+
+static int run(struct config *config, int argc, char **argv)
+{
+    struct problem problem;
+    if (!config_read(config, argc, argv, &problem))
+        return complain(&problem, EXIT_USAGE);
+    if (config->help == TOGGLE_ON) {
+        options_print_help();
+        return EXIT_SUCCESS;
+    }
+    if (config->version == TOGGLE_ON) {
+        puts("qnode " QC_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (!config_complete(config, &problem))
+        return complain(&problem, EXIT_USAGE);
+    return config->recover == TOGGLE_ON ? recover(config) : serve(config);
+}
+
+int main(int argc, char **argv)
+{
+    struct config config;
+    int status = run(&config, argc, argv);
+    config_release(&config);
+    return status;
+}
