@@ -87,6 +87,14 @@ static inline bool copy_is_dead(const struct copy *copy)
     return copy->past != NULL && copy->past->cause != DEAD_NOT;
 }
 
+static inline bool copy_has_expired(const struct copy *copy, uint64_t now_ms)
+{
+    return copy->expires_ms != 0 && copy->expires_ms <= now_ms;
+}
+
+/* The same message for another queue: ready, and with no count, expiry or past. */
+struct copy copy_afresh(const struct copy *copy);
+
 /* Borrows from the copy's past. */
 struct envelope copy_envelope(const struct copy *copy);
 

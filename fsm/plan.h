@@ -2,6 +2,7 @@
 #ifndef FSM_PLAN_H
 #define FSM_PLAN_H
 
+#include "fsm/command.h"
 #include "fsm/planner.h"
 #include "fsm/state.h"
 
@@ -14,6 +15,11 @@ struct planner {
     uint64_t ticks;      /* What fsm->ticks will be once nothing is in flight. */
     struct buffer bytes; /* Scratch. */
 };
+
+/* Makes room, as the host's `begin` does, once the new leader has been logged. */
+bool planner_begin(struct planner *planner, size_t count, size_t bytes);
+/* Adds a record that is not a numbered request. */
+void planner_add(struct planner *planner, enum command command, struct slice operation);
 
 /* A message to be stored, as in struct send. The topic may be empty. */
 struct stored {

@@ -10,6 +10,11 @@ struct dedupe_rule destination_dedupe_rule(const struct fsm *fsm, struct destina
 /* Its cache of ids, made on first use. Afterwards call queue_changed or topic_changed. */
 struct dedupe *destination_dedupe(const struct fsm *fsm, struct destination *destination);
 
+/* Enters it in `roll`, and takes it out again. */
+void destination_open(struct destination *destination, struct roll *roll, struct slice name,
+                      uint64_t id);
+void destination_close(struct destination *destination, struct roll *roll);
+
 /* NULL if there is none. */
 struct queue *queue_find(const struct fsm *fsm, struct slice name);
 struct queue *queue_by_id(const struct fsm *fsm, uint64_t id);
@@ -20,6 +25,8 @@ enum refusal queue_check_new(const struct fsm *fsm, struct slice name, bool impl
 /* For a valid name that is not in use. It is temporary if `session` is not NULL. A virtual topic's
  * queue is subscribed. */
 struct queue *queue_create(struct fsm *fsm, struct slice name, struct session *session);
+/* The bare queue, for a snapshot. */
+struct queue *queue_open(struct fsm *fsm, struct slice name, uint64_t id, struct session *session);
 /* The queue of that name, created if this is a first use that is allowed. */
 enum refusal queue_use(struct fsm *fsm, struct slice name, struct queue **queue,
                        struct problem *problem);

@@ -78,7 +78,6 @@ struct queue {
     /* This node's own. */
     struct list unsearched; /* In fsm->unsearched. */
     struct tree claimed;    /* Places that the leader has named in commands still in flight. */
-    uint64_t search_turn;
 };
 
 struct subscription {
@@ -140,8 +139,9 @@ struct session {
     struct buffer answers; /* From `answers_start`, put_bytes of each from `first_kept` on. */
     size_t answers_start;
 
-    /* Derived. */
     uint64_t due_ms;
+
+    /* Derived. */
     struct tree consumers; /* Links, by number. */
     struct list queues;    /* Temporary ones, by id. */
     uint64_t stalled_count;
@@ -208,6 +208,8 @@ static inline uint64_t fsm_message_id(const struct fsm *fsm, uint64_t ref)
 /* Moves ids past `last_id`, past any that lost entries could have given out after it, and past
  * those of any cluster that has run until `wall_ms`. */
 void fsm_jump_ids(struct fsm *fsm, uint64_t last_id, uint64_t wall_ms);
+/* Refuses sends and new consumers during a restore. */
+enum refusal fsm_check_not_restoring(const struct fsm *fsm, struct problem *problem);
 /* Call it after changing fsm->policies: leases and timers follow at once. */
 void fsm_policies_changed(struct fsm *fsm);
 /* Tells the host, if the session's connection is on this node. */

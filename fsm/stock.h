@@ -29,10 +29,10 @@ bool stock_next_with_id(const struct stock *stock, uint64_t id, uint64_t place, 
 struct stock stock_share(const struct stock *stock);
 void stock_clear(struct stock *stock);
 
-/* These three are for fsm/queue.h, which keeps a queue's indexes in step. The reference to the
+/* These three are for fsm/flow.h, which keeps a queue's indexes in step. The reference to the
  * copy's past moves in and out with it. */
 void stock_put(struct stock *stock, const struct copy *copy);
-bool stock_take(struct stock *stock, uint64_t place, struct copy *copy);
+bool stock_take(struct stock *stock, enum shelf shelf, uint64_t place, struct copy *copy);
 /* Drops all but the held copies. */
 void stock_discard_waiting(struct stock *stock, struct tree_trash *trash);
 

@@ -25,6 +25,8 @@ void topic_route(struct fsm *fsm, struct slice topic, const struct message *mess
 
 /* The topic, made if need be. It goes when the entry ends unless it then remembers ids. */
 struct destination *topic_use(struct fsm *fsm, struct slice name);
+/* The bare topic, for a snapshot. */
+struct destination *topic_open(struct fsm *fsm, struct slice name, uint64_t id);
 void topic_changed(struct fsm *fsm, struct destination *topic);
 void topic_delete(struct fsm *fsm, struct destination *topic);
 

@@ -1,0 +1,157 @@
+/* Dispatches the records of an entry. The planner has checked their form and their sizes; all that
+ * depends on state is checked from here. */
+#include "fsm/consumer.h"
+#include "fsm/deliver.h"
+#include "fsm/lease.h"
+#include "fsm/send.h"
+#include "fsm/session.h"
+#include "fsm/timer.h"
+#include "fsm/verbs/verbs.h"
+
+/* A record, and the parts that belong to it. */
+struct group {
+    struct record head;
+    const struct slice *parts;
+    size_t count;
+};
+
+static enum refusal repeat_refusal(struct slice operation, struct problem *problem)
+{
+    struct reader in = reader_of(operation);
+    enum refusal refusal = (enum refusal)get_u8(&in);
+    struct slice text = get_rest(&in);
+    problem_set(problem, "%.*s", SLICE_ARGS(text));
+    return refusal;
+}
+
+/* Only transactions and reports can be long; the window bounds the rest. */
+static enum refusal apply_long(struct fsm *fsm, struct session *session, const struct group *group,
+                               struct problem *problem)
+{
+    if (session->answers.size - session->answers_start > LIMIT_KEPT_ANSWERS) {
+        problem_set(problem, "over 4 MiB of answers wait for this client; read them first");
+        return REFUSAL_LIMIT;
+    }
+    if (group->head.command == COMMAND_COMMIT)
+        return send_commit(fsm, session, group->parts, group->count, problem);
+    struct admin admin = {group->head.operation, group->parts, group->count, fsm->ref + 1};
+    return verbs_apply(fsm, session, &admin, &fsm->answer, problem);
+}
+
+static enum refusal perform(struct fsm *fsm, struct session *session, const struct group *group,
+                            struct problem *problem)
+{
+    struct slice operation = group->head.operation;
+    switch (group->head.command) {
+    case COMMAND_ENQUEUE:
+    case COMMAND_PUBLISH:
+        return send_one(fsm, session, &group->head, problem);
+    case COMMAND_SETTLE:
+        return lease_apply_settle(fsm, session, operation, problem);
+    case COMMAND_COMMIT:
+    case COMMAND_ADMIN:
+        return apply_long(fsm, session, group, problem);
+    case COMMAND_ABORT:
+        lease_apply_abort(fsm, session, operation);
+        return REFUSAL_NONE;
+    case COMMAND_CONSUME:
+        return consumer_start(fsm, session, operation, problem);
+    case COMMAND_CREDIT:
+        return consumer_credit(fsm, session, operation, problem);
+    case COMMAND_CANCEL:
+        return consumer_cancel(fsm, session, operation, problem);
+    case COMMAND_REFUSE:
+        return repeat_refusal(operation, problem);
+    default:
+        return REFUSAL_NONE;
+    }
+}
+
+static void apply_request(struct fsm *fsm, const struct group *group)
+{
+    const struct record *head = &group->head;
+    struct session *session = session_find(fsm, head->session);
+    if (session == NULL || session->epoch != head->epoch || session->next_number != head->number)
+        return;
+    fsm->last_session = session;
+    session_forget_answers(session, head->oldest_unanswered);
+    struct problem problem;
+    fsm->answer.size = 0;
+    put_u8(&fsm->answer, REFUSAL_NONE);
+    enum refusal refusal = perform(fsm, session, group, &problem);
+    if (refusal != REFUSAL_NONE) {
+        fsm->answer.size = 0;
+        put_u8(&fsm->answer, (uint8_t)refusal);
+        put_raw(&fsm->answer, problem.text, strlen(problem.text));
+    }
+    session_answer(fsm, session, buffer_slice(&fsm->answer));
+    if (head->command == COMMAND_BYE)
+        session_end(fsm, session);
+}
+
+static void recover(struct fsm *fsm, uint64_t wall_ms)
+{
+    while (fsm->sessions.count > 0)
+        session_end(fsm, tree_target(tree_first(&fsm->sessions)));
+    fsm_jump_ids(fsm, 0, wall_ms);
+}
+
+static void apply_command(struct fsm *fsm, const struct record *record)
+{
+    struct reader in = reader_of(record->operation);
+    switch (record->command) {
+    case COMMAND_NEW_LEADER:
+        session_new_leader(fsm);
+        break;
+    case COMMAND_ATTACH:
+        session_attach(fsm, record->operation);
+        break;
+    case COMMAND_DETACH:
+        session_detach(fsm, record->operation);
+        break;
+    case COMMAND_TICK:
+        timer_tick(fsm);
+        break;
+    case COMMAND_DELIVER:
+        deliver_hungry(fsm);
+        break;
+    case COMMAND_DELIVER_NAMED:
+        deliver_named(fsm, record->operation);
+        break;
+    case COMMAND_CHECK:
+        fsm->host.check(fsm->context, get_u64(&in));
+        break;
+    case COMMAND_RECOVERY:
+        recover(fsm, get_varint(&in));
+        break;
+    default:
+        break;
+    }
+}
+
+static bool is_part(struct slice record)
+{
+    return record.size > 0 && record.data[0] >= COMMAND_PART_SEND &&
+           record.data[0] <= COMMAND_PART_SETTLE;
+}
+
+bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct slice *records,
+               size_t count)
+{
+    fsm->now_ms = time_ms;
+    for (size_t position = 0; position < count;) {
+        struct group group = {.parts = records + position + 1};
+        if (!record_decode(records[position], &group.head) ||
+            group.head.version > FSM_COMMAND_VERSION)
+            return false;
+        fsm->ref = record_ref(index, position);
+        while (++position < count && is_part(records[position]))
+            group.count++;
+        if (command_is_request(group.head.command))
+            apply_request(fsm, &group);
+        else
+            apply_command(fsm, &group.head);
+    }
+    timer_review_changes(fsm);
+    return true;
+}

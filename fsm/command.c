@@ -1,0 +1,37 @@
+#include "fsm/command.h"
+
+#include "fsm/fsm.h"
+
+static bool split_stored(struct slice bytes, struct slice *topic, struct slice *message)
+{
+    struct record record;
+    record_decode(bytes, &record);
+    bool published = record.command == COMMAND_PUBLISH || record.command == COMMAND_PART_PUBLISH;
+    struct reader in = reader_of(record.operation);
+    struct slice destination = get_bytes(&in);
+    *topic = published ? destination : (struct slice){0};
+    *message = get_rest(&in);
+    return published || record.command == COMMAND_ENQUEUE || record.command == COMMAND_PART_SEND;
+}
+
+bool record_message(struct slice bytes, struct send *send)
+{
+    return split_stored(bytes, &send->destination, &send->encoded) &&
+           message_decode(send->encoded, &send->message);
+}
+
+void fsm_put_stored(struct buffer *out, struct slice record)
+{
+    struct slice topic;
+    struct slice message;
+    split_stored(record, &topic, &message);
+    put_bytes(out, topic);
+    put_raw(out, message.data, message.size);
+}
+
+void fsm_put_recovery(struct buffer *record, uint64_t wall_ms)
+{
+    put_u8(record, COMMAND_RECOVERY);
+    put_u8(record, FSM_COMMAND_VERSION);
+    put_varint(record, wall_ms);
+}

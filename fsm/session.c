@@ -1,0 +1,323 @@
+#include "fsm/session.h"
+
+#include "fsm/consumer.h"
+#include "fsm/lease.h"
+#include "fsm/queue.h"
+#include "fsm/search.h"
+#include "fsm/timer.h"
+#include "fsm/verbs/verbs.h"
+#include "wire/alloc.h"
+
+#include <stdlib.h>
+
+enum {
+    RESUME_GRACE_MS = 1000,
+    RESTORE_GRACE_MS = 60 * 1000,
+    FORGET_MS = 3600 * 1000,
+    IDLE_ANSWER_BYTES = 64 << 10,
+};
+
+struct session *session_find(const struct fsm *fsm, uint64_t id)
+{
+    if (fsm->last_session != NULL && fsm->last_session->id == id)
+        return fsm->last_session;
+    return tree_target(tree_find(&fsm->sessions, key_of(id)));
+}
+
+struct consumer *session_consumer_after(const struct session *session,
+                                        const struct consumer *consumer)
+{
+    if (consumer == NULL)
+        return tree_target(tree_first(&session->consumers));
+    if (consumer->number == UINT64_MAX)
+        return NULL;
+    return tree_target(tree_seek(&session->consumers, key_of(consumer->number + 1)));
+}
+
+struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, struct slice user)
+{
+    struct session *session = must_alloc(sizeof *session);
+    *session = (struct session){.id = id,
+                                .name = name_copy(name),
+                                .user = name_copy(user),
+                                .next_number = 1,
+                                .first_kept = 1,
+                                .due_ms = NEVER};
+    list_init(&session->queues);
+    tree_link(&fsm->sessions, id, session);
+    return session;
+}
+
+struct buffer *session_frame(struct fsm *fsm, enum frame_type type)
+{
+    fsm->frame.size = 0;
+    frame_begin(&fsm->frame, type);
+    return &fsm->frame;
+}
+
+void session_emit(struct fsm *fsm, const struct session *session, uint64_t ref)
+{
+    frame_end(&fsm->frame, 0);
+    fsm->host.emit(fsm->context, session->owner, buffer_slice(&fsm->frame), ref);
+}
+
+static struct reader kept_answers(const struct session *session)
+{
+    struct reader in = reader_of(buffer_slice(&session->answers));
+    get_raw(&in, session->answers_start);
+    return in;
+}
+
+void session_forget_answers(struct session *session, uint64_t oldest_unanswered)
+{
+    uint64_t first = earlier(oldest_unanswered, session->next_number);
+    if (first <= session->first_kept)
+        return;
+    struct reader in = kept_answers(session);
+    for (; session->first_kept < first; session->first_kept++)
+        get_bytes(&in);
+    session->answers_start = session->answers.size - in.left;
+    if (session->answers_start < in.left)
+        return;
+    buffer_consume(&session->answers, session->answers_start);
+    session->answers_start = 0;
+    if (in.left == 0 && session->answers.capacity > IDLE_ANSWER_BYTES)
+        buffer_release(&session->answers);
+}
+
+static void emit_answer(struct fsm *fsm, const struct session *session, uint64_t number,
+                        struct slice answer)
+{
+    struct buffer *out = session_frame(fsm, FRAME_ANSWER);
+    put_varint(out, number);
+    put_raw(out, answer.data, answer.size);
+    session_emit(fsm, session, 0);
+}
+
+void session_answer(struct fsm *fsm, struct session *session, struct slice answer)
+{
+    put_bytes(&session->answers, answer);
+    if (session->owner != NULL)
+        emit_answer(fsm, session, session->next_number, answer);
+    session->next_number++;
+}
+
+uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session, struct queue *queue)
+{
+    if (session->connection != 0)
+        return NEVER;
+    uint64_t grace_ms = session->closed ? RESUME_GRACE_MS
+                                        : destination_policy(fsm, &queue->as)->values[POLICY_LEASE];
+    return later(session->detached_ms, fsm->leader_ms) + grace_ms;
+}
+
+void session_refresh(struct fsm *fsm, struct session *session)
+{
+    uint64_t grace_ms = fsm->restoring == session->id ? RESTORE_GRACE_MS : FORGET_MS;
+    timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms,
+              session->connection != 0 ? NEVER : session->detached_ms + grace_ms);
+}
+
+static size_t count_held(const struct session *session)
+{
+    size_t held = 0;
+    for (const struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+         consumer = session_consumer_after(session, consumer))
+        held += consumer->held.count;
+    return held;
+}
+
+/* It has come or gone. */
+static void presence_changed(struct fsm *fsm, struct session *session)
+{
+    session_refresh(fsm, session);
+    for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+         consumer = session_consumer_after(session, consumer)) {
+        consumer->lost = consumer->lost && session->connection == 0;
+        consumer_changed(fsm, consumer);
+    }
+    LIST_EACH(link, &session->queues)
+    {
+        queue_changed(fsm, CONTAINER_OF(link, struct queue, session_link));
+    }
+}
+
+static void drop_connection(struct fsm *fsm, struct session *session)
+{
+    void *owner = session->owner;
+    tree_take(&fsm->connections, key_of(session->connection), NULL);
+    session->connection = 0;
+    session->owner = NULL;
+    if (owner != NULL)
+        fsm->host.displaced(fsm->context, owner);
+}
+
+static void detach(struct fsm *fsm, struct session *session, bool closed)
+{
+    drop_connection(fsm, session);
+    session->detached_ms = fsm->now_ms;
+    session->closed = closed;
+    session->shared_loss = count_held(session) > 1;
+    presence_changed(fsm, session);
+}
+
+static void detach_connection(struct fsm *fsm, uint64_t connection, bool closed)
+{
+    struct session *session = tree_target(tree_find(&fsm->connections, key_of(connection)));
+    if (session != NULL)
+        detach(fsm, session, closed);
+}
+
+void session_detach(struct fsm *fsm, struct slice operation)
+{
+    struct reader in = reader_of(operation);
+    uint64_t connection = get_u64(&in);
+    detach_connection(fsm, connection, get_u8(&in));
+}
+
+void session_new_leader(struct fsm *fsm)
+{
+    fsm->leader_ms = fsm->now_ms;
+    for (const struct tree_link *link = tree_first(&fsm->sessions); link != NULL;
+         link = tree_seek(&fsm->sessions, key_of(link->id + 1))) {
+        struct session *session = link->target;
+        if (session->connection != 0)
+            detach(fsm, session, false);
+        else
+            presence_changed(fsm, session);
+        for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+             consumer = session_consumer_after(session, consumer))
+            search_restart(consumer);
+    }
+    for (size_t i = 0; i < fsm->queues.count; i++)
+        tree_clear(&((struct queue *)fsm->queues.items[i])->claimed);
+}
+
+void session_end(struct fsm *fsm, struct session *session)
+{
+    if (fsm->restoring == session->id)
+        verbs_abandon_restore(fsm);
+    drop_connection(fsm, session);
+    bool shared = count_held(session) > 1;
+    for (struct consumer *consumer; (consumer = session_consumer_after(session, NULL)) != NULL;)
+        consumer_end(fsm, consumer, shared);
+    LIST_EACH(link, &session->queues)
+    {
+        queue_delete(fsm, CONTAINER_OF(link, struct queue, session_link));
+    }
+    timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms, NEVER);
+    tree_take(&fsm->sessions, key_of(session->id), NULL);
+    fsm->last_session = NULL;
+    buffer_release(&session->answers);
+    name_free(session->name);
+    name_free(session->user);
+    free(session);
+}
+
+/* A lease may be longer than the time after which sessions are forgotten. */
+static bool is_needed(const struct fsm *fsm, const struct session *session)
+{
+    return fsm->restoring != session->id &&
+           (count_held(session) > 0 || !list_empty(&session->queues));
+}
+
+size_t session_run_timer(struct fsm *fsm, struct session *session)
+{
+    size_t work = 4 * (1 + session->consumers.count);
+    if (is_needed(fsm, session))
+        timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms,
+                  fsm->now_ms + FORGET_MS);
+    else
+        session_end(fsm, session);
+    return work;
+}
+
+/* At the limit, the session that has been away longest makes way. */
+static struct session *start(struct fsm *fsm, const struct attach *attach, struct slice user)
+{
+    if (fsm->sessions.count >= LIMIT_SESSIONS) {
+        struct session *oldest = timer_first(fsm, TIMER_SESSION);
+        if (oldest == NULL)
+            return NULL;
+        session_end(fsm, oldest);
+    }
+    struct session *session = session_open(fsm, ++fsm->last_id, attach->name, user);
+    session->token = attach->token;
+    return session;
+}
+
+static struct session *resume(const struct fsm *fsm, const struct attach *attach, struct slice user)
+{
+    struct session *session = session_find(fsm, attach->session);
+    bool same = session != NULL && session->token == attach->token &&
+                session->attempt <= attach->attempt && slice_equal(session->user, user);
+    return same ? session : NULL;
+}
+
+static void resend_deliveries(struct fsm *fsm, const struct session *session, uint64_t last_tag)
+{
+    struct tree tags = {0};
+    for (const struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+         consumer = session_consumer_after(session, consumer))
+        for (const struct lease *lease = lease_after(consumer, last_tag); lease != NULL;
+             lease = lease_after(consumer, lease->tag))
+            tree_put(&tags, &tree_of_numbers, key_of(lease->tag));
+    for (const uint64_t *tag = tree_first(&tags); tag; tag = tree_seek(&tags, key_of(*tag + 1)))
+        lease_resend(fsm, *tag);
+    tree_clear(&tags);
+}
+
+static void catch_up(struct fsm *fsm, const struct session *session, uint64_t last_tag)
+{
+    struct reader in = kept_answers(session);
+    for (uint64_t number = session->first_kept; number < session->next_number; number++)
+        emit_answer(fsm, session, number, get_bytes(&in));
+    resend_deliveries(fsm, session, last_tag);
+    for (const struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+         consumer = session_consumer_after(session, consumer))
+        consumer_notify(fsm, consumer);
+}
+
+void session_attach(struct fsm *fsm, struct slice operation)
+{
+    struct reader in = reader_of(operation);
+    uint64_t connection = get_u64(&in);
+    struct slice user = get_bytes(&in);
+    get_raw(&in, FRAME_SIZE_BYTES + 1);
+    struct attach attach;
+    if (!attach_decode(get_rest(&in), &attach) || connection == 0)
+        return;
+    struct session *session =
+        attach.session == 0 ? start(fsm, &attach, user) : resume(fsm, &attach, user);
+    if (session == NULL) {
+        fsm->host.attached(fsm->context, connection, &(struct attached){0});
+        return;
+    }
+    if (session->connection != connection) {
+        detach_connection(fsm, connection, true);
+        drop_connection(fsm, session);
+    }
+    session->connection = connection;
+    session->attempt = attach.attempt;
+    session->epoch++;
+    tree_link(&fsm->connections, connection, session);
+    session_forget_answers(session, attach.oldest_unanswered);
+    presence_changed(fsm, session);
+    session->owner = fsm->host.attached(fsm->context, connection,
+                                        &(struct attached){session->id, session->next_number});
+    if (session->owner != NULL)
+        catch_up(fsm, session, attach.last_tag);
+}
+
+void fsm_disown(struct fsm *fsm, uint64_t session_id, const void *owner)
+{
+    struct session *session = session_find(fsm, session_id);
+    if (session != NULL && session->owner == owner)
+        session->owner = NULL;
+}
+
+uint64_t fsm_next_number(const struct fsm *fsm, uint64_t session_id)
+{
+    const struct session *session = session_find(fsm, session_id);
+    return session != NULL ? session->next_number : 0;
+}

@@ -1,0 +1,37 @@
+/* Sessions: what makes a client's requests take effect once, across connections and leaders. */
+#ifndef FSM_SESSION_H
+#define FSM_SESSION_H
+
+#include "fsm/state.h"
+
+/* NULL if there is none. */
+struct session *session_find(const struct fsm *fsm, uint64_t id);
+/* By number; after NULL comes the first, and after the last NULL. */
+struct consumer *session_consumer_after(const struct session *session,
+                                        const struct consumer *consumer);
+/* A detached session. Follow it with session_refresh. */
+struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, struct slice user);
+/* Brings its timer up to date. */
+void session_refresh(struct fsm *fsm, struct session *session);
+/* Ends its consumers and temporary queues, and frees it. */
+void session_end(struct fsm *fsm, struct session *session);
+/* When its absence costs it a consumer of that queue, or the queue if temporary; or NEVER. */
+uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session, struct queue *queue);
+/* Returns about how much work it did. */
+size_t session_run_timer(struct fsm *fsm, struct session *session);
+
+/* Commands. */
+void session_attach(struct fsm *fsm, struct slice operation);
+void session_detach(struct fsm *fsm, struct slice operation);
+void session_new_leader(struct fsm *fsm);
+
+/* Drops the answers before that number. */
+void session_forget_answers(struct session *session, uint64_t oldest_unanswered);
+/* Keeps and sends the answer to the next request: a refusal code, then its text or a result. */
+void session_answer(struct fsm *fsm, struct session *session, struct slice answer);
+
+/* Starts a frame, and then sends it to a session that has an owner. */
+struct buffer *session_frame(struct fsm *fsm, enum frame_type type);
+void session_emit(struct fsm *fsm, const struct session *session, uint64_t ref);
+
+#endif

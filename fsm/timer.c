@@ -1,0 +1,175 @@
+#include "fsm/timer.h"
+
+#include "fsm/consumer.h"
+#include "fsm/dead.h"
+#include "fsm/deliver.h"
+#include "fsm/flow.h"
+#include "fsm/session.h"
+#include "fsm/topic.h"
+#include "wire/alloc.h"
+
+/* A tick does about TICK_WORK things of each kind, and at most a slice of them for one queue before
+ * the others that are due have had their turn. */
+enum { TICK_WORK = 4096, SLICE_WORK = 256, SWEEP_ITEMS = 65536 };
+
+struct timer {
+    struct key when; /* Time and id. */
+    void *target;
+};
+
+static const struct tree_shape timer_shape = {.item_size = sizeof(struct timer), .wide = true};
+
+void timer_set(struct fsm *fsm, enum timer_kind kind, uint64_t id, void *target, uint64_t *due_ms,
+               uint64_t new_ms)
+{
+    struct tree *timers = &fsm->timers[kind];
+    if (*due_ms == new_ms)
+        return;
+    if (*due_ms != NEVER)
+        tree_take(timers, (struct key){*due_ms, id}, NULL);
+    *due_ms = new_ms;
+    if (new_ms != NEVER)
+        ((struct timer *)tree_put(timers, &timer_shape, (struct key){new_ms, id}))->target = target;
+}
+
+void *timer_first(const struct fsm *fsm, enum timer_kind kind)
+{
+    const struct timer *timer = tree_first(&fsm->timers[kind]);
+    return timer ? timer->target : NULL;
+}
+
+static uint64_t first_ms(const struct tree *timers)
+{
+    const struct key *when = tree_first(timers);
+    return when ? when->high : NEVER;
+}
+
+static uint64_t kind_due_ms(const struct fsm *fsm, enum timer_kind kind)
+{
+    return fsm->restoring && kind >= TIMER_QUEUE ? NEVER : first_ms(&fsm->timers[kind]);
+}
+
+uint64_t timer_next_ms(const struct fsm *fsm)
+{
+    uint64_t next_ms = fsm->garbage > 0 ? 0 : NEVER;
+    for (enum timer_kind kind = 0; kind < TIMER_KINDS; kind++)
+        next_ms = earlier(next_ms, kind_due_ms(fsm, kind));
+    return next_ms;
+}
+
+void timer_discard(struct fsm *fsm, struct tree *tree)
+{
+    fsm->garbage += tree->count;
+    tree_discard(tree, &fsm->trash);
+}
+
+static uint64_t sweep_due_ms(struct fsm *fsm, struct destination *destination)
+{
+    if (destination->dedupe == NULL)
+        return NEVER;
+    return dedupe_due_ms(destination->dedupe, destination_dedupe_rule(fsm, destination));
+}
+
+static size_t sweep_ids(struct fsm *fsm, struct destination *destination)
+{
+    if (sweep_due_ms(fsm, destination) > fsm->now_ms)
+        return 0;
+    struct dedupe_rule rule = destination_dedupe_rule(fsm, destination);
+    return dedupe_sweep(destination->dedupe, rule, TICK_WORK) / 8;
+}
+
+/* When a temporary queue ends. */
+static uint64_t end_ms(struct fsm *fsm, struct queue *queue)
+{
+    return queue->session ? session_loss_ms(fsm, queue->session, queue) : NEVER;
+}
+
+/* What is overdue keeps its place in line, and after its turn goes behind all else that is due. */
+static void arm(struct fsm *fsm, enum timer_kind kind, struct destination *destination,
+                uint64_t due_ms)
+{
+    due_ms = earlier(due_ms, sweep_due_ms(fsm, destination));
+    if (due_ms <= fsm->now_ms)
+        due_ms = earlier(destination->due_ms, fsm->now_ms);
+    timer_set(fsm, kind, destination->id, destination, &destination->due_ms, due_ms);
+}
+
+void timer_review_changes(struct fsm *fsm)
+{
+    LIST_EACH(link, &fsm->changed_queues)
+    {
+        struct queue *queue = CONTAINER_OF(link, struct queue, as.changed);
+        list_remove(link);
+        arm(fsm, TIMER_QUEUE, &queue->as, earlier(first_ms(&queue->timers), end_ms(fsm, queue)));
+        deliver_review(fsm, queue);
+    }
+    LIST_EACH(link, &fsm->changed_topics)
+    {
+        struct destination *topic = CONTAINER_OF(link, struct destination, changed);
+        list_remove(link);
+        if (dedupe_is_empty(topic->dedupe))
+            topic_delete(fsm, topic);
+        else
+            arm(fsm, TIMER_TOPIC, topic, NEVER);
+    }
+}
+
+/* Each of these returns about how much work it did. */
+static size_t run_queue(struct fsm *fsm, void *target)
+{
+    struct queue *queue = target;
+    if (end_ms(fsm, queue) <= fsm->now_ms) {
+        queue_delete(fsm, queue);
+        return SLICE_WORK / 16;
+    }
+    size_t work = sweep_ids(fsm, &queue->as);
+    for (size_t i = 0; i < SLICE_WORK && first_ms(&queue->timers) <= fsm->now_ms; i++, work++) {
+        const struct key *timer = tree_first(&queue->timers);
+        struct copy copy;
+        flow_lift_waiting(fsm, queue, timer->low, &copy);
+        if (copy_has_expired(&copy, fsm->now_ms))
+            work += dead_letter(fsm, queue, copy, DEAD_EXPIRED);
+        else
+            flow_admit(fsm, queue, &copy);
+    }
+    timer_set(fsm, TIMER_QUEUE, queue->as.id, queue, &queue->as.due_ms, NEVER);
+    queue_changed(fsm, queue);
+    return work;
+}
+
+static size_t run_topic(struct fsm *fsm, void *target)
+{
+    struct destination *topic = target;
+    timer_set(fsm, TIMER_TOPIC, topic->id, topic, &topic->due_ms, NEVER);
+    topic_changed(fsm, topic);
+    return sweep_ids(fsm, topic);
+}
+
+static size_t run(struct fsm *fsm, enum timer_kind kind)
+{
+    void *target = timer_first(fsm, kind);
+    switch (kind) {
+    case TIMER_CONSUMER:
+        return consumer_run_timer(fsm, target);
+    case TIMER_SESSION:
+        return session_run_timer(fsm, target);
+    case TIMER_QUEUE:
+        return run_queue(fsm, target);
+    default:
+        return run_topic(fsm, target);
+    }
+}
+
+void timer_tick(struct fsm *fsm)
+{
+    fsm->ticks++;
+    timer_review_changes(fsm);
+    for (enum timer_kind kind = 0; kind < TIMER_KINDS; kind++) {
+        for (size_t work = 0; work < TICK_WORK && kind_due_ms(fsm, kind) <= fsm->now_ms;) {
+            work += 1 + run(fsm, kind);
+            timer_review_changes(fsm);
+        }
+    }
+    fsm->garbage -= earlier(fsm->garbage, SWEEP_ITEMS);
+    tree_sweep(&fsm->trash, fsm->garbage > 0 ? SWEEP_ITEMS : SIZE_MAX);
+}
