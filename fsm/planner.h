@@ -58,8 +58,8 @@ enum plan planner_query(struct planner *planner, const struct caller *caller,
 /* Drops what queries of an ended connection kept, such as a backup in progress. */
 void planner_forget(struct planner *planner, uint64_t connection);
 /* The same for the few verbs that any node answers from its own state, which may be old. */
-void fsm_local_query(const struct fsm *fsm, const struct caller *caller, const struct call *call,
-                     struct buffer *answer);
+void fsm_local_query(const struct fsm *fsm, uint64_t now_ms, const struct caller *caller,
+                     const struct call *call, struct buffer *answer);
 
 /* Does a bounded slice of what is due: timers, sweeps, deliveries, the searches of selectors. Call
  * it after progress, while a record is loaded, and at the cluster time that it returns, which is 0

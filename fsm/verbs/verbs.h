@@ -8,6 +8,8 @@
 /* What verbs keep between calls, in planner->verbs. */
 struct verbs *verbs_new(void);
 void verbs_free(struct planner *planner);
+/* Drops backups that their clients have left alone, and returns when to call it again. */
+uint64_t verbs_step(struct planner *planner, uint64_t now_ms);
 
 /* Plans a FRAME_ADMIN whose call is well-formed, ending in planner_log_admin or planner_refuse. */
 enum plan verbs_plan(struct planner *planner, const struct caller *caller,
