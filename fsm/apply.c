@@ -55,11 +55,11 @@ static enum refusal perform(struct fsm *fsm, struct session *session, const stru
         lease_apply_abort(fsm, session, operation);
         return REFUSAL_NONE;
     case COMMAND_CONSUME:
-        return consumer_start(fsm, session, operation, problem);
+        return consumer_apply_consume(fsm, session, operation, problem);
     case COMMAND_CREDIT:
-        return consumer_credit(fsm, session, operation, problem);
+        return consumer_apply_credit(fsm, session, operation, problem);
     case COMMAND_CANCEL:
-        return consumer_cancel(fsm, session, operation, problem);
+        return consumer_apply_cancel(fsm, session, operation, problem);
     case COMMAND_REFUSE:
         return repeat_refusal(operation, problem);
     default:
@@ -101,13 +101,13 @@ static void apply_command(struct fsm *fsm, const struct record *record)
     struct reader in = reader_of(record->operation);
     switch (record->command) {
     case COMMAND_NEW_LEADER:
-        session_new_leader(fsm);
+        session_apply_new_leader(fsm);
         break;
     case COMMAND_ATTACH:
-        session_attach(fsm, record->operation);
+        session_apply_attach(fsm, record->operation);
         break;
     case COMMAND_DETACH:
-        session_detach(fsm, record->operation);
+        session_apply_detach(fsm, record->operation);
         break;
     case COMMAND_TICK:
         timer_tick(fsm);

@@ -172,7 +172,7 @@ static enum refusal check_consume(const struct fsm *fsm, const struct session *s
     return refusal != REFUSAL_NONE ? refusal : consumer_check_new(fsm, problem);
 }
 
-enum refusal consumer_start(struct fsm *fsm, struct session *session, struct slice operation,
+enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session, struct slice operation,
                             struct problem *problem)
 {
     struct consume consume;
@@ -208,7 +208,7 @@ enum refusal consumer_refuse_unknown(uint64_t number, struct problem *problem)
     return REFUSAL_NOT_FOUND;
 }
 
-enum refusal consumer_credit(struct fsm *fsm, struct session *session, struct slice operation,
+enum refusal consumer_apply_credit(struct fsm *fsm, struct session *session, struct slice operation,
                              struct problem *problem)
 {
     struct reader in = reader_of(operation);
@@ -244,7 +244,7 @@ static void leave_session(struct fsm *fsm, struct consumer *consumer)
     consumer_changed(fsm, consumer);
 }
 
-enum refusal consumer_cancel(struct fsm *fsm, struct session *session, struct slice operation,
+enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, struct slice operation,
                              struct problem *problem)
 {
     struct reader in = reader_of(operation);
@@ -277,7 +277,7 @@ static size_t lose_deliveries(struct fsm *fsm, struct consumer *consumer, bool s
     return work;
 }
 
-void consumer_end(struct fsm *fsm, struct consumer *consumer, bool shared)
+void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared)
 {
     consumer->once = false;
     lose_deliveries(fsm, consumer, shared);

@@ -29,15 +29,15 @@ void consumer_notify(struct fsm *fsm, const struct consumer *consumer);
 enum refusal consumer_refuse_unknown(uint64_t number, struct problem *problem);
 
 /* Requests. */
-enum refusal consumer_start(struct fsm *fsm, struct session *session, struct slice operation,
+enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session, struct slice operation,
                             struct problem *problem);
-enum refusal consumer_credit(struct fsm *fsm, struct session *session, struct slice operation,
+enum refusal consumer_apply_credit(struct fsm *fsm, struct session *session, struct slice operation,
                              struct problem *problem);
-enum refusal consumer_cancel(struct fsm *fsm, struct session *session, struct slice operation,
+enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, struct slice operation,
                              struct problem *problem);
 
 /* Its session is ending. What it holds is lost. */
-void consumer_end(struct fsm *fsm, struct consumer *consumer, bool shared);
+void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared);
 /* Its queue has been purged and is being deleted. */
 void consumer_lose_queue(struct fsm *fsm, struct consumer *consumer);
 /* Returns about how much work it did. */

@@ -168,14 +168,14 @@ static void detach_connection(struct fsm *fsm, uint64_t connection, bool closed)
         detach(fsm, session, closed);
 }
 
-void session_detach(struct fsm *fsm, struct slice operation)
+void session_apply_detach(struct fsm *fsm, struct slice operation)
 {
     struct reader in = reader_of(operation);
     uint64_t connection = get_u64(&in);
     detach_connection(fsm, connection, get_u8(&in));
 }
 
-void session_new_leader(struct fsm *fsm)
+void session_apply_new_leader(struct fsm *fsm)
 {
     fsm->leader_ms = fsm->now_ms;
     for (const struct tree_link *link = tree_first(&fsm->sessions); link != NULL;
@@ -200,7 +200,7 @@ void session_end(struct fsm *fsm, struct session *session)
     drop_connection(fsm, session);
     bool shared = count_held(session) > 1;
     for (struct consumer *consumer; (consumer = session_consumer_after(session, NULL)) != NULL;)
-        consumer_end(fsm, consumer, shared);
+        consumer_lose_session(fsm, consumer, shared);
     LIST_EACH(link, &session->queues)
     {
         queue_delete(fsm, CONTAINER_OF(link, struct queue, session_link));
@@ -278,7 +278,7 @@ static void catch_up(struct fsm *fsm, const struct session *session, uint64_t la
         consumer_notify(fsm, consumer);
 }
 
-void session_attach(struct fsm *fsm, struct slice operation)
+void session_apply_attach(struct fsm *fsm, struct slice operation)
 {
     struct reader in = reader_of(operation);
     uint64_t connection = get_u64(&in);

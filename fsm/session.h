@@ -21,9 +21,9 @@ uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session, s
 size_t session_run_timer(struct fsm *fsm, struct session *session);
 
 /* Commands. */
-void session_attach(struct fsm *fsm, struct slice operation);
-void session_detach(struct fsm *fsm, struct slice operation);
-void session_new_leader(struct fsm *fsm);
+void session_apply_attach(struct fsm *fsm, struct slice operation);
+void session_apply_detach(struct fsm *fsm, struct slice operation);
+void session_apply_new_leader(struct fsm *fsm);
 
 /* Drops the answers before that number. */
 void session_forget_answers(struct session *session, uint64_t oldest_unanswered);
