@@ -172,8 +172,8 @@ static enum refusal check_consume(const struct fsm *fsm, const struct session *s
     return refusal != REFUSAL_NONE ? refusal : consumer_check_new(fsm, problem);
 }
 
-enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session, struct slice operation,
-                            struct problem *problem)
+enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session,
+                                    struct slice operation, struct problem *problem)
 {
     struct consume consume;
     consume_decode(operation, &consume);
@@ -209,7 +209,7 @@ enum refusal consumer_refuse_unknown(uint64_t number, struct problem *problem)
 }
 
 enum refusal consumer_apply_credit(struct fsm *fsm, struct session *session, struct slice operation,
-                             struct problem *problem)
+                                   struct problem *problem)
 {
     struct reader in = reader_of(operation);
     uint64_t number = get_varint(&in);
@@ -245,7 +245,7 @@ static void leave_session(struct fsm *fsm, struct consumer *consumer)
 }
 
 enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, struct slice operation,
-                             struct problem *problem)
+                                   struct problem *problem)
 {
     struct reader in = reader_of(operation);
     uint64_t number = get_varint(&in);

@@ -29,12 +29,12 @@ void consumer_notify(struct fsm *fsm, const struct consumer *consumer);
 enum refusal consumer_refuse_unknown(uint64_t number, struct problem *problem);
 
 /* Requests. */
-enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session, struct slice operation,
-                            struct problem *problem);
+enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session,
+                                    struct slice operation, struct problem *problem);
 enum refusal consumer_apply_credit(struct fsm *fsm, struct session *session, struct slice operation,
-                             struct problem *problem);
+                                   struct problem *problem);
 enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, struct slice operation,
-                             struct problem *problem);
+                                   struct problem *problem);
 
 /* Its session is ending. What it holds is lost. */
 void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared);
