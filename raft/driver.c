@@ -24,7 +24,7 @@ void driver_send(struct peer *peer, const struct raft_message *raft)
     if (store_meta_synced(peer->replica->store) && peer->held.size == 0)
         link_send(peer->link, &message);
     else if (peer->held.size < HELD_BYTES_MAX)
-        message_put(&peer->held, &message);
+        message_put_frame(&peer->held, &message);
 }
 
 void driver_send_held(struct replica *replica)

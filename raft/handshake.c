@@ -15,8 +15,8 @@ static void say_hello(struct handshake *handshake, uint32_t wanted_id, struct bu
         .part_count = 2,
         .parts = {{handshake->nonce, sizeof handshake->nonce}, slice_of(own->address)},
     };
-    message_put(out, &hello);
-    message_put(&handshake->hellos, &hello);
+    message_put_frame(out, &hello);
+    message_put_frame(&handshake->hellos, &hello);
 }
 
 static void make_proof(struct handshake *handshake, bool by_dialler,
@@ -35,8 +35,9 @@ static void prove(struct handshake *handshake, struct buffer *out)
 {
     uint8_t proof[MESSAGE_PROOF_BYTES];
     make_proof(handshake, handshake->wanted_id != 0, proof);
-    message_put(out, &(struct message){
-                         .type = MESSAGE_PROOF, .part_count = 1, .parts = {{proof, sizeof proof}}});
+    message_put_frame(out, &(struct message){.type = MESSAGE_PROOF,
+                                             .part_count = 1,
+                                             .parts = {{proof, sizeof proof}}});
 }
 
 void handshake_open(struct handshake *handshake, struct buffer *out)
@@ -59,7 +60,7 @@ static bool take_hello(struct handshake *handshake, const struct message *messag
     handshake->identity = hello->identity;
     handshake->command_version = hello->command_version;
     address_copy(handshake->address, message->parts[1]);
-    message_put(&handshake->hellos, message);
+    message_put_frame(&handshake->hellos, message);
     if (handshake->wanted_id != 0)
         prove(handshake, out);
     else

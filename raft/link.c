@@ -136,7 +136,7 @@ static bool take_frame(struct link *link, struct slice frame)
 {
     struct links *links = link->links;
     struct message message;
-    if (!message_decode(&message, frame))
+    if (!message_decode_frame(&message, frame))
         return refuse(link, "a message is malformed");
     if (message.type == MESSAGE_REFUSAL) {
         notice(links->notices, "a peer refused this node: %.*s", SLICE_ARGS(message.parts[0]));

@@ -63,7 +63,7 @@ void links_accept(struct links *links, struct io_stream *stream);
 
 /* Dropped if the peer has long stopped reading. */
 void link_send(struct link *link, const struct message *message);
-/* Whole frames, from message_put. */
+/* Whole frames, from message_put_frame. */
 void link_send_frames(struct link *link, struct slice frames);
 /* Whether the kernel has taken all that was sent. Bulk waits for this, which bounds the copies. */
 bool link_idle(const struct link *link);

@@ -152,7 +152,7 @@ void message_put_head(struct buffer *out, const struct message *message)
     store_u32(out->data + start, (uint32_t)(out->size - start - MESSAGE_SIZE_BYTES + part_bytes));
 }
 
-void message_put(struct buffer *out, const struct message *message)
+void message_put_frame(struct buffer *out, const struct message *message)
 {
     message_put_head(out, message);
     for (size_t i = 0; i < message->part_count; i++)
@@ -203,7 +203,7 @@ static bool is_sound(const struct message *message)
     return false;
 }
 
-bool message_decode(struct message *message, struct slice frame)
+bool message_decode_frame(struct message *message, struct slice frame)
 {
     struct codec codec = {.in = reader_of(frame)};
     memset(message, 0, sizeof *message);

@@ -73,9 +73,9 @@ struct message {
 /* Appends the frame up to the bytes of its parts. */
 void message_put_head(struct buffer *out, const struct message *message);
 /* Appends the whole frame. */
-void message_put(struct buffer *out, const struct message *message);
+void message_put_frame(struct buffer *out, const struct message *message);
 /* Takes a frame without its size, and checks all that needs no state. Parts borrow from it. */
-bool message_decode(struct message *message, struct slice frame);
+bool message_decode_frame(struct message *message, struct slice frame);
 
 /* The entries of a decoded AppendEntries, in both forms. */
 struct message_entries {

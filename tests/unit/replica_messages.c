@@ -17,18 +17,18 @@ static void assert_only_the_whole_frame_decodes(const struct message *message)
 {
     struct buffer frame = {0}, again = {0};
     struct message decoded;
-    message_put(&frame, message);
+    message_put_frame(&frame, message);
     struct slice body = body_of(&frame);
     assert_int_equal(load_u32(frame.data), body.size);
-    assert_true(message_decode(&decoded, body));
+    assert_true(message_decode_frame(&decoded, body));
     assert_int_equal(decoded.type, message->type);
-    message_put(&again, &decoded);
+    message_put_frame(&again, &decoded);
     assert_true(slice_equal(buffer_slice(&frame), buffer_slice(&again)));
 
     while (body.size-- > 0)
-        assert_false(message_decode(&decoded, body));
+        assert_false(message_decode_frame(&decoded, body));
     put_u8(&frame, 0);
-    assert_false(message_decode(&decoded, body_of(&frame)));
+    assert_false(message_decode_frame(&decoded, body_of(&frame)));
     buffer_release(&frame);
     buffer_release(&again);
 }
@@ -67,8 +67,8 @@ static void messages_that_no_node_would_send_are_refused(void **state)
     for (size_t i = 0; i < COUNT_OF(impossible); i++) {
         struct message message = {.type = MESSAGE_RAFT, .raft = impossible[i]};
         struct buffer frame = {0};
-        message_put(&frame, &message);
-        assert_false(message_decode(&message, body_of(&frame)));
+        message_put_frame(&frame, &message);
+        assert_false(message_decode_frame(&message, body_of(&frame)));
         buffer_release(&frame);
     }
 }
