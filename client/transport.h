@@ -21,6 +21,8 @@ struct transport {
     /* Asks for client_turn at this time, in place of any earlier wish: 0 is the end of this turn of
      * the loop, and UINT64_MAX never. */
     void (*wake)(void *context, uint64_t at_ms);
+    /* The last call, from qc_free. May be NULL. */
+    void (*release)(void *context);
 };
 
 /* As qc_open. Freed with qc_free, but not from inside one of its own callbacks. */
