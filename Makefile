@@ -28,7 +28,7 @@ client: $(BUILD)/bin/qctl $(BUILD)/lib/$(SONAME) ## Only qctl and libqclient: no
 
 asan: $(ASAN)/bin/qnode $(ASAN)/bin/qctl ## The programs under ASan and UBSan, in build/asan/bin/
 
-include .make/setup.mk .make/compile.mk .make/test.mk
+include .make/setup.mk .make/compile.mk .make/test.mk .make/ship.mk
 include $(wildcard tests/*/rules.mk)
 
 install: install-client $(BUILD)/bin/qnode ## Install everything under PREFIX (and DESTDIR)

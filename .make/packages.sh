@@ -34,7 +34,9 @@ lint mypy mypy.py
 lint shellcheck shellcheck
 docker docker.io docker
 docker docker-compose docker-compose
-docker debootstrap debootstrap
+stand-in debootstrap debootstrap
+image make make
+image libraft-dev raft.h
 deb dpkg-dev dpkg-shlibdeps
 END
 }

@@ -6,10 +6,10 @@ CLIENT_GOALS = client install-client %/qctl $(BUILD)/lib/%
 NEEDS := client \
 	$(if $(filter-out $(CLIENT_GOALS),$(GOALS)),node) \
 	$(if $(filter $(BUILD)/unit/% $(ASAN)/unit/% test% lint format setup,$(GOALS)),unit) \
-	$(if $(filter test test-e2e test-docker setup,$(GOALS)),e2e) \
+	$(if $(filter test test-e2e test-docker test-deb setup,$(GOALS)),e2e) \
 	$(if $(filter test lint format setup,$(GOALS)),lint) \
-	$(if $(filter test-docker,$(GOALS)),docker) \
-	$(if $(filter deb test-docker,$(GOALS)),deb)
+	$(if $(filter test-docker test-deb,$(GOALS)),docker) \
+	$(if $(filter deb test-deb,$(GOALS)),deb)
 
 PACKAGES = $(addprefix $(BUILD)/setup/,$(NEEDS))
 LIBRAFT = $(BUILD)/libraft

@@ -1,0 +1,85 @@
+#!/bin/sh
+# deb.sh FOLDER VERSION MAKE...: stages `make install`, and divides it into four Debian packages.
+set -eu
+umask 022
+rm -rf "$1"
+mkdir -p "$1"
+out=$(cd "$1" && pwd)
+version=$2
+shift 2
+top=$PWD
+lib=usr/lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)
+
+"$@" install "DESTDIR=$out/work/all" PREFIX=/usr "LIBDIR=/$lib"
+cd "$out/work"
+strip --strip-unneeded all/usr/bin/* "all/$lib"/libqclient.so.*
+strip --strip-debug "all/$lib/libqclient.a"
+gzip -9n all/usr/share/man/man1/*
+# dpkg-shlibdeps wants to be in a source package.
+mkdir debian
+touch debian/control
+
+# take PACKAGE PATH...: moves staged files into a package.
+take() {
+    package=$1
+    shift
+    mkdir -p "$package/DEBIAN"
+    for path in "$@"; do
+        mkdir -p "$package/$(dirname "$path")"
+        mv "all/$path" "$package/$path"
+    done
+    install -D -m 644 "$top/docs/licence.md" "$package/usr/share/doc/$package/copyright"
+}
+
+libraries_of() {
+    dpkg-shlibdeps -O "$@" 2>/dev/null | sed -n 's/^shlibs:Depends=//p' | grep .
+}
+
+# pack PACKAGE SECTION DEPENDS SUMMARY
+pack() {
+    cat >"$1/DEBIAN/control" <<END
+Package: $1
+Source: raftq
+Version: $version
+Architecture: $(dpkg --print-architecture)
+Maintainer: ${DEBFULLNAME:-RaftQ maintainers} <${DEBEMAIL:-root@localhost}>
+Installed-Size: $(du -sk "$1" | cut -f1)
+Depends: $3
+Section: $2
+Priority: optional
+Description: $4
+ RaftQ is a replicated message queue. A confirmed message is on the disks of a
+ majority; one that fails is retried, then dead-lettered with the reason.
+END
+    dpkg-deb --root-owner-group --build "$1" "$out" >/dev/null
+}
+
+take libqclient1 "$lib/libqclient.so.1"
+echo "libqclient 1 libqclient1 (>= $version)" >libqclient1/DEBIAN/shlibs
+echo "activate-noawait ldconfig" >libqclient1/DEBIAN/triggers
+needs=$(libraries_of "libqclient1/$lib/libqclient.so.1")
+pack libqclient1 libs "$needs" "client library of RaftQ"
+
+take libqclient-dev usr/include "$lib"
+pack libqclient-dev libdevel "libqclient1 (= $version), libssl-dev" \
+    "client library of RaftQ: header and static library"
+
+take raftq-client usr/bin/qctl usr/share/man/man1/qctl.1.gz usr/share/bash-completion
+needs=$(libraries_of raftq-client/usr/bin/qctl)
+pack raftq-client net "$needs" "qctl, the command line of RaftQ"
+
+take raftq usr/bin/qnode usr/share/man/man1/qnode.1.gz
+install -m 644 -t raftq/usr/share/doc/raftq "$top"/docs/*.md
+install -t raftq/usr/share/doc/raftq "$top/docs/demo.sh"
+install -D -m 644 -t raftq/usr/lib/systemd/system "$top/.make/debian/raftq.service"
+install -D -m 644 -t raftq/etc/raftq "$top/.make/debian/qnode.ini"
+install -t raftq/DEBIAN "$top/.make/debian/postinst" "$top/.make/debian/prerm"
+echo /etc/raftq/qnode.ini >raftq/DEBIAN/conffiles
+needs=$(libraries_of raftq/usr/bin/qnode)
+pack raftq net "$needs, passwd, raftq-client (= $version)" "qnode, the server of RaftQ"
+
+left=$(find all ! -type d)
+[ -z "$left" ] || { echo "No package takes: $left" >&2 && exit 1; }
+cd "$top"
+rm -rf "$out/work"
+ls "$out"/*.deb

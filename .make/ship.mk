@@ -1,0 +1,30 @@
+# The demo, the containers and the Debian packages.
+
+.PHONY: demo up down deb test-docker test-deb
+
+demo: | $(READY) ## Play the five stories and a failover on three local nodes
+	+@$(MAKE) $(PARALLEL) -s all
+	@PATH="$(abspath $(BUILD))/bin:$$PATH" docs/demo.sh
+
+up: ## Start three nodes in Docker, on ports 7400 to 7402
+	@.make/packages.sh docker
+	@RAFTQ_BASE=$$(.make/base-image.sh --pull) && export RAFTQ_BASE && \
+	    .make/compose.sh up -d --build
+	@.make/compose.sh exec -T node1 qctl --timeout 60s status
+
+down: ## Stop them; their volumes stay
+	@.make/compose.sh down
+
+deb: all $(MANUALS) ## Debian packages, in build/deb/
+	+@.make/deb.sh $(BUILD)/deb $(VERSION) $(MAKE) --no-print-directory -s
+
+test-docker: | $(READY) ## Build the image, then kill, cut off and recreate its containers
+	$(call run_checks,$(CHECKS)/docker/compose)
+
+test-deb: | $(READY) ## Install the packages in a clean container, and run the demo there
+	$(call run_checks,$(CHECKS)/docker/deb)
+
+$(CHECKS)/docker/compose: $(BUILD)/bin/qctl
+$(CHECKS)/docker/deb: deb
+$(CHECKS)/docker/compose $(CHECKS)/docker/deb:
+	$(CHECK) env RAFTQ_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTEST) tests/docker/test_$(@F).py

@@ -1,0 +1,48 @@
+# Three nodes on one machine. Clients need no login, so the ports are published on loopback only.
+x-node: &node
+  build:
+    context: ..
+    dockerfile: docker/Dockerfile
+    args:
+      BASE: ${RAFTQ_BASE:-debian:trixie-slim}
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-cluster: &cluster
+  QNODE_PEERS: 1=node1:7400,2=node2:7401,3=node3:7402
+  QNODE_ANONYMOUS: "true"
+
+services:
+  node1:
+    <<: *node
+    environment:
+      <<: *cluster
+      QNODE_ID: "1"
+      QNODE_LISTEN: 0.0.0.0:7400
+    ports: ["127.0.0.1:${RAFTQ_PORT1:-7400}:7400"]
+    volumes: ["data1:/data", "secret:/secret"]
+
+  node2:
+    <<: *node
+    environment:
+      <<: *cluster
+      QNODE_ID: "2"
+      QNODE_LISTEN: 0.0.0.0:7401
+    ports: ["127.0.0.1:${RAFTQ_PORT2:-7401}:7401"]
+    volumes: ["data2:/data", "secret:/secret"]
+
+  node3:
+    <<: *node
+    environment:
+      <<: *cluster
+      QNODE_ID: "3"
+      QNODE_LISTEN: 0.0.0.0:7402
+    ports: ["127.0.0.1:${RAFTQ_PORT3:-7402}:7402"]
+    volumes: ["data3:/data", "secret:/secret"]
+
+volumes:
+  data1:
+  data2:
+  data3:
+  secret:

@@ -1,0 +1,172 @@
+"""The compose cluster, under a project name and ports of its own. The tests run in order."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from harness import PATIENCE_S, ROOT, Port, launch, program, run, wait_until
+
+BUILD_TIMEOUT_S = 900
+IDS = (1, 2, 3)
+
+
+class Compose:
+    def __init__(self, directory):
+        self.directory = directory
+        self.project = f"raftqtest{os.getpid()}"
+        self.ports = {id: Port() for id in IDS}
+        base = run(ROOT / ".make/base-image.sh", timeout=BUILD_TIMEOUT_S).stdout.strip()
+        # Names that Docker does not know go nowhere, and not to the machine's resolver.
+        override = directory / "override.yml"
+        override.write_text(json.dumps(
+            {"services": {f"node{id}": {"dns": ["127.0.0.1"]} for id in IDS}}))
+        self.env = {"RAFTQ_BASE": base, "COMPOSE_PROJECT_NAME": self.project,
+                    "COMPOSE_FILE": f"docker-compose.yml:{override}",
+                    **{f"RAFTQ_PORT{id}": port.number for id, port in self.ports.items()}}
+        self.containers = {}
+
+    def __call__(self, *arguments):
+        return run(ROOT / ".make/compose.sh", *arguments, env=self.env, timeout=BUILD_TIMEOUT_S)
+
+    def up(self, *ids):
+        self("up", "-d", *[f"node{id}" for id in ids])
+        for id in ids:
+            self.containers[id] = run(
+                "docker", "ps", "-aq", "-f", f"label=com.docker.compose.project={self.project}",
+                "-f", f"label=com.docker.compose.service=node{id}").stdout.strip()
+
+    def inspect(self, id):
+        return json.loads(run("docker", "inspect", self.containers[id]).stdout)[0]
+
+    def network(self, id):
+        """Its name, and the container's address in it."""
+        (name, settings), = self.inspect(id)["NetworkSettings"]["Networks"].items()
+        return name, settings["IPAddress"]
+
+    def inside(self, id, *command, **options):
+        return run("docker", "exec", self.containers[id], *command, **options)
+
+    def qctl_command(self, *ids):
+        """qctl on the host, through these nodes' published ports."""
+        return [program("qctl", plain=True), "--timeout", f"{PATIENCE_S}s",
+                "-s", ",".join(self.ports[id].address for id in ids)]
+
+    def qctl(self, id, *arguments, **options):
+        return run(*self.qctl_command(id), *arguments, **options)
+
+    def status(self, id):
+        return self.qctl(id, "--json", "status").rows[0]
+
+    def wait_whole(self):
+        """Returns the leader's id, then the followers'."""
+        def whole():
+            status = self.status(1)
+            well = [row for row in status["nodes"] if row["voter"] and row["reachable"]]
+            return len(well) == 3 and status["leader"]
+        leader = wait_until(whole, "three voters")
+        return leader, *[id for id in IDS if id != leader]
+
+
+@pytest.fixture(scope="module")
+def compose(tmp_path_factory):
+    cluster = Compose(tmp_path_factory.mktemp("compose"))
+    try:
+        # One image first, so that the other two come from the cache.
+        cluster("build", "node1")
+        cluster.up(*IDS)
+        yield cluster
+    finally:
+        print(cluster("logs", "--tail", "40").stdout)
+        cluster("down", "--volumes", "--rmi", "local")
+
+
+def test_unedited_file_publishes_the_usual_ports_on_loopback():
+    text = run(ROOT / ".make/compose.sh", "config").stdout
+    assert text.count("127.0.0.1") == 3 and all(f"{7399 + id}" in text for id in IDS)
+
+
+def test_containers_are_healthy_and_share_a_secret_without_being_root(compose):
+    for id in IDS:
+        wait_until(lambda: compose.inspect(id)["State"]["Health"]["Status"] == "healthy", "health")
+        assert compose.inside(id, "id", "-u").stdout != "0\n"
+    secrets = {compose.inside(id, "cat", "/secret/cluster").stdout for id in IDS}
+    assert len(secrets) == 1 and len(secrets.pop()) == 64
+
+
+def test_qctl_needs_no_flags_inside_any_container(compose):
+    compose.wait_whole()
+    for id in IDS:
+        compose.inside(id, "qctl", "send", "inside", f"from {id}")
+        assert compose.inside(id % 3 + 1, "qctl", "recv", "inside").stdout == f"from {id}\n"
+
+
+def test_one_followers_port_is_enough_from_the_host(compose):
+    _, one, other = compose.wait_whole()
+    compose.qctl(one, "send", "outside", "hello")
+    assert compose.qctl(other, "recv", "outside").stdout == "hello\n"
+
+
+def stream_through(compose, follower, queue, fault):
+    """Sends through one port, with `fault` in mid-stream. All must arrive once and in order."""
+    confirmed, sent = compose.directory / queue, []
+
+    def feed():
+        sent.append("".join(f"{len(sent)}.{n}\n" for n in range(500)))
+        sender.stdin.write(sent[-1].encode())
+        sender.stdin.flush()
+
+    with confirmed.open("wb") as out:
+        sender = launch([*compose.qctl_command(follower), "--json", "send", queue, "--lines"],
+                        stdin=subprocess.PIPE, stdout=out)
+    try:
+        wait_until(lambda: feed() or confirmed.stat().st_size, "a confirmation")
+        breaking = launch(fault, stdout=subprocess.DEVNULL)
+        wait_until(lambda: feed() or breaking.poll() is not None, "the fault")
+        feed()
+        sender.stdin.close()
+        assert (breaking.returncode, sender.wait(2 * PATIENCE_S)) == (0, 0)
+    finally:
+        sender.kill()
+    assert compose.qctl(follower, "recv", queue, "--all").stdout == "".join(sent)
+
+
+def test_killing_the_leader_under_load_loses_and_repeats_nothing(compose):
+    leader, follower, _ = compose.wait_whole()
+    stream_through(compose, follower, "killed", ["docker", "kill", compose.containers[leader]])
+    compose.up(leader)
+    compose.wait_whole()
+
+
+def test_disconnecting_the_leader_under_load_loses_and_repeats_nothing(compose):
+    leader, follower, _ = compose.wait_whole()
+    where = [compose.network(leader)[0], compose.containers[leader]]
+    stream_through(compose, follower, "cut", ["docker", "network", "disconnect", *where])
+    run("docker", "network", "connect", "--alias", f"node{leader}", *where)
+    compose.wait_whole()
+    compose.qctl(follower, "cluster", "check")
+
+
+def test_recreated_containers_with_swapped_addresses_keep_their_messages(compose):
+    compose.qctl(1, "send", "kept", "still here")
+    before = {id: compose.network(id)[1] for id in IDS}
+    lowest, *others = sorted(IDS, key=before.get)
+    compose("stop")
+    assert [compose.inspect(id)["State"]["ExitCode"] for id in IDS] == [0, 0, 0]
+    compose("rm", "-f")
+    for id in (*others, lowest):
+        compose.up(id)
+    assert all(compose.network(id)[1] != before[id] for id in IDS)
+    compose.wait_whole()
+    assert compose.qctl(2, "recv", "kept").stdout == "still here\n"
+
+
+def test_two_nodes_serve_while_the_thirds_name_does_not_resolve(compose):
+    compose("down")
+    compose.up(1, 2)
+    compose.inside(1, "getent", "hosts", "node3", code=2)
+    compose.qctl(1, "send", "without", "two are enough")
+    compose.up(3)
+    compose.wait_whole()
+    assert compose.qctl(3, "recv", "without").stdout == "two are enough\n"

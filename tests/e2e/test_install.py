@@ -1,0 +1,114 @@
+"""What `make install` and `make client` give a user."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+from harness import BUILD, ROOT, run
+
+BUILD_TIMEOUT_S = 280
+PROGRAM = r"""
+#include <qclient.h>
+#include <stdio.h>
+
+/* The library has a function of this name inside, which must not clash. */
+int problem_set(void) { return 0; }
+
+int main(void)
+{
+    qc_options_free(qc_options_new());
+    puts(qc_version());
+    return problem_set();
+}
+"""
+
+
+def make(*arguments, cwd=ROOT, **options):
+    return run("make", "--no-print-directory", *arguments, cwd=cwd, timeout=BUILD_TIMEOUT_S,
+               **options)
+
+
+def pkg_config(prefix, *arguments):
+    return run("pkg-config", *arguments, "qclient",
+               env={"PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}).stdout
+
+
+def compile_and_run(directory, compiler, *flags):
+    (directory / "user.c").write_text(PROGRAM)
+    run(*compiler, "-Wall", "-Wextra", "-Werror", "-pedantic", "user.c", "-o", "user", *flags,
+        cwd=directory)
+    return run(directory / "user").stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    path = tmp_path_factory.mktemp("installed") / "with space"
+    make("install", f"BUILD={BUILD.relative_to(ROOT)}", f"PREFIX={path}")
+    return path
+
+
+def test_programs_and_library_have_one_version(prefix):
+    version = pkg_config(prefix, "--modversion")
+    assert run(prefix / "bin/qnode", "--version").stdout == f"qnode {version}"
+    assert version.strip() in run(prefix / "bin/qctl", "--version").stdout
+
+
+@pytest.mark.parametrize("standard", ["c99", "c11"])
+def test_pkg_config_is_enough_to_link_the_shared_library(prefix, tmp_path, standard):
+    flags = shlex.split(pkg_config(prefix, "--cflags", "--libs"))
+    printed = compile_and_run(tmp_path, ["cc", f"-std={standard}"], *flags)
+    assert printed == pkg_config(prefix, "--modversion")
+    assert "libqclient.so.1" in run("readelf", "-d", tmp_path / "user").stdout
+
+
+def test_static_library_keeps_its_inner_names_to_itself(prefix, tmp_path):
+    flags = [flag.replace("-lqclient", "-l:libqclient.a")
+             for flag in shlex.split(pkg_config(prefix, "--static", "--cflags", "--libs"))]
+    assert compile_and_run(tmp_path, ["cc"], *flags) == pkg_config(prefix, "--modversion")
+
+
+def test_shared_library_exports_the_header_and_needs_only_openssl(prefix):
+    library = prefix / "lib/libqclient.so"
+    symbols = run("nm", "-D", "--defined-only", library).stdout
+    exported = set(re.findall(r" [A-Z](?<!A) (\w+)@@", symbols))
+    header = re.sub(r"/\*.*?\*/", "", (prefix / "include/qclient.h").read_text(), flags=re.S)
+    assert exported == set(re.findall(r"^(?!typedef|static)\w.*?\b(qc_\w+)\(", header, re.M))
+    needed = re.findall(r"NEEDED.*\[(lib\w+)", run("readelf", "-d", library).stdout)
+    assert set(needed) <= {"libc", "libssl", "libcrypto"}
+
+
+def test_destdir_stages_files_that_name_the_final_prefix(tmp_path):
+    make("install", f"BUILD={BUILD.relative_to(ROOT)}", "PREFIX=/opt/raftq", f"DESTDIR={tmp_path}")
+    staged = tmp_path / "opt/raftq"
+    assert pkg_config(staged, "--variable=libdir") == "/opt/raftq/lib\n"
+    assert (staged / "bin/qnode").exists() and (staged / "lib/libqclient.so").exists()
+
+
+def test_client_builds_without_libraft_or_libuv_and_outlives_its_checkout(tmp_path):
+    checkout, forbidden = tmp_path / "checkout", tmp_path / "forbidden"
+    for folder in (".make", "wire", "client", "cli"):
+        shutil.copytree(ROOT / folder, checkout / folder)
+    shutil.copy(ROOT / "Makefile", checkout)
+    forbidden.mkdir()
+    for header in ("raft.h", "uv.h", "lz4.h", "xxhash.h"):
+        (forbidden / header).write_text("#error the client must not need this\n")
+    make("-j2", "client", "install-client", f"PREFIX={tmp_path}/usr", "CFLAGS=-O0",
+         f"CPPFLAGS=-I{forbidden}", "RAFT_PREFIX=/nonexistent", cwd=checkout)
+    shutil.rmtree(checkout)
+    assert "qctl" in run(tmp_path / "usr/bin/qctl", "--version").stdout
+    assert not (tmp_path / "usr/bin/qnode").exists()
+
+
+def test_libraft_of_another_version_is_refused_with_the_reason(tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/raft.h").write_text("#define RAFT_VERSION_NUMBER 1500\n")
+    result = run(ROOT / ".make/libraft.sh", tmp_path / "build", env={"RAFT_PREFIX": tmp_path},
+                 code=1)
+    assert "0.22.1" in result.stderr and "loses acknowledged entries" in result.stderr
+
+
+def test_help_lists_the_targets():
+    targets = set(re.findall(r"^  make (\S+)", make("help").stdout, re.M))
+    assert {"all", "client", "install", "demo", "test", "up", "down", "deb"} <= targets
