@@ -1,0 +1,191 @@
+/* Cuts a connection's bytes into frames, and hands each to where it belongs. */
+#include "node/server/internal.h"
+
+enum {
+    OPENING_FRAME_MAX = 4096,
+    LARGE_FRAME = 64 << 10,
+    /* A PING may wait behind a large frame for long, so that frame's progress is answered. */
+    PONG_EVERY_MS = 200,
+};
+
+enum taken { TAKEN, MUST_WAIT, NOT_TAKEN };
+
+static enum taken refuse(struct connection *connection, const char *fault)
+{
+    connection_refuse(connection, REFUSAL_PROTOCOL, "%s; see docs/protocol.md", fault);
+    return TAKEN;
+}
+
+/* ---- Numbered requests ---- */
+
+static enum taken plan_request(struct connection *connection, const struct request *request)
+{
+    switch (planner_request(connection->server->planner, &connection->caller, request)) {
+    case PLAN_DONE:
+        connection->next_number++;
+        return TAKEN;
+    case PLAN_WAIT:
+        return MUST_WAIT;
+    default:
+        return refuse(connection, "a request is malformed");
+    }
+}
+
+static enum taken take_request(struct connection *connection, const struct frame *frame)
+{
+    struct request request;
+    if (!request_decode(frame->type, frame->payload, &request))
+        return refuse(connection, "a request's number is malformed");
+    if (connection->caller.session == 0)
+        return refuse(connection, "a request came before ATTACHED");
+    if (request.number < connection->next_number)
+        return TAKEN;
+    if (request.number > connection->next_number)
+        return refuse(connection, "a request skips a number");
+    enum taken taken = plan_request(connection, &request);
+    if (taken != MUST_WAIT || frame->type != FRAME_ADMIN)
+        return taken;
+    /* It may wait for a record, which is sure to be there only at the moment that it is loaded. */
+    put_raw(&connection->admin, frame->payload.data, frame->payload.size);
+    list_append(&connection->server->admins, &connection->admin_link);
+    return TAKEN;
+}
+
+void input_retry_admins(struct server *server)
+{
+    LIST_EACH(link, &server->admins)
+    {
+        struct connection *connection = CONTAINER_OF(link, struct connection, admin_link);
+        struct request request;
+        request_decode(FRAME_ADMIN, buffer_slice(&connection->admin), &request);
+        if (plan_request(connection, &request) == MUST_WAIT)
+            continue;
+        list_remove(link);
+        buffer_release(&connection->admin);
+        connection_resume(connection);
+    }
+}
+
+/* ---- Frames ---- */
+
+static enum taken take_attach(struct connection *connection, struct slice payload)
+{
+    struct attach attach;
+    if (!attach_decode(payload, &attach) || attach.name.size > LIMIT_CLIENT_NAME)
+        return refuse(connection, "ATTACH is malformed");
+    if (connection->caller.session != 0 || !list_empty(&connection->attaching_link))
+        return refuse(connection, "this connection has a session already");
+    return leading_attach(connection, &attach) ? TAKEN : MUST_WAIT;
+}
+
+static enum taken take_served(struct connection *connection, const struct frame *frame)
+{
+    if (outbox_is_full(connection) || connection->admin.size > 0)
+        return MUST_WAIT;
+    if (frame->type >= FRAME_SEND && frame->type <= FRAME_BYE)
+        return take_request(connection, frame);
+    if (frame->type == FRAME_ATTACH)
+        return take_attach(connection, frame->payload);
+    if (frame->type == FRAME_QUERY) {
+        query_take(connection, frame->payload);
+    } else if (frame->type == FRAME_GONE && connection->from_relay) {
+        connection->client_gone = true;
+        connection_close(connection);
+    } else {
+        return refuse(connection, "a frame is of an unknown type, or out of turn");
+    }
+    return TAKEN;
+}
+
+static enum taken take_frame(struct connection *connection, const struct frame *frame)
+{
+    enum connection_state state = connection->state;
+    if (frame->type == FRAME_PING && state != CONNECTION_CLIENT)
+        connection_pong(connection);
+    else if (state == CONNECTION_SERVED)
+        return take_served(connection, frame);
+    else if (state == CONNECTION_CLIENT && frame->type == FRAME_HELLO)
+        login_hello(connection, frame->payload);
+    else if (state == CONNECTION_GREETED && frame->type == FRAME_LOGIN)
+        return login_frame(connection, frame->payload) ? TAKEN : NOT_TAKEN;
+    else if (state == CONNECTION_LOCAL && frame->type == FRAME_QUERY)
+        query_take(connection, frame->payload);
+    else
+        return refuse(connection, "a frame is of an unknown type, or out of turn");
+    return TAKEN;
+}
+
+/* ---- Bytes ---- */
+
+static struct slice after(struct slice bytes, size_t count)
+{
+    return (struct slice){bytes.data + count, bytes.size - count};
+}
+
+static void refuse_size(struct connection *connection, size_t frame_size, size_t limit)
+{
+    connection_refuse(connection, REFUSAL_PROTOCOL,
+                      "a frame of %zu bytes is outside the limit of 1 to %zu",
+                      frame_size - FRAME_SIZE_BYTES, limit);
+}
+
+/* Only whole frames go on, so that GONE can follow at any time. */
+static size_t relay_frames(struct connection *connection, struct slice bytes)
+{
+    struct frame frame;
+    enum frame_found found;
+    size_t whole = 0;
+    while ((found = frame_find(after(bytes, whole), &frame)) == FRAME_WHOLE)
+        whole += frame.size;
+    /* The leader refuses a bad size, in its turn among the answers. */
+    if (found == FRAME_BAD_SIZE)
+        whole = bytes.size;
+    relay_forward(connection, (struct slice){bytes.data, whole});
+    return whole;
+}
+
+static size_t take_frames(struct connection *connection, struct slice bytes)
+{
+    struct server *server = connection->server;
+    size_t consumed = 0;
+    while (connection->state < CONNECTION_RELAYED) {
+        struct frame frame;
+        enum frame_found found = frame_find(after(bytes, consumed), &frame);
+        size_t limit = connection->state == CONNECTION_SERVED ? LIMIT_FRAME : OPENING_FRAME_MAX;
+        if (found == FRAME_BAD_SIZE || frame.size > FRAME_SIZE_BYTES + limit) {
+            refuse_size(connection, frame.size, limit);
+            break;
+        }
+        enum taken taken = found == FRAME_WHOLE ? take_frame(connection, &frame) : NOT_TAKEN;
+        if (taken == MUST_WAIT)
+            connection_wait(connection, consumed ? &server->served : &server->unserved);
+        if (taken != TAKEN)
+            break;
+        consumed += frame.size;
+    }
+    return consumed;
+}
+
+static void hold_rest(struct connection *connection, struct slice rest)
+{
+    struct frame frame;
+    bool large = frame_find(rest, &frame) == FRAME_PARTIAL && frame.size > LARGE_FRAME;
+    if (large && connection->state == CONNECTION_SERVED &&
+        io_monotonic_ms(connection->server->io) - connection->pong_ms >= PONG_EVERY_MS)
+        connection_pong(connection);
+    /* One that waits for a leader is still read, so that its closing is noticed, but not far. */
+    if (connection->state == CONNECTION_GREETED && rest.size > LARGE_FRAME)
+        io_pause(connection->stream, true);
+    budget_hold_input(connection, rest.size, large);
+}
+
+size_t input_received(struct connection *connection, struct slice bytes)
+{
+    size_t consumed = take_frames(connection, bytes);
+    if (connection->state == CONNECTION_RELAYED)
+        consumed += relay_frames(connection, after(bytes, consumed));
+    if (connection->state >= CONNECTION_CLOSING)
+        return bytes.size;
+    hold_rest(connection, after(bytes, consumed));
+    return consumed;
+}

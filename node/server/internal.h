@@ -1,0 +1,214 @@
+/* What the files of the server share. */
+#ifndef NODE_SERVER_INTERNAL_H
+#define NODE_SERVER_INTERNAL_H
+
+#include "fsm/planner.h"
+#include "node/server/server.h"
+#include "wire/alloc.h"
+#include "wire/list.h"
+
+enum { SECRET_PROOF_SIZE = 32 };
+
+enum connection_state {
+    CONNECTION_NEW,     /* Nothing is known of it. */
+    CONNECTION_CLIENT,  /* HELLO is next. */
+    CONNECTION_GREETED, /* LOGIN is next, or waits for a leader. */
+    CONNECTION_LOCAL,   /* Asks this node about itself. */
+    CONNECTION_SERVED,  /* By this node as the leader. */
+    CONNECTION_RELAYED, /* To the leader. */
+    CONNECTION_CLOSING, /* Its last bytes are going out. */
+    CONNECTION_CLOSED,  /* Freed at the end of the turn. */
+};
+
+/* One connection's part of a budget. */
+struct share {
+    struct list link;
+    size_t bytes;
+    size_t patrolled_bytes; /* At the last patrol; 0 if it has not been seen by one. */
+};
+
+struct budget {
+    struct list shares;
+    size_t bytes;
+};
+
+struct connection {
+    struct server *server;
+    struct list link;
+    enum connection_state state;
+    struct io_stream *stream, *upstream;
+    struct io_timer *deadline;
+
+    struct caller caller;
+    bool from_relay;
+    bool client_gone; /* The client's own socket has closed, or will. */
+    bool attached;    /* An attach has been logged, so a detach must be. */
+    uint64_t next_number;
+    struct list attaching_link;
+
+    struct list waiting_link; /* While its input is not being read. */
+    struct buffer admin;      /* The payload of an ADMIN request that had to wait. */
+    struct list admin_link;
+    uint64_t pong_ms;
+    size_t query_count;
+
+    /* Frames that wait, each after the u64 reference of the record that completes it, or 0. */
+    struct buffer outbox;
+    size_t outbox_start;
+    struct list outbox_link;
+
+    struct share input, output;
+};
+
+struct check;
+
+struct server {
+    struct io *io;
+    struct replica *replica;
+    struct fsm *fsm;
+    struct io_timer *turn;
+    uint32_t id;
+    struct replica_peer leader; /* As connections were last told. */
+
+    bool anonymous, has_secret;
+    uint8_t secret_proof[SECRET_PROOF_SIZE];
+
+    /* While this node serves as the leader. */
+    struct planner *planner;
+    uint64_t term, connection_serial;
+    struct list attaching, departures, queries, admins;
+
+    struct list connections, closed;
+    size_t connection_count;
+    /* Connections that wait for the log. Those that got nothing in go first next time. */
+    struct list unserved, served;
+    /* Outboxes with frames to send now, and those that wait for a record or for memory. */
+    struct list outboxes, stalled_outboxes;
+    struct buffer scratch, frame;
+
+    struct budget input, output;
+    struct list starved;         /* Their large frames wait for memory. */
+    struct connection *favoured; /* May finish its large frame beyond the budget. */
+    struct io_timer *patrol;
+    bool patrolling;
+
+    struct check *check;
+
+    uint64_t warning_second, warning_count;
+
+    struct io_timer *stop_timer;
+    uint64_t stop_by_ms;
+    void (*stopped)(void *context);
+    void *stopped_context;
+};
+
+/* server.c */
+void server_wake(struct server *server);
+
+/* leading.c: the planner's term, and sessions' owners. */
+extern const struct fsm_host leading_fsm_host;
+void leading_start(struct server *server, uint64_t term);
+void leading_stop(struct server *server);
+void leading_admit(struct connection *connection);
+/* False while the log has no room. */
+bool leading_attach(struct connection *connection, const struct attach *attach);
+void leading_depart(struct connection *connection);
+void leading_log_departures(struct server *server);
+
+/* connection.c */
+void connection_close(struct connection *connection);
+/* Closes it once the other end has had time to read what it was sent. */
+void connection_finish(struct connection *connection);
+__attribute__((format(printf, 3, 4))) void
+connection_refuse(struct connection *connection, enum refusal refusal, const char *format, ...);
+void connection_send(struct connection *connection, struct slice bytes);
+void connection_pong(struct connection *connection);
+/* Stops reading, and puts it in `list` until connections_resume of that. */
+void connection_wait(struct connection *connection, struct list *list);
+void connection_resume(struct connection *connection);
+void connections_resume(struct list *list);
+void connections_free_closed(struct server *server);
+
+/* input.c */
+size_t input_received(struct connection *connection, struct slice bytes);
+void input_retry_admins(struct server *server);
+
+/* login.c */
+void login_configure(struct server *server, const struct server_config *config);
+void login_hello(struct connection *connection, struct slice payload);
+void login_welcome(struct connection *connection);
+/* False if the frame is not consumed: it waits for a leader, or is to be relayed. */
+bool login_frame(struct connection *connection, struct slice payload);
+
+/* relay.c */
+void relay_start(struct connection *connection);
+void relay_forward(struct connection *connection, struct slice frames);
+void relay_client_closed(struct connection *connection);
+
+/* outbox.c */
+void outbox_put(struct connection *connection, struct slice frame, uint64_t ref);
+void outbox_drained(struct connection *connection);
+/* So much waits that the client's requests should too. */
+bool outbox_is_full(const struct connection *connection);
+void outboxes_flush(struct server *server);
+void outboxes_retry(struct server *server);
+
+/* budget.c */
+void budget_start(struct server *server);
+/* Accounts for the bytes that its stream keeps; `large` if they are part of one large frame. It may
+ * make the connection wait, or close it. */
+void budget_hold_input(struct connection *connection, size_t bytes, bool large);
+void budget_note_output(struct connection *connection);
+bool budget_allows_output(const struct server *server);
+void budget_forget(struct connection *connection);
+void budget_patrol_soon(struct server *server);
+
+/* query.c */
+void query_take(struct connection *connection, struct slice payload);
+/* Returns the monotonic time at which to call again at the latest. */
+uint64_t queries_answer(struct server *server);
+void queries_forget(struct connection *connection);
+
+/* The server's own verbs append a refusal and its text, or a report. Once `overdue`, one that waits
+ * for a goal answers with a cursor. */
+struct own_call {
+    struct slice arguments;
+    bool local, overdue;
+    struct buffer *answer;
+};
+
+/* report.c */
+enum plan report_refuse(const struct own_call *call, enum refusal refusal,
+                        const struct problem *problem);
+/* `row` may be NULL, and is released. */
+enum plan report_row(const struct own_call *call, const char *cursor, struct buffer *row);
+/* Appends `row` to `rows`, and empties it. */
+void report_nest(struct buffer *rows, struct buffer *row);
+/* Appends `rows` to `row` under this name, and releases them. */
+void report_put_rows(struct buffer *row, const char *name, struct buffer *rows);
+void report_put_count(struct buffer *row, const char *name, uint64_t count);
+void report_put_hex(struct buffer *row, const char *name, uint64_t value);
+
+/* status.c, cluster.c and check.c */
+enum plan status_verb(struct server *server, const struct own_call *call);
+enum plan cluster_add_verb(struct server *server, const struct own_call *call);
+enum plan cluster_remove_verb(struct server *server, const struct own_call *call);
+enum plan cluster_transfer_verb(struct server *server, const struct own_call *call);
+enum plan check_verb(struct server *server, const struct own_call *call);
+
+/* check.c */
+struct check *check_new(struct server *server);
+void check_free(struct check *check);
+void check_logged(struct check *check, uint64_t token);
+void check_entry_applied(struct check *check, uint64_t index);
+void check_note(struct check *check, uint32_t from, struct slice note);
+
+/* digest.c: a hash of a frozen state, a piece at a time. */
+struct digest;
+struct digest *digest_start(struct fsm *fsm);
+/* False after the last piece. */
+bool digest_step(struct digest *digest);
+/* Frees it. */
+uint64_t digest_end(struct digest *digest);
+
+#endif

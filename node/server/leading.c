@@ -1,0 +1,229 @@
+/* What lasts for one term as the leader: the planner, and which connection owns which session. */
+#include "node/server/internal.h"
+
+#include <stdlib.h>
+
+/* A connection's id is the term and a serial number. One term has one leader, so none repeats. */
+enum { SERIAL_BITS = 36, WARNINGS_PER_SECOND = 100 };
+
+/* An ended connection that the log has had no room for yet. */
+struct departure {
+    struct list link;
+    struct caller caller;
+    bool by_client;
+};
+
+/* ---- The planner's host ---- */
+
+static bool host_begin(void *context, size_t count, size_t bytes)
+{
+    return replica_begin(context, count, bytes);
+}
+
+static void host_add(void *context, struct slice head, struct slice tail)
+{
+    replica_add(context, head, tail);
+}
+
+static size_t host_in_flight(void *context)
+{
+    return replica_in_flight(context);
+}
+
+static uint64_t host_time_ms(void *context)
+{
+    return replica_time_ms(context);
+}
+
+static uint32_t host_short_of_disk(void *context)
+{
+    return replica_short_of_disk(context);
+}
+
+static enum record_state host_record(void *context, uint64_t ref, struct slice *record)
+{
+    return replica_record(context, ref, record);
+}
+
+static void host_read_ahead(void *context, uint64_t ref)
+{
+    replica_read_ahead(context, ref);
+}
+
+static void host_hold_records(void *context)
+{
+    replica_hold_records(context);
+}
+
+static void host_release_records(void *context)
+{
+    replica_release_records(context);
+}
+
+static const struct planner_host planner_host = {
+    .begin = host_begin,
+    .add = host_add,
+    .in_flight = host_in_flight,
+    .time_ms = host_time_ms,
+    .short_of_disk = host_short_of_disk,
+    .record = host_record,
+    .read_ahead = host_read_ahead,
+    .hold_records = host_hold_records,
+    .release_records = host_release_records,
+};
+
+/* ---- The state machine's host ---- */
+
+/* Attaches are applied in the order of this list, so the search ends at once. */
+static struct connection *find_attaching(struct server *server, uint64_t id)
+{
+    LIST_EACH(link, &server->attaching)
+    {
+        struct connection *connection = CONTAINER_OF(link, struct connection, attaching_link);
+        if (connection->caller.connection == id)
+            return connection;
+    }
+    return NULL;
+}
+
+static void *on_attached(void *context, uint64_t id, const struct attached *attached)
+{
+    struct server *server = context;
+    struct connection *connection = find_attaching(server, id);
+    if (!connection)
+        return NULL;
+    list_remove(&connection->attaching_link);
+    connection->caller.session = attached->session;
+    connection->next_number = attached->next_number;
+    server->frame.size = 0;
+    attached_put(&server->frame, attached);
+    outbox_put(connection, buffer_slice(&server->frame), 0);
+    return connection;
+}
+
+static void on_displaced(void *context, void *owner)
+{
+    struct connection *connection = owner;
+    (void)context;
+    connection->caller.session = 0;
+    connection->attached = false;
+    connection_finish(connection);
+}
+
+static void on_emit(void *context, void *owner, struct slice frame, uint64_t ref)
+{
+    (void)context;
+    outbox_put(owner, frame, ref);
+}
+
+/* A client that repeats a whole stream must not fill the disk that the log of events is on. */
+static bool may_warn(struct server *server)
+{
+    uint64_t second = io_monotonic_ms(server->io) / 1000;
+    if (second != server->warning_second)
+        server->warning_count = 0;
+    server->warning_second = second;
+    if (++server->warning_count == WARNINGS_PER_SECOND + 1)
+        io_log(server->io, IO_WARNING, "more warnings about requests in this second are left out");
+    return server->warning_count <= WARNINGS_PER_SECOND;
+}
+
+static void on_event(void *context, void *owner, bool warning, const char *text)
+{
+    struct server *server = context;
+    (void)owner;
+    if (!warning || may_warn(server))
+        io_log(server->io, warning ? IO_WARNING : IO_INFO, "%s", text);
+}
+
+static void on_check(void *context, uint64_t token)
+{
+    struct server *server = context;
+    check_logged(server->check, token);
+}
+
+const struct fsm_host leading_fsm_host = {
+    .attached = on_attached,
+    .displaced = on_displaced,
+    .emit = on_emit,
+    .event = on_event,
+    .check = on_check,
+};
+
+/* ---- The term ---- */
+
+void leading_start(struct server *server, uint64_t term)
+{
+    server->term = term;
+    server->connection_serial = 0;
+    server->planner = planner_new(server->fsm, &planner_host, server->replica);
+}
+
+void leading_stop(struct server *server)
+{
+    if (!server->planner)
+        return;
+    LIST_EACH(link, &server->connections)
+    {
+        struct connection *connection = CONTAINER_OF(link, struct connection, link);
+        if (connection->caller.connection != 0)
+            connection_close(connection);
+    }
+    LIST_EACH(link, &server->departures)
+    {
+        free(CONTAINER_OF(link, struct departure, link));
+    }
+    list_init(&server->departures);
+    planner_free(server->planner);
+    server->planner = NULL;
+    server->term = 0;
+}
+
+/* ---- Arrivals and departures ---- */
+
+void leading_admit(struct connection *connection)
+{
+    struct server *server = connection->server;
+    connection->caller.connection = server->term << SERIAL_BITS | ++server->connection_serial;
+}
+
+bool leading_attach(struct connection *connection, const struct attach *attach)
+{
+    struct server *server = connection->server;
+    if (!planner_attach(server->planner, &connection->caller, attach))
+        return false;
+    connection->attached = true;
+    list_append(&server->attaching, &connection->attaching_link);
+    return true;
+}
+
+void leading_depart(struct connection *connection)
+{
+    struct server *server = connection->server;
+    struct caller *caller = &connection->caller;
+    if (caller->connection == 0)
+        return;
+    if (caller->session != 0)
+        fsm_disown(server->fsm, caller->session, connection);
+    planner_forget(server->planner, caller->connection);
+    if (!connection->attached)
+        return;
+    struct departure *departure = must_alloc(sizeof *departure);
+    departure->caller.connection = caller->connection;
+    departure->caller.session = caller->session;
+    departure->by_client = connection->client_gone;
+    list_init(&departure->link);
+    list_append(&server->departures, &departure->link);
+}
+
+void leading_log_departures(struct server *server)
+{
+    LIST_EACH(link, &server->departures)
+    {
+        struct departure *departure = CONTAINER_OF(link, struct departure, link);
+        if (!planner_detach(server->planner, &departure->caller, departure->by_client))
+            return;
+        list_remove(link);
+        free(departure);
+    }
+}

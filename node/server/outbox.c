@@ -1,0 +1,154 @@
+/* Frames on their way to a client, in order. A delivery waits here without its body, which is
+ * fetched only when the socket can take it: a consumer that does not read costs almost nothing. */
+#include "node/server/internal.h"
+
+enum {
+    REF_BYTES = 8,
+    WRITE_BYTES = 256 << 10,  /* Gathered for one write; small enough to stay in the CPU's cache. */
+    TURN_BYTES = 4 << 20,     /* Written to one connection before others have their turn. */
+    FULL_BYTES = 4 << 20,     /* More than the answers of a whole window, and a full prefetch. */
+    KEPT_BYTES = 128 << 10,   /* An empty outbox keeps no more memory than this. */
+    READ_AHEAD_FRAMES = 4096, /* Looked at behind one whose record is being read. */
+};
+
+enum gathered { GATHERED_ALL, GATHERED_ENOUGH, GATHERED_STALLED };
+
+struct item {
+    uint64_t ref;
+    struct slice frame;
+};
+
+static struct item item_at(const struct buffer *outbox, size_t offset)
+{
+    const uint8_t *frame = outbox->data + offset + REF_BYTES;
+    return (struct item){load_u64(frame - REF_BYTES), {frame, FRAME_SIZE_BYTES + load_u32(frame)}};
+}
+
+void outbox_put(struct connection *connection, struct slice frame, uint64_t ref)
+{
+    put_u64(&connection->outbox, ref);
+    put_raw(&connection->outbox, frame.data, frame.size);
+    if (list_empty(&connection->outbox_link))
+        list_append(&connection->server->outboxes, &connection->outbox_link);
+}
+
+bool outbox_is_full(const struct connection *connection)
+{
+    return connection->outbox.size - connection->outbox_start > FULL_BYTES;
+}
+
+static void read_ahead(struct connection *connection)
+{
+    size_t offset = connection->outbox_start;
+    uint64_t last_index = 0;
+    for (size_t i = 0; i < READ_AHEAD_FRAMES && offset < connection->outbox.size; i++) {
+        struct item item = item_at(&connection->outbox, offset);
+        offset += REF_BYTES + item.frame.size;
+        if (item.ref == 0 || record_index(item.ref) == last_index)
+            continue;
+        last_index = record_index(item.ref);
+        replica_read_ahead(connection->server->replica, item.ref);
+    }
+}
+
+/* False while its record is being read, or is too large for the memory that is left. */
+static bool gather_delivery(struct connection *connection, struct item item, struct buffer *out)
+{
+    struct server *server = connection->server;
+    struct slice record;
+    enum record_state state = replica_record(server->replica, item.ref, &record);
+    if (state == RECORD_PENDING) {
+        io_reached(server->io, "delivery waited for its body");
+        read_ahead(connection);
+        return false;
+    }
+    /* The delivery ended, and the message was settled, while this frame waited. */
+    if (state == RECORD_GONE)
+        return true;
+    if (out->size + record.size > WRITE_BYTES / 16 && !budget_allows_output(server))
+        return false;
+    size_t start = out->size;
+    put_raw(out, item.frame.data, item.frame.size);
+    fsm_put_stored(out, record);
+    frame_end(out, start);
+    return true;
+}
+
+static enum gathered gather(struct connection *connection, struct buffer *out)
+{
+    while (connection->outbox_start < connection->outbox.size) {
+        if (out->size >= WRITE_BYTES)
+            return GATHERED_ENOUGH;
+        struct item item = item_at(&connection->outbox, connection->outbox_start);
+        if (item.ref == 0)
+            put_raw(out, item.frame.data, item.frame.size);
+        else if (!gather_delivery(connection, item, out))
+            return GATHERED_STALLED;
+        connection->outbox_start += REF_BYTES + item.frame.size;
+    }
+    return GATHERED_ALL;
+}
+
+static void drop_sent(struct connection *connection)
+{
+    struct buffer *outbox = &connection->outbox;
+    if (connection->outbox_start < outbox->size / 2)
+        return;
+    buffer_consume(outbox, connection->outbox_start);
+    connection->outbox_start = 0;
+    if (outbox->size == 0 && outbox->capacity > KEPT_BYTES)
+        buffer_release(outbox);
+}
+
+static void flush(struct connection *connection)
+{
+    struct server *server = connection->server;
+    struct buffer *out = &server->scratch;
+    enum gathered gathered = GATHERED_ENOUGH;
+    bool was_full = outbox_is_full(connection);
+    size_t written = 0;
+    while (gathered == GATHERED_ENOUGH && written < TURN_BYTES &&
+           io_unsent(connection->stream) == 0) {
+        out->size = 0;
+        gathered = gather(connection, out);
+        if (out->size > 0)
+            connection_send(connection, buffer_slice(out));
+        written += out->size;
+    }
+    drop_sent(connection);
+    if (gathered == GATHERED_STALLED)
+        list_append(&server->stalled_outboxes, &connection->outbox_link);
+    else if (gathered == GATHERED_ENOUGH && io_unsent(connection->stream) == 0)
+        list_append(&server->outboxes, &connection->outbox_link);
+    if (was_full && !outbox_is_full(connection)) {
+        connection_resume(connection);
+        server_wake(server);
+    }
+}
+
+void outboxes_flush(struct server *server)
+{
+    struct list due;
+    list_init(&due);
+    list_splice(&due, &server->outboxes);
+    while (!list_empty(&due)) {
+        struct connection *connection = CONTAINER_OF(due.next, struct connection, outbox_link);
+        list_remove(&connection->outbox_link);
+        flush(connection);
+    }
+    if (server->scratch.capacity > TURN_BYTES)
+        buffer_release(&server->scratch);
+}
+
+void outboxes_retry(struct server *server)
+{
+    list_splice(&server->outboxes, &server->stalled_outboxes);
+}
+
+void outbox_drained(struct connection *connection)
+{
+    if (connection->outbox_start == connection->outbox.size)
+        return;
+    list_append(&connection->server->outboxes, &connection->outbox_link);
+    server_wake(connection->server);
+}

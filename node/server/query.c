@@ -1,0 +1,191 @@
+/* Queries wait here for the requests before them, and for proof that this node still leads. */
+#include "node/server/internal.h"
+#include "wire/field.h"
+
+#include <stdlib.h>
+
+enum {
+    QUERY_BYTES_MAX = 64 << 10,
+    TURN_US = 4000, /* Spent on queries before other work has its turn. */
+    RETRY_MS = 10,  /* For a query that waits, whatever else happens. */
+    STEP_MS = 1000, /* A verb that waits for a goal reports this often. */
+};
+
+struct query {
+    struct list link;
+    struct connection *connection;
+    uint64_t id, ticket, overdue_ms;
+    uint64_t after_number; /* The session's next number once the earlier requests are applied. */
+    struct call call;
+    uint8_t bytes[];
+};
+
+struct own_verb {
+    const char *name;
+    enum plan (*answer)(struct server *server, const struct own_call *call);
+    const char *arguments[3];
+};
+
+static const struct own_verb own_verbs[] = {
+    {"status", status_verb, {NULL}},
+    {"cluster.check", check_verb, {"cursor"}},
+    {"cluster.add", cluster_add_verb, {"cursor", "id", "address"}},
+    {"cluster.remove", cluster_remove_verb, {"cursor", "id"}},
+    {"cluster.transfer", cluster_transfer_verb, {"cursor", "id"}},
+};
+
+static const struct own_verb *find_own_verb(struct slice name)
+{
+    for (size_t i = 0; i < COUNT_OF(own_verbs); i++)
+        if (slice_is(name, own_verbs[i].name))
+            return &own_verbs[i];
+    return NULL;
+}
+
+static bool check_arguments(const struct own_verb *verb, struct slice arguments,
+                            struct problem *problem)
+{
+    struct reader in = reader_of(arguments);
+    struct field field;
+    while (field_next(&in, &field)) {
+        bool known = false;
+        for (size_t i = 0; i < COUNT_OF(verb->arguments) && verb->arguments[i]; i++)
+            known |= slice_is(field.name, verb->arguments[i]) && field.type == FIELD_STRING;
+        if (!known)
+            return problem_set(problem, "%s takes no argument \"%.*s\"; see docs/verbs.md",
+                               verb->name, SLICE_ARGS(field.name));
+    }
+    return true;
+}
+
+static enum plan run_query(const struct query *query, struct buffer *answer)
+{
+    struct connection *connection = query->connection;
+    struct server *server = connection->server;
+    const struct own_verb *verb = find_own_verb(query->call.verb);
+    struct own_call call = {query->call.arguments, connection->state == CONNECTION_LOCAL,
+                            io_monotonic_ms(server->io) >= query->overdue_ms, answer};
+    struct problem problem;
+    if (call.local && (!verb || verb->answer != status_verb)) {
+        fsm_local_query(server->fsm, replica_time_ms(server->replica), &connection->caller,
+                        &query->call, answer);
+        return PLAN_DONE;
+    }
+    if (!verb)
+        return planner_query(server->planner, &connection->caller, &query->call, answer);
+    if (!check_arguments(verb, call.arguments, &problem))
+        return report_refuse(&call, REFUSAL_INVALID, &problem);
+    return verb->answer(server, &call);
+}
+
+/* False if it has to wait. */
+static bool answer_query(const struct query *query)
+{
+    struct buffer result = {0};
+    size_t start = frame_begin(&result, FRAME_RESULT);
+    put_varint(&result, query->id);
+    enum plan plan = run_query(query, &result);
+    frame_end(&result, start);
+    if (plan == PLAN_DONE)
+        outbox_put(query->connection, buffer_slice(&result), 0);
+    else if (plan == PLAN_MALFORMED)
+        connection_refuse(query->connection, REFUSAL_PROTOCOL,
+                          "a query is malformed; see docs/protocol.md");
+    buffer_release(&result);
+    return plan != PLAN_WAIT;
+}
+
+static void free_query(struct query *query)
+{
+    query->connection->query_count--;
+    list_remove(&query->link);
+    free(query);
+}
+
+static void enqueue(struct query *query)
+{
+    struct connection *connection = query->connection;
+    struct server *server = connection->server;
+    query->ticket = replica_read_ticket(server->replica);
+    query->after_number = connection->next_number;
+    query->overdue_ms = io_monotonic_ms(server->io) + STEP_MS;
+    list_append(&server->queries, &query->link);
+}
+
+void query_take(struct connection *connection, struct slice payload)
+{
+    if (payload.size > QUERY_BYTES_MAX || connection->query_count >= LIMIT_QUERIES ||
+        outbox_is_full(connection)) {
+        connection_refuse(connection, REFUSAL_LIMIT,
+                          "a connection may have %d unanswered queries, of %d bytes each",
+                          LIMIT_QUERIES, QUERY_BYTES_MAX);
+        return;
+    }
+    struct query *query = must_alloc(sizeof *query + payload.size);
+    memcpy(query->bytes, payload.data, payload.size);
+    list_init(&query->link);
+    query->connection = connection;
+    connection->query_count++;
+
+    struct reader in = reader_of((struct slice){query->bytes, payload.size});
+    query->id = get_varint(&in);
+    if (!call_decode(get_rest(&in), &query->call)) {
+        connection_refuse(connection, REFUSAL_PROTOCOL,
+                          "a query is malformed; see docs/protocol.md");
+    } else if (connection->state == CONNECTION_SERVED) {
+        enqueue(query);
+        return;
+    } else {
+        answer_query(query);
+        server_wake(connection->server);
+    }
+    free_query(query);
+}
+
+static bool may_run(const struct query *query)
+{
+    const struct connection *connection = query->connection;
+    const struct server *server = connection->server;
+    uint64_t session = connection->caller.session;
+    return connection->state == CONNECTION_SERVED && !outbox_is_full(connection) &&
+           replica_read_confirmed(server->replica) >= query->ticket &&
+           (session == 0 || fsm_next_number(server->fsm, session) >= query->after_number);
+}
+
+uint64_t queries_answer(struct server *server)
+{
+    if (list_empty(&server->queries))
+        return IO_NEVER;
+    uint64_t start_us = io_monotonic_us(server->io), due_ms = IO_NEVER;
+    struct list tried;
+    list_init(&tried);
+    LIST_EACH(link, &server->queries)
+    {
+        struct query *query = CONTAINER_OF(link, struct query, link);
+        list_append(&tried, link);
+        if (!may_run(query))
+            continue;
+        if (answer_query(query))
+            free_query(query);
+        else
+            due_ms = start_us / 1000 + RETRY_MS;
+        if (io_monotonic_us(server->io) - start_us > TURN_US && !list_empty(&server->queries)) {
+            due_ms = IO_SOON;
+            break;
+        }
+    }
+    list_splice(&server->queries, &tried);
+    return due_ms;
+}
+
+void queries_forget(struct connection *connection)
+{
+    LIST_EACH(link, &connection->server->queries)
+    {
+        struct query *query = CONTAINER_OF(link, struct query, link);
+        if (connection->query_count == 0)
+            return;
+        if (query->connection == connection)
+            free_query(query);
+    }
+}
