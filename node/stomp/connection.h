@@ -1,0 +1,132 @@
+/* One STOMP connection, shared by the files of the gateway.
+ *
+ * Frames are served in order. A command that has to wait leaves its frame in the stream, and is
+ * called with it again later; its reply remembers how far it came. */
+#ifndef NODE_STOMP_CONNECTION_H
+#define NODE_STOMP_CONNECTION_H
+
+#include "client/qclient.h"
+#include "node/stomp/destination.h"
+#include "raft/io.h"
+#include "wire/list.h"
+
+enum {
+    STOMP_LIMIT_ID = 1024, /* Of a receipt, subscription or transaction. */
+    STOMP_LIMIT_SUBSCRIPTIONS = 1024,
+    STOMP_LIMIT_TRANSACTIONS = 64,
+    STOMP_LIMIT_BUFFERED = 64 << 20, /* In all of a connection's transactions. */
+    STOMP_OUTPUT_BATCH = 256 << 10,
+};
+
+struct stomp {
+    struct io *io;
+    char *servers;
+    struct list connections;
+    struct stomp_frame frame; /* The one being served, on whichever connection. */
+};
+
+/* What a frame is answered with, once the requests made for it are done. */
+struct reply {
+    struct list link;
+    struct connection *connection;
+    unsigned requests; /* Still unanswered. */
+    unsigned stage;    /* The command's own count of its progress. */
+    bool duplicate;
+    bool missing;          /* A request under reply_done_or_missing did not find its object. */
+    struct buffer receipt; /* With its NUL; empty if none was asked for. */
+    char *error;
+};
+
+enum phase {
+    PHASE_GREETING,
+    PHASE_OPEN,
+    PHASE_FINISHING, /* No more frames are read; earlier ones are being answered. */
+    PHASE_LEAVING,   /* The session with the cluster is being closed. */
+    PHASE_LEFT,      /* The last bytes are on their way. */
+};
+
+struct connection {
+    struct list link;
+    struct stomp *gateway;
+    struct io_stream *stream;
+    struct io_timer *turn;
+    qc_client *client;
+    enum phase phase;
+    bool turn_due, paused, progressed, mid_frame, hung_up, failed, said_goodbye;
+
+    struct stomp_parser parser;
+    struct stomp_writer out;
+    struct reply *current; /* Of the frame that is being served. */
+    struct list replies, spare_replies;
+    size_t reply_count;
+
+    uint64_t heard_ms, spoke_ms, deadline_ms;
+    uint64_t beat_every_ms, silence_limit_ms; /* 0 without heart-beats. */
+
+    char session[17];
+    char *client_id;
+    char created[LIMIT_NAME + 1]; /* The temporary queue last known to exist. */
+    struct list subscriptions, transactions, spare_deliveries;
+    size_t subscription_count, transaction_count, buffered_bytes;
+    uint64_t topic_feeds;
+    size_t write_turns;
+};
+
+enum outcome {
+    SERVED, /* Or refused: the reply says which. */
+    WAITING,
+};
+
+typedef enum outcome command(struct connection *connection, const struct stomp_frame *frame);
+
+command serve_connect, serve_disconnect, serve_send, serve_subscribe, serve_unsubscribe, serve_ack,
+    serve_nack, serve_begin, serve_commit, serve_abort;
+
+/* ---- connection.c ---- */
+
+/* Writes and resumes at the end of this turn of the loop. */
+void connection_wake(struct connection *connection);
+/* The same, after a request has completed. */
+void connection_progressed(struct connection *connection);
+bool connection_can_write(const struct connection *connection);
+
+/* ---- commands.c ---- */
+
+enum outcome serve_frame(struct connection *connection, const struct stomp_frame *frame);
+/* NULL if it is absent or too long, and the frame is then refused. */
+const char *required_header(struct connection *connection, const struct stomp_frame *frame,
+                            const char *name);
+
+/* ---- reply.c ---- */
+
+/* Makes `current` if there is none. `frame` may be NULL. */
+void reply_open(struct connection *connection, const struct stomp_frame *frame);
+/* Answers the current frame, if any, with ERROR, and ends the connection. Returns SERVED. */
+__attribute__((format(printf, 2, 3))) enum outcome refuse(struct connection *connection,
+                                                          const char *format, ...);
+/* The callbacks of a request whose context is a reply. */
+qc_done reply_done, reply_done_or_missing;
+/* Takes the status of a request made for the current frame; WAITING means to make it again. */
+enum outcome reply_await(struct connection *connection, qc_status status);
+/* The same for a step after which the command has more to do. It is called again with the next
+ * stage once the request has succeeded. */
+enum outcome reply_step(struct connection *connection, qc_status status);
+/* A step that runs a verb. */
+enum outcome reply_step_verb(struct connection *connection, const char *verb,
+                             const char *const *arguments, qc_done *done);
+/* Writes those that are due, in order. */
+void replies_write(struct connection *connection);
+void replies_free(struct list *replies);
+
+/* ---- transaction.c ---- */
+
+/* The one that the frame names; `*tx` is NULL if it names none. False if the frame was refused.
+ * `size` is what the frame will add to it. */
+bool transaction_of(struct connection *connection, const struct stomp_frame *frame, size_t size,
+                    qc_tx **tx);
+/* Takes the status of an operation added to a transaction. */
+enum outcome transaction_added(struct connection *connection, qc_status status);
+/* After qc_free, which frees their client's side. */
+void transactions_free(struct connection *connection);
+
+#endif

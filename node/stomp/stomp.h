@@ -1,0 +1,17 @@
+/* The STOMP gateway. Each connection is served by an ordinary client of the cluster, so it has that
+ * user's rights and rides out a failover. */
+#ifndef NODE_STOMP_STOMP_H
+#define NODE_STOMP_STOMP_H
+
+#include "raft/io.h"
+
+struct stomp;
+
+/* `servers` is where the connections' clients find the cluster. */
+struct stomp *stomp_open(struct io *io, const char *servers);
+/* Takes over a new connection. */
+void stomp_accept(struct stomp *gateway, struct io_stream *stream);
+/* Drops all connections. Accepts NULL. */
+void stomp_free(struct stomp *gateway);
+
+#endif
