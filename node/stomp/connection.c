@@ -259,7 +259,7 @@ static void connection_free(struct connection *connection)
     connection->phase = PHASE_LEFT;
     qc_free(connection->client);
     subscriptions_free(connection);
-    transactions_free(connection);
+    connection_forget_transactions(connection);
     replies_free(&connection->replies);
     free_spares(connection);
     io_close(connection->stream);

@@ -127,6 +127,6 @@ bool transaction_of(struct connection *connection, const struct stomp_frame *fra
 /* Takes the status of an operation added to a transaction. */
 enum outcome transaction_added(struct connection *connection, qc_status status);
 /* After qc_free, which frees their client's side. */
-void transactions_free(struct connection *connection);
+void connection_forget_transactions(struct connection *connection);
 
 #endif

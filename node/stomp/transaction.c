@@ -112,7 +112,7 @@ enum outcome serve_abort(struct connection *connection, const struct stomp_frame
                                     connection->current));
 }
 
-void transactions_free(struct connection *connection)
+void connection_forget_transactions(struct connection *connection)
 {
     LIST_EACH(link, &connection->transactions)
     {

@@ -1,0 +1,63 @@
+/* The simulated nodes: real servers on simulated machines, and what is checked inside them. */
+#ifndef TESTS_SIM_CLUSTER_H
+#define TESTS_SIM_CLUSTER_H
+
+#include "node/server/server.h"
+#include "tests/sim/history.h"
+
+enum { CLUSTER_NODES_MAX = 8, CLUSTER_DIGESTS = 256, CLUSTER_TERMS = 64 };
+
+enum membership { UNUSED, JOINING, MEMBER, LEAVING, REMOVED };
+
+struct node {
+    struct cluster *cluster;
+    uint32_t id;
+    struct machine *machine;
+    struct server *server; /* NULL while it is not running. */
+    enum membership membership;
+    bool may_fail; /* Its disk has been made to refuse work since it last started. */
+    bool paused, terminating;
+    uint64_t down_until_ms, paused_until_ms;
+};
+
+struct cluster {
+    struct history *history;
+    struct replica_tuning tuning;
+    bool secret;
+    struct node nodes[CLUSTER_NODES_MAX];
+    struct node *anchor; /* Never removed, so that a client may know no other. */
+    size_t size_min;     /* Three where disks are lost, which fewer nodes do not survive. */
+    bool founded;
+
+    /* Recent ones, by index and by term. */
+    struct {
+        uint64_t index, digest;
+    } digests[CLUSTER_DIGESTS];
+    struct {
+        uint64_t term;
+        uint32_t id;
+    } leaders[CLUSTER_TERMS];
+};
+
+/* Makes the machines, with `size` of them as founders, and chooses the tuning. */
+void cluster_init(struct cluster *cluster, struct history *history, size_t size);
+/* Starts nodes whose time has come, and checks that no term has two leaders. */
+void cluster_tend(struct cluster *cluster);
+/* Checks a node's state against what any other had at the same index. */
+void cluster_compare(struct cluster *cluster, struct node *node);
+
+bool node_belongs(const struct node *node);
+size_t cluster_size(const struct cluster *cluster);
+/* Chosen by chance among those that belong. */
+struct node *cluster_any(struct cluster *cluster);
+/* The one that serves in the highest term, or NULL. */
+struct node *cluster_leader(struct cluster *cluster);
+/* Whether exactly the members vote, all run, and all have the log up to `index` on their disks. */
+bool cluster_whole(struct cluster *cluster, uint64_t index);
+/* Whether it is whole and every member has applied all that there is. */
+bool cluster_converged(struct cluster *cluster);
+uint64_t node_last_index(const struct node *node);
+/* For the verbose log. */
+void cluster_describe(struct cluster *cluster);
+
+#endif

@@ -1,0 +1,75 @@
+/* A message's content follows from its serial number, so any reader can tell that it is whole. */
+#include "tests/sim/history.h"
+
+#include <stdio.h>
+
+enum { LABEL_SIZE = 24 };
+
+/* Two bodies in three compress well. */
+static struct buffer body_of(const struct sent *sent)
+{
+    struct buffer body = {0};
+    uint64_t word = sent->serial + 1;
+    while (body.size < sent->body_size) {
+        if (sent->serial % 3 == 0)
+            word = word * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+        put_u64(&body, word);
+    }
+    body.size = sent->body_size;
+    return body;
+}
+
+static const char *label(char text[LABEL_SIZE], size_t number)
+{
+    snprintf(text, LABEL_SIZE, "#%zu", number);
+    return number > 0 ? text : NULL;
+}
+
+static bool persistent(const struct sent *sent)
+{
+    return sent->serial % 7 != 0;
+}
+
+qc_message *content_make(const struct sent *sent)
+{
+    char text[LABEL_SIZE];
+    struct buffer body = body_of(sent);
+    qc_message *message = qc_message_new(body.data, body.size);
+    buffer_release(&body);
+    qc_message_set_integer(message, "serial", (int64_t)sent->serial);
+    qc_message_set_boolean(message, "odd", is_odd(sent));
+    qc_message_set_header(message, QC_CORRELATION_ID, label(text, sent->serial % 4));
+    qc_message_set_header(message, QC_GROUP, label(text, sent->group));
+    qc_message_set_header(message, QC_DEDUPE_ID, label(text, sent->dedupe_key));
+    qc_message_set_priority(message, sent->priority);
+    qc_message_set_persistent(message, persistent(sent));
+    qc_message_set_ttl(message, sent->ttl_ms);
+    qc_message_set_delay(message, sent->delay_ms);
+    return message;
+}
+
+static bool header_is(const qc_message *message, qc_header header, size_t number)
+{
+    char text[LABEL_SIZE];
+    return slice_is(slice_of(qc_message_header(message, header)), label(text, number));
+}
+
+const char *content_difference(const struct sent *sent, const qc_message *message)
+{
+    struct slice got;
+    got.data = qc_message_body(message, &got.size);
+    struct buffer body = body_of(sent);
+    bool same_body = slice_equal(got, buffer_slice(&body));
+    buffer_release(&body);
+    if (!same_body)
+        return "body";
+    if (qc_row_boolean(qc_message_properties(message), "odd") != is_odd(sent))
+        return "property";
+    if (!header_is(message, QC_CORRELATION_ID, sent->serial % 4) ||
+        !header_is(message, QC_GROUP, sent->group) ||
+        qc_message_priority(message) != sent->priority ||
+        qc_message_persistent(message) != persistent(sent))
+        return "header";
+    const char *topic = sent->target >= QUEUES ? traits(sent->target)->name : NULL;
+    return slice_is(slice_of(qc_message_topic(message)), topic) ? NULL : "topic";
+}

@@ -1,0 +1,367 @@
+/* Choosing faults, and those of processes, the network and clocks. */
+#include "tests/sim/faults.h"
+
+#include "wire/alloc.h"
+
+static uint64_t now_ms(const struct faults *faults)
+{
+    return history_now_ms(faults->cluster->history);
+}
+
+uint64_t fault_end_ms(struct faults *faults)
+{
+    uint64_t longest_ms = UINT64_C(10) << world_between(faults->world, 0, 8);
+    return now_ms(faults) + world_between(faults->world, 1, longest_ms);
+}
+
+struct node *fault_victim(struct faults *faults)
+{
+    struct node *leader = cluster_leader(faults->cluster);
+    return leader && world_chance(faults->world, 50) ? leader : cluster_any(faults->cluster);
+}
+
+void fault_announce(struct faults *faults, const char *name, const struct node *node)
+{
+    world_count(faults->world, name);
+    world_log(faults->world, "%s %s", name, node ? machine_address(node->machine) : "");
+}
+
+static enum machine_stop any_stop(struct faults *faults)
+{
+    return world_chance(faults->world, 60) ? STOP_POWER_CUT : STOP_KILL;
+}
+
+static void stop_node(struct faults *faults, struct node *node, enum machine_stop how)
+{
+    node->down_until_ms = fault_end_ms(faults);
+    disk_settings(node->machine)->power_loss =
+        world_chance(faults->world, 60) ? LOSE_SOME : LOSE_ALL;
+    machine_stop(node->machine, how);
+}
+
+static void kill_node(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    fault_announce(faults, "fault: node killed", node);
+    stop_node(faults, node, STOP_KILL);
+}
+
+static void cut_power(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    fault_announce(faults, "fault: power cut on one node", node);
+    stop_node(faults, node, STOP_POWER_CUT);
+}
+
+static void cut_power_widely(struct faults *faults)
+{
+    bool all = world_chance(faults->world, 60);
+    fault_announce(
+        faults, all ? "fault: power cut on all nodes" : "fault: power cut on several nodes", NULL);
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
+        if (node_belongs(&faults->cluster->nodes[i]) && (all || world_chance(faults->world, 60)))
+            stop_node(faults, &faults->cluster->nodes[i], STOP_POWER_CUT);
+}
+
+static void stop_in_disk_work(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    fault_announce(faults, "fault: stop among the next disk changes", node);
+    machine_stop_after(node->machine, (unsigned)world_between(faults->world, 1, 20),
+                       any_stop(faults));
+}
+
+static void stop_in_recovery(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    fault_announce(faults, "fault: stop, and again during recovery", node);
+    stop_node(faults, node, any_stop(faults));
+    machine_stop_after(node->machine, (unsigned)world_between(faults->world, 1, 6),
+                       any_stop(faults));
+}
+
+static void handed_over(void *context)
+{
+    struct node *node = context;
+    machine_stop(node->machine, STOP_KILL);
+}
+
+static void terminate_node(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    if (!node->server || node->paused || node->terminating)
+        return;
+    fault_announce(faults, "fault: node told to stop", node);
+    node->terminating = true;
+    server_stop(node->server, handed_over, node);
+}
+
+static void pause_node(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    if (!node->server)
+        return;
+    fault_announce(faults, "fault: node paused", node);
+    node->paused = true;
+    node->paused_until_ms = fault_end_ms(faults);
+    machine_pause(node->machine, true);
+}
+
+static struct actor *any_worker(struct faults *faults)
+{
+    return &faults->cast->workers[world_between(faults->world, 0, faults->cast->worker_count - 1)];
+}
+
+/* A node cannot tell a client without power from an idle one, and keeps its temporary queue. */
+static void kill_client(struct faults *faults)
+{
+    struct actor *worker = any_worker(faults);
+    fault_announce(faults, "fault: client killed", NULL);
+    machine_stop(worker->machine,
+                 worker->has_temporary_queue || !worker->client ? STOP_KILL : any_stop(faults));
+}
+
+static void pause_client(struct faults *faults)
+{
+    struct actor *worker = any_worker(faults);
+    if (!worker->client)
+        return;
+    fault_announce(faults, "fault: client paused", NULL);
+    worker->paused = true;
+    worker->resume_ms = fault_end_ms(faults);
+    machine_pause(worker->machine, true);
+}
+
+static void block(struct faults *faults, struct node *from, struct node *to, bool both_ways)
+{
+    if (from == to)
+        return;
+    world_log(faults->world, "blocked: %s %s %s", machine_address(from->machine),
+              both_ways ? "<->" : "->", machine_address(to->machine));
+    net_block(from->machine, to->machine, true);
+    if (both_ways)
+        net_block(to->machine, from->machine, true);
+}
+
+static void disturb_network(struct faults *faults, const char *name, const struct node *node)
+{
+    fault_announce(faults, name, node);
+    faults->heal_network_ms = fault_end_ms(faults) + faults->cluster->tuning.election_ms;
+}
+
+/* Clients still reach both sides. With `bridged`, so does one node. */
+static void split(struct faults *faults, bool bridged)
+{
+    struct node *nodes = faults->cluster->nodes, *victim = fault_victim(faults);
+    const struct node *bridge = bridged ? cluster_any(faults->cluster) : NULL;
+    bool apart[CLUSTER_NODES_MAX];
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
+        apart[i] = &nodes[i] == victim || world_chance(faults->world, 20);
+    disturb_network(faults, bridged ? "fault: partition with a bridge" : "fault: partition",
+                    victim);
+    for (size_t a = 0; a < CLUSTER_NODES_MAX; a++)
+        for (size_t b = 0; b < CLUSTER_NODES_MAX; b++)
+            if (apart[a] && !apart[b] && &nodes[a] != bridge && &nodes[b] != bridge &&
+                nodes[a].membership != UNUSED && nodes[b].membership != UNUSED)
+                block(faults, &nodes[a], &nodes[b], true);
+}
+
+static void partition(struct faults *faults)
+{
+    split(faults, false);
+}
+
+static void partition_with_bridge(struct faults *faults)
+{
+    split(faults, true);
+}
+
+static void partition_one_way(struct faults *faults)
+{
+    struct node *victim = fault_victim(faults);
+    bool mute = world_chance(faults->world, 50);
+    disturb_network(faults, "fault: one-way partition", victim);
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
+        struct node *other = &faults->cluster->nodes[i];
+        if (node_belongs(other) && world_chance(faults->world, 80))
+            block(faults, mute ? victim : other, mute ? other : victim, false);
+    }
+}
+
+static void isolate(struct faults *faults)
+{
+    struct node *node = world_chance(faults->world, 70) ? fault_victim(faults) : NULL;
+    disturb_network(faults, node ? "fault: node isolated" : "fault: client isolated", node);
+    net_isolate(node ? node->machine : any_worker(faults)->machine, true);
+}
+
+static void slow_network(struct faults *faults)
+{
+    disturb_network(faults, "fault: slow network", NULL);
+    world_settings(faults->world)->latency_max_us =
+        (uint32_t)world_between(faults->world, 5000, 150000);
+}
+
+static void cut_connections(struct faults *faults)
+{
+    struct node *node = world_chance(faults->world, 40) ? fault_victim(faults) : NULL;
+    fault_announce(faults, "fault: connections cut", node);
+    if (node)
+        net_cut(node->machine, NULL);
+    else
+        net_cut_one(faults->world);
+}
+
+static void stall_connection(struct faults *faults)
+{
+    fault_announce(faults, "fault: connection stalled", NULL);
+    net_stall_one(faults->world, fault_end_ms(faults) - now_ms(faults));
+}
+
+static void jump_clock(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    uint64_t reach_ms = UINT64_C(100) << world_between(faults->world, 0, 14);
+    fault_announce(faults, "fault: clock jumped", node);
+    faults->cluster->history->clocks_true = false;
+    machine_set_clock(node->machine,
+                      (int64_t)world_between(faults->world, 0, 2 * reach_ms) - (int64_t)reach_ms);
+}
+
+static const struct kind {
+    fault *strike;
+    bool destroys, hides;
+} kinds[] = {
+    {.strike = kill_node},
+    {.strike = cut_power},
+    {.strike = cut_power_widely},
+    {.strike = stop_in_disk_work},
+    {.strike = stop_in_recovery},
+    {.strike = terminate_node},
+    {.strike = pause_node},
+    {.strike = kill_client},
+    {.strike = pause_client},
+    {.strike = partition},
+    {.strike = partition_with_bridge},
+    {.strike = partition_one_way},
+    {.strike = isolate},
+    {.strike = slow_network},
+    {.strike = cut_connections},
+    {.strike = stall_connection},
+    {.strike = jump_clock},
+    {.strike = fail_disk_call},
+    {.strike = slow_disk},
+    {.strike = stall_disk},
+    {.strike = fill_disk},
+    {.strike = wipe_disk, .destroys = true},
+    {.strike = plan_rot, .destroys = true, .hides = true},
+    {.strike = fail_read, .destroys = true, .hides = true},
+};
+
+_Static_assert(COUNT_OF(kinds) <= FAULT_KINDS_MAX, "each kind has a weight");
+
+/* Stops a node just after it has entered a rare path: in a snapshot, a compaction, a transfer. */
+static void ambush(void *context, struct machine *machine, const char *name)
+{
+    struct faults *faults = context;
+    if (!faults->active || !world_chance(faults->world, faults->ambush_percent))
+        return;
+    world_count(faults->world, "fault: stop inside a rare path");
+    world_log(faults->world, "fault: %s will stop soon after '%s'", machine_address(machine), name);
+    machine_stop_after(machine, (unsigned)world_between(faults->world, 1, 8), any_stop(faults));
+}
+
+static void choose_fair_conditions(struct faults *faults)
+{
+    struct world *world = faults->world;
+    struct world_settings *network = world_settings(world);
+    network->latency_max_us = UINT32_C(100) << world_between(world, 0, 6);
+    network->split_percent = (uint32_t)world_between(world, 0, 30);
+    network->window_bytes = UINT32_C(4096) << world_between(world, 0, 6);
+    network->give_up_ms = (uint32_t)world_between(world, 1000, 10000);
+    network->reached = ambush;
+    network->context = faults;
+    faults->fair_network = *network;
+    faults->fair_disk = *disk_settings(faults->cluster->nodes[0].machine);
+    faults->fair_disk.job_min_us = 20;
+    faults->fair_disk.job_max_us = UINT32_C(200) << world_between(world, 0, 6);
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
+        *disk_settings(faults->cluster->nodes[i].machine) = faults->fair_disk;
+}
+
+void faults_init(struct faults *faults, struct cast *cast)
+{
+    struct world *world = cast->world;
+    struct cluster *cluster = cast->cluster;
+    *faults = (struct faults){world, cluster, .cast = cast};
+    choose_fair_conditions(faults);
+    cast->history->clocks_true = true;
+    cluster->size_min = 1;
+    faults->gap_ms = 60U << world_between(world, 0, 4);
+    faults->ambush_percent = world_chance(world, 40) ? (unsigned)world_between(world, 1, 10) : 0;
+    unsigned variety = (unsigned)world_between(world, 10, 60);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (!world_chance(world, variety) || (kinds[i].destroys && cluster_size(cluster) < 3))
+            continue;
+        faults->weights[i] = (unsigned)world_between(world, 1, 10);
+        faults->total_weight += faults->weights[i];
+        if (kinds[i].destroys)
+            cluster->size_min = 3;
+        if (kinds[i].hides && !faults->unlucky)
+            faults->unlucky = cluster_any(cluster);
+    }
+}
+
+static void heal_network(struct faults *faults)
+{
+    world_log(faults->world, "the network heals");
+    net_heal(faults->world);
+    *world_settings(faults->world) = faults->fair_network;
+    faults->heal_network_ms = 0;
+}
+
+static void heal_disk(struct faults *faults, size_t node)
+{
+    *disk_settings(faults->cluster->nodes[node].machine) = faults->fair_disk;
+    faults->heal_disk_ms[node] = 0;
+}
+
+static void strike(struct faults *faults)
+{
+    uint64_t lot = world_between(faults->world, 0, faults->total_weight - 1);
+    size_t kind = 0;
+    while (lot >= faults->weights[kind])
+        lot -= faults->weights[kind++];
+    kinds[kind].strike(faults);
+}
+
+void faults_tend(struct faults *faults)
+{
+    uint64_t now = now_ms(faults);
+    if (faults->heal_network_ms != 0 && now >= faults->heal_network_ms)
+        heal_network(faults);
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
+        if (faults->heal_disk_ms[i] != 0 && now >= faults->heal_disk_ms[i])
+            heal_disk(faults, i);
+    if (!faults->active || faults->total_weight == 0)
+        return;
+    destroy_when_safe(faults);
+    if (now < faults->next_ms)
+        return;
+    faults->next_ms = now + world_between(faults->world, 0, 2 * (uint64_t)faults->gap_ms);
+    do
+        strike(faults);
+    while (world_chance(faults->world, 15));
+}
+
+void faults_heal(struct faults *faults)
+{
+    faults->active = false;
+    heal_network(faults);
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
+        struct node *node = &faults->cluster->nodes[i];
+        heal_disk(faults, i);
+        machine_stop_after(node->machine, 0, STOP_KILL);
+        node->down_until_ms = node->paused_until_ms = 0;
+    }
+}

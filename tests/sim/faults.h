@@ -1,0 +1,56 @@
+/* The faults of a run. Its seed chooses which kinds occur, and how often.
+ *
+ * Anything may happen to processes, power, the network and clocks. What destroys data stays within
+ * the promise: one node at a time, while the others are whole. */
+#ifndef TESTS_SIM_FAULTS_H
+#define TESTS_SIM_FAULTS_H
+
+#include "tests/sim/actor.h"
+
+enum { FAULT_KINDS_MAX = 32 };
+
+struct faults;
+
+/* Damage that waits until the cluster is whole up to `index`. */
+struct doom {
+    void (*strike)(struct faults *faults); /* NULL while none waits. */
+    uint64_t index;
+    char file[128];
+    uint64_t offset, block_hash;
+};
+
+struct faults {
+    struct world *world;
+    struct cluster *cluster;
+    struct cast *cast;
+    bool active;
+    unsigned weights[FAULT_KINDS_MAX], total_weight;
+    unsigned gap_ms, ambush_percent;
+    uint64_t next_ms, heal_network_ms, heal_disk_ms[CLUSTER_NODES_MAX];
+    struct world_settings fair_network;
+    struct disk_settings fair_disk;
+    /* The only node whose data rots, or NULL. Rot can stay hidden, so no other is wiped then. */
+    struct node *unlucky;
+    struct doom doom;
+};
+
+void faults_init(struct faults *faults, struct cast *cast);
+/* Ends the faults whose time is up and, while `active`, starts new ones. */
+void faults_tend(struct faults *faults);
+/* Ends them all. Damage that is done stays. */
+void faults_heal(struct faults *faults);
+
+/* ---- Between the files of faults ---- */
+
+typedef void fault(struct faults *faults);
+
+fault fail_disk_call, slow_disk, stall_disk, fill_disk, wipe_disk, plan_rot, fail_read;
+void destroy_when_safe(struct faults *faults);
+
+/* A short time more often than a long one. */
+uint64_t fault_end_ms(struct faults *faults);
+/* The leader about every other time. */
+struct node *fault_victim(struct faults *faults);
+void fault_announce(struct faults *faults, const char *name, const struct node *node);
+
+#endif
