@@ -99,6 +99,10 @@ static char *next_line(char *line, int size, void *context)
                 ungetc(byte, reading->file);
             break;
         }
+        if (byte == 0xa0 && length > 0 && line[length - 1] == '\xc2') {
+            length--; /* A no-break space, as pasted from a web page. */
+            byte = ' ';
+        }
         if (byte == '\0')
             fail_line(reading, "", "this is not UTF-8 text; save the file as UTF-8");
         else if (length + 3 >= size)

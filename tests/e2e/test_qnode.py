@@ -110,7 +110,7 @@ def test_flags_win_over_variables_and_those_over_the_file(make_cluster, tmp_path
     long_path = tmp_path / ("long " * 45) / "data #1"
     (tmp_path / "qnode.ini").write_bytes(
         "\ufeff; As Notepad saves it\r\n[QNode]\r\n\r\n  ID = 5\r\n  Listen = 127.0.0.1:1\r\n"
-        f'\tDATA = "{long_path}"\r\nLog_Level = Info  # the default\r\n'.encode())
+        f'\tDATA = "{long_path}"\r\nLog_Level =\xa0Info  # the default\r\n'.encode())
     node = cluster.spawn("--id=7", command=[program("qnode")], env={
         "QNODE_CONFIG": tmp_path / "qnode.ini", "QNODE_ID": 6, "QNODE_LISTEN": port.address})
     assert cluster.json("status", servers=port.address)[0]["leader"] == 7
