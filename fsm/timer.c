@@ -167,7 +167,9 @@ void timer_tick(struct fsm *fsm)
     for (enum timer_kind kind = 0; kind < TIMER_KINDS; kind++) {
         for (size_t work = 0; work < TICK_WORK && kind_due_ms(fsm, kind) <= fsm->now_ms;) {
             work += 1 + run(fsm, kind);
-            timer_review_changes(fsm);
+            /* Those that have had a turn get in line again only when the line is empty. */
+            if (kind_due_ms(fsm, kind) > fsm->now_ms)
+                timer_review_changes(fsm);
         }
     }
     fsm->garbage -= earlier(fsm->garbage, SWEEP_ITEMS);
