@@ -5,6 +5,7 @@ PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
+DATADIR ?= $(PREFIX)/share
 CFLAGS ?= -O2 -g
 WERROR ?= -Werror
 OBJCOPY ?= objcopy
@@ -22,20 +23,24 @@ MAKEFLAGS += --no-builtin-rules
 .SECONDARY:
 .PHONY: all client asan install install-client clean help
 
-all: $(BUILD)/bin/qnode client ## Build qnode and qctl in build/bin/, and libqclient in build/lib/
+all: $(BUILD)/bin/qnode $(BUILD)/man/qnode.1 client ## Build qnode and qctl in build/bin/, and libqclient in build/lib/
 
-client: $(BUILD)/bin/qctl $(BUILD)/lib/$(SONAME) ## Only qctl and libqclient: no libraft or libuv
+client: $(BUILD)/bin/qctl $(BUILD)/man/qctl.1 $(BUILD)/lib/$(SONAME) ## Only qctl and libqclient: no libraft or libuv
 
 asan: $(ASAN)/bin/qnode $(ASAN)/bin/qctl ## The programs under ASan and UBSan, in build/asan/bin/
 
 include .make/setup.mk .make/compile.mk .make/test.mk .make/ship.mk
 include $(wildcard tests/*/rules.mk)
 
-install: install-client $(BUILD)/bin/qnode ## Install everything under PREFIX (and DESTDIR)
+install: all install-client ## Install everything under PREFIX (and DESTDIR)
 	install -D -t "$(DESTDIR)$(BINDIR)" $(BUILD)/bin/qnode
+	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man1" $(BUILD)/man/qnode.1
+	ln -sf qctl "$(DESTDIR)$(DATADIR)/bash-completion/completions/qnode"
 
 install-client: client ## Install qctl, qclient.h, both libraries and qclient.pc
 	install -D -t "$(DESTDIR)$(BINDIR)" $(BUILD)/bin/qctl
+	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man1" $(BUILD)/man/qctl.1
+	install -D -m 644 .make/completion.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/qctl"
 	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" client/qclient.h
 	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/lib/libqclient.a $(BUILD)/lib/$(SONAME)
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libqclient.so"

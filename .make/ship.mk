@@ -1,6 +1,12 @@
-# The demo, the containers and the Debian packages.
+# The man pages, the demo, the containers and the Debian packages.
 
 .PHONY: demo up down deb test-docker test-deb
+
+SUMMARY_qnode = run one node of a RaftQ cluster
+SUMMARY_qctl = send, receive and administer on a RaftQ cluster
+
+$(BUILD)/man/%.1: $(BUILD)/bin/% .make/man-page.sh
+	$(STEP) .make/man-page.sh $< $(VERSION) '$(SUMMARY_$*)' >$@
 
 demo: | $(READY) ## Play the five stories and a failover on three local nodes
 	+@$(MAKE) $(PARALLEL) -s all
@@ -15,7 +21,7 @@ up: ## Start three nodes in Docker, on ports 7400 to 7402
 down: ## Stop them; their volumes stay
 	@.make/compose.sh down
 
-deb: all $(MANUALS) ## Debian packages, in build/deb/
+deb: all ## Debian packages, in build/deb/
 	+@.make/deb.sh $(BUILD)/deb $(VERSION) $(MAKE) --no-print-directory -s
 
 test-docker: | $(READY) ## Build the image, then kill, cut off and recreate its containers

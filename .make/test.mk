@@ -12,7 +12,8 @@ PYTEST_WORKERS ?= $(shell echo $$(($(JOBS) + 1)))
 
 CODE = wire fsm raft node client cli tests
 C_FILES = $(shell find $(wildcard $(CODE)) -name '*.[ch]')
-SCRIPTS = $(shell grep -rlIE '^.!.*\b(ba)?sh$$' $(wildcard .ci .make docker docs $(CODE)))
+SCRIPTS = $(shell grep -rlIE '^.!.*\b(ba)?sh$$' $(wildcard .ci .make docker docs $(CODE))) \
+	.make/completion.bash
 TOOL_PYTHON = $(shell find $(wildcard .make docker docs $(filter-out tests,$(CODE))) -name '*.py')
 
 CHECKS = $(BUILD)/checks

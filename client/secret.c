@@ -1,24 +1,19 @@
 #include "client/secret.h"
 
+#include "wire/text.h"
+
 #include <errno.h>
 #include <stdio.h>
 
 #define ADVICE "make one with: openssl rand -hex 32 >FILE"
 
-static bool is_space(uint8_t byte)
-{
-    return byte == ' ' || (byte >= '\t' && byte <= '\r');
-}
-
 static void trim(struct secret *secret)
 {
-    size_t start = secret->size >= 3 && memcmp(secret->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    while (start < secret->size && is_space(secret->bytes[start]))
-        start++;
-    while (secret->size > start && is_space(secret->bytes[secret->size - 1]))
-        secret->size--;
-    secret->size -= start;
-    memmove(secret->bytes, secret->bytes + start, secret->size);
+    size_t mark = secret->size >= 3 && memcmp(secret->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    struct slice kept = text_trim((struct slice){secret->bytes + mark, secret->size - mark});
+    secret->size = kept.size;
+    if (kept.size > 0)
+        memmove(secret->bytes, kept.data, kept.size);
 }
 
 static int read_file(const char *path, struct secret *secret)

@@ -2,6 +2,7 @@
 
 #include "wire/address.h"
 #include "wire/alloc.h"
+#include "wire/text.h"
 #include "wire/units.h"
 
 #include <ctype.h>
@@ -100,11 +101,7 @@ static bool set_text(char **text, const char *value)
 
 static struct slice trimmed(const char *start, const char *end)
 {
-    while (start < end && isspace((unsigned char)*start))
-        start++;
-    while (start < end && isspace((unsigned char)end[-1]))
-        end--;
-    return (struct slice){(const uint8_t *)start, (size_t)(end - start)};
+    return text_trim((struct slice){(const uint8_t *)start, (size_t)(end - start)});
 }
 
 static bool add_peer(struct peer_list *peers, const char *start, const char *end,

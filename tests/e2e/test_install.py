@@ -79,6 +79,24 @@ def test_shared_library_exports_the_header_and_needs_only_openssl(prefix):
     assert set(needed) <= {"libc", "libssl", "libcrypto"}
 
 
+@pytest.mark.parametrize("line, offered", [
+    ("qctl redr", "redrive"),
+    ("qctl --json queue pur", "purge"),
+    ("qctl recv jobs --rollb", "--rollback"),
+    ("qnode --secr", "--secret-file"),
+])
+def test_completion_knows_commands_and_flags(prefix, line, offered):
+    script = ('source "$0/share/bash-completion/completions/$1"; COMP_WORDS=("$@"); '
+              'COMP_CWORD=$(($# - 1)); _raftq_complete "$0/bin/$1" "${@: -1}"; '
+              'echo "${COMPREPLY[*]}"')
+    assert run("bash", "-c", script, prefix, *line.split()).stdout == f"{offered}\n"
+
+
+def test_man_pages_hold_each_commands_flags(prefix):
+    assert r"\-\-peers" in (prefix / "share/man/man1/qnode.1").read_text()
+    assert r"\-\-dedupe\-id" in (prefix / "share/man/man1/qctl.1").read_text()
+
+
 def test_destdir_stages_files_that_name_the_final_prefix(tmp_path):
     make("install", f"BUILD={BUILD.relative_to(ROOT)}", "PREFIX=/opt/raftq", f"DESTDIR={tmp_path}")
     staged = tmp_path / "opt/raftq"
