@@ -65,6 +65,7 @@ static inline uint64_t next_place(const struct consumer *consumer, uint64_t from
     uint64_t best = NEVER;
     *shelf = SHELF_PLAIN;
     prefer(&shelves[SHELF_PLAIN], from, SHELF_PLAIN, &best, shelf);
+    prefer(&shelves[SHELF_NUMBERED], from, SHELF_NUMBERED, &best, shelf);
     prefer(&shelves[SHELF_READY], from, SHELF_READY, &best, shelf);
     prefer(&consumer->reserved, from, SHELF_ASIDE, &best, shelf);
     if (alone_too)

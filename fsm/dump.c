@@ -10,7 +10,8 @@ struct section {
     enum item kind;
     uint64_t owner; /* The id of its queue or consumer; for a topic, its position by name. */
     struct tree tree;
-    uint64_t id_offset, epoch_ms; /* Of plain copies. */
+    enum shelf shelf; /* For copies, with what their stock counts from. */
+    uint64_t id_offset, epoch_ms;
     struct dedupe_frozen *ids;
 };
 
@@ -107,10 +108,11 @@ static void freeze_queue(struct fsm_frozen *frozen, const void *target)
                 stock->epoch_ms,
                 flag(queue->paused, QUEUE_PAUSED) | flag(queue->hungry, QUEUE_HUNGRY));
     put_numbers(out, queue->counters, COUNTER_COUNT);
-    add_section(frozen, (struct section){ITEM_PLAIN_COPIES, id, stock->shelves[SHELF_PLAIN],
-                                         stock->id_offset, stock->epoch_ms, NULL});
-    for (enum shelf shelf = SHELF_READY; shelf < SHELF_COUNT; shelf++)
-        add_tree(frozen, ITEM_COPIES, id, stock->shelves[shelf]);
+    for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++) {
+        enum item kind = shelf == SHELF_PLAIN ? ITEM_PLAIN_COPIES : ITEM_COPIES;
+        add_section(frozen, (struct section){kind, id, stock->shelves[shelf], shelf,
+                                             stock->id_offset, stock->epoch_ms, NULL});
+    }
     add_ids(frozen, ITEM_QUEUE_IDS, id, queue->as.dedupe);
 }
 
@@ -191,20 +193,22 @@ static void dump_item(struct fsm_frozen *frozen, struct buffer *chunk)
     frozen->items_done += size;
 }
 
-/* Each is written as its difference from the one before. */
-static bool dump_plain(const struct section *section, uint64_t *from, size_t end,
-                       struct buffer *chunk, struct buffer *live)
+/* A plain one is written as its difference from the one before. */
+static bool dump_copies(const struct section *section, uint64_t *from, size_t end,
+                        struct buffer *chunk, struct buffer *live)
 {
-    struct stock stock = {.shelves[SHELF_PLAIN] = section->tree,
-                          .id_offset = section->id_offset,
-                          .epoch_ms = section->epoch_ms};
+    struct stock stock = {.id_offset = section->id_offset, .epoch_ms = section->epoch_ms};
+    stock.shelves[section->shelf] = section->tree;
     struct copy last = {0};
     struct copy copy;
-    for (size_t count = 0; stock_next_on(&stock, SHELF_PLAIN, *from, &copy); count++) {
+    for (size_t count = 0; stock_next_on(&stock, section->shelf, *from, &copy); count++) {
         if (count > 0 && chunk->size >= end)
             return true;
-        PUT_NUMBERS(chunk, copy.place - last.place, copy.timestamp_ms - last.timestamp_ms,
-                    (uint64_t)copy.size << 1 | copy.non_persistent);
+        if (section->shelf == SHELF_PLAIN)
+            PUT_NUMBERS(chunk, copy.place - last.place, copy.timestamp_ms - last.timestamp_ms,
+                        (uint64_t)copy.size << 1 | copy.non_persistent);
+        else
+            copy_put(chunk, &copy);
         put_u64(live, copy.ref);
         *from = copy.place + 1;
         last = copy;
@@ -212,14 +216,9 @@ static bool dump_plain(const struct section *section, uint64_t *from, size_t end
     return false;
 }
 
-static void dump_member(enum item kind, const uint64_t *item, struct buffer *chunk,
-                        struct buffer *live)
+static void dump_member(enum item kind, const uint64_t *item, struct buffer *chunk)
 {
-    if (kind == ITEM_COPIES) {
-        const struct copy *copy = (const struct copy *)item;
-        copy_put(chunk, copy);
-        put_u64(live, copy->ref);
-    } else if (kind == ITEM_LEASES) {
+    if (kind == ITEM_LEASES) {
         const struct lease *lease = (const struct lease *)item;
         PUT_NUMBERS(chunk, lease->tag, lease->place, lease->renewed_ms, lease->lease_ms + 1);
     } else {
@@ -233,11 +232,11 @@ static bool dump_run(const struct section *section, uint64_t *from, size_t end,
 {
     if (section->ids != NULL)
         return dedupe_dump(section->ids, end, chunk);
-    if (section->kind == ITEM_PLAIN_COPIES)
-        return dump_plain(section, from, end, chunk, live);
+    if (section->kind == ITEM_PLAIN_COPIES || section->kind == ITEM_COPIES)
+        return dump_copies(section, from, end, chunk, live);
     const uint64_t *item = tree_seek(&section->tree, key_of(*from));
     do {
-        dump_member(section->kind, item, chunk, live);
+        dump_member(section->kind, item, chunk);
         *from = *item + 1;
         item = *from != 0 ? tree_seek(&section->tree, key_of(*from)) : NULL;
     } while (item != NULL && chunk->size < end);

@@ -192,11 +192,8 @@ void queue_changed(struct fsm *fsm, struct queue *queue)
  * which is what lets a plain one do without a reference of its own. */
 void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
 {
-    if (queue->stock.count == 0) {
-        queue->stock.id_offset = fsm->id_offset;
-        queue->stock.epoch_ms = fsm->now_ms;
-    }
-    queue->last_arrival = later(queue->last_arrival + 1, fsm->ref);
+    stock_rebase(&queue->stock, fsm->id_offset, fsm->now_ms);
+    queue->last_arrival = later(queue->last_arrival + 1, later(fsm->ref, copy.ref));
     copy.place = place_of(place_rank(copy.place), queue->last_arrival);
     flow_join(queue, &copy);
     if (copy.state == COPY_PARKED)

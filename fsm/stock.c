@@ -4,6 +4,7 @@
  * non-persistent. */
 struct plain {
     uint64_t place, facts;
+    uint64_t id; /* Stored on SHELF_NUMBERED only. */
 };
 
 enum { PLAIN_SIZE_BITS = 24, PLAIN_TIME_BITS = 39 };
@@ -18,7 +19,8 @@ static void release_copy(const void *item)
     past_release(((const struct copy *)item)->past);
 }
 
-static const struct tree_shape plain_shape = {.item_size = sizeof(struct plain)};
+static const struct tree_shape plain_shape = {.item_size = offsetof(struct plain, id)};
+static const struct tree_shape numbered_shape = {.item_size = sizeof(struct plain)};
 static const struct tree_shape copy_shape = {sizeof(struct copy), false, retain_copy, release_copy};
 
 static bool is_stray(const struct stock *stock, const struct copy *copy)
@@ -29,26 +31,28 @@ static bool is_stray(const struct stock *stock, const struct copy *copy)
 static bool is_plain(const struct stock *stock, const struct copy *copy)
 {
     return copy->past == NULL && (copy->expires_ms | copy->group | copy->deliveries) == 0 &&
-           place_arrival(copy->place) == copy->ref && !is_stray(stock, copy) &&
-           copy->size >> PLAIN_SIZE_BITS == 0 &&
+           place_arrival(copy->place) == copy->ref && copy->size >> PLAIN_SIZE_BITS == 0 &&
            (copy->timestamp_ms - stock->epoch_ms) >> PLAIN_TIME_BITS == 0;
 }
 
 static enum shelf shelf_for(const struct stock *stock, const struct copy *copy)
 {
+    if (copy->state == COPY_READY && is_plain(stock, copy))
+        return is_stray(stock, copy) ? SHELF_NUMBERED : SHELF_PLAIN;
     if (copy->state == COPY_READY)
-        return is_plain(stock, copy) ? SHELF_PLAIN : SHELF_READY;
+        return SHELF_READY;
     if (copy->state == COPY_HELD)
         return SHELF_HELD;
     return copy->state == COPY_ALONE ? SHELF_ALONE : SHELF_ASIDE;
 }
 
-static void unpack(const struct stock *stock, const struct plain *plain, struct copy *copy)
+static void unpack(const struct stock *stock, enum shelf shelf, const struct plain *plain,
+                   struct copy *copy)
 {
     uint64_t ref = place_arrival(plain->place);
     *copy = (struct copy){.place = plain->place,
                           .ref = ref,
-                          .id = ref + stock->id_offset,
+                          .id = shelf == SHELF_PLAIN ? ref + stock->id_offset : plain->id,
                           .timestamp_ms = stock->epoch_ms + (plain->facts >> (PLAIN_SIZE_BITS + 1)),
                           .size = (uint32_t)(plain->facts >> 1) & ((1U << PLAIN_SIZE_BITS) - 1),
                           .non_persistent = plain->facts & 1};
@@ -59,8 +63,8 @@ static bool read_item(const struct stock *stock, enum shelf shelf, const void *i
 {
     if (item == NULL)
         return false;
-    if (shelf == SHELF_PLAIN)
-        unpack(stock, item, copy);
+    if (shelf < SHELF_READY)
+        unpack(stock, shelf, item, copy);
     else
         *copy = *(const struct copy *)item;
     return true;
@@ -125,6 +129,15 @@ void stock_clear(struct stock *stock)
     *stock = (struct stock){0};
 }
 
+/* Restored messages are older than their stock, so its epoch lies some years back. */
+void stock_rebase(struct stock *stock, uint64_t id_offset, uint64_t now_ms)
+{
+    if (stock->count > 0)
+        return;
+    stock->id_offset = id_offset;
+    stock->epoch_ms = now_ms - (1ULL << (PLAIN_TIME_BITS - 2));
+}
+
 static void index_id(struct stock *stock, const struct copy *copy)
 {
     if (is_stray(stock, copy))
@@ -135,14 +148,18 @@ void stock_put(struct stock *stock, const struct copy *copy)
 {
     enum shelf shelf = shelf_for(stock, copy);
     struct tree *tree = &stock->shelves[shelf];
-    if (shelf == SHELF_PLAIN) {
-        struct plain *plain = tree_put(tree, &plain_shape, key_of(copy->place));
+    if (shelf < SHELF_READY) {
+        bool numbered = shelf == SHELF_NUMBERED;
+        struct plain *plain =
+            tree_put(tree, numbered ? &numbered_shape : &plain_shape, key_of(copy->place));
+        if (numbered)
+            plain->id = copy->id;
         plain->facts = (copy->timestamp_ms - stock->epoch_ms) << (PLAIN_SIZE_BITS + 1) |
                        (uint64_t)copy->size << 1 | copy->non_persistent;
     } else {
         *(struct copy *)tree_put(tree, &copy_shape, key_of(copy->place)) = *copy;
-        index_id(stock, copy);
     }
+    index_id(stock, copy);
     stock->counts[copy->state]++;
     stock->count++;
     stock->bytes += copy->size;
@@ -153,11 +170,11 @@ bool stock_take(struct stock *stock, enum shelf shelf, uint64_t place, struct co
 {
     struct plain plain;
     if (!tree_take(&stock->shelves[shelf], key_of(place),
-                   shelf == SHELF_PLAIN ? (void *)&plain : copy))
+                   shelf < SHELF_READY ? (void *)&plain : copy))
         return false;
-    if (shelf == SHELF_PLAIN)
-        unpack(stock, &plain, copy);
-    else if (is_stray(stock, copy))
+    if (shelf < SHELF_READY)
+        unpack(stock, shelf, &plain, copy);
+    if (is_stray(stock, copy))
         tree_take(&stock->strays, (struct key){copy->id, place}, NULL);
     stock->counts[copy->state]--;
     stock->count--;

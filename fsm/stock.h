@@ -6,7 +6,15 @@
 #include "fsm/copy.h"
 #include "fsm/tree.h"
 
-enum shelf { SHELF_PLAIN, SHELF_READY, SHELF_ALONE, SHELF_ASIDE, SHELF_HELD, SHELF_COUNT };
+enum shelf {
+    SHELF_PLAIN,
+    SHELF_NUMBERED, /* Plain but for their ids, as after a restore or a recovery. */
+    SHELF_READY,
+    SHELF_ALONE,
+    SHELF_ASIDE, /* Reserved, blocked, delayed and parked. */
+    SHELF_HELD,
+    SHELF_COUNT,
+};
 
 /* Zero is an empty stock. */
 struct stock {
@@ -29,6 +37,8 @@ bool stock_next_with_id(const struct stock *stock, uint64_t id, uint64_t place, 
 struct stock stock_share(const struct stock *stock);
 void stock_clear(struct stock *stock);
 
+/* Sets what plain copies count from, if it is empty. */
+void stock_rebase(struct stock *stock, uint64_t id_offset, uint64_t now_ms);
 /* These three are for fsm/flow.h, which keeps a queue's indexes in step. The reference to the
  * copy's past moves in and out with it. */
 void stock_put(struct stock *stock, const struct copy *copy);

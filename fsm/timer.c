@@ -11,6 +11,8 @@
 /* A tick does about TICK_WORK things of each kind, and at most a slice of them for one queue before
  * the others that are due have had their turn. */
 enum { TICK_WORK = 4096, SLICE_WORK = 256, SWEEP_ITEMS = 65536 };
+/* Sweeps of dedupe ids only free memory, so they wait and are made together. */
+enum { SWEEP_IDS_MS = 10000 };
 
 struct timer {
     struct key when; /* Time and id. */
@@ -88,7 +90,9 @@ static uint64_t end_ms(struct fsm *fsm, struct queue *queue)
 static void arm(struct fsm *fsm, enum timer_kind kind, struct destination *destination,
                 uint64_t due_ms)
 {
-    due_ms = earlier(due_ms, sweep_due_ms(fsm, destination));
+    uint64_t sweep_ms = sweep_due_ms(fsm, destination);
+    if (sweep_ms != NEVER)
+        due_ms = earlier(due_ms, sweep_ms + SWEEP_IDS_MS);
     if (due_ms <= fsm->now_ms)
         due_ms = earlier(destination->due_ms, fsm->now_ms);
     timer_set(fsm, kind, destination->id, destination, &destination->due_ms, due_ms);

@@ -166,6 +166,7 @@ static void a_recovery_ends_sessions_and_moves_ids_on(void **state)
     client = rig_connect(rig, "app");
     uint64_t new_id = step_send(client, "q", "new");
     assert_true(new_id > old_id + record_ref(1ULL << 32, 0));
+    assert_int_equal(queue_named(rig, "q")->stock.shelves[SHELF_NUMBERED].count, 1);
     struct copy copy;
     assert_true(stock_next_with_id(&queue_named(rig, "q")->stock, new_id, 0, &copy));
     step_consume(client, "q", 2);
