@@ -1,0 +1,51 @@
+#include "cli/bench/bodies.h"
+
+#include "cli/core/support.h"
+
+#include <openssl/rand.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A prime, and far more than the 64 KiB within which the nodes' compression finds repeats. */
+enum { NOISE_PERIOD = 1048573 };
+
+void bodies_open(struct bodies *bodies, size_t size)
+{
+    *bodies =
+        (struct bodies){size, need(calloc(NOISE_PERIOD + size, 1)), need(qc_message_new("", 0))};
+    RAND_bytes(bodies->noise, (int)(NOISE_PERIOD + size));
+}
+
+void bodies_close(struct bodies *bodies)
+{
+    qc_message_free(bodies->message);
+    free(bodies->noise);
+}
+
+static uint8_t *stretch_of(const struct bodies *bodies, int64_t number)
+{
+    return bodies->noise + (uint64_t)number * bodies->size % NOISE_PERIOD;
+}
+
+const qc_message *bodies_make(struct bodies *bodies, int64_t number)
+{
+    uint8_t *body = stretch_of(bodies, number), covered[sizeof number];
+    memcpy(covered, body, sizeof number);
+    memcpy(body, &number, sizeof number);
+    qc_message_set_body(bodies->message, body, bodies->size);
+    memcpy(body, covered, sizeof number);
+    return bodies->message;
+}
+
+int64_t bodies_check(const struct bodies *bodies, const qc_message *message)
+{
+    size_t size;
+    const uint8_t *body = qc_message_body(message, &size);
+    int64_t number;
+    if (size != bodies->size)
+        return -1;
+    memcpy(&number, body, sizeof number);
+    bool whole = memcmp(body + sizeof number, stretch_of(bodies, number) + sizeof number,
+                        size - sizeof number) == 0;
+    return whole && number >= 0 ? number : -1;
+}

@@ -1,0 +1,127 @@
+/* One run of qctl: the command that was named, its words and options, and its client. */
+#ifndef CLI_CORE_CALL_H
+#define CLI_CORE_CALL_H
+
+#include "qclient.h"
+
+#include <limits.h>
+
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+enum exit_code {
+    EXIT_DONE = 0,
+    EXIT_REFUSED = 1,
+    EXIT_USAGE = 2,
+    EXIT_NOTHING = 3,
+    EXIT_UNREACHABLE = 4,
+    EXIT_UNKNOWN = 5,
+};
+
+/* How each is spelled and what it takes is in the table of options.c. */
+enum option {
+    OPT_NONE,
+    OPT_ALL,
+    OPT_ATOMIC,
+    OPT_CONTENT_TYPE,
+    OPT_CORRELATION_ID,
+    OPT_COUNT,
+    OPT_DEDUPE_ID,
+    OPT_DELAY,
+    OPT_DRY_RUN,
+    OPT_FOLLOW,
+    OPT_FORCE,
+    OPT_GROUP,
+    OPT_HELP,
+    OPT_HOLD,
+    OPT_ID,
+    OPT_INTERVAL,
+    OPT_JOBS,
+    OPT_JSON,
+    OPT_JSONL,
+    OPT_LEASE,
+    OPT_LINES,
+    OPT_NAME,
+    OPT_NON_PERSISTENT,
+    OPT_PREFETCH,
+    OPT_PRIORITY,
+    OPT_PROPERTY,
+    OPT_RATE,
+    OPT_RAW,
+    OPT_REASON,
+    OPT_REJECT,
+    OPT_REPLACE,
+    OPT_REPLY_TO,
+    OPT_ROLLBACK,
+    OPT_SECONDS,
+    OPT_SECRET_FILE,
+    OPT_SELECTOR,
+    OPT_SERVERS,
+    OPT_SIZE,
+    OPT_TIMEOUT,
+    OPT_TO,
+    OPT_TTL,
+    OPT_TYPE,
+    OPT_VERSION,
+    OPT_WAIT,
+    OPTION_END,
+};
+
+/* An option that a command takes, and what it means there. Lists end with a zeroed one. */
+struct flag {
+    enum option option;
+    const char *help;
+};
+
+#define FLAGS(...) ((const struct flag[]){__VA_ARGS__, {0}})
+
+enum { ANY_NUMBER = INT_MAX };
+
+struct call;
+
+struct command {
+    const char *name; /* One word, or a noun and a verb. */
+    const char *words;
+    int least_words, most_words;
+    int (*run)(struct call *call); /* Returns the exit code. */
+    const char *summary;
+    const char *details; /* May be NULL, as may `flags`. */
+    const struct flag *flags;
+    const char *examples;
+};
+
+struct given_option {
+    enum option option;
+    const char *text;
+    int64_t number; /* A duration is in milliseconds. */
+};
+
+struct call {
+    const struct command *command;
+    char **words; /* Those after the command's name, then NULL. */
+    int word_count;
+    struct given_option *given; /* In order, so that the last of a kind wins. */
+    size_t given_count;
+    bool json;
+    int64_t timeout_ms;
+    qc_options *login;
+    qc_client *client;
+};
+
+bool call_has(const struct call *call, enum option option);
+/* NULL if it was not given. */
+const char *call_text(const struct call *call, enum option option);
+int64_t call_number(const struct call *call, enum option option, int64_t otherwise);
+/* "true" or NULL, as a verb takes it. */
+const char *call_switch(const struct call *call, enum option option);
+/* Complains and returns true if both were given. */
+bool call_conflict(const struct call *call, enum option one, enum option other);
+
+/* Opens `client`. Returns an exit code. */
+int call_open(struct call *call);
+/* One more client with the same login. NULL `servers` are those of the call. */
+qc_client *call_new_client(const struct call *call, const char *servers);
+/* Ends a client's session, unless `code` says that the cluster would not answer. */
+void call_end_client(qc_client *client, int code);
+void call_release(struct call *call);
+
+#endif

@@ -1,0 +1,174 @@
+/* policy set, unset, list, show, export, apply and import. */
+#include "cli/commands.h"
+#include "cli/core/steps.h"
+#include "cli/core/support.h"
+#include "cli/import/import.h"
+#include "cli/policy/policy_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int apply_and_print(const struct settings *settings, const struct call *call)
+{
+    int code = settings_apply(settings, call);
+    if (code == EXIT_DONE)
+        settings_print(settings, call);
+    return code;
+}
+
+static int run_set(struct call *call)
+{
+    struct settings settings = {0};
+    int code = EXIT_DONE;
+    for (char **word = call->words + 1; *word && code == EXIT_DONE; word++) {
+        char *equals = strchr(*word, '=');
+        if (equals && equals != *word) {
+            *equals = '\0';
+            settings_add(&settings, call->words[0], *word, equals + 1, 0);
+        } else {
+            code = say_usage(call, "expected KEY=VALUE, not '%s'; quote a pattern, as in 'a.>'",
+                             *word);
+        }
+    }
+    if (code == EXIT_DONE)
+        code = apply_and_print(&settings, call);
+    settings_release(&settings);
+    return code;
+}
+
+static int run_unset(struct call *call)
+{
+    const char *pattern = call->words[0];
+    const char **arguments = need(calloc(2 * (size_t)call->word_count + 1, sizeof *arguments));
+    for (int i = 0; i < call->word_count; i++) {
+        arguments[2 * i] = i == 0 ? "pattern" : "key";
+        arguments[2 * i + 1] = call->words[i];
+    }
+    int code = run_verb(call, "policy.unset", arguments);
+    free(arguments);
+    if (code != EXIT_DONE)
+        return code;
+    return say_done(call, json_pack("{sssb}", "pattern", pattern, "unset", true), "unset on %s",
+                    pattern);
+}
+
+static int list_policies(const struct call *call, bool as_file)
+{
+    struct settings settings = {0};
+    int code = run_verb(call, "policy.list", NULL);
+    const qc_row *row;
+    for (size_t i = 0; code == EXIT_DONE && (row = last_row(call->client, i)); i++)
+        settings_add(&settings, qc_row_string(row, "pattern"), qc_row_string(row, "key"),
+                     qc_row_string(row, "value"), 0);
+    if (as_file)
+        policy_file_write(&settings);
+    else
+        settings_print(&settings, call);
+    if (code == EXIT_DONE && settings.count == 0 && !call->json)
+        say_note("no policies are set; for the defaults: qctl policy show QUEUE");
+    settings_release(&settings);
+    return code;
+}
+
+static int run_list(struct call *call)
+{
+    return list_policies(call, false);
+}
+
+static int run_export(struct call *call)
+{
+    return list_policies(call, !call->json);
+}
+
+static void add_resolved(struct table *table, const qc_row *row)
+{
+    const char *pattern = qc_row_string(row, "pattern");
+    table_text(table, qc_row_string(row, "key"));
+    table_text(table, qc_row_string(row, "value"));
+    table_text(table, pattern ? pattern : "(default)");
+}
+
+static int run_show(struct call *call)
+{
+    struct table table = {.headings = {"KEY", "VALUE", "SET ON"}};
+    return list_verb(call, "policy.show", QC_ARGS("queue", call->words[0]), &table, add_resolved);
+}
+
+static void summarise(const struct settings *settings, const struct call *call)
+{
+    if (!call->json)
+        say("%s %zu value%s", call_has(call, OPT_DRY_RUN) ? "would set" : "set", settings->count,
+            plural((int64_t)settings->count));
+}
+
+static int run_apply(struct call *call)
+{
+    struct source source;
+    struct settings settings = {0};
+    int code = EXIT_REFUSED;
+    if (source_load(&source, call->words[0]) && policy_file_read(&source, &settings))
+        code = settings.count > 0 || call_has(call, OPT_REPLACE) ? apply_and_print(&settings, call)
+                                                                 : EXIT_DONE;
+    if (code == EXIT_DONE)
+        summarise(&settings, call);
+    settings_release(&settings);
+    source_release(&source);
+    return code;
+}
+
+static int finish_import(const struct import *import, const struct call *call)
+{
+    const struct settings *settings = &import->settings;
+    if (settings->count > 0 && !call_has(call, OPT_DRY_RUN)) {
+        int code = settings_apply(settings, call);
+        if (code != EXIT_DONE)
+            return code;
+    }
+    settings_print(settings, call);
+    summarise(settings, call);
+    import_print_omissions(import, call);
+    return EXIT_DONE;
+}
+
+static int run_import(struct call *call)
+{
+    struct source source;
+    struct import import = {0};
+    bool read = source_load(&source, call->words[0]) && import_read(&import, &source);
+    int code = read ? finish_import(&import, call) : EXIT_REFUSED;
+    import_release(&import);
+    source_release(&source);
+    return code;
+}
+
+const struct command policy_commands[] = {
+    {"policy set", "PATTERN KEY=VALUE...", 2, ANY_NUMBER, run_set,
+     "Set keys for the queues that match",
+     "In a pattern * is one segment and a final > is any number. Each key comes from the most\n"
+     "specific pattern that sets it. The keys: max-deliveries, retry-delay, retry-multiplier,\n"
+     "retry-max-delay, retry-jitter, dead-letter, expiry, dead-letter-non-persistent, ttl, lease,\n"
+     "dedupe-size, dedupe-window, max-length, max-bytes and auto-create.",
+     NULL,
+     "qctl policy set 'orders.>' max-deliveries=3 retry-delay=2s retry-multiplier=2\n"
+     "qctl policy set '>' dead-letter=ActiveMQ.DLQ"},
+    {"policy unset", "PATTERN [KEY...]", 1, ANY_NUMBER, run_unset,
+     "Remove these keys of a pattern, or all", NULL, NULL,
+     "qctl policy unset 'orders.>' retry-delay"},
+    {"policy list", "", 0, 0, run_list, "List what is set", NULL, NULL, "qctl policy list"},
+    {"policy show", "QUEUE", 1, 1, run_show, "Show a queue's values, and which pattern gave each",
+     NULL, NULL, "qctl policy show orders.eu"},
+    {"policy export", "", 0, 0, run_export, "Print all policies as an INI file", NULL, NULL,
+     "qctl policy export > policies.ini"},
+    {"policy apply", "FILE", 1, 1, run_apply, "Set all that an INI file says, or nothing",
+     "The file has a [PATTERN] line, then KEY = VALUE lines. FILE may be - for stdin.",
+     FLAGS({OPT_REPLACE, "Also remove every policy that is not in the file"},
+           {OPT_DRY_RUN, "Only check it"}),
+     "qctl policy apply policies.ini --replace"},
+    {"policy import", "FILE", 1, 1, run_import, "Carry over ActiveMQ, Artemis or HornetQ settings",
+     "FILE is a whole XML configuration or a fragment of one, or - for stdin. It prints what it\n"
+     "set, and names what it could not carry over.",
+     FLAGS({OPT_DRY_RUN, "Only print; this needs no cluster"}),
+     "qctl policy import activemq.xml --dry-run\n"
+     "qctl policy import broker.xml"},
+    {0},
+};
