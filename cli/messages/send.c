@@ -5,7 +5,7 @@
 #include "cli/core/source.h"
 #include "cli/core/support.h"
 #include "cli/messages/compose.h"
-#include "cli/messages/outbox.h"
+#include "cli/messages/sender.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +14,7 @@
 /* JSON may spell each byte of a body with six. */
 enum { JSON_LINE_LIMIT = 6 * BODY_LIMIT + (1 << 20) };
 
-static bool put_json(const struct call *call, struct outbox *outbox, const char *line, size_t size,
+static bool put_json(const struct call *call, struct sender *sender, const char *line, size_t size,
                      size_t number)
 {
     if (strspn(line, " \t\r") == size)
@@ -24,7 +24,7 @@ static bool put_json(const struct call *call, struct outbox *outbox, const char 
     bool good = !fault;
     if (good) {
         compose_options(call, message);
-        outbox_put(outbox, message, number);
+        sender_put(sender, message, number);
     } else {
         say_note("line %zu: %s", number, fault);
     }
@@ -33,7 +33,7 @@ static bool put_json(const struct call *call, struct outbox *outbox, const char 
     return good;
 }
 
-static int send_stream(const struct call *call, struct outbox *outbox, qc_message *message)
+static int send_stream(const struct call *call, struct sender *sender, qc_message *message)
 {
     bool is_json = call_has(call, OPT_JSONL), good = true;
     struct source source = {.fd = STDIN_FILENO,
@@ -41,30 +41,30 @@ static int send_stream(const struct call *call, struct outbox *outbox, qc_messag
                             .is_text = true,
                             .limit = is_json ? JSON_LINE_LIMIT : BODY_LIMIT};
     events_catch_stop(call->client);
-    while (good && !source.failed && !outbox_failed(outbox) && !events_stop_signal()) {
+    while (good && !source.failed && !sender_failed(sender) && !events_stop_signal()) {
         size_t size;
         const char *line = source_line(&source, &size);
         if (line && is_json) {
-            good = put_json(call, outbox, line, size, source.line_number);
+            good = put_json(call, sender, line, size, source.line_number);
         } else if (line) {
             qc_message_set_body(message, line, size);
-            outbox_put(outbox, message, source.line_number);
+            sender_put(sender, message, source.line_number);
         } else if (source.ended || source.failed) {
             break;
-        } else if (outbox_wait(outbox, source.fd)) {
+        } else if (sender_wait(sender, source.fd)) {
             source_fill(&source);
         }
     }
     good = good && !source.failed;
     bool whole = good && source.ended && source.start == source.end && !events_stop_signal();
     source_release(&source);
-    int code = outbox_finish(outbox, whole);
+    int code = sender_finish(sender, whole);
     if (code == EXIT_DONE && !good)
         return EXIT_REFUSED;
     return whole ? code : events_exit_code(code);
 }
 
-static int send_one(const struct call *call, struct outbox *outbox, qc_message *message)
+static int send_one(const struct call *call, struct sender *sender, qc_message *message)
 {
     const char *body = call->words[1];
     struct source source = {.fd = STDIN_FILENO, .name = "the body on stdin", .limit = BODY_LIMIT};
@@ -73,10 +73,10 @@ static int send_one(const struct call *call, struct outbox *outbox, qc_message *
     bool whole = body || source_read_all(&source);
     if (whole) {
         qc_message_set_body(message, body ? body : source.data, body ? strlen(body) : source.end);
-        outbox_put(outbox, message, 0);
+        sender_put(sender, message, 0);
     }
     source_release(&source);
-    int code = outbox_finish(outbox, whole);
+    int code = sender_finish(sender, whole);
     return whole ? code : EXIT_REFUSED;
 }
 
@@ -90,7 +90,7 @@ static int send_to(const struct call *call, bool to_topic)
     qc_message *message = need(qc_message_new("", 0));
     int code = compose_options(call, message);
     if (code == EXIT_DONE)
-        code = (streams ? send_stream : send_one)(call, outbox_new(call, to_topic), message);
+        code = (streams ? send_stream : send_one)(call, sender_new(call, to_topic), message);
     qc_message_free(message);
     return code;
 }
