@@ -65,6 +65,31 @@ static bool place_in_cluster(struct config *config, struct problem *problem)
     return true;
 }
 
+static void list_servers(struct config *config)
+{
+    snprintf(config->servers, sizeof config->servers, "%s", config->listen);
+    for (size_t i = 0; i < config->peers.count; i++) {
+        const struct replica_peer *peer = &config->peers.items[i];
+        size_t size = strlen(config->servers);
+        if (peer->id != config->server.replica.id)
+            snprintf(config->servers + size, sizeof config->servers - size, ",%s", peer->address);
+    }
+}
+
+/* A gateway's clients reach the node over loopback, and must not inherit the trust given to that.
+ */
+static bool guard_gateway(const struct config *config, const char *address, struct problem *problem)
+{
+    bool loopback = true;
+    if (address == NULL || config->anonymous != TOGGLE_UNSET || !config->server.anonymous)
+        return true;
+    return io_is_loopback(address, &loopback, problem) &&
+           (loopback || problem_set(problem,
+                                    "other machines can reach %s; give --anonymous to let anyone "
+                                    "in, or --anonymous=false to demand a login",
+                                    address));
+}
+
 static bool protect(struct config *config, struct problem *problem)
 {
     struct secret *secret = &config->secret;
@@ -101,5 +126,6 @@ bool config_complete(struct config *config, struct problem *problem)
     if (config->recover != TOGGLE_ON && !protect(config, problem))
         return false;
     replica->secret = (struct slice){config->secret.bytes, config->secret.size};
-    return true;
+    list_servers(config);
+    return guard_gateway(config, config->stomp, problem);
 }

@@ -15,7 +15,7 @@ struct peer_list {
 
 /* Text is owned, and NULL while unset. */
 struct config {
-    char *file, *data, *listen, *secret_file;
+    char *file, *data, *listen, *stomp, *secret_file;
     struct peer_list peers;
     enum io_level log_level;
     enum toggle anonymous, recover, help, version;
@@ -23,6 +23,8 @@ struct config {
     /* `server` points into this struct once config_complete has run. */
     struct secret secret;
     struct server_config server;
+    /* Where the gateways' clients find the cluster: this node first, then the others. */
+    char servers[REPLICA_MEMBERS_MAX * REPLICA_ADDRESS_MAX];
 };
 
 /* Reads flags, variables and the file. Whatever it returns, config_release follows. */

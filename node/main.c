@@ -2,6 +2,7 @@
 #include "client/qclient.h"
 #include "node/door.h"
 #include "node/options.h"
+#include "node/stomp/stomp.h"
 #include "node/uv/loop.h"
 #include "wire/alloc.h"
 
@@ -18,6 +19,7 @@ struct node {
     struct io *io;
     struct server *server;
     struct door door;
+    struct stomp *stomp;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     bool stopping;
 };
@@ -52,11 +54,31 @@ static void watch_signals(struct node *node)
     }
 }
 
+static void admit_stomp(void *context, struct io_stream *stream, bool crowded)
+{
+    if (crowded)
+        stomp_turn_away(stream);
+    else
+        stomp_accept(context, stream);
+}
+
+static bool start_stomp(struct node *node, struct problem *problem)
+{
+    const struct config *config = node->config;
+    if (config->stomp == NULL)
+        return true;
+    node->stomp = stomp_open(node->io, config->servers);
+    if (!io_listen(node->io, config->stomp, admit_stomp, node->stomp, problem))
+        return false;
+    io_log(node->io, IO_INFO, "STOMP listens on %s", config->stomp);
+    return true;
+}
+
 static bool start(struct node *node, struct problem *problem)
 {
     const struct config *config = node->config;
     watch_signals(node);
-    if (!door_open(&node->door, node->io, config->listen, problem))
+    if (!door_open(&node->door, node->io, config->listen, problem) || !start_stomp(node, problem))
         return false;
     node->door.server = node->server = server_open(node->io, &config->server, problem);
     if (node->server == NULL)
@@ -75,6 +97,7 @@ static void finish(struct node *node)
         signal(stop_signals[i], SIG_IGN);
     }
     door_close(&node->door);
+    stomp_free(node->stomp);
     if (node->server != NULL)
         server_free(node->server);
 }

@@ -22,6 +22,7 @@ const struct option options[] = {
     {"data", OPTION_PATH, AT(data), "Data directory, made if missing (raftq-data)", 0, 0},
     {"listen", OPTION_ADDRESS, AT(listen), "For clients and peers (its entry in --peers)", 0, 0},
     {"peers", OPTION_PEERS, AT(peers), "All nodes, this one included (1=127.0.0.1:7400)", 0, 0},
+    {"stomp", OPTION_ADDRESS, AT(stomp), "For STOMP clients (off)", 0, 0},
     {"secret-file", OPTION_PATH, AT(secret_file), "The secret of peers and administrator", 0, 0},
     {"anonymous", OPTION_TOGGLE, AT(anonymous), "Clients need no login (only on loopback)", 0, 0},
     {"log-level", OPTION_LEVEL, AT(log_level), "debug, info, warning or error (info)", 0, 0},

@@ -326,6 +326,14 @@ void stomp_accept(struct stomp *gateway, struct io_stream *stream)
     io_set_handler(stream, &handler, connection);
 }
 
+void stomp_turn_away(struct io_stream *stream)
+{
+    static const char frame[] = "ERROR\nmessage:this node has no descriptors left for another "
+                                "connection; close some, or raise its limit (ulimit -Hn)\n\n";
+    io_send(stream, &(struct slice){(const uint8_t *)frame, sizeof frame}, 1);
+    io_close(stream);
+}
+
 void stomp_free(struct stomp *gateway)
 {
     if (!gateway)

@@ -21,15 +21,6 @@ static const uint8_t *find(struct slice bytes, uint8_t byte)
     return bytes.size ? memchr(bytes.data, byte, bytes.size) : NULL;
 }
 
-static struct slice trimmed(struct slice text)
-{
-    while (text.size > 0 && text.data[0] == ' ')
-        text = after(text, 1);
-    while (text.size > 0 && text.data[text.size - 1] == ' ')
-        text.size--;
-    return text;
-}
-
 static enum stomp_parsed take_line(struct head *head, struct slice *line)
 {
     const uint8_t *end = find(head->rest, '\n');
@@ -94,7 +85,7 @@ static bool add_header(struct head *head, struct slice line, bool trim, struct s
     struct slice value = after(line, name.size + 1);
     struct stomp_header header;
     header.name = keep_text(head, name);
-    header.value = keep_text(head, trim ? trimmed(value) : value);
+    header.value = keep_text(head, trim ? text_trim(value) : value);
     if (!header.name || !header.value)
         return problem_set(head->problem,
                            "the header '%.*s' has an unknown escape: write a backslash as \\\\",
@@ -111,7 +102,7 @@ static enum stomp_parsed parse_head(struct head *head, struct stomp_frame *frame
         return parsed;
     enum stomp_version version = head->version;
     head->version = STOMP_1_0;
-    frame->command = keep_text(head, trimmed(line));
+    frame->command = keep_text(head, text_trim(line));
     /* CONNECT comes before a version is agreed, so it has no escapes. Clients of 1.0 pad values. */
     bool opening = strcmp(frame->command, "CONNECT") == 0;
     head->version = opening ? STOMP_1_0 : version;
@@ -134,7 +125,7 @@ static enum stomp_parsed parse_counted_body(struct stomp_parser *parser, struct 
                                             struct slice *body, struct problem *problem)
 {
     uint64_t size;
-    if (!units_parse_count(trimmed(slice_of(length)), &size)) {
+    if (!units_parse_count(text_trim(slice_of(length)), &size)) {
         problem_set(problem, "content-length '%.64s' is not a number of bytes", length);
         return STOMP_MALFORMED;
     }

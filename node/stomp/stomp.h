@@ -11,6 +11,8 @@ struct stomp;
 struct stomp *stomp_open(struct io *io, const char *servers);
 /* Takes over a new connection. */
 void stomp_accept(struct stomp *gateway, struct io_stream *stream);
+/* Tells a new connection that the node has no descriptors left, and closes it. */
+void stomp_turn_away(struct io_stream *stream);
 /* Drops all connections. Accepts NULL. */
 void stomp_free(struct stomp *gateway);
 

@@ -255,10 +255,8 @@ static enum outcome close_consumer(struct subscription *subscription)
         return WAITING;
     qc_status status =
         qc_consumer_close_async(subscription->consumer, reply_done, connection->current);
-    if (status != QC_BUSY) {
-        subscription->consumer = NULL;
-        deliveries_forget(subscription);
-    }
+    subscription->consumer = NULL;
+    deliveries_forget(subscription);
     return reply_step(connection, status);
 }
 

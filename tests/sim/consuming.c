@@ -87,8 +87,8 @@ void actor_tend_taps(struct actor *actor)
         } else if (!tap->consumer) {
             open_any(tap, actor);
         } else if (!keeps_order && (tap->ended || actor_chance(actor, cast->habits.reopening))) {
-            if (qc_consumer_close_async(tap->consumer, ignore, NULL) != QC_BUSY)
-                tap->consumer = NULL;
+            qc_consumer_close_async(tap->consumer, ignore, NULL);
+            tap->consumer = NULL;
         }
     }
 }
