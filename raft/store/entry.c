@@ -300,14 +300,12 @@ struct entry *entry_change(uint64_t index, uint64_t term, uint64_t time_ms,
     return seal_once(&builder, header_of(ENTRY_CHANGE, index, term, time_ms));
 }
 
-struct entry *entry_compact(const struct entry *entry, const uint8_t *bits, uint64_t first_bit,
-                            uint32_t span)
+struct entry *entry_compact(const struct entry *entry, const uint8_t *bits, uint32_t span)
 {
     struct entry_builder builder = {0};
     for (size_t i = 0; i < entry->count; i++) {
         uint64_t position = entry->positions ? entry->positions[i] : i;
-        uint64_t bit = first_bit + position;
-        if (position >= span || !(bits[bit / 8] >> bit % 8 & 1))
+        if (position >= span || !(bits[position / 8] >> position % 8 & 1))
             continue;
         uint8_t *at = make_room(&builder, VARINT_MAX);
         builder.size += store_varint(at, position);
@@ -331,19 +329,39 @@ static bool expand(struct entry *entry, struct slice *content, size_t plain_byte
     return size == (int)plain_bytes;
 }
 
+/* Releases the entry and returns NULL if its encoded form is malformed. */
+static struct entry *unpack(struct entry *entry, const struct entry_header *header)
+{
+    struct slice content = {entry->encoded.data + ENTRY_HEADER_BYTES,
+                            entry->encoded.size - ENTRY_HEADER_BYTES};
+    if ((!header->compressed || expand(entry, &content, header->plain_bytes)) &&
+        list_records(entry, header->compacted, content))
+        return entry;
+    entry_release(entry);
+    return NULL;
+}
+
 struct entry *entry_decode_stored(struct slice encoded)
 {
     struct entry_header header;
     if (!entry_is_sound(encoded, &header))
         return NULL;
     struct entry *entry = entry_new(&header);
-    struct slice content = {copy_encoded(entry, encoded.data, encoded.size) + ENTRY_HEADER_BYTES,
-                            encoded.size - ENTRY_HEADER_BYTES};
-    if ((!header.compressed || expand(entry, &content, header.plain_bytes)) &&
-        list_records(entry, header.compacted, content))
-        return entry;
-    entry_release(entry);
-    return NULL;
+    copy_encoded(entry, encoded.data, encoded.size);
+    return unpack(entry, &header);
+}
+
+struct entry *entry_decode_blocks(struct blocks *blocks, size_t size)
+{
+    struct slice encoded = {blocks->data, size};
+    struct entry_header header;
+    if (size < IN_PLACE_BYTES)
+        return entry_decode_stored(encoded);
+    if (!entry_is_sound(encoded, &header))
+        return NULL;
+    struct entry *entry = entry_new(&header);
+    adopt_blocks(entry, blocks, size);
+    return unpack(entry, &header);
 }
 
 struct entry *entry_decode(struct slice encoded)

@@ -78,10 +78,11 @@ bool entry_read_header(const uint8_t *bytes, struct entry_header *header);
 bool entry_is_sound(struct slice encoded, struct entry_header *header);
 /* Like entry_decode, but takes a compacted entry too. */
 struct entry *entry_decode_stored(struct slice encoded);
-/* A compacted entry with those records of `entry` for whose position p bit `first_bit` + p is set.
+/* The same for the first `size` bytes of `blocks`, which it may take over and leave empty. */
+struct entry *entry_decode_blocks(struct blocks *blocks, size_t size);
+/* A compacted entry with those records of `entry` whose position's bit is set.
  * Positions from `span` on are dropped. */
-struct entry *entry_compact(const struct entry *entry, const uint8_t *bits, uint64_t first_bit,
-                            uint32_t span);
+struct entry *entry_compact(const struct entry *entry, const uint8_t *bits, uint32_t span);
 bool entry_find(const struct entry *entry, uint32_t position, struct slice *record);
 
 #endif

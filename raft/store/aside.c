@@ -1,0 +1,73 @@
+/* Moving the files of a damaged directory out of the way. */
+#include "raft/store/internal.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdio.h>
+
+struct folder {
+    char name[32];
+};
+
+static int make_folder(struct io *io, struct folder *folder)
+{
+    int error = -EEXIST;
+    for (unsigned number = 1; error == -EEXIST; number++) {
+        snprintf(folder->name, sizeof folder->name, "damaged-%u", number);
+        error = io_make_directory(io, folder->name);
+    }
+    return error != 0 ? error : io_sync_directory(io, ".");
+}
+
+static int move_file(struct io *io, const struct folder *folder, const char *name)
+{
+    char path[sizeof(struct folder) + sizeof(struct file_name) + 1];
+    snprintf(path, sizeof path, "%s/%s", folder->name, name);
+    int error = io_rename(io, name, path);
+    return error == -ENOENT ? 0 : error;
+}
+
+static int sync_moves(struct io *io, const struct folder *folder)
+{
+    int error = io_sync_directory(io, folder->name);
+    return error != 0 ? error : io_sync_directory(io, ".");
+}
+
+static void note_file(void *files, const char *name)
+{
+    uint32_t id;
+    if (file_parse_name(name, &id))
+        file_list_add(files, (struct data_file){.id = id});
+}
+
+/* The metadata goes first: without it, whatever else is left counts as damaged. */
+int aside_move_files(struct io *io)
+{
+    struct folder folder;
+    struct file_list files = {0};
+    int error = make_folder(io, &folder);
+    if (error == 0)
+        error = move_file(io, &folder, NAME_META);
+    if (error == 0)
+        error = sync_moves(io, &folder);
+    if (error == 0)
+        error = io_list(io, note_file, &files);
+    for (size_t i = 0; i < files.count && error == 0; i++)
+        error = move_file(io, &folder, file_name(files.files[i].id).text);
+    file_list_release(&files);
+    return error != 0 ? error : sync_moves(io, &folder);
+}
+
+const char *store_damage(const struct store *store)
+{
+    return store->damage.text[0] != '\0' ? store->damage.text : NULL;
+}
+
+void store_set_aside(struct store *store)
+{
+    assert(store_damage(store) != NULL);
+    store->damage.text[0] = '\0';
+    store->meta = (struct store_meta){0};
+    store->writer.aside_wanted = true;
+    io_reached(store->io, "damaged directory set aside");
+}

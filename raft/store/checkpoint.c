@@ -1,0 +1,306 @@
+/* Taking this node's own snapshots: when, and step by step. */
+#include "raft/store/internal.h"
+
+#include <stdlib.h>
+
+enum {
+    /* The log between two snapshots is at least this many times a snapshot's size, and a rest this
+     * many times its duration, which keeps their share of the work constant. */
+    SPACING = 4,
+};
+
+enum phase {
+    PHASE_FROZEN, /* Waits for the log to be synced up to the snapshot. */
+    PHASE_DUMPING,
+    PHASE_COMPACTING,
+    PHASE_DURABLE, /* Waits for holds to end. */
+    PHASE_FAILED,
+};
+
+struct checkpoint {
+    struct store_task task;
+    enum phase phase;
+    void *frozen;
+    uint64_t started_ms;
+    bool mends;
+
+    /* The task's. */
+    struct description description;
+    struct log_start log_start;
+    struct catalog *previous, *logged, *catalog;
+    uint64_t logged_from;
+    struct buffer state, live;
+    bool dumped, compacted;
+    struct compaction compaction;
+    struct draft draft;
+};
+
+/* ---- When ---- */
+
+uint64_t checkpoint_interval_bytes(const struct store *store)
+{
+    const struct replica_tuning *tuning = &store->config.tuning;
+    uint64_t least = tuning->snapshot_bytes / (store->space.short_of_disk ? SPACING : 1);
+    return max_u64(least, store->snapshot_plain_bytes * (store->space.short_of_disk ? 1 : SPACING));
+}
+
+/* Whether a quarter of what the last snapshot kept has died, and that is worth a snapshot. */
+static bool would_free_much(const struct store *store)
+{
+    uint64_t then = store->snapshot_live_bytes;
+    uint64_t now = store->config.host->live_bytes(store->config.host_context);
+    if (now >= then - then / 4)
+        return false;
+    uint64_t freed = store->catalog->files.bytes / 100 * ((then - now) * 100 / then);
+    return freed >= max_u64(store->config.tuning.segment_bytes, store->snapshot_file_bytes);
+}
+
+static bool is_due(const struct store *store)
+{
+    bool rested = io_monotonic_ms(store->io) >= store->rest_until_ms;
+    if (store->log.applied == 0 || store->installing != NULL || store->holds > 0 ||
+        senders_are_streaming(store) || (store->resting_from_failure && !rested))
+        return false;
+    if (store->mending_wanted && rested)
+        return true;
+    if (!list_empty(&store->senders))
+        return false;
+    if (store->compaction_wanted || store->log.applied_bytes >= checkpoint_interval_bytes(store))
+        return true;
+    return store->log.applied > store_snapshot(store)->index &&
+           ((store->space.short_of_disk && rested) || would_free_much(store));
+}
+
+/* ---- Off the loop ---- */
+
+static void start_catalog(struct checkpoint *checkpoint)
+{
+    const struct catalog *previous = checkpoint->previous, *logged = checkpoint->logged;
+    checkpoint->catalog = catalog_new();
+    for (size_t i = 0; i < previous->count && previous->rows[i].index < checkpoint->logged_from;
+         i++)
+        catalog_add(checkpoint->catalog, previous->rows[i]);
+    for (size_t i = 0; i < logged->count; i++)
+        catalog_add(checkpoint->catalog, logged->rows[i]);
+}
+
+static void store_piece(void *owner, struct io *io)
+{
+    (void)io;
+    struct checkpoint *checkpoint = owner;
+    if (checkpoint->catalog == NULL) {
+        start_catalog(checkpoint);
+        draft_put_description(&checkpoint->draft, &checkpoint->description);
+    }
+    if (checkpoint->state.size > 0)
+        draft_put(&checkpoint->draft, CHUNK_STATE, buffer_slice(&checkpoint->state));
+    catalog_mark(checkpoint->catalog, buffer_slice(&checkpoint->live));
+    if (!checkpoint->dumped)
+        return;
+    catalog_prune(checkpoint->catalog);
+    compaction_plan(&checkpoint->compaction, checkpoint->catalog);
+}
+
+static void compact_and_commit(void *owner, struct io *io)
+{
+    (void)io;
+    struct checkpoint *checkpoint = owner;
+    if (compaction_step(&checkpoint->compaction, checkpoint->catalog, &checkpoint->draft))
+        return;
+    checkpoint->compacted = true;
+    draft_put_catalog(&checkpoint->draft, checkpoint->catalog);
+    draft_commit(&checkpoint->draft, checkpoint->log_start);
+}
+
+static void abandon(void *owner, struct io *io)
+{
+    (void)io;
+    draft_abandon(&((struct checkpoint *)owner)->draft);
+}
+
+/* ---- On the loop ---- */
+
+static void thaw(struct store *store, struct checkpoint *checkpoint)
+{
+    if (checkpoint->phase <= PHASE_DUMPING && !checkpoint->dumped)
+        store->config.host->thaw(store->config.host_context, checkpoint->frozen);
+}
+
+void checkpoint_free(struct store *store)
+{
+    struct checkpoint *checkpoint = store->checkpoint;
+    if (checkpoint == NULL)
+        return;
+    thaw(store, checkpoint);
+    buffer_release(&checkpoint->description.configuration);
+    buffer_release(&checkpoint->state);
+    buffer_release(&checkpoint->live);
+    catalog_release(checkpoint->previous);
+    catalog_release(checkpoint->logged);
+    catalog_release(checkpoint->catalog);
+    mend_release_patches(&checkpoint->compaction.patches);
+    file_list_release(&checkpoint->compaction.files);
+    file_list_release(&checkpoint->compaction.sparse);
+    file_list_release(&checkpoint->compaction.dead);
+    draft_release(&checkpoint->draft);
+    free(checkpoint);
+    store->checkpoint = NULL;
+}
+
+static void freeze(struct store *store)
+{
+    const struct store_config *config = &store->config;
+    struct checkpoint *checkpoint = must_alloc(sizeof *checkpoint);
+    struct store_snapshot snapshot = {.index = store->log.applied,
+                                      .term = store_term(store, store->log.applied)};
+    config->events->describe(config->context, &snapshot);
+    description_set(&checkpoint->description, &snapshot);
+    checkpoint->frozen = config->host->freeze(config->host_context);
+    checkpoint->compaction.live_bytes = config->host->live_bytes(config->host_context);
+    checkpoint->draft = space_new_draft(store, NAME_OWN_DRAFT);
+    checkpoint->started_ms = io_monotonic_ms(store->io);
+    checkpoint->mends = store->mending_wanted;
+    store->checkpoint = checkpoint;
+    store->mending_wanted = store->compaction_wanted = false;
+    store->log.applied_bytes = 0;
+}
+
+/* Keeps some entries for peers that lag, but no damaged one. The segment of the snapshot's own
+ * entry always stays, so that a start can check that the log reaches it. */
+static struct log_start choose_log_start(const struct store *store, uint64_t index)
+{
+    const struct journal *log = &store->log;
+    uint64_t floor = max_u64(log->first, mend_highest_index(store, index) + 1), first = index + 1;
+    for (uint64_t bytes = 0; first > floor; first--) {
+        bytes += journal_slot(log, first - 1)->place.size + IO_BLOCK;
+        if (bytes > store->config.tuning.trailing_bytes)
+            break;
+    }
+    const struct slot *slot = journal_slot(log, min_u64(first, index));
+    return (struct log_start){first, slot ? slot->place.file : log->first_segment};
+}
+
+static void gather(struct store *store, struct checkpoint *checkpoint)
+{
+    const struct journal *log = &store->log;
+    struct compaction *compaction = &checkpoint->compaction;
+    uint64_t last = checkpoint->description.snapshot.index;
+    checkpoint->log_start = choose_log_start(store, last);
+    checkpoint->previous = catalog_retain(store->catalog);
+    checkpoint->logged = catalog_new();
+    checkpoint->logged_from = log->first;
+    for (uint64_t index = log->first; index <= last; index++) {
+        const struct slot *slot = journal_slot(log, index);
+        if (slot->count > 0)
+            catalog_add(checkpoint->logged,
+                        (struct catalog_row){index, slot->place, slot->count, slot->count, 0});
+    }
+    file_list_add_all(&compaction->files, &store->catalog->files);
+    for (size_t i = 0; i < checkpoint->log_start.segment - log->first_segment; i++)
+        file_list_add(&compaction->files, log->segments.files[i]);
+    file_list_sort(&compaction->files);
+    compaction->patches = mend_patches(store);
+    compaction->segment_bytes = store->config.tuning.segment_bytes;
+    compaction->free_bytes = store->space.disk.free_bytes;
+    compaction->short_of_disk = store->space.short_of_disk;
+}
+
+static void step_done(struct store *store, void *owner)
+{
+    struct checkpoint *checkpoint = owner;
+    struct catalog_row *damaged = &checkpoint->compaction.damaged;
+    int error = checkpoint->draft.error;
+    if (error != 0) {
+        thaw(store, checkpoint);
+        checkpoint->phase = PHASE_FAILED;
+    } else if (checkpoint->dumped) {
+        checkpoint->phase = checkpoint->compacted ? PHASE_DURABLE : PHASE_COMPACTING;
+    }
+    if (error != 0 && (checkpoint->draft.renamed || !error_is_full_disk(error))) {
+        store_fail(store, "write a snapshot", error);
+        return;
+    }
+    if (damaged->index != 0)
+        mend_entry(store, damaged->index, damaged->place);
+    damaged->index = 0;
+    store_wake(store);
+}
+
+static void dump_piece(struct store *store, struct checkpoint *checkpoint)
+{
+    const struct store_config *config = &store->config;
+    checkpoint->state.size = checkpoint->live.size = 0;
+    if (!config->host->dump(config->host_context, checkpoint->frozen, config->tuning.chunk_bytes,
+                            &checkpoint->state, &checkpoint->live)) {
+        thaw(store, checkpoint);
+        checkpoint->dumped = true;
+    }
+    store_run(store, &checkpoint->task, IO_LANE_BACKGROUND, checkpoint, store_piece, step_done);
+}
+
+static void end(struct store *store, bool failed)
+{
+    uint64_t now_ms = io_monotonic_ms(store->io);
+    store->rest_until_ms =
+        now_ms + max_u64(STORE_TICK_MS / 2, SPACING * (now_ms - store->checkpoint->started_ms));
+    store->resting_from_failure = failed;
+    store->space.stale = true;
+    checkpoint_free(store);
+    store_wake(store);
+}
+
+static void abandoned(struct store *store, void *owner)
+{
+    struct checkpoint *checkpoint = owner;
+    bool failed = store->installing == NULL;
+    if (failed && !store->resting_from_failure)
+        io_log(store->io, IO_WARNING, "the disk has no room for a snapshot; free some space");
+    io_reached(store->io, failed ? "no room for a snapshot" : "snapshot cancelled by an install");
+    store->mending_wanted |= failed && checkpoint->mends;
+    store->compaction_wanted = failed;
+    space_retire(store, &checkpoint->draft.packs);
+    end(store, failed);
+}
+
+static void take_effect(struct store *store, struct checkpoint *checkpoint)
+{
+    const struct compaction *compaction = &checkpoint->compaction;
+    store_adopt(store, &checkpoint->description, catalog_retain(checkpoint->catalog),
+                &checkpoint->draft);
+    store->snapshot_live_bytes = compaction->live_bytes;
+    store->compaction_wanted = compaction->has_more;
+    journal_drop_before(&store->log, checkpoint->log_start.index);
+    journal_drop_segments(&store->log, checkpoint->log_start.segment, NULL);
+    space_retire(store, &compaction->dead);
+    io_reached(store->io, "snapshot taken");
+    if (compaction->sparse.count > 0)
+        io_reached(store->io, "sparse files compacted");
+    end(store, false);
+    mend_review(store);
+    store->config.events->snapshot_taken(store->config.context);
+}
+
+void checkpoint_advance(struct store *store)
+{
+    if (store->checkpoint == NULL && is_due(store))
+        freeze(store);
+    struct checkpoint *checkpoint = store->checkpoint;
+    if (checkpoint == NULL || checkpoint->task.running)
+        return;
+    if (store->installing != NULL || checkpoint->phase == PHASE_FAILED) {
+        store_run(store, &checkpoint->task, IO_LANE_BACKGROUND, checkpoint, abandon, abandoned);
+        return;
+    }
+    if (checkpoint->phase == PHASE_FROZEN &&
+        store->log.synced >= checkpoint->description.snapshot.index) {
+        gather(store, checkpoint);
+        checkpoint->phase = PHASE_DUMPING;
+    }
+    if (checkpoint->phase == PHASE_DUMPING)
+        dump_piece(store, checkpoint);
+    else if (checkpoint->phase == PHASE_COMPACTING)
+        store_run(store, &checkpoint->task, IO_LANE_BACKGROUND, checkpoint, compact_and_commit,
+                  step_done);
+    else if (checkpoint->phase == PHASE_DURABLE && store->holds == 0)
+        take_effect(store, checkpoint);
+}

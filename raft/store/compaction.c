@@ -1,0 +1,183 @@
+#include "raft/store/compaction.h"
+
+#include "wire/alloc.h"
+
+#include <stdlib.h>
+
+enum {
+    STEP_BYTES = 4 << 20,
+    READ_SPAN = 128 << 10,
+    /* One snapshot's share of the work, in segments: the log cannot shrink until it is done. */
+    READ_SEGMENTS_MAX = 16,
+    WRITTEN_SEGMENTS_MAX = 4,
+};
+
+static int by_index(const void *index, const void *entry)
+{
+    uint64_t left = *(const uint64_t *)index, right = (*(struct entry *const *)entry)->index;
+    return (left > right) - (left < right);
+}
+
+static const struct entry *find_patch(const struct patches *patches, uint64_t index)
+{
+    if (patches->count == 0)
+        return NULL;
+    struct entry **found =
+        bsearch(&index, patches->entries, patches->count, sizeof(struct entry *), by_index);
+    return found ? *found : NULL;
+}
+
+/* Reading on pays only if the next row lies close behind. */
+static size_t span_for(const struct catalog *catalog, const struct catalog_row *row)
+{
+    bool dense = row + 1 < catalog->rows + catalog->count && row[1].place.file == row->place.file &&
+                 row[1].place.offset - row->place.offset < READ_SPAN / 4;
+    return dense ? READ_SPAN : 0;
+}
+
+struct entry *compaction_read(struct window *window, const struct catalog *catalog,
+                              const struct catalog_row *row, const struct patches *patches)
+{
+    const struct entry *patch = find_patch(patches, row->index);
+    if (patch != NULL)
+        return catalog_compact(catalog, row, patch);
+    struct entry *stored = window_entry(window, row->index, row->place, span_for(catalog, row));
+    struct entry *compacted = stored ? catalog_compact(catalog, row, stored) : NULL;
+    entry_release(stored);
+    return compacted;
+}
+
+/* ---- Choosing ---- */
+
+struct usage {
+    struct data_file file;
+    uint64_t read_bytes; /* Of its entries that have live records. */
+    uint64_t live_bytes; /* A guess, which takes an entry's records to be alike in size. */
+};
+
+/* One for each of `files`, in their order. */
+static struct usage *measure(const struct file_list *files, const struct catalog *catalog)
+{
+    struct usage *usages = must_alloc((files->count + 1) * sizeof *usages);
+    for (size_t i = 0; i < files->count; i++)
+        usages[i].file = files->files[i];
+    for (size_t i = 0; i < catalog->count; i++) {
+        const struct catalog_row *row = &catalog->rows[i];
+        const struct data_file *file = file_list_find(files, row->place.file);
+        if (file == NULL)
+            continue;
+        uint64_t live = catalog_live_count(catalog, row);
+        usages[file - files->files].read_bytes += row->place.size;
+        usages[file - files->files].live_bytes +=
+            row->place.size * live / max_u64(row->stored, max_u64(live, 1));
+    }
+    return usages;
+}
+
+static uint64_t live_percent(const struct usage *usage)
+{
+    return usage->live_bytes * 100 / max_u64(usage->file.size, 1);
+}
+
+static int sparsest_first(const void *a, const void *b)
+{
+    const struct usage *left = a, *right = b;
+    if (live_percent(left) != live_percent(right))
+        return live_percent(left) < live_percent(right) ? -1 : 1;
+    return left->file.id < right->file.id ? -1 : 1;
+}
+
+/* The guess for a file can be far out, but the host knows the total. So files that are more than a
+ * quarter live are taken only while all files together are well above that total. */
+static size_t count_sparse(const struct compaction *compaction, const struct usage *usages,
+                           size_t count)
+{
+    uint64_t kept = 0, gain = 0, fair = compaction->live_bytes;
+    fair += compaction->short_of_disk ? fair / 8 : fair / 2;
+    for (size_t i = 0; i < count; i++)
+        kept += usages[i].file.size;
+    size_t sparse = 0;
+    for (; sparse < count && live_percent(&usages[sparse]) < (kept - gain > fair ? 90u : 25u);
+         sparse++)
+        gain += usages[sparse].file.size - usages[sparse].live_bytes;
+    uint64_t worthwhile = compaction->segment_bytes * (compaction->short_of_disk ? 1 : 4) / 2;
+    return gain >= worthwhile ? sparse : 0;
+}
+
+static uint64_t room_bytes(const struct compaction *compaction)
+{
+    return compaction->free_bytes / 2;
+}
+
+void compaction_plan(struct compaction *compaction, const struct catalog *catalog)
+{
+    struct usage *usages = measure(&compaction->files, catalog);
+    size_t count = 0;
+    for (size_t i = 0; i < compaction->files.count; i++)
+        if (usages[i].read_bytes > 0)
+            usages[count++] = usages[i];
+    qsort(usages, count, sizeof *usages, sparsest_first);
+
+    size_t sparse = count_sparse(compaction, usages, count);
+    uint64_t segment = compaction->segment_bytes, read = 0, written = 0;
+    for (size_t i = 0; i < count && sparse > 0; i++) {
+        /* Small packs are taken along, or each compaction would leave one more. */
+        if (i >= sparse && usages[i].file.size >= segment / 4)
+            continue;
+        if (read >= READ_SEGMENTS_MAX * segment || written >= WRITTEN_SEGMENTS_MAX * segment ||
+            written + usages[i].live_bytes > room_bytes(compaction)) {
+            compaction->has_more = i > 0 && i < sparse;
+            break;
+        }
+        read += usages[i].read_bytes;
+        written += usages[i].live_bytes;
+        file_list_add(&compaction->sparse, usages[i].file);
+    }
+    file_list_sort(&compaction->sparse);
+    free(usages);
+}
+
+/* ---- Moving ---- */
+
+static bool should_move(const struct compaction *compaction, const struct catalog_row *row,
+                        const struct draft *draft)
+{
+    return find_patch(&compaction->patches, row->index) != NULL ||
+           (file_list_find(&compaction->sparse, row->place.file) != NULL &&
+            draft->packs.bytes < room_bytes(compaction));
+}
+
+static void divide_files(struct compaction *compaction, struct catalog *catalog)
+{
+    struct usage *usages = measure(&compaction->files, catalog);
+    for (size_t i = 0; i < compaction->files.count; i++)
+        file_list_add(usages[i].read_bytes > 0 ? &catalog->files : &compaction->dead,
+                      usages[i].file);
+    compaction->has_more &= compaction->dead.count > 0;
+    free(usages);
+}
+
+bool compaction_step(struct compaction *compaction, struct catalog *catalog, struct draft *draft)
+{
+    struct window window = {.io = draft->io};
+    uint64_t read = 0;
+    while (compaction->next_row < catalog->count && read < STEP_BYTES) {
+        struct catalog_row *row = &catalog->rows[compaction->next_row++];
+        if (!should_move(compaction, row, draft))
+            continue;
+        read += max_u64(row->place.size, IO_BLOCK);
+        struct entry *entry = compaction_read(&window, catalog, row, &compaction->patches);
+        if (entry == NULL) {
+            compaction->damaged = *row;
+            continue;
+        }
+        row->place = draft_pack(draft, entry);
+        row->stored = (uint32_t)entry->count;
+        entry_release(entry);
+    }
+    window_close(&window);
+    if (compaction->next_row < catalog->count)
+        return true;
+    divide_files(compaction, catalog);
+    return false;
+}

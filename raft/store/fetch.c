@@ -1,0 +1,260 @@
+/* Finding entries and records, and reading those that are not in memory. A read pins no file: if it
+ * fails and the entry has moved meanwhile, it is simply tried again. */
+#include "raft/store/internal.h"
+
+#include <assert.h>
+
+enum {
+    BATCH_BYTES = 1 << 20,    /* Of memory; the entry that passes it is the batch's last. */
+    JOINED_BYTES = 256 << 10, /* Neighbours within this are read together. */
+    ENTRIES_AHEAD_MAX = 256,
+};
+
+struct place fetch_locate(const struct store *store, uint64_t index)
+{
+    const struct slot *slot = journal_slot(&store->log, index);
+    if (slot != NULL)
+        return slot->place;
+    const struct catalog_row *row = store->installing ? NULL : catalog_find(store->catalog, index);
+    return row ? row->place : (struct place){0};
+}
+
+/* ---- Off the loop ---- */
+
+static size_t joined_span(const struct read_batch *batch, size_t first)
+{
+    struct place from = batch->reads[first].place;
+    size_t span = 0;
+    for (size_t i = first + 1; i < batch->count; i++) {
+        struct place next = batch->reads[i].place;
+        if (next.file != from.file || next.offset < from.offset ||
+            next.offset - from.offset + next.size > JOINED_BYTES)
+            break;
+        span = max_u64(span, next.offset - from.offset + next.size);
+    }
+    return span;
+}
+
+void fetch_read_batch(void *owner, struct io *io)
+{
+    struct read_batch *batch = owner;
+    struct window window = {.io = io};
+    size_t done = 0;
+    for (size_t bytes = 0; done < batch->count && bytes < BATCH_BYTES; done++) {
+        struct entry_read *read = &batch->reads[done];
+        if (read->place.size == 0)
+            continue;
+        size_t span = joined_span(batch, done);
+        if (batch->checks_only) {
+            read->sound = window_check_entry(&window, read->index, read->place, span);
+            continue;
+        }
+        read->entry = window_entry(&window, read->index, read->place, span);
+        read->sound = read->entry != NULL;
+        bytes += read->sound ? read->entry->memory_bytes : read->place.size;
+    }
+    batch->count = done;
+    window_close(&window);
+}
+
+/* ---- Ending reads ---- */
+
+/* Whether the wait for this entry is over. */
+static bool take_read(struct store *store, struct entry_read *read)
+{
+    struct cache_item *item = cache_find(&store->cache, read->index);
+    if (item == NULL || item->state != CACHE_QUEUED)
+        return false;
+    struct place place = fetch_locate(store, read->index);
+    if (place.size == 0) {
+        io_reached(store->io, "entry gone while it was being read");
+        cache_remove(&store->cache, item);
+        return true;
+    }
+    if (!place_equal(place, read->place)) {
+        io_reached(store->io, "entry moved while it was being read");
+        return false;
+    }
+    if (!read->sound) {
+        mend_entry(store, read->index, place);
+        return false;
+    }
+    item->entry = entry_retain(read->entry);
+    item->damaged = false;
+    cache_move(&store->cache, item, CACHE_ARRIVED);
+    return true;
+}
+
+static void announce(struct store *store, uint64_t index)
+{
+    store->config.events->loaded(store->config.context, index);
+    struct cache_item *item = cache_find(&store->cache, index);
+    if (item != NULL && item->state == CACHE_ARRIVED)
+        cache_move(&store->cache, item,
+                   item->damaged  ? CACHE_REPAIRED
+                   : item->hinted ? CACHE_AHEAD
+                                  : CACHE_USED);
+    cache_trim(&store->cache, store->config.tuning.cache_bytes);
+}
+
+static void start_batch(struct store *store);
+
+static void batch_read(struct store *store, void *owner)
+{
+    struct read_batch *batch = owner;
+    uint64_t ended[READ_BATCH_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (take_read(store, &batch->reads[i]))
+            ended[count++] = batch->reads[i].index;
+        entry_release(batch->reads[i].entry);
+    }
+    batch->count = 0;
+    start_batch(store);
+    for (size_t i = 0; i < count; i++)
+        announce(store, ended[i]);
+}
+
+static void start_batch(struct store *store)
+{
+    struct read_batch *batch = &store->fetch;
+    if (batch->task.running || store->cache.counts[CACHE_QUEUED] == 0)
+        return;
+    LIST_EACH(link, &store->cache.lists[CACHE_QUEUED])
+    {
+        uint64_t index = CONTAINER_OF(link, struct cache_item, link)->index;
+        batch->reads[batch->count++] =
+            (struct entry_read){.index = index, .place = fetch_locate(store, index)};
+        if (batch->count == READ_BATCH_MAX)
+            break;
+    }
+    store_run(store, &batch->task, IO_LANE_READ, batch, fetch_read_batch, batch_read);
+}
+
+void fetch_advance(struct store *store)
+{
+    for (struct cache_item *repaired; (repaired = cache_oldest(&store->cache, CACHE_ARRIVED));)
+        announce(store, repaired->index);
+    start_batch(store);
+}
+
+void fetch_forget(struct store *store)
+{
+    struct cache *cache = &store->cache;
+    cache_remove_all(cache, CACHE_USED);
+    cache_remove_all(cache, CACHE_AHEAD);
+    cache_remove_all(cache, CACHE_REPAIRED);
+    cache_move_all(cache, CACHE_DAMAGED, CACHE_QUEUED);
+    cache_move_all(cache, CACHE_ARRIVED, CACHE_QUEUED);
+    LIST_EACH(link, &cache->lists[CACHE_QUEUED])
+    {
+        struct cache_item *item = CONTAINER_OF(link, struct cache_item, link);
+        entry_release(item->entry);
+        item->entry = NULL;
+        item->damaged = false;
+        if (item->index > store->log.applied)
+            cache_remove(cache, item);
+    }
+}
+
+/* ---- Asking ---- */
+
+/* NULL if it is not in memory. */
+static struct entry *use_entry(struct store *store, uint64_t index)
+{
+    const struct slot *slot = journal_slot(&store->log, index);
+    if (slot != NULL && slot->entry != NULL)
+        return slot->entry;
+    struct cache_item *item = cache_find(&store->cache, index);
+    if (item == NULL)
+        return NULL;
+    item->hinted = false;
+    store->idle_ticks = 0;
+    if (item->state == CACHE_AHEAD || item->state == CACHE_USED)
+        cache_move(&store->cache, item, CACHE_USED);
+    return item->entry;
+}
+
+static struct cache_item *queue_read(struct store *store, uint64_t index, struct place place)
+{
+    store->idle_ticks = 0;
+    store_wake(store);
+    return cache_add(&store->cache, index, place, NULL, CACHE_QUEUED);
+}
+
+static void demand(struct store *store, uint64_t index)
+{
+    if (cache_find(&store->cache, index) == NULL)
+        queue_read(store, index, fetch_locate(store, index));
+}
+
+/* False if there is no room for it. */
+static bool hint(struct store *store, uint64_t index)
+{
+    const struct cache *cache = &store->cache;
+    const struct slot *slot = journal_slot(&store->log, index);
+    if ((slot != NULL && slot->entry != NULL) || cache_find(cache, index) != NULL)
+        return true;
+    struct place place = fetch_locate(store, index);
+    uint64_t ahead_bytes =
+        cache->bytes[CACHE_QUEUED] + cache->bytes[CACHE_ARRIVED] + cache->bytes[CACHE_AHEAD];
+    if (place.size == 0 || ahead_bytes + place.size > store->config.tuning.cache_bytes / 2)
+        return false;
+    queue_read(store, index, place)->hinted = true;
+    return true;
+}
+
+struct entry *store_entry(struct store *store, uint64_t index)
+{
+    assert(journal_slot(&store->log, index) != NULL);
+    struct entry *entry = use_entry(store, index);
+    if (entry != NULL)
+        return entry->positions == NULL ? entry : NULL;
+    demand(store, index);
+    uint64_t last = min_u64(store_last_index(store), index + ENTRIES_AHEAD_MAX);
+    while (++index <= last && hint(store, index))
+        continue;
+    return NULL;
+}
+
+static bool is_stored(const struct store *store, uint64_t index, uint32_t position)
+{
+    const struct slot *slot = journal_slot(&store->log, index);
+    if (slot != NULL)
+        return position < slot->count;
+    const struct catalog_row *row = store->installing ? NULL : catalog_find(store->catalog, index);
+    return row != NULL && catalog_is_live(store->catalog, row, position);
+}
+
+enum record_state store_record(struct store *store, uint64_t ref, struct slice *record)
+{
+    const struct entry *entry = use_entry(store, record_index(ref));
+    if (entry != NULL)
+        return entry_find(entry, record_position(ref), record) ? RECORD_READY : RECORD_GONE;
+    if (!is_stored(store, record_index(ref), record_position(ref)))
+        return RECORD_GONE;
+    demand(store, record_index(ref));
+    return RECORD_PENDING;
+}
+
+void store_read_ahead(struct store *store, uint64_t ref)
+{
+    hint(store, record_index(ref));
+}
+
+enum record_state store_serve_repair(struct store *store, uint64_t index, struct slice *encoded)
+{
+    if (store->installing != NULL || index == 0 || index > store->log.applied)
+        return RECORD_GONE;
+    const struct entry *entry = use_entry(store, index);
+    if (entry == NULL && fetch_locate(store, index).size == 0) {
+        entry_release(store->empty_answer);
+        entry = store->empty_answer = entry_compact(&(struct entry){.index = index}, NULL, 0);
+    }
+    if (entry != NULL) {
+        *encoded = entry->encoded;
+        return RECORD_READY;
+    }
+    demand(store, index);
+    return cache_find(&store->cache, index)->damaged ? RECORD_GONE : RECORD_PENDING;
+}

@@ -1,0 +1,228 @@
+/* What the parts of the store share. Each part that waits for the disk has one task, and an
+ * _advance function that starts the task's next step; the store calls them all when it wakes. */
+#ifndef RAFT_STORE_INTERNAL_H
+#define RAFT_STORE_INTERNAL_H
+
+#include "raft/store/cache.h"
+#include "raft/store/compaction.h"
+#include "raft/store/metafile.h"
+#include "raft/store/segment.h"
+#include "wire/alloc.h"
+
+enum { STORE_TICK_MS = 1000 };
+
+/* A job that lives in its owner. `work` runs off the loop and `done`, unless the node stops, on it.
+ */
+struct store_task {
+    struct io_job job;
+    struct store *store;
+    void *owner;
+    void (*work)(void *owner, struct io *io);
+    void (*done)(struct store *store, void *owner);
+    bool running;
+};
+
+/* An entry of the log. */
+struct slot {
+    uint64_t term, time_ms;
+    struct entry *entry; /* Until it is synced and applied; always for a change. */
+    struct place place;  /* File and offset count once it is synced. */
+    uint32_t count, plain_bytes;
+    enum entry_type type;
+};
+
+struct journal {
+    struct slot *slots;
+    size_t count, capacity;
+    uint64_t first, synced, applied;
+    uint64_t settled;          /* Entries up to here have moved to the cache. */
+    uint64_t applied_bytes;    /* Since the last snapshot began. */
+    uint32_t first_segment;    /* Even if there is none yet. */
+    struct file_list segments; /* Numbered without gaps. */
+};
+
+/* The segment being written, unless the log has none. */
+struct tail {
+    struct io_file *file;
+    struct segment_header header;
+    uint64_t end, size;
+};
+
+struct disk_space {
+    uint64_t free_bytes, total_bytes;
+};
+
+struct writer {
+    struct store_task task;
+    bool meta_changed, aside_wanted, reporting;
+    uint64_t started_us;
+    uint64_t intact_index; /* Entries of the stripe above it have since been discarded. */
+
+    /* The task's. */
+    bool sets_aside, saves_meta, starts_segment, measured;
+    struct metafile metafile;
+    struct io_file *meta_file;
+    struct tail tail;
+    struct data_file spare;
+    uint64_t segment_bytes;
+    struct stripe stripe;
+    struct disk_space space;
+    int error;
+};
+
+enum { READ_BATCH_MAX = 128 };
+
+struct entry_read {
+    uint64_t index;
+    struct place place; /* Its size is 0 if there is nothing to read. */
+    struct entry *entry;
+    bool sound;
+};
+
+struct read_batch {
+    struct store_task task;
+    struct entry_read reads[READ_BATCH_MAX];
+    size_t count;
+    bool checks_only;
+};
+
+struct scrub {
+    struct read_batch batch;
+    uint64_t next_index; /* 0 while the snapshot's file is being checked. */
+    uint64_t last_index, generation, pass_due_ms, checked_bytes;
+    struct chunk_cursor cursor;
+    enum verdict verdict;
+    int64_t credit_bytes;
+    bool in_pass;
+};
+
+struct space {
+    struct store_task task;
+    struct disk_space disk;
+    struct file_list spares, doomed;
+    bool short_of_disk, stale;
+    /* The task's. */
+    struct file_list removing;
+    struct disk_space found;
+    int error;
+};
+
+struct store {
+    struct io *io;
+    struct store_config config; /* Its sizes shrink to suit a small filesystem. */
+    struct io_timer *timer;     /* NULL when offline. */
+    bool awake;
+    uint64_t tick_ms;
+    unsigned idle_ticks;
+    struct problem damage;
+    struct store_meta meta;
+
+    struct journal log;
+    struct writer writer;
+    struct cache cache;
+    struct read_batch fetch;
+    struct entry *empty_answer;
+    struct scrub scrub;
+    struct space space;
+
+    /* The snapshot in effect. */
+    struct description snapshot;
+    struct catalog *catalog;
+    uint64_t generation, snapshot_file_bytes, snapshot_plain_bytes, snapshot_live_bytes;
+
+    /* The next one. */
+    struct checkpoint *checkpoint;
+    bool mending_wanted, compaction_wanted;
+    uint64_t rest_until_ms;
+    bool resting_from_failure;
+    size_t holds;
+    uint32_t next_pack; /* The background lane's. */
+
+    struct list senders, receivers;
+    struct store_receiver *installing;
+};
+
+/* ---- store.c ---- */
+
+struct store *store_new(struct io *io, const struct store_config *config);
+/* Has every part look for work at the end of this turn. */
+void store_wake(struct store *store);
+void store_run(struct store *store, struct store_task *task, enum io_lane lane, void *owner,
+               void (*work)(void *owner, struct io *io),
+               void (*done)(struct store *store, void *owner));
+bool store_is_idle(const struct store *store);
+void store_describe_failure(struct problem *problem, const char *what, int error);
+void store_fail(struct store *store, const char *what, int error);
+/* Makes this snapshot the one in effect. Takes over the reference to `catalog`. */
+void store_adopt(struct store *store, const struct description *description,
+                 struct catalog *catalog, const struct draft *draft);
+
+/* ---- journal.c ---- */
+
+/* NULL for an index outside the log. */
+struct slot *journal_slot(const struct journal *log, uint64_t index);
+/* Adds the slot after the last. */
+struct slot *journal_push(struct journal *log, const struct entry_header *header);
+void journal_cut(struct journal *log, uint64_t from_index);
+void journal_drop_before(struct journal *log, uint64_t index);
+/* Takes the segments before this one out of the log, and adds them to `into` unless it is NULL. */
+void journal_drop_segments(struct journal *log, uint32_t segment, struct file_list *into);
+/* Empties the log, to go on after a snapshot at `index`. */
+void journal_restart(struct journal *log, uint64_t index);
+void journal_settle(struct store *store);
+
+/* ---- writer.c and aside.c ---- */
+
+void writer_free(struct writer *writer);
+int aside_move_files(struct io *io);
+
+/* ---- fetch.c ---- */
+
+/* Where the entry lies now; the size is 0 if nowhere. */
+struct place fetch_locate(const struct store *store, uint64_t index);
+void fetch_read_batch(void *batch, struct io *io);
+void fetch_advance(struct store *store);
+/* Before an install: drops what the cache holds, and lets every wait end. */
+void fetch_forget(struct store *store);
+
+/* ---- mend.c and scrub.c ---- */
+
+/* The entry could not be read at this place. */
+void mend_entry(struct store *store, uint64_t index, struct place place);
+void mend_snapshot_file(struct store *store);
+void mend_tick(struct store *store);
+/* After a snapshot has taken effect. */
+void mend_review(struct store *store);
+/* The highest index up to `limit` that is damaged on disk, or 0. */
+uint64_t mend_highest_index(const struct store *store, uint64_t limit);
+struct patches mend_patches(const struct store *store);
+void mend_release_patches(struct patches *patches);
+
+void scrub_tick(struct store *store);
+void scrub_advance(struct store *store);
+
+/* ---- checkpoint.c ---- */
+
+void checkpoint_advance(struct store *store);
+/* What may be applied between two snapshots. */
+uint64_t checkpoint_interval_bytes(const struct store *store);
+void checkpoint_free(struct store *store);
+
+/* ---- sender.c and receiver.c ---- */
+
+void senders_advance(struct store *store);
+bool senders_are_streaming(const struct store *store);
+void senders_free(struct store *store);
+void receivers_advance(struct store *store);
+void receivers_free(struct store *store);
+
+/* ---- space.c ---- */
+
+void space_start(struct store *store, struct disk_space disk);
+void space_measured(struct store *store, struct disk_space disk);
+/* These files are dead: they become spares or are removed. */
+void space_retire(struct store *store, const struct file_list *files);
+void space_advance(struct store *store);
+struct draft space_new_draft(struct store *store, const char *name);
+
+#endif

@@ -1,0 +1,145 @@
+/* The log as it stands in memory: one slot for each entry. */
+#include "raft/store/internal.h"
+
+#include <assert.h>
+
+struct slot *journal_slot(const struct journal *log, uint64_t index)
+{
+    return index - log->first < log->count ? &log->slots[index - log->first] : NULL;
+}
+
+struct slot *journal_push(struct journal *log, const struct entry_header *header)
+{
+    if (log->count == log->capacity) {
+        log->capacity = 2 * log->capacity + 64;
+        log->slots = must_realloc(log->slots, log->capacity * sizeof *log->slots);
+    }
+    struct slot *slot = &log->slots[log->count++];
+    *slot = (struct slot){.term = header->term,
+                          .time_ms = header->time_ms,
+                          .place.size = header->encoded_bytes,
+                          .count = header->count,
+                          .plain_bytes = header->plain_bytes,
+                          .type = header->type};
+    return slot;
+}
+
+void journal_cut(struct journal *log, uint64_t from_index)
+{
+    while (log->count > 0 && log->first + log->count > from_index)
+        entry_release(log->slots[--log->count].entry);
+}
+
+void journal_drop_before(struct journal *log, uint64_t index)
+{
+    size_t dropped = index - log->first;
+    if (dropped == 0)
+        return;
+    for (size_t i = 0; i < dropped; i++)
+        entry_release(log->slots[i].entry);
+    log->count -= dropped;
+    log->first = index;
+    memmove(log->slots, log->slots + dropped, log->count * sizeof *log->slots);
+}
+
+void journal_drop_segments(struct journal *log, uint32_t segment, struct file_list *into)
+{
+    struct file_list all = log->segments;
+    log->segments = (struct file_list){0};
+    log->first_segment = segment;
+    for (size_t i = 0; i < all.count; i++) {
+        if (all.files[i].id >= segment)
+            file_list_add(&log->segments, all.files[i]);
+        else if (into != NULL)
+            file_list_add(into, all.files[i]);
+    }
+    file_list_release(&all);
+}
+
+void journal_restart(struct journal *log, uint64_t index)
+{
+    journal_cut(log, 0);
+    log->first = index + 1;
+    log->synced = log->applied = log->settled = index;
+    log->applied_bytes = 0;
+}
+
+void journal_settle(struct store *store)
+{
+    struct journal *log = &store->log;
+    while (log->settled < min_u64(log->synced, log->applied)) {
+        struct slot *slot = journal_slot(log, ++log->settled);
+        if (slot->entry == NULL || slot->type == ENTRY_CHANGE)
+            continue;
+        cache_add(&store->cache, log->settled, slot->place, slot->entry, CACHE_USED);
+        slot->entry = NULL;
+    }
+    cache_trim(&store->cache, store->config.tuning.cache_bytes);
+}
+
+/* Nothing changes on disk: an entry there replaces the earlier ones from its index on. */
+static void discard_from(struct store *store, uint64_t index)
+{
+    for (uint64_t gone = index; gone <= store_last_index(store); gone++) {
+        struct cache_item *item = cache_find(&store->cache, gone);
+        if (item != NULL)
+            cache_remove(&store->cache, item);
+    }
+    journal_cut(&store->log, index);
+    store->log.synced = min_u64(store->log.synced, index - 1);
+    store->writer.intact_index = min_u64(store->writer.intact_index, index - 1);
+}
+
+void store_append(struct store *store, struct entry *entry)
+{
+    assert(entry->index > store->log.applied && entry->index <= store_last_index(store) + 1);
+    assert(store->installing == NULL && store_damage(store) == NULL && entry->positions == NULL);
+    struct entry_header header;
+    entry_read_header(entry->encoded.data, &header);
+    entry_retain(entry);
+    discard_from(store, entry->index);
+    journal_push(&store->log, &header)->entry = entry;
+    store->idle_ticks = 0;
+}
+
+void store_applied(struct store *store, uint64_t index)
+{
+    struct journal *log = &store->log;
+    assert(index <= store_last_index(store));
+    /* Counts what a restart has to replay, and the blocks that a lone entry takes. */
+    while (log->applied < index)
+        log->applied_bytes += journal_slot(log, ++log->applied)->plain_bytes + IO_BLOCK;
+    journal_settle(store);
+    if (store->checkpoint == NULL && log->applied_bytes >= checkpoint_interval_bytes(store))
+        store_wake(store);
+}
+
+uint64_t store_first_index(const struct store *store)
+{
+    return store->log.first;
+}
+
+uint64_t store_last_index(const struct store *store)
+{
+    return store->log.first + store->log.count - 1;
+}
+
+uint64_t store_synced_index(const struct store *store)
+{
+    return store->log.synced;
+}
+
+struct store_entry_info store_entry_info(const struct store *store, uint64_t index)
+{
+    const struct slot *slot = journal_slot(&store->log, index);
+    assert(slot != NULL);
+    return (struct store_entry_info){slot->term, slot->time_ms, slot->type, slot->place.size};
+}
+
+uint64_t store_term(const struct store *store, uint64_t index)
+{
+    const struct slot *slot = journal_slot(&store->log, index);
+    if (slot != NULL)
+        return slot->term;
+    return index == store_snapshot(store)->index ? store_snapshot(store)->term : 0;
+}

@@ -1,0 +1,180 @@
+/* Streaming the snapshot to a peer: its description and state as they lie in the file, then the
+ * live records, then an end. */
+#include "raft/store/internal.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+/* Where few records live, a chunk goes once this many times its size has been read for it. */
+enum { READ_CHUNKS_MAX = 16 };
+
+struct store_sender {
+    struct store_task task;
+    struct list link;
+    struct store *store;
+    store_chunk_ready *ready;
+    void *context;
+    bool asked, closed;
+
+    /* The task's. */
+    struct catalog *catalog; /* NULL until it has started. */
+    struct patches patches;
+    size_t chunk_bytes, next_row;
+    struct chunk_cursor cursor;
+    struct buffer records, chunk;
+    bool state_sent, last, file_damaged;
+    const struct catalog_row *damaged;
+};
+
+/* ---- Off the loop ---- */
+
+static void read_state(struct store_sender *sender, struct window *window)
+{
+    struct chunk_cursor cursor = sender->cursor;
+    struct chunk chunk;
+    sender->file_damaged = chunk_read(window, &cursor, &chunk) != VERDICT_SOUND;
+    if (sender->file_damaged)
+        return;
+    sender->state_sent = chunk.kind > CHUNK_STATE;
+    if (sender->state_sent)
+        return;
+    sender->cursor = cursor;
+    put_raw(&sender->chunk, chunk.sealed.data, chunk.sealed.size);
+}
+
+static void read_records(struct store_sender *sender, struct window *window)
+{
+    const struct catalog *catalog = sender->catalog;
+    struct buffer *records = &sender->records;
+    records->size = 0;
+    for (size_t read = 0;
+         sender->next_row < catalog->count && records->size < sender->chunk_bytes &&
+         read < READ_CHUNKS_MAX * sender->chunk_bytes;
+         sender->next_row++) {
+        const struct catalog_row *row = &catalog->rows[sender->next_row];
+        struct entry *entry = compaction_read(window, catalog, row, &sender->patches);
+        if (entry == NULL) {
+            sender->damaged = row;
+            return;
+        }
+        bool fits = records->size + entry->encoded.size <= CHUNK_PLAIN_MAX;
+        if (fits)
+            put_raw(records, entry->encoded.data, entry->encoded.size);
+        entry_release(entry);
+        if (!fits)
+            break;
+        read += row->place.size;
+    }
+    sender->last = records->size == 0;
+    chunk_seal(&sender->chunk, sender->last ? CHUNK_END : CHUNK_RECORDS, buffer_slice(records),
+               &sender->cursor.chain);
+}
+
+static void read_chunk(void *owner, struct io *io)
+{
+    struct store_sender *sender = owner;
+    struct window window = {.io = io};
+    sender->chunk.size = 0;
+    if (!sender->state_sent)
+        read_state(sender, &window);
+    if (sender->state_sent)
+        read_records(sender, &window);
+    window_close(&window);
+}
+
+/* ---- On the loop ---- */
+
+static void chunk_was_read(struct store *store, void *owner)
+{
+    struct store_sender *sender = owner;
+    mend_release_patches(&sender->patches);
+    store_wake(store);
+    if (!sender->closed && sender->file_damaged)
+        mend_snapshot_file(store);
+    if (!sender->closed && sender->damaged != NULL)
+        mend_entry(store, sender->damaged->index, sender->damaged->place);
+    if (!sender->closed)
+        sender->ready(sender->context, buffer_slice(&sender->chunk), sender->last);
+}
+
+static void sender_free(struct store_sender *sender)
+{
+    list_remove(&sender->link);
+    catalog_release(sender->catalog);
+    mend_release_patches(&sender->patches);
+    buffer_release(&sender->records);
+    buffer_release(&sender->chunk);
+    free(sender);
+}
+
+static void sender_advance(struct store *store, struct store_sender *sender)
+{
+    if (sender->closed) {
+        sender_free(sender);
+        store_wake(store);
+        return;
+    }
+    if (sender->catalog == NULL && store->checkpoint == NULL)
+        sender->catalog = catalog_retain(store->catalog);
+    if (sender->catalog == NULL || !sender->asked)
+        return;
+    sender->asked = false;
+    sender->patches = mend_patches(store);
+    store_run(store, &sender->task, IO_LANE_BACKGROUND, sender, read_chunk, chunk_was_read);
+}
+
+void senders_advance(struct store *store)
+{
+    LIST_EACH(link, &store->senders)
+    {
+        struct store_sender *sender = CONTAINER_OF(link, struct store_sender, link);
+        if (!sender->task.running)
+            sender_advance(store, sender);
+    }
+}
+
+bool senders_are_streaming(const struct store *store)
+{
+    LIST_EACH(link, &store->senders)
+    {
+        const struct store_sender *sender = CONTAINER_OF(link, struct store_sender, link);
+        if (sender->catalog != NULL && !sender->closed)
+            return true;
+    }
+    return false;
+}
+
+void senders_free(struct store *store)
+{
+    LIST_EACH(link, &store->senders)
+    {
+        sender_free(CONTAINER_OF(link, struct store_sender, link));
+    }
+}
+
+struct store_sender *store_sender_open(struct store *store, store_chunk_ready *ready, void *context)
+{
+    assert(store_snapshot(store)->index > 0 && store->installing == NULL);
+    struct store_sender *sender = must_alloc(sizeof *sender);
+    sender->store = store;
+    sender->ready = ready;
+    sender->context = context;
+    sender->chunk_bytes = store->config.tuning.chunk_bytes;
+    list_init(&sender->link);
+    list_append(&store->senders, &sender->link);
+    store_wake(store);
+    return sender;
+}
+
+void store_sender_next(struct store_sender *sender)
+{
+    assert(!sender->asked && !sender->task.running && !sender->last);
+    sender->asked = true;
+    store_wake(sender->store);
+}
+
+void store_sender_close(struct store_sender *sender)
+{
+    sender->closed = true;
+    store_wake(sender->store);
+}

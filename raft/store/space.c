@@ -1,0 +1,133 @@
+/* Free space, the spare segments, and the removal of dead files. */
+#include "raft/store/internal.h"
+
+#include <errno.h>
+
+enum { SEGMENT_BYTES_MIN = 2 * IO_BLOCK, SEGMENT_BYTES_MAX = 1 << 30, REMOVALS_PER_TASK = 16 };
+
+static uint64_t reserve_bytes(const struct store *store)
+{
+    return min_u64(store->config.tuning.reserve_bytes, store->space.disk.total_bytes / 4) +
+           2 * store->snapshot_file_bytes;
+}
+
+static bool is_short(const struct store *store)
+{
+    return store->space.disk.free_bytes + store->space.spares.bytes < reserve_bytes(store);
+}
+
+/* The log must leave most of a small filesystem to messages and the reserve. */
+void space_start(struct store *store, struct disk_space disk)
+{
+    struct replica_tuning *tuning = &store->config.tuning;
+    uint64_t segment_max = min_u64(disk.total_bytes / 32, SEGMENT_BYTES_MAX);
+    tuning->segment_bytes =
+        max_u64(blocks_floor(min_u64(tuning->segment_bytes, segment_max)), SEGMENT_BYTES_MIN);
+    tuning->snapshot_bytes = min_u64(tuning->snapshot_bytes, disk.total_bytes / 8);
+    tuning->trailing_bytes = min_u64(tuning->trailing_bytes, disk.total_bytes / 16);
+    store->space.disk = disk;
+    store->space.short_of_disk = is_short(store);
+}
+
+void space_measured(struct store *store, struct disk_space disk)
+{
+    struct space *space = &store->space;
+    space->disk = disk;
+    if (space->short_of_disk == is_short(store))
+        return;
+    space->short_of_disk = !space->short_of_disk;
+    if (space->short_of_disk) {
+        io_log(
+            store->io, IO_WARNING,
+            "the disk is nearly full, so sends are refused; consume messages or free some space");
+        io_reached(store->io, "short of disk");
+    } else {
+        io_log(store->io, IO_INFO, "the disk has room again");
+    }
+    store_wake(store);
+    store->config.events->space_changed(store->config.context);
+}
+
+struct store_space store_space(const struct store *store)
+{
+    const struct space *space = &store->space;
+    uint64_t disk_bytes = METAFILE_BYTES + store->snapshot_file_bytes + store->log.segments.bytes +
+                          store->catalog->files.bytes + space->spares.bytes + space->doomed.bytes +
+                          space->removing.bytes;
+    return (struct store_space){disk_bytes, space->disk.free_bytes, space->short_of_disk};
+}
+
+struct draft space_new_draft(struct store *store, const char *name)
+{
+    return (struct draft){.io = store->io,
+                          .name = name,
+                          .pack_bytes = store->config.tuning.segment_bytes,
+                          .next_pack = &store->next_pack};
+}
+
+/* ---- Dead files ---- */
+
+/* Under load, enough to log until the next snapshot frees more. */
+static size_t spares_wanted(const struct store *store)
+{
+    const struct replica_tuning *tuning = &store->config.tuning;
+    if (store->space.disk.free_bytes < reserve_bytes(store))
+        return 0;
+    return store_is_idle(store) ? 1 : tuning->snapshot_bytes / tuning->segment_bytes + 2;
+}
+
+void space_retire(struct store *store, const struct file_list *files)
+{
+    struct space *space = &store->space;
+    for (size_t i = 0; i < files->count; i++) {
+        struct data_file file = files->files[i];
+        bool reusable = file.id < FILE_FIRST_PACK && file.size > 0 &&
+                        file.size <= store->config.tuning.segment_bytes;
+        file_list_add(reusable ? &space->spares : &space->doomed, file);
+    }
+    store_wake(store);
+}
+
+static void sweep(void *owner, struct io *io)
+{
+    struct space *space = owner;
+    space->error = 0;
+    for (size_t i = 0; i < space->removing.count; i++) {
+        int error = io_remove(io, file_name(space->removing.files[i].id).text);
+        if (error != 0 && error != -ENOENT)
+            space->error = error;
+    }
+    if (io_free_space(io, &space->found.free_bytes, &space->found.total_bytes) != 0)
+        space->found.total_bytes = 0;
+}
+
+static void swept(struct store *store, void *owner)
+{
+    struct space *space = owner;
+    if (space->error != 0) {
+        store_fail(store, "remove a file", space->error);
+        return;
+    }
+    file_list_release(&space->removing);
+    if (space->doomed.count > 0)
+        store_wake(store);
+    if (space->found.total_bytes > 0)
+        space_measured(store, space->found);
+}
+
+void space_advance(struct store *store)
+{
+    struct space *space = &store->space;
+    if (space->task.running)
+        return;
+    while (space->spares.count > spares_wanted(store))
+        file_list_add(&space->doomed, file_list_pop(&space->spares));
+    /* Until an install is durable, the files that it replaces are still the node's state. */
+    while (space->doomed.count > 0 && space->removing.count < REMOVALS_PER_TASK &&
+           store->installing == NULL)
+        file_list_add(&space->removing, file_list_pop(&space->doomed));
+    if (space->removing.count == 0 && !space->stale)
+        return;
+    space->stale = false;
+    store_run(store, &space->task, IO_LANE_BACKGROUND, space, sweep, swept);
+}

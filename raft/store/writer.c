@@ -1,0 +1,247 @@
+/* Writing metadata and entries: one write and sync at a time, so only the last can be torn. */
+#include "raft/store/internal.h"
+
+#include <assert.h>
+
+enum {
+    /* A sync is far quicker when the file did not grow. So a small write that has to grow it adds
+     * zeroes, for those after it to land on. */
+    SMALL_WRITE_BYTES = 64 << 10,
+    ZEROES_BYTES = 64 << 10,
+    ZEROES_PARTS_MAX = 16,
+};
+
+/* ---- Off the loop ---- */
+
+static int open_segment(struct writer *writer, struct io *io)
+{
+    struct tail *tail = &writer->tail;
+    struct file_name name = file_name(tail->header.id);
+    file_close(&tail->file);
+    if (writer->spare.size > 0 && io_rename(io, file_name(writer->spare.id).text, name.text) == 0)
+        tail->size = writer->spare.size;
+    int error = io_open(io, name.text, IO_CREATE | IO_DIRECT, &tail->file);
+    if (error != 0)
+        return error;
+    struct blocks header = {0};
+    blocks_reserve(&header, IO_BLOCK, 0);
+    segment_store_header(header.data, &tail->header);
+    error = io_write(tail->file, 0, &(struct slice){header.data, IO_BLOCK}, 1);
+    blocks_release(&header);
+    return error;
+}
+
+static int write_zeroes(struct tail *tail, uint64_t segment_bytes)
+{
+    struct slice parts[ZEROES_PARTS_MAX];
+    struct blocks zeroes = {0};
+    size_t count = 0;
+    blocks_reserve(&zeroes, ZEROES_BYTES, 0);
+    memset(zeroes.data, 0, ZEROES_BYTES);
+    for (; count < ZEROES_PARTS_MAX && tail->size < segment_bytes; count++) {
+        parts[count] =
+            (struct slice){zeroes.data, min_u64(ZEROES_BYTES, segment_bytes - tail->size)};
+        tail->size += parts[count].size;
+    }
+    int error = count > 0 ? io_write(tail->file, tail->end, parts, count) : 0;
+    blocks_release(&zeroes);
+    if (!error_is_full_disk(error))
+        return error;
+    int64_t size = io_file_size(tail->file);
+    tail->size = size < 0 ? tail->end : (uint64_t)size;
+    return 0;
+}
+
+static int write_stripe(struct writer *writer, struct io *io)
+{
+    struct tail *tail = &writer->tail;
+    struct stripe *stripe = &writer->stripe;
+    stripe_encode(stripe, tail->header.salt, (uint32_t)tail->end);
+    int error = io_write(tail->file, tail->end, stripe->parts, stripe->part_count);
+    tail->end += stripe_bytes(stripe);
+    bool grew = tail->end > tail->size;
+    tail->size = max_u64(tail->size, tail->end);
+    if (error == 0 && grew && stripe_bytes(stripe) < SMALL_WRITE_BYTES)
+        error = write_zeroes(tail, writer->segment_bytes);
+    if (error == 0)
+        error = io_sync(tail->file);
+    writer->measured =
+        grew && io_free_space(io, &writer->space.free_bytes, &writer->space.total_bytes) == 0;
+    return error;
+}
+
+/* Until the metadata names it, a new segment is a stray file that the next start removes. */
+static int write_new_segment(struct writer *writer, struct io *io)
+{
+    int error = open_segment(writer, io);
+    if (error == 0)
+        error = write_stripe(writer, io);
+    if (error == 0)
+        error = io_sync_directory(io, ".");
+    writer->metafile.newest_segment = writer->tail.header.id;
+    return error != 0 ? error : metafile_save(io, &writer->meta_file, &writer->metafile);
+}
+
+static void write_all(void *owner, struct io *io)
+{
+    struct writer *writer = owner;
+    int error = writer->sets_aside ? aside_move_files(io) : 0;
+    if (error == 0 && writer->saves_meta)
+        error = metafile_save(io, &writer->meta_file, &writer->metafile);
+    if (error == 0 && writer->stripe.count > 0)
+        error = writer->starts_segment ? write_new_segment(writer, io) : write_stripe(writer, io);
+    writer->error = error;
+}
+
+/* ---- On the loop ---- */
+
+static void choose_segment(struct store *store)
+{
+    struct writer *writer = &store->writer;
+    struct tail *tail = &writer->tail;
+    struct file_list *spares = &store->space.spares;
+    writer->starts_segment = true;
+    writer->spare = spares->count > 0 ? file_list_pop(spares) : (struct data_file){0};
+    if (writer->spare.size > 0)
+        io_reached(store->io, "segment reused");
+    tail->header.id = writer->metafile.newest_segment + 1;
+    tail->header.previous_end = (uint32_t)tail->end;
+    io_random(store->io, &tail->header.salt, sizeof tail->header.salt);
+    tail->end = IO_BLOCK;
+    tail->size = 0;
+}
+
+static uint64_t room_in_tail(const struct writer *writer)
+{
+    return writer->segment_bytes - min_u64(writer->segment_bytes, writer->tail.end);
+}
+
+static void gather_entries(struct store *store)
+{
+    struct writer *writer = &store->writer;
+    uint64_t index = store->log.synced + 1, last = store_last_index(store);
+    if (index > last)
+        return;
+    struct entry *first = journal_slot(&store->log, index)->entry;
+    if (store->log.segments.count == 0 ||
+        !stripe_add(&writer->stripe, first, room_in_tail(writer))) {
+        choose_segment(store);
+        stripe_add(&writer->stripe, first, UINT64_MAX);
+    }
+    while (++index <= last && stripe_add(&writer->stripe, journal_slot(&store->log, index)->entry,
+                                         room_in_tail(writer)))
+        continue;
+}
+
+/* False if nothing is queued. */
+static bool prepare(struct store *store)
+{
+    struct writer *writer = &store->writer;
+    writer->sets_aside = writer->aside_wanted;
+    writer->saves_meta = writer->meta_changed;
+    writer->aside_wanted = writer->meta_changed = writer->starts_segment = writer->measured = false;
+    writer->metafile.meta = store->meta;
+    writer->segment_bytes = store->config.tuning.segment_bytes;
+    writer->intact_index = UINT64_MAX;
+    gather_entries(store);
+    return writer->sets_aside || writer->saves_meta || writer->stripe.count > 0;
+}
+
+static void finish(struct store *store)
+{
+    struct writer *writer = &store->writer;
+    struct stripe *stripe = &writer->stripe;
+    if (stripe->count == 0)
+        return;
+    if (!writer->starts_segment)
+        file_list_pop(&store->log.segments);
+    file_list_add(&store->log.segments,
+                  (struct data_file){writer->tail.header.id, writer->tail.size});
+    for (size_t i = 0; i < stripe->count && stripe->entries[i]->index <= writer->intact_index;
+         i++) {
+        struct slot *slot = journal_slot(&store->log, ++store->log.synced);
+        slot->place.file = writer->tail.header.id;
+        slot->place.offset = stripe->offsets[i];
+    }
+    stripe_clear(stripe);
+    journal_settle(store);
+}
+
+static void written(struct store *store, void *owner)
+{
+    struct writer *writer = owner;
+    if (writer->error != 0) {
+        /* Nothing may follow a failed write, and its metadata must never count as synced. */
+        writer->task.running = true;
+        store_fail(store, "write the log", writer->error);
+        return;
+    }
+    finish(store);
+    writer->reporting = true;
+    if (writer->measured)
+        space_measured(store, writer->space);
+    store->config.events->written(store->config.context,
+                                  io_monotonic_us(store->io) - writer->started_us);
+    writer->reporting = false;
+    store_write(store);
+    if (store->checkpoint != NULL || store->installing != NULL || !list_empty(&store->receivers))
+        store_wake(store);
+}
+
+void store_write(struct store *store)
+{
+    struct writer *writer = &store->writer;
+    if (writer->task.running || writer->reporting || !prepare(store))
+        return;
+    writer->started_us = io_monotonic_us(store->io);
+    store_run(store, &writer->task, IO_LANE_LOG, writer, write_all, written);
+}
+
+bool store_writing(const struct store *store)
+{
+    return store->writer.task.running;
+}
+
+bool store_write_blocking(struct store *store, struct problem *problem)
+{
+    struct writer *writer = &store->writer;
+    assert(!writer->task.running);
+    while (prepare(store)) {
+        write_all(writer, store->io);
+        if (writer->error != 0) {
+            store_describe_failure(problem, "write the log", writer->error);
+            return false;
+        }
+        finish(store);
+    }
+    return true;
+}
+
+void writer_free(struct writer *writer)
+{
+    stripe_clear(&writer->stripe);
+    blocks_release(&writer->stripe.memory);
+    file_close(&writer->tail.file);
+    file_close(&writer->meta_file);
+}
+
+/* ---- Metadata ---- */
+
+const struct store_meta *store_meta(const struct store *store)
+{
+    return &store->meta;
+}
+
+void store_save_meta(struct store *store, const struct store_meta *meta)
+{
+    assert(store_damage(store) == NULL);
+    store->meta = *meta;
+    store->writer.meta_changed = true;
+}
+
+bool store_meta_synced(const struct store *store)
+{
+    const struct writer *writer = &store->writer;
+    return !writer->meta_changed && !writer->aside_wanted &&
+           !(writer->task.running && (writer->saves_meta || writer->sets_aside));
+}
