@@ -314,7 +314,7 @@ def test_the_largest_body_passes_both_ways(broker, queue):
 
 def test_an_open_port_is_not_anonymous_by_accident(tmp_path):
     result = run(program("qnode"), "--data", tmp_path, "--stomp", "0.0.0.0:61613", code=2)
-    assert "--anonymous" in result.err
+    assert "--anonymous" in result.stderr
 
 
 def test_a_stream_rides_out_the_leaders_death(make_cluster, queue):
