@@ -58,7 +58,8 @@ uint64_t consumer_room(const struct consumer *consumer)
 {
     if (consumer->session == NULL || consumer->session->connection == 0 ||
         consumer->queue == NULL || consumer->stalled || consumer->solo || consumer->releasing ||
-        consumer->queue->draining == consumer->id || consumer->held.count >= consumer->prefetch)
+        consumer->queue->draining == consumer->id || consumer->held.count >= consumer->prefetch ||
+        consumer->held_bytes >= LIMIT_HELD_BYTES)
         return 0;
     return earlier(consumer->prefetch - consumer->held.count, consumer->credit);
 }

@@ -78,6 +78,7 @@ void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *l
 {
     *lease_edit(consumer, lease->tag) = *lease;
     tree_link(&fsm->holders, lease->tag, consumer);
+    consumer->held_bytes += lease->size;
 }
 
 static void watch(const struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
@@ -89,7 +90,7 @@ static void watch(const struct fsm *fsm, struct consumer *consumer, const struct
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
 {
     struct queue *queue = consumer->queue;
-    struct lease lease = {++fsm->last_tag, copy->place, fsm->now_ms, NEVER};
+    struct lease lease = {++fsm->last_tag, copy->place, fsm->now_ms, NEVER, copy->size};
     queue->counters[COUNTER_REDELIVERED] += copy->deliveries > 0;
     copy->deliveries += copy->deliveries < UINT32_MAX;
     copy->state = COPY_HELD;
@@ -110,6 +111,7 @@ static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t ta
     struct lease lease;
     tree_take(&consumer->held, key_of(tag), &lease);
     tree_take(&fsm->holders, key_of(tag), NULL);
+    consumer->held_bytes -= lease.size;
     uint64_t renewed_ms = renew ? fsm->now_ms : lease.renewed_ms;
     const struct lease *next = tree_first(&consumer->held);
     if (next == NULL || next->tag > tag) {

@@ -223,6 +223,7 @@ static void load_lease(struct fsm *fsm, struct consumer *consumer, struct reader
     lease.lease_ms = get_time(in);
     const struct copy *copy =
         tree_find(&consumer->queue->stock.shelves[SHELF_HELD], key_of(lease.place));
+    lease.size = copy != NULL ? copy->size : 0;
     if (require(in, copy != NULL && copy->tag == lease.tag && lease.tag != NEVER &&
                         tree_find(&fsm->holders, key_of(lease.tag)) == NULL))
         lease_add(fsm, consumer, &lease);

@@ -22,6 +22,7 @@ enum {
     LIMIT_CONSUMERS = 100000, /* A message held without one counts as one. */
     LIMIT_COPIES = 100000,    /* Made by one request. */
     LIMIT_IDLE_GROUPS = 65536,
+    LIMIT_HELD_BYTES = 128 << 20, /* A consumer that holds as much gets no more. */
     LIMIT_KEPT_ANSWERS = 4 << 20,
 };
 
@@ -91,6 +92,7 @@ struct subscription {
 struct lease {
     uint64_t tag, place, renewed_ms;
     uint64_t lease_ms; /* NEVER for the policy's. */
+    uint64_t size;     /* The copy's; derived. */
 };
 
 /* How far the leader has searched a queue for one consumer. */
@@ -120,6 +122,7 @@ struct consumer {
     struct tree seen;   /* With `once`, the places that it has had. */
 
     /* Derived. */
+    uint64_t held_bytes;
     struct tree reserved; /* Places. */
     struct list queue_link, searcher_link;
     bool open, favoured, counted;

@@ -97,12 +97,13 @@ static struct tree_node *node_new(const struct tree_shape *shape, bool inner, si
 {
     size_t item_size = inner ? sizeof(struct branch) : shape->item_size;
     struct tree_node *node = must_realloc(NULL, sizeof *node + bytes);
-    *node = (struct tree_node){.shape = shape,
-                               .references = 1,
-                               .stride = (uint32_t)(item_size / sizeof(uint64_t)),
-                               .capacity = (uint16_t)(bytes / item_size),
-                               .inner = inner,
-                               .wide = inner || shape->wide};
+    node->shape = shape;
+    node->references = 1;
+    node->stride = (uint32_t)(item_size / sizeof(uint64_t));
+    node->first = node->count = 0;
+    node->capacity = (uint16_t)(bytes / item_size);
+    node->inner = inner;
+    node->wide = inner || shape->wide;
     return node;
 }
 

@@ -123,6 +123,22 @@ static void a_limited_consumer_gets_only_its_credit(void **state)
     assert_int_equal(take_all(client), 2);
 }
 
+static void a_consumer_holds_a_bounded_number_of_bytes(void **state)
+{
+    struct rig_client *client = rig_connect(*state, "app");
+    struct message large = message_with("");
+    large.body = (struct slice){test_calloc(1, LIMIT_BODY), LIMIT_BODY};
+    for (int i = 0; i < 9; i++)
+        step_send_message(client, "q", large);
+    test_free((void *)large.body.data);
+    client->deaf = true;
+    step_consume(client, "q", 100);
+    const struct stock *stock = &queue_named(*state, "q")->stock;
+    assert_int_equal(stock->held_bytes, LIMIT_HELD_BYTES);
+    step_settle(client, (struct settle){.how = SETTLE_ACK, .tag = 1});
+    assert_int_equal(stock->count, stock->counts[COPY_HELD]);
+}
+
 static void a_paused_queue_takes_messages_and_delivers_none(void **state)
 {
     struct rig_client *client = rig_connect(*state, "app");
@@ -414,6 +430,7 @@ int main(void)
         RIG_TEST(a_delayed_message_blocks_nothing_and_keeps_its_place),
         RIG_TEST(consumers_take_turns_within_their_prefetch),
         RIG_TEST(a_limited_consumer_gets_only_its_credit),
+        RIG_TEST(a_consumer_holds_a_bounded_number_of_bytes),
         RIG_TEST(a_paused_queue_takes_messages_and_delivers_none),
         RIG_TEST(a_group_keeps_its_order_across_retries_and_blocks_only_itself),
         RIG_TEST(a_group_stays_with_its_consumer_while_that_lives),
