@@ -191,6 +191,7 @@ static void one_survivor_starts_a_new_cluster_with_all_that_it_has(void **state)
     TOY_AWAIT(cluster, toy_warned(cluster, "belongs to another cluster"));
     for (uint32_t id = 1; id <= 3; id += 2) {
         toy_wipe(&cluster->nodes[id]);
+        TOY_AWAIT(cluster, toy_has_role(&cluster->nodes[id], "joining"));
         assert_int_equal(toy_add(&cluster->nodes[id], NULL), CHANGE_DONE);
     }
     toy_write(cluster, 10);
