@@ -11,9 +11,12 @@ static uint64_t reserve_bytes(const struct store *store)
            2 * store->snapshot_file_bytes;
 }
 
+/* It takes a segment more to end a shortage than to begin one, or the answer would flicker. */
 static bool is_short(const struct store *store)
 {
-    return store->space.disk.free_bytes + store->space.spares.bytes < reserve_bytes(store);
+    const struct space *space = &store->space;
+    return space->disk.free_bytes + space->spares.bytes <
+           reserve_bytes(store) + (space->short_of_disk ? store->config.tuning.segment_bytes : 0);
 }
 
 /* The log must leave most of a small filesystem to messages and the reserve. */
