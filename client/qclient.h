@@ -189,7 +189,8 @@ int64_t qc_message_ttl(const qc_message *message);
 int64_t qc_message_delay(const qc_message *message);
 bool qc_message_persistent(const qc_message *message);
 /* Read with the qc_row calls. A dead letter also has dead_origin, dead_cause, _HQ_ORIG_ADDRESS and
- * _AMQ_ORIG_ADDRESS, which are not sent on with it. */
+ * _AMQ_ORIG_ADDRESS, which are not sent on with it. Like an attempt, it is decoded when first asked
+ * for, and NULL if there is no memory for that. */
 const qc_row *qc_message_properties(const qc_message *message);
 
 /* What the cluster adds; NULL or 0 where it does not apply. Times are milliseconds since 1970. */
@@ -249,7 +250,8 @@ typedef enum qc_mode {
     QC_TRANSACTED = 2, /* Received through qc_tx_receive, or by a listener in a transaction. */
 } qc_mode;
 
-/* It starts at the first receive, qc_listen or qc_consumer_start; the setters work until then. */
+/* It starts at the first receive, qc_listen or qc_consumer_start; the setters work until then,
+ * and one that failed makes the start fail too. */
 qc_consumer *qc_consumer_new(qc_client *client, const char *queue, qc_mode mode);
 /* A JMS selector. With `text_numbers`, text compares with numbers as a number. */
 qc_status qc_consumer_set_selector(qc_consumer *consumer, const char *selector, bool text_numbers);
@@ -329,8 +331,8 @@ qc_status qc_tx_ack(qc_tx *tx, const qc_message *message);
 /* QC_ACK, QC_ROLLBACK or QC_REJECT, at the commit. */
 qc_status qc_tx_settle(qc_tx *tx, const char *receipt, qc_settlement how, const char *reason,
                        int64_t time_ms);
-/* These end and free the transaction, unless they return QC_BUSY. A refused commit rolls back what
- * it received. */
+/* These end and free the transaction, unless they return QC_BUSY. A commit that fails rolls back
+ * what it received. */
 qc_status qc_tx_commit(qc_tx *tx);
 qc_status qc_tx_commit_async(qc_tx *tx, qc_done *done, void *context);
 /* Drops its sends and rolls back what it received. */

@@ -1,0 +1,164 @@
+/* The client's state, and what its parts ask of each other.
+ *
+ * A call only queues work: numbered requests in the outbox, all else as queries. A turn
+ * (client_work) then connects, writes and times out, and frames that arrive complete the work. */
+#ifndef CLIENT_CORE_H
+#define CLIENT_CORE_H
+
+#include "client/connection.h"
+#include "client/outbox.h"
+#include "client/queries.h"
+#include "client/result.h"
+#include "client/transport.h"
+
+#include <stdatomic.h>
+
+#define NEVER_MS UINT64_MAX
+
+enum {
+    DIGEST_SIZE = 32,
+    /* After this long without a turn, all that has arrived is read before anything is written: a
+     * request must not go to a connection that closed meanwhile. */
+    STALE_MS = 50,
+};
+
+struct qc_options {
+    char name[LIMIT_CLIENT_NAME + 1];
+    enum login_mode mode;
+    char *user, *password;
+    uint8_t digest[DIGEST_SIZE];
+    bool local;
+    struct problem problem;
+};
+
+/* What only a client with a socket of its own can do. Both take the transport's context. */
+struct blocking_io {
+    /* Waits for I/O, or for this long, and hands what arrived to the client. */
+    void (*wait)(void *context, uint64_t duration_ms);
+    void (*free)(void *context);
+};
+
+struct session {
+    uint64_t id; /* 0 until the cluster has made one. */
+    uint64_t token, attempt, last_tag;
+    bool has_queues;   /* Perhaps temporary ones, which need it to stay connected. */
+    bool has_receipts; /* Some deliveries may have been parted from it. */
+};
+
+enum lifetime { CLIENT_OPEN, CLIENT_CLOSE_ASKED, CLIENT_DRAINING, CLIENT_LEAVING, CLIENT_CLOSED };
+
+struct closing {
+    qc_done *done;
+    void *context;
+    uint64_t deadline_ms;
+};
+
+struct qc_client {
+    struct transport transport;
+    const struct blocking_io *io; /* NULL on another's transport. */
+    void *context;
+
+    char name[LIMIT_CLIENT_NAME + 1];
+    struct buffer login; /* The whole frame. */
+    bool local;
+    uint64_t timeout_ms;
+
+    struct connection connection;
+    struct session session;
+    struct outbox outbox;
+    struct queries queries;
+
+    struct buffer consumers; /* Pointers, by rising id. */
+    uint64_t last_consumer_id;
+    size_t started_consumers;
+    struct list asking;    /* Consumers with something to ask of the cluster. */
+    struct list listening; /* Consumers with something for their listener. */
+    struct list owing;     /* Consumers with a message that is ours to settle. */
+    struct list transactions;
+
+    enum lifetime lifetime;
+    struct closing closing;
+    uint64_t worked_ms; /* When the last turn was. */
+    bool hurried;       /* A turn has been asked for at once. */
+    bool in_callback, in_listener;
+    struct failure *run_ended; /* Inside qc_run, where it wants to hear of a consumer's end. */
+    atomic_bool stop;
+
+    struct failure unheard; /* The first of a request without `done`. */
+    struct buffer last_sent;
+    qc_result last;
+};
+
+static inline uint64_t client_now(const qc_client *client)
+{
+    return client->transport.now_ms(client->context);
+}
+
+static inline uint64_t sooner(uint64_t a_ms, uint64_t b_ms)
+{
+    return a_ms < b_ms ? a_ms : b_ms;
+}
+
+/* The clock is cut to whole milliseconds, so one more keeps a wait from ending early. */
+static inline uint64_t time_after(uint64_t now_ms, uint64_t wait_ms)
+{
+    return wait_ms >= QC_FOREVER ? NEVER_MS : now_ms + wait_ms + (wait_ms > 0);
+}
+
+static inline void client_hurry(qc_client *client)
+{
+    if (client->hurried)
+        return;
+    client->hurried = true;
+    client->transport.wake(client->context, 0);
+}
+
+/* ---- client.c ---- */
+
+/* These set qc_last, and return its status. */
+__attribute__((format(printf, 3, 4))) qc_status client_fail(qc_client *client, qc_status status,
+                                                            const char *format, ...);
+qc_status client_refuse(qc_client *client, qc_refusal refusal, const struct problem *problem);
+qc_status client_report(qc_client *client, const struct failure *failure);
+qc_status client_lack_memory(qc_client *client);
+qc_status client_succeed(qc_client *client);
+
+/* Whether the client, which may be NULL, takes calls; and whether it has room for one more. */
+qc_status client_check(qc_client *client);
+qc_status client_admit(qc_client *client, qc_done *done);
+/* Whether it can make numbered requests. */
+qc_status client_check_session(qc_client *client);
+/* For qc_flush, where no call is there to fail. */
+void client_note_lack_of_memory(qc_client *client);
+/* Calls `done`, or keeps a failure for qc_flush. */
+void client_complete(qc_client *client, qc_done *done, void *context, const qc_result *result);
+/* A `done` for requests whose outcome matters to nobody. */
+void client_ignore(void *context, const qc_result *result);
+/* Why a call has run out of time. */
+void client_explain_timeout(const qc_client *client, bool was_sent, struct failure *failure);
+
+/* One turn, and when the next is due. Listeners run, and count, only if allowed. */
+void client_work(qc_client *client, bool with_listeners);
+uint64_t client_due(const qc_client *client, bool with_listeners);
+
+/* ---- closing.c ---- */
+
+void closing_advance(qc_client *client, uint64_t now_ms);
+
+/* ---- session.c ---- */
+
+/* Writes ATTACH, if this connection needs one now. */
+void session_attach(qc_client *client);
+/* Ends the session here: what it has sent is of unknown outcome, and consumers start again. */
+void session_forget(qc_client *client, const char *why);
+/* The node will not serve this client: fails all that waits. */
+void session_refuse(qc_client *client, const struct failure *failure);
+
+/* ---- admin.c ---- */
+
+/* qc_admin_step with its arguments, the cursor included, already encoded. */
+qc_status admin_step_fields(qc_client *client, const char *verb, struct slice fields);
+/* Whether a query starts a change, and has a cursor until that is done. */
+bool verb_states_goal(struct slice verb);
+
+#endif

@@ -1,0 +1,100 @@
+#include "client/core.h"
+#include "client/secret.h"
+#include "wire/text.h"
+
+#include <openssl/hmac.h>
+#include <stdlib.h>
+
+enum { PASSWORD_MAX = 1024 };
+
+qc_options *qc_options_new(void)
+{
+    return calloc(1, sizeof(qc_options));
+}
+
+static void forget_user(qc_options *options)
+{
+    if (options->password)
+        explicit_bzero(options->password, strlen(options->password));
+    free(options->user);
+    free(options->password);
+    options->user = options->password = NULL;
+}
+
+void qc_options_free(qc_options *options)
+{
+    if (options == NULL)
+        return;
+    forget_user(options);
+    explicit_bzero(options->digest, sizeof options->digest);
+    free(options);
+}
+
+const char *qc_options_error(const qc_options *options)
+{
+    return options ? options->problem.text : "out of memory";
+}
+
+qc_status qc_options_set_name(qc_options *options, const char *name)
+{
+    if (options == NULL)
+        return QC_NO_MEMORY;
+    struct slice text = slice_of(name);
+    if (text.size == 0 || text.size > LIMIT_CLIENT_NAME || !text_is_printable(text)) {
+        problem_set(&options->problem, "a client's name must be 1 to %d bytes of printable UTF-8",
+                    LIMIT_CLIENT_NAME);
+        return QC_INVALID;
+    }
+    memcpy(options->name, name, text.size + 1);
+    return QC_OK;
+}
+
+qc_status qc_options_set_user(qc_options *options, const char *user, const char *password)
+{
+    if (options == NULL)
+        return QC_NO_MEMORY;
+    if (user == NULL || user[0] == '\0' || strlen(user) > LIMIT_NAME || password == NULL ||
+        strlen(password) > PASSWORD_MAX) {
+        problem_set(&options->problem,
+                    "give a user's name of 1 to %d bytes, and a password of at most %d", LIMIT_NAME,
+                    PASSWORD_MAX);
+        return QC_INVALID;
+    }
+    char *user_copy = strdup(user), *password_copy = user_copy ? strdup(password) : NULL;
+    if (password_copy == NULL) {
+        free(user_copy);
+        problem_set(&options->problem, "out of memory");
+        return QC_NO_MEMORY;
+    }
+    forget_user(options);
+    options->mode = LOGIN_PASSWORD;
+    options->user = user_copy;
+    options->password = password_copy;
+    return QC_OK;
+}
+
+qc_status qc_options_set_secret_file(qc_options *options, const char *path)
+{
+    if (options == NULL)
+        return QC_NO_MEMORY;
+    struct secret secret;
+    struct slice label = slice_of(LOGIN_SECRET_LABEL);
+    bool proved = secret_read(path ? path : "", &secret, &options->problem);
+    if (proved && !HMAC(EVP_sha256(), secret.bytes, (int)secret.size, label.data, label.size,
+                        options->digest, NULL))
+        proved = problem_set(&options->problem, "OpenSSL cannot compute HMAC-SHA256");
+    explicit_bzero(&secret, sizeof secret);
+    if (!proved)
+        return QC_INVALID;
+    forget_user(options);
+    options->mode = LOGIN_SECRET;
+    return QC_OK;
+}
+
+qc_status qc_options_set_local(qc_options *options, bool local)
+{
+    if (options == NULL)
+        return QC_NO_MEMORY;
+    options->local = local;
+    return QC_OK;
+}
