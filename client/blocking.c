@@ -13,7 +13,7 @@ static qc_status check_can_block(qc_client *client)
 {
     if (client == NULL)
         return QC_NO_MEMORY;
-    if (client->io == NULL || client->in_callback)
+    if (client->wait == NULL || client->in_callback)
         return client_fail(client, QC_INVALID, "this call cannot block here; use its _async twin");
     return QC_OK;
 }
@@ -22,7 +22,7 @@ static qc_status check_can_block(qc_client *client)
 static uint64_t catch_up(qc_client *client, uint64_t stale_ms, bool with_listeners)
 {
     if (client_now(client) >= client->worked_ms + stale_ms)
-        client->io->wait(client->context, 0);
+        client->wait(client->context, 0);
     client_work(client, with_listeners);
     return client->worked_ms;
 }
@@ -32,7 +32,7 @@ static uint64_t wait_and_work(qc_client *client, uint64_t until_ms, bool with_li
 {
     until_ms = sooner(until_ms, client_due(client, with_listeners));
     uint64_t now_ms = client_now(client);
-    client->io->wait(client->context, until_ms > now_ms ? until_ms - now_ms : 0);
+    client->wait(client->context, until_ms > now_ms ? until_ms - now_ms : 0);
     client_work(client, with_listeners);
     return client->worked_ms;
 }

@@ -51,6 +51,7 @@ qc_client *client_new(const char *servers, const qc_options *options,
     list_init(&client->transactions);
     if (!take_options(client, options) ||
         !servers_parse(&connection->servers, servers, &connection->trouble)) {
+        client->transport.release = NULL;
         qc_free(client);
         return NULL;
     }

@@ -52,7 +52,7 @@ void closing_advance(qc_client *client, uint64_t now_ms)
 {
     if (client->lifetime == CLIENT_CLOSE_ASKED) {
         client->lifetime = CLIENT_DRAINING;
-        transactions_abandon(client);
+        tx_abandon_all(client);
         consumers_cancel(client);
     }
     bool must_attach = client->session.id != 0 && client->session.has_queues &&
@@ -73,10 +73,8 @@ void qc_free(qc_client *client)
     client->hurried = true;
     if (client->lifetime != CLIENT_CLOSED)
         finish(client);
-    transactions_free(client);
+    tx_free_all(client);
     consumers_free(client);
-    if (client->io)
-        client->io->free(client->context);
     if (client->login.data)
         explicit_bzero(client->login.data, client->login.size);
     buffer_release(&client->login);
@@ -84,5 +82,7 @@ void qc_free(qc_client *client)
     buffer_release(&client->last_sent);
     result_clear(&client->last);
     free(client->connection.servers.text);
+    if (client->transport.release)
+        client->transport.release(client->context);
     free(client);
 }

@@ -31,13 +31,6 @@ struct qc_options {
     struct problem problem;
 };
 
-/* What only a client with a socket of its own can do. Both take the transport's context. */
-struct blocking_io {
-    /* Waits for I/O, or for this long, and hands what arrived to the client. */
-    void (*wait)(void *context, uint64_t duration_ms);
-    void (*free)(void *context);
-};
-
 struct session {
     uint64_t id; /* 0 until the cluster has made one. */
     uint64_t token, attempt, last_tag;
@@ -55,7 +48,9 @@ struct closing {
 
 struct qc_client {
     struct transport transport;
-    const struct blocking_io *io; /* NULL on another's transport. */
+    /* Waits for I/O, or for this long, and hands what arrived to the client. NULL on a transport
+     * that is not the client's own socket, where no call can block. */
+    void (*wait)(void *context, uint64_t duration_ms);
     void *context;
 
     char name[LIMIT_CLIENT_NAME + 1];

@@ -193,7 +193,7 @@ static void call_listener(qc_consumer *consumer)
 {
     qc_client *client = consumer->client;
     qc_message *message = consumer_take(consumer);
-    qc_tx *tx = consumer->mode == QC_TRANSACTED ? transaction_lend(client) : NULL;
+    qc_tx *tx = consumer->mode == QC_TRANSACTED ? tx_lend(client) : NULL;
     const char *failure = "the client was out of memory";
     client->in_listener = consumer->in_listener = true;
     if (tx || consumer->mode != QC_TRANSACTED)
@@ -202,7 +202,7 @@ static void call_listener(qc_consumer *consumer)
 
     bool settled = true;
     if (tx)
-        transaction_conclude(tx, consumer->owed_tag ? message : NULL, failure);
+        tx_conclude(tx, consumer->owed_tag ? message : NULL, failure);
     else if (failure || consumer->mode == QC_AUTO)
         settled = settle_owed(consumer, failure);
     owe(consumer, 0);

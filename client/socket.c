@@ -131,9 +131,8 @@ static void free_socket(void *context)
     free(own);
 }
 
-static const struct transport transport = {now_ms,        random_bits,   open_channel,
-                                           write_channel, close_channel, ignore_wake};
-static const struct blocking_io blocking_io = {wait_for_io, free_socket};
+static const struct transport transport = {now_ms,        random_bits, open_channel, write_channel,
+                                           close_channel, ignore_wake, free_socket};
 
 static void name_after_program(qc_client *client)
 {
@@ -152,7 +151,7 @@ qc_client *qc_open(const char *servers, const qc_options *options)
         return NULL;
     }
     *own = (struct own_socket){.client = client, .channel.fd = -1, .input.recoverable = true};
-    client->io = &blocking_io;
+    client->wait = wait_for_io;
     if (options == NULL || options->name[0] == '\0')
         name_after_program(client);
     return client;
@@ -160,7 +159,7 @@ qc_client *qc_open(const char *servers, const qc_options *options)
 
 static struct own_socket *socket_of(const qc_client *client)
 {
-    return client && client->io == &blocking_io ? client->context : NULL;
+    return client && client->wait == wait_for_io ? client->context : NULL;
 }
 
 int qc_fd(const qc_client *client)

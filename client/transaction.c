@@ -260,7 +260,7 @@ qc_status qc_tx_rollback(qc_tx *tx, const char *reason)
     return blocked_end(&call, qc_tx_rollback_async(tx, reason, blocked_done, &call));
 }
 
-qc_tx *transaction_lend(qc_client *client)
+qc_tx *tx_lend(qc_client *client)
 {
     qc_tx *tx = qc_tx_begin(client);
     if (tx)
@@ -268,7 +268,7 @@ qc_tx *transaction_lend(qc_client *client)
     return tx;
 }
 
-void transaction_conclude(qc_tx *tx, const qc_message *message, const char *failure)
+void tx_conclude(qc_tx *tx, const qc_message *message, const char *failure)
 {
     qc_client *client = tx->client;
     /* It may be the text of qc_last, which the ack can replace. */
@@ -286,7 +286,7 @@ void transaction_conclude(qc_tx *tx, const qc_message *message, const char *fail
     }
 }
 
-void transactions_abandon(qc_client *client)
+void tx_abandon_all(qc_client *client)
 {
     LIST_EACH(link, &client->transactions)
     {
@@ -295,7 +295,7 @@ void transactions_abandon(qc_client *client)
     }
 }
 
-void transactions_free(qc_client *client)
+void tx_free_all(qc_client *client)
 {
     LIST_EACH(link, &client->transactions)
     {

@@ -25,8 +25,7 @@ struct transport {
     void (*release)(void *context);
 };
 
-/* As qc_open. Freed with qc_free, but not from inside one of its own callbacks. That
- * disconnects; the last wish for a turn is yours to cancel. */
+/* As qc_open. Freed with qc_free, but not from inside one of its own callbacks. */
 qc_client *client_new(const char *servers, const qc_options *options,
                       const struct transport *transport, void *context);
 /* Returns how many bytes it consumed; the rest must be offered again, with those that follow. */
