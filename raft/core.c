@@ -174,6 +174,14 @@ void core_campaign(struct core *core)
     core_tick(core);
 }
 
+void core_campaign_anew(struct core *core)
+{
+    assert(core_awaits_votes(core));
+    core->raft.candidate_state.in_pre_vote = true;
+    core->raft.candidate_state.disrupt_leader = false;
+    core_campaign(core);
+}
+
 void core_persisted(struct core *core, uint64_t index)
 {
     struct raft *raft = &core->raft;

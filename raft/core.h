@@ -61,6 +61,8 @@ void core_close(struct core *core);
 void core_tick(struct core *core);
 /* Starts a pre-vote now, unless this node may not stand or is past that stage. */
 void core_campaign(struct core *core);
+/* A candidate gives up the present term, and starts a pre-vote for the next. */
+void core_campaign_anew(struct core *core);
 /* The log is durable up to `index`. If the core cannot take that yet, say it again later. */
 void core_persisted(struct core *core, uint64_t index);
 /* Sets the term. False if this node does not lead, hands over, or awaits an earlier change. */
@@ -96,6 +98,11 @@ static inline bool core_leads(const struct core *core)
 static inline bool core_in_pre_vote(const struct core *core)
 {
     return core->raft.state == RAFT_CANDIDATE && core->raft.candidate_state.in_pre_vote;
+}
+
+static inline bool core_awaits_votes(const struct core *core)
+{
+    return core->raft.state == RAFT_CANDIDATE && !core->raft.candidate_state.in_pre_vote;
 }
 
 static inline bool core_roster_committed(const struct core *core)

@@ -38,7 +38,7 @@ struct peer {
     struct replica *replica;
     struct link *link;
     struct list in_peers;
-    uint64_t identity;
+    uint64_t identity, since_ms;
     struct standing standing;
     uint64_t standing_ms;
     bool introduced;    /* It has sent its standing. */
@@ -76,6 +76,7 @@ struct reads {
 
 struct election {
     uint64_t hurry_until_ms, hurry_term, campaign_ms, yield_until_ms;
+    uint64_t split_term, split_ms; /* When to give up a term in which a rival stands too. */
     uint64_t count, counted_term;
     uint64_t turn_ms, grace_until_ms; /* To tell a stall of this process from a peer's silence. */
 };
@@ -214,6 +215,7 @@ void election_hurry(struct replica *replica);
 /* Whether to drop a message of the pre-vote, so that one of several candidates wins. */
 bool election_ignores(const struct replica *replica, const struct raft_message *raft);
 void election_pre_vote_granted(struct replica *replica);
+void election_vote_requested(struct replica *replica, const struct raft_request_vote *request);
 /* Runs the core's timer, and returns when it is next due. */
 uint64_t election_turn(struct replica *replica);
 

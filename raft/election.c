@@ -30,6 +30,32 @@ void election_pre_vote_granted(struct replica *replica)
     replica->election.yield_until_ms = driver_now_ms(replica) + 3 * retry_ms(replica);
 }
 
+/* A rival's request took a sync and a trip to come, and the votes for either take as much again.
+ * If nobody has won by then they are split, and waiting out the timeout would help nobody. */
+void election_vote_requested(struct replica *replica, const struct raft_request_vote *request)
+{
+    const struct core *core = &replica->core;
+    if (request->pre_vote || request->term != core_term(core) || !core_awaits_votes(core))
+        return;
+    uint64_t taken_ms = core->now_ms - core->raft.election_timer_start;
+    replica->election.split_term = request->term;
+    replica->election.split_ms = core->now_ms + 2 * (taken_ms + retry_ms(replica));
+}
+
+/* Returns when to look again. */
+static uint64_t end_split_vote(struct replica *replica)
+{
+    struct core *core = &replica->core;
+    if (!core_awaits_votes(core) || replica->election.split_term != core_term(core))
+        return IO_NEVER;
+    if (core->now_ms < replica->election.split_ms)
+        return replica->election.split_ms;
+    io_reached(replica->io, "split vote");
+    election_hurry(replica);
+    core_campaign_anew(core);
+    return IO_NEVER;
+}
+
 bool election_ignores(const struct replica *replica, const struct raft_message *raft)
 {
     if (!in_a_hurry(replica) || !core_in_pre_vote(&replica->core))
@@ -64,7 +90,7 @@ uint64_t election_turn(struct replica *replica)
 {
     struct core *core = &replica->core;
     struct election *election = &replica->election;
-    uint64_t now_ms = driver_now_ms(replica), hurry_ms = IO_NEVER;
+    uint64_t now_ms = driver_now_ms(replica);
     if (replica->founding)
         return IO_NEVER;
     bool followed = core->raft.state == RAFT_FOLLOWER;
@@ -75,12 +101,13 @@ uint64_t election_turn(struct replica *replica)
         election_hurry(replica);
         election->campaign_ms += retry_ms(replica);
     }
+    uint64_t hurry_ms = end_split_vote(replica);
     if (in_a_hurry(replica)) {
         if (now_ms >= greater(election->campaign_ms, election->yield_until_ms)) {
             election->campaign_ms = now_ms + retry_ms(replica);
             core_campaign(core);
         }
-        hurry_ms = greater(election->campaign_ms, election->yield_until_ms);
+        hurry_ms = lesser(hurry_ms, greater(election->campaign_ms, election->yield_until_ms));
     }
     driver_settle(replica);
     return lesser(hurry_ms, greater(core_deadline_ms(core), election->grace_until_ms));

@@ -7,6 +7,8 @@
 
 #include "wire/text.h"
 
+#include <inttypes.h>
+
 /* A goal that is not stated again for this many election timeouts is dropped. */
 enum { GOAL_TIMEOUTS = 5 };
 
@@ -49,9 +51,19 @@ const struct replica_peer *config_check(const struct replica_config *config,
 
 /* ---- Steps ---- */
 
+static bool has_living_majority(const struct replica *replica, const struct roster *roster)
+{
+    uint64_t alive[ROSTER_SEATS_MAX];
+    for (size_t i = 0; i < roster->count; i++)
+        alive[i] = peer_is_alive(replica, roster->seats[i].identity);
+    return roster_majority_value(roster, alive) == 1;
+}
+
+/* A leader that wakes from a stall may have an old roster, and must not call a goal reached. */
 static bool may_change(const struct replica *replica)
 {
     return replica->serving_term != 0 && replica->goals.heir == 0 &&
+           has_living_majority(replica, &replica->core.roster) &&
            core_roster_committed(&replica->core) &&
            replica->applied_roster_index == replica->core.raft.configuration_committed_index;
 }
@@ -63,14 +75,6 @@ static void submit(struct replica *replica, const struct roster *roster)
     driver_submit(replica, entry_change(store_last_index(replica->store) + 1, replica->serving_term,
                                         replica_time_ms(replica), buffer_slice(&encoded)));
     buffer_release(&encoded);
-}
-
-static bool has_living_majority(const struct replica *replica, const struct roster *roster)
-{
-    uint64_t alive[ROSTER_SEATS_MAX];
-    for (size_t i = 0; i < roster->count; i++)
-        alive[i] = peer_is_alive(replica, roster->seats[i].identity);
-    return roster_majority_value(roster, alive) == 1;
 }
 
 static bool unseat(struct replica *replica, const struct seat *seat, const char *why)
@@ -195,7 +199,9 @@ void members_review(struct replica *replica)
 void members_dismiss(struct peer *peer)
 {
     struct problem problem;
-    if (!may_change(peer->replica) || !wants_seat(peer) || may_be_seated(peer, &problem))
+    /* A predecessor that lost its power seems alive for a timeout. */
+    if (driver_now_ms(peer->replica) - peer->since_ms <= peer->replica->tuning.election_ms ||
+        !may_change(peer->replica) || !wants_seat(peer) || may_be_seated(peer, &problem))
         return;
     io_reached(peer->replica->io, "node dismissed");
     link_send(peer->link, &(struct message){
@@ -241,6 +247,21 @@ static bool newcomer_check(const struct replica *replica, const struct replica_p
     return true;
 }
 
+/* The words change only with progress, by which a caller tells a long wait from a vain one. */
+static void tell_progress(const struct replica *replica, const struct seat *seat,
+                          struct problem *problem)
+{
+    const struct peer *peer = peer_find(replica, seat->identity);
+    if (!peer)
+        problem_set(problem, "node %u does not answer at %s", seat->peer.id, seat->peer.address);
+    else if (peer->stream.sender && !peer->stream.delivered)
+        problem_set(problem, "node %u is catching up, and has %" PRIu64 " chunks of the snapshot",
+                    seat->peer.id, peer->stream.staged);
+    else
+        problem_set(problem, "node %u is catching up, and has the log up to entry %" PRIu64,
+                    seat->peer.id, peer->feed.match);
+}
+
 enum replica_change replica_add_member(struct replica *replica, const struct replica_peer *peer,
                                        struct problem *problem)
 {
@@ -255,7 +276,7 @@ enum replica_change replica_add_member(struct replica *replica, const struct rep
     if (seat) {
         if (replica->goals.newcomer.id == peer->id)
             replica->goals.newcomer.id = 0;
-        problem_set(problem, "node %u is catching up", peer->id);
+        tell_progress(replica, seat, problem);
         return seat->voter ? CHANGE_DONE : members_pending(replica);
     }
     problem_set(problem, "node %u has not answered at %s", peer->id, peer->address);

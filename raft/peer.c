@@ -128,8 +128,11 @@ static bool receive_raft(struct peer *peer, struct message *message)
     raft->server_id = peer->identity;
     if (raft->type == RAFT_APPEND_ENTRIES)
         return receive_entries(peer, message);
-    if (raft->type == RAFT_REQUEST_VOTE && raft->request_vote.candidate_id != peer->identity)
-        return false;
+    if (raft->type == RAFT_REQUEST_VOTE) {
+        if (raft->request_vote.candidate_id != peer->identity)
+            return false;
+        election_vote_requested(replica, &raft->request_vote);
+    }
     if (raft->type == RAFT_APPEND_ENTRIES_RESULT) {
         receive_result(peer, message);
     } else if (!election_ignores(replica, raft)) {
@@ -215,6 +218,7 @@ static void on_up(void *context, struct link *link)
     peer->replica = replica;
     peer->link = link;
     peer->identity = link->remote.identity;
+    peer->since_ms = driver_now_ms(replica);
     link->owner = peer;
     list_init(&peer->in_peers);
     list_append(&replica->peers, &peer->in_peers);

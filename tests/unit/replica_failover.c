@@ -35,6 +35,24 @@ static void killed_leader_is_replaced_within_60_ms(void **state)
     }
 }
 
+static void split_vote_is_ended_without_a_timeout(void **state)
+{
+    (void)state;
+    uint64_t splits = 0;
+    for (uint64_t seed = 0; splits == 0; seed++) {
+        assert_true(seed < 5000);
+        struct toy_cluster *cluster = toy_cluster_found(seed, 5);
+        struct toy_node *leader = toy_serving(cluster);
+        world_settings(cluster->world)->latency_max_us = 10000;
+        toy_host_submit(&leader->host, TOY_RECORD_BYTES);
+        world_run_for(cluster->world, 2);
+        machine_stop(leader->machine, STOP_KILL);
+        assert_in_range(failover_ms(cluster, leader), 0, 500);
+        splits = world_reached(cluster->world, "split vote");
+        toy_cluster_free(cluster);
+    }
+}
+
 static void silent_leader_is_replaced_within_1500_ms(void **state)
 {
     (void)state;
@@ -213,6 +231,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(killed_leader_is_replaced_within_60_ms),
+        cmocka_unit_test(split_vote_is_ended_without_a_timeout),
         cmocka_unit_test(silent_leader_is_replaced_within_1500_ms),
         cmocka_unit_test(leader_that_is_cut_off_confirms_nothing_and_steps_down),
         cmocka_unit_test(follower_that_loses_the_leader_alone_disturbs_nobody),

@@ -7,7 +7,7 @@
 
 enum { NODES = 5, FAULTS = 30 };
 
-static uint64_t first_seed = 1, seed_count = 6;
+static uint64_t first_seed = 1, seed_count = 20;
 
 static struct toy_node *any_node(struct toy_cluster *cluster)
 {
