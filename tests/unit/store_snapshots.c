@@ -146,10 +146,12 @@ static void full_disk_can_be_drained_and_then_has_room_again(void **state)
     assert_true(keeper_boot(keeper));
     while (!store_space(keeper->store).short_of_disk)
         keeper_log(keeper, 1);
-    keeper_log(keeper, 6);
     assert_true(disk_used_bytes(keeper->machine) > 1 << 20);
-    restart_and_check(keeper);
+    machine_stop(keeper->machine, STOP_POWER_CUT);
+    assert_true(keeper_boot(keeper));
     assert_true(store_space(keeper->store).short_of_disk);
+    keeper_catch_up(keeper);
+    keeper_check(keeper);
 
     keeper->yard->workload = (struct workload){1, 10, 1, 0, 0};
     keeper_log(keeper, 1000);
