@@ -204,13 +204,15 @@ uint64_t planner_step(struct planner *planner)
     if (!announce(planner))
         return NEVER;
     bool searching = search_step(planner);
+    uint64_t now_ms = planner->host.time_ms(planner->context);
     uint64_t due_ms = planner->ticks == fsm->ticks ? timer_next_ms(fsm) : NEVER;
-    if (due_ms != NEVER && due_ms <= planner->host.time_ms(planner->context)) {
+    if (due_ms != NEVER && due_ms <= now_ms) {
         planner->ticks += log_command(planner, COMMAND_TICK, (struct slice){0});
         due_ms = NEVER;
     }
     if (fsm->hungry.count > 0 && planner->host.in_flight(planner->context) == 0)
         log_command(planner, COMMAND_DELIVER, (struct slice){0});
+    due_ms = earlier(due_ms, verbs_step(planner, now_ms));
     return searching ? 0 : due_ms;
 }
 
