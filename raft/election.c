@@ -34,7 +34,10 @@ void election_pre_vote_granted(struct replica *replica)
  * If nobody has won by then they are split, and waiting out the timeout would help nobody. */
 void election_vote_requested(struct replica *replica, const struct raft_request_vote *request)
 {
-    const struct core *core = &replica->core;
+    struct core *core = &replica->core;
+    /* Whoever asks for votes leads no longer. */
+    if (request->candidate_id == core_leader(core))
+        core_leader_lost(core);
     if (request->pre_vote || request->term != core_term(core) || !core_awaits_votes(core))
         return;
     uint64_t taken_ms = core->now_ms - core->raft.election_timer_start;

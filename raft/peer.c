@@ -115,9 +115,13 @@ static void receive_result(struct peer *peer, struct message *message)
 {
     struct replica *replica = peer->replica;
     struct raft_append_entries_result result = message->raft.append_entries_result;
+    bool deposed = replica->leading_term != 0 && result.term > replica->leading_term;
     guard_receive(&replica->core, &message->raft);
     driver_settle(replica);
-    if (result.term == replica->leading_term && peer->feed.next != 0)
+    /* The newer term may be that of a candidate who cannot win. */
+    if (deposed)
+        election_hurry(replica);
+    else if (result.term == replica->leading_term && peer->feed.next != 0)
         feed_result(peer, &result, message->round);
 }
 

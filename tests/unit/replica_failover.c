@@ -104,6 +104,26 @@ static void follower_that_loses_the_leader_alone_disturbs_nobody(void **state)
     toy_cluster_free(cluster);
 }
 
+static void candidate_that_returns_with_a_later_term_costs_no_timeout(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *old = toy_serving(cluster), *heir = toy_other(cluster, old, NULL);
+    uint64_t term = toy_status(heir).term;
+    disk_settings(heir->machine)->job_min_us = disk_settings(heir->machine)->job_max_us = 10000;
+    replica_transfer(old->host.replica, heir->config.id, NULL);
+    TOY_AWAIT(cluster, toy_status(heir).term > term);
+    net_isolate(heir->machine, true);
+    net_cut(heir->machine, NULL);
+    toy_write(cluster, 10);
+    world_run_for(cluster->world, A_WHILE_MS);
+
+    net_heal(cluster->world);
+    TOY_AWAIT(cluster, !toy_serving(cluster));
+    assert_in_range(failover_ms(cluster, NULL), 0, 100);
+    toy_cluster_free(cluster);
+}
+
 static void leader_that_hears_nobody_is_replaced(void **state)
 {
     (void)state;
@@ -235,6 +255,7 @@ int main(void)
         cmocka_unit_test(silent_leader_is_replaced_within_1500_ms),
         cmocka_unit_test(leader_that_is_cut_off_confirms_nothing_and_steps_down),
         cmocka_unit_test(follower_that_loses_the_leader_alone_disturbs_nobody),
+        cmocka_unit_test(candidate_that_returns_with_a_later_term_costs_no_timeout),
         cmocka_unit_test(leader_that_hears_nobody_is_replaced),
         cmocka_unit_test(stall_of_every_process_causes_no_election),
         cmocka_unit_test(slow_disks_cause_no_election),
