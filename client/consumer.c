@@ -132,6 +132,14 @@ qc_status qc_consumer_set_once(qc_consumer *consumer, bool once)
     return status;
 }
 
+qc_status qc_consumer_set_proxy(qc_consumer *consumer, bool proxy)
+{
+    qc_status status = check_settable(consumer);
+    if (status == QC_OK)
+        consumer->is_proxy = proxy;
+    return status;
+}
+
 static bool is_started(const qc_consumer *consumer)
 {
     return consumer->phase != CONSUMER_NEW && consumer->phase != CONSUMER_OVER;
@@ -275,6 +283,12 @@ void consumer_wake(qc_consumer *consumer)
 {
     if (consumer->needs_credit && is_started(consumer))
         ask_soon(consumer);
+}
+
+void qc_consumer_wake(qc_consumer *consumer)
+{
+    if (consumer != NULL)
+        consumer_wake(consumer);
 }
 
 static bool cancel(qc_consumer *consumer)

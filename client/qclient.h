@@ -262,6 +262,11 @@ qc_status qc_consumer_set_prefetch(qc_consumer *consumer, uint32_t prefetch);
 qc_status qc_consumer_set_limit(qc_consumer *consumer, uint64_t limit);
 /* Whether it passes over messages that it has had before. */
 qc_status qc_consumer_set_once(qc_consumer *consumer, bool once);
+/* A consumer whose lease has lapsed gets nothing until it shows life, which a listener does by
+ * itself. With this, for one that passes messages on to another program, it takes a settlement or
+ * qc_consumer_wake. */
+qc_status qc_consumer_set_proxy(qc_consumer *consumer, bool proxy);
+void qc_consumer_wake(qc_consumer *consumer);
 qc_status qc_consumer_start(qc_consumer *consumer);
 qc_status qc_consumer_start_async(qc_consumer *consumer, qc_done *done, void *context);
 /* Rolls back what you saw and left unsettled, returns the rest uncounted, and frees the consumer

@@ -168,6 +168,8 @@ struct replica_status {
     const char *role; /* "leader", "follower", "candidate", "joining" or "founding". */
     uint64_t cluster_id, term, last_index, commit_index, applied_index, snapshot_index;
     uint64_t elections, disk_bytes, free_bytes;
+    bool installing; /* A snapshot is replacing the host's state, which matches no index meanwhile.
+                      */
     struct replica_histogram sync_time, commit_time;
     /* By id, one for each. Before there is a cluster, the configured peers. */
     struct replica_member members[REPLICA_MEMBERS_MAX];

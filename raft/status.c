@@ -119,6 +119,7 @@ void replica_status(const struct replica *replica, struct replica_status *status
         .elections = replica->election.count,
         .disk_bytes = store_space(store).disk_bytes,
         .free_bytes = store_space(store).free_bytes,
+        .installing = driver_installing(replica),
         .sync_time = replica->sync_time,
         .commit_time = replica->commit_time,
     };

@@ -287,7 +287,9 @@ uint64_t server_digest(struct server *server, uint64_t *index)
 {
     struct replica_status status;
     replica_status(server->replica, &status);
-    *index = status.applied_index;
+    *index = status.installing ? 0 : status.applied_index;
+    if (status.installing)
+        return 0;
     struct digest *digest = digest_start(server->fsm);
     while (digest_step(digest))
         continue;

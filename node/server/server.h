@@ -27,7 +27,8 @@ void server_free(struct server *server);
 bool server_recover(struct io *io, const struct server_config *config, struct problem *summary);
 
 struct replica *server_replica(struct server *server);
-/* A hash of the whole applied state, computed on the spot, and the last entry in it. */
+/* A hash of the whole applied state, computed on the spot, and the last entry in it; that is 0
+ * while a snapshot is being installed. */
 uint64_t server_digest(struct server *server, uint64_t *index);
 
 #endif

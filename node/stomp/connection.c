@@ -106,6 +106,8 @@ static size_t received(void *context, struct slice bytes)
     connection->heard_ms = now_ms(connection);
     connection->mid_frame = false;
     connection_wake(connection);
+    if (connection->phase == PHASE_OPEN)
+        subscriptions_wake(connection);
     while (connection->phase < PHASE_FINISHING && in.left > 0) {
         if (!may_read(connection))
             set_paused(connection, true);
@@ -115,9 +117,13 @@ static size_t received(void *context, struct slice bytes)
     return connection->phase < PHASE_FINISHING ? bytes.size - in.left : bytes.size;
 }
 
+/* A client that reads again is alive, though with ack:auto it may never say so. */
 static void drained(void *context)
 {
-    connection_wake(context);
+    struct connection *connection = context;
+    if (connection->phase == PHASE_OPEN)
+        subscriptions_wake(connection);
+    connection_wake(connection);
 }
 
 static void closed(void *context)

@@ -41,6 +41,14 @@ void subscriptions_free(struct connection *connection)
     }
 }
 
+void subscriptions_wake(struct connection *connection)
+{
+    LIST_EACH(link, &connection->subscriptions)
+    {
+        qc_consumer_wake(subscription_at(link)->consumer);
+    }
+}
+
 static const char *durable_name(const struct stomp_frame *frame)
 {
     const char *name = stomp_header(frame, "activemq.subscriptionName");
@@ -179,6 +187,7 @@ static enum outcome start(struct subscription *subscription, const char *selecto
     if (!subscription->consumer) {
         subscription->consumer =
             qc_consumer_new(connection->client, subscription->queue.name, QC_MANUAL);
+        qc_consumer_set_proxy(subscription->consumer, true);
         status = qc_consumer_set_prefetch(subscription->consumer, subscription->prefetch);
         if (status == QC_OK && selector)
             status = qc_consumer_set_selector(subscription->consumer, selector, true);

@@ -22,6 +22,8 @@ struct subscription {
 
 /* ---- subscription.c ---- */
 
+/* The client has shown life, so those whose leases lapsed may be fed again. */
+void subscriptions_wake(struct connection *connection);
 void subscriptions_free(struct connection *connection);
 
 /* ---- delivery.c ---- */

@@ -53,6 +53,20 @@ static void work(struct actor *actor)
     errand_tend(&actor->errand);
 }
 
+static void watch(struct actor *actor)
+{
+    if (actor_chance(actor, 3)) {
+        actor->closed = true;
+        return;
+    }
+    if (!actor->errand.verb && actor_chance(actor, actor->cast->habits.reads))
+        errand_start(&actor->errand, actor,
+                     (struct errand){.verb = actor_chance(actor, 70) ? "queue.list" : "status",
+                                     .ended = errand_unrefused},
+                     NULL);
+    errand_tend(&actor->errand);
+}
+
 static void take_turn(void *context)
 {
     struct actor *actor = context;
@@ -91,6 +105,7 @@ static void start(void *context, struct io *io)
     choose_servers(actor, &servers);
     qc_options *options = qc_options_new();
     qc_options_set_name(options, machine_address(actor->machine));
+    qc_options_set_local(options, actor == &actor->cast->watcher);
     actor->client = embedded_client_open(io, (const char *)servers.data, options);
     actor->session = ++actor->cast->sessions;
     qc_set_timeout(actor->client, actor->cast->habits.timeout_ms);
@@ -162,6 +177,7 @@ void cast_init(struct cast *cast, struct cluster *cluster)
     cast->history->max_deliveries = (unsigned)world_between(cast->world, 1, 5);
     cast->worker_count = world_between(cast->world, 2, WORKERS_MAX);
     actor_init(&cast->admin, cast, "operator", operator_act);
+    actor_init(&cast->watcher, cast, "watcher", watch);
     for (size_t i = 0; i < cast->worker_count; i++) {
         char name[32];
         snprintf(name, sizeof name, "worker%zu", i + 1);
@@ -183,6 +199,7 @@ static void tend(struct actor *actor, bool may_start)
 void cast_tend(struct cast *cast)
 {
     tend(&cast->admin, true);
+    tend(&cast->watcher, cast->habits.reads > 0);
     for (size_t i = 0; i < cast->worker_count; i++)
         tend(&cast->workers[i], cast->stage == WORKING);
 }

@@ -1,7 +1,7 @@
 /* The simulated applications: each is a machine that runs one real client.
  *
  * Workers send, consume and read, and are killed now and then. The operator sets the cluster up,
- * administers it, and drains it in the end. */
+ * administers it, and drains it in the end. The watcher asks single nodes about themselves. */
 #ifndef TESTS_SIM_ACTOR_H
 #define TESTS_SIM_ACTOR_H
 
@@ -46,7 +46,7 @@ struct tap {
     struct actor *actor;
     qc_consumer *consumer; /* NULL while the tap is free. */
     qc_mode mode;
-    bool odd_only, ended;
+    bool odd_only, deletable, ended;
 };
 
 struct held {
@@ -81,7 +81,7 @@ struct cast {
     uint64_t work_began_ms;
     unsigned sessions;
     size_t worker_count;
-    struct actor workers[WORKERS_MAX], admin;
+    struct actor workers[WORKERS_MAX], admin, watcher;
 
     /* The operator's. */
     size_t chores_done;

@@ -10,8 +10,8 @@ enum place {
     ORDERED,  /* One consumer, and nothing that may reorder but priority. */
     GROUPED,
     BOUNDED, /* Often full. */
-    PURGED,
-    COLD, /* Unread until the end, so that its messages outlive the log. */
+    PURGED,  /* And deleted. */
+    COLD,    /* Unread until the end, so that its messages outlive the log. */
     SUB_ALL,
     SUB_ODD,
     VIRTUAL,

@@ -40,7 +40,7 @@ static const char *arrived(void *context, qc_message *message, qc_tx *tx)
 static void tap_ended(void *context, const qc_result *result)
 {
     struct tap *tap = context;
-    if (qc_result_status(result) == QC_REFUSED)
+    if (qc_result_status(result) == QC_REFUSED && !tap->deletable)
         history_fail(tap->actor->cast->history, "a consumer was ended: %s", qc_result_text(result));
     tap->ended = true;
 }
@@ -49,7 +49,12 @@ void tap_open(struct tap *tap, struct actor *actor, const char *queue, qc_mode m
 {
     bool working = actor->cast->stage == WORKING;
     *tap = (struct tap){actor, qc_consumer_new(actor->client, queue, mode), .mode = mode};
-    tap->odd_only = working && place_named(queue) != ORDERED && actor_chance(actor, 25);
+    bool free_to_skip = working && place_named(queue) != ORDERED;
+    tap->deletable = place_named(queue) == PURGED;
+    tap->odd_only = free_to_skip && actor_chance(actor, 25);
+    qc_consumer_set_once(tap->consumer, free_to_skip && actor_chance(actor, 10));
+    if (free_to_skip && actor_chance(actor, 10))
+        qc_consumer_set_limit(tap->consumer, actor_pick(actor, 1, 30));
     if (tap->odd_only)
         qc_consumer_set_selector(tap->consumer, "odd AND serial >= 0", false);
     qc_consumer_set_prefetch(tap->consumer, working ? (uint32_t)actor_pick(actor, 1, 20) : 20);

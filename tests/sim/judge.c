@@ -156,7 +156,8 @@ static void judge_dedupe(struct history *history, const struct sent *message)
         const struct sent *other = history->messages[i];
         if (!same_dedupe_id(message, other))
             continue;
-        if (message->id != 0 && other->id != 0 && message->target != WORK)
+        if (message->id != 0 && other->id != 0 && message->target != WORK &&
+            message->target != PURGED)
             history_fail(history, "messages %zu and %zu were both stored under one dedupe id",
                          message->serial, other->serial);
         has_original |= other->id == message->original_id ||

@@ -70,7 +70,8 @@ static void set_up(struct actor *admin)
 static void purge_ended(struct errand *errand, const qc_result *result)
 {
     struct history *history = errand->actor->cast->history;
-    errand_unrefused(errand, result);
+    if (qc_result_refusal(result) != QC_REFUSAL_NOT_FOUND)
+        errand_unrefused(errand, result);
     for (size_t odd = 0; odd < 2; odd++)
         if (qc_result_status(result) == QC_OK && history->purged_until[odd] == UINT64_MAX)
             history->purged_until[odd] = ++history->moment;
@@ -83,7 +84,7 @@ static void purge(struct actor *admin)
     history->purged_until[true] = UINT64_MAX;
     if (!odd_only)
         history->purged_until[false] = UINT64_MAX;
-    start(admin, "queue.purge", purge_ended,
+    start(admin, odd_only || actor_chance(admin, 50) ? "queue.purge" : "queue.delete", purge_ended,
           QC_ARGS("queue", traits(PURGED)->name, "selector", odd_only ? "odd" : NULL));
 }
 
