@@ -12,6 +12,7 @@ x-node: &node
 x-cluster: &cluster
   QNODE_PEERS: 1=node1:7400,2=node2:7401,3=node3:7402
   QNODE_ANONYMOUS: "true"
+  QNODE_STOMP: 0.0.0.0:61613
 
 services:
   node1:
@@ -20,7 +21,9 @@ services:
       <<: *cluster
       QNODE_ID: "1"
       QNODE_LISTEN: 0.0.0.0:7400
-    ports: ["127.0.0.1:${RAFTQ_PORT1:-7400}:7400"]
+    ports:
+      - 127.0.0.1:${RAFTQ_PORT1:-7400}:7400
+      - 127.0.0.1:${RAFTQ_STOMP_PORT1:-61613}:61613
     volumes: ["data1:/data", "secret:/secret"]
 
   node2:
@@ -29,7 +32,9 @@ services:
       <<: *cluster
       QNODE_ID: "2"
       QNODE_LISTEN: 0.0.0.0:7401
-    ports: ["127.0.0.1:${RAFTQ_PORT2:-7401}:7401"]
+    ports:
+      - 127.0.0.1:${RAFTQ_PORT2:-7401}:7401
+      - 127.0.0.1:${RAFTQ_STOMP_PORT2:-61614}:61613
     volumes: ["data2:/data", "secret:/secret"]
 
   node3:
@@ -38,7 +43,9 @@ services:
       <<: *cluster
       QNODE_ID: "3"
       QNODE_LISTEN: 0.0.0.0:7402
-    ports: ["127.0.0.1:${RAFTQ_PORT3:-7402}:7402"]
+    ports:
+      - 127.0.0.1:${RAFTQ_PORT3:-7402}:7402
+      - 127.0.0.1:${RAFTQ_STOMP_PORT3:-61615}:61613
     volumes: ["data3:/data", "secret:/secret"]
 
 volumes:

@@ -187,6 +187,16 @@ static const struct replica_host replica_host = {
 
 /* ---- Stopping ---- */
 
+static bool has_company(const struct server *server)
+{
+    struct replica_status status;
+    replica_status(server->replica, &status);
+    for (size_t i = 0; i < status.member_count; i++)
+        if (status.members[i].reachable && status.members[i].peer.id != server->id)
+            return true;
+    return false;
+}
+
 static void poll_stop(void *context)
 {
     struct server *server = context;
@@ -195,7 +205,7 @@ static void poll_stop(void *context)
     /* The heir may need this node's vote, so stay until it has won. */
     bool pending =
         change == CHANGE_PENDING || (change == CHANGE_DONE && !replica_leader(server->replica));
-    if (pending && now_ms < server->stop_by_ms)
+    if (pending && now_ms < server->stop_by_ms && has_company(server))
         io_timer_set(server->stop_timer, now_ms + STOP_POLL_MS);
     else
         server->stopped(server->stopped_context);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 
 import pytest
@@ -17,6 +18,7 @@ class Compose:
         self.directory = directory
         self.project = f"raftqtest{os.getpid()}"
         self.ports = {id: Port() for id in IDS}
+        self.stomp_ports = {id: Port() for id in IDS}
         base = run(ROOT / ".make/base-image.sh", timeout=BUILD_TIMEOUT_S).stdout.strip()
         # Names that Docker does not know go nowhere, and not to the machine's resolver.
         override = directory / "override.yml"
@@ -24,7 +26,8 @@ class Compose:
             {"services": {f"node{id}": {"dns": ["127.0.0.1"]} for id in IDS}}))
         self.env = {"RAFTQ_BASE": base, "COMPOSE_PROJECT_NAME": self.project,
                     "COMPOSE_FILE": f"docker-compose.yml:{override}",
-                    **{f"RAFTQ_PORT{id}": port.number for id, port in self.ports.items()}}
+                    **{f"RAFTQ_PORT{id}": port.number for id, port in self.ports.items()},
+                    **{f"RAFTQ_STOMP_PORT{id}": self.stomp_ports[id].number for id in IDS}}
         self.containers = {}
 
     def __call__(self, *arguments):
@@ -84,7 +87,8 @@ def compose(tmp_path_factory):
 
 def test_unedited_file_publishes_the_usual_ports_on_loopback():
     text = run(ROOT / ".make/compose.sh", "config").stdout
-    assert text.count("127.0.0.1") == 3 and all(f"{7399 + id}" in text for id in IDS)
+    published = (ROOT / "docker/docker-compose.yml").read_text().count("PORT")
+    assert text.count("127.0.0.1") == published and all(f"{7399 + id}" in text for id in IDS)
 
 
 def test_containers_are_healthy_and_share_a_secret_without_being_root(compose):
@@ -106,6 +110,12 @@ def test_one_followers_port_is_enough_from_the_host(compose):
     _, one, other = compose.wait_whole()
     compose.qctl(one, "send", "outside", "hello")
     assert compose.qctl(other, "recv", "outside").stdout == "hello\n"
+
+
+def test_stomp_is_switched_on(compose):
+    with socket.create_connection(("127.0.0.1", compose.stomp_ports[2].number), PATIENCE_S) as link:
+        link.sendall(b"CONNECT\naccept-version:1.2\nhost:raftq\n\n\0")
+        assert link.makefile("rb").readline() == b"CONNECTED\n"
 
 
 def stream_through(compose, follower, queue, fault):

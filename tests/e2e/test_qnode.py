@@ -184,7 +184,8 @@ def test_bad_frame_closes_only_its_connection(shared, sent):
             assert read_until(good, PONG, ERROR)[0] == PONG
 
 
-@pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\n\r\n", b"RQPR" + b"\xff" * 64])
+@pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\n\r\n", b"RQPR" + b"\xff" * 64],
+                         ids=["http", "broken peer"])
 def test_other_protocol_is_turned_away(shared, queue, sent):
     with shared.node(1).connect() as stranger:
         stranger.sendall(sent)
