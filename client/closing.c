@@ -23,6 +23,10 @@ qc_status qc_close_async(qc_client *client, qc_done *done, void *context)
 static void finish(qc_client *client)
 {
     bool was_asked = client->lifetime != CLIENT_OPEN;
+    if (client->lifetime < CLIENT_LEAVING && qc_in_flight(client) > 0 &&
+        client->unheard.status == QC_OK)
+        client_explain_timeout(client, client->outbox.head < client->outbox.numbered,
+                               &client->unheard);
     client->lifetime = CLIENT_CLOSED;
     qc_result result;
     result_init(&result);
