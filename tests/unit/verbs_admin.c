@@ -182,6 +182,15 @@ static void unsetting_takes_the_named_keys_or_all(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { @TESTS DESK_TEST };
+    const struct CMUnitTest tests[] = {
+        DESK_TEST(a_wrong_call_is_refused_with_what_would_be_right),
+        DESK_TEST(any_node_lists_its_queues_as_the_leader_would_and_answers_no_more),
+        DESK_TEST(a_queue_shows_its_states_ages_and_counters),
+        DESK_TEST(creation_is_repeatable_but_takes_no_queue_of_another_kind),
+        DESK_TEST(long_lists_come_in_steps_whole_and_in_order),
+        DESK_TEST(subscribing_again_replaces_the_selector_and_a_bad_one_changes_nothing),
+        DESK_TEST(policies_are_set_whole_or_not_at_all),
+        DESK_TEST(unsetting_takes_the_named_keys_or_all),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -293,6 +293,17 @@ static void mangled_content_harms_no_replica_and_can_always_be_undone(void **sta
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { @TESTS TEST };
+    const struct CMUnitTest tests[] = {
+        TEST(a_restored_cluster_looks_and_behaves_like_the_old_one),
+        TEST(no_id_of_the_old_cluster_is_issued_again),
+        TEST(held_messages_come_back_ready_and_temporary_queues_do_not),
+        TEST(a_backup_shows_its_first_moment_whatever_follows),
+        TEST(backups_are_few_and_end_with_their_client_or_its_interest),
+        TEST(a_restore_over_existing_data_is_refused),
+        TEST(half_a_restore_is_never_served_and_goes_with_its_client),
+        TEST(a_restore_outlasts_a_failover_and_a_second_one_displaces_it),
+        TEST(a_short_disk_refuses_a_restore),
+        TEST(mangled_content_harms_no_replica_and_can_always_be_undone),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

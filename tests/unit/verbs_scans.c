@@ -248,6 +248,20 @@ static void a_parked_message_is_visible_and_a_redrive_revives_it(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { @TESTS DESK_TEST };
+    const struct CMUnitTest tests[] = {
+        DESK_TEST(peek_shows_delivery_order_and_who_holds_what_until_when),
+        DESK_TEST(peek_finds_a_match_however_deep_and_cold_and_its_limit_spans_steps),
+        DESK_TEST(a_search_ends_with_what_was_there_and_not_in_a_new_queue),
+        DESK_TEST(why_finds_every_copy_and_the_policy_that_decided),
+        DESK_TEST(reasons_groups_dead_letters_and_each_group_can_be_picked),
+        DESK_TEST(a_filtered_purge_spares_the_rest_and_what_is_held),
+        DESK_TEST(a_purge_sees_what_its_own_client_has_just_sent),
+        DESK_TEST(a_redrive_gives_a_fresh_count_and_life_and_keeps_id_and_history),
+        DESK_TEST(a_redrive_keeps_the_order_of_a_group_across_priorities),
+        DESK_TEST(a_paced_redrive_leaves_what_dies_again_and_rides_out_a_failover),
+        DESK_TEST(letters_stay_if_their_origin_is_full_or_missing_as_a_dry_run_foretells),
+        DESK_TEST(two_redrives_at_once_move_each_letter_once),
+        DESK_TEST(a_parked_message_is_visible_and_a_redrive_revives_it),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
