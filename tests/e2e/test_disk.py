@@ -1,0 +1,210 @@
+"""Real nodes on disks that fill up, rot, are wiped, or were written by a newer version."""
+
+import base64
+import ctypes
+import random
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import SMALL, launch, run, wait_until
+
+MIB = 1 << 20
+
+
+def bodies(count, size=1000, seed=1):
+    """Lines that do not compress, so that each can be found in the files."""
+    chance = random.Random(seed)
+    return [base64.b64encode(chance.randbytes(size * 3 // 4)) for _ in range(count)]
+
+
+def send(cluster, queue, lines, **options):
+    return cluster.qctl("--json", "send", queue, "--lines", input=b"\n".join(lines) + b"\n",
+                        **options)
+
+
+def drain(cluster, queue):
+    return cluster.qctl("recv", queue, "--all").raw.splitlines()
+
+
+def files_of(node):
+    return {path.name: path.read_bytes() for path in node.data.iterdir() if path.is_file()}
+
+
+def disk_bytes(node):
+    return int(run("du", "--summarize", "--bytes", node.data, code=None).stdout.split()[0])
+
+
+def flip(path, offset):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1]))
+
+
+def rot_body(node, body):
+    holders = {name: data.find(body) for name, data in files_of(node).items() if body in data}
+    assert holders
+    for name, offset in holders.items():
+        flip(node.data / name, offset)
+
+
+def fill_past_a_snapshot(cluster, queue, count=600):
+    lines = bodies(count)
+    for start in range(0, count, 200):
+        send(cluster, queue, lines[start:start + 200])
+    send(cluster, "filler", bodies(300, seed=2))
+    for node in cluster.nodes:
+        wait_until((node.data / "snapshot").exists, f"a snapshot on {node}")
+    cluster.wait_settled()
+    return lines
+
+
+@pytest.fixture
+def small_filesystem(tmp_path):
+    """Makes filesystems that exist only in a mount namespace of their own, and end with it."""
+    holders = []
+
+    def make(size):
+        script = f'mount -t tmpfs -o size={size} tmpfs "$0" && echo mounted && exec cat'
+        holder = launch(["unshare", "--mount", "--map-root-user", "sh", "-c", script, tmp_path],
+                        stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        holders.append(holder)
+        answer = holder.stdout.readline().decode().strip()
+        if answer != "mounted":
+            pytest.skip(f"this machine allows no private mount: {answer}")
+        return Path(f"/proc/{holder.pid}/root{tmp_path}")
+
+    yield make
+    for holder in holders:
+        holder.communicate()
+
+
+def start_on_small_disks(make_cluster, small_filesystem, size):
+    cluster = make_cluster(size, start=False)
+    for node in cluster.nodes:
+        node.data = small_filesystem(64 * MIB) / "data"
+    return cluster.start()
+
+
+def wait_until_sends_work(cluster):
+    wait_until(lambda: cluster.qctl("send", "after", "x", code=(0, 1)).returncode == 0,
+               "sends to resume")
+
+
+def test_full_disks_refuse_sends_restart_drain_and_recover(small_filesystem, make_cluster, queue):
+    cluster = start_on_small_disks(make_cluster, small_filesystem, 3)
+    lines = bodies(8000, size=10000)
+    refused = send(cluster, queue, lines, code=1)
+    assert "nearly full" in refused.stderr
+    stored = cluster.queue(queue)["ready"]
+    assert 3000 < stored < len(lines)
+    assert stored >= sum("id" in row for row in refused.rows)
+
+    cluster.restart()
+    assert "nearly full" in cluster.qctl("send", queue, "more", code=1).stderr
+    assert drain(cluster, queue) == lines[:stored]
+    wait_until_sends_work(cluster)
+
+
+def test_disk_filled_by_something_else_refuses_sends_until_it_is_freed(
+        small_filesystem, make_cluster, queue):
+    cluster = start_on_small_disks(make_cluster, small_filesystem, 1)
+    cluster.qctl("send", queue, "kept")
+    disk = cluster.node(1).data.parent
+    (disk / "other").write_bytes(bytes(shutil.disk_usage(disk).free))
+    cluster.node(1).wait_log("disk is nearly full")
+
+    cluster.restart()
+    assert "nearly full" in cluster.qctl("send", queue, "more", code=1).stderr
+    assert drain(cluster, queue) == [b"kept"]
+    (disk / "other").unlink()
+    wait_until_sends_work(cluster)
+
+
+def test_each_disk_wiped_in_turn_leaves_the_backlog_whole(make_cluster, queue):
+    cluster = make_cluster(flags=SMALL)
+    lines = fill_past_a_snapshot(cluster, queue)
+    for node in cluster.nodes:
+        node.wipe()
+        cluster.start()
+    cluster.qctl("cluster", "check")
+    assert drain(cluster, queue) == lines
+
+
+def test_each_disk_damaged_in_turn_leaves_the_backlog_whole(make_cluster, queue):
+    cluster = make_cluster(flags=SMALL)
+    lines = fill_past_a_snapshot(cluster, queue)
+    harms = [lambda data: flip(data / "snapshot", 100),
+             lambda data: (data / "meta").write_bytes(b""),
+             lambda data: [path.unlink() for path in data.glob("log-*")]]
+    for node, harm in zip(cluster.nodes, harms):
+        node.stop()
+        harm(node.data)
+        old = files_of(node)
+        cluster.start()
+        node.wait_log("installed a snapshot")
+        cluster.wait_settled()
+        assert (node.data / "damaged-1" / "snapshot").read_bytes() == old["snapshot"]
+    cluster.qctl("cluster", "check")
+    assert drain(cluster, queue) == lines
+
+
+def test_scrub_replaces_a_rotten_body_from_a_peer(make_cluster, queue):
+    cluster = make_cluster(flags=SMALL)
+    lines = fill_past_a_snapshot(cluster, queue)
+    for node in cluster.nodes:
+        node.stop()
+        rot_body(node, lines[0])
+        cluster.start()
+        node.wait_log(r"entry \d+ is repaired")
+        assert not (node.data / "damaged-1").exists()
+    assert drain(cluster, queue) == lines
+
+
+def test_damaged_node_without_peers_refuses_to_start_and_changes_nothing(make_cluster, queue):
+    cluster = make_cluster(1, flags=SMALL)
+    fill_past_a_snapshot(cluster, queue)
+    node = cluster.node(1)
+    node.stop()
+    flip(node.data / "snapshot", 100)
+    before = files_of(node)
+    assert "snapshot has a bad chunk" in run(*node.command(), code=1).stderr
+    assert files_of(node) == before
+
+
+def test_newer_format_is_refused_untouched(single, queue):
+    single.qctl("send", queue, "kept")
+    node = single.node(1)
+    node.stop()
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uint64
+    version, meta = struct.pack("<Q", 2), (node.data / "meta").read_bytes()
+    (node.data / "meta").write_bytes(
+        meta[:8] + struct.pack("<Q", xxh3(version, len(version))) + version + meta[24:])
+    before = files_of(node)
+    assert "newer format" in run(*node.command(), code=1).stderr
+    assert files_of(node) == before
+
+    (node.data / "meta").write_bytes(meta)
+    single.start()
+    assert drain(single, queue) == [b"kept"]
+
+
+def test_disk_shrinks_after_a_drain_around_scattered_survivors(make_cluster, queue):
+    cluster = make_cluster(flags=["--segment-size", "1MiB", "--snapshot-size", "1MiB",
+                                  "--trailing-size", "64KiB"])
+    survivors = bodies(10, seed=2)
+    for survivor in survivors:
+        send(cluster, queue, bodies(300, size=10000))
+        send(cluster, "survivors", [survivor])
+    assert disk_bytes(cluster.leader()) > 28 * MIB
+    assert len(drain(cluster, queue)) == 3000
+    for node in cluster.nodes:
+        wait_until(lambda: disk_bytes(node) < 10 * MIB, f"the disk of {node} to shrink")
+    cluster.restart()
+    assert drain(cluster, "survivors") == survivors
