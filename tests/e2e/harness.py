@@ -163,10 +163,15 @@ class Node:
         self.process.kill()
         self.wait_exit()
 
+    def terminate(self):
+        # A SIGCONT during its exit would hang the leak check, which stops threads by SIGSTOP.
+        if self.paused:
+            self.resume()
+        self.process.terminate()
+
     def stop(self):
         """SIGTERM, which must end in exit code 0."""
-        self.process.terminate()
-        self.resume()
+        self.terminate()
         code = self.wait_exit()
         assert code == 0, f"{self} exited with {code}\n{self.log}"
 
@@ -330,8 +335,7 @@ class Cluster:
         started = [node for node in self.nodes if node.process is not None]
         try:
             for node in started:
-                node.process.terminate()
-                node.resume()
+                node.terminate()
             codes = [node.process.wait(PATIENCE_S) for node in started]
         finally:
             for node in started:
