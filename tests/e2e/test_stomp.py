@@ -136,7 +136,7 @@ def test_headers_mean_the_same_to_qctl(broker, connect, queue):
     client = connect()
     client.send(queue, "out", {"correlation-id": "c:1", "priority": "7", "JMSXGroupID": "g",
                                "reply-to": "/queue/answers", "note": "two\nlines"})
-    message = broker.json("recv", queue)
+    [message] = broker.json("recv", queue)
     assert (message["correlation_id"], message["priority"], message["group"]) == ("c:1", 7, "g")
     assert (message["reply_to"], message["properties"]) == ("answers", {"note": "two\nlines"})
 
@@ -204,7 +204,7 @@ def test_a_dropped_connection_is_a_lost_consumer(broker, connect, queue):
     client.send(queue, "job")
     client.receive()
     client.drop()
-    message = broker.json("recv", queue, "--wait", f"{PATIENCE_S}s")
+    [message] = broker.json("recv", queue, "--wait", f"{PATIENCE_S}s")
     assert [attempt["outcome"] for attempt in message["history"]] == ["consumer lost"]
 
 
@@ -214,7 +214,8 @@ def test_a_silent_subscriber_gets_no_more_until_it_speaks(broker, connect, queue
     broker.qctl("send", queue, "job")
     client.receive()
     wait_until(lambda: broker.queue(queue)["ready"] == 1, "the lease to lapse")
-    assert broker.json("recv", queue)["deliveries"] == 2
+    broker.qctl("policy", "unset", queue)
+    assert broker.json("recv", queue)[0]["deliveries"] == 2
     broker.qctl("send", queue, "next")
     assert broker.queue(queue)["ready"] == 1
     client.call("BEGIN", {"transaction": "t"})
