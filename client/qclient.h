@@ -370,14 +370,15 @@ qc_status qc_subscribe(qc_client *client, const char *topic, const char *queue,
 
 /* ---- Backup. Each step is within the timeout; trouble with the file is QC_REFUSED. ---- */
 
-/* Told after each step how many messages are done. At the end `done` equals `total`. */
+/* Told after each step how many messages are done. At the end `done` equals `total`. It must
+ * make no call on the client. */
 typedef void qc_progress(void *context, uint64_t done, uint64_t total);
 
 /* Writes the state of one moment, while the cluster keeps serving. `path` is replaced only by a
  * whole backup that is on disk. `progress` may be NULL. */
 qc_status qc_backup(qc_client *client, const char *path, qc_progress *progress, void *context);
-/* Checks the whole file, then fills an empty cluster from it. After an interruption the cluster
- * serves nothing of it until you run this again. */
+/* Checks the whole file, then fills an empty cluster from it. The cluster serves nothing until
+ * the end, and is empty again if this fails or is interrupted. */
 qc_status qc_restore(qc_client *client, const char *path, qc_progress *progress, void *context);
 
 /* ---- In your own event loop ----
