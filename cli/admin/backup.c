@@ -45,6 +45,6 @@ const struct command backup_commands[] = {
      "FILE is replaced only by a whole backup that is on disk.", NULL, "qctl backup monday.rqb"},
     {"restore", "FILE", 1, 1, run_restore, "Fill an empty cluster from a backup",
      "The whole file is checked first. After an interruption, run it again.", NULL,
-     "qctl -s new1:7400 restore monday.rqb"},
+     "qctl restore monday.rqb -s new1:7400"},
     {0},
 };

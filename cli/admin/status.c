@@ -1,13 +1,14 @@
 /* status: the leader's view, or without one what each node knows by itself. */
 #include "cli/admin/nodes.h"
 #include "cli/commands.h"
+#include "cli/core/events.h"
 #include "cli/core/steps.h"
 #include "cli/core/support.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { PROBE_TIMEOUT_MS = 2000 };
+enum { PROBE_TIMEOUT_MS = 1000, SERVERS_LIMIT = 64 };
 
 static const char default_servers[] = "127.0.0.1:7400,127.0.0.1:7401,127.0.0.1:7402";
 
@@ -59,19 +60,46 @@ static void merge_view(json_t *nodes, const qc_row *status)
     json_object_set_new(self, "sees", sees);
 }
 
+static void on_view(void *context, const qc_result *result)
+{
+    if (qc_result_status(result) == QC_OK)
+        merge_view(context, qc_result_row(result, 0));
+}
+
+static void await_answers(qc_client *const *clients, size_t count)
+{
+    for (;;) {
+        struct pollfd watched[SERVERS_LIMIT];
+        int64_t timeout_ms = -1;
+        size_t busy = 0;
+        for (size_t i = 0; i < count; i++)
+            if (qc_in_flight(clients[i]) > 0)
+                watched[busy++] = events_of(clients[i], &timeout_ms);
+        if (busy == 0)
+            return;
+        events_poll(watched, busy, timeout_ms);
+        for (size_t i = 0; i < count; i++)
+            qc_step(clients[i]);
+    }
+}
+
+/* All at once, so that those that are down cost one wait between them. */
 static json_t *ask_each_node(const struct call *call)
 {
     json_t *nodes = need(json_array());
     const char *given = call_text(call, OPT_SERVERS);
     char *servers = need(strdup(given ? given : default_servers));
+    qc_client *clients[SERVERS_LIMIT];
+    size_t count = 0;
     qc_options_set_local(call->login, true);
-    for (char *rest = servers, *address; (address = strsep(&rest, ","));) {
-        qc_client *client = call_new_client(call, trim(address));
-        qc_set_timeout(client, smaller(call->timeout_ms, PROBE_TIMEOUT_MS));
-        if (qc_admin(client, "status", NULL) == QC_OK)
-            merge_view(nodes, last_row(client, 0));
-        qc_free(client);
+    for (char *rest = servers; rest && count < SERVERS_LIMIT; count++) {
+        clients[count] = call_new_client(call, trim(strsep(&rest, ",")));
+        qc_set_timeout(clients[count], smaller(call->timeout_ms, PROBE_TIMEOUT_MS));
+        qc_admin_step_async(clients[count], "status", NULL, NULL, on_view, nodes);
     }
+    await_answers(clients, count);
+    while (count > 0)
+        qc_free(clients[--count]);
     free(servers);
     return nodes;
 }

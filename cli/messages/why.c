@@ -149,7 +149,9 @@ static int run_why(struct call *call)
         }
     }
     int code = steps_end(&steps);
-    if (code != EXIT_DONE || copies > 0)
+    /* What cannot be an id at all is one more id that the cluster does not know. */
+    bool malformed = qc_result_refusal(qc_last(call->client)) == QC_REFUSAL_INVALID;
+    if ((code != EXIT_DONE && !malformed) || copies > 0)
         return code;
     say_done(call, json_pack("{sssb}", "id", call->words[0], "stored", false),
              "%s  not stored: settled (acked, purged or discarded), or unknown to this cluster",
