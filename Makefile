@@ -7,7 +7,8 @@ LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 CFLAGS ?= -O2 -g
-WERROR ?= -Werror
+# A newer library that deprecates a call must not break the build.
+WERROR ?= -Werror -Wno-error=deprecated-declarations
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 export CC CPPFLAGS RAFT_PREFIX

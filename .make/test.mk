@@ -7,7 +7,7 @@ SEEDS ?= 100
 TEST_SEEDS = 50
 TEST_SEED_STARTS = 1 51 101 151 201 251
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
-PYTEST = /usr/bin/python3 -m pytest -p no:cacheprovider
+PYTEST = /usr/bin/python3 -m pytest -p no:cacheprovider --tb=short
 PYTEST_WORKERS ?= $(shell echo $$(($(JOBS) + 1)))
 
 CODE = wire fsm raft node client cli tests

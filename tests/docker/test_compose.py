@@ -77,7 +77,7 @@ def compose(tmp_path_factory):
     cluster = Compose(tmp_path_factory.mktemp("compose"))
     try:
         # One image first, so that the other two come from the cache.
-        cluster("build", "node1")
+        cluster("build", "--force-rm", "node1")
         cluster.up(*IDS)
         yield cluster
     finally:
