@@ -44,6 +44,8 @@ $(1)/lib/libqclient.a: $(call objects,$(1),$(LIBRARY))
 $(1)/bin/qctl: $(call objects,$(1),$(QCTL)) $(1)/lib/libqclient.a
 	$$(LINK) $$^ $$(QCTL_LIBS) $$(LDLIBS)
 
+$(1)/obj/node/http/console.o: $(wildcard node/console/*)
+
 $(1)/bin/qnode: $(call objects,$(1),$(QNODE))
 	$$(LINK) $$^ $$(NODE_LIBS) $$(LDLIBS)
 

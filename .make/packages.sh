@@ -23,6 +23,11 @@ unit libcmocka-dev cmocka.h
 e2e python3-pytest pytest.py
 e2e python3-pytest-xdist xdist.py
 e2e python3-stomp stomp.py
+e2e python3-selenium selenium.py
+e2e chromium chromium
+e2e chromium-driver chromedriver
+e2e prometheus promtool
+e2e curl curl
 e2e openssl openssl
 e2e strace strace
 e2e git git
@@ -31,6 +36,8 @@ lint clang-format clang-format
 lint clang-tidy clang-tidy
 lint flake8 flake8.py
 lint mypy mypy.py
+lint eslint eslint
+lint node-typescript tsc
 lint shellcheck shellcheck
 docker docker.io docker
 docker docker-compose docker-compose

@@ -18,7 +18,7 @@ TOOL_PYTHON = $(shell find $(wildcard .make docker docs $(filter-out tests,$(COD
 
 CHECKS = $(BUILD)/checks
 CHECK = @.make/check.sh $(CHECKS) $(@:$(CHECKS)/%=%)
-LINT_CHECKS = $(addprefix $(CHECKS)/,clang-format flake8 shellcheck $(if $(TOOL_PYTHON),mypy) \
+LINT_CHECKS = $(addprefix $(CHECKS)/,clang-format flake8 shellcheck eslint tsc $(if $(TOOL_PYTHON),mypy) \
 	$(addprefix clang-tidy/,$(filter %.c,$(C_FILES))))
 UNIT_CHECKS = $(patsubst tests/%.c,$(CHECKS)/%,$(wildcard tests/unit/*.c))
 SIM_CHECKS = $(addprefix $(CHECKS)/sim/,$(TEST_SEED_STARTS))
@@ -42,7 +42,7 @@ test-unit: | $(READY) ## Only the unit tests; one alone is build/asan/unit/NAME
 test-e2e: | $(READY) ## Only the end-to-end tests; choose some with PYTEST_ADDOPTS='-k WORD'
 	$(call run_checks,$(CHECKS)/e2e)
 
-lint: | $(READY) ## clang-format, clang-tidy, flake8, mypy and shellcheck
+lint: | $(READY) ## clang-format, clang-tidy, flake8, mypy, shellcheck, ESLint and tsc
 	$(call run_checks,lint-checks)
 
 format: | $(READY) ## Reformat the C sources
@@ -66,6 +66,13 @@ $(CHECKS)/flake8:
 
 $(CHECKS)/mypy:
 	$(CHECK) /usr/bin/python3 -m mypy --strict --cache-dir $(BUILD)/mypy $(TOOL_PYTHON)
+
+# Debian's modules are not on the path of a Node.js from elsewhere.
+$(CHECKS)/eslint:
+	$(CHECK) env NODE_PATH=/usr/share/nodejs eslint node/console
+
+$(CHECKS)/tsc:
+	$(CHECK) tsc --project node/console
 
 $(CHECKS)/shellcheck:
 	$(CHECK) shellcheck -x $(SCRIPTS)

@@ -9,8 +9,7 @@
 
 static void trim(struct secret *secret)
 {
-    size_t mark = secret->size >= 3 && memcmp(secret->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    struct slice kept = text_trim((struct slice){secret->bytes + mark, secret->size - mark});
+    struct slice kept = text_trim(text_without_bom((struct slice){secret->bytes, secret->size}));
     secret->size = kept.size;
     if (kept.size > 0)
         memmove(secret->bytes, kept.data, kept.size);

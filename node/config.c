@@ -127,5 +127,6 @@ bool config_complete(struct config *config, struct problem *problem)
         return false;
     replica->secret = (struct slice){config->secret.bytes, config->secret.size};
     list_servers(config);
-    return guard_gateway(config, config->stomp, problem);
+    return guard_gateway(config, config->stomp, problem) &&
+           guard_gateway(config, config->http, problem);
 }

@@ -15,7 +15,7 @@ struct peer_list {
 
 /* Text is owned, and NULL while unset. */
 struct config {
-    char *file, *data, *listen, *stomp, *secret_file;
+    char *file, *data, *listen, *stomp, *http, *http_hosts, *secret_file;
     struct peer_list peers;
     enum io_level log_level;
     enum toggle anonymous, recover, help, version;

@@ -1,6 +1,7 @@
 /* qnode: puts a server on the real loop, and runs it until a signal or a failure. */
 #include "client/qclient.h"
 #include "node/door.h"
+#include "node/http/http.h"
 #include "node/options.h"
 #include "node/stomp/stomp.h"
 #include "node/uv/loop.h"
@@ -20,6 +21,7 @@ struct node {
     struct server *server;
     struct door door;
     struct stomp *stomp;
+    struct http *http;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     bool stopping;
 };
@@ -74,6 +76,16 @@ static bool start_stomp(struct node *node, struct problem *problem)
     return true;
 }
 
+static bool start_http(struct node *node, struct problem *problem)
+{
+    const struct config *config = node->config;
+    struct http_config http = {config->http, config->servers, config->listen, config->http_hosts};
+    if (config->http == NULL)
+        return true;
+    node->http = http_open(node->io, &http, server_replica(node->server), problem);
+    return node->http != NULL;
+}
+
 static bool start(struct node *node, struct problem *problem)
 {
     const struct config *config = node->config;
@@ -81,7 +93,7 @@ static bool start(struct node *node, struct problem *problem)
     if (!door_open(&node->door, node->io, config->listen, problem) || !start_stomp(node, problem))
         return false;
     node->door.server = node->server = server_open(node->io, &config->server, problem);
-    if (node->server == NULL)
+    if (node->server == NULL || !start_http(node, problem))
         return false;
     io_log(node->io, IO_INFO, "qnode %s, node %u, listens on %s with its data in %s; clients %s",
            QC_VERSION, config->server.replica.id, config->listen, config->data,
@@ -98,6 +110,7 @@ static void finish(struct node *node)
     }
     door_close(&node->door);
     stomp_free(node->stomp);
+    http_free(node->http);
     if (node->server != NULL)
         server_free(node->server);
 }

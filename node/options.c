@@ -22,6 +22,8 @@ const struct option options[] = {
     {"data", OPTION_PATH, AT(data), "Data directory, made if missing (raftq-data)", 0, 0},
     {"listen", OPTION_ADDRESS, AT(listen), "For clients and peers (its entry in --peers)", 0, 0},
     {"peers", OPTION_PEERS, AT(peers), "All nodes, this one included (1=127.0.0.1:7400)", 0, 0},
+    {"http", OPTION_ADDRESS, AT(http), "For HTTP, metrics and the console (off)", 0, 0},
+    {"http-hosts", OPTION_NAMES, AT(http_hosts), "Further domain names of the HTTP port", 0, 0},
     {"stomp", OPTION_ADDRESS, AT(stomp), "For STOMP clients (off)", 0, 0},
     {"secret-file", OPTION_PATH, AT(secret_file), "The secret of peers and administrator", 0, 0},
     {"anonymous", OPTION_TOGGLE, AT(anonymous), "Clients need no login (only on loopback)", 0, 0},
@@ -186,6 +188,7 @@ bool option_set(const struct option *option, struct config *config, const char *
     case OPTION_TOGGLE:
         return set_toggle(field, value, problem);
     case OPTION_PATH:
+    case OPTION_NAMES:
         return set_text(field, value);
     case OPTION_ADDRESS:
         return address_parse(slice_of(value), &(struct address){0}, problem) &&
@@ -201,7 +204,8 @@ bool option_set(const struct option *option, struct config *config, const char *
 
 void option_release(const struct option *option, struct config *config)
 {
-    if (option->kind == OPTION_PATH || option->kind == OPTION_ADDRESS)
+    if (option->kind == OPTION_PATH || option->kind == OPTION_NAMES ||
+        option->kind == OPTION_ADDRESS)
         free(*(char **)field_of(option, config));
 }
 
@@ -212,6 +216,7 @@ static void print_option(const struct option *option, struct config *defaults)
         [OPTION_ADDRESS] = "HOST:PORT", [OPTION_PEERS] = "ID=HOST:PORT,...",
         [OPTION_LEVEL] = "LEVEL",       [OPTION_NUMBER] = "N",
         [OPTION_DURATION] = "TIME",     [OPTION_SIZE] = "SIZE",
+        [OPTION_NAMES] = "NAME,...",
     };
     char flag[64], text[UNITS_TEXT_SIZE];
     const void *field = field_of(option, defaults);

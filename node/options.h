@@ -7,6 +7,7 @@
 enum option_kind {
     OPTION_TOGGLE,   /* enum toggle */
     OPTION_PATH,     /* char * */
+    OPTION_NAMES,    /* char * */
     OPTION_ADDRESS,  /* char * */
     OPTION_PEERS,    /* struct peer_list */
     OPTION_LEVEL,    /* enum io_level */

@@ -106,3 +106,11 @@ void text_make_printable(char *text)
         left -= size;
     }
 }
+
+struct slice text_without_bom(struct slice text)
+{
+    struct slice mark = slice_of("\xef\xbb\xbf");
+    if (text.size < mark.size || memcmp(text.data, mark.data, mark.size) != 0)
+        return text;
+    return (struct slice){text.data + mark.size, text.size - mark.size};
+}

@@ -11,6 +11,8 @@ bool text_is_utf8(struct slice text);
 bool text_is_printable(struct slice text);
 /* At most `limit` bytes of `text`, not ending inside a character. */
 struct slice text_cut(struct slice text, size_t limit);
+/* Without the byte order mark that some editors put in front. */
+struct slice text_without_bom(struct slice text);
 /* Without the ASCII white space at its ends. */
 struct slice text_trim(struct slice text);
 /* Whether it is `word`, with ASCII letters in either case. */

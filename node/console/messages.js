@@ -1,0 +1,100 @@
+// Browsing and searching a queue's messages.
+import {eachPage, path} from "./api.js";
+import {quoted} from "./dead.js";
+import {badge, button, card, el, fill, link, note, table, textOf} from "./dom.js";
+import {count, cut, moment} from "./format.js";
+
+/**
+ * @typedef {import("./api.js").Copy} Copy
+ * @typedef {import("./api.js").Query} Query
+ */
+
+const FIRST_ROWS = 50, ROWS_MAX = 800, PREVIEW = 90;
+
+/** @type {Record<string, (text: string) => Query>} */
+const SEARCHES = {
+  "Correlation id": (text) => ({selector: `JMSCorrelationID = ${quoted(text)}`}),
+  "Message id": (id) => ({id}),
+  "Selector": (selector) => ({selector}),
+};
+
+/** @param {Copy} copy @returns {HTMLElement} */
+export function stateBadge({state, dead}) {
+  if (state === "ready") return dead ? badge("dead", "bad") : badge(state, "good");
+  return badge(state, state === "parked" ? "bad" : "warn");
+}
+
+/** @type {import("./dom.js").Column<Copy>[]} */
+const COLUMNS = [
+  {title: "Id", kind: "tight", cell: (copy) => link("message", copy.id)},
+  {title: "State", cell: stateBadge},
+  {title: "Sent", kind: "tight", cell: (copy) => moment(copy.timestamp)},
+  {title: "Correlation id", cell: (copy) => cut(copy.correlation_id || "", PREVIEW)},
+  {title: "Body", cell: (copy) => copy.body === undefined
+    ? el("span", {class: "faint"}, "binary") : el("code", {}, copy.body)},
+  {title: "Deliveries", kind: "number", cell: (copy) => count(copy.deliveries)},
+];
+
+/** @param {Copy} copy @returns {Copy} Without what a list does not show, which can be 16 MiB. */
+function preview(copy) {
+  return {...copy, body: copy.body && cut(copy.body, PREVIEW), body_base64: undefined};
+}
+
+/** @param {(filter: Query) => void} search @returns {HTMLFormElement} */
+function searchForm(search) {
+  const by = el("select", {"name": "by", "aria-label": "Search by"},
+    ...Object.keys(SEARCHES).map((name) => el("option", {}, name)));
+  const text = el("input", {
+    "name": "text", "type": "search", "class": "grow", "aria-label": "Search for", "spellcheck": "false",
+  });
+  const form = el("form", {class: "bar", role: "search"}, by, text, el("button", {}, "Search"));
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    search(text.value.trim() ? SEARCHES[by.value](text.value.trim()) : {});
+  });
+  return form;
+}
+
+/**
+ * @param {string} queue
+ * @returns {{element: HTMLElement, load: () => Promise<void>, search: (filter: Query) => void}}
+ */
+export function messageList(queue) {
+  const rows = el("div", {id: "messages"});
+  /** @type {Query} */
+  let filter = {};
+  let limit = FIRST_ROWS, latest = 0;
+
+  /** @param {Copy[]} found @param {boolean} done */
+  function draw(found, done) {
+    const criteria = Object.values(filter).filter(Boolean).join(", ");
+    fill(rows, criteria && note(`Matching ${criteria}`), found.length > 0 && table(COLUMNS, found),
+      !done && note("Searching…"),
+      done && found.length === 0 && note(criteria ? "No message matches." : "The queue is empty."),
+      found.length >= limit && note(`The first ${limit}, in the order of delivery.`),
+      found.length >= limit && limit < ROWS_MAX && button("Show more", () => {
+        limit *= 2;
+        return load();
+      }));
+  }
+  async function load() {
+    const mine = ++latest;
+    /** @type {Copy[]} */
+    let found = [];
+    await eachPage(path`queues/${queue}/messages`, {...filter, limit}, (items, last) => {
+      if (mine !== latest || !rows.isConnected) return false;
+      found = [...found, ...items.map(preview)].slice(0, limit);
+      draw(found, last || found.length >= limit);
+      return found.length < limit;
+    }).catch((error) => {
+      if (mine === latest) fill(rows, el("p", {class: "bad", role: "alert"}, textOf(error)));
+    });
+  }
+  /** @param {Query} wanted */
+  function search(wanted) {
+    filter = wanted;
+    limit = FIRST_ROWS;
+    load();
+  }
+  return {element: card("Messages", [button("Refresh", load)], searchForm(search), rows), load, search};
+}

@@ -1,0 +1,117 @@
+// The first page: the cluster, and all queues.
+import {call, list, path} from "./api.js";
+import {depth, flowCharts} from "./chart.js";
+import {ask} from "./dialog.js";
+import {badge, bar, button, card, el, fill, link, note, table} from "./dom.js";
+import {bytes, count, counted, duration} from "./format.js";
+
+/** @typedef {import("./api.js").Queue} Queue */
+
+// However many queues there are, the page holds only this many rows; the filter finds the rest.
+const ROWS_MAX = 100;
+
+/** @type {[string, (queue: Queue) => number, (value: number) => string][]} */
+const FIGURES = [
+  ["Ready", (queue) => queue.ready, count],
+  ["Delayed", (queue) => queue.delayed, count],
+  ["Held", (queue) => queue.held, count],
+  ["Consumers", (queue) => queue.consumers, count],
+  ["Oldest", (queue) => queue.oldest_age_ms, duration],
+  ["Size", (queue) => queue.bytes, bytes],
+  ["Sent", (queue) => queue.sent, count],
+  ["Acked", (queue) => queue.acked, count],
+];
+
+/** @param {import("./api.js").Member} node @returns {HTMLElement} */
+function nodeCard({id, role, address, reachable, lag, free_bytes: free}) {
+  const tone = role === "leader" ? "good" : role === "follower" ? "faint" : "warn";
+  return el("section", {class: `card node ${role === "leader" ? "leader" : ""}`},
+    bar(el("h2", {}, `Node ${id}`), reachable ? badge(role, tone) : badge("unreachable", "bad")),
+    el("p", {class: "mono"}, address),
+    note([lag ? `${count(lag)} behind` : "up to date", ...(free ? [`${bytes(free)} free`] : [])]
+      .join(" · ")));
+}
+
+/** @param {Queue} queue @returns {import("./dom.js").Child[]} */
+export function queueBadges(queue) {
+  return [queue.dead_received > 0 && depth(queue) > 0 && badge("dead letters", "bad"),
+    queue.parked > 0 && badge(`${count(queue.parked)} parked`, "bad"),
+    queue.paused && badge("paused", "warn"), queue.temporary && badge("temporary", "faint")];
+}
+
+/** @param {Queue[]} queues @param {string} order @param {(order: string) => void} reorder */
+function queueTable(queues, order, reorder) {
+  return table([
+    {
+      title: button("Queue", () => reorder("Queue")),
+      sort: order === "Queue" ? "ascending" : undefined,
+      cell: (queue) => [link("queue", queue.name), ...queueBadges(queue)],
+    },
+    ...FIGURES.map(([title, value, format]) => ({
+      title: button(title, () => reorder(title)),
+      sort: order === title ? "descending" : undefined,
+      kind: "number",
+      cell: (/** @type {Queue} */ queue) =>
+        value(queue) ? format(value(queue)) : el("span", {class: "faint"}, "–"),
+    })),
+  ], queues);
+}
+
+function createQueue() {
+  ask({
+    title: "Create a queue",
+    fields: [{name: "name", label: "Name", required: true}],
+    verb: "Create",
+    async submit({name}) {
+      await call("PUT", path`queues/${name}`);
+      location.hash = path`#/queue/${name}`;
+    },
+  });
+}
+
+/** @returns {{element: HTMLElement, update: (queues: Queue[]) => void}} */
+function queueList() {
+  const filter = el("input", {"type": "search", "placeholder": "Filter", "aria-label": "Filter queues"});
+  const rows = el("div");
+  /** @type {Queue[]} */
+  let all = [];
+  let order = "Queue";
+  function draw() {
+    const wanted = filter.value.trim().toLowerCase();
+    const found = all.filter(({name}) => name.toLowerCase().includes(wanted));
+    const figure = FIGURES.find(([title]) => title === order);
+    if (figure) found.sort((a, b) => figure[1](b) - figure[1](a));
+    fill(rows,
+      found.length > 0 && queueTable(found.slice(0, ROWS_MAX), order, (chosen) => {
+        order = chosen;
+        draw();
+      }),
+      found.length === 0 &&
+        note(all.length ? "No queue has that in its name." : "No queues yet. Sending to one creates it."),
+      found.length > ROWS_MAX &&
+        note(`The first ${ROWS_MAX} of ${counted(found.length, "queue")}. Filter or sort to see others.`));
+  }
+  filter.addEventListener("input", draw);
+  return {
+    element: card("Queues", [filter, button("Create a queue", createQueue)], rows),
+    update(queues) {
+      all = queues;
+      draw();
+    },
+  };
+}
+
+/** @param {import("./dom.js").Page} page */
+export function overviewPage(page) {
+  const summary = el("span", {class: "faint"}), nodes = el("div", {class: "columns"});
+  const charts = flowCharts(), queues = queueList();
+  page.show(bar(el("h1", {}, "Cluster"), summary), nodes, charts.element, queues.element);
+  page.poll(async () => {
+    /** @type {[import("./api.js").Status, Queue[]]} */
+    const [status, all] = await Promise.all([call("GET", "status"), list("queues")]);
+    fill(summary, `Node ${status.leader} leads · term ${status.term} · version ${status.version}`);
+    fill(nodes, ...status.nodes.map(nodeCard));
+    charts.add(all);
+    queues.update(all);
+  });
+}
