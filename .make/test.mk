@@ -69,7 +69,7 @@ $(CHECKS)/mypy:
 
 # Debian's modules are not on the path of a Node.js from elsewhere.
 $(CHECKS)/eslint:
-	$(CHECK) env NODE_PATH=/usr/share/nodejs eslint node/console
+	$(CHECK) env NODE_PATH=/usr/share/nodejs eslint --format unix node/console
 
 $(CHECKS)/tsc:
 	$(CHECK) tsc --project node/console

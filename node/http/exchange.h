@@ -115,7 +115,7 @@ void pool_spoil(struct exchange *exchange);
 void pool_return(struct exchange *exchange);
 
 /* The routes' handlers. */
-void serve_send(struct exchange *exchange);
+void serve_enqueue(struct exchange *exchange);
 void serve_publish(struct exchange *exchange);
 void serve_receive(struct exchange *exchange);
 void serve_settle(struct exchange *exchange);

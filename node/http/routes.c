@@ -12,7 +12,7 @@
 
 // clang-format off
 const struct route http_routes[] = {
-    {"POST",   "/v1/queues/{queue}/messages", serve_send, NULL, MESSAGE_PARAMETERS, true},
+    {"POST",   "/v1/queues/{queue}/messages", serve_enqueue, NULL, MESSAGE_PARAMETERS, true},
     {"POST",   "/v1/topics/{topic}/messages", serve_publish, NULL, MESSAGE_PARAMETERS, true},
     {"POST",   "/v1/queues/{queue}/receive", serve_receive, NULL, {"wait", "selector", "lease"}, false},
     {"POST",   "/v1/receipts/{receipt}/ack", serve_settle, "ack", {NULL}, false},

@@ -117,7 +117,7 @@ static void submit(struct exchange *exchange, const char *destination,
     qc_message_free(message);
 }
 
-void serve_send(struct exchange *exchange)
+void serve_enqueue(struct exchange *exchange)
 {
     submit(exchange, parameter(exchange, "queue"), qc_send_async);
 }
