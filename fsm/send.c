@@ -22,19 +22,25 @@ struct operation {
     size_t first_route, route_count; /* Its queues, in fsm->routes. */
 };
 
+struct keyed {
+    struct key key;
+    const struct operation *first;
+};
+
 /* A request being checked. */
 struct check {
     struct fsm *fsm;
     struct session *session;
     struct problem *problem;
     uint64_t stamp;
-    uint64_t last_id; /* Queues with a later id were created for it. */
+    uint64_t last_id;   /* Queues with a later id were created for it. */
+    struct tree *keyed; /* In a transaction, its sends so far that have a dedupe id. */
 };
 
 static struct check check_begin(struct fsm *fsm, struct session *session, struct problem *problem)
 {
     fsm->routes.size = 0;
-    return (struct check){fsm, session, problem, ++fsm->stamp, fsm->last_id};
+    return (struct check){fsm, session, problem, ++fsm->stamp, fsm->last_id, NULL};
 }
 
 /* A refused request leaves no queue behind. */
@@ -90,13 +96,36 @@ static enum refusal check_room(const struct check *check)
     return REFUSAL_NONE;
 }
 
-static bool is_duplicate(const struct fsm *fsm, struct operation *operation)
+/* The first send of the transaction to this destination with this dedupe id. The key holds a hash
+ * of the id, and counts up past any other id that has the same. */
+static const struct operation *first_with_id(struct tree *keyed, const struct operation *operation)
 {
+    static const struct tree_shape shape = {.item_size = sizeof(struct keyed), .wide = true};
+    for (struct key key = {operation->destination->id, name_hash(operation->dedupe_id)};;
+         key.low++) {
+        size_t known = keyed->count;
+        struct keyed *entry = tree_put(keyed, &shape, key);
+        if (keyed->count > known)
+            entry->first = operation;
+        if (slice_equal(entry->first->dedupe_id, operation->dedupe_id))
+            return entry->first;
+    }
+}
+
+/* Judged by the cache as the request found it, and by the request's own earlier sends. */
+static bool is_duplicate(const struct check *check, struct operation *operation)
+{
+    if (operation->dedupe_id.size == 0)
+        return false;
     struct destination *destination = operation->destination;
-    return operation->first_id != 0 ||
-           (operation->dedupe_id.size > 0 &&
-            dedupe_find(destination->dedupe, destination_dedupe_rule(fsm, destination),
-                        operation->dedupe_id, &operation->first_id));
+    struct dedupe_rule rule = destination_dedupe_rule(check->fsm, destination);
+    if (dedupe_find(destination->dedupe, rule, operation->dedupe_id, &operation->first_id))
+        return true;
+    if (check->keyed == NULL || (rule.size == 0 && rule.window_ms == 0))
+        return false;
+    const struct operation *first = first_with_id(check->keyed, operation);
+    operation->first_id = first != operation ? first->copy.id : 0;
+    return first != operation;
 }
 
 static enum refusal route_to_queue(const struct check *check, struct operation *operation)
@@ -107,7 +136,7 @@ static enum refusal route_to_queue(const struct check *check, struct operation *
     if (refusal != REFUSAL_NONE)
         return refusal;
     operation->destination = &queue->as;
-    if (!is_duplicate(check->fsm, operation))
+    if (!is_duplicate(check, operation))
         put_raw(&check->fsm->routes, &queue, sizeof(struct queue *));
     return REFUSAL_NONE;
 }
@@ -127,7 +156,7 @@ static enum refusal route_to_topic(const struct check *check, struct operation *
         operation->destination = topic_use(fsm, topic);
     }
     struct envelope envelope = copy_envelope(&operation->copy);
-    if (!is_duplicate(fsm, operation))
+    if (!is_duplicate(check, operation))
         topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->routes);
     if (route_total(fsm) <= LIMIT_COPIES)
         return REFUSAL_NONE;
@@ -251,7 +280,10 @@ enum refusal send_commit(struct fsm *fsm, struct session *session, const struct 
     struct check check = check_begin(fsm, session, problem);
     buffer_reserve(&fsm->operations, count * sizeof(struct operation));
     struct operation *operations = (struct operation *)(void *)fsm->operations.data;
+    struct tree keyed = {0};
+    check.keyed = &keyed;
     enum refusal refusal = check_parts(&check, parts, operations, count);
+    tree_clear(&keyed);
     if (refusal != REFUSAL_NONE)
         return check_fail(&check, refusal);
     for (size_t i = 0; i < count; i++) {
@@ -260,7 +292,7 @@ enum refusal send_commit(struct fsm *fsm, struct session *session, const struct 
         fsm->ref = operation->ref;
         if (operation->settles)
             lease_settle(fsm, lease_find(fsm, session, settle->tag, settle->id), settle);
-        else if (is_duplicate(fsm, operation)) /* Perhaps of an earlier part. */
+        else if (operation->first_id != 0)
             skip_duplicate(fsm, session, operation);
         else
             enqueue(fsm, operation);

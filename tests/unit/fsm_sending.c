@@ -191,6 +191,20 @@ static void a_transaction_commits_acks_and_sends_together(void **state)
     assert_int_equal(depth_of(*state, "out"), 1);
 }
 
+static void a_duplicate_within_a_transaction_needs_no_room(void **state)
+{
+    struct rig_client *client = rig_connect(*state, "app");
+    step_policy(client, ">", "max-length", "2");
+    struct buffer parts = {0};
+    part_send(&parts, FRAME_SEND, "q", keyed("A"));
+    part_send(&parts, FRAME_SEND, "other", keyed("A"));
+    part_send(&parts, FRAME_SEND, "q", keyed("A"));
+    part_send(&parts, FRAME_SEND, "q", keyed("B"));
+    assert_int_equal(rig_request(client, FRAME_COMMIT, &parts), REFUSAL_NONE);
+    assert_int_equal(depth_of(*state, "q"), 2);
+    assert_int_equal(depth_of(*state, "other"), 1);
+}
+
 static void a_failed_transaction_leaves_no_trace(void **state)
 {
     struct rig_client *client = rig_connect(*state, "app");
@@ -258,6 +272,7 @@ int main(void)
         RIG_TEST(one_full_queue_refuses_a_publication_whole),
         RIG_TEST(a_virtual_topic_feeds_its_queues_from_their_creation),
         RIG_TEST(a_transaction_commits_acks_and_sends_together),
+        RIG_TEST(a_duplicate_within_a_transaction_needs_no_room),
         RIG_TEST(a_failed_transaction_leaves_no_trace),
         RIG_TEST(a_transaction_holds_ten_thousand_operations),
         RIG_TEST(answers_that_a_client_never_takes_are_bounded),

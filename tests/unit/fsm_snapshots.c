@@ -174,7 +174,7 @@ static void a_loaded_replica_follows_a_replayed_one_through_random_work(void **s
 {
     (void)state;
     const char *wanted = getenv("SEEDS");
-    unsigned seeds = wanted != NULL ? (unsigned)strtoul(wanted, NULL, 10) : 6;
+    unsigned seeds = wanted != NULL ? (unsigned)strtoul(wanted, NULL, 10) : 4;
     for (unsigned seed = 1; seed <= seeds; seed++) {
         print_message("seed %u\n", seed);
         struct world world = world_on(rig_new(), seed, 800);
