@@ -221,7 +221,6 @@ struct replica *replica_open(struct io *io, const struct replica_config *config,
     replica->io = replica->notices.io = io;
     replica->host = *host;
     replica->context = context;
-    replica->tuning = config->tuning;
     replica->id = config->id;
     replica->configured_count = config->peer_count;
     memcpy(replica->configured, config->peers, config->peer_count * sizeof *config->peers);
@@ -237,6 +236,7 @@ struct replica *replica_open(struct io *io, const struct replica_config *config,
         free(replica);
         return NULL;
     }
+    replica->tuning = *store_tuning(replica->store);
     replica->turn = io_timer_new(io, turn, replica);
     start_links(replica, config, self);
     driver_start(replica);

@@ -19,7 +19,8 @@ static bool is_short(const struct store *store)
            reserve_bytes(store) + (space->short_of_disk ? store->config.tuning.segment_bytes : 0);
 }
 
-/* The log must leave most of a small filesystem to messages and the reserve. */
+/* The log must leave most of a small filesystem to messages, and what is in flight when the disk
+ * runs short must fit the reserve. */
 void space_start(struct store *store, struct disk_space disk)
 {
     struct replica_tuning *tuning = &store->config.tuning;
@@ -28,8 +29,16 @@ void space_start(struct store *store, struct disk_space disk)
         max_u64(blocks_floor(min_u64(tuning->segment_bytes, segment_max)), SEGMENT_BYTES_MIN);
     tuning->snapshot_bytes = min_u64(tuning->snapshot_bytes, disk.total_bytes / 8);
     tuning->trailing_bytes = min_u64(tuning->trailing_bytes, disk.total_bytes / 16);
+    uint64_t in_flight_max = max_u64(disk.total_bytes / 16, SEGMENT_BYTES_MIN);
+    tuning->backlog_bytes = min_u64(tuning->backlog_bytes, in_flight_max);
+    tuning->entry_bytes = (uint32_t)min_u64(tuning->entry_bytes, in_flight_max / 4);
     store->space.disk = disk;
     store->space.short_of_disk = is_short(store);
+}
+
+const struct replica_tuning *store_tuning(const struct store *store)
+{
+    return &store->config.tuning;
 }
 
 void space_measured(struct store *store, struct disk_space disk)

@@ -210,5 +210,7 @@ struct store_space {
 };
 
 struct store_space store_space(const struct store *store);
+/* The configured tuning, with its sizes cut down to suit a small filesystem. */
+const struct replica_tuning *store_tuning(const struct store *store);
 
 #endif
