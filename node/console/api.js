@@ -46,7 +46,7 @@ export function path(parts, ...names) {
 export async function call(method, route, query = {}, body = undefined) {
   const search = new URLSearchParams();
   for (const [name, value] of Object.entries(query)) {
-    if (value !== undefined && value !== "") search.set(name, String(value));
+    if (value !== undefined) search.set(name, String(value));
   }
   // Relative to the bare address, since fetch refuses one that holds a user and password.
   const url = new URL(`v1/${route}?${search}`, location.origin + location.pathname);

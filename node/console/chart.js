@@ -70,7 +70,7 @@ function chart(title, names, format) {
 /** @returns {{element: HTMLElement, add: (queues: Queue[]) => void}} Of the queues together. */
 export function flowCharts() {
   const depths = chart("Depth", ["waiting", "held"], count);
-  const rates = chart("Rates", ["sent", "acked", "dead"], rate);
+  const rates = chart("Rates", ["in", "acked", "dead"], rate);
   /** @type {Sample | undefined} */
   let before;
   /** @param {Queue[]} queues */
@@ -78,7 +78,9 @@ export function flowCharts() {
     /** @type {(of: (queue: Queue) => number) => number} */
     const sum = (of) => queues.reduce((total, queue) => total + of(queue), 0);
     const time = performance.now(), held = sum((queue) => queue.held);
-    const values = [sum((q) => q.sent), sum((q) => q.acked), sum((q) => q.dead_lettered)];
+    const values = [
+      sum((q) => q.sent + q.dead_received), sum((q) => q.acked), sum((q) => q.dead_lettered),
+    ];
     const since = before || {time: time - 1, values};
     depths.add([sum(depth) - held, held]);
     rates.add(values.map((value, i) => 1000 * Math.max(value - since.values[i], 0) / (time - since.time)));

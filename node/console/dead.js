@@ -25,7 +25,7 @@ export async function redrive(queue, filter) {
 }
 
 /** @param {Group} group @returns {Query} */
-function filterOf({origin, cause, reason}) {
+function filterOf({origin, cause, reason = ""}) {
   return {selector: `dead_origin = ${quoted(origin)} AND dead_cause = ${quoted(cause)}`, reason};
 }
 

@@ -33,7 +33,8 @@ export function ask({title, text, fields = [], verb, danger, submit}) {
     if (confirm.hasAttribute("aria-disabled")) return;
     confirm.setAttribute("aria-disabled", "true");
     try {
-      await submit(Object.fromEntries(controls.map(({name, value}) => [name, value])));
+      const given = controls.filter(({value}) => value !== "");
+      await submit(Object.fromEntries(given.map(({name, value}) => [name, value])));
       dialog.close();
     } catch (error) {
       problem.textContent = textOf(error);

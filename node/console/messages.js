@@ -32,7 +32,7 @@ const COLUMNS = [
   {title: "Correlation id", cell: (copy) => cut(copy.correlation_id || "", PREVIEW)},
   {title: "Body", cell: (copy) => copy.body === undefined
     ? el("span", {class: "faint"}, "binary") : el("code", {}, copy.body)},
-  {title: "Deliveries", kind: "number", cell: (copy) => count(copy.deliveries)},
+  {title: "Failed attempts", kind: "number", cell: (copy) => count((copy.history || []).length)},
 ];
 
 /** @param {Copy} copy @returns {Copy} Without what a list does not show, which can be 16 MiB. */

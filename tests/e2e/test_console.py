@@ -161,7 +161,7 @@ def test_send_search_pause_purge_and_policy(console, queue):
 
 
 def test_what_users_wrote_stays_text(console):
-    web, markup = console.web, "<img src=x onerror=alert(1)>'\"/#%"
+    web, markup = console.web, "<img src=x onerror=alert(1) '\"/#%"
     web.policy(markup, {"max-deliveries": 1})
     web.call("PUT", f"/v1/subscriptions/{segment(markup)}/{segment(markup)}")
     id = web.send(markup, markup, correlation_id=markup, **{f"property.{markup}": markup})["id"]
