@@ -220,11 +220,11 @@ void links_accept(struct links *links, struct io_stream *stream)
         if (link->state != LINK_UP && link->remote.wanted_id == 0 && strangers++ == 0)
             oldest = link;
     }
-    if (strangers >= LINKS_MAX)
-        link_end(oldest);
     struct link *link = link_new(links, 0);
     link->stream = stream;
     io_set_handler(stream, &handler, link);
+    if (strangers >= LINKS_MAX)
+        link_end(oldest);
 }
 
 /* ---- Dialling ---- */

@@ -61,6 +61,7 @@ enum plan status_verb(struct server *server, const struct own_call *call)
     field_put_string(&row, "version", slice_of(QC_VERSION));
     report_put_count(&row, "term", status.term);
     report_put_count(&row, "commit_index", status.commit_index);
+    report_put_count(&row, "last_index", status.last_index);
     report_put_count(&row, "applied_index", status.applied_index);
     report_put_count(&row, "snapshot_index", status.snapshot_index);
     report_put_count(&row, "elections", status.elections);

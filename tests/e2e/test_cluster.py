@@ -110,7 +110,8 @@ def test_cluster_grows_from_one_to_five_and_back_under_load(make_cluster):
 def test_leadership_moves_where_it_is_told(cluster):
     for node in cluster.nodes:
         assert cluster.json("cluster", "transfer", node.id) == [{"leader": node.id}]
-    assert cluster.json("cluster", "transfer")[0]["leader"] in (1, 2, 3)
+    before = cluster.leader()
+    assert cluster.json("cluster", "transfer")[0]["leader"] != before.id
     assert "not a member" in cluster.qctl("cluster", "transfer", 7, code=1).stderr
 
 
@@ -196,7 +197,11 @@ def test_recovery_from_one_survivor_issues_no_id_twice(cluster):
     for node in others:
         node.wipe()
 
-    assert "is missing" in run(*survivor.command(), "--recover").stdout
+    survivor.start()
+    alone = survivor.qctl("--json", "--timeout", "1s", "status", code=4).rows[0]["nodes"][1]
+    survivor.stop()
+    summary = run(*survivor.command(), "--recover").stdout
+    assert f"up to entry {alone['last_index']}" in summary and "is missing" in summary
     survivor.start()
     new = bodies(200, 1000)
     new_ids = [id for n in range(0, 200, 20) for id in send(cluster, new[n:n + 20])]

@@ -212,6 +212,30 @@ static void malformed_greeting_ends_only_that_connection(void **state)
     toy_cluster_free(cluster);
 }
 
+static void connections_that_prove_nothing_are_bounded_and_time_out(void **state)
+{
+    (void)state;
+    enum { CALLS = 70, KEPT = 64 };
+    static const struct io_handler handler = {swallow, NULL, note_close};
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct machine *caller = machine_new(cluster->world, "caller:1", NULL, NULL);
+    bool closed[CALLS] = {false};
+    struct io_stream *streams[CALLS];
+    assert_true(machine_boot(caller));
+    for (size_t i = 0; i < CALLS; i++) {
+        streams[i] = io_connect(machine_io(caller), "node1:7400", &handler, &closed[i]);
+        world_run_for(cluster->world, 5);
+    }
+    for (size_t i = 0; i < CALLS; i++)
+        assert_int_equal(closed[i], i < CALLS - KEPT);
+    toy_wipe(&cluster->nodes[2]);
+    toy_settle(cluster, 3);
+    TOY_AWAIT(cluster, closed[CALLS - 1]);
+    for (size_t i = 0; i < CALLS; i++)
+        io_close(streams[i]);
+    toy_cluster_free(cluster);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -225,6 +249,7 @@ int main(void)
         cmocka_unit_test(names_that_lead_to_the_wrong_nodes_are_tried_again),
         cmocka_unit_test(peer_whose_name_does_not_resolve_delays_nothing),
         cmocka_unit_test(malformed_greeting_ends_only_that_connection),
+        cmocka_unit_test(connections_that_prove_nothing_are_bounded_and_time_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -76,6 +76,39 @@ static void snapshot_transfer_survives_the_senders_death(void **state)
     toy_cluster_free(cluster);
 }
 
+static void snapshot_that_finds_no_room_or_stalls_is_sent_again(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *node = leave_behind(cluster);
+    struct disk_settings *disk = disk_settings(node->machine), sound = *disk;
+    toy_boot(node);
+    disk->capacity_bytes = disk_used_bytes(node->machine);
+    TOY_AWAIT(cluster, toy_warned(cluster, "that node could not store it"));
+    *disk = sound;
+    disk->lane_stalled[IO_LANE_BACKGROUND] = true;
+    TOY_AWAIT(cluster, toy_warned(cluster, "it made no progress"));
+    *disk = sound;
+    read_everywhere(cluster);
+    toy_cluster_free(cluster);
+}
+
+static void node_that_returns_before_it_is_replaced_keeps_its_seat(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *node = leave_behind(cluster), *successor = &cluster->nodes[4];
+    successor->config = node->config;
+    disk_settings(successor->machine)->lane_stalled[IO_LANE_BACKGROUND] = true;
+    toy_boot(successor);
+    TOY_AWAIT(cluster, reached(cluster, "snapshot stream started") > 0);
+    toy_boot(node);
+    read_everywhere(cluster);
+    assert_int_equal(reached(cluster, "predecessor came back"), 1);
+    assert_true(toy_has_role(successor, "joining"));
+    toy_cluster_free(cluster);
+}
+
 static void each_disk_is_wiped_in_turn(void **state)
 {
     (void)state;
@@ -219,6 +252,8 @@ int main(void)
         cmocka_unit_test(node_far_behind_catches_up_by_snapshot_under_load),
         cmocka_unit_test(snapshot_transfer_survives_the_receivers_death),
         cmocka_unit_test(snapshot_transfer_survives_the_senders_death),
+        cmocka_unit_test(snapshot_that_finds_no_room_or_stalls_is_sent_again),
+        cmocka_unit_test(node_that_returns_before_it_is_replaced_keeps_its_seat),
         cmocka_unit_test(each_disk_is_wiped_in_turn),
         cmocka_unit_test(each_disk_is_damaged_in_turn),
         cmocka_unit_test(wiped_node_does_not_help_a_stale_one_to_lead),
