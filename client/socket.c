@@ -15,13 +15,15 @@
 enum {
     FIRST_READ_SIZE = 16 << 10, /* On the stack, so that an idle client has no buffer. */
     READ_SIZE = 256 << 10,
-    READS_MAX = 8, /* In one turn. */
+    KEEP_INPUT_MS = 1000, /* After the last large read. */
+    READS_MAX = 8,        /* In one turn. */
 };
 
 struct own_socket {
     qc_client *client;
     struct channel channel;
     struct buffer input; /* The start of a frame whose end has not arrived. */
+    uint64_t large_read_ms;
 };
 
 static uint64_t now_ms(void *context)
@@ -84,6 +86,8 @@ static bool read_more(struct own_socket *own)
     size_t size = channel_read(&own->channel, input->data + input->size, READ_SIZE);
     if (size == 0)
         return false;
+    if (size >= FIRST_READ_SIZE)
+        own->large_read_ms = own->client->worked_ms;
     input->size += size;
     buffer_consume(input, client_received(own->client, buffer_slice(input)));
     return size == READ_SIZE;
@@ -93,7 +97,7 @@ static bool read_more(struct own_socket *own)
  * until there is nothing. */
 static void read_all(struct own_socket *own, bool to_the_end)
 {
-    bool more = own->input.size > 0 || read_first(own);
+    bool more = own->input.capacity > 0 || read_first(own);
     for (unsigned reads = 0; more && reads < READS_MAX; reads++)
         more = read_more(own);
     if (to_the_end && own->input.size == 0 && !own->input.failed)
@@ -101,7 +105,8 @@ static void read_all(struct own_socket *own, bool to_the_end)
     if (own->input.failed || own->channel.fault)
         connection_lost(own->client,
                         own->input.failed ? "this client is out of memory" : own->channel.fault);
-    if (own->input.size == 0 || own->channel.fd < 0)
+    bool is_streaming = own->client->worked_ms < own->large_read_ms + KEEP_INPUT_MS;
+    if ((own->input.size == 0 && !is_streaming) || own->channel.fd < 0)
         buffer_release(&own->input);
 }
 

@@ -95,7 +95,8 @@ def test_story_redelivery_policy(example):
     assert {line for line in lines if not line.startswith(" ")} == {
         "reminder: expired in jobs.mail", "report: max-deliveries in jobs.print"}
     waits = [int(wait) for wait in re.findall(r"after (\d+) ms", "".join(lines))]
-    assert all(wait >= int(0.85 * due) for wait, due in zip(waits, (50, 100, 200, 200), strict=True))
+    for wait, due in zip(waits, (50, 100, 200, 200), strict=True):
+        assert wait >= int(0.85 * due)
 
 
 def test_story_duplicate_detection(example):
@@ -112,11 +113,12 @@ def test_story_redelivery_policy_with_ten_thousand_connections(build, make_clust
     cluster.qctl("policy", "set", "crowd.>", "max-deliveries=3", "retry-delay=50ms",
                  "retry-multiplier=2", "retry-max-delay=80ms", "retry-jitter=0.15",
                  "dead-letter=DLQ.crowd")
-    crowd = cluster.spawn(cluster.servers, clients, command=[build(PROGRAMS / "crowd.c")],
+    servers = ",".join(node.address for node in [cluster.leader(), *cluster.followers()])
+    crowd = cluster.spawn(servers, clients, command=[build(PROGRAMS / "crowd.c")],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     assert json.loads(crowd.stdout.readline() or "null") == {
         "confirmed": 100_000, "acked": 80_000, "exhausted": 10_000, "expired": 10_000}
-    assert cluster.queue("crowd.work")["consumers"] == clients
+    wait_until(lambda: cluster.queue("crowd.work")["consumers"] == clients)
     for queue in cluster.json("queue", "list"):
         assert (queue["ready"], queue["delayed"], queue["held"]) == (0, 0, 0)
     for node in cluster.nodes:

@@ -35,7 +35,8 @@ static void answer_request(struct stage *stage, const struct frame *frame)
 {
     struct request request;
     assert_true(request_decode(frame->type, frame->payload, &request));
-    uint64_t consumer = frame->type == FRAME_CONSUME ? request.operation.data[0] : 0;
+    struct reader in = reader_of(request.operation);
+    uint64_t consumer = frame->type == FRAME_CONSUME ? get_varint(&in) : 0;
     if (frame->type == FRAME_SEND || frame->type == FRAME_COMMIT)
         stage_confirm(stage, request.number);
     else

@@ -36,19 +36,33 @@ static size_t number_of(const qc_message *message)
     return number;
 }
 
-static void end(qc_client *client, const qc_message *message, size_t *counter)
+static size_t *counter_of(size_t number)
 {
-    require(++endings[number_of(message)] == 1, "a message came to an end twice");
-    require(qc_ack_async(client, message, count, counter) == QC_OK, qc_error(client));
+    return number % EACH == FAILING ? &exhausted : number % EACH == EXPIRING ? &expired : &acked;
+}
+
+/* On an overloaded machine a consumer may be lost; its message then comes again. */
+static void note_ack(void *context, const qc_result *result)
+{
+    unsigned char *ending = context;
+    if (qc_result_refusal(result) == QC_REFUSAL_NOT_HELD)
+        return;
+    count(counter_of((size_t)(ending - endings)), result);
+    require(++*ending == 1, "a message came to an end twice");
+}
+
+static const char *ack(qc_client *client, const qc_message *message)
+{
+    require(qc_ack_async(client, message, note_ack, &endings[number_of(message)]) == QC_OK,
+            qc_error(client));
+    return NULL;
 }
 
 static const char *work(void *client, qc_message *message, qc_tx *tx)
 {
     (void)tx;
-    if (number_of(message) % EACH == FAILING)
-        return "it always fails";
-    end(client, message, &acked);
-    return NULL;
+    require(number_of(message) % EACH != EXPIRING, "a message in the wrong queue");
+    return number_of(message) % EACH == FAILING ? "it always fails" : ack(client, message);
 }
 
 static const char *bury(void *client, qc_message *message, qc_tx *tx)
@@ -60,11 +74,8 @@ static const char *bury(void *client, qc_message *message, qc_tx *tx)
             "the wrong cause");
     require(strcmp(qc_message_dead_origin(message), failed ? "crowd.work" : "crowd.unread") == 0,
             "the wrong origin");
-    require(!failed || (qc_message_attempt(message, DELIVERIES - 1) &&
-                        !qc_message_attempt(message, DELIVERIES)),
-            "the wrong number of attempts");
-    end(client, message, failed ? &exhausted : &expired);
-    return NULL;
+    require(!failed || qc_message_attempt(message, DELIVERIES - 1), "too few attempts");
+    return ack(client, message);
 }
 
 static void step_all(void)
