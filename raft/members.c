@@ -187,12 +187,27 @@ static void admit(struct replica *replica)
     }
 }
 
+/* Other nodes move by being removed and added, which a lone one cannot be. It may have been founded
+ * on loopback, where those who join it would never find it. */
+static bool move_lone_member(struct replica *replica)
+{
+    const struct roster *roster = &replica->core.roster;
+    const char *address = replica->links.own.address;
+    if (roster->count != 1 || strcmp(roster->seats[0].peer.address, address) == 0)
+        return false;
+    struct roster moved = {0};
+    roster_add(&moved, replica->identity, address, true);
+    io_log(replica->io, IO_INFO, "this node's address in the cluster is now %s", address);
+    submit(replica, &moved);
+    return true;
+}
+
 void members_review(struct replica *replica)
 {
     if (!replica->review || !may_change(replica))
         return;
     replica->review = false;
-    if (!settle_succession(replica) && !promote(replica))
+    if (!move_lone_member(replica) && !settle_succession(replica) && !promote(replica))
         admit(replica);
 }
 

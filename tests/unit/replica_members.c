@@ -31,6 +31,25 @@ static void cluster_grows_from_one_to_five_and_back_under_load(void **state)
     toy_cluster_free(cluster);
 }
 
+static void lone_node_takes_its_new_address_into_the_cluster(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_new(1, 1);
+    struct toy_node *first = &cluster->nodes[1];
+    struct replica_peer reachable = first->peers[0];
+    first->peers[0] = (struct replica_peer){1, "127.0.0.1:7400"};
+    toy_boot(first);
+    toy_write(cluster, 10);
+    machine_stop(first->machine, STOP_KILL);
+
+    first->peers[0] = reachable;
+    toy_boot(first);
+    join(&cluster->nodes[2]);
+    toy_settle(cluster, 2);
+    assert_string_equal(replica_leader(cluster->nodes[2].host.replica)->address, reachable.address);
+    toy_cluster_free(cluster);
+}
+
 static void node_waits_outside_until_it_is_added(void **state)
 {
     (void)state;
@@ -221,6 +240,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cluster_grows_from_one_to_five_and_back_under_load),
+        cmocka_unit_test(lone_node_takes_its_new_address_into_the_cluster),
         cmocka_unit_test(node_waits_outside_until_it_is_added),
         cmocka_unit_test(adding_a_node_that_is_not_there_changes_nothing),
         cmocka_unit_test(unfit_newcomers_are_refused),
