@@ -12,11 +12,7 @@ static enum refusal screen_send(enum frame_type type, struct slice operation,
     const char *what = type == FRAME_SEND ? "queue name" : "topic name";
     if (!name_check(send.destination, what, &screening->problem))
         return REFUSAL_INVALID;
-    if (message_check(&send.message, &screening->problem))
-        return REFUSAL_NONE;
-    bool large =
-        send.message.body.size > LIMIT_BODY || send.message.properties.size > LIMIT_PROPERTIES;
-    return large ? REFUSAL_LIMIT : REFUSAL_INVALID;
+    return message_check(&send.message, &screening->problem) ? REFUSAL_NONE : REFUSAL_INVALID;
 }
 
 static enum refusal screen_settle(struct slice operation, enum settlement last,

@@ -7,12 +7,9 @@ import subprocess
 
 import pytest
 
+from frames import ERROR, HELLO, LOGIN, PING, PONG, WELCOME, read_until, wait_closed
 from harness import PATIENCE_S, ROOT, Port, program, run, wait_until
 
-HELLO = b"RQCL" + struct.pack("<IBBB", 3, 1, 1, 0)
-LOGIN = struct.pack("<IBBBBB", 5, 2, 0, 0, 0, 0)
-PING = struct.pack("<IB", 1, 4)
-WELCOME, PONG, ERROR = 64, 67, 72
 SECRET = "0123456789abcdef0123456789abcdef"
 TEN_PEERS = ",".join(f"{id}=127.0.0.1:{id}" for id in range(1, 11))
 
@@ -22,30 +19,6 @@ def refusal(directory, *arguments, code=2, env=None):
     result = run(program("qnode"), *arguments, code=code, env=env, cwd=directory)
     assert len(result.stderr.splitlines()) == 1 and result.stdout == ""
     return result.stderr
-
-
-def read_until(connection, *kinds):
-    """The type and payload of the next frame of one of these types."""
-    while True:
-        size, kind = struct.unpack("<IB", receive(connection, 5))
-        payload = receive(connection, size - 1)
-        if kind in kinds:
-            return kind, payload
-
-
-def receive(connection, size):
-    received = b""
-    while len(received) < size:
-        more = connection.recv(size - len(received))
-        assert more, "the node closed the connection"
-        received += more
-    return received
-
-
-def wait_closed(connection):
-    with contextlib.suppress(ConnectionResetError):
-        while connection.recv(4096):
-            pass
 
 
 @pytest.mark.parametrize("arguments, words", [
