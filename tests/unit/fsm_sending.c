@@ -41,7 +41,7 @@ static void refusals_of_the_leader_use_up_the_number_and_log_no_body(void **stat
     struct rig_client *client = rig_connect(rig, "app");
     struct message huge = message_with("");
     huge.body = (struct slice){test_calloc(1, LIMIT_BODY + 1), LIMIT_BODY + 1};
-    assert_int_equal(step_try(client, FRAME_SEND, "q", huge), REFUSAL_LIMIT);
+    assert_int_equal(step_try(client, FRAME_SEND, "q", huge), REFUSAL_INVALID);
     assert_true(rig_record(rig, record_ref(rig_entry_count(rig), 0)).size < 1000);
     huge.body.size--;
     step_send_message(client, "q", huge);
