@@ -8,9 +8,9 @@ enum { EVENT_VALUE_MAX = 256, EVENT_BYTES_MAX = 512 };
 
 static bool check_available(struct task *task, const struct verb *verb)
 {
-    if (task->fsm->restoring && !verb->while_restoring)
-        return task_refuse(task, REFUSAL_CONFLICT,
-                           "a backup is being restored; try again when that has ended");
+    if (!verb->while_restoring &&
+        !task_passed(task, fsm_check_not_restoring(task->fsm, &task->problem)))
+        return false;
     return task_resume(task);
 }
 
