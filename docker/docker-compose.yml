@@ -12,6 +12,7 @@ x-node: &node
 x-cluster: &cluster
   QNODE_PEERS: 1=node1:7400,2=node2:7401,3=node3:7402
   QNODE_ANONYMOUS: "true"
+  QNODE_HTTP: 0.0.0.0:8400
   QNODE_STOMP: 0.0.0.0:61613
 
 services:
@@ -24,6 +25,7 @@ services:
     ports:
       - 127.0.0.1:${RAFTQ_PORT1:-7400}:7400
       - 127.0.0.1:${RAFTQ_STOMP_PORT1:-61613}:61613
+      - 127.0.0.1:${RAFTQ_HTTP_PORT1:-8400}:8400
     volumes: ["data1:/data", "secret:/secret"]
 
   node2:
@@ -35,6 +37,7 @@ services:
     ports:
       - 127.0.0.1:${RAFTQ_PORT2:-7401}:7401
       - 127.0.0.1:${RAFTQ_STOMP_PORT2:-61614}:61613
+      - 127.0.0.1:${RAFTQ_HTTP_PORT2:-8401}:8400
     volumes: ["data2:/data", "secret:/secret"]
 
   node3:
@@ -46,6 +49,7 @@ services:
     ports:
       - 127.0.0.1:${RAFTQ_PORT3:-7402}:7402
       - 127.0.0.1:${RAFTQ_STOMP_PORT3:-61615}:61613
+      - 127.0.0.1:${RAFTQ_HTTP_PORT3:-8402}:8400
     volumes: ["data3:/data", "secret:/secret"]
 
 volumes:

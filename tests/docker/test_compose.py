@@ -2,15 +2,23 @@
 
 import json
 import os
-import socket
 import subprocess
 
 import pytest
 
 from harness import PATIENCE_S, ROOT, Port, launch, program, run, wait_until
+from test_stomp import Client
+from web import Web
 
 BUILD_TIMEOUT_S = 900
 IDS = (1, 2, 3)
+
+
+class Gateways:
+    """A container's STOMP and HTTP ports, offered as a Node offers them."""
+
+    def __init__(self):
+        self.reserve = {"stomp": Port(), "http": Port()}.get
 
 
 class Compose:
@@ -18,7 +26,7 @@ class Compose:
         self.directory = directory
         self.project = f"raftqtest{os.getpid()}"
         self.ports = {id: Port() for id in IDS}
-        self.stomp_ports = {id: Port() for id in IDS}
+        self.gateways = {id: Gateways() for id in IDS}
         base = run(ROOT / ".make/base-image.sh", timeout=BUILD_TIMEOUT_S).stdout.strip()
         # Names that Docker does not know go nowhere, and not to the machine's resolver.
         override = directory / "override.yml"
@@ -27,7 +35,8 @@ class Compose:
         self.env = {"RAFTQ_BASE": base, "COMPOSE_PROJECT_NAME": self.project,
                     "COMPOSE_FILE": f"docker-compose.yml:{override}",
                     **{f"RAFTQ_PORT{id}": port.number for id, port in self.ports.items()},
-                    **{f"RAFTQ_STOMP_PORT{id}": self.stomp_ports[id].number for id in IDS}}
+                    **{f"RAFTQ_{kind.upper()}_PORT{id}": self.gateways[id].reserve(kind).number
+                       for kind in ("stomp", "http") for id in IDS}}
         self.containers = {}
 
     def __call__(self, *arguments):
@@ -112,10 +121,30 @@ def test_one_followers_port_is_enough_from_the_host(compose):
     assert compose.qctl(other, "recv", "outside").stdout == "hello\n"
 
 
-def test_stomp_is_switched_on(compose):
-    with socket.create_connection(("127.0.0.1", compose.stomp_ports[2].number), PATIENCE_S) as link:
-        link.sendall(b"CONNECT\naccept-version:1.2\nhost:raftq\n\n\0")
-        assert link.makefile("rb").readline() == b"CONNECTED\n"
+def test_probes_metrics_and_console_are_published(compose):
+    for id in compose.wait_whole():
+        web = Web(compose.gateways[id])
+        wait_until(lambda: web.call("GET", "/readyz", status=(200, 503)).status == 200, "readiness")
+        assert b"raftq_" in web.call("GET", "/metrics").raw
+        assert b"RaftQ" in web.call("GET", "/").raw
+
+
+def test_stomp_and_http_ride_out_the_leaders_death(compose):
+    leader, one, other = compose.wait_whole()
+    web, client = Web(compose.gateways[one]), Client(compose.gateways[other])
+    client.subscribe("/queue/from.http", ack="client-individual")
+    web.send("from.http", "before")
+    client.send("/queue/from.stomp", "before")
+    held_by_stomp, held_by_http = client.receive(), web.receive("from.stomp")
+    run("docker", "kill", compose.containers[leader])
+    client.settle("ACK", held_by_stomp)
+    web.settle(held_by_http, "ack")
+    web.send("from.http", "after")
+    client.send("/queue/from.stomp", "after")
+    assert client.bodies(1) == ["after"]
+    assert web.receive("from.stomp")["body"] == "after"
+    client.drop()
+    run("docker", "start", compose.containers[leader])
 
 
 def stream_through(compose, follower, queue, fault):
@@ -145,7 +174,7 @@ def stream_through(compose, follower, queue, fault):
 def test_killing_the_leader_under_load_loses_and_repeats_nothing(compose):
     leader, follower, _ = compose.wait_whole()
     stream_through(compose, follower, "killed", ["docker", "kill", compose.containers[leader]])
-    compose.up(leader)
+    run("docker", "start", compose.containers[leader])
     compose.wait_whole()
 
 
