@@ -5,6 +5,7 @@
 #include "cli/core/support.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,25 +113,28 @@ static bool read_properties(qc_message *message, json_t *properties)
     return json_is_object(properties);
 }
 
-static bool is_count(const json_t *value)
+/* Negative unless it is a count, which data tools like to write as 5.0. */
+static int64_t count_in(const json_t *value)
 {
-    return json_is_integer(value) && json_integer_value(value) >= 0;
+    double number = json_is_number(value) ? json_number_value(value) : -1;
+    return number >= 0 && number < 0x1p53 && number == floor(number) ? (int64_t)number : -1;
 }
 
 static bool read_priority(qc_message *message, json_t *value)
 {
-    return is_count(value) && json_integer_value(value) <= 9 &&
-           qc_message_set_priority(message, (int)json_integer_value(value)) == QC_OK;
+    int64_t priority = count_in(value);
+    return priority >= 0 && priority <= 9 &&
+           qc_message_set_priority(message, (int)priority) == QC_OK;
 }
 
 static bool read_ttl(qc_message *message, json_t *value)
 {
-    return is_count(value) && qc_message_set_ttl(message, json_integer_value(value)) == QC_OK;
+    return count_in(value) >= 0 && qc_message_set_ttl(message, count_in(value)) == QC_OK;
 }
 
 static bool read_delay(qc_message *message, json_t *value)
 {
-    return is_count(value) && qc_message_set_delay(message, json_integer_value(value)) == QC_OK;
+    return count_in(value) >= 0 && qc_message_set_delay(message, count_in(value)) == QC_OK;
 }
 
 static bool read_non_persistent(qc_message *message, json_t *value)

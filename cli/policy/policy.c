@@ -60,7 +60,7 @@ static int list_policies(const struct call *call, bool as_file)
     for (size_t i = 0; code == EXIT_DONE && (row = last_row(call->client, i)); i++)
         settings_add(&settings, qc_row_string(row, "pattern"), qc_row_string(row, "key"),
                      qc_row_string(row, "value"), 0);
-    if (as_file)
+    if (as_file && code == EXIT_DONE)
         policy_file_write(&settings);
     else
         settings_print(&settings, call);

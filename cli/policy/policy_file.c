@@ -7,6 +7,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
+/* Text copied from a web page has these for spaces. A name that really has one is in quotes. */
+static void mend_spaces(char *line)
+{
+    size_t size = strlen(NO_BREAK_SPACE);
+    for (char *at = line; *(at += strcspn(at, "\"'\xc2")) == *NO_BREAK_SPACE; at++) {
+        if (strncmp(at, NO_BREAK_SPACE, size) == 0) {
+            *at = ' ';
+            memmove(at + 1, at + size, strlen(at + size) + 1);
+        }
+    }
+}
+
 static bool ends_line(const char *rest)
 {
     rest += strspn(rest, " \t");
@@ -88,7 +102,13 @@ bool policy_file_read(struct source *source, struct settings *settings)
     const char *pattern = NULL;
     size_t size;
     settings->file = source->name;
+    /* What a failed export leaves must not pass for a wish to have no policies. */
+    if (source->end == 0) {
+        say_note("%s is empty; a file without policies needs at least a # comment", source->name);
+        return false;
+    }
     for (char *line; (line = source_line(source, &size));) {
+        mend_spaces(line);
         line = trim(line);
         const char *fault = NULL;
         if (strchr(line, '\r'))
@@ -123,25 +143,27 @@ static char *doubling(const char *text, char character)
 static char *protected_text(const char *text)
 {
     char *doubled = doubling(text, '"');
-    char *result = strpbrk(text, " \"'") ? format_text("\"%s\"", doubled) : need(strdup(text));
+    bool ambiguous = strpbrk(text, " \"'") || strstr(text, NO_BREAK_SPACE);
+    char *result = ambiguous ? format_text("\"%s\"", doubled) : need(strdup(text));
     free(doubled);
     return result;
 }
 
-static void write_section(const char *pattern, bool first)
+static void write_section(const char *pattern)
 {
     char *quoted = protected_text(pattern), *inside = doubling(quoted, ']');
-    printf("%s[%s]\n", first ? "" : "\n", inside);
+    printf("\n[%s]\n", inside);
     free(inside);
     free(quoted);
 }
 
 void policy_file_write(const struct settings *settings)
 {
+    puts("# RaftQ policies, for: qctl policy apply");
     for (size_t i = 0; i < settings->count; i++) {
         const struct setting *item = &settings->items[i];
         if (i == 0 || strcmp(item->pattern, item[-1].pattern) != 0)
-            write_section(item->pattern, i == 0);
+            write_section(item->pattern);
         char *value = protected_text(item->value);
         printf("%s = %s\n", item->key, value);
         free(value);

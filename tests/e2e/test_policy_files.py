@@ -7,7 +7,7 @@ from harness import program, run
 INI = """\
 ; Retries for the shop
 [orders.>]
-max-deliveries = 3
+\u00a0max-deliveries\u00a0= 3
 Retry_Delay: 2s   # at first
 
   [ "café.*" ]  ; drinks
@@ -95,7 +95,7 @@ def one_node(make_shared_cluster):
 
 @pytest.fixture
 def node(one_node):
-    one_node.qctl("policy", "apply", "-", "--replace")
+    one_node.qctl("policy", "apply", "-", "--replace", input="# none")
     return one_node
 
 
@@ -126,7 +126,7 @@ def test_a_file_gives_the_same_however_it_was_saved(node, tmp_path, saving, verb
 
 
 def test_an_export_applies_back_whatever_the_names(node):
-    for name in ["x" * 255, "a]b]", "[a] ;b", '"quoted"', "it's # fine", "k=v:w"]:
+    for name in ["x" * 255, "a]b]", "[a] ;b", '"quoted"', "it's # fine", "k=v:w", "a\u00a0b"]:
         node.qctl("policy", "set", name, f"dead-letter={name}", "ttl=90s")
     before, exported = policies(node), node.qctl("policy", "export").raw
     node.qctl("policy", "apply", "-", input="[extra]\nttl=1s")
@@ -163,7 +163,8 @@ def test_a_bad_line_is_named_and_nothing_is_applied(node, line, complaint):
 def test_a_file_that_cannot_be_read_is_named(node, tmp_path, verb):
     (tmp_path / "binary").write_bytes(b"PK\3\4\0\0")
     (tmp_path / "cut").write_bytes("[a]".encode("utf-16")[:-1])
-    for name in ("missing", "binary", "cut", ""):
+    (tmp_path / "empty").touch()
+    for name in ("missing", "binary", "cut", "empty", ""):
         assert str(tmp_path / name) in node.qctl("policy", verb, tmp_path / name, code=1).stderr
 
 

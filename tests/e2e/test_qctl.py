@@ -92,7 +92,7 @@ def test_atomic_sends_all_or_none(node, queue):
     node.qctl("send", queue, "--jsonl", "--atomic", input='{"body":"a"}\n{', code=1)
     too_many = node.qctl("send", queue, "--lines", "--atomic", input="x\n" * 10001, code=1)
     assert re.search("10,?000", too_many.stderr) and stored(node, queue) == []
-    rows = node.json("send", f"{queue}.roomy", "--jsonl", "--atomic",
+    rows = node.json("send", queue, "--jsonl", "--atomic",
                      input=lines(json.dumps({"body": id, "dedupe_id": id}) for id in "aab"))
     assert [row["duplicate"] for row in rows] == [False, True, False]
 
@@ -112,7 +112,7 @@ def test_jsonl_takes_what_json_printed_however_it_was_saved(node, queue, encodin
 
 def test_options_outrank_jsonl_whose_names_may_be_in_any_style(node, queue):
     node.qctl("send", queue, "--jsonl", "--priority", 1,
-              input='{"Body": "a", "correlationId": "c", "priority": 8, "type": null}')
+              input='{"Body": "a", "correlationId": "c", "priority": 8.0, "type": null}')
     [got] = stored(node, queue)
     assert (got["body"], got["correlation_id"], got["priority"]) == ("a", "c", 1)
 
