@@ -2,7 +2,6 @@
 
 #include "cli/core/support.h"
 
-#include <openssl/rand.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,9 +10,12 @@ enum { NOISE_PERIOD = 1048573 };
 
 void bodies_open(struct bodies *bodies, size_t size)
 {
+    size_t noise_size = NOISE_PERIOD + size;
     *bodies =
-        (struct bodies){size, need(calloc(NOISE_PERIOD + size, 1)), need(qc_message_new("", 0))};
-    RAND_bytes(bodies->noise, (int)(NOISE_PERIOD + size));
+        (struct bodies){size, need(malloc(noise_size)), noise_size, need(qc_message_new("", 0))};
+    unsigned short state[3] = {0};
+    for (size_t i = 0; i < noise_size; i++)
+        bodies->noise[i] = (uint8_t)(nrand48(state) >> 23);
 }
 
 void bodies_close(struct bodies *bodies)

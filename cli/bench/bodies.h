@@ -6,8 +6,9 @@
 #include "qclient.h"
 
 struct bodies {
-    size_t size; /* At least that of the number. */
-    uint8_t *noise;
+    size_t size;    /* At least that of the number. */
+    uint8_t *noise; /* The same in every process, so that one can check another's bodies. */
+    size_t noise_size;
     qc_message *message;
 };
 

@@ -1,25 +1,13 @@
-"""Compares a pipelined STOMP client with `qctl bench stream`, on three local nodes.
-
-    make && /usr/bin/python3 tests/bench/stomp_stream.py
-
-Both send 1 KiB bodies with 1,000 unconfirmed, and consume with a prefetch of 1,000. The STOMP
-client talks to a follower, asks for a receipt for each send and acknowledges in batches.
-"""
+"""A pipelined STOMP client. Like `qctl bench stream` it sends 1 KiB bodies with 1,000 unconfirmed,
+and consumes with a prefetch of 1,000. It asks for a receipt for each send, and acks in batches."""
 
 import os
-import pathlib
 import re
 import select
 import socket
-import sys
-import tempfile
 import time
 
-sys.path.insert(0, str(pathlib.Path(__file__).resolve().parent.parent / "e2e"))
-
-from harness import Cluster  # noqa: E402
-
-SECONDS, WINDOW, SIZE = 5, 1000, 1024
+WINDOW, SIZE = 1000, 1024
 # Bodies hold no NUL, so that counting those counts frames.
 FRAMES = [b"SEND\ndestination:/queue/bench\nreceipt:r\ncontent-length:%d\n\n%s\0"
           % (SIZE, os.urandom(SIZE).replace(b"\0", b"x")) for _ in range(WINDOW)]
@@ -33,13 +21,13 @@ def connect(port):
     return connection
 
 
-def stomp_rate(port):
+def stomp_rate(port, seconds):
     producer, consumer = connect(port), connect(port)
     consumer.sendall(b"SUBSCRIBE\nid:1\ndestination:/queue/bench\nack:client\n\n\0")
     sent = confirmed = received = 0
     unread = b""
     began = time.monotonic()
-    while (sending := time.monotonic() < began + SECONDS) or received < sent:
+    while (sending := time.monotonic() < began + seconds) or received < sent:
         if sending:
             producer.sendall(b"".join(FRAMES[:WINDOW - sent + confirmed]))
             sent = confirmed + WINDOW
@@ -53,20 +41,5 @@ def stomp_rate(port):
                 received += whole.count(0) + 1
                 last = re.search(rb"\nack:(.*)", whole[whole.rfind(0) + 1:])
                 consumer.sendall(b"ACK\nid:%s\n\n\0" % last[1])
+    assert received == sent, "a message came twice"
     return received / (time.monotonic() - began)
-
-
-def main():
-    cluster = Cluster(pathlib.Path(tempfile.mkdtemp()), plain=True,
-                      flags=lambda node: ["--stomp", node.reserve("stomp").address])
-    try:
-        cluster.start()
-        print(cluster.qctl("bench", "stream", "--seconds", SECONDS).stdout.strip())
-        rate = stomp_rate(cluster.followers()[0].reserve("stomp").number)
-        print(f"STOMP: {rate:,.0f} messages a second")
-    finally:
-        cluster.close()
-
-
-if __name__ == "__main__":
-    main()

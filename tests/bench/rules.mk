@@ -1,0 +1,15 @@
+BENCH_PROGRAMS = $(BUILD)/bench/load $(BUILD)/bench/relay
+
+.PHONY: bench
+
+bench: all $(BENCH_PROGRAMS) ## Speed on three local nodes; BENCH='--help' shows how to choose
+	@RAFTQ_BUILD=$(BUILD) /usr/bin/python3 -B tests/bench/bench.py $(BENCH)
+
+$(BUILD)/bench/load: $(call objects,$(BUILD),$(call sources,tests/bench/load) cli/bench/bodies.c \
+	    cli/core/support.c) $(BUILD)/lib/libqclient.a
+	$(LINK) $^ $(CLIENT_LIBS) $(LDLIBS)
+
+$(BUILD)/bench/relay: $(call objects,$(BUILD),tests/bench/relay.c cli/core/support.c)
+	$(LINK) $^ -pthread $(LDLIBS)
+
+$(CHECKS)/e2e: $(BENCH_PROGRAMS)
