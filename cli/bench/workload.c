@@ -66,7 +66,7 @@ static const char *on_message(void *context, qc_message *message, qc_tx *tx)
     else if (number > expected)
         fail_check(flow, "is missing", expected);
     if (qc_ack_async(client, message, on_acked, flow) != QC_OK)
-        fail_with(flow, qc_last(client));
+        on_acked(flow, qc_last(client));
     return NULL;
 }
 
@@ -86,9 +86,9 @@ static int end_flow(struct flow *flow)
     qc_client *client = flow->load->call->client;
     if (flow->consumer && qc_consumer_close(flow->consumer) != QC_OK)
         fail_with(flow, qc_last(client));
-    while (qc_in_flight(client) > 0)
+    while (flow->acked < flow->received)
         events_step(client, -1, -1);
-    while (qc_in_flight(flow->load->producer) > 0)
+    while (flow->confirmed < flow->sent)
         events_step(flow->load->producer, -1, -1);
     return events_exit_code(flow->code);
 }

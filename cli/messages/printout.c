@@ -11,11 +11,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PRINTOUT_BYTES = 1 << 20 };
+enum {
+    PRINTOUT_BYTES = 1 << 20,
+    READER_GRACE_MS = 1000,
+    FIRST_PAUSE_NS = 10000,
+    LONGEST_PAUSE_NS = 5000000
+};
 
 void printout_start(struct printout *printout, const struct call *call)
 {
     *printout = (struct printout){.form = isatty(STDOUT_FILENO) ? PRINT_ESCAPED : PRINT_BODY};
+    struct stat status;
+    printout->to_pipe = fstat(STDOUT_FILENO, &status) == 0 && S_ISFIFO(status.st_mode);
     if (call->json)
         printout->form = PRINT_JSON;
     else if (call_has(call, OPT_RAW))
@@ -63,20 +70,30 @@ static ssize_t write_rest(struct printout *printout, size_t skipped)
     return written;
 }
 
-/* What was written to a pipe whose reader left without it. */
-static size_t unread_bytes(void)
+static size_t unread_bytes(const struct printout *printout)
 {
-    struct stat status;
     int unread = 0;
-    if (fstat(STDOUT_FILENO, &status) != 0 || !S_ISFIFO(status.st_mode) ||
-        ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0)
-        return 0;
-    return (size_t)unread;
+    return printout->to_pipe && ioctl(STDOUT_FILENO, FIONREAD, &unread) == 0 ? (size_t)unread : 0;
+}
+
+/* A write to a pipe succeeds even if its reader is about to leave, so give the reader a moment to
+ * take it or to close. No event tells of an empty pipe. */
+static void await_reader(struct printout *printout)
+{
+    int64_t until_ms = steady_ms() + READER_GRACE_MS, pause_ns = FIRST_PAUSE_NS;
+    while ((printout->left_unread = unread_bytes(printout)) > 0 && steady_ms() < until_ms &&
+           !events_stop_signal() && !printout->error) {
+        struct timespec pause = {0, (long)pause_ns};
+        if (ppoll(&(struct pollfd){STDOUT_FILENO, 0, 0}, 1, &pause, NULL) > 0)
+            printout->error = EPIPE;
+        pause_ns = smaller(2 * pause_ns, LONGEST_PAUSE_NS);
+    }
 }
 
 static size_t write_bytes(struct printout *printout)
 {
     size_t done = 0;
+    bool reader_lags = printout->left_unread > 0 && unread_bytes(printout) > 0;
     while (done < printout->bytes && !printout->error) {
         ssize_t written = write_rest(printout, done);
         if (written >= 0)
@@ -88,7 +105,9 @@ static size_t write_bytes(struct printout *printout)
         if (done < printout->bytes && !printout->error && events_stop_signal())
             printout->error = EINTR;
     }
-    size_t unread = printout->error == EPIPE ? unread_bytes() : 0;
+    if (!reader_lags)
+        await_reader(printout);
+    size_t unread = printout->error == EPIPE ? unread_bytes(printout) : 0;
     return unread < done ? done - unread : 0;
 }
 

@@ -15,14 +15,17 @@ struct printout {
     char *texts[PRINTOUT_MESSAGES]; /* For a form that is not the body itself. */
     struct iovec pieces[2 * PRINTOUT_MESSAGES];
     size_t count, bytes;
-    int error; /* Why the last write fell short. */
+    bool to_pipe;
+    size_t left_unread; /* In the pipe, by a reader that took too long over the last batch. */
+    int error;          /* Why the last write fell short. */
 };
 
 void printout_start(struct printout *printout, const struct call *call);
 /* Takes `message` over. */
 void printout_add(struct printout *printout, qc_message *message);
 bool printout_full(const struct printout *printout);
-/* Returns how many of the messages were written whole. */
+/* Returns how many of the messages were written whole, less those that a pipe's reader left behind
+ * when it closed. */
 size_t printout_write(struct printout *printout);
 void printout_clear(struct printout *printout);
 

@@ -17,7 +17,7 @@ struct receiver {
     qc_settlement how;
     const char *reason;
     int64_t delay_ms;
-    int64_t printed, unsettled;
+    int64_t printed, settling, unsettled;
     int code; /* Of the first failure. */
     struct printout printout;
 };
@@ -32,38 +32,50 @@ static void note_failure(struct receiver *receiver, const qc_result *result)
 static void on_settled(void *context, const qc_result *result)
 {
     struct receiver *receiver = context;
+    receiver->settling--;
     if (qc_result_status(result) != QC_OK) {
         receiver->unsettled++;
         note_failure(receiver, result);
     }
 }
 
-static void settle(struct receiver *receiver, const qc_message *message, qc_settlement how)
+static qc_status submit(struct receiver *receiver, const qc_message *message)
 {
-    qc_client *client = receiver->client;
-    bool as_asked = how == receiver->how;
-    for (;;) {
-        qc_status status = how == QC_ACK
-                               ? qc_ack_async(client, message, on_settled, receiver)
-                               : qc_settle_async(client, qc_message_receipt(message), how,
-                                                 as_asked ? receiver->reason : NULL,
-                                                 as_asked ? receiver->delay_ms : QC_BY_POLICY,
-                                                 as_asked ? on_settled : NULL, receiver);
-        if (status != QC_BUSY) {
-            if (status != QC_OK)
-                on_settled(receiver, qc_last(client));
-            return;
-        }
-        events_step(client, -1, -1);
-    }
+    if (receiver->how == QC_ACK)
+        return qc_ack_async(receiver->client, message, on_settled, receiver);
+    return qc_settle_async(receiver->client, qc_message_receipt(message), receiver->how,
+                           receiver->reason, receiver->delay_ms, on_settled, receiver);
+}
+
+static void settle(struct receiver *receiver, const qc_message *message)
+{
+    qc_status status;
+    while ((status = submit(receiver, message)) == QC_BUSY)
+        events_step(receiver->client, -1, -1);
+    receiver->settling++;
+    if (status != QC_OK)
+        on_settled(receiver, qc_last(receiver->client));
+}
+
+static void give_back(const struct receiver *receiver, const qc_message *message)
+{
+    while (qc_settle_async(receiver->client, qc_message_receipt(message), QC_RELEASE, NULL,
+                           QC_BY_POLICY, NULL, NULL) == QC_BUSY)
+        events_step(receiver->client, -1, -1);
+}
+
+static void await_settlements(const struct receiver *receiver)
+{
+    while (receiver->settling > 0)
+        events_step(receiver->client, -1, -1);
 }
 
 /* A receipt must work from the moment that anyone can read it. */
 static bool hold_batch(struct receiver *receiver)
 {
     for (size_t i = 0; i < receiver->printout.count; i++)
-        settle(receiver, receiver->printout.messages[i], QC_HOLD);
-    qc_flush(receiver->client);
+        settle(receiver, receiver->printout.messages[i]);
+    await_settlements(receiver);
     receiver->unsettled = 0;
     return receiver->code == EXIT_DONE;
 }
@@ -79,9 +91,9 @@ static void print_batch(struct receiver *receiver)
     for (size_t i = 0; i < printout->count; i++) {
         const qc_message *message = printout->messages[i];
         if (i >= printed)
-            settle(receiver, message, QC_RELEASE);
+            give_back(receiver, message);
         else if (!holds)
-            settle(receiver, message, receiver->how);
+            settle(receiver, message);
         else if (!receiver->call->json)
             fprintf(stderr, "receipt: %s\n", qc_message_receipt(message));
     }
@@ -188,9 +200,8 @@ static int run_recv(struct call *call)
     receive(&receiver, consumer, wanted, follows ? QC_FOREVER : call_number(call, OPT_WAIT, 0));
     /* Closing goes out with the last settlements, so that what they free is not sent here. */
     if (receiver.code < EXIT_UNREACHABLE)
-        qc_consumer_close(consumer);
-    while (receiver.printed > 0 && qc_in_flight(call->client) > 0)
-        events_step(call->client, -1, -1);
+        qc_consumer_close_async(consumer, NULL, NULL);
+    await_settlements(&receiver);
     return conclude(&receiver);
 }
 

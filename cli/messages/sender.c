@@ -28,6 +28,9 @@ struct sender {
     const char *destination;
     bool to_topic;
     bool prints_ids; /* A stream's ids would only flood a terminal. */
+    FILE *ids;       /* Into `output`, so that no callback blocks on stdout. */
+    char *output;
+    size_t output_size;
     qc_tx *tx;
     struct parcel parcels[SENDER_WINDOW];
     size_t put, last_line;
@@ -48,6 +51,7 @@ struct sender *sender_new(const struct call *call, bool to_topic)
     sender->destination = call->words[0];
     sender->to_topic = to_topic;
     sender->prints_ids = call->json || !is_stream(call) || !isatty(STDOUT_FILENO);
+    sender->ids = need(open_memstream(&sender->output, &sender->output_size));
     if (call_has(call, OPT_ATOMIC))
         sender->tx = need(qc_tx_begin(call->client));
     return sender;
@@ -83,16 +87,16 @@ static void note_failure(struct sender *sender, const qc_result *result, size_t 
 static void print_confirmation(const struct sender *sender, const qc_result *result, size_t index)
 {
     bool json = sender->call->json;
-    fputs_unlocked(json ? "{\"id\":\"" : "", stdout);
-    fputs_unlocked(qc_result_id(result, index), stdout);
+    fputs_unlocked(json ? "{\"id\":\"" : "", sender->ids);
+    fputs_unlocked(qc_result_id(result, index), sender->ids);
     if (json) {
         fputs_unlocked(qc_result_duplicate(result, index) ? "\",\"duplicate\":true"
                                                           : "\",\"duplicate\":false",
-                       stdout);
+                       sender->ids);
         if (sender->to_topic)
-            printf(",\"copies\":%" PRIu64, qc_result_copies(result, index));
+            fprintf(sender->ids, ",\"copies\":%" PRIu64, qc_result_copies(result, index));
     }
-    fputs_unlocked(json ? "}\n" : "\n", stdout);
+    fputs_unlocked(json ? "}\n" : "\n", sender->ids);
 }
 
 static void note_result(struct sender *sender, const qc_result *result, size_t line)
@@ -119,9 +123,33 @@ static void on_answer(void *context, const qc_result *result)
     note_result(parcel->sender, result, parcel->line);
 }
 
+/* In pieces that a pipe takes without blocking, so that the sends in flight do not time out while
+ * the reader is slow. */
+static void write_output(struct sender *sender)
+{
+    qc_client *client = sender->call->client;
+    for (size_t done = 0; fflush(sender->ids) == 0 && done < sender->output_size;) {
+        int64_t timeout_ms = -1;
+        struct pollfd watched[] = {{STDOUT_FILENO, POLLOUT, 0}, events_of(client, &timeout_ms)};
+        events_poll(watched, LENGTH(watched), timeout_ms);
+        if (!watched[0].revents) {
+            qc_step(client);
+            continue;
+        }
+        size_t size = (size_t)smaller(PIPE_BUF, (int64_t)(sender->output_size - done));
+        fwrite(sender->output + done, 1, size, stdout);
+        fflush(stdout);
+        done += size;
+    }
+    rewind(sender->ids);
+}
+
 bool sender_wait(struct sender *sender, int fd)
 {
-    fflush(stdout);
+    size_t in_flight = qc_in_flight(sender->call->client);
+    write_output(sender);
+    if (qc_in_flight(sender->call->client) < in_flight)
+        return false;
     if (sender->confirmed > 0 && !sender->prints_ids && !isatty(STDIN_FILENO))
         say_progress("%" PRId64 " confirmed", sender->confirmed);
     return events_step(sender->call->client, fd, -1);
@@ -131,6 +159,7 @@ static void drain(struct sender *sender)
 {
     while (qc_in_flight(sender->call->client) > 0)
         sender_wait(sender, -1);
+    write_output(sender);
 }
 
 static qc_status submit(struct sender *sender, const qc_message *message, struct parcel *parcel)
@@ -207,6 +236,8 @@ int sender_finish(struct sender *sender, bool whole)
     report_failed(sender);
     summarise(sender, whole);
     int code = sender->code;
+    fclose(sender->ids);
+    free(sender->output);
     free(sender);
     return code;
 }

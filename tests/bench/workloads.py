@@ -204,7 +204,7 @@ def stomp(cluster, effort):
 
 
 def tls(cluster, effort):
-    run(ROOT / "docker/make-certificates.sh", cluster.directory / "tls")
+    run(ROOT / "docker/make-certificates.sh", cluster.directory / "tls", "node")
     authority = ["--tls-ca", cluster.directory / "tls/ca.pem"]
     for node in cluster.nodes:
         node.flags += [*authority, "--tls-cert", cluster.directory / "tls/node.pem",

@@ -192,6 +192,30 @@ def test_a_message_that_was_printed_in_part_goes_back(node, queue, ending):
         (300000, 1), (4, 1)]
 
 
+def test_a_slow_reader_of_ids_holds_the_stream_back_without_failing_it(node, queue, tmp_path):
+    (tmp_path / "lines").write_text("x\n" * 20000)
+    with open(tmp_path / "lines") as source:
+        sender = node.spawn("send", queue, "--lines", "--json", stdin=source,
+                            stdout=subprocess.PIPE)
+    wait_until(lambda: sum(row["sent"] for row in node.json("queue", "list", queue)) >= 4096,
+               "more confirmations than a pipe holds")
+    confirmations = sender.communicate(timeout=PATIENCE_S)[0].splitlines()
+    assert sender.returncode == 0
+    assert len({json.loads(line)["id"] for line in confirmations}) == 20000
+
+
+def test_consumers_can_be_stopped_while_the_cluster_is_away(single):
+    consumers = [single.spawn("recv", "a", "--follow", "--timeout", "2s"),
+                 single.spawn("--timeout", "2s", "work", "b", "--", "cat")]
+    for queue in "ab":
+        single.qctl("send", queue, "body")
+        wait_counts(single, queue, acked=1)
+    single.kill()
+    for each in consumers:
+        each.terminate()
+    assert {each.wait(PATIENCE_S) for each in consumers} <= {0, 4, 5}
+
+
 def test_a_held_message_is_settled_by_its_receipt_from_any_process(node, queue):
     fill(node, queue, "abc")
     taken = node.json("--name", "me", "recv", queue, "-n", 3, "--hold")
