@@ -273,13 +273,13 @@ static void check(void *context)
     uint64_t now_ms = io_monotonic_ms(links->io);
     /* After a stall of this process, what peers sent meanwhile has yet to be read. */
     bool stalled = now_ms - links->checked_ms > links->election_ms;
+    for (size_t i = 0; i < links->target_count; i++)
+        pursue(links, &links->targets[i], now_ms);
     LIST_EACH(item, &links->all)
     {
         if (!stalled && has_timed_out(link_at(item), now_ms))
             link_end(link_at(item));
     }
-    for (size_t i = 0; i < links->target_count; i++)
-        pursue(links, &links->targets[i], now_ms);
     links->checked_ms = now_ms;
     io_timer_set(links->timer, now_ms + links->heartbeat_ms);
 }

@@ -1,5 +1,6 @@
 """The compose cluster, under a project name and ports of its own. The tests run in order."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -42,6 +43,17 @@ class Compose:
     def __call__(self, *arguments):
         return run(ROOT / ".make/compose.sh", *arguments, env=self.env, timeout=BUILD_TIMEOUT_S)
 
+    @contextlib.contextmanager
+    def running(self):
+        try:
+            # One image first, so that the other two come from the cache.
+            self("build", "--force-rm", "node1")
+            self.up(*IDS)
+            yield self
+        finally:
+            print(self("logs", "--tail", "40").stdout)
+            self("down", "--volumes", "--rmi", "local")
+
     def up(self, *ids):
         self("up", "-d", *[f"node{id}" for id in ids])
         for id in ids:
@@ -83,15 +95,8 @@ class Compose:
 
 @pytest.fixture(scope="module")
 def compose(tmp_path_factory):
-    cluster = Compose(tmp_path_factory.mktemp("compose"))
-    try:
-        # One image first, so that the other two come from the cache.
-        cluster("build", "--force-rm", "node1")
-        cluster.up(*IDS)
+    with Compose(tmp_path_factory.mktemp("compose")).running() as cluster:
         yield cluster
-    finally:
-        print(cluster("logs", "--tail", "40").stdout)
-        cluster("down", "--volumes", "--rmi", "local")
 
 
 def test_unedited_file_publishes_the_usual_ports_on_loopback():
