@@ -116,10 +116,10 @@ def judge(workload):
     assert history.faults()[:10] == []
 
 
-def test_faults_lose_and_repeat_nothing(tmp_path):
+def test_faults_lose_and_repeat_nothing(tmp_path, capsys):
     compose = Compose(tmp_path)
     shrink(compose)
-    with compose.running():
+    with compose.running(), capsys.disabled():
         for workload in play(compose):
             judge(workload)
         compose.qctl(1, "cluster", "check")
