@@ -81,6 +81,8 @@ bool directory_open(struct io *io, const char *path, struct problem *problem)
                            "cannot use the data directory %s: %s; give --data a directory that "
                            "this user can write",
                            path, strerror(-error));
+    /* Whoever made the directory may not have synced its name. The parent need not be readable. */
+    sync_directory_at(io->directory, "..");
     return true;
 }
 
@@ -91,6 +93,15 @@ void directory_close(struct io *io)
         io_file_close(CONTAINER_OF(link, struct io_file, link));
     }
     close(io->directory);
+}
+
+/* After a failed sync Linux goes on showing pages that never reached the disk, as if they had. A
+ * file that cannot bypass the cache therefore starts without them. */
+static bool use_page_cache(struct io_file *file)
+{
+    file->direct = false;
+    posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    return fcntl(file->descriptor, F_SETFL, 0) == 0;
 }
 
 int io_open(struct io *io, const char *name, unsigned flags, struct io_file **file)
@@ -105,6 +116,8 @@ int io_open(struct io *io, const char *name, unsigned flags, struct io_file **fi
     (*file)->io = io;
     (*file)->descriptor = descriptor;
     (*file)->direct = (flags & IO_DIRECT) && fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
+    if ((flags & IO_DIRECT) && !(*file)->direct)
+        use_page_cache(*file);
     list_init(&(*file)->link);
     pthread_mutex_lock(&io->lock);
     list_append(&io->files, &(*file)->link);
@@ -126,10 +139,7 @@ void io_file_close(struct io_file *file)
 /* Some filesystems accept O_DIRECT and then refuse the transfer, or want larger blocks. */
 static bool may_retry(struct io_file *file)
 {
-    if (errno != EINVAL || !file->direct)
-        return errno == EINTR;
-    file->direct = false;
-    return fcntl(file->descriptor, F_SETFL, 0) == 0;
+    return errno == EINVAL && file->direct ? use_page_cache(file) : errno == EINTR;
 }
 
 int64_t io_read(struct io_file *file, uint64_t offset, void *bytes, size_t size)
@@ -233,5 +243,8 @@ int io_free_space(struct io *io, uint64_t *free_bytes, uint64_t *total_bytes)
         return -errno;
     *free_bytes = (uint64_t)status.f_bavail * status.f_frsize;
     *total_bytes = (uint64_t)status.f_blocks * status.f_frsize;
+    /* Some filesystems state no size, which must not pass for a full disk. */
+    if (*total_bytes == 0)
+        *free_bytes = *total_bytes = UINT64_C(1) << 50;
     return 0;
 }
