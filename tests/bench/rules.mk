@@ -13,3 +13,11 @@ $(BUILD)/bench/relay: $(call objects,$(BUILD),tests/bench/relay.c cli/core/suppo
 	$(LINK) $^ -pthread $(LDLIBS)
 
 $(CHECKS)/e2e: $(BENCH_PROGRAMS)
+
+.PHONY: bench-scale
+
+bench-scale: all $(BUILD)/bench/turn_probe.so ## Measure deep backlogs, disk use and healing; SCALE=--quick for less
+	@RAFTQ_BUILD=$(BUILD) /usr/bin/python3 -B tests/bench/scale.py $(SCALE)
+
+$(BUILD)/bench/turn_probe.so: tests/bench/turn_probe.c | $(READY)
+	$(STEP) $(CC) $(LANGUAGE) $(WARNINGS) $(WERROR) $(CFLAGS) -fPIC -shared $< -o $@
