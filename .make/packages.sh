@@ -39,6 +39,8 @@ lint mypy mypy.py
 lint eslint eslint
 lint node-typescript tsc
 lint shellcheck shellcheck
+fuzz clang clang
+fuzz libclang-rt-dev libFuzzer
 docker docker.io docker
 docker docker-compose docker-compose
 stand-in debootstrap debootstrap
@@ -54,6 +56,7 @@ present() {
         # shellcheck disable=SC2086 # Both variables hold several words.
         echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS:-} -E - ;;
     *.py) /usr/bin/python3 -c "import importlib.util as u, sys; sys.exit(not u.find_spec('${1%.py}'))" ;;
+    libFuzzer) ls "$(clang -print-runtime-dir)"/libclang_rt.fuzzer*.a ;;
     docker-compose) command -v "$1" || docker compose version ;;
     *) PATH=$PATH:/usr/sbin command -v "${1%% *}" ;;
     esac >/dev/null 2>&1

@@ -5,7 +5,8 @@ GOALS = $(or $(MAKECMDGOALS),all)
 CLIENT_GOALS = client install-client %/qctl $(BUILD)/lib/%
 NEEDS := client \
 	$(if $(filter-out $(CLIENT_GOALS),$(GOALS)),node) \
-	$(if $(filter $(BUILD)/unit/% $(ASAN)/unit/% test% lint format setup,$(GOALS)),unit) \
+	$(if $(filter $(BUILD)/unit/% $(ASAN)/unit/% test% lint format fuzz coverage setup,$(GOALS)),unit) \
+	$(if $(filter fuzz,$(GOALS)),fuzz) \
 	$(if $(filter test test-e2e test-docker test-deb setup,$(GOALS)),e2e) \
 	$(if $(filter test lint format setup,$(GOALS)),lint) \
 	$(if $(filter test-docker test-deb,$(GOALS)),docker) \
