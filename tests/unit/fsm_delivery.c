@@ -237,6 +237,20 @@ static void a_selector_finds_a_match_however_deep_and_cold(void **state)
     assert_null(rig_take(client));
 }
 
+static void a_poll_is_answered_after_what_is_due_has_been_delivered(void **state)
+{
+    struct rig_client *client = rig_connect(*state, "app");
+    step_consume(client, "q", 2);
+    struct message delayed = message_with("due");
+    delayed.delay_ms = SECOND;
+    step_send_message(client, "q", delayed);
+    assert_int_equal(rig_call(client, "consumer.poll", "consumer", "1", NULL), REFUSAL_NONE);
+    assert_null(rig_take(client));
+    client->rig->now_ms += SECOND;
+    assert_int_equal(rig_call(client, "consumer.poll", "consumer", "1", NULL), REFUSAL_NONE);
+    step_expect(client, "due");
+}
+
 static void a_selector_sees_what_returns_behind_its_search(void **state)
 {
     struct rig_client *other = rig_connect(*state, "other");
@@ -436,6 +450,7 @@ int main(void)
         RIG_TEST(a_group_stays_with_its_consumer_while_that_lives),
         RIG_TEST(thousands_of_groups_move_on_when_their_consumer_closes),
         RIG_TEST(a_selector_finds_a_match_however_deep_and_cold),
+        RIG_TEST(a_poll_is_answered_after_what_is_due_has_been_delivered),
         RIG_TEST(a_selector_sees_what_returns_behind_its_search),
         RIG_TEST(consumers_with_one_selector_share_its_matches),
         RIG_TEST(a_bad_selector_is_refused_and_creates_no_queue),
