@@ -4,13 +4,6 @@
 
 #include <stdlib.h>
 
-int name_compare(struct slice a, struct slice b)
-{
-    size_t common = a.size < b.size ? a.size : b.size;
-    int order = common > 0 ? memcmp(a.data, b.data, common) : 0;
-    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
-}
-
 static struct slice name_at(const struct roll *roll, size_t position)
 {
     return *(const struct slice *)roll->items[position];
@@ -22,7 +15,7 @@ size_t roll_seek(const struct roll *roll, struct slice name)
     size_t high = roll->count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (name_compare(name_at(roll, middle), name) < 0)
+        if (slice_compare(name_at(roll, middle), name) < 0)
             low = middle + 1;
         else
             high = middle;

@@ -10,9 +10,6 @@ struct roll {
     size_t count, capacity;
 };
 
-/* Byte by byte, and a prefix first: below, at or above 0. */
-int name_compare(struct slice a, struct slice b);
-
 /* The position of the first item whose name is not below `name`. Items start with a struct slice,
  * which is their name. */
 size_t roll_seek(const struct roll *roll, struct slice name);

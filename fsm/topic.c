@@ -20,7 +20,7 @@ static size_t position_of(const struct roll *roll, struct slice topic, struct sl
     while (low < high) {
         size_t middle = (low + high) / 2;
         const struct subscription *other = roll->items[middle];
-        if (slice_equal(other->topic, topic) && name_compare(other->queue->as.name, queue) < 0)
+        if (slice_equal(other->topic, topic) && slice_compare(other->queue->as.name, queue) < 0)
             low = middle + 1;
         else
             high = middle;
