@@ -13,6 +13,7 @@ static const struct {
     {"Failures", {peek_commands, why_commands, redrive_commands}},
     {"Queues and topics", {queue_commands, subscription_commands}},
     {"Policies", {policy_commands}},
+    {"Users", {user_commands}},
     {"The cluster",
      {status_commands, top_commands, cluster_commands, backup_commands, bench_commands}},
 };
@@ -25,7 +26,7 @@ static const struct {
     {"produce", "send"},      {"put", "send"},          {"enqueue", "send"},
     {"browse", "peek"},       {"nack", "rollback"},     {"retry", "redrive"},
     {"queues", "queue list"}, {"purge", "queue purge"}, {"policies", "policy list"},
-    {"version", "--version"},
+    {"users", "user list"},   {"version", "--version"},
 };
 
 const struct command *command_at(size_t index, const char **section)

@@ -9,7 +9,7 @@ extern const struct command send_commands[], recv_commands[], settle_commands[],
 extern const struct command peek_commands[], why_commands[], redrive_commands[];
 extern const struct command queue_commands[], subscription_commands[], policy_commands[];
 extern const struct command status_commands[], top_commands[], cluster_commands[];
-extern const struct command backup_commands[], bench_commands[];
+extern const struct command backup_commands[], bench_commands[], user_commands[];
 
 /* Each command in turn, with the title of its section of the help; NULL past the last. */
 const struct command *command_at(size_t index, const char **section);

@@ -1,5 +1,6 @@
 /* Verbs: numbered requests for those that change state, and queries for the rest. */
 #include "client/blocking.h"
+#include "client/password.h"
 
 #include <stdlib.h>
 
@@ -40,20 +41,38 @@ static qc_status start_step(qc_client *client, const char *verb, struct slice fi
     return QC_OK;
 }
 
+/* Only its hash leaves this process, so no log can come to hold a password. */
+static qc_status put_password(qc_client *client, struct buffer *fields, struct slice password)
+{
+    struct password_hash hash;
+    if (password.size == 0 || password.size > LIMIT_PASSWORD)
+        return client_fail(client, QC_INVALID, "give a password of 1 to %d bytes", LIMIT_PASSWORD);
+    if (!password_hash_new(password, &hash))
+        return client_lack_memory(client);
+    field_put_bytes(fields, "hash", FIELD_BYTES, password_hash_slice(&hash));
+    return QC_OK;
+}
+
 qc_status qc_admin_step_async(qc_client *client, const char *verb, const char *const *arguments,
                               const char *cursor, qc_done *done, void *context)
 {
     if (client == NULL)
         return QC_NO_MEMORY;
     struct buffer fields = {.recoverable = true};
-    for (; arguments && arguments[0]; arguments += 2)
-        if (arguments[1])
+    bool sets_password =
+        slice_is(slice_of(verb), "user.add") || slice_is(slice_of(verb), "user.passwd");
+    qc_status status = QC_OK;
+    for (; status == QC_OK && arguments && arguments[0]; arguments += 2) {
+        if (sets_password && strcmp(arguments[0], "password") == 0)
+            status = put_password(client, &fields, slice_of(arguments[1]));
+        else if (arguments[1])
             field_put_string(&fields, arguments[0], slice_of(arguments[1]));
+    }
     if (cursor)
         field_put_string(&fields, "cursor", slice_of(cursor));
-    qc_status status = fields.failed
-                           ? client_lack_memory(client)
-                           : start_step(client, verb, buffer_slice(&fields), done, context);
+    if (status == QC_OK)
+        status = fields.failed ? client_lack_memory(client)
+                               : start_step(client, verb, buffer_slice(&fields), done, context);
     buffer_release(&fields);
     return status;
 }

@@ -5,8 +5,6 @@
 #include <openssl/hmac.h>
 #include <stdlib.h>
 
-enum { PASSWORD_MAX = 1024 };
-
 qc_options *qc_options_new(void)
 {
     return calloc(1, sizeof(qc_options));
@@ -54,10 +52,10 @@ qc_status qc_options_set_user(qc_options *options, const char *user, const char 
     if (options == NULL)
         return QC_NO_MEMORY;
     if (user == NULL || user[0] == '\0' || strlen(user) > LIMIT_NAME || password == NULL ||
-        strlen(password) > PASSWORD_MAX) {
+        strlen(password) > LIMIT_PASSWORD) {
         problem_set(&options->problem,
                     "give a user's name of 1 to %d bytes, and a password of at most %d", LIMIT_NAME,
-                    PASSWORD_MAX);
+                    LIMIT_PASSWORD);
         return QC_INVALID;
     }
     char *user_copy = strdup(user), *password_copy = user_copy ? strdup(password) : NULL;

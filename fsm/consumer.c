@@ -2,6 +2,7 @@
 
 #include "fsm/flow.h"
 #include "fsm/lease.h"
+#include "fsm/rights.h"
 #include "fsm/search.h"
 #include "fsm/session.h"
 #include "fsm/timer.h"
@@ -149,8 +150,13 @@ void consumer_notify(struct fsm *fsm, const struct consumer *consumer)
     struct buffer *out = session_frame(fsm, FRAME_NOTICE);
     put_varint(out, consumer->number);
     put_u8(out, (uint8_t)(ended ? CONSUMER_ENDED : state));
-    put_u8(out, ended ? REFUSAL_NOT_FOUND : REFUSAL_NONE);
-    put_bytes(out, slice_of(ended ? "the queue was deleted; start a new consumer" : ""));
+    if (consumer->denied) {
+        put_u8(out, REFUSAL_DENIED);
+        put_bytes(out, slice_of("this user's right to receive was revoked; ask an administrator"));
+    } else {
+        put_u8(out, ended ? REFUSAL_NOT_FOUND : REFUSAL_NONE);
+        put_bytes(out, slice_of(ended ? "the queue was deleted; start a new consumer" : ""));
+    }
     for (const struct lease *lease = tree_first(&consumer->held); lease != NULL;
          lease = lease_after(consumer, lease->tag))
         put_varint(out, lease->tag);
@@ -169,6 +175,9 @@ static enum refusal check_consume(const struct fsm *fsm, const struct session *s
                     consume->consumer);
         return REFUSAL_CONFLICT;
     }
+    struct caller caller = session_caller(session);
+    if (rights_check_queue(fsm, &caller, RIGHT_RECEIVE, consume->queue, problem) != REFUSAL_NONE)
+        return REFUSAL_DENIED;
     enum refusal refusal = fsm_check_not_restoring(fsm, problem);
     return refusal != REFUSAL_NONE ? refusal : consumer_check_new(fsm, problem);
 }
@@ -283,6 +292,21 @@ void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shar
     consumer->once = false;
     lose_deliveries(fsm, consumer, shared);
     leave_session(fsm, consumer);
+}
+
+struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer)
+{
+    struct session *session = consumer->session;
+    uint64_t number = consumer->number;
+    consumer->once = false;
+    for (const struct lease *first; (first = tree_first(&consumer->held)) != NULL;)
+        lease_release(fsm, consumer, first->tag);
+    leave_session(fsm, consumer);
+    struct consumer *ended =
+        consumer_open(fsm, ++fsm->last_id, session, number, NULL, session->name);
+    ended->denied = true;
+    consumer_notify(fsm, ended);
+    return ended;
 }
 
 void consumer_lose_queue(struct fsm *fsm, struct consumer *consumer)

@@ -38,6 +38,9 @@ enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, str
 
 /* Its session is ending. What it holds is lost. */
 void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared);
+/* Its user may not receive any more. What it holds returns uncounted, and it makes way for one of
+ * the same number that has ended, which is returned. */
+struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer);
 /* Its queue has been purged and is being deleted. */
 void consumer_lose_queue(struct fsm *fsm, struct consumer *consumer);
 /* Returns about how much work it did. */

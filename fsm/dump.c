@@ -1,6 +1,6 @@
 /* Freezing encodes what is small at once, and shares the trees that can be large. */
 #include "fsm/snapshot.h"
-#include "fsm/state.h"
+#include "fsm/user.h"
 #include "wire/alloc.h"
 
 #include <stdlib.h>
@@ -127,7 +127,7 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
                 consumer->due_ms + 1,
                 flag(consumer->once, IS_ONCE) | flag(consumer->stalled, IS_STALLED) |
                     flag(consumer->lost, IS_LOST) | flag(consumer->solo, IS_SOLO) |
-                    flag(consumer->releasing, IS_RELEASING));
+                    flag(consumer->releasing, IS_RELEASING) | flag(consumer->denied, IS_DENIED));
     put_selector(out, consumer->selector);
     add_tree(frozen, ITEM_LEASES, consumer->id, consumer->held);
     add_tree(frozen, ITEM_GROUPS, consumer->id, consumer->groups);
@@ -172,10 +172,22 @@ static void freeze_subscriptions(struct buffer *out, const struct roll *subscrip
     }
 }
 
+static void freeze_users(struct buffer *out, const struct roll *users)
+{
+    for (size_t i = 0; i < users->count; i++) {
+        const struct user *user = users->items[i];
+        size_t start = item_begin(out, ITEM_USER);
+        put_u8(out, user->restoring);
+        user_put(out, user);
+        frame_end(out, start);
+    }
+}
+
 struct fsm_frozen *fsm_freeze(struct fsm *fsm)
 {
     struct fsm_frozen *frozen = must_alloc(sizeof *frozen);
     freeze_globals(&frozen->items, fsm);
+    freeze_users(&frozen->items, &fsm->users);
     freeze_each(frozen, &fsm->sessions, ITEM_SESSION, freeze_session);
     freeze_each(frozen, &fsm->queue_ids, ITEM_QUEUE, freeze_queue);
     freeze_topics(frozen, &fsm->topics);

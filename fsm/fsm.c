@@ -4,6 +4,7 @@
 #include "fsm/session.h"
 #include "fsm/timer.h"
 #include "fsm/topic.h"
+#include "fsm/user.h"
 #include "wire/alloc.h"
 #include "wire/text.h"
 
@@ -45,9 +46,11 @@ void fsm_free(struct fsm *fsm)
         topic_delete(fsm, fsm->topics.items[fsm->topics.count - 1]);
     while (fsm->sessions.count > 0)
         session_end(fsm, tree_target(tree_first(&fsm->sessions)));
+    while (fsm->users.count > 0)
+        user_delete(fsm, fsm->users.items[fsm->users.count - 1]);
     tree_sweep(&fsm->trash, SIZE_MAX);
     policies_free(fsm->policies);
-    struct roll *rolls[] = {&fsm->queues, &fsm->topics, &fsm->subscriptions[0],
+    struct roll *rolls[] = {&fsm->users, &fsm->queues, &fsm->topics, &fsm->subscriptions[0],
                             &fsm->subscriptions[1]};
     for (size_t i = 0; i < COUNT_OF(rolls); i++)
         free(rolls[i]->items);

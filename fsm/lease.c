@@ -2,6 +2,7 @@
 
 #include "fsm/consumer.h"
 #include "fsm/flow.h"
+#include "fsm/rights.h"
 #include "fsm/session.h"
 
 static const struct tree_shape lease_shape = {.item_size = sizeof(struct lease)};
@@ -230,8 +231,8 @@ size_t lease_check(struct fsm *fsm, struct consumer *consumer)
     return work;
 }
 
-struct consumer *lease_find(const struct fsm *fsm, const struct session *session, uint64_t tag,
-                            uint64_t id)
+static struct consumer *named_holder(const struct fsm *fsm, const struct session *session,
+                                     uint64_t tag, uint64_t id)
 {
     struct consumer *consumer = holder_of(fsm, tag);
     if (consumer == NULL)
@@ -240,9 +241,31 @@ struct consumer *lease_find(const struct fsm *fsm, const struct session *session
     return named ? consumer : NULL;
 }
 
-/* A client that settles too late is alive, and its stalled consumers may go on. */
-enum refusal lease_refuse(struct fsm *fsm, struct session *session, struct problem *problem)
+/* A session's own consumers end when it loses the right to them. */
+static bool may_settle(const struct fsm *fsm, const struct session *session,
+                       const struct consumer *holder, struct problem *problem)
 {
+    if (holder->session == session)
+        return true;
+    struct caller caller = session_caller(session);
+    return rights_check_queue(fsm, &caller, RIGHT_RECEIVE, holder->queue->as.name, problem) ==
+           REFUSAL_NONE;
+}
+
+struct consumer *lease_find(const struct fsm *fsm, const struct session *session, uint64_t tag,
+                            uint64_t id)
+{
+    struct consumer *holder = named_holder(fsm, session, tag, id);
+    return holder != NULL && may_settle(fsm, session, holder, NULL) ? holder : NULL;
+}
+
+/* A client that settles too late is alive, and its stalled consumers may go on. */
+enum refusal lease_refuse(struct fsm *fsm, struct session *session, const struct settle *settle,
+                          struct problem *problem)
+{
+    const struct consumer *holder = named_holder(fsm, session, settle->tag, settle->id);
+    if (holder != NULL && !may_settle(fsm, session, holder, problem))
+        return REFUSAL_DENIED;
     for (struct consumer *consumer = session_consumer_after(session, NULL);
          consumer != NULL && session->stalled_count > 0;
          consumer = session_consumer_after(session, consumer)) {
@@ -261,7 +284,7 @@ enum refusal lease_apply_settle(struct fsm *fsm, struct session *session, struct
     settle_decode(operation, &settle);
     struct consumer *consumer = lease_find(fsm, session, settle.tag, settle.id);
     if (consumer == NULL)
-        return lease_refuse(fsm, session, problem);
+        return lease_refuse(fsm, session, &settle, problem);
     if (settle.how == SETTLE_HOLD && consumer_check_new(fsm, problem) != REFUSAL_NONE)
         return REFUSAL_LIMIT;
     lease_settle(fsm, consumer, &settle);

@@ -27,13 +27,14 @@ void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag);
 size_t lease_check(struct fsm *fsm, struct consumer *consumer);
 
 /* Who holds that delivery, if the session may settle it: as its own if `id` is 0, or else by
- * receipt. */
+ * receipt and with the right to receive from its queue. */
 struct consumer *lease_find(const struct fsm *fsm, const struct session *session, uint64_t tag,
                             uint64_t id);
 /* The copy of a delivery that lease_find has found. */
 const struct copy *lease_copy(const struct consumer *consumer, uint64_t tag);
 /* The refusal for one that it has not. */
-enum refusal lease_refuse(struct fsm *fsm, struct session *session, struct problem *problem);
+enum refusal lease_refuse(struct fsm *fsm, struct session *session, const struct settle *settle,
+                          struct problem *problem);
 /* Calls consumer_changed itself. */
 void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settle *settle);
 

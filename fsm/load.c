@@ -8,6 +8,7 @@
 #include "fsm/snapshot.h"
 #include "fsm/timer.h"
 #include "fsm/topic.h"
+#include "fsm/user.h"
 #include "wire/alloc.h"
 #include "wire/name.h"
 
@@ -54,6 +55,12 @@ static void load_globals(struct fsm *fsm, struct reader *in)
 static void load_policies(struct fsm *fsm, struct reader *in)
 {
     require(in, policies_load(fsm->policies, get_rest(in)));
+}
+
+static void load_user(struct fsm *fsm, struct reader *in)
+{
+    bool restoring = get_u8(in);
+    require(in, user_load(fsm, in, restoring));
 }
 
 static void load_session(struct fsm *fsm, struct reader *in)
@@ -149,6 +156,7 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     uint64_t flags = get_varint(in);
     consumer->once = flags & IS_ONCE;
     consumer->lost = flags & IS_LOST;
+    consumer->denied = flags & IS_DENIED;
     consumer->solo = flags & IS_SOLO;
     consumer->releasing = flags & IS_RELEASING;
     consumer_set_stalled(consumer, flags & IS_STALLED);
@@ -247,17 +255,17 @@ static void load_consumer_run(struct fsm *fsm, enum item kind, struct reader *in
 
 static void load_item(struct fsm *fsm, enum item kind, struct reader *in)
 {
-    static void (*const loaders[ITEM_LEASES])(struct fsm * fsm, struct reader * in) = {
+    static void (*const loaders[ITEM_KINDS])(struct fsm * fsm, struct reader * in) = {
         [ITEM_GLOBALS] = load_globals,     [ITEM_POLICIES] = load_policies,
         [ITEM_SESSION] = load_session,     [ITEM_QUEUE] = load_queue,
         [ITEM_TOPIC] = load_topic,         [ITEM_SUBSCRIPTION] = load_subscription,
         [ITEM_CONSUMER] = load_consumer,   [ITEM_PLAIN_COPIES] = load_plain_copies,
         [ITEM_COPIES] = load_copies,       [ITEM_QUEUE_IDS] = load_queue_ids,
-        [ITEM_TOPIC_IDS] = load_topic_ids,
+        [ITEM_TOPIC_IDS] = load_topic_ids, [ITEM_USER] = load_user,
     };
     if (kind < ITEM_GLOBALS || kind >= ITEM_KINDS)
         reader_fail(in);
-    else if (kind < ITEM_LEASES)
+    else if (loaders[kind] != NULL)
         loaders[kind](fsm, in);
     else
         load_consumer_run(fsm, kind, in);

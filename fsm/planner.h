@@ -5,6 +5,7 @@
 #define FSM_PLANNER_H
 
 #include "fsm/fsm.h"
+#include "wire/problem.h"
 #include "wire/request.h"
 
 struct planner;
@@ -28,6 +29,10 @@ struct caller {
     uint64_t session;    /* 0 before it has one. */
     struct slice user;   /* Empty for a caller whom no rights restrict. */
 };
+
+/* Whether it has admin on every name, as what concerns the whole cluster needs. */
+bool fsm_may_administer(const struct fsm *fsm, const struct caller *caller,
+                        struct problem *problem);
 
 /* Before anything else it logs that there is a new leader, which restarts all leases. */
 struct planner *planner_new(struct fsm *fsm, const struct planner_host *host, void *context);

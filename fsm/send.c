@@ -2,6 +2,7 @@
 
 #include "fsm/lease.h"
 #include "fsm/queue.h"
+#include "fsm/rights.h"
 #include "fsm/topic.h"
 #include "wire/name.h"
 
@@ -173,6 +174,10 @@ static enum refusal check_send(const struct check *check, struct operation *oper
     if (fsm->restoring)
         return fsm_check_not_restoring(fsm, check->problem);
     send_decode(bytes, &operation->send);
+    if (check->session->user.size > 0 &&
+        rights_check_send(fsm, check->session, operation->send.destination, operation->publishes,
+                          check->problem) != REFUSAL_NONE)
+        return REFUSAL_DENIED;
     const struct message *message = &operation->send.message;
     operation->copy =
         copy_of(message, operation->ref, fsm_message_id(fsm, operation->ref), fsm->now_ms);
@@ -248,7 +253,7 @@ static enum refusal check_settle(const struct check *check, struct settle *settl
     size_t distinct = tags->count;
     tree_put(tags, &tree_of_numbers, key_of(settle->tag));
     if (consumer == NULL || tags->count == distinct)
-        return lease_refuse(check->fsm, check->session, check->problem);
+        return lease_refuse(check->fsm, check->session, settle, check->problem);
     if (settle->how == SETTLE_ACK)
         plan_change(check, consumer->queue, -1, lease_copy(consumer, settle->tag)->size);
     return REFUSAL_NONE;

@@ -209,6 +209,7 @@ void session_end(struct fsm *fsm, struct session *session)
     tree_take(&fsm->sessions, key_of(session->id), NULL);
     fsm->last_session = NULL;
     buffer_release(&session->answers);
+    buffer_release(&session->may_send);
     name_free(session->name);
     name_free(session->user);
     free(session);

@@ -22,12 +22,14 @@ enum item {
     ITEM_LEASES,
     ITEM_GROUPS,
     ITEM_SEEN,
+
+    ITEM_USER,
     ITEM_KINDS,
 };
 
 enum { SESSION_CLOSED = 1, SESSION_SHARED_LOSS = 2 };
 enum { QUEUE_PAUSED = 1, QUEUE_HUNGRY = 2 };
-enum { IS_ONCE = 1, IS_STALLED = 2, IS_LOST = 4, IS_SOLO = 8, IS_RELEASING = 16 };
+enum { IS_ONCE = 1, IS_STALLED = 2, IS_LOST = 4, IS_SOLO = 8, IS_RELEASING = 16, IS_DENIED = 32 };
 enum { HAS_SELECTOR = 1, HAS_TEXT_NUMBERS = 2 };
 
 #endif

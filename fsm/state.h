@@ -115,6 +115,7 @@ struct consumer {
     uint64_t check_ms;         /* No lease ends earlier; NEVER while it holds nothing. */
     uint64_t due_ms;
     bool once, stalled, lost;
+    bool denied;        /* It has no queue because its user lost the right to that. */
     bool solo;          /* It gets nothing more until it holds nothing. */
     bool releasing;     /* Its groups are being handed back. */
     struct tree held;   /* struct lease */
@@ -149,7 +150,9 @@ struct session {
     struct list queues;    /* Temporary ones, by id. */
     uint64_t stalled_count;
 
-    void *owner; /* This node's own. */
+    /* This node's own. */
+    void *owner;
+    struct buffer may_send; /* The name that its user was last found to have that right on. */
 };
 
 enum timer_kind { TIMER_CONSUMER, TIMER_SESSION, TIMER_QUEUE, TIMER_TOPIC, TIMER_KINDS };
@@ -171,6 +174,7 @@ struct fsm {
      * out. */
     uint64_t restoring;
     struct policies *policies;
+    struct roll users;               /* By name. */
     struct roll queues, topics;      /* struct queue and struct destination, by name. */
     struct roll subscriptions[2];    /* Without and with wildcards; by topic, then queue. */
     struct tree sessions, consumers; /* Links, by id. */
@@ -188,7 +192,7 @@ struct fsm {
     struct tree_trash trash;
     struct queue *last_queue;
     struct session *last_session;
-    uint64_t stamp, ticks;
+    uint64_t stamp, ticks, passwords_ended;
     struct buffer frame, answer, routes, operations, scratch;
 };
 

@@ -78,14 +78,20 @@ void subscription_remove(struct fsm *fsm, struct subscription *subscription)
     free(subscription);
 }
 
+struct slice virtual_topic_of(struct slice queue)
+{
+    if (!pattern_matches(slice_of("Consumer.*.VirtualTopic.*.>"), queue))
+        return (struct slice){0};
+    name_take_segment(&queue);
+    name_take_segment(&queue);
+    return queue;
+}
+
 void subscription_add_virtual(struct fsm *fsm, struct queue *queue)
 {
-    struct slice topic = queue->as.name;
-    if (!pattern_matches(slice_of("Consumer.*.VirtualTopic.*.>"), topic))
-        return;
-    name_take_segment(&topic);
-    name_take_segment(&topic);
-    subscription_set(fsm, topic, queue, NULL);
+    struct slice topic = virtual_topic_of(queue->as.name);
+    if (topic.size > 0)
+        subscription_set(fsm, topic, queue, NULL);
 }
 
 /* A publication on its way through the subscriptions. */

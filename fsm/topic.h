@@ -15,7 +15,9 @@ void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
 struct subscription *subscription_find(const struct fsm *fsm, struct slice topic,
                                        struct slice queue);
 void subscription_remove(struct fsm *fsm, struct subscription *subscription);
-/* Subscribes Consumer.<name>.VirtualTopic.<rest> to VirtualTopic.<rest>; leaves others alone. */
+/* VirtualTopic.<rest> for the queue Consumer.<name>.VirtualTopic.<rest>; empty for any other. */
+struct slice virtual_topic_of(struct slice queue);
+/* Subscribes it to that topic, if it has one. */
 void subscription_add_virtual(struct fsm *fsm, struct queue *queue);
 
 /* Appends a `struct queue *` for each subscribed queue, once. Without a message, selectors do not

@@ -7,7 +7,7 @@ void hello_put(struct buffer *out, const struct hello *hello)
     put_raw(out, PROTOCOL_MAGIC, PROTOCOL_MAGIC_SIZE);
     size_t start = frame_begin(out, FRAME_HELLO);
     put_varint(out, hello->version);
-    put_u8(out, hello->relayed);
+    put_u8(out, (uint8_t)(hello->relayed + hello->strict));
     frame_end(out, start);
 }
 
@@ -15,7 +15,9 @@ bool hello_decode(struct slice payload, struct hello *hello)
 {
     struct reader in = reader_of(payload);
     hello->version = get_varint(&in);
-    hello->relayed = get_u8(&in);
+    uint8_t relay = get_u8(&in);
+    hello->relayed = relay > 0;
+    hello->strict = relay > 1;
     return !in.failed && hello->version > 0;
 }
 

@@ -71,7 +71,7 @@ bool pattern_matches(struct slice pattern, struct slice name)
         if (name.size == 0)
             return false;
         struct slice segment = name_take_segment(&name);
-        if (!slice_is(wanted, "*") && !slice_equal(wanted, segment))
+        if (slice_is(wanted, "*") ? slice_is(segment, ">") : !slice_equal(wanted, segment))
             return false;
     }
     return name.size == 0;

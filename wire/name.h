@@ -10,7 +10,8 @@
 bool name_check(struct slice name, const char *what, struct problem *problem);
 bool pattern_check(struct slice pattern, const char *what, struct problem *problem);
 
-/* These take what the checks above accept. */
+/* These take what the checks above accept. A `name` that is a pattern matches if all of its
+ * names do. */
 bool pattern_matches(struct slice pattern, struct slice name);
 /* Takes the first segment, and its dot, off `rest`. */
 struct slice name_take_segment(struct slice *rest);

@@ -1,6 +1,7 @@
 #include "cli/core/call.h"
 
 #include "cli/core/options.h"
+#include "cli/core/passwords.h"
 #include "cli/core/say.h"
 #include "cli/core/support.h"
 
@@ -68,8 +69,10 @@ int call_open(struct call *call)
             return say_failure(EXIT_USAGE, "--%s: %s", option_specs[option].name,
                                qc_options_error(call->login));
     }
-    call->client = call_new_client(call, NULL);
-    return EXIT_DONE;
+    int code = password_log_in(call);
+    if (code == EXIT_DONE)
+        call->client = call_new_client(call, NULL);
+    return code;
 }
 
 qc_client *call_new_client(const struct call *call, const char *servers)

@@ -31,6 +31,7 @@ const struct option_spec option_specs[OPTION_END] = {
     [OPT_LINES] = {.name = "lines"},
     [OPT_NAME] = {"name", TAKES_TEXT, "TEXT", .variable = "QCTL_NAME"},
     [OPT_NON_PERSISTENT] = {.name = "non-persistent"},
+    [OPT_PASSWORD_FILE] = {"password-file", TAKES_TEXT, .placeholder = "FILE"},
     [OPT_PREFETCH] = {"prefetch", TAKES_NUMBER, "N", .least = 1, .most = 65535},
     [OPT_PRIORITY] = {"priority", TAKES_NUMBER, "N", .most = 9},
     [OPT_PROPERTY] = {"property", TAKES_TEXT, "KEY=VALUE", .letter = 'p'},
@@ -51,6 +52,7 @@ const struct option_spec option_specs[OPTION_END] = {
     [OPT_TO] = {"to", TAKES_TEXT, .placeholder = "QUEUE"},
     [OPT_TTL] = {"ttl", TAKES_DURATION, .placeholder = "TIME"},
     [OPT_TYPE] = {"type", TAKES_TEXT, .placeholder = "TEXT"},
+    [OPT_USER] = {"user", TAKES_TEXT, "NAME", .variable = "QCTL_USER"},
     [OPT_VERSION] = {.name = "version"},
     [OPT_WAIT] = {"wait", TAKES_DURATION, .placeholder = "TIME"},
 };
@@ -58,6 +60,8 @@ const struct option_spec option_specs[OPTION_END] = {
 const struct flag common_flags[] = {
     {OPT_SERVERS, "Any of the nodes; the default is ports 7400 to 7402 of 127.0.0.1"},
     {OPT_TIMEOUT, "How long to wait for the cluster; the default is 10s"},
+    {OPT_USER, "Log in as this user"},
+    {OPT_PASSWORD_FILE, "Its password; otherwise QCTL_PASSWORD, or a prompt"},
     {OPT_SECRET_FILE, "Log in as the administrator, with the nodes' secret"},
     {OPT_NAME, "How attempts and holders name this client"},
     {OPT_JSON, "Print one JSON object per line"},

@@ -17,6 +17,7 @@ enum item_kind {
     ITEM_SUBSCRIPTION = 5,
     ITEM_DEDUPE_IDS = 6,
     ITEM_MESSAGE = 7,
+    ITEM_USER = 8,
 };
 
 struct item {

@@ -86,6 +86,10 @@ static struct section *first_section(const struct task *task, struct buffer *pay
     end_item(&section->items, ITEM_START, payload);
     policies_dump(task->fsm->policies, payload);
     end_item(&section->items, ITEM_POLICIES, payload);
+    for (size_t at = 0; at < task->fsm->users.count; at++) {
+        user_put(payload, task->fsm->users.items[at]);
+        end_item(&section->items, ITEM_USER, payload);
+    }
     return section;
 }
 

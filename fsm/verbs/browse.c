@@ -119,6 +119,8 @@ bool read_why(struct task *task)
         const struct queue *queue = queues->items[at];
         struct cursor cursor = {.text = queue->as.name};
         if (at - first < QUEUES_PER_STEP) {
+            if (!task_reaches(task, RIGHT_RECEIVE, queue->as.name))
+                continue;
             walk.stock = &queue->stock;
             walk_start(&walk, slice_equal(queue->as.name, task->cursor.text)
                                   ? task->cursor.numbers[SCAN_POSITION]

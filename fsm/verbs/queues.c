@@ -74,7 +74,8 @@ bool read_queue_list(struct task *task)
             task_continue(task, &(struct cursor){.text = queue->as.name});
             break;
         }
-        if (pattern.size == 0 || pattern_matches(pattern, queue->as.name))
+        if ((pattern.size == 0 || pattern_matches(pattern, queue->as.name)) &&
+            task_reaches(task, RIGHTS_ANY, queue->as.name))
             put_queue(task, queue);
     }
     return true;
@@ -92,6 +93,10 @@ bool change_queue_create(struct task *task, const struct change *change)
 {
     struct slice name = task_text(task, "queue");
     struct session *owner = task_flag(task, "temporary") ? change->session : NULL;
+    if (owner ? !task_passed(task,
+                             rights_check_temporary(task->fsm, task->caller, name, &task->problem))
+              : !task_may_queue(task, RIGHT_ADMIN, name))
+        return false;
     const struct queue *existing = queue_find(change->fsm, name);
     if (existing && existing->session != owner)
         return task_refuse(task, REFUSAL_CONFLICT, "'%.*s' exists as %s; choose another name",

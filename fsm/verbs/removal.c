@@ -100,6 +100,7 @@ bool plan_redrive(struct task *task)
 }
 
 struct redrive {
+    const struct task *task;
     struct fsm *fsm;
     struct queue *from;
     struct slice to; /* Empty for each copy's origin. */
@@ -128,6 +129,8 @@ static bool redrive_copy(const struct redrive *redrive, const struct copy *copy,
     if (copy->state == COPY_HELD)
         return false;
     struct slice origin = copy_is_dead(copy) ? copy->past->origin : redrive->from->as.name;
+    if (redrive->to.size == 0 && !task_reaches(redrive->task, RIGHT_SEND, origin))
+        return false;
     struct queue *to = queue_find(fsm, redrive->to.size > 0 ? redrive->to : origin);
     if (to == NULL && (redrive->to.size == 0 || redrive->dry_run))
         return redrive->to.size > 0;
@@ -143,9 +146,14 @@ bool change_redrive(struct task *task, const struct change *change)
 {
     struct fsm *fsm = change->fsm;
     struct reader in;
-    struct redrive redrive = {fsm, open_findings(task, change, &in), task_text(task, "to"),
-                              task_flag(task, "dry_run"), ++fsm->stamp};
-    if (redrive.from == NULL)
+    struct redrive redrive = {task,
+                              fsm,
+                              open_findings(task, change, &in),
+                              task_text(task, "to"),
+                              task_flag(task, "dry_run"),
+                              ++fsm->stamp};
+    if (redrive.from == NULL ||
+        (redrive.to.size > 0 && !task_may_queue(task, RIGHT_SEND, redrive.to)))
         return false;
     if (redrive.to.size > 0 && queue_find(fsm, redrive.to) == NULL &&
         !task_passed(task, queue_check_new(fsm, redrive.to, true, &task->problem)))

@@ -68,6 +68,7 @@ void verbs_abandon_restore(struct fsm *fsm)
     struct policies *none = policies_new();
     policies_assign(fsm->policies, none);
     policies_free(none);
+    users_end_restore(fsm, false);
     fsm->restoring = 0;
     fsm_policies_changed(fsm);
 }
@@ -198,12 +199,21 @@ static bool load_policies(struct loader *loader, struct reader *in)
     return policies_load(loader->fsm->policies, get_rest(in));
 }
 
+static bool load_user(struct loader *loader, struct reader *in)
+{
+    return user_load(loader->fsm, in, true);
+}
+
 static bool load_item(struct loader *loader, const struct item *item)
 {
     static bool (*const loads[])(struct loader *, struct reader *) = {
-        [ITEM_POLICIES] = load_policies,     [ITEM_QUEUE] = load_queue,
-        [ITEM_TOPIC] = load_topic,           [ITEM_SUBSCRIPTION] = load_subscription,
-        [ITEM_DEDUPE_IDS] = load_dedupe_ids, [ITEM_MESSAGE] = load_message,
+        [ITEM_POLICIES] = load_policies,
+        [ITEM_QUEUE] = load_queue,
+        [ITEM_TOPIC] = load_topic,
+        [ITEM_SUBSCRIPTION] = load_subscription,
+        [ITEM_DEDUPE_IDS] = load_dedupe_ids,
+        [ITEM_MESSAGE] = load_message,
+        [ITEM_USER] = load_user,
     };
     struct reader in = reader_of(item->payload);
     return item->kind < COUNT_OF(loads) && loads[item->kind] && loads[item->kind](loader, &in) &&
@@ -248,6 +258,7 @@ bool change_restore(struct task *task, const struct change *change)
     if (cancel)
         verbs_abandon_restore(fsm);
     if (finish) {
+        users_end_restore(fsm, true);
         fsm->restoring = 0;
         fsm_policies_changed(fsm);
     }

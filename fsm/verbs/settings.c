@@ -16,6 +16,9 @@ bool read_policy_list(struct task *task)
 {
     struct policy_setting setting;
     for (size_t place = 0; policies_next(task->fsm->policies, &place, &setting);) {
+        if (rights_check(task->fsm, task->caller, RIGHT_ADMIN, setting.pattern, NULL) !=
+            REFUSAL_NONE)
+            continue;
         setting_put(&task->row, &setting);
         task_end_row(task);
     }
@@ -33,6 +36,17 @@ bool read_policy_show(struct task *task)
     return true;
 }
 
+static bool may_set(struct task *task, const struct policy_setting *setting)
+{
+    if (!task_may(task, RIGHT_ADMIN, setting->pattern))
+        return false;
+    if (setting->key != POLICY_DEAD_LETTER && setting->key != POLICY_EXPIRY)
+        return true;
+    struct target target = {(enum target_kind)setting->value.number, setting->value.name};
+    return task_passed(task, rights_check_target(task->fsm, task->caller, setting->pattern, target,
+                                                 &task->problem));
+}
+
 static bool set_one(struct task *task, struct policies *draft, struct slice pattern,
                     const struct field *field)
 {
@@ -46,6 +60,8 @@ static bool set_one(struct task *task, struct policies *draft, struct slice patt
         !policy_value_parse(setting.key, field->bytes, &setting.value, &cause))
         return task_refuse(task, REFUSAL_INVALID, "policy for %.*s: %s", SLICE_ARGS(pattern),
                            cause.text);
+    if (!may_set(task, &setting))
+        return false;
     return policies_set(draft, &setting) ||
            task_refuse(
                task, REFUSAL_LIMIT,
@@ -74,6 +90,8 @@ static bool set_all(struct task *task, struct policies *draft)
 
 bool change_policy_set(struct task *task, const struct change *change)
 {
+    if (task_flag(task, "replace") && !task_may(task, RIGHT_ADMIN, EVERY_NAME))
+        return false;
     struct policies *draft = policies_new();
     if (!task_flag(task, "replace"))
         policies_assign(draft, change->fsm->policies);
@@ -89,6 +107,8 @@ bool change_policy_set(struct task *task, const struct change *change)
 bool change_policy_unset(struct task *task, const struct change *change)
 {
     struct slice pattern = task_text(task, "pattern");
+    if (!task_may(task, RIGHT_ADMIN, pattern))
+        return false;
     uint32_t keys = 0;
     struct field field;
     for (struct reader in = reader_of(task->arguments); field_next(&in, &field);) {

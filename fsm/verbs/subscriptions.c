@@ -5,6 +5,8 @@
 #include "fsm/topic.h"
 #include "wire/alloc.h"
 
+enum { SUBSCRIPTIONS_PER_STEP = 4096 };
+
 /* The cursor's text is the next subscription's topic followed by its queue. */
 enum { CURSOR_ROLL, CURSOR_TOPIC_SIZE };
 
@@ -45,15 +47,18 @@ static void put_subscription(struct task *task, const struct subscription *subsc
 bool read_subscriptions(struct task *task)
 {
     uint64_t first = task->cursor.numbers[CURSOR_ROLL];
+    size_t looked_at = 0;
     for (uint64_t which = first; which < COUNT_OF(task->fsm->subscriptions); which++) {
         const struct roll *roll = &task->fsm->subscriptions[which];
         for (size_t at = which == first ? resume_at(roll, &task->cursor) : 0; at < roll->count;
              at++) {
-            if (task_is_full(task)) {
-                continue_at(task, which, roll->items[at]);
+            const struct subscription *subscription = roll->items[at];
+            if (task_is_full(task) || looked_at++ == SUBSCRIPTIONS_PER_STEP) {
+                continue_at(task, which, subscription);
                 return true;
             }
-            put_subscription(task, roll->items[at]);
+            if (task_reaches(task, RIGHT_RECEIVE, subscription->queue->as.name))
+                put_subscription(task, subscription);
         }
     }
     return true;
@@ -62,6 +67,8 @@ bool read_subscriptions(struct task *task)
 bool change_subscribe(struct task *task, const struct change *change)
 {
     struct slice topic = task_text(task, "topic"), name = task_text(task, "queue");
+    if (!task_may(task, RIGHT_RECEIVE, topic))
+        return false;
     struct selector *selector;
     struct queue *queue;
     if (task_selector(task, &selector) &&

@@ -14,6 +14,9 @@ enum { ARGUMENTS_BYTES_MAX = 2 << 20, QUOTED_MAX = 64 };
 #define SELECTOR {"selector", ARGUMENT_TEXT, OPTIONAL}
 #define REASON {"reason", ARGUMENT_TEXT, OPTIONAL}
 #define ID {"id", ARGUMENT_ID, OPTIONAL}
+#define USER {"user", ARGUMENT_USER, REQUIRED}
+#define HASH {"hash", ARGUMENT_BINARY, OPTIONAL}
+#define GRANT {"rights", ARGUMENT_TEXT, REQUIRED}, {"pattern", ARGUMENT_PATTERN, REQUIRED}
 #define COUNT(name) {name, ARGUMENT_COUNT, OPTIONAL}
 #define FLAG(name) {name, ARGUMENT_FLAG, OPTIONAL}
 /* clang-format on */
@@ -22,22 +25,34 @@ static const struct verb verbs[] = {
     {"queue.list",
      {{"pattern", ARGUMENT_PATTERN, OPTIONAL}},
      .read = read_queue_list,
+     .needs = CHECKS_ITSELF,
      .local = true,
      .while_restoring = true},
-    {"queue.show", {QUEUE}, .read = read_queue_show},
-    {"peek", {QUEUE, SELECTOR, ID, REASON, COUNT("limit")}, .read = read_peek},
-    {"why", {{"id", ARGUMENT_ID, REQUIRED}}, .read = read_why},
-    {"reasons", {QUEUE}, .read = read_reasons},
-    {"subscriptions", .read = read_subscriptions},
-    {"policy.list", .read = read_policy_list},
-    {"policy.show", {QUEUE}, .read = read_policy_show},
+    {"queue.show", {QUEUE}, .read = read_queue_show, .needs = NEEDS_ANY_RIGHT},
+    {"peek",
+     {QUEUE, SELECTOR, ID, REASON, COUNT("limit")},
+     .read = read_peek,
+     .needs = NEEDS_RECEIVE},
+    {"why", {{"id", ARGUMENT_ID, REQUIRED}}, .read = read_why, .needs = CHECKS_ITSELF},
+    {"reasons", {QUEUE}, .read = read_reasons, .needs = NEEDS_RECEIVE},
+    {"subscriptions", .read = read_subscriptions, .needs = CHECKS_ITSELF},
+    {"policy.list", .read = read_policy_list, .needs = CHECKS_ITSELF},
+    {"policy.show", {QUEUE}, .read = read_policy_show, .needs = NEEDS_ANY_RIGHT},
+    {"user.list", .read = read_user_list, .needs = CHECKS_ITSELF},
     {"backup", {FLAG("cancel")}, .read = read_backup},
 
-    {"queue.create", {QUEUE, FLAG("temporary")}, .change = change_queue_create},
-    {"queue.pause", {QUEUE}, .change = change_queue_pause},
-    {"queue.resume", {QUEUE}, .change = change_queue_resume},
-    {"queue.delete", {QUEUE}, .change = change_queue_delete},
-    {"queue.purge", {QUEUE, SELECTOR, ID}, .read = plan_purge, .change = change_purge},
+    {"queue.create",
+     {QUEUE, FLAG("temporary")},
+     .change = change_queue_create,
+     .needs = CHECKS_ITSELF},
+    {"queue.pause", {QUEUE}, .change = change_queue_pause, .needs = NEEDS_ADMIN},
+    {"queue.resume", {QUEUE}, .change = change_queue_resume, .needs = NEEDS_ADMIN},
+    {"queue.delete", {QUEUE}, .change = change_queue_delete, .needs = NEEDS_ADMIN},
+    {"queue.purge",
+     {QUEUE, SELECTOR, ID},
+     .read = plan_purge,
+     .change = change_purge,
+     .needs = NEEDS_ADMIN},
     {"redrive",
      {QUEUE,
       SELECTOR,
@@ -47,16 +62,31 @@ static const struct verb verbs[] = {
       COUNT("limit"),
       FLAG("dry_run")},
      .read = plan_redrive,
-     .change = change_redrive},
-    {"subscribe", {TOPIC, QUEUE, SELECTOR, FLAG("text_numbers")}, .change = change_subscribe},
-    {"unsubscribe", {TOPIC, QUEUE}, .change = change_unsubscribe},
+     .change = change_redrive,
+     .needs = NEEDS_ADMIN},
+    {"subscribe",
+     {TOPIC, QUEUE, SELECTOR, FLAG("text_numbers")},
+     .change = change_subscribe,
+     .needs = NEEDS_ADMIN},
+    {"unsubscribe", {TOPIC, QUEUE}, .change = change_unsubscribe, .needs = NEEDS_ADMIN},
     {"policy.set",
      {{"pattern", ARGUMENT_PATTERN, REPEATED}, FLAG("replace"), FLAG("dry_run")},
      .change = change_policy_set,
+     .needs = CHECKS_ITSELF,
      .takes_policy_keys = true},
     {"policy.unset",
      {{"pattern", ARGUMENT_PATTERN, REQUIRED}, {"key", ARGUMENT_TEXT, REPEATED}},
-     .change = change_policy_unset},
+     .change = change_policy_unset,
+     .needs = CHECKS_ITSELF},
+    {"user.add", {USER, HASH}, .read = plan_password, .change = change_user_add},
+    {"user.passwd",
+     {USER, HASH},
+     .read = plan_password,
+     .change = change_user_passwd,
+     .needs = CHECKS_ITSELF},
+    {"user.remove", {USER}, .change = change_user_remove},
+    {"user.grant", {USER, GRANT}, .change = change_user_grant},
+    {"user.revoke", {USER, GRANT}, .change = change_user_revoke},
     {"restore",
      {{"data", ARGUMENT_BINARY, OPTIONAL}, FLAG("finish"), FLAG("cancel")},
      .read = plan_restore,
@@ -114,6 +144,8 @@ static bool check_value(struct task *task, const struct argument *argument,
         return task_valid(task, name_check(field->bytes, "queue name", &task->problem));
     if (argument->kind == ARGUMENT_PATTERN)
         return task_valid(task, pattern_check(field->bytes, "pattern", &task->problem));
+    if (argument->kind == ARGUMENT_USER)
+        return task_valid(task, user_name_check(field->bytes, &task->problem));
     const char *fault = value_fault(argument->kind, field->bytes);
     return fault == NULL ||
            task_refuse(task, REFUSAL_INVALID, "%s must be %s, not '%.*s'", argument->name, fault,

@@ -8,6 +8,7 @@ enum argument_kind {
     ARGUMENT_TEXT,
     ARGUMENT_QUEUE,
     ARGUMENT_PATTERN,
+    ARGUMENT_USER,
     ARGUMENT_FLAG,
     ARGUMENT_COUNT,
     ARGUMENT_ID,
@@ -24,12 +25,23 @@ struct argument {
 
 enum { VERB_ARGUMENTS_MAX = 7 };
 
+/* What a caller needs. A verb that names nothing is for the cluster's administrators. */
+enum need {
+    NEEDS_CLUSTER_ADMIN = 0,
+    /* On the argument `queue`. */
+    NEEDS_RECEIVE = RIGHT_RECEIVE,
+    NEEDS_ADMIN = RIGHT_ADMIN,
+    NEEDS_ANY_RIGHT = RIGHTS_ANY,
+    CHECKS_ITSELF,
+};
+
 struct verb {
     const char *name;
     struct argument arguments[VERB_ARGUMENTS_MAX + 1];
     verb_reader *read;    /* Answers a query; or for a change, if need be, plans it. */
     verb_changer *change; /* NULL for a query. */
-    bool local;           /* Any node answers it. */
+    enum need needs;
+    bool local; /* Any node answers it. */
     bool takes_policy_keys;
     bool while_restoring;
 };
@@ -55,6 +67,10 @@ verb_reader read_policy_list, read_policy_show;
 verb_changer change_policy_set, change_policy_unset;
 /* Appends the fields of a row of policy.show. */
 void setting_put(struct buffer *row, const struct policy_setting *setting);
+/* users.c */
+verb_reader read_user_list, plan_password;
+verb_changer change_user_add, change_user_remove, change_user_passwd;
+verb_changer change_user_grant, change_user_revoke;
 /* backup.c and restore.c */
 verb_reader read_backup, plan_restore;
 verb_changer change_restore;

@@ -39,6 +39,22 @@ bool task_valid(struct task *task, bool valid)
     return task_passed(task, valid ? REFUSAL_NONE : REFUSAL_INVALID);
 }
 
+bool task_may(struct task *task, enum right right, struct slice pattern)
+{
+    return task_passed(task, rights_check(task->fsm, task->caller, right, pattern, &task->problem));
+}
+
+bool task_may_queue(struct task *task, enum right right, struct slice name)
+{
+    return task_passed(task,
+                       rights_check_queue(task->fsm, task->caller, right, name, &task->problem));
+}
+
+bool task_reaches(const struct task *task, enum right right, struct slice name)
+{
+    return rights_check_queue(task->fsm, task->caller, right, name, NULL) == REFUSAL_NONE;
+}
+
 bool task_has(const struct task *task, const char *name)
 {
     struct field field;

@@ -2,6 +2,7 @@
 #ifndef FSM_VERBS_TASK_H
 #define FSM_VERBS_TASK_H
 
+#include "fsm/rights.h"
 #include "fsm/verbs/verbs.h"
 #include "wire/field.h"
 
@@ -19,8 +20,8 @@ struct cursor {
 
 struct task {
     const struct fsm *fsm;
-    struct planner *planner;     /* NULL in apply, and for a local query. */
-    const struct caller *caller; /* NULL in apply. */
+    struct planner *planner; /* NULL in apply, and for a local query. */
+    const struct caller *caller;
     uint64_t now_ms;
     struct slice arguments;
     bool resumed;
@@ -54,6 +55,12 @@ __attribute__((format(printf, 3, 4))) bool task_refuse(struct task *task, enum r
 /* For checks that wrote to task->problem. Each returns whether the check passed. */
 bool task_passed(struct task *task, enum refusal refusal);
 bool task_valid(struct task *task, bool valid);
+
+/* As rights_check and rights_check_queue, for the caller. */
+bool task_may(struct task *task, enum right right, struct slice pattern);
+bool task_may_queue(struct task *task, enum right right, struct slice name);
+/* The latter without a refusal, for what is merely left out. */
+bool task_reaches(const struct task *task, enum right right, struct slice name);
 
 bool task_has(const struct task *task, const char *name);
 /* Empty if it is absent. */

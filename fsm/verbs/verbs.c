@@ -6,8 +6,19 @@
 
 enum { EVENT_VALUE_MAX = 256, EVENT_BYTES_MAX = 512 };
 
+static bool check_need(struct task *task, enum need need)
+{
+    if (need == NEEDS_CLUSTER_ADMIN)
+        return task_may(task, RIGHT_ADMIN, EVERY_NAME);
+    return need == CHECKS_ITSELF ||
+           task_may_queue(task, (enum right)need, task_text(task, "queue"));
+}
+
+/* Before a query or a plan, and again in apply. */
 static bool check_available(struct task *task, const struct verb *verb)
 {
+    if (!check_need(task, verb->needs))
+        return false;
     if (!verb->while_restoring &&
         !task_passed(task, fsm_check_not_restoring(task->fsm, &task->problem)))
         return false;
@@ -147,7 +158,9 @@ enum refusal verbs_apply(struct fsm *fsm, struct session *session, const struct 
     struct change change = {fsm, session, get_bytes(&in), admin};
     struct call call;
     call_decode(get_rest(&in), &call);
-    struct task task = {.fsm = fsm, .now_ms = fsm->now_ms, .arguments = call.arguments};
+    struct caller caller = session_caller(session);
+    struct task task = {
+        .fsm = fsm, .caller = &caller, .now_ms = fsm->now_ms, .arguments = call.arguments};
     const struct verb *verb = verb_find(&task, call.verb);
     if (verb && verb->change && verb_check(&task, verb) && check_available(&task, verb) &&
         verb->change(&task, &change)) {

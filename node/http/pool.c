@@ -36,14 +36,27 @@ static void note_closed(void *context, const qc_result *result)
     pooled->closed = true;
 }
 
+/* Those that are in use do not count, or a flood of failing logins would drive out good ones. */
+static size_t count_idle(struct gateway *gateway)
+{
+    size_t idle = 0;
+    LIST_EACH(link, &gateway->pool)
+    {
+        const struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
+        idle += pooled->borrowers == 0 && !pooled->retired;
+    }
+    return idle;
+}
+
 static void sweep(void *context)
 {
     struct gateway *gateway = context;
     uint64_t now_ms = io_monotonic_ms(gateway->io);
+    bool crowded = count_idle(gateway) > POOL_MAX / 2;
     LIST_EACH(link, &gateway->pool)
     {
         struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
-        bool stale = now_ms - pooled->returned_ms > IDLE_MS || gateway->pool_size > POOL_MAX / 2;
+        bool stale = now_ms - pooled->returned_ms > IDLE_MS || crowded;
         if (pooled->borrowers == 0 && !pooled->closing && (pooled->retired || stale)) {
             pooled->retired = pooled->closing = true;
             pooled->closed = qc_close_async(pooled->client, note_closed, pooled) != QC_OK;

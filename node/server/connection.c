@@ -14,6 +14,7 @@ static void leave_lists(struct connection *connection)
     list_remove(&connection->attaching_link);
     list_remove(&connection->waiting_link);
     list_remove(&connection->admin_link);
+    gate_forget(connection);
 }
 
 void connection_close(struct connection *connection)
@@ -45,6 +46,7 @@ void connections_free_closed(struct server *server)
         io_timer_free(connection->deadline);
         buffer_release(&connection->admin);
         buffer_release(&connection->outbox);
+        free(connection->user);
         free(connection);
     }
     list_init(&server->closed);

@@ -6,6 +6,7 @@
 #include "node/server/server.h"
 #include "wire/alloc.h"
 #include "wire/list.h"
+#include "wire/password_hash.h"
 
 enum { SECRET_PROOF_SIZE = 32 };
 
@@ -40,6 +41,11 @@ struct connection {
     struct io_timer *deadline;
 
     struct caller caller;
+    struct trial *trial;           /* While its password is being checked. */
+    char *user;                    /* NULL for the administrator, and for an anonymous client. */
+    struct password_hash password; /* What that user logged in against. */
+    bool administrator;
+    bool may_be_anonymous; /* This node allows it, and so does any that relays it. */
     bool from_relay;
     bool client_gone; /* The client's own socket has closed, or will. */
     bool attached;    /* An attach has been logged, so a detach must be. */
@@ -72,6 +78,8 @@ struct server {
 
     bool anonymous, has_secret;
     uint8_t secret_proof[SECRET_PROOF_SIZE];
+    struct gate *gate;        /* NULL until the first password comes. */
+    uint64_t passwords_ended; /* When connections were last looked through. */
 
     /* While this node serves as the leader. */
     struct planner *planner;
@@ -115,6 +123,11 @@ bool leading_attach(struct connection *connection, const struct attach *attach);
 void leading_depart(struct connection *connection);
 void leading_log_departures(struct server *server);
 
+/* For the log of events: what it says, after who did it. */
+void leading_audit(const struct connection *connection, const char *text);
+/* Whether one more warning that a client has caused may be logged. */
+bool leading_may_warn(struct server *server);
+
 /* connection.c */
 void connection_close(struct connection *connection);
 /* Closes it once the other end has had time to read what it was sent. */
@@ -137,8 +150,18 @@ void input_retry_admins(struct server *server);
 void login_configure(struct server *server, const struct server_config *config);
 void login_hello(struct connection *connection, struct slice payload);
 void login_welcome(struct connection *connection);
-/* False if the frame is not consumed: it waits for a leader, or is to be relayed. */
+/* False if the frame is not consumed: it waits for a leader or a verdict, or is to be relayed. */
 bool login_frame(struct connection *connection, struct slice payload);
+
+/* gate.c */
+enum verdict { VERDICT_PENDING, VERDICT_RIGHT, VERDICT_WRONG };
+/* With VERDICT_RIGHT the connection has become the user's. One that is pending is resumed when it
+ * should ask again. */
+enum verdict gate_judge(struct connection *connection, const struct login *login);
+void gate_forget(struct connection *connection);
+/* Closes the connections whose password has been changed or removed. */
+void gate_expel(struct server *server);
+void gate_free(struct gate *gate);
 
 /* relay.c */
 void relay_start(struct connection *connection);

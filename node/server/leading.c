@@ -117,7 +117,7 @@ static void on_emit(void *context, void *owner, struct slice frame, uint64_t ref
 }
 
 /* A client that repeats a whole stream must not fill the disk that the log of events is on. */
-static bool may_warn(struct server *server)
+bool leading_may_warn(struct server *server)
 {
     uint64_t second = io_monotonic_ms(server->io) / 1000;
     if (second != server->warning_second)
@@ -128,12 +128,23 @@ static bool may_warn(struct server *server)
     return server->warning_count <= WARNINGS_PER_SECOND;
 }
 
+void leading_audit(const struct connection *connection, const char *text)
+{
+    struct io *io = connection->server->io;
+    if (connection->user)
+        io_log(io, IO_INFO, "user %s: %s", connection->user, text);
+    else
+        io_log(io, IO_INFO, "%s: %s", connection->administrator ? "administrator" : "anonymous",
+               text);
+}
+
 static void on_event(void *context, void *owner, bool warning, const char *text)
 {
     struct server *server = context;
-    (void)owner;
-    if (!warning || may_warn(server))
-        io_log(server->io, warning ? IO_WARNING : IO_INFO, "%s", text);
+    if (!warning)
+        leading_audit(owner, text);
+    else if (leading_may_warn(server))
+        io_log(server->io, IO_WARNING, "%s", text);
 }
 
 static void on_check(void *context, uint64_t token)

@@ -1,4 +1,5 @@
 /* The opening of a connection: who the client is, and who will serve it. */
+#include "fsm/account.h"
 #include "node/server/internal.h"
 
 #include <openssl/crypto.h>
@@ -36,21 +37,62 @@ void login_hello(struct connection *connection, struct slice payload)
         return;
     }
     connection->from_relay = hello.relayed;
+    connection->may_be_anonymous = connection->server->anonymous && !hello.strict;
     connection->state = CONNECTION_GREETED;
     login_welcome(connection);
 }
 
-static bool may_enter(const struct server *server, const struct login *login,
-                      struct problem *problem)
+/* Only the node that will serve it judges a password, since another's users may be out of date. */
+static enum verdict judge_user(struct connection *connection, const struct login *login)
 {
-    if (login->mode == LOGIN_SECRET && server->has_secret)
-        return (login->proof.size == SECRET_PROOF_SIZE &&
-                CRYPTO_memcmp(login->proof.data, server->secret_proof, SECRET_PROOF_SIZE) == 0) ||
-               problem_set(problem, "the secret is not this cluster's; use the file that the "
-                                    "nodes get as --secret-file");
-    return server->anonymous ||
-           problem_set(problem, "this cluster takes no anonymous clients; log in with its "
-                                "--secret-file, or start the nodes with --anonymous");
+    struct server *server = connection->server;
+    bool known = fsm_account(server->fsm, login->user) != NULL;
+    if ((!login->local && !server->planner) || (!known && connection->may_be_anonymous)) {
+        gate_forget(connection);
+        return VERDICT_RIGHT;
+    }
+    enum verdict verdict = gate_judge(connection, login);
+    if (verdict != VERDICT_WRONG)
+        return verdict;
+    /* A name that is nobody's may be a password typed in the wrong place. */
+    if (leading_may_warn(server))
+        io_log(server->io, IO_WARNING, "a login failed: %s%.*s",
+               known ? "wrong password for user " : "no such user",
+               SLICE_ARGS(known ? login->user : (struct slice){0}));
+    connection_refuse(connection, REFUSAL_LOGIN,
+                      "the user or the password is wrong; an administrator can set a new password "
+                      "with qctl user passwd");
+    return verdict;
+}
+
+static enum verdict judge_secret(struct connection *connection, struct slice proof)
+{
+    struct server *server = connection->server;
+    connection->administrator = proof.size == SECRET_PROOF_SIZE &&
+                                CRYPTO_memcmp(proof.data, server->secret_proof, proof.size) == 0;
+    if (connection->administrator)
+        return VERDICT_RIGHT;
+    if (leading_may_warn(server))
+        io_log(server->io, IO_WARNING, "a login failed: wrong secret");
+    connection_refuse(connection, REFUSAL_LOGIN,
+                      "the secret is not this cluster's; use the file that the nodes get as "
+                      "--secret-file");
+    return VERDICT_WRONG;
+}
+
+/* One that is wrong has been refused. */
+static enum verdict judge(struct connection *connection, const struct login *login)
+{
+    if (login->mode == LOGIN_PASSWORD)
+        return judge_user(connection, login);
+    if (login->mode == LOGIN_SECRET && connection->server->has_secret)
+        return judge_secret(connection, login->proof);
+    if (connection->may_be_anonymous)
+        return VERDICT_RIGHT;
+    connection_refuse(connection, REFUSAL_LOGIN,
+                      "this cluster takes no anonymous clients; log in with --user or its "
+                      "--secret-file, or start the nodes with --anonymous");
+    return VERDICT_WRONG;
 }
 
 static void accept_as(struct connection *connection, enum connection_state state)
@@ -83,14 +125,15 @@ static bool route(struct connection *connection)
 bool login_frame(struct connection *connection, struct slice payload)
 {
     struct login login;
-    struct problem problem;
-    if (!login_decode(payload, &login))
+    if (!login_decode(payload, &login)) {
         connection_refuse(connection, REFUSAL_PROTOCOL, "LOGIN is malformed; see docs/protocol.md");
-    else if (!may_enter(connection->server, &login, &problem))
-        connection_refuse(connection, REFUSAL_LOGIN, "%s", problem.text);
-    else if (login.local)
-        accept_as(connection, CONNECTION_LOCAL);
-    else
+        return true;
+    }
+    enum verdict verdict = judge(connection, &login);
+    if (verdict != VERDICT_RIGHT)
+        return verdict == VERDICT_WRONG;
+    if (!login.local)
         return route(connection);
+    accept_as(connection, CONNECTION_LOCAL);
     return true;
 }

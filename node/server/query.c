@@ -16,6 +16,7 @@ struct query {
     struct connection *connection;
     uint64_t id, ticket, overdue_ms;
     uint64_t after_number; /* The session's next number once the earlier requests are applied. */
+    bool audited;
     struct call call;
     uint8_t bytes[];
 };
@@ -58,7 +59,21 @@ static bool check_arguments(const struct own_verb *verb, struct slice arguments,
     return true;
 }
 
-static enum plan run_query(const struct query *query, struct buffer *answer)
+/* At its start, since one that moves the leadership may never be answered here. */
+static void audit(struct query *query)
+{
+    struct slice arguments = query->call.arguments;
+    if (query->audited || field_string(arguments, "cursor").size > 0)
+        return;
+    query->audited = true;
+    struct slice id = field_string(arguments, "id"), address = field_string(arguments, "address");
+    struct problem line;
+    problem_set(&line, "%.*s%s%.*s%s%.*s", SLICE_ARGS(query->call.verb), id.size > 0 ? " id=" : "",
+                SLICE_ARGS(id), address.size > 0 ? " address=" : "", SLICE_ARGS(address));
+    leading_audit(query->connection, line.text);
+}
+
+static enum plan run_query(struct query *query, struct buffer *answer)
 {
     struct connection *connection = query->connection;
     struct server *server = connection->server;
@@ -71,6 +86,11 @@ static enum plan run_query(const struct query *query, struct buffer *answer)
                         &query->call, answer);
         return PLAN_DONE;
     }
+    if (verb ? verb->answer != status_verb : slice_is(query->call.verb, "backup")) {
+        if (!fsm_may_administer(server->fsm, &connection->caller, &problem))
+            return report_refuse(&call, REFUSAL_DENIED, &problem);
+        audit(query);
+    }
     if (!verb)
         return planner_query(server->planner, &connection->caller, &query->call, answer);
     if (!check_arguments(verb, call.arguments, &problem))
@@ -79,7 +99,7 @@ static enum plan run_query(const struct query *query, struct buffer *answer)
 }
 
 /* False if it has to wait. */
-static bool answer_query(const struct query *query)
+static bool answer_query(struct query *query)
 {
     struct buffer result = {0};
     size_t start = frame_begin(&result, FRAME_RESULT);

@@ -42,7 +42,9 @@ void relay_start(struct connection *connection)
     io_timer_set(connection->deadline, IO_NEVER);
     connection->upstream = io_connect(server->io, server->leader.address, &handler, connection);
     server->frame.size = 0;
-    hello_put(&server->frame, &(struct hello){.version = PROTOCOL_VERSION, .relayed = true});
+    hello_put(&server->frame, &(struct hello){.version = PROTOCOL_VERSION,
+                                              .relayed = true,
+                                              .strict = !server->anonymous});
     send_upstream(connection, buffer_slice(&server->frame));
 }
 

@@ -93,6 +93,7 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
         return;
     }
     check_entry_applied(server->check, index);
+    gate_expel(server);
     /* Now, while the entry's bodies are sure to be in memory. */
     outboxes_flush(server);
 }
@@ -163,6 +164,7 @@ static void on_reset(void *context)
     leading_stop(server);
     fsm_free(server->fsm);
     make_fsm(server);
+    server->passwords_ended = UINT64_MAX;
 }
 
 static bool on_load(void *context, struct slice chunk)
@@ -267,6 +269,7 @@ void server_free(struct server *server)
     }
     connections_free_closed(server);
     check_free(server->check);
+    gate_free(server->gate);
     if (server->replica)
         replica_free(server->replica);
     fsm_free(server->fsm);

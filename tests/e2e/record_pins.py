@@ -14,6 +14,7 @@ from harness import BUILD, Cluster, program, run, wait_until
 PINS = Path(__file__).parent / "pins"
 # Longer than these files will be in use, so that nothing in them comes due.
 FOREVER = "30000d"
+PASSWORD = "pinned"
 HALVES = ("snapshot", "log")
 TINY = ["--segment-size", "64KiB", "--snapshot-size", "16KiB", "--trailing-size", "16KiB"]
 MOVING = ("oldest_age_ms", "dedupe_covers_ms", "until_ms", "until")
@@ -28,7 +29,7 @@ def contents(cluster):
     """All that qctl can show of the state, less what changes by itself."""
     queues = cluster.json("queue", "list")
     shown = {"queues": queues, "subscriptions": cluster.json("subscriptions"),
-             "policies": cluster.json("policy", "list"),
+             "policies": cluster.json("policy", "list"), "users": cluster.json("user", "list"),
              **{row["name"]: cluster.json("peek", row["name"], "--all") for row in queues}}
     return {name: [{key: value for key, value in row.items() if key not in MOVING} for row in rows]
             for name, rows in shown.items()}
@@ -75,6 +76,12 @@ def use_every_feature(cluster, half):
     cluster.qctl("queue", "delete", f"{half}.deleted", "--force")
     cluster.qctl("queue", "pause", f"{half}.paid")
     cluster.qctl("queue", "create", f"Consumer.audit.VirtualTopic.{half}")
+    for user in (half, "removed"):
+        cluster.qctl("user", "add", user, input="first")
+    cluster.qctl("user", "remove", "removed")
+    cluster.qctl("user", "passwd", half, input=PASSWORD)
+    cluster.qctl("user", "grant", half, "send,receive,admin", f"{half}.>")
+    cluster.qctl("user", "revoke", half, "admin", f"{half}.>")
     return cluster.json("recv", f"{half}.all", "--hold")[0]["receipt"]
 
 

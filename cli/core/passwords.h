@@ -1,0 +1,15 @@
+/* Passwords, which never come from the command line. */
+#ifndef CLI_CORE_PASSWORDS_H
+#define CLI_CORE_PASSWORDS_H
+
+#include "cli/core/call.h"
+
+enum { PASSWORD_SIZE = 1024 + sizeof "\xef\xbb\xbf\r\n" };
+
+/* Both return an exit code. */
+/* Adds --user, if it was given, and its password to the call's login. */
+int password_log_in(struct call *call);
+/* The first line of stdin; on a terminal it is asked for twice, unseen. */
+int password_read_new(char password[PASSWORD_SIZE]);
+
+#endif
