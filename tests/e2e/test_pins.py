@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from record_pins import HALVES, PINS, contents, exported_symbols
+from record_pins import HALVES, PASSWORD, PINS, contents, exported_symbols
 
 each_release = pytest.mark.parametrize(
     "release", sorted(path for path in PINS.iterdir() if path.is_dir()), ids=lambda path: path.name)
@@ -73,6 +73,8 @@ def assert_holds(cluster, expected):
         assert int(cluster.json("publish", f"{half}.events.us", "x")[0]["id"], 16) > max(ids)
         cluster.qctl("redrive", f"DLQ.{half}.failing", "--selector", "dead_cause = 'rejected'")
         assert cluster.qctl("recv", f"{half}.failing").stdout == "rejected\n"
+        own = cluster.json("--user", half, "user", "list", env={"QCTL_PASSWORD": PASSWORD})
+        assert [user["name"] for user in own] == [half]
 
 
 @each_release
