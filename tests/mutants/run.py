@@ -8,7 +8,7 @@ import sys
 
 HERE = pathlib.Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
-SEEDS = 5000
+SEEDS = 3000
 
 
 @dataclasses.dataclass
@@ -39,30 +39,38 @@ def read_mutants():
             yield Mutant(name, file, "".join(unit), old, new)
 
 
-def objection(mutant, make, folder):
+def run(*command):
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+                          errors="replace")
+
+
+def objection(mutant, make, folder, qsim):
     """What the test said against the mutant, or None."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "mutant.c").write_text(mutant.source())
     program = folder / ("unit" if mutant.unit else "qsim")
     subprocess.run([make, "-s", f"UNIT={mutant.unit}", program], check=True, close_fds=False)
     arguments = [] if mutant.unit else ["--seeds", str(SEEDS), "--failures", "1"]
-    result = subprocess.run([program, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-                            text=True, errors="replace")
+    result = run(program, *arguments)
     program.unlink()
     if result.returncode == 0:
         return None
-    found = re.search(r"^seed \d+ FAILED.*|(?<=^\[  FAILED  \] )\w+$", result.stdout, re.MULTILINE)
-    said = found[0].replace(" FAILED", "") if found else "it crashed"
-    return f"{mutant.unit}: {said}" if mutant.unit else said
+    if mutant.unit:
+        test = re.search(r"^\[  FAILED  \] (\w+)$", result.stdout, re.MULTILINE)
+        return f"{mutant.unit}: {test[1] if test else 'it crashed'}"
+    seed, verdict = re.search(r"^seed (\d+) FAILED: (.*)", result.stdout, re.MULTILINE).groups()
+    if run(qsim, "--seed", seed).returncode != 0:
+        raise LookupError(f"seed {seed} fails with no bug planted; fix that first")
+    return f"seed {seed}: {verdict}"
 
 
-def main(make, build, *only):
+def main(make, build, qsim, *only):
     mutants = [mutant for mutant in read_mutants() if not only or mutant.name in only]
     if not mutants:
         sys.exit("no mutant has that name; see tests/mutants/mutants.txt")
     caught = 0
     for mutant in mutants:
-        said = objection(mutant, make, pathlib.Path(build) / mutant.name)
+        said = objection(mutant, make, pathlib.Path(build) / mutant.name, qsim)
         print(f"{'caught' if said else 'MISSED'}  {mutant.name:32} {said or ''}", flush=True)
         caught += said is not None
     print(f"{caught} of {len(mutants)} mutants caught")

@@ -53,6 +53,13 @@ static void work(struct actor *actor)
     errand_tend(&actor->errand);
 }
 
+static void keep_reading(struct actor *actor)
+{
+    if (!actor->errand.verb && actor->cast->stage == WORKING)
+        actor_read(actor);
+    errand_tend(&actor->errand);
+}
+
 static void watch(struct actor *actor)
 {
     if (actor_chance(actor, 3)) {
@@ -177,6 +184,7 @@ void cast_init(struct cast *cast, struct cluster *cluster)
     cast->history->max_deliveries = (unsigned)world_between(cast->world, 1, 5);
     cast->worker_count = world_between(cast->world, 2, WORKERS_MAX);
     actor_init(&cast->admin, cast, "operator", operator_act);
+    actor_init(&cast->reader, cast, "reader", keep_reading);
     actor_init(&cast->watcher, cast, "watcher", watch);
     for (size_t i = 0; i < cast->worker_count; i++) {
         char name[32];
@@ -199,6 +207,7 @@ static void tend(struct actor *actor, bool may_start)
 void cast_tend(struct cast *cast)
 {
     tend(&cast->admin, true);
+    tend(&cast->reader, cast->habits.reads > 0);
     tend(&cast->watcher, cast->habits.reads > 0);
     for (size_t i = 0; i < cast->worker_count; i++)
         tend(&cast->workers[i], cast->stage == WORKING);

@@ -1,7 +1,8 @@
 /* The simulated applications: each is a machine that runs one real client.
  *
  * Workers send, consume and read, and are killed now and then. The operator sets the cluster up,
- * administers it, and drains it in the end. The watcher asks single nodes about themselves. */
+ * administers it, and drains it in the end. The reader only reads, so none of its reads waits
+ * behind a write. The watcher asks single nodes about themselves. */
 #ifndef TESTS_SIM_ACTOR_H
 #define TESTS_SIM_ACTOR_H
 
@@ -25,7 +26,7 @@ struct habits {
     bool uses[PLACES];
 };
 
-enum stage { SETTING_UP, WORKING, CLOSING, DRAINING, FINISHED };
+enum stage { SETTING_UP, READY, WORKING, CLOSING, DRAINING, FINISHED };
 
 struct cast;
 struct actor;
@@ -81,7 +82,7 @@ struct cast {
     uint64_t work_began_ms;
     unsigned sessions;
     size_t worker_count;
-    struct actor workers[WORKERS_MAX], admin, watcher;
+    struct actor workers[WORKERS_MAX], admin, reader, watcher;
 
     /* The operator's. */
     size_t chores_done;

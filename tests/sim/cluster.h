@@ -27,7 +27,6 @@ struct cluster {
     struct node nodes[CLUSTER_NODES_MAX];
     struct node *anchor; /* Never removed, so that a client may know no other. */
     size_t size_min;     /* Three where disks are lost, which fewer nodes do not survive. */
-    bool founded;
 
     /* Recent ones, by index and by term. */
     struct {

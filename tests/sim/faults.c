@@ -3,6 +3,8 @@
 
 #include "wire/alloc.h"
 
+enum { FAIR_LAG_MS = 30 };
+
 static uint64_t now_ms(const struct faults *faults)
 {
     return history_now_ms(faults->cluster->history);
@@ -12,6 +14,13 @@ uint64_t fault_end_ms(struct faults *faults)
 {
     uint64_t longest_ms = UINT64_C(10) << world_between(faults->world, 0, 8);
     return now_ms(faults) + world_between(faults->world, 1, longest_ms);
+}
+
+static void allow_lag(struct faults *faults, uint64_t until_ms)
+{
+    struct history *history = faults->cluster->history;
+    if (history->time_slack_ms < until_ms - now_ms(faults) + FAIR_LAG_MS)
+        history->time_slack_ms = until_ms - now_ms(faults) + FAIR_LAG_MS;
 }
 
 struct node *fault_victim(struct faults *faults)
@@ -104,6 +113,7 @@ static void pause_node(struct faults *faults)
     fault_announce(faults, "fault: node paused", node);
     node->paused = true;
     node->paused_until_ms = fault_end_ms(faults);
+    allow_lag(faults, node->paused_until_ms);
     machine_pause(node->machine, true);
 }
 
@@ -141,12 +151,16 @@ static void block(struct faults *faults, struct node *from, struct node *to, boo
     net_block(from->machine, to->machine, true);
     if (both_ways)
         net_block(to->machine, from->machine, true);
+    if (faults->partitions_reset)
+        net_cut(from->machine, to->machine);
 }
 
 static void disturb_network(struct faults *faults, const char *name, const struct node *node)
 {
     fault_announce(faults, name, node);
+    faults->partitions_reset = world_chance(faults->world, 50);
     faults->heal_network_ms = fault_end_ms(faults) + faults->cluster->tuning.election_ms;
+    allow_lag(faults, faults->heal_network_ms);
 }
 
 /* Clients still reach both sides. With `bridged`, so does one node. */
@@ -215,7 +229,9 @@ static void cut_connections(struct faults *faults)
 static void stall_connection(struct faults *faults)
 {
     fault_announce(faults, "fault: connection stalled", NULL);
-    net_stall_one(faults->world, fault_end_ms(faults) - now_ms(faults));
+    uint64_t end_ms = fault_end_ms(faults);
+    allow_lag(faults, end_ms);
+    net_stall_one(faults->world, end_ms - now_ms(faults));
 }
 
 static void jump_clock(struct faults *faults)
@@ -223,7 +239,7 @@ static void jump_clock(struct faults *faults)
     struct node *node = fault_victim(faults);
     uint64_t reach_ms = UINT64_C(100) << world_between(faults->world, 0, 14);
     fault_announce(faults, "fault: clock jumped", node);
-    faults->cluster->history->clocks_true = false;
+    allow_lag(faults, now_ms(faults) + 2 * reach_ms);
     machine_set_clock(node->machine,
                       (int64_t)world_between(faults->world, 0, 2 * reach_ms) - (int64_t)reach_ms);
 }
@@ -295,7 +311,7 @@ void faults_init(struct faults *faults, struct cast *cast)
     struct cluster *cluster = cast->cluster;
     *faults = (struct faults){world, cluster, .cast = cast};
     choose_fair_conditions(faults);
-    cast->history->clocks_true = true;
+    cast->history->time_slack_ms = FAIR_LAG_MS;
     cluster->size_min = 1;
     faults->gap_ms = 60U << world_between(world, 0, 4);
     faults->ambush_percent = world_chance(world, 40) ? (unsigned)world_between(world, 1, 10) : 0;

@@ -24,6 +24,8 @@ struct faults {
     struct cluster *cluster;
     struct cast *cast;
     bool active;
+    /* Followers then choose another leader at once, while the old one has yet to notice. */
+    bool partitions_reset;
     unsigned weights[FAULT_KINDS_MAX], total_weight;
     unsigned gap_ms, ambush_percent;
     uint64_t next_ms, heal_network_ms, heal_disk_ms[CLUSTER_NODES_MAX];

@@ -55,7 +55,9 @@ struct history {
     bool failed;
     struct problem failure;
 
-    bool clocks_true;
+    /* How early a wait may end. A node that has just started learns the time from its peers, and
+     * is behind by as long as their word took to reach it. */
+    uint64_t time_slack_ms;
     unsigned max_deliveries;
     uint64_t moment;
     uint64_t purged_until[2]; /* For even and odd messages: those sent earlier may be gone. */

@@ -6,9 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Cluster time is kept in whole milliseconds, and reaches each node after a delay. */
-enum { TIME_SLACK_MS = 5 };
-
 static bool settled(const struct sighting *delivery, qc_settlement how)
 {
     return delivery->settlement && delivery->how == how && delivery->settlement->fate == FATE_DONE;
@@ -84,8 +81,9 @@ static const char *fault_of_step(const struct history *history, const struct sig
         return NULL;
     if (later->count < earlier->count + !maybe_settled(earlier, QC_RELEASE))
         return "had a delivery that was not counted";
-    if (history->clocks_true && settled(earlier, QC_ROLLBACK) && earlier->delay_ms > 0 &&
-        later->at_ms + TIME_SLACK_MS < earlier->settlement->began_ms + (uint64_t)earlier->delay_ms)
+    if (settled(earlier, QC_ROLLBACK) && earlier->delay_ms > 0 &&
+        later->at_ms + history->time_slack_ms <
+            earlier->settlement->began_ms + (uint64_t)earlier->delay_ms)
         return "came back before its rollback's delay had passed";
     return NULL;
 }
@@ -108,7 +106,7 @@ static const char *fault_of_delivery(const struct history *history, const struct
     uint64_t due_ms = message->request->began_ms + (uint64_t)message->delay_ms;
     if (delivery->cause == 'e')
         due_ms += (uint64_t)message->ttl_ms;
-    if (history->clocks_true && delivery->at_ms + TIME_SLACK_MS < due_ms)
+    if (delivery->at_ms + history->time_slack_ms < due_ms)
         return delivery->cause == 'e' ? "expired early" : "came before its delay had passed";
     return NULL;
 }

@@ -60,8 +60,7 @@ static void set_up(struct actor *admin)
         start(admin, "subscribe", chore_ended,
               QC_ARGS("topic", "events.*", "queue", traits(SUB_ODD)->name, "selector", "odd"));
     } else {
-        cast->stage = WORKING;
-        cast->work_began_ms = history_now_ms(cast->history);
+        cast->stage = READY;
         cast->chores_done = 0;
     }
 }
@@ -193,8 +192,7 @@ static void regroup(struct actor *admin)
                                      .ended = regrouped},
                      QC_ARGS("id", number(id, node->id, ""), "address",
                              joins ? machine_address(node->machine) : NULL));
-    } else if (!node && cast->stage == WORKING && cast->cluster->founded &&
-               actor_chance(admin, cast->habits.regrouping)) {
+    } else if (!node && cast->stage == WORKING && actor_chance(admin, cast->habits.regrouping)) {
         choose_regrouping(admin);
     }
     errand_tend(&cast->regrouping);

@@ -53,7 +53,7 @@ static void await(struct run *run, bool (*reached)(struct run *), const char *fa
 
 static bool founded(struct run *run)
 {
-    return run->cast.stage == WORKING && cluster_whole(&run->cluster, 1);
+    return run->cast.stage == READY && cluster_whole(&run->cluster, 1);
 }
 
 static bool whole(struct run *run)
@@ -81,8 +81,8 @@ static void play(struct run *run)
     if (world_chance(run->world, 25))
         storm(run, world_between(run->world, 100, 1000));
     await(run, founded, "the cluster is not founded and set up");
-    run->cluster.founded = true;
-
+    run->cast.stage = WORKING;
+    run->cast.work_began_ms = history_now_ms(run->history);
     storm(run, run->cast.habits.work_ms);
     run->cast.stage = CLOSING;
     world_log(run->world, "the faults have stopped");
