@@ -31,7 +31,10 @@ void slow_disk(struct faults *faults)
 void stall_disk(struct faults *faults)
 {
     uint64_t lane = world_between(faults->world, 0, IO_LANES - 1);
-    disturb(faults, "fault: disk stalled", fault_victim(faults))->lane_stalled[lane] = true;
+    struct node *node = fault_victim(faults);
+    disturb(faults, "fault: disk stalled", node)->lane_stalled[lane] = true;
+    if (world_chance(faults->world, 25))
+        faults->heal_disk_ms[node->id - 1] += 5000;
 }
 
 /* A disk that fills gradually leaves a node its reserve, and the node must then keep running. */
@@ -101,10 +104,14 @@ static uint64_t hash_block(struct faults *faults)
     return XXH3_64bits(file->data + start, rest < 512 ? rest : 512) | 1;
 }
 
+/* A node that runs on mends most rot before its next start would meet it. */
 static void rot_now(struct faults *faults)
 {
-    if (hash_block(faults) == faults->doom.block_hash)
-        disk_rot(faults->unlucky->machine, faults->doom.file, faults->doom.offset);
+    if (hash_block(faults) != faults->doom.block_hash)
+        return;
+    disk_rot(faults->unlucky->machine, faults->doom.file, faults->doom.offset);
+    if (world_chance(faults->world, 40))
+        machine_stop(faults->unlucky->machine, STOP_KILL);
 }
 
 /* Rot inside the last write looks like a torn write, and costs that node entries that it had

@@ -27,7 +27,8 @@ static void check_found(struct errand *errand, const qc_result *result, uint64_t
 {
     struct cast *cast = errand->actor->cast;
     errand_unrefused(errand, result);
-    if (qc_result_status(result) != QC_OK)
+    /* The drain empties what these reads count. */
+    if (qc_result_status(result) != QC_OK || cast->stage >= DRAINING)
         return;
     world_count(cast->world, "checks: read compared with earlier confirms");
     if (errand->found < errand->expected || errand->found > most)
