@@ -61,6 +61,8 @@ static void set_paused(struct connection *connection, bool paused)
  * they have before they look at what came. */
 static bool may_read(const struct connection *connection)
 {
+    if (!list_empty(&connection->room_link))
+        return false;
     if (connection->current)
         return connection->current->requests == 0;
     return connection->reply_count < REPLY_WINDOW &&
@@ -84,6 +86,8 @@ static bool serve_next(struct connection *connection, struct reader *in)
     if (parsed == STOMP_INCOMPLETE) {
         get_raw(in, used);
         connection->mid_frame = in->left > 0;
+        if (in->left > STOMP_LARGE_FRAME && !room_take(connection))
+            set_paused(connection, true);
         return false;
     }
     reply_open(connection, frame);
@@ -95,6 +99,7 @@ static bool serve_next(struct connection *connection, struct reader *in)
         return false;
     }
     connection->current = NULL;
+    room_give_back(connection);
     get_raw(in, used);
     return true;
 }
@@ -159,6 +164,8 @@ static uint64_t silence_deadline(const struct connection *connection)
         return IO_NEVER;
     if (connection->phase == PHASE_GREETING)
         return connection->deadline_ms;
+    if (connection->has_room && now_ms(connection) >= connection->deadline_ms)
+        return connection->deadline_ms;
     uint64_t limit_ms = connection->silence_limit_ms ? connection->silence_limit_ms : IO_NEVER;
     if (connection->mid_frame)
         limit_ms = earlier(limit_ms, FRAME_TIMEOUT_MS);
@@ -172,7 +179,7 @@ static void check_silence(struct connection *connection)
     if (connection->phase == PHASE_GREETING)
         refuse(connection, "no CONNECT frame came within %d seconds", GREETING_TIMEOUT_MS / 1000);
     else if (connection->mid_frame)
-        refuse(connection, "the rest of a frame never came: end each frame with a NUL");
+        refuse(connection, "the rest of a frame did not come in time: end each frame with a NUL");
     else
         refuse(connection, "the promised heart-beats stopped: send them, or offer heart-beat:0,0");
 }
@@ -263,6 +270,7 @@ static uint64_t idle_time(const struct connection *connection)
 static void connection_free(struct connection *connection)
 {
     connection->phase = PHASE_LEFT;
+    room_give_back(connection);
     qc_free(connection->client);
     subscriptions_free(connection);
     connection_forget_transactions(connection);
@@ -284,8 +292,10 @@ static void take_turn(void *context)
     replies_write(connection);
     if (connection->phase == PHASE_OPEN)
         deliveries_write(connection);
-    if (connection->phase == PHASE_FINISHING)
+    if (connection->phase == PHASE_FINISHING) {
+        room_give_back(connection);
         leave(connection);
+    }
     if (connection->out.bytes.size == 0 && now >= next_beat(connection))
         put_u8(&connection->out.bytes, '\n');
     flush(connection);
@@ -309,6 +319,7 @@ struct stomp *stomp_open(struct io *io, const char *servers)
     gateway->io = io;
     gateway->servers = must_copy(servers, strlen(servers));
     list_init(&gateway->connections);
+    list_init(&gateway->awaiting_room);
     return gateway;
 }
 
@@ -322,6 +333,7 @@ void stomp_accept(struct stomp *gateway, struct io_stream *stream)
     connection->parser = (struct stomp_parser){.version = STOMP_1_2, GREETING_BODY_LIMIT};
     connection->deadline_ms = now_ms(connection) + GREETING_TIMEOUT_MS;
     list_init(&connection->link);
+    list_init(&connection->room_link);
     list_init(&connection->replies);
     list_init(&connection->spare_replies);
     list_init(&connection->subscriptions);

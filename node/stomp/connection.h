@@ -15,6 +15,8 @@ enum {
     STOMP_LIMIT_SUBSCRIPTIONS = 1024,
     STOMP_LIMIT_TRANSACTIONS = 64,
     STOMP_LIMIT_BUFFERED = 64 << 20, /* In all of a connection's transactions. */
+    STOMP_LARGE_FRAME = 256 << 10,
+    STOMP_LIMIT_LARGE_FRAMES = 16, /* Arriving at once, on all connections together. */
     STOMP_OUTPUT_BATCH = 256 << 10,
 };
 
@@ -22,6 +24,8 @@ struct stomp {
     struct io *io;
     char *servers;
     struct list connections;
+    size_t large_frames;
+    struct list awaiting_room;
     struct stomp_frame frame; /* The one being served, on whichever connection. */
 };
 
@@ -54,6 +58,8 @@ struct connection {
     enum phase phase;
     bool turn_due, paused, progressed, mid_frame, hung_up, failed, said_goodbye;
 
+    struct list room_link;
+    bool has_room; /* For a large frame. */
     struct stomp_parser parser;
     struct stomp_writer out;
     struct reply *current; /* Of the frame that is being served. */
@@ -89,6 +95,13 @@ void connection_wake(struct connection *connection);
 /* The same, after a request has completed. */
 void connection_progressed(struct connection *connection);
 bool connection_can_write(const struct connection *connection);
+
+/* ---- room.c ---- */
+
+/* For a large frame. False if the connection has to wait; it is woken when it has the room. */
+bool room_take(struct connection *connection);
+/* Also ends a wait. */
+void room_give_back(struct connection *connection);
 
 /* ---- commands.c ---- */
 

@@ -92,9 +92,9 @@ def raw_socket(cluster):
     return socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_S)
 
 
-def read_until(connection, ending, times=1):
+def read_until(connection, ending):
     data = b""
-    while data.count(ending) < times:
+    while ending not in data:
         piece = connection.recv(1 << 20)
         assert piece, data[-500:]
         data += piece
@@ -311,6 +311,23 @@ def test_the_largest_body_passes_both_ways(broker, queue):
         connection.sendall(b"DISCONNECT\nreceipt:bye\n\n\0")
         assert read_to_end(connection).endswith(body[:1 << 20] + b"\0RECEIPT\nreceipt-id:bye\n\n\0")
     assert depth(broker, queue) == 0
+
+
+def test_unfinished_large_frames_take_turns_and_hold_up_no_small_one(broker, connect, queue):
+    start = HELLO + f"SEND\ndestination:{queue}\nreceipt:r\n\n".encode() + b"x" * 270000
+    with contextlib.ExitStack() as cleanup:
+        connections = [cleanup.enter_context(raw_socket(broker)) for _ in range(24)]
+        for connection in connections:
+            connection.sendall(start)
+            read_until(connection, b"CONNECTED")
+        connect().send(queue, "small")
+        for connection in connections[:4]:
+            connection.close()
+        for connection in connections[4:]:
+            connection.sendall(b"\0")
+        for connection in connections[4:]:
+            read_until(connection, b"RECEIPT")
+    assert depth(broker, queue) == 21
 
 
 def test_an_open_port_is_not_anonymous_by_accident(tmp_path):
