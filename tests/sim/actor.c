@@ -145,8 +145,9 @@ static unsigned some(struct world *world, unsigned most)
 
 static void choose_habits(struct world *world, struct habits *habits)
 {
-    habits->message_budget = world_between(world, 100, 500);
-    habits->work_ms = world_between(world, 2000, 8000);
+    uint64_t length = world_chance(world, 3) ? 6 : 1;
+    habits->message_budget = length * world_between(world, 100, 500);
+    habits->work_ms = length * world_between(world, 2000, 8000);
     habits->body_max = (size_t)1 << world_between(world, 4, 11);
     habits->pace_ms = (unsigned)world_between(world, 10, 60);
     habits->burst_max = (unsigned)world_between(world, 1, 8);
