@@ -31,6 +31,14 @@ static uint64_t get_time(struct reader *in)
     return get_varint(in) - 1;
 }
 
+/* One that has been given out. Walks by id would never end at the highest number. */
+static uint64_t get_id(const struct fsm *fsm, struct reader *in)
+{
+    uint64_t id = get_varint(in);
+    require(in, id != 0 && id != NEVER && id <= fsm->last_id);
+    return id;
+}
+
 static struct selector *get_selector(struct reader *in)
 {
     uint64_t flags = get_varint(in);
@@ -67,8 +75,8 @@ static void load_session(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
     struct slice user = get_bytes(in);
-    uint64_t id = get_varint(in);
-    if (!require(in, id != 0 && session_find(fsm, id) == NULL))
+    uint64_t id = get_id(fsm, in);
+    if (!require(in, session_find(fsm, id) == NULL))
         return;
     struct session *session = session_open(fsm, id, name, user);
     uint64_t *const fields[] = {&session->token,      &session->attempt,     &session->epoch,
@@ -88,7 +96,7 @@ static void load_session(struct fsm *fsm, struct reader *in)
 static void load_queue(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
-    uint64_t id = get_varint(in);
+    uint64_t id = get_id(fsm, in);
     uint64_t session_id = get_varint(in);
     struct session *session = session_find(fsm, session_id);
     if (!require(in, name_check(name, "", NULL) && queue_find(fsm, name) == NULL &&
@@ -109,7 +117,7 @@ static void load_queue(struct fsm *fsm, struct reader *in)
 static void load_topic(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
-    uint64_t id = get_varint(in);
+    uint64_t id = get_id(fsm, in);
     if (!require(in, name_check(name, "", NULL) && roll_find(&fsm->topics, name) == NULL))
         return;
     struct destination *topic = topic_open(fsm, name, id);
@@ -140,7 +148,7 @@ static void refresh(struct fsm *fsm, struct consumer *consumer, uint64_t due_ms)
 static void load_consumer(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
-    uint64_t id = get_varint(in);
+    uint64_t id = get_id(fsm, in);
     struct session *session = session_find(fsm, get_varint(in));
     uint64_t number = get_varint(in);
     struct queue *queue = queue_by_id(fsm, get_varint(in));
