@@ -231,6 +231,7 @@ enum refusal send_one(struct fsm *fsm, struct session *session, const struct rec
     struct check check = check_begin(fsm, session, problem);
     struct operation operation;
     operation.ref = fsm->ref;
+    operation.first_id = 0;
     operation.publishes = record->command == COMMAND_PUBLISH;
     enum refusal refusal = check_send(&check, &operation, record->operation);
     if (refusal == REFUSAL_NONE)

@@ -242,6 +242,7 @@ static void dial(struct links *links, const struct replica_peer *peer)
 static void pursue(struct links *links, struct link_target *target, uint64_t now_ms)
 {
     bool dialling = false;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed link has left the list.
     LIST_EACH(item, &links->all)
     {
         const struct link *link = link_at(item);

@@ -27,7 +27,7 @@ static struct slice copy_at(struct slice bytes, size_t offset)
 
 static enum verdict parse_copy(struct slice copy, struct metafile *content)
 {
-    enum verdict verdict = preamble_check(copy, KIND);
+    enum verdict verdict = copy.data ? preamble_check(copy, KIND) : VERDICT_DAMAGED;
     if (verdict != VERDICT_SOUND)
         return verdict;
     const uint8_t *body = copy.data + PREAMBLE_BYTES;

@@ -261,6 +261,7 @@ def test_a_node_stops_cleanly_with_requests_waiting(make_cluster):
     web = Web(cluster.node(1))
     web.call("PUT", "/v1/queues/q")
     with raw_request(web, "POST /v1/queues/q/receive?wait=5m HTTP/1.0\r\n\r\n"), \
-            raw_request(web, "POST /v1/queues/q/messages HTTP/1.0\r\nContent-Length: 9\r\n\r\n1"):
+            raw_request(web, "POST /v1/queues/q/messages HTTP/1.0\r\n"
+                             "Content-Length: 9\r\n\r\n1"):
         wait_until(lambda: web.queue("q")["consumers"] == 1)
         cluster.node(1).stop()

@@ -55,7 +55,8 @@ static bool is_in(const char *name, const char *folder)
     const char *slash = strchr(name, '/');
     if (slash == NULL)
         return strcmp(folder, ".") == 0;
-    return slice_is((struct slice){(const uint8_t *)name, (size_t)(slash - name)}, folder);
+    size_t size = (size_t)(slash - name);
+    return strncmp(name, folder, size) == 0 && folder[size] == '\0';
 }
 
 struct content *names_find(const struct names *names, const char *name)
