@@ -50,7 +50,8 @@ static void set_up(struct actor *admin)
     struct cast *cast = admin->cast;
     size_t chore = cast->chores_done;
     if (chore < QUEUES) {
-        start(admin, "queue.create", chore_ended, QC_ARGS("queue", traits(chore)->name));
+        start(admin, "queue.create", chore_ended,
+              QC_ARGS("queue", traits((enum place)chore)->name));
     } else if (chore == QUEUES) {
         set_policies(admin, chore_ended);
     } else if (chore == QUEUES + 1) {
@@ -223,8 +224,9 @@ static void open_all_taps(struct actor *admin)
     for (size_t queue = 0; queue < QUEUES; queue++) {
         if (!admin->cast->habits.uses[queue])
             continue;
-        tap_open(&admin->taps[2 * queue], admin, traits(queue)->name, QC_MANUAL);
-        tap_open(&admin->taps[2 * queue + 1], admin, traits(queue)->dead_letters, QC_MANUAL);
+        tap_open(&admin->taps[2 * queue], admin, traits((enum place)queue)->name, QC_MANUAL);
+        tap_open(&admin->taps[2 * queue + 1], admin, traits((enum place)queue)->dead_letters,
+                 QC_MANUAL);
     }
 }
 

@@ -30,7 +30,7 @@ struct writer {
     struct buffer text;
 };
 
-static const struct naive absent = {ABSENT};
+static const struct naive absent = {.kind = ABSENT};
 
 static struct naive truth(bool value)
 {
@@ -63,7 +63,7 @@ static struct naive write_atom(struct writer *writer, enum kind kind, bool liter
     if (!literal)
         snprintf(text, sizeof text, "p%u", property);
     else if (kind == TRUTH)
-        snprintf(text, sizeof text, "%s", value.number ? "TRUE" : "false");
+        snprintf(text, sizeof text, "%s", value.number != 0 ? "TRUE" : "false");
     else if (kind == WORD)
         snprintf(text, sizeof text, "'%s'", value.word);
     else

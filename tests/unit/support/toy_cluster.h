@@ -45,7 +45,8 @@ void toy_cluster_free(struct toy_cluster *cluster);
 /* Runs the world, a millisecond at a time, until the condition holds. */
 #define TOY_AWAIT(cluster, condition)                                                              \
     do {                                                                                           \
-        for (unsigned waited_ms = 0; !(condition);)                                                \
+        unsigned waited_ms = 0;                                                                    \
+        while (!(condition))                                                                       \
             toy_wait((cluster), &waited_ms, #condition);                                           \
     } while (0)
 void toy_wait(struct toy_cluster *cluster, unsigned *waited_ms, const char *condition);
