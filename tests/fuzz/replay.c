@@ -19,7 +19,8 @@ enum { CHANGED_COPIES = 12 };
 /* In memory of its exact size, so that a sanitizer sees any read beyond it. */
 static bool run(const struct fuzz_target *target, struct slice input, struct dice *changes)
 {
-    size_t size = changes && dice_one_in(changes, 4) ? dice_below(changes, input.size) : input.size;
+    size_t size =
+        changes && dice_one_in(changes, 4) ? dice_below(changes, input.size + 1) : input.size;
     uint8_t *copy = must_alloc(size);
     if (size > 0)
         memcpy(copy, input.data, size);
