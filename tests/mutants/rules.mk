@@ -6,7 +6,8 @@ mutants: $(BUILD)/bin/qsim ## Plant bugs one at a time, and see the tests catch 
 	+@/usr/bin/python3 tests/mutants/run.py "$(MAKE)" $(MUTANTS) $< $(ONLY)
 
 $(MUTANTS)/%/mutant.o: $(MUTANTS)/%/mutant.c
-	@$(CC) $(LANGUAGE) -w $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+	@$(CC) $(LANGUAGE) -Werror=implicit-function-declaration -Werror=incompatible-pointer-types \
+	    $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
 # The mutant defines all that its original does, so the linker leaves that one in the archive.
 $(MUTANTS)/%/qsim: $(MUTANTS)/%/mutant.o $(call objects,$(BUILD),$(QSIM)) $(BUILD)/parts.a
