@@ -59,7 +59,8 @@ $(1)/unit/%: $(1)/obj/tests/unit/%.o $(1)/parts.a
 	$$(LINK) $$^ -lcmocka $$(NODE_LIBS) $$(LDLIBS)
 
 # Tests named uv_* run on the real I/O in place of the simulator's.
-$(1)/unit/uv_%: $(1)/obj/tests/unit/uv_%.o $(call objects,$(1),$(REAL_IO) $(call sources,wire))
+$(1)/unit/uv_%: $(1)/obj/tests/unit/uv_%.o $(call objects,$(1),$(REAL_IO) $(call sources,wire) \
+	    client/tls.c)
 	$$(LINK) $$^ -lcmocka $$(NODE_LIBS) $$(LDLIBS)
 
 -include $(if $(wildcard $(1)/obj),$(shell find $(1)/obj -name '*.d'))

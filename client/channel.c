@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+enum { SEAL_SIZE = 256 << 10, SEALED_READ_SIZE = 32 << 10 };
+
 static void close_descriptor(struct channel *channel)
 {
     if (channel->fd < 0)
@@ -72,6 +74,11 @@ void channel_open(struct channel *channel, const char *address)
     for (const struct addrinfo *each = channel->addresses; each; each = each->ai_next)
         channel->address_count++;
     try_next_address(channel, EADDRNOTAVAIL);
+    if (channel->tls_context && channel->fault == NULL) {
+        channel->tls = tls_connect(channel->tls_context, parsed.host, &channel->sealed);
+        if (channel->tls == NULL)
+            channel->fault = "this client cannot start TLS";
+    }
 }
 
 static void take_error(struct channel *channel, int error)
@@ -80,7 +87,7 @@ static void take_error(struct channel *channel, int error)
         try_next_address(channel, error);
 }
 
-size_t channel_write(struct channel *channel, struct slice bytes)
+static size_t send_bytes(struct channel *channel, struct slice bytes)
 {
     if (channel->fault)
         return 0;
@@ -94,7 +101,7 @@ size_t channel_write(struct channel *channel, struct slice bytes)
     return (size_t)size;
 }
 
-size_t channel_read(struct channel *channel, uint8_t *bytes, size_t size)
+static size_t receive_bytes(struct channel *channel, uint8_t *bytes, size_t size)
 {
     if (channel->fd < 0)
         return 0;
@@ -106,11 +113,68 @@ size_t channel_read(struct channel *channel, uint8_t *bytes, size_t size)
     return got > 0 ? (size_t)got : 0;
 }
 
+void channel_flush(struct channel *channel)
+{
+    if (channel->sealed.size > 0)
+        buffer_consume(&channel->sealed, send_bytes(channel, buffer_slice(&channel->sealed)));
+    if (channel->sealed.size == 0)
+        buffer_release(&channel->sealed);
+}
+
+size_t channel_write(struct channel *channel, struct slice bytes)
+{
+    if (channel->tls_context == NULL)
+        return send_bytes(channel, bytes);
+    struct reader in = reader_of(bytes);
+    channel_flush(channel);
+    while (in.left > 0 && !channel->fault && channel->sealed.size == 0 &&
+           tls_is_ready(channel->tls)) {
+        struct slice piece = get_raw(&in, in.left < SEAL_SIZE ? in.left : SEAL_SIZE);
+        if (!tls_write(channel->tls, piece, &channel->sealed))
+            channel->fault = "this client cannot encrypt";
+        channel_flush(channel);
+    }
+    return bytes.size - in.left;
+}
+
+static size_t read_sealed(struct channel *channel, struct buffer *input, size_t size)
+{
+    uint8_t bytes[SEALED_READ_SIZE];
+    enum tls_state state = TLS_OPEN;
+    size_t total = 0;
+    for (size_t got = sizeof bytes; got == sizeof bytes && total < size && state == TLS_OPEN;
+         total += got) {
+        got = receive_bytes(channel, bytes, sizeof bytes);
+        if (got > 0)
+            state = tls_read(channel->tls, (struct slice){bytes, got}, input, &channel->sealed,
+                             &channel->tls_fault);
+    }
+    channel_flush(channel);
+    if (state == TLS_OPEN)
+        return total;
+    channel->is_rejected = state == TLS_FAILED && !input->failed && !channel->sealed.failed;
+    channel->fault = state == TLS_FAILED ? channel->tls_fault.text : "it closed the connection";
+    close_descriptor(channel);
+    return total;
+}
+
+size_t channel_read(struct channel *channel, struct buffer *input, size_t size)
+{
+    if (channel->tls_context)
+        return channel->tls ? read_sealed(channel, input, size) : 0;
+    size_t got = receive_bytes(channel, input->data + input->size, size);
+    input->size += got;
+    return got;
+}
+
 void channel_close(struct channel *channel)
 {
     channel->first_address += channel->addresses && channel->fault == NULL;
     forget_addresses(channel);
     close_descriptor(channel);
+    tls_free(channel->tls);
+    buffer_release(&channel->sealed);
+    channel->tls = NULL;
     channel->fault = NULL;
-    channel->wants_room = false;
+    channel->wants_room = channel->is_rejected = false;
 }

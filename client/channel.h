@@ -2,12 +2,18 @@
 #ifndef CLIENT_CHANNEL_H
 #define CLIENT_CHANNEL_H
 
-#include "wire/bytes.h"
+#include "client/tls.h"
 
 struct channel {
     int fd;            /* -1 while there is none. */
     const char *fault; /* Why it has failed, or NULL. What had arrived can still be read. */
     bool wants_room;
+
+    SSL_CTX *tls_context; /* NULL without TLS. */
+    struct tls *tls;
+    struct buffer sealed; /* What TLS has made and the socket has not yet taken. */
+    bool is_rejected;     /* The fault is TLS's, which trying again will not mend. */
+    struct problem tls_fault;
 
     /* Until a byte has left, a failure moves on to the host's next address. */
     struct addrinfo *addresses;
@@ -19,9 +25,13 @@ struct channel {
 };
 
 void channel_open(struct channel *channel, const char *address);
-/* Both return 0 if they would have to wait, and after a failure. */
+/* Returns how many bytes it took. */
 size_t channel_write(struct channel *channel, struct slice bytes);
-size_t channel_read(struct channel *channel, uint8_t *bytes, size_t size);
+/* Writes what TLS still has waiting. */
+void channel_flush(struct channel *channel);
+/* Returns how many bytes came off the socket, and appends what they carried to `input`. That has
+ * room for `size`, and grows only under TLS. */
+size_t channel_read(struct channel *channel, struct buffer *input, size_t size);
 /* Harmless when it is closed. */
 void channel_close(struct channel *channel);
 

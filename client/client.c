@@ -55,6 +55,11 @@ qc_client *client_new(const char *servers, const qc_options *options,
         qc_free(client);
         return NULL;
     }
+    /* Going on without the TLS that was asked for would send secrets in the clear. */
+    if (options && options->is_spoilt) {
+        connection->servers.count = 0;
+        connection->trouble = options->problem;
+    }
     connection->suspect = connection->servers.count;
     return client;
 }

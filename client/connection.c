@@ -82,6 +82,18 @@ void connection_lost(qc_client *client, const char *why)
         fail(client, why, connection->failures > 0 || !connection->accepted);
 }
 
+void connection_rejected(qc_client *client, const char *why)
+{
+    struct connection *connection = &client->connection;
+    connection_lost(client, why);
+    if (connection->was_welcomed || ++connection->rejections < connection->servers.count)
+        return;
+    struct failure failure;
+    failure_refuse(&failure, QC_REFUSAL_PROTOCOL, slice_of(connection->trouble.text));
+    connection->rejections = 0;
+    session_refuse(client, &failure);
+}
+
 static void start(qc_client *client, uint64_t now_ms)
 {
     struct connection *connection = &client->connection;
@@ -116,6 +128,7 @@ enum decoded connection_welcome(qc_client *client, struct slice payload)
         return DECODED_MALFORMED;
     if (connection->state == CONNECTION_OPEN)
         return DECODED;
+    connection->was_welcomed = true;
     connection->leader_id = welcome.leader_id;
     size_t leader = servers_find(&connection->servers, welcome.leader_address);
     bool can_go = leader < connection->servers.count && leader != connection->current &&

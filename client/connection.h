@@ -35,7 +35,8 @@ struct connection {
     bool accepted;
     uint64_t leader_id;
     uint64_t due_ms; /* When a state before CONNECTION_OPEN ends. */
-    unsigned failures, redirects;
+    unsigned failures, redirects, rejections;
+    bool was_welcomed;
 
     struct buffer out;
     size_t out_sent;
@@ -56,6 +57,8 @@ uint64_t connection_due(const qc_client *client);
 enum decoded connection_welcome(qc_client *client, struct slice payload);
 /* Drops the connection; the next turn tries again if there is a need. */
 void connection_lost(qc_client *client, const char *why);
+/* The same for a failure of TLS, which is final if no node has ever been reached. */
+void connection_rejected(qc_client *client, const char *why);
 void connection_drop(qc_client *client);
 
 #endif

@@ -9,6 +9,7 @@
 #include "client/outbox.h"
 #include "client/queries.h"
 #include "client/result.h"
+#include "client/tls.h"
 #include "client/transport.h"
 
 #include <stdatomic.h>
@@ -28,6 +29,9 @@ struct qc_options {
     char *user, *password;
     uint8_t digest[DIGEST_SIZE];
     bool local;
+    char *ca_path, *certificate_path, *key_path;
+    SSL_CTX *tls_context; /* Never changed once made, since clients share it. */
+    bool is_spoilt;       /* TLS was asked for and could not be set up. */
     struct problem problem;
 };
 

@@ -3,6 +3,7 @@
 #include "wire/text.h"
 
 #include <openssl/hmac.h>
+#include <openssl/ssl.h>
 #include <stdlib.h>
 
 qc_options *qc_options_new(void)
@@ -25,6 +26,10 @@ void qc_options_free(qc_options *options)
         return;
     forget_user(options);
     explicit_bzero(options->digest, sizeof options->digest);
+    free(options->ca_path);
+    free(options->certificate_path);
+    free(options->key_path);
+    SSL_CTX_free(options->tls_context);
     free(options);
 }
 
@@ -95,4 +100,42 @@ qc_status qc_options_set_local(qc_options *options, bool local)
         return QC_NO_MEMORY;
     options->local = local;
     return QC_OK;
+}
+
+static bool remember(char **kept, const char *path)
+{
+    free(*kept);
+    *kept = path ? strdup(path) : NULL;
+    return path == NULL || *kept != NULL;
+}
+
+static qc_status set_up_tls(qc_options *options, bool has_paths)
+{
+    struct problem *problem = &options->problem;
+    SSL_CTX_free(options->tls_context);
+    SSL_CTX *context = options->tls_context = has_paths ? tls_context_new(problem) : NULL;
+    options->is_spoilt =
+        context == NULL || !tls_context_trust(context, options->ca_path, problem) ||
+        (options->certificate_path &&
+         !tls_context_identify(context, options->certificate_path, options->key_path, problem));
+    if (!has_paths)
+        problem_set(problem, "out of memory");
+    return !options->is_spoilt ? QC_OK : context ? QC_INVALID : QC_NO_MEMORY;
+}
+
+qc_status qc_options_set_tls(qc_options *options, const char *ca_file)
+{
+    return options ? set_up_tls(options, remember(&options->ca_path, ca_file)) : QC_NO_MEMORY;
+}
+
+qc_status qc_options_set_tls_certificate(qc_options *options, const char *certificate_file,
+                                         const char *key_file)
+{
+    if (options == NULL)
+        return QC_NO_MEMORY;
+    if (certificate_file == NULL)
+        certificate_file = "";
+    return set_up_tls(options,
+                      remember(&options->key_path, key_file ? key_file : certificate_file) &&
+                          remember(&options->certificate_path, certificate_file));
 }

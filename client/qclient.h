@@ -95,6 +95,14 @@ qc_status qc_options_set_name(qc_options *options, const char *name);
 qc_status qc_options_set_user(qc_options *options, const char *user, const char *password);
 /* Logs in as the administrator, with the file that the nodes get as --secret-file. */
 qc_status qc_options_set_secret_file(qc_options *options, const char *path);
+/* Uses TLS. A node's certificate must name the host that was dialled, and be signed by one in
+ * `ca_file` (PEM), or with NULL by one that the system trusts. After this or the next has failed,
+ * clients opened with these options answer every call with QC_INVALID. */
+qc_status qc_options_set_tls(qc_options *options, const char *ca_file);
+/* Uses TLS, and shows this certificate to nodes that demand one. With a NULL `key_file` the key is
+ * in the same file. */
+qc_status qc_options_set_tls_certificate(qc_options *options, const char *certificate_file,
+                                         const char *key_file);
 /* Talks to the first node that answers about itself, leader or not. Only the verbs "status" and
  * "queue.list" work then, and may show old state. */
 qc_status qc_options_set_local(qc_options *options, bool local);

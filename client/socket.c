@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,11 +67,12 @@ static void ignore_wake(void *context, uint64_t at_ms)
     (void)at_ms;
 }
 
-/* Both return whether more may have arrived. */
+/* These return whether more may have arrived. */
 static bool read_first(struct own_socket *own)
 {
     uint8_t bytes[FIRST_READ_SIZE];
-    size_t size = channel_read(&own->channel, bytes, sizeof bytes);
+    struct buffer first = {.data = bytes, .capacity = sizeof bytes};
+    size_t size = channel_read(&own->channel, &first, sizeof bytes);
     if (size == 0)
         return false;
     size_t used = client_received(own->client, (struct slice){bytes, size});
@@ -83,26 +85,33 @@ static bool read_more(struct own_socket *own)
     struct buffer *input = &own->input;
     if (input->failed || !buffer_reserve(input, READ_SIZE))
         return false;
-    size_t size = channel_read(&own->channel, input->data + input->size, READ_SIZE);
-    if (size == 0)
+    size_t size = channel_read(&own->channel, input, READ_SIZE);
+    if (size == 0 || input->failed)
         return false;
     if (size >= FIRST_READ_SIZE)
         own->large_read_ms = own->client->worked_ms;
-    input->size += size;
     buffer_consume(input, client_received(own->client, buffer_slice(input)));
-    return size == READ_SIZE;
+    return size >= READ_SIZE;
+}
+
+static bool read_some(struct own_socket *own)
+{
+    bool needs_buffer = own->input.capacity > 0 || own->input.failed || own->channel.tls_context;
+    return needs_buffer ? read_more(own) : read_first(own);
 }
 
 /* After a long pause the connection may have closed behind the last bytes, so `to_the_end` reads
  * until there is nothing. */
 static void read_all(struct own_socket *own, bool to_the_end)
 {
-    bool more = own->input.capacity > 0 || read_first(own);
-    for (unsigned reads = 0; more && reads < READS_MAX; reads++)
-        more = read_more(own);
-    if (to_the_end && own->input.size == 0 && !own->input.failed)
-        read_first(own);
-    if (own->input.failed || own->channel.fault)
+    channel_flush(&own->channel);
+    for (unsigned reads = 0; reads < READS_MAX && read_some(own); reads++)
+        continue;
+    if (to_the_end)
+        read_some(own);
+    if (own->channel.is_rejected)
+        connection_rejected(own->client, own->channel.fault);
+    else if (own->input.failed || own->channel.fault)
         connection_lost(own->client,
                         own->input.failed ? "this client is out of memory" : own->channel.fault);
     bool is_streaming = own->client->worked_ms < own->large_read_ms + KEEP_INPUT_MS;
@@ -127,12 +136,15 @@ static void wait_for_io(void *context, uint64_t duration_ms)
     /* A timeout is followed by a read too: the process may have been stopped after it. */
     if (poll(&watched, 1, (int)sooner(duration_ms, INT_MAX)) <= 0 || watched.revents != POLLOUT)
         read_all(own, false);
+    else
+        channel_flush(&own->channel);
 }
 
 static void free_socket(void *context)
 {
     struct own_socket *own = context;
     buffer_release(&own->input);
+    SSL_CTX_free(own->channel.tls_context);
     free(own);
 }
 
@@ -156,6 +168,10 @@ qc_client *qc_open(const char *servers, const qc_options *options)
         return NULL;
     }
     *own = (struct own_socket){.client = client, .channel.fd = -1, .input.recoverable = true};
+    own->channel.sealed.recoverable = true;
+    own->channel.tls_context = options ? options->tls_context : NULL;
+    if (own->channel.tls_context)
+        SSL_CTX_up_ref(own->channel.tls_context);
     client->wait = wait_for_io;
     if (options == NULL || options->name[0] == '\0')
         name_after_program(client);

@@ -116,12 +116,24 @@ static bool protect(struct config *config, struct problem *problem)
            problem_set(problem, "the kernel gives no random numbers; give --secret-file FILE");
 }
 
+static bool check_tls(struct config *config, struct problem *problem)
+{
+    bool demands = config->tls_client_certs == TOGGLE_ON;
+    if (config->tls_cert == NULL)
+        return (!config->tls_key && !config->tls_ca && !demands) ||
+               problem_set(problem, "TLS is off without a certificate; give --tls-cert FILE too");
+    default_to(&config->tls_key, config->tls_cert);
+    return !demands || config->tls_ca != NULL ||
+           problem_set(problem, "anyone can get a certificate that the system trusts; give "
+                                "--tls-ca FILE with --tls-client-certs");
+}
+
 bool config_complete(struct config *config, struct problem *problem)
 {
     struct replica_config *replica = &config->server.replica;
     default_to(&config->data, DEFAULT_DATA);
     replica->tuning.heartbeat_ms = replica->tuning.election_ms / HEARTBEATS_PER_ELECTION;
-    if (!place_in_cluster(config, problem))
+    if (!place_in_cluster(config, problem) || !check_tls(config, problem))
         return false;
     if (config->recover != TOGGLE_ON && !protect(config, problem))
         return false;

@@ -16,9 +16,10 @@ struct peer_list {
 /* Text is owned, and NULL while unset. */
 struct config {
     char *file, *data, *listen, *stomp, *http, *http_hosts, *secret_file;
+    char *tls_cert, *tls_key, *tls_ca;
     struct peer_list peers;
     enum io_level log_level;
-    enum toggle anonymous, recover, help, version;
+    enum toggle anonymous, tls_client_certs, recover, help, version;
 
     /* `server` points into this struct once config_complete has run. */
     struct secret secret;

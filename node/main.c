@@ -23,6 +23,7 @@ struct node {
     struct stomp *stomp;
     struct http *http;
     uv_signal_t signals[COUNT_OF(stop_signals)];
+    uv_signal_t hang_up;
     bool stopping;
 };
 
@@ -47,8 +48,32 @@ static void begin_to_stop(uv_signal_t *handle, int number)
     server_stop(node->server, stop_loop, node);
 }
 
+static bool load_tls(struct node *node, struct problem *problem)
+{
+    const struct config *config = node->config;
+    struct io_tls tls = {config->tls_cert, config->tls_key, config->tls_ca,
+                         config->tls_client_certs == TOGGLE_ON, config->listen};
+    return config->tls_cert == NULL || io_secure(node->io, &tls, problem);
+}
+
+static void reload(uv_signal_t *handle, int number)
+{
+    (void)number;
+    struct node *node = handle->data;
+    struct problem problem;
+    if (!io_is_secure(node->io))
+        io_log(node->io, IO_INFO, "SIGHUP reloads the TLS files, and TLS is off");
+    else if (load_tls(node, &problem))
+        io_log(node->io, IO_INFO, "reloaded the TLS files");
+    else
+        io_log(node->io, IO_ERROR, "kept the old TLS files: %s", problem.text);
+}
+
 static void watch_signals(struct node *node)
 {
+    uv_signal_init(io_uv_loop(node->io), &node->hang_up);
+    node->hang_up.data = node;
+    uv_signal_start(&node->hang_up, reload, SIGHUP);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(io_uv_loop(node->io), &node->signals[i]);
         node->signals[i].data = node;
@@ -90,7 +115,8 @@ static bool start(struct node *node, struct problem *problem)
 {
     const struct config *config = node->config;
     watch_signals(node);
-    if (!door_open(&node->door, node->io, config->listen, problem) || !start_stomp(node, problem))
+    if (!door_open(&node->door, node->io, config->listen, problem) || !load_tls(node, problem) ||
+        !start_stomp(node, problem))
         return false;
     node->door.server = node->server = server_open(node->io, &config->server, problem);
     if (node->server == NULL || !start_http(node, problem))
@@ -108,6 +134,8 @@ static void finish(struct node *node)
         uv_close((uv_handle_t *)&node->signals[i], NULL);
         signal(stop_signals[i], SIG_IGN);
     }
+    uv_close((uv_handle_t *)&node->hang_up, NULL);
+    signal(SIGHUP, SIG_IGN);
     door_close(&node->door);
     stomp_free(node->stomp);
     http_free(node->http);

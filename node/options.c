@@ -27,6 +27,12 @@ const struct option options[] = {
     {"stomp", OPTION_ADDRESS, AT(stomp), "For STOMP clients (off)", 0, 0},
     {"secret-file", OPTION_PATH, AT(secret_file), "The secret of peers and administrator", 0, 0},
     {"anonymous", OPTION_TOGGLE, AT(anonymous), "Clients need no login (only on loopback)", 0, 0},
+    {"tls-cert", OPTION_PATH, AT(tls_cert), "This node's certificate; all ports use TLS (off)", 0,
+     0},
+    {"tls-key", OPTION_PATH, AT(tls_key), "Its key (in the same file)", 0, 0},
+    {"tls-ca", OPTION_PATH, AT(tls_ca), "Who signs the others' certificates (the system's)", 0, 0},
+    {"tls-client-certs", OPTION_TOGGLE, AT(tls_client_certs), "Every caller needs a certificate", 0,
+     0},
     {"log-level", OPTION_LEVEL, AT(log_level), "debug, info, warning or error (info)", 0, 0},
     {"config", OPTION_PATH, AT(file), "INI file with any of these settings", 0, 0},
     {"recover", OPTION_TOGGLE, AT(recover), "Make a new cluster of this survivor, and exit", 0, 0},
@@ -239,7 +245,7 @@ void options_print_help(void)
         print_option(&options[i], &defaults);
     puts("\nEach setting is also a variable (QNODE_SECRET_FILE) and a key of the INI file\n"
          "(secret-file). Flags win, then variables. Logs go to stderr. SIGTERM hands\n"
-         "leadership over and exits with 0.\n\n"
+         "leadership over and exits with 0. SIGHUP reloads the TLS files.\n\n"
          "Examples:\n"
          "  qnode\n"
          "  qnode --id 1 --data data1 --peers 1=127.0.0.1:7400,2=127.0.0.1:7401,3=127.0.0.1:7402\n"

@@ -57,6 +57,18 @@ static const struct {
     {OPT_SECRET_FILE, qc_options_set_secret_file},
 };
 
+static int set_up_tls(const struct call *call)
+{
+    const char *ca = call_text(call, OPT_TLS_CA), *certificate = call_text(call, OPT_TLS_CERT);
+    const char *key = call_text(call, OPT_TLS_KEY);
+    if (key && !certificate)
+        return say_failure(EXIT_USAGE, "--tls-key needs its certificate; give --tls-cert FILE too");
+    if (((ca || call_has(call, OPT_TLS)) && qc_options_set_tls(call->login, ca) != QC_OK) ||
+        (certificate && qc_options_set_tls_certificate(call->login, certificate, key) != QC_OK))
+        return say_failure(EXIT_USAGE, "%s", qc_options_error(call->login));
+    return EXIT_DONE;
+}
+
 int call_open(struct call *call)
 {
     call->json = call_has(call, OPT_JSON);
@@ -69,7 +81,9 @@ int call_open(struct call *call)
             return say_failure(EXIT_USAGE, "--%s: %s", option_specs[option].name,
                                qc_options_error(call->login));
     }
-    int code = password_log_in(call);
+    int code = set_up_tls(call);
+    if (code == EXIT_DONE)
+        code = password_log_in(call);
     if (code == EXIT_DONE)
         call->client = call_new_client(call, NULL);
     return code;

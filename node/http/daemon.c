@@ -1,4 +1,5 @@
 /* Runs libmicrohttpd on the node's loop. */
+#include "node/http/bridge.h"
 #include "node/http/exchange.h"
 #include "node/uv/loop.h"
 
@@ -11,6 +12,7 @@ struct http {
     struct gateway gateway;
     struct MHD_Daemon *daemon;
     uv_poll_t poll;
+    struct list bridges;
 };
 
 static void run(void *context)
@@ -43,18 +45,34 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
         shutdown(socket, SHUT_RDWR);
 }
 
+static void admit_secure(void *context, struct io_stream *stream, bool crowded)
+{
+    static const struct sockaddr local = {.sa_family = AF_UNIX};
+    struct http *http = context;
+    if (crowded) {
+        io_close(stream);
+        return;
+    }
+    int socket = bridge_open(http->gateway.io, &http->bridges, stream, IDLE_S * 1000);
+    /* It closes a socket that it cannot take, and that ends the bridge. */
+    if (socket >= 0 && MHD_add_connection(http->daemon, socket, &local, sizeof local) == MHD_YES)
+        io_timer_set(http->gateway.run, IO_SOON);
+}
+
+/* Without a `socket` it serves only the connections that it is given. */
 static struct MHD_Daemon *start_daemon(struct gateway *gateway, int socket)
 {
     struct MHD_OptionItem options[] = {
-        {MHD_OPTION_LISTEN_SOCKET, socket, NULL},
         {MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL},
         {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_S, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES, NULL},
+        {socket < 0 ? MHD_OPTION_END : MHD_OPTION_LISTEN_SOCKET, socket, NULL},
         {MHD_OPTION_END, 0, NULL},
     };
-    return MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
-                            exchange_advance, gateway, MHD_OPTION_ARRAY, options,
-                            MHD_OPTION_URI_LOG_CALLBACK, exchange_new, gateway,
+    unsigned flags =
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (socket < 0 ? MHD_USE_NO_LISTEN_SOCKET : 0);
+    return MHD_start_daemon(flags, 0, NULL, NULL, exchange_advance, gateway, MHD_OPTION_ARRAY,
+                            options, MHD_OPTION_URI_LOG_CALLBACK, exchange_new, gateway,
                             MHD_OPTION_NOTIFY_COMPLETED, exchange_free, gateway,
                             MHD_OPTION_NOTIFY_CONNECTION, on_connection, gateway, MHD_OPTION_END);
 }
@@ -62,10 +80,14 @@ static struct MHD_Daemon *start_daemon(struct gateway *gateway, int socket)
 struct http *http_open(struct io *io, const struct http_config *config,
                        const struct replica *replica, struct problem *problem)
 {
-    int socket = io_listening_socket(config->address, problem);
-    if (socket < 0)
-        return NULL;
     struct http *http = must_alloc(sizeof *http);
+    int socket = io_is_secure(io) ? -1 : io_listening_socket(config->address, problem);
+    if (io_is_secure(io) ? !io_listen(io, config->address, admit_secure, http, problem)
+                         : socket < 0) {
+        free(http);
+        return NULL;
+    }
+    list_init(&http->bridges);
     http->gateway = (struct gateway){.io = io, .config = *config, .replica = replica};
     list_init(&http->gateway.exchanges);
     http->daemon = start_daemon(&http->gateway, socket);
@@ -102,6 +124,7 @@ void http_free(struct http *http)
             exchange->abandon(exchange);
     }
     pool_close(&http->gateway);
+    bridges_close(&http->bridges);
     uv_close((uv_handle_t *)&http->poll, on_poll_closed);
     MHD_stop_daemon(http->daemon);
     io_timer_free(http->gateway.run);

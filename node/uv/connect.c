@@ -2,8 +2,6 @@
  * hangs delays neither another peer nor the node's exit, as it would in libuv's pool. */
 #include "node/uv/internal.h"
 
-#include "raft/replica.h"
-
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -35,9 +33,7 @@ static void connected(uv_connect_t *request, int status)
 /* Relayed clients must not take the descriptors that are kept for peers. */
 static int descriptor_limit(const struct io_stream *stream)
 {
-    struct reader first = reader_of(buffer_slice(&stream->waiting));
-    bool to_peer = slice_is(get_raw(&first, strlen(REPLICA_MAGIC)), REPLICA_MAGIC);
-    return to_peer ? stream->io->full_at : stream->io->crowded_at;
+    return stream->kind == STREAM_PEER ? stream->io->full_at : stream->io->crowded_at;
 }
 
 static bool dial(struct io_stream *stream, const struct sockaddr_storage *address)
@@ -149,11 +145,32 @@ struct io_stream *io_connect(struct io *io, const char *text, const struct io_ha
     struct io_stream *stream = stream_new(io);
     io_set_handler(stream, handler, context);
     struct address address;
-    if (io->stopped || !address_parse(slice_of(text), &address, NULL))
+    if (io->stopped || !address_parse(slice_of(text), &address, NULL)) {
         stream_break(stream);
-    else if (socket_resolve(&address, AI_NUMERICHOST, &stream->candidates) == 0)
+        return stream;
+    }
+    secure_connect(stream, text, address.host);
+    if (socket_resolve(&address, AI_NUMERICHOST, &stream->candidates) == 0)
         stream_wake(stream);
     else
         list_append(&look_up(io, &address)->streams, &stream->lookup_link);
+    return stream;
+}
+
+struct io_stream *io_socket_pair(struct io *io, int *descriptor)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
+        return NULL;
+    struct io_stream *stream = stream_new(io);
+    stream->socket = socket_new(io, stream);
+    if (io_is_crowded(io, ends[1]) || uv_tcp_open(&stream->socket->tcp, ends[0]) != 0) {
+        close(ends[0]);
+        close(ends[1]);
+        io_close(stream);
+        return NULL;
+    }
+    stream_connected(stream);
+    *descriptor = ends[1];
     return stream;
 }

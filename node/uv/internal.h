@@ -2,6 +2,7 @@
 #ifndef NODE_UV_INTERNAL_H
 #define NODE_UV_INTERNAL_H
 
+#include "client/tls.h"
 #include "node/uv/loop.h"
 #include "wire/address.h"
 #include "wire/alloc.h"
@@ -46,6 +47,15 @@ struct io {
     struct buffer spares[SPARE_BUFFERS]; /* Lent to streams while they read. */
     size_t spare_count;
 
+    struct list line; /* Streams that wait for a turn with time to read them. */
+    struct io_timer *call_next;
+    uint64_t paced_turn, turn_began_us;
+
+    SSL_CTX *tls_context; /* NULL without TLS. */
+    struct io_tls tls;
+    struct buffer arrived, sealed; /* Encrypted bytes, only while one stream is served. */
+    uint64_t next_tls_warning_ms[2];
+
     int directory;
     uv_async_t jobs_finished;
     pthread_mutex_t lock; /* Guards all that follows. */
@@ -63,9 +73,16 @@ struct socket {
     struct buffer writing; /* What `write` is sending. */
 };
 
+struct secure {
+    struct tls *tls;
+    char *remote;        /* The address dialled; NULL for a caller. */
+    struct buffer early; /* Given to io_send before the handshake was over. */
+    bool has_spoken, ready;
+};
+
 struct io_stream {
     struct io *io;
-    struct list link, restless_link;
+    struct list link, restless_link, line_link;
     struct socket *socket; /* NULL before a connection is tried, and after the loop has stopped. */
     const struct io_handler *handler;
     void *context;
@@ -75,7 +92,11 @@ struct io_stream {
     struct buffer waiting;
     bool connected, reading, paused;
     bool to_offer, ended, write_failed, close_reported, closed;
+    bool to_drain;  /* Bytes that waited have gone without a write's callback to say so. */
+    bool is_called; /* Out of the line: it is read however late the turn is. */
+    enum { STREAM_UNKNOWN, STREAM_CLIENT, STREAM_PEER } kind;
     struct io_timer *linger;
+    struct secure *secure; /* NULL without TLS. */
 
     /* While connecting. */
     struct list lookup_link;
@@ -111,12 +132,31 @@ int socket_resolve(const struct address *address, int flags, struct buffer *foun
 void streams_start(struct io *io);
 struct io_stream *stream_new(struct io *io);
 void stream_connected(struct io_stream *stream);
+/* io_send, beneath TLS. */
+void stream_write(struct io_stream *stream, const struct slice *parts, size_t count);
+/* Takes it out of the line. */
+void stream_call(struct io_stream *stream);
 /* No more can be read or written. */
 void stream_break(struct io_stream *stream);
 /* Has the stream looked at at the end of the turn. */
 void stream_wake(struct io_stream *stream);
 void streams_halt(struct io *io);
 void streams_free(struct io *io);
+
+/* secure.c */
+/* These two do nothing without TLS. */
+void secure_accept(struct io_stream *stream);
+void secure_connect(struct io_stream *stream, const char *address, const char *host);
+void secure_send(struct io_stream *stream, const struct slice *parts, size_t count);
+/* Decrypts into the stream's input. False if nothing more can come. */
+bool secure_receive(struct io_stream *stream, struct slice bytes);
+void secure_end(struct io_stream *stream, bool say_goodbye);
+void secure_free(struct io *io);
+
+/* pace.c */
+void pace_start(struct io *io);
+/* Whether clients should wait for a later turn. */
+bool pace_is_late(struct io *io);
 
 /* connect.c */
 /* Connects to the next candidate. */
@@ -125,6 +165,7 @@ void lookups_abandon(struct io *io);
 
 /* listen.c */
 void descriptors_plan(struct io *io);
+void listeners_resume(struct io *io);
 void listeners_close(struct io *io);
 
 #endif

@@ -19,6 +19,7 @@ struct listener {
     struct socket *socket;
     io_accept *accept;
     void *context;
+    bool is_held; /* libuv has a connection for us, and accepts no other until we take it. */
 };
 
 static int at_most(rlim_t count, int limit)
@@ -53,12 +54,11 @@ static void log_refusals(struct io *io)
            io->crowded_at);
 }
 
-static void accept_one(uv_stream_t *handle, int status)
+static void accept_one(struct listener *listener)
 {
-    struct listener *listener = handle->data;
+    uv_stream_t *handle = (uv_stream_t *)&listener->socket->tcp;
     struct io *io = listener->io;
-    if (status != 0 || io->stopped)
-        return;
+    listener->is_held = false;
     struct io_stream *stream = stream_new(io);
     stream->socket = socket_new(io, stream);
     bool accepted = uv_accept(handle, (uv_stream_t *)&stream->socket->tcp) == 0;
@@ -70,7 +70,28 @@ static void accept_one(uv_stream_t *handle, int status)
         return;
     }
     stream_connected(stream);
+    secure_accept(stream);
     listener->accept(listener->context, stream, io_is_crowded(io, descriptor));
+}
+
+static void on_connection(uv_stream_t *handle, int status)
+{
+    struct listener *listener = handle->data;
+    if (status != 0 || listener->io->stopped)
+        return;
+    listener->is_held = pace_is_late(listener->io);
+    if (!listener->is_held)
+        accept_one(listener);
+}
+
+void listeners_resume(struct io *io)
+{
+    LIST_EACH(link, &io->listeners)
+    {
+        struct listener *listener = CONTAINER_OF(link, struct listener, link);
+        if (listener->is_held)
+            accept_one(listener);
+    }
 }
 
 /* A name with several addresses is listened to on the first. */
@@ -136,7 +157,7 @@ bool io_listen(struct io *io, const char *address, io_accept *accept, void *cont
     list_append(&io->listeners, &listener->link);
     int error = uv_tcp_open(&listener->socket->tcp, descriptor);
     if (error == 0)
-        error = uv_listen((uv_stream_t *)&listener->socket->tcp, BACKLOG, accept_one);
+        error = uv_listen((uv_stream_t *)&listener->socket->tcp, BACKLOG, on_connection);
     else
         close(descriptor);
     return error == 0 ||

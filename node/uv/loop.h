@@ -21,6 +21,22 @@ void io_free(struct io *io);
 /* For signals, and for libraries that poll descriptors of their own. */
 uv_loop_t *io_uv_loop(struct io *io);
 
+/* The strings must outlast the io. */
+struct io_tls {
+    const char *certificate, *key;
+    const char *ca; /* NULL for the system's. */
+    bool demand_certificates;
+    const char *own_address; /* Dialled, it must show our own certificate, whatever its names. */
+};
+
+/* Reads the files. From now on new connections, in and out, use TLS with them; those that are open
+ * go on as they were. A failure changes nothing. */
+bool io_secure(struct io *io, const struct io_tls *settings, struct problem *problem);
+bool io_is_secure(const struct io *io);
+/* A plain stream, still without a handler, whose other end is `descriptor`. NULL if descriptors are
+ * running out. */
+struct io_stream *io_socket_pair(struct io *io, int *descriptor);
+
 /* Takes over a new connection: it sets a handler or closes it. With `crowded`, descriptors are
  * running out, and only a peer should be kept for longer than it takes to say so. */
 typedef void io_accept(void *context, struct io_stream *stream, bool crowded);

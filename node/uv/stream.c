@@ -1,6 +1,8 @@
 /* Reading, writing and closing a connection. An idle one holds no buffer. */
 #include "node/uv/internal.h"
 
+#include "raft/replica.h"
+
 #include <linux/sockios.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -31,7 +33,17 @@ void stream_wake(struct io_stream *stream)
     io_timer_set(stream->io->attend, IO_SOON);
 }
 
+/* By its first bytes, in either direction. */
+static void note_kind(struct io_stream *stream, struct slice first)
+{
+    size_t size = strlen(REPLICA_MAGIC);
+    if (stream->kind == STREAM_UNKNOWN && first.size >= size)
+        stream->kind = memcmp(first.data, REPLICA_MAGIC, size) == 0 ? STREAM_PEER : STREAM_CLIENT;
+}
+
 /* ---- Reading ---- */
+
+static void update_reading(struct io_stream *stream);
 
 static struct slice unconsumed(const struct io_stream *stream)
 {
@@ -62,10 +74,8 @@ static void shrink_input(struct io_stream *stream)
         replace_input(stream, (struct buffer){0});
 }
 
-static void lend_room(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
+static uv_buf_t make_room(struct io_stream *stream)
 {
-    (void)suggested;
-    struct io_stream *stream = handle->data;
     struct io *io = stream->io;
     struct buffer *input = &stream->input;
     if (input->capacity < SPARE_BYTES) {
@@ -79,13 +89,27 @@ static void lend_room(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
         buffer_reserve(input, READ_BYTES_MIN);
     }
     size_t size = input->capacity - input->size;
-    *room = (uv_buf_t){(char *)input->data + input->size, size < SPARE_BYTES ? size : SPARE_BYTES};
+    return (uv_buf_t){(char *)input->data + input->size, size < SPARE_BYTES ? size : SPARE_BYTES};
+}
+
+/* Without room, libuv reads nothing and reports UV_ENOBUFS. */
+static void lend_room(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
+{
+    (void)suggested;
+    struct io_stream *stream = handle->data;
+    struct buffer *arrived = &stream->io->arrived;
+    bool must_wait = pace_is_late(stream->io) && stream->kind != STREAM_PEER && !stream->is_called;
+    stream->is_called = false;
+    *room = must_wait ? (uv_buf_t){NULL, 0} : make_room(stream);
+    if (!must_wait && stream->secure && buffer_reserve(arrived, READ_BYTES_MIN))
+        *room = (uv_buf_t){(char *)arrived->data, READ_BYTES_MIN};
 }
 
 static void offer(struct io_stream *stream)
 {
     struct slice bytes = unconsumed(stream);
     stream->to_offer = false;
+    note_kind(stream, bytes);
     if (bytes.size > 0)
         stream->consumed += stream->handler->received(stream->context, bytes);
     shrink_input(stream);
@@ -93,25 +117,40 @@ static void offer(struct io_stream *stream)
 
 static void take_bytes(uv_stream_t *handle, ssize_t count, const uv_buf_t *room)
 {
-    (void)room;
     struct io_stream *stream = handle->data;
-    if (count > 0 && is_served(stream) && !stream->paused) {
-        stream->input.size += (size_t)count;
-        offer(stream);
+    if (count == UV_ENOBUFS) {
+        list_append(&stream->io->line, &stream->line_link);
+        update_reading(stream);
         return;
     }
-    if (count > 0)
+    size_t size_before = stream->input.size;
+    bool is_open = count >= 0;
+    if (count > 0 && stream->secure)
+        is_open = secure_receive(stream, (struct slice){(uint8_t *)room->base, (size_t)count});
+    else if (count > 0)
         stream->input.size += (size_t)count;
-    shrink_input(stream);
-    if (count < 0) {
+    if (stream->input.size > size_before && is_served(stream) && !stream->paused)
+        offer(stream);
+    else
+        shrink_input(stream);
+    if (!is_open) {
         stream->ended = true;
+        update_reading(stream);
         stream_wake(stream);
     }
 }
 
+void stream_call(struct io_stream *stream)
+{
+    list_remove(&stream->line_link);
+    stream->is_called = true;
+    update_reading(stream);
+}
+
 static void update_reading(struct io_stream *stream)
 {
-    bool wanted = stream->connected && is_served(stream) && !stream->paused && !stream->ended;
+    bool wanted = stream->connected && is_served(stream) && !stream->paused && !stream->ended &&
+                  list_empty(&stream->line_link);
     if (wanted == stream->reading || stream->socket == NULL)
         return;
     stream->reading = wanted;
@@ -167,6 +206,13 @@ void stream_break(struct io_stream *stream)
     fail_writing(stream);
 }
 
+static void report_drained(struct io_stream *stream)
+{
+    stream->to_drain = false;
+    if (is_served(stream) && stream->handler->drained != NULL && io_unsent(stream) == 0)
+        stream->handler->drained(stream->context);
+}
+
 static void written(uv_write_t *request, int status);
 
 static void write_waiting(struct io_stream *stream)
@@ -192,8 +238,8 @@ static void written(uv_write_t *request, int status)
         fail_writing(stream);
     else if (stream->waiting.size > 0)
         write_waiting(stream);
-    else if (is_served(stream) && stream->handler->drained != NULL)
-        stream->handler->drained(stream->context);
+    else
+        report_drained(stream);
 }
 
 /* Returns how many bytes the kernel took. */
@@ -209,9 +255,9 @@ static size_t write_now(struct io_stream *stream, const struct slice *parts, siz
     return taken < 0 ? 0 : (size_t)taken;
 }
 
-void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
+void stream_write(struct io_stream *stream, const struct slice *parts, size_t count)
 {
-    if (stream->io->stopped || stream->write_failed || count == 0)
+    if (stream->io->stopped || stream->write_failed)
         return;
     bool clear = stream->connected && stream->socket->writing.size == 0;
     size_t taken = clear ? write_now(stream, parts, count) : 0;
@@ -225,10 +271,21 @@ void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
     write_waiting(stream);
 }
 
+void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
+{
+    if (stream->io->stopped || stream->write_failed || count == 0)
+        return;
+    note_kind(stream, parts[0]);
+    if (stream->secure)
+        secure_send(stream, parts, count);
+    else
+        stream_write(stream, parts, count);
+}
+
 size_t io_unsent(const struct io_stream *stream)
 {
     size_t in_flight = stream->socket ? uv_stream_get_write_queue_size(handle_of(stream)) : 0;
-    return stream->waiting.size + in_flight;
+    return stream->waiting.size + in_flight + (stream->secure ? stream->secure->early.size : 0);
 }
 
 /* ---- Beginning and end ---- */
@@ -239,6 +296,7 @@ struct io_stream *stream_new(struct io *io)
     stream->io = io;
     list_init(&stream->link);
     list_init(&stream->restless_link);
+    list_init(&stream->line_link);
     list_init(&stream->lookup_link);
     list_append(&io->streams, &stream->link);
     return stream;
@@ -255,6 +313,7 @@ void stream_connected(struct io_stream *stream)
 static void disconnect(struct io_stream *stream)
 {
     list_remove(&stream->lookup_link);
+    list_remove(&stream->line_link);
     socket_close(stream->socket);
     stream->socket = NULL;
     stream->connected = false;
@@ -263,6 +322,7 @@ static void disconnect(struct io_stream *stream)
 static void free_stream(struct io_stream *stream)
 {
     disconnect(stream);
+    secure_end(stream, false);
     list_remove(&stream->link);
     list_remove(&stream->restless_link);
     stream->consumed = stream->input.size;
@@ -301,6 +361,7 @@ static bool must_linger(const struct io_stream *stream)
 void io_close(struct io_stream *stream)
 {
     static const struct io_handler lingering = {.received = discard, .closed = close_now};
+    secure_end(stream, stream->connected && io_unsent(stream) == 0);
     if (!must_linger(stream)) {
         close_now(stream);
         return;
@@ -327,6 +388,8 @@ static void attend_to(struct io_stream *stream)
         connect_next(stream);
     if (is_served(stream) && !stream->paused && stream->to_offer)
         offer(stream);
+    if (stream->to_drain)
+        report_drained(stream);
     if (is_served(stream) && has_ended(stream)) {
         stream->close_reported = true;
         update_reading(stream);
@@ -355,6 +418,7 @@ void streams_start(struct io *io)
     list_init(&io->lookups);
     list_init(&io->restless);
     io->attend = io_timer_new(io, attend, io);
+    pace_start(io);
 }
 
 void streams_halt(struct io *io)
@@ -374,4 +438,6 @@ void streams_free(struct io *io)
     while (io->spare_count > 0)
         buffer_release(&io->spares[--io->spare_count]);
     io_timer_free(io->attend);
+    io_timer_free(io->call_next);
+    secure_free(io);
 }

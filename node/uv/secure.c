@@ -1,0 +1,197 @@
+/* TLS beneath the streams: with certificates set, every connection in or out has it. */
+#include "node/uv/internal.h"
+
+#include "wire/frame.h"
+
+#include <openssl/ssl.h>
+#include <stdlib.h>
+
+enum {
+    RECORD_BYTES = 16 << 10,
+    SEALED_BYTES = 256 << 10, /* Sent at once. */
+    WARNING_INTERVAL_MS = 10000,
+};
+
+#define NEEDS_TLS "this port takes only TLS"
+
+bool io_secure(struct io *io, const struct io_tls *settings, struct problem *problem)
+{
+    SSL_CTX *context = tls_context_new(problem);
+    if (context == NULL || !tls_context_trust(context, settings->ca, problem) ||
+        !tls_context_identify(context, settings->certificate, settings->key, problem)) {
+        SSL_CTX_free(context);
+        return false;
+    }
+    SSL_CTX_free(io->tls_context);
+    io->tls_context = context;
+    io->tls = *settings;
+    return true;
+}
+
+bool io_is_secure(const struct io *io)
+{
+    return io->tls_context != NULL;
+}
+
+void secure_free(struct io *io)
+{
+    SSL_CTX_free(io->tls_context);
+    buffer_release(&io->arrived);
+    buffer_release(&io->sealed);
+}
+
+static void start(struct io_stream *stream, struct tls *tls, const char *remote)
+{
+    if (tls == NULL) {
+        stream_break(stream);
+        return;
+    }
+    stream->secure = must_alloc(sizeof *stream->secure);
+    stream->secure->tls = tls;
+    stream->secure->remote = remote ? must_copy(remote, strlen(remote)) : NULL;
+}
+
+void secure_accept(struct io_stream *stream)
+{
+    struct io *io = stream->io;
+    if (io_is_secure(io))
+        start(stream, tls_accept(io->tls_context, io->tls.demand_certificates), NULL);
+}
+
+void secure_connect(struct io_stream *stream, const char *address, const char *host)
+{
+    struct io *io = stream->io;
+    if (!io_is_secure(io))
+        return;
+    bool is_own = strcmp(address, io->tls.own_address) == 0;
+    start(stream, tls_connect(io->tls_context, is_own ? NULL : host, &stream->waiting), address);
+}
+
+static void send_sealed(struct io_stream *stream)
+{
+    struct slice sealed = buffer_slice(&stream->io->sealed);
+    stream->io->sealed.size = 0;
+    if (sealed.size > 0)
+        stream_write(stream, &sealed, 1);
+}
+
+static void seal(struct io_stream *stream, struct slice plain)
+{
+    if (!stream->write_failed && !tls_write(stream->secure->tls, plain, &stream->io->sealed))
+        stream_break(stream);
+    if (stream->io->sealed.size >= SEALED_BYTES)
+        send_sealed(stream);
+}
+
+/* Small parts share a record, since each costs time and bytes of its own. */
+void secure_send(struct io_stream *stream, const struct slice *parts, size_t count)
+{
+    uint8_t record[RECORD_BYTES];
+    size_t filled = 0;
+    for (size_t i = 0; i < count && !stream->secure->ready; i++)
+        put_raw(&stream->secure->early, parts[i].data, parts[i].size);
+    for (size_t i = 0; i < count && stream->secure->ready; i++) {
+        for (struct reader in = reader_of(parts[i]); in.left > 0;) {
+            size_t room = sizeof record - filled;
+            struct slice piece = get_raw(&in, in.left < room ? in.left : room);
+            if (piece.size < sizeof record) {
+                memcpy(record + filled, piece.data, piece.size);
+                filled += piece.size;
+                piece = (struct slice){record, filled};
+            }
+            if (piece.size == sizeof record) {
+                seal(stream, piece);
+                filled = 0;
+            }
+        }
+    }
+    if (filled > 0)
+        seal(stream, (struct slice){record, filled});
+    send_sealed(stream);
+}
+
+/* Strangers cannot crowd out the warnings about our own connections. */
+static void warn(struct io_stream *stream, const char *text)
+{
+    struct io *io = stream->io;
+    const char *remote = stream->secure->remote;
+    uint64_t *next_ms = &io->next_tls_warning_ms[remote != NULL];
+    if (io_monotonic_ms(io) < *next_ms)
+        return;
+    *next_ms = io_monotonic_ms(io) + WARNING_INTERVAL_MS;
+    io_log(io, IO_WARNING, "no TLS connection with %s: %s", remote ? remote : "a caller", text);
+}
+
+static bool starts_with(struct slice bytes, const char *text)
+{
+    return bytes.size >= strlen(text) && memcmp(bytes.data, text, strlen(text)) == 0;
+}
+
+/* Says so in the protocol that the caller speaks, since silence would look like an outage. */
+static void refuse_plain(struct slice first, struct buffer *out)
+{
+    static const char own[] = NEEDS_TLS "; connect with --tls or --tls-ca FILE";
+    static const char stomp[] = "ERROR\nmessage:" NEEDS_TLS "\n\n";
+    static const char http[] = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\n"
+                               "Connection: close\r\n\r\n" NEEDS_TLS "; use https\n";
+    if (starts_with(first, PROTOCOL_MAGIC)) {
+        size_t start = frame_begin(out, FRAME_ERROR);
+        put_u8(out, REFUSAL_PROTOCOL);
+        put_raw(out, own, strlen(own));
+        frame_end(out, start);
+    } else if (starts_with(first, "CONNECT") || starts_with(first, "STOMP")) {
+        put_raw(out, stomp, sizeof stomp);
+    } else if (memmem(first.data, first.size, " HTTP/", strlen(" HTTP/"))) {
+        put_raw(out, http, strlen(http));
+    }
+}
+
+static void send_early(struct io_stream *stream)
+{
+    struct buffer early = stream->secure->early;
+    stream->secure->early = (struct buffer){0};
+    stream->secure->ready = true;
+    secure_send(stream, (struct slice[]){buffer_slice(&early)}, 1);
+    stream->to_drain = early.size > 0;
+    buffer_release(&early);
+    stream_wake(stream);
+}
+
+bool secure_receive(struct io_stream *stream, struct slice bytes)
+{
+    struct secure *secure = stream->secure;
+    struct buffer *sealed = &stream->io->sealed;
+    struct problem problem;
+    enum tls_state state = TLS_FAILED;
+    if (secure->remote || secure->has_spoken || bytes.data[0] == TLS_FIRST_BYTE) {
+        state = tls_read(secure->tls, bytes, &stream->input, sealed, &problem);
+    } else {
+        refuse_plain(bytes, sealed);
+        problem_set(&problem, "it does not speak TLS");
+    }
+    secure->has_spoken = true;
+    send_sealed(stream);
+    if (state == TLS_FAILED) {
+        warn(stream, problem.text);
+        secure->ready = false;
+    } else if (!secure->ready && tls_is_ready(secure->tls)) {
+        send_early(stream);
+    }
+    return state == TLS_OPEN;
+}
+
+void secure_end(struct io_stream *stream, bool say_goodbye)
+{
+    struct secure *secure = stream->secure;
+    if (secure == NULL)
+        return;
+    if (say_goodbye && secure->ready) {
+        tls_say_goodbye(secure->tls, &stream->io->sealed);
+        send_sealed(stream);
+    }
+    tls_free(secure->tls);
+    buffer_release(&secure->early);
+    free(secure->remote);
+    free(secure);
+    stream->secure = NULL;
+}
