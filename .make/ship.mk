@@ -1,6 +1,6 @@
 # The man pages, the demo, the containers and the Debian packages.
 
-.PHONY: demo up down deb pins test-docker test-deb
+.PHONY: demo up up-tls down deb pins test-docker test-deb
 
 SUMMARY_qnode = run one node of a RaftQ cluster
 SUMMARY_qctl = send, receive and administer on a RaftQ cluster
@@ -17,6 +17,13 @@ up: ## Start three nodes in Docker, on ports 7400 to 7402
 	@RAFTQ_BASE=$$(.make/base-image.sh --pull) && export RAFTQ_BASE && \
 	    .make/compose.sh up -d --build
 	@.make/compose.sh exec -T node1 qctl --timeout 60s status
+
+# The containers' user must be able to read the keys; their folder keeps the host's users out.
+up-tls: ## The same with TLS, and a test CA in build/tls/
+	@[ -e $(BUILD)/tls/node3.pem ] || docker/make-certificates.sh $(BUILD)/tls
+	@chmod 700 $(BUILD)/tls && chmod 644 $(BUILD)/tls/ca.pem $(BUILD)/tls/node[123].*
+	+@RAFTQ_TLS="$(abspath $(BUILD)/tls)" COMPOSE_FILE=docker-compose.yml:docker-compose.tls.yml \
+	    $(MAKE) --no-print-directory up
 
 down: ## Stop them; their volumes stay
 	@.make/compose.sh down

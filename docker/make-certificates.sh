@@ -22,7 +22,7 @@ certify() {
     -addext basicConstraints=critical,CA:true -addext keyUsage=critical,keyCertSign
 for each in "$@"; do
     case $each in
-    ca | '' | -* | *[!A-Za-z0-9.-]*) echo "'$each' is no host name for a certificate" >&2 && exit 2 ;;
+    ca | '' | -* | *[!A-Za-z0-9.-]*) echo "'$each' is no host name" >&2 && exit 2 ;;
     *[!0-9.]*) kind=DNS ;;
     *) kind=IP ;;
     esac

@@ -109,7 +109,8 @@ def test_https_carries_large_bodies_both_ways_on_one_connection(secure, ours, qu
 def test_stomp_sends_over_tls(secure, ours, queue):
     plain = connect(secure.followers()[0], "stomp")
     with context_for(ours).wrap_socket(plain, server_hostname="localhost") as connection:
-        connection.sendall(CONNECT + f"SEND\ndestination:/queue/{queue}\nreceipt:1\n\nhi\0".encode())
+        send = f"SEND\ndestination:/queue/{queue}\nreceipt:1\n\nhi\0"
+        connection.sendall(CONNECT + send.encode())
         read_until(connection, b"RECEIPT")
     assert secure.qctl("recv", queue).stdout == "hi\n"
 
