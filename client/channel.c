@@ -11,12 +11,34 @@
 
 enum { SEAL_SIZE = 256 << 10, SEALED_READ_SIZE = 32 << 10 };
 
+static void announce_closing(const struct channel *channel)
+{
+    if (channel->closing)
+        channel->closing(channel->closing_context, channel->fd);
+}
+
+void channel_close_set_aside(struct channel *channel)
+{
+    while (channel->set_aside_count > 0)
+        close(channel->set_aside[--channel->set_aside_count]);
+}
+
+void channel_set_aside(struct channel *channel)
+{
+    if (channel->fd < 0)
+        return;
+    if (channel->set_aside_count == CHANNEL_SET_ASIDE_MAX)
+        channel_close_set_aside(channel);
+    announce_closing(channel);
+    channel->set_aside[channel->set_aside_count++] = channel->fd;
+    channel->fd = -1;
+}
+
 static void close_descriptor(struct channel *channel)
 {
     if (channel->fd < 0)
         return;
-    if (channel->closing)
-        channel->closing(channel->closing_context, channel->fd);
+    announce_closing(channel);
     close(channel->fd);
     channel->fd = -1;
 }
@@ -57,6 +79,8 @@ static void try_next_address(struct channel *channel, int error)
             return;
         error = errno;
     }
+    if (error == EMFILE)
+        channel_close_set_aside(channel);
     channel->fault = strerror(error);
 }
 

@@ -4,6 +4,8 @@
 
 #include "client/tls.h"
 
+enum { CHANNEL_SET_ASIDE_MAX = 4 };
+
 struct channel {
     int fd;            /* -1 while there is none. */
     const char *fault; /* Why it has failed, or NULL. What had arrived can still be read. */
@@ -20,6 +22,9 @@ struct channel {
     unsigned address_count, addresses_tried;
     unsigned first_address; /* Moves on when one never answers. */
 
+    int set_aside[CHANNEL_SET_ASIDE_MAX];
+    unsigned set_aside_count;
+
     void (*closing)(void *context, int fd);
     void *closing_context;
 };
@@ -32,6 +37,9 @@ void channel_flush(struct channel *channel);
 /* Returns how many bytes came off the socket, and appends what they carried to `input`. That has
  * room for `size`, and grows only under TLS. */
 size_t channel_read(struct channel *channel, struct buffer *input, size_t size);
+/* Before channel_close: the node is not to see the connection close just yet. */
+void channel_set_aside(struct channel *channel);
+void channel_close_set_aside(struct channel *channel);
 /* Harmless when it is closed. */
 void channel_close(struct channel *channel);
 

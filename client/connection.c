@@ -7,6 +7,7 @@ enum {
     BUSY_PING_MS = 300,  /* With answers outstanding. */
     IDLE_PING_MS = 2000, /* With only deliveries to wait for. */
     PATIENCE_MS = 1000,  /* After a PING. Doubled each time that the leader was merely slow. */
+    LAGS_OF_PATIENCE = 4,
     FORGIVE_MS = 60000,
     DOUBLINGS_MAX = 3,
     BACK_OFF_MS = 4,
@@ -98,6 +99,7 @@ static void start(qc_client *client, uint64_t now_ms)
 {
     struct connection *connection = &client->connection;
     connection->state = CONNECTION_GREETING;
+    connection->started_ms = now_ms;
     connection->due_ms = now_ms + doubled(GREETING_MS, rounds_failed(connection), DOUBLINGS_MAX);
     client->transport.connect(client->context,
                               servers_at(&connection->servers, connection->current));
@@ -109,6 +111,7 @@ static void log_in(qc_client *client)
     struct connection *connection = &client->connection;
     connection->state = CONNECTION_OPEN;
     connection->heard = true;
+    connection->pinged_ms = NEVER_MS;
     connection->redirects = 0;
     connection->suspect = connection->servers.count;
     put_raw(&connection->out, client->login.data, client->login.size);
@@ -128,6 +131,8 @@ enum decoded connection_welcome(qc_client *client, struct slice payload)
         return DECODED_MALFORMED;
     if (connection->state == CONNECTION_OPEN)
         return DECODED;
+    if (connection->state == CONNECTION_GREETING)
+        connection->lag_ms = client_now(client) - connection->started_ms;
     connection->was_welcomed = true;
     connection->leader_id = welcome.leader_id;
     size_t leader = servers_find(&connection->servers, welcome.leader_address);
@@ -204,11 +209,28 @@ static bool is_busy(const qc_client *client)
            outbox_awaits_answers(&client->outbox) || client->queries.unanswered > 0;
 }
 
+static uint64_t patience_ms(const struct connection *connection)
+{
+    uint64_t earned_ms = doubled(PATIENCE_MS, connection->strikes, DOUBLINGS_MAX);
+    uint64_t observed_ms =
+        sooner(LAGS_OF_PATIENCE * connection->lag_ms, (uint64_t)PATIENCE_MS << DOUBLINGS_MAX);
+    return earned_ms > observed_ms ? earned_ms : observed_ms;
+}
+
+static void note_reply(struct connection *connection, uint64_t now_ms)
+{
+    if (connection->pinged_ms == NEVER_MS)
+        return;
+    uint64_t lag_ms = now_ms - connection->pinged_ms;
+    connection->lag_ms = lag_ms > connection->lag_ms ? lag_ms : (connection->lag_ms + lag_ms) / 2;
+    connection->pinged_ms = NEVER_MS;
+}
+
 static uint64_t silence_due(const qc_client *client)
 {
     const struct connection *connection = &client->connection;
     if (connection->pinged_ms != NEVER_MS)
-        return connection->pinged_ms + doubled(PATIENCE_MS, connection->strikes, DOUBLINGS_MAX);
+        return connection->pinged_ms + patience_ms(connection);
     if (connection->was_busy)
         return connection->quiet_since_ms + BUSY_PING_MS;
     return is_needed(client) ? connection->quiet_since_ms + IDLE_PING_MS : NEVER_MS;
@@ -220,7 +242,9 @@ static void leave_silent_node(qc_client *client, uint64_t now_ms)
     connection->strikes++;
     connection->struck_leader_id = connection->leader_id;
     connection->struck_ms = now_ms;
+    connection->leaves_session = connection->attachment != DETACHED;
     fail_as_suspect(client, "it has gone silent");
+    connection->leaves_session = false;
 }
 
 /* Only a PING left unanswered condemns a node, never the time since its last word: the application
@@ -232,7 +256,7 @@ static void watch_silence(qc_client *client, uint64_t now_ms)
     if (connection->heard || (busy && !connection->was_busy))
         connection->quiet_since_ms = now_ms;
     if (connection->heard)
-        connection->pinged_ms = NEVER_MS;
+        note_reply(connection, now_ms);
     connection->heard = false;
     connection->was_busy = busy;
     if (connection->leader_id != connection->struck_leader_id ||

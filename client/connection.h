@@ -44,6 +44,8 @@ struct connection {
 
     bool heard, was_busy;
     uint64_t quiet_since_ms, pinged_ms; /* The latter is NEVER_MS while no PING is out. */
+    uint64_t started_ms, lag_ms;        /* How long this node has lately taken to reply. */
+    bool leaves_session; /* The connection being dropped may be alive, and have the session. */
     /* Times in a row that the same leader was left for its silence, and when last. */
     unsigned strikes;
     uint64_t struck_leader_id, struck_ms;

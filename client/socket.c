@@ -55,9 +55,14 @@ static size_t write_channel(void *context, struct slice bytes)
     return channel_write(&((struct own_socket *)context)->channel, bytes);
 }
 
+/* A leader that was only slow would take a closed socket for the loss of our consumers, and count
+ * their deliveries as failed. So that socket stays open until the session has moved. */
 static void close_channel(void *context)
 {
-    channel_close(&((struct own_socket *)context)->channel);
+    struct own_socket *own = context;
+    if (own->client->connection.leaves_session)
+        channel_set_aside(&own->channel);
+    channel_close(&own->channel);
 }
 
 /* Whoever waits asks the client when it is due. */
@@ -109,6 +114,8 @@ static void read_all(struct own_socket *own, bool to_the_end)
         continue;
     if (to_the_end)
         read_some(own);
+    if (own->client->connection.attachment == ATTACHED)
+        channel_close_set_aside(&own->channel);
     if (own->channel.is_rejected)
         connection_rejected(own->client, own->channel.fault);
     else if (own->input.failed || own->channel.fault)
@@ -144,6 +151,7 @@ static void free_socket(void *context)
 {
     struct own_socket *own = context;
     buffer_release(&own->input);
+    channel_close_set_aside(&own->channel);
     SSL_CTX_free(own->channel.tls_context);
     free(own);
 }

@@ -8,6 +8,7 @@ enum {
     TURN_BYTES = 4 << 20,     /* Written to one connection before others have their turn. */
     FULL_BYTES = 4 << 20,     /* More than the answers of a whole window, and a full prefetch. */
     KEPT_BYTES = 128 << 10,   /* An empty outbox keeps no more memory than this. */
+    FLUSHES_AT_ONCE = 256,    /* Each is a system call, and heartbeats wait meanwhile. */
     READ_AHEAD_FRAMES = 4096, /* Looked at behind one whose record is being read. */
 };
 
@@ -131,10 +132,15 @@ void outboxes_flush(struct server *server)
     struct list due;
     list_init(&due);
     list_splice(&due, &server->outboxes);
-    while (!list_empty(&due)) {
+    for (size_t i = 0; i < FLUSHES_AT_ONCE && !list_empty(&due); i++) {
         struct connection *connection = CONTAINER_OF(due.next, struct connection, outbox_link);
         list_remove(&connection->outbox_link);
         flush(connection);
+    }
+    if (!list_empty(&due)) {
+        list_splice(&due, &server->outboxes);
+        list_splice(&server->outboxes, &due);
+        server_wake(server);
     }
     if (server->scratch.capacity > TURN_BYTES)
         buffer_release(&server->scratch);

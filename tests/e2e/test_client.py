@@ -252,6 +252,22 @@ def test_silent_leader_is_left_and_held_messages_stay_held(puppet, cluster, queu
     client.exit()
 
 
+def test_leaving_a_stalled_leader_does_not_lose_the_consumer(puppet, single, queue):
+    client = puppet(single)
+    client.call("send 3")
+    client.call("receive 60000")
+    single.node(1).pause()
+    client.call("timeout 3000")
+    client.call("receive 0", "not done")
+    single.node(1).resume()
+    # This outlasts the second within which a consumer whose socket has closed must resume.
+    single.qctl("recv", "other", "--wait", "1500ms", code=3)
+    assert single.queue(queue)["held"] == 1
+    client.call(f"timeout {PATIENCE_S * 1000}")
+    client.call("ack 0")
+    client.exit()
+
+
 def test_close_is_bounded_with_messages_held_and_sends_in_flight(puppet, single):
     client = puppet(single)
     for size in (1, 2):

@@ -130,6 +130,19 @@ static void slow_leader_that_answers_pings_is_kept(void **state)
     assert_int_equal(stage->connects, 1);
 }
 
+static void leader_that_has_been_slow_gets_more_time(void **state)
+{
+    struct stage *stage = *state;
+    send_one(stage);
+    stage_pass(stage, 300 + 900);
+    stage_begin(stage, FRAME_PONG);
+    stage_say(stage);
+    stage_pass(stage, 300 + 3500);
+    assert_int_equal(stage->connects, 1);
+    stage_pass(stage, 100);
+    assert_int_equal(stage->connects, 2);
+}
+
 static void leader_that_was_left_in_error_gets_more_time(void **state)
 {
     struct stage *stage = *state;
@@ -271,6 +284,7 @@ int main(void)
         STAGE_TEST(dead_cluster_is_retried_at_a_modest_pace),
         STAGE_TEST(silent_leader_is_left_within_a_second_and_a_half),
         STAGE_TEST(slow_leader_that_answers_pings_is_kept),
+        STAGE_TEST(leader_that_has_been_slow_gets_more_time),
         STAGE_TEST(leader_that_was_left_in_error_gets_more_time),
         STAGE_TEST(minutes_without_a_call_condemn_nobody),
         STAGE_TEST(refused_login_fails_every_call_and_is_not_retried),
