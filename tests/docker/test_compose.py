@@ -214,3 +214,18 @@ def test_two_nodes_serve_while_the_thirds_name_does_not_resolve(compose):
     compose.up(3)
     compose.wait_whole()
     assert compose.qctl(3, "recv", "without").stdout == "two are enough\n"
+
+
+def test_cluster_runs_with_tls(compose):
+    certificates = compose.directory / "tls"
+    run(ROOT / "docker/make-certificates.sh", certificates)
+    for path in certificates.iterdir():
+        path.chmod(0o644)
+    compose("down")
+    compose.env["RAFTQ_TLS"] = certificates
+    compose.env["COMPOSE_FILE"] += ":docker-compose.tls.yml"
+    compose.up(*IDS)
+    compose.inside(1, "qctl", "--timeout", f"{PATIENCE_S}s", "send", "secure", "hello")
+    assert "only TLS" in compose.qctl(2, "recv", "secure", code=1).stderr
+    received = compose.qctl(2, "--tls-ca", certificates / "ca.pem", "recv", "secure")
+    assert received.stdout == "hello\n"

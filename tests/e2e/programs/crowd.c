@@ -1,18 +1,28 @@
 /* Many clients, all connected at once, each of which sends ten messages and consumes. Of each ten
  * one always fails and one expires. One more client listens to the dead letters. Prints the account
  * as JSON, and keeps the connections open until stdin ends. */
-#include <poll.h>
 #include <qclient.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
+#include <time.h>
 
-enum { EACH = 10, FAILING = 0, EXPIRING = 1, DELIVERIES = 3, TIMEOUT_MS = 120000, TICK_MS = 20 };
+enum {
+    EACH = 10,
+    FAILING = 0,
+    EXPIRING = 1,
+    DELIVERIES = 3,
+    TIMEOUT_MS = 120000,
+    EVENTS_MAX = 16384,
+    TICK_NS = 5000000
+};
 
 static size_t client_count, started, confirmed, acked, exhausted, expired;
 static qc_client **clients; /* The last one takes the dead letters. */
-static struct pollfd *watched;
+static int *watched;        /* By client, the events that epoll has for it. */
+static int epoll;
 static unsigned char *endings; /* By message. */
 
 static void require(bool condition, const char *text)
@@ -78,25 +88,40 @@ static const char *bury(void *client, qc_message *message, qc_tx *tx)
     return ack(client, message);
 }
 
+static void unwatch(void *events, int fd)
+{
+    epoll_ctl(epoll, EPOLL_CTL_DEL, fd, NULL);
+    *(int *)events = 0;
+}
+
+static void step(size_t index)
+{
+    qc_step(clients[index]);
+    int wanted = qc_events(clients[index]);
+    struct epoll_event event = {wanted & QC_WRITABLE ? EPOLLIN | EPOLLOUT : EPOLLIN,
+                                {.u64 = index}};
+    if (wanted != watched[index])
+        epoll_ctl(epoll, watched[index] ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, qc_fd(clients[index]),
+                  &event);
+    watched[index] = wanted;
+}
+
 static void step_all(void)
 {
-    int wait_ms = TICK_MS;
-    for (size_t i = 0; i <= client_count; i++) {
-        short events = qc_events(clients[i]) & QC_WRITABLE ? POLLIN | POLLOUT : POLLIN;
-        watched[i] = (struct pollfd){qc_fd(clients[i]), events, 0};
-        if (qc_wait_ms(clients[i]) == 0)
-            wait_ms = 0;
-    }
-    poll(watched, client_count + 1, wait_ms);
+    static struct epoll_event events[EVENTS_MAX];
+    nanosleep(&(struct timespec){.tv_nsec = TICK_NS}, NULL);
+    for (int left = epoll_wait(epoll, events, EVENTS_MAX, 0); left > 0; left--)
+        step(events[left - 1].data.u64);
     for (size_t i = 0; i <= client_count; i++)
-        if (watched[i].revents || qc_wait_ms(clients[i]) == 0)
-            qc_step(clients[i]);
+        if (qc_wait_ms(clients[i]) == 0)
+            step(i);
 }
 
 static void join(size_t index, const char *servers)
 {
     qc_client *client = clients[index] = qc_open(servers, NULL);
     qc_set_timeout(client, TIMEOUT_MS);
+    qc_on_fd_closing(client, unwatch, &watched[index]);
     bool buries = index == client_count;
     qc_consumer *consumer = qc_consumer_new(client, buries ? "DLQ.crowd" : "crowd.work", QC_MANUAL);
     qc_consumer_set_prefetch(consumer, buries ? 1000 : 2);
@@ -130,7 +155,8 @@ int main(int argc, char **argv)
     clients = calloc(client_count + 1, sizeof(qc_client *));
     watched = calloc(client_count + 1, sizeof *watched);
     endings = calloc(total + 1, 1);
-    require(clients && watched && endings, "out of memory");
+    epoll = epoll_create1(0);
+    require(clients && watched && endings && epoll >= 0, "out of memory");
 
     for (size_t i = 0; i <= client_count; i++)
         join(i, argv[1]);
