@@ -165,7 +165,7 @@ void lookups_abandon(struct io *io);
 
 /* listen.c */
 void descriptors_plan(struct io *io);
-void listeners_resume(struct io *io);
+void listeners_resume(struct io *io, size_t passes);
 void listeners_close(struct io *io);
 
 #endif

@@ -19,7 +19,8 @@ struct listener {
     struct socket *socket;
     io_accept *accept;
     void *context;
-    bool is_held; /* libuv has a connection for us, and accepts no other until we take it. */
+    size_t passes; /* Connections that it may accept however late the turn is. */
+    bool is_held;  /* libuv has a connection for us, and accepts no other until we take it. */
 };
 
 static int at_most(rlim_t count, int limit)
@@ -79,16 +80,18 @@ static void on_connection(uv_stream_t *handle, int status)
     struct listener *listener = handle->data;
     if (status != 0 || listener->io->stopped)
         return;
-    listener->is_held = pace_is_late(listener->io);
+    listener->is_held = pace_is_late(listener->io) && listener->passes == 0;
+    listener->passes -= listener->passes > 0;
     if (!listener->is_held)
         accept_one(listener);
 }
 
-void listeners_resume(struct io *io)
+void listeners_resume(struct io *io, size_t passes)
 {
     LIST_EACH(link, &io->listeners)
     {
         struct listener *listener = CONTAINER_OF(link, struct listener, link);
+        listener->passes = passes;
         if (listener->is_held)
             accept_one(listener);
     }

@@ -21,7 +21,7 @@ bool pace_is_late(struct io *io)
 static void call_next(void *context)
 {
     struct io *io = context;
-    listeners_resume(io);
+    listeners_resume(io, CALLED_EACH_TURN);
     for (size_t i = 0; i < CALLED_EACH_TURN && !list_empty(&io->line); i++)
         stream_call(CONTAINER_OF(io->line.next, struct io_stream, line_link));
     if (!list_empty(&io->line))
