@@ -115,11 +115,28 @@ static void consumer_free(struct fsm *fsm, struct consumer *consumer)
     free(consumer);
 }
 
+/* For one that holds nothing: if it held a copy that goes alone, the next may now come. */
+static void end_trial(struct fsm *fsm, const struct consumer *consumer)
+{
+    struct session *session = consumer->session;
+    if (session == NULL || session->trying != consumer)
+        return;
+    session->trying = NULL;
+    for (struct consumer *other = session_consumer_after(session, NULL); other != NULL;
+         other = session_consumer_after(session, other)) {
+        other->solo = other->solo && other->held.count > 0;
+        consumer_refresh(fsm, other);
+        if (other->queue != NULL)
+            queue_changed(fsm, other->queue);
+    }
+}
+
 void consumer_changed(struct fsm *fsm, struct consumer *consumer)
 {
     struct queue *queue = consumer->queue;
     bool empty = consumer->held.count == 0;
     if (empty) {
+        end_trial(fsm, consumer);
         consumer->solo = false;
         consumer->check_ms = NEVER;
     }
@@ -247,6 +264,7 @@ static size_t release_groups(struct fsm *fsm, struct consumer *consumer)
 static void leave_session(struct fsm *fsm, struct consumer *consumer)
 {
     consumer_set_stalled(consumer, false);
+    end_trial(fsm, consumer);
     tree_take(&consumer->session->consumers, key_of(consumer->number), NULL);
     consumer->session = NULL;
     timer_discard(fsm, &consumer->seen);

@@ -55,7 +55,7 @@ size_t dead_fail(struct fsm *fsm, struct queue *queue, struct copy copy, struct 
     const struct policy *policy = destination_policy(fsm, &queue->as);
     bool used_up =
         copy.deliveries >= policy_limit(policy, POLICY_MAX_DELIVERIES, copy_is_dead(&copy));
-    /* One that went alone has no excuse, even if its transaction spanned other consumers. */
+    /* One that went alone has no excuse: whatever failed with it was not yet a suspect. */
     if (failure->shared && !copy.alone)
         copy.alone = ++copy.shared_failures >= SHARED_FAILURES_MAX || used_up;
     else if (used_up)

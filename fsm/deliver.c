@@ -93,7 +93,7 @@ static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum shelf s
 
 static bool must_wait_alone(const struct consumer *consumer, enum shelf shelf, uint64_t place)
 {
-    if (shelf < SHELF_ALONE || consumer->held.count == 0)
+    if (shelf < SHELF_ALONE || consumer_may_try(consumer))
         return false;
     const struct copy *copy = tree_find(&consumer->queue->stock.shelves[shelf], key_of(place));
     return copy->alone;
@@ -105,8 +105,9 @@ static size_t feed(struct fsm *fsm, struct consumer *consumer)
 {
     struct queue *queue = consumer->queue;
     enum shelf shelf;
-    uint64_t place =
-        next_place(consumer, 0, consumer->held.count == 0 || queue->draining == 0, &shelf);
+    bool alone_too = has_alone(queue) && consumer->session->trying == NULL &&
+                     (consumer->held.count == 0 || queue->draining == 0);
+    uint64_t place = next_place(consumer, 0, alone_too, &shelf);
     if (place == NEVER)
         return 0;
     if (!must_wait_alone(consumer, shelf, place))

@@ -102,6 +102,8 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
     lease_add(fsm, consumer, &lease);
     watch(fsm, consumer, &lease);
     consumer->solo = copy->alone;
+    if (copy->alone)
+        consumer->session->trying = consumer;
     consumer->credit -= consumer->credit != NEVER;
     emit_delivery(fsm, consumer, copy);
 }
@@ -209,12 +211,16 @@ void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settl
 }
 
 /* Deliveries made a moment apart lapse a moment apart, but of one silence: so a lapse is shared
- * whenever the consumer holds others, or has said nothing since the last. */
+ * whenever the session holds others, or has said nothing since the last. */
+static bool is_lapse_shared(const struct consumer *consumer)
+{
+    const struct session *session = consumer->session;
+    return session != NULL && (session->stalled_count > 0 || session_holds_several(session));
+}
+
 size_t lease_check(struct fsm *fsm, struct consumer *consumer)
 {
-    struct failure lapse = {.outcome = OUTCOME_LEASE_LAPSED,
-                            .shared = consumer->held.count > 1 || consumer->stalled,
-                            .delay_ms = NEVER};
+    struct failure lapse = {.outcome = OUTCOME_LEASE_LAPSED, .delay_ms = NEVER};
     size_t work = consumer->held.count / 16;
     uint64_t renewed_ms = later(fsm->leader_ms, consumer->renewed_ms);
     consumer->check_ms = NEVER;
@@ -223,10 +229,12 @@ size_t lease_check(struct fsm *fsm, struct consumer *consumer)
         tag = lease->tag;
         renewed_ms = later(renewed_ms, lease->renewed_ms);
         uint64_t until_ms = renewed_ms + length_ms(fsm, consumer, lease);
-        if (until_ms <= fsm->now_ms)
-            work += 1 + lease_fail(fsm, consumer, tag, &lapse);
-        else
+        if (until_ms > fsm->now_ms) {
             consumer->check_ms = earlier(consumer->check_ms, until_ms);
+            continue;
+        }
+        lapse.shared = lapse.shared || is_lapse_shared(consumer);
+        work += 1 + lease_fail(fsm, consumer, tag, &lapse);
     }
     return work;
 }

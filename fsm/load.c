@@ -240,9 +240,13 @@ static void load_lease(struct fsm *fsm, struct consumer *consumer, struct reader
     const struct copy *copy =
         tree_find(&consumer->queue->stock.shelves[SHELF_HELD], key_of(lease.place));
     lease.size = copy != NULL ? copy->size : 0;
-    if (require(in, copy != NULL && copy->tag == lease.tag && lease.tag != NEVER &&
-                        tree_find(&fsm->holders, key_of(lease.tag)) == NULL))
-        lease_add(fsm, consumer, &lease);
+    if (!require(in, copy != NULL && copy->tag == lease.tag && lease.tag != NEVER &&
+                         tree_find(&fsm->holders, key_of(lease.tag)) == NULL) ||
+        copy == NULL)
+        return;
+    lease_add(fsm, consumer, &lease);
+    if (copy->alone && consumer->session != NULL)
+        consumer->session->trying = consumer;
 }
 
 static void load_consumer_run(struct fsm *fsm, enum item kind, struct reader *in)

@@ -156,7 +156,7 @@ static enum finding find(const struct planner *planner, const struct consumer *c
         enum finding finding = match(planner, consumer, &copy, work);
         if (finding == NOTHING)
             continue;
-        if (finding == FOUND && copy.alone && consumer->held.count + search->named > 0)
+        if (finding == FOUND && copy.alone && (search->named > 0 || !consumer_may_try(consumer)))
             return NOTHING;
         return finding;
     }

@@ -127,6 +127,11 @@ static size_t count_held(const struct session *session)
     return held;
 }
 
+bool session_holds_several(const struct session *session)
+{
+    return count_held(session) > 1;
+}
+
 /* It has come or gone. */
 static void presence_changed(struct fsm *fsm, struct session *session)
 {
@@ -157,7 +162,7 @@ static void detach(struct fsm *fsm, struct session *session, bool closed)
     drop_connection(fsm, session);
     session->detached_ms = fsm->now_ms;
     session->closed = closed;
-    session->shared_loss = count_held(session) > 1;
+    session->shared_loss = session_holds_several(session);
     presence_changed(fsm, session);
 }
 
@@ -198,7 +203,7 @@ void session_end(struct fsm *fsm, struct session *session)
     if (fsm->restoring == session->id)
         verbs_abandon_restore(fsm);
     drop_connection(fsm, session);
-    bool shared = count_held(session) > 1;
+    bool shared = session_holds_several(session);
     for (struct consumer *consumer; (consumer = session_consumer_after(session, NULL)) != NULL;)
         consumer_lose_session(fsm, consumer, shared);
     LIST_EACH(link, &session->queues)

@@ -9,6 +9,8 @@ struct session *session_find(const struct fsm *fsm, uint64_t id);
 /* By number; after NULL comes the first, and after the last NULL. */
 struct consumer *session_consumer_after(const struct session *session,
                                         const struct consumer *consumer);
+/* Whether its consumers have more than one delivery between them. */
+bool session_holds_several(const struct session *session);
 /* A detached session. Follow it with session_refresh. */
 struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, struct slice user);
 /* Brings its timer up to date. */

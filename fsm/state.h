@@ -149,6 +149,7 @@ struct session {
     struct tree consumers; /* Links, by number. */
     struct list queues;    /* Temporary ones, by id. */
     uint64_t stalled_count;
+    struct consumer *trying; /* The one that holds a copy that goes alone, or NULL. */
 
     /* This node's own. */
     void *owner;

@@ -86,6 +86,25 @@ static void bystanders_get_one_delivery_beyond_the_limit(void **state)
     crash_on_poison(*state, "1");
 }
 
+/* Returns whether the transaction held anything. */
+static bool transact_unless_bad(struct rig_client *client)
+{
+    const struct rig_delivery *held[3];
+    struct buffer acks = {0};
+    size_t count = 0;
+    bool bad = false;
+    for (; count < 3 && (held[count] = rig_take(client)) != NULL; count++) {
+        bad = bad || slice_is(held[count]->message.body, "bad");
+        part_ack(&acks, held[count]);
+    }
+    if (bad)
+        step_abort(client, held, count);
+    else if (count > 0)
+        assert_int_equal(rig_request(client, FRAME_COMMIT, &acks), REFUSAL_NONE);
+    buffer_release(&acks);
+    return count > 0;
+}
+
 static void only_the_bad_message_of_a_transaction_dies(void **state)
 {
     struct rig_client *client = connect_with_limit(*state, "3");
@@ -93,23 +112,60 @@ static void only_the_bad_message_of_a_transaction_dies(void **state)
     step_send(client, "q", "bad");
     step_send(client, "q", "good");
     step_consume(client, "q", 3);
-    for (int round = 0; round < 10; round++) {
-        const struct rig_delivery *held[3];
-        struct buffer acks = {0};
-        size_t count = 0;
-        bool bad = false;
-        for (; count < 3 && (held[count] = rig_take(client)) != NULL; count++) {
-            bad = bad || slice_is(held[count]->message.body, "bad");
-            part_ack(&acks, held[count]);
-        }
-        if (bad)
-            step_abort(client, held, count);
-        else
-            assert_int_equal(rig_request(client, FRAME_COMMIT, &acks), REFUSAL_NONE);
-        buffer_release(&acks);
-    }
+    while (transact_unless_bad(client))
+        continue;
     assert_int_equal(queue_named(*state, "q")->counters[COUNTER_ACKED], 2);
     dead_letter_in(*state, "DLQ.q", "bad");
+}
+
+static void a_transaction_across_consumers_spares_its_bystanders(void **state)
+{
+    struct rig_client *client = connect_with_limit(*state, "3");
+    step_send(client, "q", "bad");
+    step_send(client, "plain", "good");
+    step_send(client, "selected", "good");
+    step_consume(client, "q", 1);
+    step_consume(client, "plain", 1);
+    step_consume_with(client, (struct consume){.prefetch = 1,
+                                               .queue = slice_of("selected"),
+                                               .selector = slice_of("TRUE")});
+    while (transact_unless_bad(client))
+        continue;
+    assert_int_equal(queue_named(*state, "plain")->counters[COUNTER_ACKED], 1);
+    assert_int_equal(queue_named(*state, "selected")->counters[COUNTER_ACKED], 1);
+    dead_letter_in(*state, "DLQ.q", "bad");
+}
+
+static void a_client_holds_one_suspect_at_a_time_and_still_gets_other_messages(void **state)
+{
+    struct rig_client *client = connect_with_limit(*state, "1");
+    step_send(client, "a", "suspect");
+    step_send_message(client, "b", message_with_header("grouped", HEADER_GROUP, "g"));
+    step_consume(client, "a", 10);
+    step_consume(client, "b", 10);
+    step_consume(client, "replies", 10);
+    const struct rig_delivery *held[] = {step_expect(client, "suspect"),
+                                         step_expect(client, "grouped")};
+    step_abort(client, held, 2);
+    const struct rig_delivery *first = step_expect(client, "suspect");
+    rig_fail_over(*state);
+    rig_resume(client);
+    step_send(client, "replies", "reply");
+    step_expect(client, "reply");
+    assert_null(rig_take(client));
+    step_ack(client, first);
+    step_expect(client, "grouped");
+}
+
+static void the_consumers_of_a_silent_client_share_the_blame(void **state)
+{
+    struct rig_client *client = connect_with_limit(*state, "1");
+    step_consume(client, "a", 10);
+    step_consume(client, "b", 10);
+    step_send(client, "a", "m");
+    step_send(client, "b", "m");
+    rig_advance(*state, HOUR);
+    assert_int_equal(depth_of(*state, "a") + depth_of(*state, "b"), 2);
 }
 
 static void one_busy_consumer_is_drained_for_a_suspect_while_the_others_go_on(void **state)
@@ -409,6 +465,9 @@ int main(void)
         RIG_TEST(only_the_poison_in_a_prefetch_dies),
         RIG_TEST(bystanders_get_one_delivery_beyond_the_limit),
         RIG_TEST(only_the_bad_message_of_a_transaction_dies),
+        RIG_TEST(a_transaction_across_consumers_spares_its_bystanders),
+        RIG_TEST(a_client_holds_one_suspect_at_a_time_and_still_gets_other_messages),
+        RIG_TEST(the_consumers_of_a_silent_client_share_the_blame),
         RIG_TEST(one_busy_consumer_is_drained_for_a_suspect_while_the_others_go_on),
         RIG_TEST(deliveries_that_lapse_a_moment_apart_share_the_blame),
         RIG_TEST(rollbacks_of_a_transaction_count_and_the_dead_letter_lists_them),
