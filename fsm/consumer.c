@@ -76,18 +76,47 @@ static void set_member(struct tree *set, struct consumer *consumer, bool *member
         tree_take(set, key_of(consumer->id), NULL);
 }
 
-static void enrol(struct consumer *consumer, struct queue *queue, bool active)
+/* Apply would give every copy to the consumers without a selector before the leader had looked at
+ * it. So beside a selector the leader chooses for them too, which costs work for each of them. */
+static bool is_mixed(const struct queue *queue)
 {
-    bool searches = active && (consumer->selector != NULL || consumer->seen.count > 0);
+    return queue->selector_count > 0 && queue->consumer_count <= LIMIT_MIXED;
+}
+
+static void index_consumer(struct consumer *consumer, struct queue *queue, bool active)
+{
+    bool searches = active && (consumer->selector != NULL || consumer->seen.count > 0 ||
+                               (consumer->counted && is_mixed(queue)));
     bool open = active && !searches && consumer_room(consumer) > 0;
-    bool counted = active && !consumer->lost;
     if (searches != (consumer->search != NULL))
         search_enable(consumer, searches);
     set_member(&queue->open, consumer, &consumer->open, open);
     set_member(&queue->favoured, consumer, &consumer->favoured,
                open && consumer->reserved.count > 0);
-    queue->consumer_count += (uint64_t)counted - (uint64_t)consumer->counted;
+}
+
+static void count_consumer(struct consumer *consumer, struct queue *queue, bool counted)
+{
+    bool was_mixed = is_mixed(queue);
+    uint64_t change = (uint64_t)counted - (uint64_t)consumer->counted;
+    queue->consumer_count += change;
+    queue->selector_count += consumer->selector != NULL ? change : 0;
     consumer->counted = counted;
+    if (is_mixed(queue) == was_mixed)
+        return;
+    LIST_EACH(link, &queue->consumers)
+    {
+        struct consumer *other = CONTAINER_OF(link, struct consumer, queue_link);
+        index_consumer(other, queue, other->session != NULL);
+    }
+}
+
+static void enrol(struct consumer *consumer, struct queue *queue, bool active)
+{
+    bool counted = active && !consumer->lost;
+    if (counted != consumer->counted)
+        count_consumer(consumer, queue, counted);
+    index_consumer(consumer, queue, active);
 }
 
 static uint64_t loss_ms(struct fsm *fsm, const struct consumer *consumer)

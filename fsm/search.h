@@ -1,5 +1,6 @@
-/* Apply cannot read stored messages, so the leader chooses for consumers that have a selector or
- * have copies to pass over. How far it has got is this node's own, and changes no effect. */
+/* Apply cannot read stored messages, so the leader chooses for consumers that have a selector,
+ * share a queue with one, or have copies to pass over. How far it has got is this node's own, and
+ * changes no effect. */
 #ifndef FSM_SEARCH_H
 #define FSM_SEARCH_H
 

@@ -21,6 +21,7 @@ enum {
     LIMIT_SESSIONS = 100000,
     LIMIT_CONSUMERS = 100000, /* A message held without one counts as one. */
     LIMIT_COPIES = 100000,    /* Made by one request. */
+    LIMIT_MIXED = 256,        /* Consumers of a queue that take turns with its selectors. */
     LIMIT_IDLE_GROUPS = 65536,
     LIMIT_HELD_BYTES = 128 << 20, /* A consumer that holds as much gets no more. */
     LIMIT_KEPT_ANSWERS = 4 << 20,
@@ -72,6 +73,7 @@ struct queue {
     struct list subscriptions;
     struct list session_link;
     uint64_t consumer_count; /* As users see it. */
+    uint64_t selector_count; /* Those of them that have a selector. */
 
     /* Scratch of the request that is being checked. */
     uint64_t route_stamp, plan_stamp, planned_count, planned_bytes;

@@ -281,6 +281,36 @@ static void consumers_with_one_selector_share_its_matches(void **state)
     assert_int_equal(take_all(two), 5);
 }
 
+static void a_selector_takes_turns_with_a_consumer_that_has_none(void **state)
+{
+    struct rig_client *plain = rig_connect(*state, "plain");
+    struct rig_client *choosy = rig_connect(*state, "choosy");
+    step_consume(plain, "q", 100);
+    uint64_t consumer = consume_selected(choosy, "JMSType = 't'", 100);
+    for (int i = 0; i < 10; i++)
+        send_typed(plain, "m", "t");
+    for (int i = 0; i < 3; i++)
+        send_typed(plain, "m", "other");
+    assert_int_equal(take_all(choosy), 5);
+    assert_int_equal(take_all(plain), 8);
+    step_consumer(choosy, FRAME_CANCEL, consumer, 0);
+    assert_int_equal(take_all(plain), 5);
+    assert_true(list_empty(&queue_named(*state, "q")->searchers));
+}
+
+static void a_selector_does_not_slow_a_crowd(void **state)
+{
+    struct rig_client *crowd = rig_connect(*state, "crowd");
+    consume_selected(crowd, "FALSE", 1);
+    for (int i = 1; i < LIMIT_MIXED; i++)
+        step_consume(crowd, "q", 1);
+    assert_int_equal(queue_named(*state, "q")->open.count, 0);
+    step_consume(crowd, "q", 1);
+    assert_int_equal(queue_named(*state, "q")->open.count, LIMIT_MIXED);
+    step_send(crowd, "q", "m");
+    step_expect(crowd, "m");
+}
+
 static void a_bad_selector_is_refused_and_creates_no_queue(void **state)
 {
     struct rig_client *client = rig_connect(*state, "app");
@@ -453,6 +483,8 @@ int main(void)
         RIG_TEST(a_poll_is_answered_after_what_is_due_has_been_delivered),
         RIG_TEST(a_selector_sees_what_returns_behind_its_search),
         RIG_TEST(consumers_with_one_selector_share_its_matches),
+        RIG_TEST(a_selector_takes_turns_with_a_consumer_that_has_none),
+        RIG_TEST(a_selector_does_not_slow_a_crowd),
         RIG_TEST(a_bad_selector_is_refused_and_creates_no_queue),
         RIG_TEST(a_once_consumer_never_gets_the_same_copy_twice),
         RIG_TEST(a_lapse_ends_the_delivery_and_stalls_its_consumer_until_it_speaks),
