@@ -46,6 +46,19 @@ static qc_status cancel(qc_client *client, const char *verb)
     return client_report(client, &failure);
 }
 
+static bool is_stopped(qc_client *client)
+{
+    return atomic_load(&client->stop);
+}
+
+static qc_status stop(qc_client *client, const char *verb)
+{
+    /* Inside a listener the stop is also meant for qc_run. */
+    atomic_store(&client->stop, client->run_ended != NULL);
+    qc_admin_step(client, verb, QC_ARGS("cancel", "true"), NULL);
+    return client_fail(client, QC_NOT_DONE, "the %s was stopped, and nothing is kept of it", verb);
+}
+
 static qc_status download(struct transfer *transfer)
 {
     qc_client *client = transfer->client;
@@ -56,6 +69,8 @@ static qc_status download(struct transfer *transfer)
         qc_status status = qc_admin_step(client, "backup", NULL, cursor);
         if (status != QC_OK)
             return status;
+        if (is_stopped(client))
+            return stop(client, "backup");
         struct slice chunk = {0};
         chunk.data = qc_row_bytes(qc_result_row(qc_last(client), 0), "data", &chunk.size);
         if (!backup_file_write(&transfer->file, chunk)) {
@@ -91,11 +106,13 @@ qc_status qc_backup(qc_client *client, const char *path, qc_progress *progress, 
     return status;
 }
 
-static bool verify(struct backup_file *file)
+/* A stop leaves the rest unchecked, and then nothing is sent. */
+static bool verify(struct transfer *transfer)
 {
+    struct backup_file *file = &transfer->file;
     struct slice chunk;
     if (backup_file_open(file))
-        while (backup_file_read(file, &chunk))
+        while (!is_stopped(transfer->client) && backup_file_read(file, &chunk))
             continue;
     return !file->failed;
 }
@@ -113,16 +130,19 @@ static qc_status send_chunk(qc_client *client, struct slice chunk)
 /* The checksum is verified again before the last step, in case the file has changed meanwhile. */
 static qc_status upload(struct transfer *transfer)
 {
+    qc_client *client = transfer->client;
     struct backup_file *file = &transfer->file;
-    for (struct slice chunk; backup_file_read(file, &chunk);) {
-        qc_status status = send_chunk(transfer->client, chunk);
-        if (status != QC_OK)
-            return status;
+    for (struct slice chunk; !is_stopped(client) && backup_file_read(file, &chunk);) {
+        if (send_chunk(client, chunk) != QC_OK)
+            return cancel(client, "restore");
         tell(transfer, reported(transfer, "messages"), file->messages);
     }
-    if (file->failed)
-        return refuse_file(transfer);
-    return qc_admin_step(transfer->client, "restore", QC_ARGS("finish", "true"), NULL);
+    if (is_stopped(client))
+        return stop(client, "restore");
+    qc_status status = file->failed
+                           ? refuse_file(transfer)
+                           : qc_admin_step(client, "restore", QC_ARGS("finish", "true"), NULL);
+    return status == QC_OK ? client_succeed(client) : cancel(client, "restore");
 }
 
 qc_status qc_restore(qc_client *client, const char *path, qc_progress *progress, void *context)
@@ -131,10 +151,10 @@ qc_status qc_restore(qc_client *client, const char *path, qc_progress *progress,
     if (status != QC_OK)
         return status;
     struct transfer transfer = {client, {.path = path}, progress, context};
-    if (!verify(&transfer.file) || !backup_file_open(&transfer.file))
+    if (!verify(&transfer) || !backup_file_open(&transfer.file))
         status = refuse_file(&transfer);
     else
-        status = upload(&transfer) == QC_OK ? client_succeed(client) : cancel(client, "restore");
+        status = upload(&transfer);
     backup_file_close(&transfer.file);
     return status;
 }

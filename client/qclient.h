@@ -233,6 +233,7 @@ bool qc_row_boolean(const qc_row *row, const char *name);
 const void *qc_row_bytes(const qc_row *row, const char *name, size_t *size);
 /* One of the rows nested under `name`; NULL past the last. */
 const qc_row *qc_row_child(const qc_row *row, const char *name, size_t index);
+/* Borrowed from the row: do not free it, and qc_message_keep it to have it for longer. */
 qc_message *qc_row_message(const qc_row *row, const char *name);
 
 /* One JSON object on one line, as qctl --json prints it; release it with free(). A message in a row
@@ -303,7 +304,8 @@ qc_status qc_listen(qc_consumer *consumer, qc_listener *listener, qc_done *ended
 qc_status qc_consumer_poll_async(qc_consumer *consumer, qc_done *done, void *context);
 /* Runs listeners and callbacks for this long, or until qc_stop. It outlasts any outage. */
 qc_status qc_run(qc_client *client, int64_t duration_ms);
-/* Ends the present or next qc_run, or qc_receive with QC_EMPTY. Safe in a signal handler. */
+/* Ends the present or next qc_run, qc_receive (with QC_EMPTY), or qc_backup or qc_restore (with
+ * QC_NOT_DONE, after the step in progress). Safe in a signal handler. */
 void qc_stop(qc_client *client);
 
 /* ---- Settling. A delivery that has ended already is refused with QC_REFUSAL_NOT_HELD. ---- */

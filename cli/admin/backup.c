@@ -1,5 +1,6 @@
 /* backup and restore. */
 #include "cli/commands.h"
+#include "cli/core/events.h"
 #include "cli/core/say.h"
 #include "cli/core/support.h"
 
@@ -22,7 +23,10 @@ static int run_with_file(const struct call *call, transfer_call *transfer, const
     if (strcmp(path, "-") == 0)
         return say_usage(call, "%s needs a file, not a stream", call->command->name);
     int64_t count = 0;
+    events_catch_stop(call->client);
     qc_status status = transfer(call->client, path, on_progress, &count);
+    if (status == QC_NOT_DONE && events_stop_signal())
+        return say_failure(events_exit_code(EXIT_DONE), "%s", qc_error(call->client));
     if (status != QC_OK)
         return say_status(call->client, status);
     return say_done(call, json_pack("{sI}", "messages", (json_int_t)count),

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import random
+import signal
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -143,6 +145,37 @@ def test_a_backup_that_fails_leaves_the_last_one(old, tmp_path):
     assert "not a regular file" in old.qctl("backup", tmp_path / "pipe", code=1).stderr
     assert "No such file" in old.qctl("backup", tmp_path / "no" / "such", code=1).stderr
     assert sorted(each.name for each in tmp_path.iterdir()) == ["nightly", "pipe"]
+
+
+def has_open(process, prefix):
+    try:
+        return any(os.readlink(link).startswith(str(prefix))
+                   for link in Path(f"/proc/{process.pid}/fd").iterdir())
+    except FileNotFoundError:
+        return False
+
+
+def interrupt(cluster, verb, path):
+    """The node is frozen meanwhile, so that qctl cannot finish first."""
+    cluster.node(1).pause()
+    process = cluster.spawn(verb, path)
+    wait_until(lambda: has_open(process, path), "an open file")
+    process.send_signal(signal.SIGINT)
+    cluster.node(1).resume()
+    assert process.wait(PATIENCE_S) == 128 + signal.SIGINT
+    assert f"the {verb} was stopped" in process.stderr_path.read_text()
+
+
+def test_an_interrupted_backup_leaves_no_file(empty, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("interrupted")
+    interrupt(empty, "backup", directory / "saved")
+    assert list(directory.iterdir()) == []
+
+
+def test_an_interrupted_restore_is_undone_at_once(backup, single):
+    interrupt(single, "restore", backup)
+    assert_empty(single)
+    single.qctl("send", "orders", "served")
 
 
 def test_a_backup_under_load_and_failover_is_of_one_moment(make_cluster, tmp_path):
