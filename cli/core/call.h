@@ -50,6 +50,7 @@ enum option {
     OPT_RAW,
     OPT_REASON,
     OPT_REJECT,
+    OPT_REJECT_EXIT,
     OPT_REPLACE,
     OPT_REPLY_TO,
     OPT_ROLLBACK,

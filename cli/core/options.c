@@ -39,6 +39,7 @@ const struct option_spec option_specs[OPTION_END] = {
     [OPT_RAW] = {.name = "raw"},
     [OPT_REASON] = {"reason", TAKES_TEXT, .placeholder = "TEXT"},
     [OPT_REJECT] = {.name = "reject"},
+    [OPT_REJECT_EXIT] = {"reject-exit", TAKES_NUMBER, "CODE", .least = 1, .most = 255},
     [OPT_REPLACE] = {.name = "replace"},
     [OPT_REPLY_TO] = {"reply-to", TAKES_TEXT, .placeholder = "QUEUE"},
     [OPT_ROLLBACK] = {.name = "rollback"},

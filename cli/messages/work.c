@@ -54,6 +54,13 @@ static void on_settled(void *context, const qc_result *result)
         say_note("a message may be delivered again: %s", qc_result_text(result));
 }
 
+static const char *outcome_name(qc_settlement how)
+{
+    if (how == QC_ACK)
+        return "acked";
+    return how == QC_REJECT ? "rejected" : "rolled back";
+}
+
 /* Frees the message. */
 static void settle(struct worker *worker, qc_message *message, qc_settlement how,
                    const char *reason)
@@ -62,8 +69,8 @@ static void settle(struct worker *worker, qc_message *message, qc_settlement how
                         on_settled, NULL) != QC_OK)
         on_settled(NULL, qc_last(worker->client));
     if (worker->call->json && how != QC_RELEASE) {
-        json_t *line = json_pack("{ssss}", "id", qc_message_id(message), "outcome",
-                                 how == QC_ACK ? "acked" : "rolled back");
+        json_t *line =
+            json_pack("{ssss}", "id", qc_message_id(message), "outcome", outcome_name(how));
         if (reason)
             json_object_set_new(line, "reason", json_string(reason));
         say_json(line);
@@ -107,6 +114,9 @@ static void end_job(struct worker *worker, struct job *job)
         settle(worker, job->message, QC_RELEASE, NULL);
     else if (job->status == 0)
         settle(worker, job->message, QC_ACK, NULL);
+    else if (WIFEXITED(job->status) &&
+             WEXITSTATUS(job->status) == call_number(worker->call, OPT_REJECT_EXIT, 0))
+        settle(worker, job->message, QC_REJECT, job_reason(job));
     else
         settle(worker, job->message, QC_ROLLBACK, job_reason(job));
     *job = worker->jobs[--worker->running];
@@ -214,7 +224,8 @@ const struct command work_commands[] = {
      "the like hold the rest. Exit 0 acks; anything else rolls back, with the end of stderr as\n"
      "the reason. The lease is kept alive meanwhile. An interrupt lets running commands finish.",
      FLAGS({OPT_JOBS, "Run up to N at once; the default is 1"},
-           {OPT_COUNT, "Stop after N deliveries"}, {OPT_SELECTOR, "Only messages that match"}),
+           {OPT_COUNT, "Stop after N deliveries"}, {OPT_SELECTOR, "Only messages that match"},
+           {OPT_REJECT_EXIT, "Dead-letter at once when the command exits with this"}),
      "qctl work orders --jobs 4 -- ./bill.py --live\n"
      "qctl work DLQ.orders -- sh -c 'echo \"$QMSG_ID died in $QMSG_DEAD_ORIGIN\"'"},
     {0},

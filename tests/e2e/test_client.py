@@ -2,6 +2,7 @@
 cluster is full, frozen or failing."""
 
 import json
+import os
 import re
 import resource
 import shlex
@@ -129,16 +130,24 @@ def test_story_redelivery_policy_with_ten_thousand_connections(build, make_clust
     assert crowd.wait(PATIENCE_S) == 0
 
 
-@pytest.mark.parametrize("style, needs", [("blocking", []), ("libuv", ["libuv"])])
-def test_order_service_bills_each_order_once_across_a_failover(build, cluster, style, needs):
+def order_service(build, style):
+    if style == "shell":
+        return EXAMPLES / "orders/orders.sh"
+    return build(EXAMPLES / f"orders/{style}.c", EXAMPLES / "orders/order.c",
+                 needs=["libuv"] if style == "libuv" else [])
+
+
+@pytest.mark.parametrize("style", ["blocking", "libuv", "shell"])
+def test_order_service_bills_each_order_once_across_a_failover(build, cluster, style):
     def place(numbers):
         orders = [{"body": f"item {n}", "properties": {"quantity": n, "cents": 2}} for n in numbers]
         cluster.qctl("send", "orders.new", "--jsonl", input="\n".join(map(json.dumps, orders)))
 
-    program = build(EXAMPLES / f"orders/{style}.c", EXAMPLES / "orders/order.c", needs=needs)
+    program = order_service(build, style)
     cluster.qctl("subscribe", "orders.billed", "invoices")
     place(range(0, 150))
-    service = cluster.spawn(cluster.servers, command=[program])
+    service = cluster.spawn(cluster.servers, command=[program],
+                            env={"PATH": f"{BUILD}/bin:{os.environ['PATH']}"})
     wait_until(lambda: cluster.queue("invoices")["ready"] > 0)
     cluster.kill_leader()
     place(range(150, 301))

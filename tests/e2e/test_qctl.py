@@ -272,6 +272,14 @@ def test_work_rolls_back_with_the_end_of_stderr(node, queue, script, reason):
     assert re.fullmatch(reason, stored(node, queue)[0]["history"][0]["reason"], re.S)
 
 
+def test_work_rejects_on_the_exit_code_that_it_is_given(node, queue):
+    fill(node, queue, [65, 64])
+    rows = node.json("work", queue, "-n", 2, "--reject-exit", 65, "--", "sh", "-c", "exit $(cat)")
+    assert [row["outcome"] for row in rows] == ["rejected", "rolled back"]
+    [dead] = stored(node, f"DLQ.{queue}")
+    assert (dead["body"], dead["history"][0]["reason"]) == ("65", "exit status 65")
+
+
 def test_work_runs_jobs_side_by_side_on_what_its_selector_takes(node, queue, tmp_path):
     fill(node, queue, ["other"])
     node.qctl("send", queue, "--lines", "--type", "job", input=lines("abc"))

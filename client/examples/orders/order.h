@@ -1,6 +1,6 @@
 /* An order service. It takes orders from orders.new and publishes an invoice for each to the topic
  * orders.billed, in one transaction, so that no order is billed twice or not at all. blocking.c and
- * libuv.c drive this same logic. Try either with
+ * libuv.c drive this same logic, and orders.sh does the like with qctl. Try any with
  *
  *     qctl subscribe orders.billed invoices
  *     qctl send orders.new teapot -p quantity:=3 -p cents:=1250 */
