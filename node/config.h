@@ -24,7 +24,7 @@ struct config {
     /* `server` points into this struct once config_complete has run. */
     struct secret secret;
     struct server_config server;
-    /* Where the gateways' clients find the cluster: this node first, then the others. */
+    /* Where the gateways' clients find the cluster: this node first. */
     char servers[REPLICA_MEMBERS_MAX * REPLICA_ADDRESS_MAX];
 };
 

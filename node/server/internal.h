@@ -57,6 +57,7 @@ struct connection {
     struct list admin_link;
     uint64_t pong_ms;
     size_t query_count;
+    uint64_t audited; /* A hash of the last query that was logged. */
 
     /* Frames that wait, each after the u64 reference of the record that completes it, or 0. */
     struct buffer outbox;

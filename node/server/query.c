@@ -3,6 +3,7 @@
 #include "wire/field.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 enum {
     QUERY_BYTES_MAX = 64 << 10,
@@ -59,18 +60,22 @@ static bool check_arguments(const struct own_verb *verb, struct slice arguments,
     return true;
 }
 
-/* At its start, since one that moves the leadership may never be answered here. */
+/* At its start, since one that moves the leadership may never be answered here. A cursor proves
+ * nothing, so a later step is left out only if this connection's first one was logged. */
 static void audit(struct query *query)
 {
     struct slice arguments = query->call.arguments;
-    if (query->audited || field_string(arguments, "cursor").size > 0)
+    if (query->audited)
         return;
     query->audited = true;
     struct slice id = field_string(arguments, "id"), address = field_string(arguments, "address");
     struct problem line;
     problem_set(&line, "%.*s%s%.*s%s%.*s", SLICE_ARGS(query->call.verb), id.size > 0 ? " id=" : "",
                 SLICE_ARGS(id), address.size > 0 ? " address=" : "", SLICE_ARGS(address));
-    leading_audit(query->connection, line.text);
+    uint64_t hash = XXH3_64bits(line.text, strlen(line.text));
+    if (field_string(arguments, "cursor").size == 0 || hash != query->connection->audited)
+        leading_audit(query->connection, line.text);
+    query->connection->audited = hash;
 }
 
 static enum plan run_query(struct query *query, struct buffer *answer)

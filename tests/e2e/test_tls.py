@@ -1,5 +1,7 @@
 """TLS on every port: what is verified, what a mismatch says, and reloading."""
 
+import base64
+import contextlib
 import http.client
 import random
 import shutil
@@ -9,7 +11,7 @@ import ssl
 
 import pytest
 
-from harness import PATIENCE_S, ROOT, program, run
+from harness import PATIENCE_S, ROOT, program, run, wait_until
 
 MAKE_CERTIFICATES = ROOT / "docker/make-certificates.sh"
 CONNECT = b"CONNECT\naccept-version:1.2\nhost:x\n\n\0"
@@ -167,6 +169,40 @@ def test_client_certificates_can_be_demanded(make_cluster, ours, theirs):
         connection.getresponse()
     cluster.followers()[0].qctl("send", "q", "x")
     assert cluster.queue("q")["ready"] == 1
+
+
+def test_logins_and_rights_hold_beneath_tls_through_a_failover(make_cluster, ours, tmp_path):
+    (tmp_path / "secret").write_text("the secret of this cluster")
+    secret = ["--secret-file", tmp_path / "secret"]
+    tls = [*trust(ours), *identity(ours, "client")]
+    cluster = make_cluster(qctl_flags=[*tls, *secret], flags=node_flags(
+        ours, *secret, "--anonymous=false", "--tls-client-certs"))
+    cluster.qctl("user", "add", "shop", input="p:ä ss\n")
+    cluster.qctl("user", "grant", "shop", "send,receive", "shop.>")
+    node, context = cluster.followers()[0], context_for(ours)
+    context.load_cert_chain(ours / "client.pem", ours / "client.key")
+
+    def status_of(method, path, login="shop:p:ä ss"):
+        with contextlib.closing(https(node, context)) as connection:
+            basic = base64.b64encode(login.encode()).decode()
+            connection.request(method, path, headers={"Authorization": f"Basic {basic}"})
+            return connection.getresponse().status
+
+    assert "no anonymous" in qctl(node.address, *tls, "status", code=1).stderr
+    assert status_of("GET", "/metrics", "shop:wrong") == 401
+    assert status_of("GET", "/metrics") == 200
+    assert status_of("POST", "/v1/queues/bank.q/messages") == 403
+    with context.wrap_socket(connect(node, "stomp"), server_hostname="localhost") as stomp:
+        stomp.sendall("CONNECT\nlogin:shop\npasscode:p:ä ss\n\n\0"
+                      "SUBSCRIBE\ndestination:shop.q\nreceipt:1\n\n\0".encode())
+        read_until(stomp, b"RECEIPT")
+        cluster.kill_leader()
+        assert status_of("POST", "/v1/queues/shop.q/messages") == 201
+        read_until(stomp, b"MESSAGE")
+        cluster.qctl("user", "passwd", "shop", input="another\n")
+        read_until(stomp, b"the password is wrong")
+    wait_until(lambda: status_of("GET", "/v1/status") == 401, "the old password to fail")
+    assert status_of("GET", "/v1/status", "shop:another") == 200
 
 
 def test_sighup_changes_the_certificate_and_keeps_connections(make_cluster, ours, theirs, tmp_path):

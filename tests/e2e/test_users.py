@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from frames import ERROR, HELLO, frame, read_until, sized, wait_closed
+from frames import ERROR, HELLO, QUERY, RESULT, Session, frame, read_until, sized, wait_closed
 from harness import PATIENCE_S, wait_until
 from web import Web, with_http
 
@@ -220,6 +220,15 @@ def test_the_cluster_is_for_its_administrators_and_the_log_says_who_did_what(sho
             assert b"pass word" not in content and SECRET.encode() not in content, path
 
 
+def test_a_cursor_does_not_keep_a_change_of_members_out_of_the_log(single):
+    arguments = [sized("id"), b"\1", sized("9"), sized("cursor"), b"\1", sized("pending")]
+    with Session(single.node(1)) as session:
+        for _ in range(2):
+            session.connection.sendall(frame(QUERY, b"\1", sized("cluster.remove"), *arguments))
+            read_until(session.connection, RESULT)
+    assert single.node(1).log.count("anonymous: cluster.remove id=9") == 1
+
+
 def test_revoking_ends_consumers_and_a_new_password_or_removal_ends_connections(shop):
     node = shop.followers()[0]
     add_user(shop, "temp", "receive", "shop.work")
@@ -281,3 +290,8 @@ def test_a_node_that_demands_logins_relays_no_stranger_to_an_open_leader(make_cl
     strict.flags.append("--anonymous=false")
     strict.restart()
     assert "is wrong" in as_user(strict, "guest", "status", code=1).stderr
+    for stranger in Web(strict), web(strict, "guest"):
+        stranger.get("/v1/status", status=401)
+    for login in "", "guest":
+        with Stomp(strict, login) as client:
+            assert client.greeting.startswith("ERROR")
