@@ -28,7 +28,7 @@ void exchange_free(void *gateway, struct MHD_Connection *connection, void **cont
     (void)why;
     if (!exchange)
         return;
-    exchange->gateway->held_bytes -= exchange->held_bytes;
+    exchange_charge(exchange, 0);
     pool_return(exchange);
     if (exchange->response)
         MHD_destroy_response(exchange->response);
@@ -54,6 +54,29 @@ bool exchange_is_deserted(const struct exchange *exchange)
     return poll(&watch, 1, 0) > 0;
 }
 
+void exchange_charge(struct exchange *exchange, size_t bytes)
+{
+    struct gateway *gateway = exchange->gateway;
+    gateway->held_bytes = gateway->held_bytes - exchange->held_bytes + bytes;
+    exchange->held_bytes = bytes;
+}
+
+static bool check_room(struct exchange *exchange, uint64_t bytes)
+{
+    return bytes <= SMALL_BODY ||
+           exchange->gateway->held_bytes - exchange->held_bytes <= HELD_BYTES_MAX ||
+           respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done",
+                         "too many large bodies are on their way; try again");
+}
+
+bool exchange_reserve(struct exchange *exchange, size_t bytes)
+{
+    if (!check_room(exchange, bytes))
+        return false;
+    exchange_charge(exchange, bytes);
+    return true;
+}
+
 static bool check_body_size(struct exchange *exchange, uint64_t size)
 {
     if (size > 0 && !exchange->route->takes_body)
@@ -63,10 +86,7 @@ static bool check_body_size(struct exchange *exchange, uint64_t size)
     if (size > LIMIT_BODY)
         return respond_error(exchange, MHD_HTTP_CONTENT_TOO_LARGE, "limit",
                              "the body is over the limit of 16 MiB; send it in parts");
-    if (size > SMALL_BODY && exchange->gateway->held_bytes > HELD_BYTES_MAX)
-        return respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done",
-                             "too many large bodies are on their way; try again");
-    return true;
+    return check_room(exchange, size);
 }
 
 static void begin(struct exchange *exchange, const char *method)
@@ -83,11 +103,12 @@ static void begin(struct exchange *exchange, const char *method)
 /* libmicrohttpd takes no response in mid-body, so after a refusal the rest is read and dropped. */
 static void take_upload(struct exchange *exchange, const char *upload, size_t size)
 {
-    if (exchange->response || !check_body_size(exchange, exchange->body.size + size))
+    if (exchange->response || !check_body_size(exchange, exchange->body.size + size)) {
+        buffer_release(&exchange->body);
         return;
+    }
     put_raw(&exchange->body, upload, size);
-    exchange->held_bytes += size;
-    exchange->gateway->held_bytes += size;
+    exchange_charge(exchange, exchange->body.size);
 }
 
 enum MHD_Result exchange_advance(void *gateway, struct MHD_Connection *connection, const char *url,

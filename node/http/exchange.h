@@ -64,6 +64,10 @@ enum MHD_Result exchange_advance(void *gateway, struct MHD_Connection *connectio
                                  size_t *upload_size, void **exchange);
 void exchange_free(void *gateway, struct MHD_Connection *connection, void **exchange,
                    enum MHD_RequestTerminationCode why);
+/* Says how many bytes of bodies it holds now. */
+void exchange_charge(struct exchange *exchange, size_t bytes);
+/* The same for a response in the making. Responds and returns false if the others hold too much. */
+bool exchange_reserve(struct exchange *exchange, size_t bytes);
 /* NULL if absent. */
 const char *exchange_header(const struct exchange *exchange, const char *name);
 /* Whether the caller has closed its connection, which libmicrohttpd does not watch meanwhile. */

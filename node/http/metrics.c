@@ -189,6 +189,14 @@ static void respond_scrape(struct scrape *scrape)
     end_scrape(scrape);
 }
 
+static size_t size_of(const struct scrape *scrape)
+{
+    size_t size = scrape->text.size;
+    for (size_t i = 0; i < COUNT_OF(queue_metrics); i++)
+        size += scrape->samples[i].size;
+    return size;
+}
+
 static void on_queues(void *context, const qc_result *result)
 {
     struct scrape *scrape = context;
@@ -199,7 +207,9 @@ static void on_queues(void *context, const qc_result *result)
     }
     for (size_t i = 0; (row = qc_result_row(result, i)); i++)
         put_queue(scrape, row);
-    if (qc_result_cursor(result))
+    if (!exchange_reserve(scrape->exchange, size_of(scrape)))
+        end_scrape(scrape);
+    else if (qc_result_cursor(result))
         ask(scrape, "queue.list", qc_result_cursor(result), on_queues);
     else
         respond_scrape(scrape);

@@ -116,7 +116,7 @@ static qc_client *open_client(struct exchange *exchange, bool with_user, bool lo
     const struct gateway *gateway = exchange->gateway;
     const char *own = gateway->config.own_address;
     char name[128];
-    snprintf(name, sizeof name, "http@%.*s", (int)strcspn(own, ","), own);
+    snprintf(name, sizeof name, "http@%s", own);
     qc_options *options = qc_options_new();
     qc_options_set_name(options, name);
     qc_options_set_local(options, local);

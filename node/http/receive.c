@@ -55,11 +55,14 @@ static const char *on_message(void *context, qc_message *message, qc_tx *tx)
     struct exchange *exchange = poll->exchange;
     qc_client *client = pool_client(exchange);
     const char *receipt = qc_message_receipt(message);
+    size_t size;
     (void)tx;
     poll->message = qc_message_keep(message);
-    if (exchange_is_deserted(exchange)) {
-        qc_settle_async(client, receipt, QC_RELEASE, NULL, QC_BY_POLICY, NULL, NULL);
+    qc_message_body(message, &size);
+    if (exchange_is_deserted(exchange))
         respond_empty(exchange);
+    if (exchange->response || !exchange_reserve(exchange, size)) {
+        qc_settle_async(client, receipt, QC_RELEASE, NULL, QC_BY_POLICY, NULL, NULL);
     } else if (!respond_if_not_started(exchange, qc_settle_async(client, receipt, QC_HOLD, NULL,
                                                                  poll->lease_ms, on_held, poll))) {
         poll->callbacks++;

@@ -40,8 +40,7 @@ void respond(struct exchange *exchange, unsigned status, const char *type, struc
         MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_FREE);
     if (!exchange->response)
         abort();
-    exchange->held_bytes += body->size;
-    exchange->gateway->held_bytes += body->size;
+    exchange_charge(exchange, body->size);
     *body = (struct buffer){0};
     if (type)
         MHD_add_response_header(exchange->response, MHD_HTTP_HEADER_CONTENT_TYPE, type);

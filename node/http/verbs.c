@@ -124,8 +124,9 @@ static bool take_rows(struct run *run, const qc_result *result)
     } else {
         for (size_t i = 0; (row = qc_result_row(result, i)); i++)
             add_item(run, row);
-        if (!cursor || run->items.size >= PAGE_BYTES ||
-            io_monotonic_ms(exchange->gateway->io) >= run->page_until_ms)
+        bool ends = !cursor || run->items.size >= PAGE_BYTES ||
+                    io_monotonic_ms(exchange->gateway->io) >= run->page_until_ms;
+        if (exchange_reserve(exchange, run->items.size) && ends)
             respond_page(run, cursor);
     }
     return !exchange->response;

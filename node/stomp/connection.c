@@ -65,7 +65,7 @@ static bool may_read(const struct connection *connection)
         return false;
     if (connection->current)
         return connection->current->requests == 0;
-    return connection->reply_count < REPLY_WINDOW &&
+    return connection->reply_count < REPLY_WINDOW && room_for_requests(connection) &&
            io_unsent(connection->stream) < 2 * (size_t)LIMIT_BODY;
 }
 
@@ -98,6 +98,7 @@ static bool serve_next(struct connection *connection, struct reader *in)
         set_paused(connection, connection->phase < PHASE_FINISHING);
         return false;
     }
+    room_add_request(connection, used);
     connection->current = NULL;
     room_give_back(connection);
     get_raw(in, used);
@@ -225,7 +226,8 @@ static void leave(struct connection *connection)
 {
     if (connection->reply_count > (connection->current ? 1 : 0))
         return;
-    bool lost = !connection->said_goodbye && deliveries_unsettled(connection);
+    bool lost =
+        !connection->said_goodbye && !connection->evicted && deliveries_unsettled(connection);
     if (lost && qc_in_flight(connection->client) > 0)
         return;
     if (connection->client && !lost) {
@@ -245,7 +247,7 @@ static uint64_t end_time(const struct connection *connection)
     if (connection->phase != PHASE_LEFT || connection->turn_due)
         return IO_NEVER;
     if (io_unsent(connection->stream) > 0)
-        return connection->deadline_ms;
+        return connection->evicted ? 0 : connection->deadline_ms;
     if (connection->hung_up)
         return 0;
     return earlier(connection->heard_ms + LINGER_QUIET_MS, connection->deadline_ms);
@@ -271,11 +273,13 @@ static void connection_free(struct connection *connection)
 {
     connection->phase = PHASE_LEFT;
     room_give_back(connection);
+    room_end_request(connection, connection->request_bytes);
     qc_free(connection->client);
     subscriptions_free(connection);
     connection_forget_transactions(connection);
     replies_free(&connection->replies);
     free_spares(connection);
+    room_hold(connection, 0);
     io_close(connection->stream);
     io_timer_free(connection->turn);
     list_remove(&connection->link);
@@ -299,6 +303,8 @@ static void take_turn(void *context)
     if (connection->out.bytes.size == 0 && now >= next_beat(connection))
         put_u8(&connection->out.bytes, '\n');
     flush(connection);
+    room_hold(connection, connection->unwritten_bytes + connection->buffered_bytes +
+                              connection->out.bytes.capacity + io_unsent(connection->stream));
     if (now >= end_time(connection)) {
         connection_free(connection);
         return;

@@ -26,7 +26,8 @@ struct stomp {
     struct list connections;
     size_t large_frames;
     struct list awaiting_room;
-    struct stomp_frame frame; /* The one being served, on whichever connection. */
+    size_t request_bytes, held_bytes; /* The sums of its connections'. */
+    struct stomp_frame frame;         /* The one being served, on whichever connection. */
 };
 
 /* What a frame is answered with, once the requests made for it are done. */
@@ -35,6 +36,7 @@ struct reply {
     struct connection *connection;
     unsigned requests; /* Still unanswered. */
     unsigned stage;    /* The command's own count of its progress. */
+    size_t request_bytes;
     bool duplicate;
     bool missing;          /* A request under reply_done_or_missing did not find its object. */
     struct buffer receipt; /* With its NUL; empty if none was asked for. */
@@ -58,6 +60,10 @@ struct connection {
     enum phase phase;
     bool turn_due, paused, progressed, mid_frame, hung_up, failed, said_goodbye;
 
+    size_t request_bytes; /* Of frames that the cluster has yet to answer. */
+    size_t held_bytes;    /* Of deliveries, transactions and output, as of its last turn. */
+    size_t unwritten_bytes;
+    bool evicted;
     struct list room_link;
     bool has_room; /* For a large frame. */
     struct stomp_parser parser;
@@ -102,6 +108,12 @@ bool connection_can_write(const struct connection *connection);
 bool room_take(struct connection *connection);
 /* Also ends a wait. */
 void room_give_back(struct connection *connection);
+/* The current frame's requests hold this much until its reply is written. */
+void room_add_request(struct connection *connection, size_t bytes);
+void room_end_request(struct connection *connection, size_t bytes);
+bool room_for_requests(const struct connection *connection);
+/* Takes note of `held_bytes`. It may end this connection or another, but frees none. */
+void room_hold(struct connection *connection, size_t bytes);
 
 /* ---- commands.c ---- */
 

@@ -19,10 +19,25 @@ static struct delivery *delivery_at(struct list *link)
     return CONTAINER_OF(link, struct delivery, link);
 }
 
-static void forget(struct subscription *subscription, struct delivery *delivery)
+static size_t size_of(const qc_message *message)
 {
+    size_t size;
+    qc_message_body(message, &size);
+    return size;
+}
+
+static void drop_message(struct connection *connection, struct delivery *delivery)
+{
+    if (!delivery->message)
+        return;
+    connection->unwritten_bytes -= size_of(delivery->message);
     qc_message_free(delivery->message);
     delivery->message = NULL;
+}
+
+static void forget(struct subscription *subscription, struct delivery *delivery)
+{
+    drop_message(subscription->connection, delivery);
     subscription->delivery_count--;
     list_append(&subscription->connection->spare_deliveries, &delivery->link);
 }
@@ -95,6 +110,7 @@ const char *delivery_arrived(void *context, qc_message *message, qc_tx *tx)
         delivery = delivery_at(connection->spare_deliveries.previous);
     }
     delivery->message = qc_message_keep(message);
+    connection->unwritten_bytes += size_of(message);
     delivery->count = qc_message_deliveries(message);
     copy_text(delivery->receipt, sizeof delivery->receipt, qc_message_receipt(message));
     copy_text(delivery->id, sizeof delivery->id, qc_message_id(message));
@@ -144,8 +160,7 @@ static bool write_next(struct subscription *subscription)
     if (automatic) {
         forget(subscription, delivery);
     } else {
-        qc_message_free(delivery->message);
-        delivery->message = NULL;
+        drop_message(subscription->connection, delivery);
         list_append(&subscription->unsettled, &delivery->link);
     }
     return true;

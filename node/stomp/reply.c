@@ -144,6 +144,7 @@ void replies_write(struct connection *connection)
         /* ERROR is the last frame of a connection. */
         if (!connection->failed)
             write_reply(connection, reply);
+        room_end_request(connection, reply->request_bytes);
         free(reply->error);
         reply->error = NULL;
         list_append(&connection->spare_replies, link);

@@ -87,6 +87,7 @@ static enum outcome end(struct connection *connection, struct transaction *trans
     if (status != QC_BUSY) {
         connection->transaction_count--;
         connection->buffered_bytes -= transaction->size;
+        room_add_request(connection, transaction->size);
         list_remove(&transaction->link);
         free(transaction);
     }

@@ -10,7 +10,8 @@ import pytest
 
 from frames import (BYE, DELIVERY, ERROR, HELLO, LOGIN, QUERY, RESULT, SEND, Session, frame,
                     read_until, sized, varint, wait_closed)
-from harness import wait_until
+from harness import PATIENCE_S, wait_until
+from web import Web, with_http
 
 MIB = 1 << 20
 # A node that passes this fails to allocate, and stops.
@@ -19,7 +20,8 @@ MEMORY_CAP = 640 * MIB
 
 @pytest.fixture(scope="module")
 def capped(make_shared_cluster):
-    cluster = make_shared_cluster(1, plain=True, start=False)
+    cluster = make_shared_cluster(1, plain=True, start=False, flags=lambda node: [
+        *with_http(node), "--stomp", node.reserve("stomp").address])
     cluster.node(1).wrapper = ["prlimit", f"--data={MEMORY_CAP}"]
     return cluster.start()
 
@@ -138,3 +140,65 @@ def test_a_large_frame_before_login_is_refused_at_its_size(capped):
     with capped.node(1).connect() as connection:
         connection.sendall(HELLO + struct.pack("<I", MIB))
         assert b"4096" in read_until(connection, ERROR)[1]
+
+
+def call_gateway(node, purpose, text):
+    connection = socket.create_connection(("127.0.0.1", node.reserve(purpose).number), PATIENCE_S)
+    hello = "CONNECT\naccept-version:1.2\n\n\0" if purpose == "stomp" else ""
+    connection.sendall((hello + text).encode())
+    return connection
+
+
+@pytest.mark.parametrize("route", ["GET /v1/queues/{}/messages", "POST /v1/queues/{}/receive"])
+def test_http_callers_that_never_read_hold_bounded_memory(capped, queue, route):
+    node, names = capped.node(1), [f"{queue}.{number}" for number in range(50)]
+    for name in names:
+        Web(node).call("PUT", f"/v1/subscriptions/{queue}/{name}")
+    capped.qctl("publish", queue, input=b"x" * 16 * MIB)
+    with contextlib.ExitStack() as stack:
+        answers = [stack.enter_context(call_gateway(
+            node, "http", route.format(name) + " HTTP/1.1\r\nHost: localhost\r\n\r\n")).recv(12)
+            for name in names]
+        assert (answers[0], answers[-1]) == (b"HTTP/1.1 200", b"HTTP/1.1 503")
+        assert Web(node).send(queue, "small") and Web(node).receive(queue)
+    assert wait_until(lambda: Web(node).receive(names[-1], status=(200, 204, 503)).get("id"))
+
+
+def test_stomp_subscribers_that_never_read_hold_bounded_memory(capped, queue):
+    node, names = capped.node(1), [f"{queue}.{number}" for number in range(12)]
+    for name in names:
+        capped.qctl("subscribe", queue, name)
+    capped.qctl("publish", queue, "--lines", input=(b"x" * MIB + b"\n") * 100)
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            stack.enter_context(call_gateway(
+                node, "stomp", f"SUBSCRIBE\nid:1\nack:client\ndestination:{name}\n\n\0"))
+        wait_until(lambda: node.log.count("closing a STOMP connection") >= 8, "closings")
+        others_are_served(capped, queue)
+    wait_until(lambda: sum(capped.queue(name)["held"] for name in names) == 0, "their return")
+    assert sum(capped.queue(name)["ready"] + capped.queue(name)["delayed"]
+               for name in names) == 1200
+
+
+@pytest.mark.parametrize("size", [MIB // 16, 2 * MIB])
+def test_stomp_senders_wait_for_a_cluster_that_is_stuck(make_cluster, size):
+    cluster = make_cluster(2, plain=True,
+                           flags=lambda node: ["--stomp", node.reserve("stomp").address])
+    node, other = cluster.nodes
+    sends = (b"SEND\ndestination:q\n\n" + b"x" * size + b"\0") * (24 * MIB // size)
+
+    def flood(connection):
+        connection.settimeout(2)
+        with contextlib.suppress(socket.timeout):
+            connection.sendall(sends)
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(16) as pool:
+        senders = [stack.enter_context(call_gateway(node, "stomp", "")) for _ in range(16)]
+        assert all(sender.recv(9) == b"CONNECTED" for sender in senders)
+        other.pause()
+        list(pool.map(flood, senders))
+        assert node.resident_bytes() < 256 * MIB
+        other.resume()
+        with call_gateway(node, "stomp", "SEND\ndestination:q\nreceipt:r\n\n") as late:
+            late.sendall(b"x" * size + b"\0")
+            assert b"receipt-id:r\n" in late.makefile("rb")
