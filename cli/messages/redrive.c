@@ -17,8 +17,9 @@ static void report_redrive(const struct call *call, int64_t redriven, int64_t st
              "%s %" PRId64 " message%s", dry ? "would redrive" : "redrove", redriven,
              plural(redriven));
     if (stayed > 0 && !call->json)
-        say("%" PRId64 " %s: the queue to go to is full or missing; make room, or use --to", stayed,
-            dry ? "would stay" : "stayed");
+        say("%" PRId64 " %s: held by a consumer, or the queue to go to is full or missing; "
+            "wait, make room, or use --to",
+            stayed, dry ? "would stay" : "stayed");
 }
 
 static int run_redrive(struct call *call)

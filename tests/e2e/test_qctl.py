@@ -377,6 +377,15 @@ def test_redrive_filters_counts_and_redirects(node, queue):
         "a", "d", "typed", "b", "c"]
 
 
+def test_redrive_and_purge_leave_what_a_consumer_holds(node, queue):
+    fill(node, queue, "a")
+    node.qctl("recv", queue, "--reject")
+    node.qctl("recv", f"DLQ.{queue}", "--hold")
+    assert "1 stayed: held by a consumer" in node.qctl("redrive", f"DLQ.{queue}").stdout
+    node.qctl("queue", "purge", f"DLQ.{queue}", "--force")
+    assert bodies(stored(node, f"DLQ.{queue}")) == ["a"]
+
+
 def test_a_paced_redrive_can_be_interrupted_and_run_again(node, queue):
     fill(node, queue, range(500))
     node.qctl("recv", queue, "--all", "--reject")
