@@ -21,7 +21,7 @@ export function quoted(text) {
 export async function redrive(queue, filter) {
   const {redriven, stayed} = await call("POST", path`queues/${queue}/redrive`, filter);
   toast(`Sent back ${counted(redriven, "message")}.` +
-    (stayed ? ` ${count(stayed)} stayed, since the origin is full or missing.` : ""));
+    (stayed ? ` ${count(stayed)} stayed, since the origin is full, missing or not yours.` : ""));
 }
 
 /** @param {Group} group @returns {Query} */

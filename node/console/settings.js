@@ -11,16 +11,19 @@ import {count} from "./format.js";
  */
 
 const ROWS_MAX = 200;
+const KEYS = [
+  "max-deliveries", "retry-delay", "retry-multiplier", "retry-max-delay", "retry-jitter",
+  "dead-letter", "expiry", "dead-letter-non-persistent", "ttl", "lease", "dedupe-size",
+  "dedupe-window", "max-length", "max-bytes", "auto-create",
+];
 
-/** @param {Partial<Setting>} setting @param {() => void} changed @returns {Promise<void>} */
-export async function changePolicy({pattern, key, value}, changed) {
-  // Any queue's policy, whether or not it exists, has every key.
-  const keys = (await list("queues/any/policy")).map((setting) => setting.key);
+/** @param {Partial<Setting>} setting @param {() => void} changed */
+export function changePolicy({pattern, key, value}, changed) {
   ask({
     title: "Set a policy",
     fields: [
       {name: "pattern", label: "Queues", hint: "orders.>", value: pattern, required: true},
-      {name: "key", label: "Key", choices: keys, value: key},
+      {name: "key", label: "Key", choices: KEYS, value: key},
       {name: "value", label: "Value", value, required: true},
     ],
     verb: "Set",

@@ -160,6 +160,28 @@ def test_send_search_pause_purge_and_policy(console, queue):
     assert queue not in [row["pattern"] for row in web.items("/v1/policies")]
 
 
+def test_a_user_logs_in_and_sets_the_policy_of_its_own_queues(make_cluster, console, tmp_path):
+    (tmp_path / "secret").write_text("the secret of this cluster")
+    secret = ["--secret-file", tmp_path / "secret"]
+    cluster = make_cluster(1, qctl_flags=secret,
+                           flags=lambda node: [*with_http(node), *secret, "--anonymous=false"])
+    cluster.qctl("user", "add", "shop", input="sesame\n")
+    cluster.qctl("user", "grant", "shop", "admin", "shop.>")
+    cluster.qctl("send", "shop.q", "hello there")
+    console.web = Web(cluster.node(1))
+    # This answers the browser's prompt, which a test cannot reach.
+    console.driver.get(console.web.url.replace("//", "//shop:sesame@") + "/v1/status")
+    console.open("queue/shop.q")
+    console.expect("hello there")
+    console.press("Change")
+    console.expect("Set a policy")
+    keys = [each.text for each in console.driver.find_elements(By.CSS_SELECTOR, "dialog option")]
+    console.type("value", "3")
+    console.confirm("Set")
+    settings = cluster.json("policy", "show", "shop.q")
+    assert keys == [setting["key"] for setting in settings] and settings[0]["value"] == "3"
+
+
 def test_what_users_wrote_stays_text(console):
     web, markup = console.web, "<img src=x onerror=alert(1) '\"/#%"
     web.policy(markup, {"max-deliveries": 1})
