@@ -48,6 +48,16 @@ static void do_chores(struct replica *replica)
     handover_if_disk_hangs(replica);
 }
 
+/* The disks and the peers can be at work while this thread applies. */
+static void start_work_before_applying(struct replica *replica)
+{
+    if (replica->applied_index >= driver_commit_index(replica))
+        return;
+    batch_turn(replica);
+    store_write(replica->store);
+    feed_all(replica);
+}
+
 static void turn(void *context)
 {
     struct replica *replica = context;
@@ -57,6 +67,7 @@ static void turn(void *context)
     uint64_t due_ms = election_turn(replica);
     /* A host hears that it no longer serves before it sees another leader's entries. */
     tell_host(replica);
+    start_work_before_applying(replica);
     apply_turn(replica);
     batch_retire(replica);
     reads_turn(replica);
