@@ -171,8 +171,8 @@ static enum refusal check_send(const struct check *check, struct operation *oper
                                struct slice bytes)
 {
     struct fsm *fsm = check->fsm;
-    if (fsm->restoring)
-        return fsm_check_not_restoring(fsm, check->problem);
+    if (fsm->restoring && fsm_check_not_restoring(fsm, check->problem) != REFUSAL_NONE)
+        return REFUSAL_CONFLICT;
     send_decode(bytes, &operation->send);
     if (check->session->user.size > 0 &&
         rights_check_send(fsm, check->session, operation->send.destination, operation->publishes,
