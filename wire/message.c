@@ -69,9 +69,10 @@ bool message_decode(struct slice bytes, struct message *message)
     message->ttl_ms = parts & HAS_TTL ? get_varint(&in) : 0;
     message->delay_ms = parts & HAS_DELAY ? get_varint(&in) : 0;
     message->non_persistent = parts & IS_NON_PERSISTENT;
-    for (unsigned h = 0; h < HEADER_COUNT; h++)
-        message->headers[h] =
-            parts & ((unsigned)HAS_FIRST_HEADER << h) ? get_bytes(&in) : (struct slice){0};
+    memset(message->headers, 0, sizeof message->headers);
+    for (unsigned h = 0; parts >= HAS_FIRST_HEADER && h < HEADER_COUNT; h++)
+        if (parts & ((unsigned)HAS_FIRST_HEADER << h))
+            message->headers[h] = get_bytes(&in);
     message->body = get_rest(&in);
     return !in.failed && version == MESSAGE_VERSION && parts <= KNOWN_PARTS;
 }

@@ -52,9 +52,22 @@ static bool check(struct slice text, bool wildcards, const char *what, struct pr
     return true;
 }
 
+/* Every send has its name checked twice, and nearly all pass this quicker test. */
+static bool is_plain_ascii_name(struct slice name)
+{
+    uint8_t previous = '.';
+    for (size_t at = 0; at < name.size; previous = name.data[at++]) {
+        uint8_t byte = name.data[at];
+        if (byte < '-' || byte > 'z' || byte == '>' || (byte == '.' && previous == '.'))
+            return false;
+    }
+    return previous != '.';
+}
+
 bool name_check(struct slice name, const char *what, struct problem *problem)
 {
-    return check(name, false, what, problem);
+    return (name.size <= LIMIT_NAME && is_plain_ascii_name(name)) ||
+           check(name, false, what, problem);
 }
 
 bool pattern_check(struct slice pattern, const char *what, struct problem *problem)
