@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -82,8 +83,18 @@ static int finish_output(int code)
     return code == EXIT_DONE ? EXIT_REFUSED : code;
 }
 
+/* Messages come and go by the thousand, and glibc would hand their pages back each time. */
+static void keep_freed_memory(void)
+{
+#ifdef M_TRIM_THRESHOLD
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 8 << 20);
+#endif
+}
+
 int main(int argc, char **argv)
 {
+    keep_freed_memory();
     plug_closed_streams();
     signal(SIGPIPE, SIG_IGN);
     show_start();
