@@ -7,6 +7,7 @@ LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 CFLAGS ?= -O2 -g
+LTO ?= -flto=auto
 # A newer library that deprecates a call must not break the build.
 WERROR ?= -Werror -Wno-error=deprecated-declarations
 OBJCOPY ?= objcopy
@@ -16,6 +17,7 @@ export CC CPPFLAGS RAFT_PREFIX
 VERSION = $(shell sed -n 's/^.define QC_VERSION "\(.*\)".*/\1/p' client/qclient.h)
 SONAME = libqclient.so.1
 ASAN = $(BUILD)/asan
+WHOLE = $(BUILD)/whole
 # A sub-make that uses every core, unless the caller chose a -j.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
@@ -58,4 +60,4 @@ help: ## List the targets
 	    awk -F '\t' '{ printf "  make %-15s %s\n", $$1, $$2 }'
 	@echo
 	@echo 'Variables: PREFIX, DESTDIR, CC, CFLAGS, CPPFLAGS, LDFLAGS, LDLIBS, JOBS, V=1 (show'
-	@echo 'commands) and RAFT_PREFIX (where libraft 0.22.1 is installed).'
+	@echo 'commands), LTO= (no link-time optimisation) and RAFT_PREFIX (where libraft 0.22.1 is).'

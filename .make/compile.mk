@@ -1,4 +1,5 @@
-# Compiling and linking, twice over: plainly in build/, and with sanitizers in build/asan/.
+# Compiling and linking: plainly in build/, and with sanitizers in build/asan/. The shipped qnode is
+# optimised as a whole, in build/whole/.
 
 WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
 	-Wformat=2 -Wno-format-nonliteral -Wvla -Wundef
@@ -27,6 +28,9 @@ STEP = $(shell mkdir -p $(@D))$(if $(V),,@echo "  $@";)
 LINK = $(STEP) $(CC) $(CFLAGS) $(FLAVOUR) $(LDFLAGS) -Wl,--as-needed -o $@
 
 $(ASAN)/%: FLAVOUR = $(SANITIZERS)
+$(WHOLE)/% $(BUILD)/bin/qnode: FLAVOUR = $(LTO)
+# The link-time optimiser cannot see symbols that the assembler defines.
+$(WHOLE)/obj/node/http/console.o: FLAVOUR = -fno-lto
 
 define flavour
 $(1)/obj/%.o: %.c | $(READY)
@@ -45,9 +49,6 @@ $(1)/bin/qctl: $(call objects,$(1),$(QCTL)) $(1)/lib/libqclient.a
 	$$(LINK) $$^ $$(QCTL_LIBS) $$(LDLIBS)
 
 $(1)/obj/node/http/console.o: $(wildcard node/console/*)
-
-$(1)/bin/qnode: $(call objects,$(1),$(QNODE))
-	$$(LINK) $$^ $$(NODE_LIBS) $$(LDLIBS)
 
 $(1)/parts.a: $(call objects,$(1),$(PARTS))
 	$$(STEP) rm -f $$@ && $$(AR) qcsT $$@ $$^
@@ -68,6 +69,12 @@ endef
 
 $(eval $(call flavour,$(BUILD)))
 $(eval $(call flavour,$(ASAN)))
+$(eval $(call flavour,$(WHOLE)))
+
+$(BUILD)/bin/qnode: $(call objects,$(WHOLE),$(QNODE))
+$(ASAN)/bin/qnode: $(call objects,$(ASAN),$(QNODE))
+$(BUILD)/bin/qnode $(ASAN)/bin/qnode:
+	$(LINK) $^ $(NODE_LIBS) $(LDLIBS)
 
 $(BUILD)/lib/$(SONAME): $(call objects,$(BUILD),$(LIBRARY)) client/qclient.map
 	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=client/qclient.map,-z,defs \
