@@ -10,6 +10,7 @@ enum { POOL_MAX = 256, IDLE_MS = 60000, SWEEP_MS = 1000 };
 
 struct pooled {
     struct list link;
+    struct gateway *gateway;
     qc_client *client;
     char *authorization; /* The header, or "". */
     bool local;
@@ -19,11 +20,11 @@ struct pooled {
     uint64_t returned_ms;
 };
 
-static void free_pooled(struct gateway *gateway, struct pooled *pooled)
+static void free_pooled(struct pooled *pooled)
 {
     qc_free(pooled->client);
     list_remove(&pooled->link);
-    gateway->pool_size--;
+    pooled->gateway->pool_size--;
     explicit_bzero(pooled->authorization, strlen(pooled->authorization));
     free(pooled->authorization);
     free(pooled);
@@ -34,6 +35,7 @@ static void note_closed(void *context, const qc_result *result)
     struct pooled *pooled = context;
     (void)result;
     pooled->closed = true;
+    io_timer_set(pooled->gateway->sweep, IO_SOON);
 }
 
 /* Those that are in use do not count, or a flood of failing logins would drive out good ones. */
@@ -62,7 +64,7 @@ static void sweep(void *context)
             pooled->closed = qc_close_async(pooled->client, note_closed, pooled) != QC_OK;
         }
         if (pooled->closed)
-            free_pooled(gateway, pooled);
+            free_pooled(pooled);
     }
     if (gateway->pool_size > 0)
         io_timer_set(gateway->sweep, now_ms + SWEEP_MS);
@@ -78,7 +80,7 @@ void pool_close(struct gateway *gateway)
 {
     LIST_EACH(link, &gateway->pool)
     {
-        free_pooled(gateway, CONTAINER_OF(link, struct pooled, link));
+        free_pooled(CONTAINER_OF(link, struct pooled, link));
     }
     LIST_EACH(link, &gateway->exchanges)
     {
@@ -138,6 +140,7 @@ static struct pooled *add(struct exchange *exchange, const char *authorization, 
     if (!client)
         return NULL;
     struct pooled *pooled = must_alloc(sizeof *pooled);
+    pooled->gateway = gateway;
     pooled->client = client;
     pooled->authorization = must_copy(authorization, strlen(authorization));
     pooled->local = local;
@@ -176,4 +179,7 @@ void pool_return(struct exchange *exchange)
         return;
     exchange->pooled->borrowers--;
     exchange->pooled->returned_ms = io_monotonic_ms(exchange->gateway->io);
+    /* Many libraries try each request without credentials first, so refusals must not pile up. */
+    if (exchange->pooled->retired)
+        io_timer_set(exchange->gateway->sweep, IO_SOON);
 }

@@ -184,6 +184,12 @@ def test_gateways_and_metrics_want_a_login_and_show_only_the_users_queues(shop):
         assert client.greeting.startswith("ERROR")
 
 
+def test_callers_that_wait_to_be_challenged_do_not_use_up_the_http_logins(shop):
+    stranger = Web(shop.leader())
+    for _ in range(600):
+        stranger.get("/v1/status", status=401)
+
+
 def test_a_stomp_user_reads_topics_and_replies_with_no_right_on_its_own_queues(shop):
     with Stomp(shop.followers()[0], "receive") as client:
         for number, source in enumerate(["/topic/shop.news", "/temp-queue/replies"]):
