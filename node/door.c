@@ -2,7 +2,7 @@
 
 #include "node/uv/loop.h"
 #include "wire/alloc.h"
-#include "wire/frame.h"
+#include "wire/handshake.h"
 
 #include <stdlib.h>
 
@@ -29,10 +29,7 @@ static void turn_away(void *context)
                                  "some, or raise its limit (ulimit -Hn)";
     struct visitor *visitor = context;
     struct buffer out = {0};
-    size_t start = frame_begin(&out, FRAME_ERROR);
-    put_u8(&out, REFUSAL_LIMIT);
-    put_raw(&out, reason, strlen(reason));
-    frame_end(&out, start);
+    error_put(&out, REFUSAL_LIMIT, reason);
     io_send(visitor->stream, (struct slice[]){buffer_slice(&out)}, 1);
     buffer_release(&out);
     io_close(visitor->stream);

@@ -103,3 +103,11 @@ bool attached_decode(struct slice payload, struct attached *attached)
     attached->next_number = get_varint(&in);
     return !in.failed;
 }
+
+void error_put(struct buffer *out, enum refusal refusal, const char *text)
+{
+    size_t start = frame_begin(out, FRAME_ERROR);
+    put_u8(out, (uint8_t)refusal);
+    put_raw(out, text, strlen(text));
+    frame_end(out, start);
+}

@@ -52,5 +52,7 @@ void attach_put(struct buffer *out, const struct attach *attach);
 bool attach_decode(struct slice payload, struct attach *attach);
 void attached_put(struct buffer *out, const struct attached *attached);
 bool attached_decode(struct slice payload, struct attached *attached);
+/* What a node says before it closes a connection. */
+void error_put(struct buffer *out, enum refusal refusal, const char *text);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef WIRE_PROBLEM_H
 #define WIRE_PROBLEM_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 
 struct problem {
@@ -12,5 +13,7 @@ struct problem {
  * and broken UTF-8 become '?', which makes users' text safe to quote. `problem` may be NULL. */
 __attribute__((format(printf, 2, 3))) bool problem_set(struct problem *problem, const char *format,
                                                        ...);
+__attribute__((format(printf, 2, 0))) void problem_set_list(struct problem *problem,
+                                                            const char *format, va_list arguments);
 
 #endif

@@ -1,10 +1,8 @@
 /* Responses, and the status codes of the cluster's results. */
 #include "node/http/exchange.h"
-#include "wire/text.h"
 
 #include <jansson.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 struct verdict {
@@ -83,9 +81,8 @@ bool respond_error(struct exchange *exchange, unsigned status, const char *code,
     struct problem problem;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(problem.text, sizeof problem.text, format, arguments);
+    problem_set_list(&problem, format, arguments);
     va_end(arguments);
-    text_make_printable(problem.text);
     json_t *error = json_pack("{s:s, s:s}", "error", problem.text, "code", code);
     respond_json(exchange, status, json_dumps(error, JSON_COMPACT));
     json_decref(error);

@@ -3,21 +3,17 @@
 #include "node/server/internal.h"
 #include "wire/address.h"
 #include "wire/field.h"
+#include "wire/units.h"
 
 #include <stdio.h>
 
 static bool parse_id(struct slice text, uint32_t *id, struct problem *problem)
 {
-    *id = 0;
-    size_t digits = 0;
-    for (; digits < text.size && *id <= REPLICA_NODE_ID_MAX; digits++) {
-        if (text.data[digits] < '0' || text.data[digits] > '9')
-            break;
-        *id = *id * 10 + (uint32_t)(text.data[digits] - '0');
-    }
-    return (digits == text.size && *id >= 1 && *id <= REPLICA_NODE_ID_MAX) ||
-           problem_set(problem, "a node's id is a number from 1 to %d, not \"%.*s\"",
-                       REPLICA_NODE_ID_MAX, SLICE_ARGS(text));
+    uint64_t number = 0;
+    bool valid = units_parse_count(text, &number) && number >= 1 && number <= REPLICA_NODE_ID_MAX;
+    *id = (uint32_t)number;
+    return valid || problem_set(problem, "a node's id is a number from 1 to %d, not \"%.*s\"",
+                                REPLICA_NODE_ID_MAX, SLICE_ARGS(text));
 }
 
 static enum plan report_pending(const struct own_call *call, const char *cursor,

@@ -1,9 +1,7 @@
 /* A client's connection, from its first byte to its last. */
 #include "node/server/internal.h"
-#include "wire/text.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* Closing a socket with unread input resets it, which can overtake the last frame sent. */
@@ -81,17 +79,13 @@ void connection_refuse(struct connection *connection, enum refusal refusal, cons
     struct problem problem;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(problem.text, sizeof problem.text, format, arguments);
+    problem_set_list(&problem, format, arguments);
     va_end(arguments);
-    text_make_printable(problem.text);
     io_log(connection->server->io, IO_DEBUG, "closing a connection: %s", problem.text);
 
     struct buffer *out = &connection->server->frame;
     out->size = 0;
-    size_t start = frame_begin(out, FRAME_ERROR);
-    put_u8(out, (uint8_t)refusal);
-    put_raw(out, problem.text, strlen(problem.text));
-    frame_end(out, start);
+    error_put(out, refusal, problem.text);
     connection_send(connection, buffer_slice(out));
     connection->client_gone = true;
     connection_finish(connection);

@@ -4,7 +4,6 @@
 #include "wire/alloc.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static struct reply *reply_at(struct list *link)
@@ -51,12 +50,10 @@ static void reply_fail(struct reply *reply, const char *text)
 enum outcome refuse(struct connection *connection, const char *format, ...)
 {
     struct problem problem;
-    char text[sizeof problem.text];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    problem_set_list(&problem, format, arguments);
     va_end(arguments);
-    problem_set(&problem, "%s", text);
     if (connection->phase >= PHASE_FINISHING)
         return SERVED;
     reply_open(connection, NULL);
