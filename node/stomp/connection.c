@@ -18,6 +18,7 @@ enum {
     LINGER_QUIET_MS = 200,
     LINGER_LIMIT_MS = 10000,
     IDLE_MS = 1000,
+    KEPT_OUTPUT_BYTES = 4 * STOMP_OUTPUT_BATCH,
 };
 
 static uint64_t now_ms(const struct connection *connection)
@@ -153,6 +154,8 @@ static void flush(struct connection *connection)
         return;
     io_send(connection->stream, &bytes, 1);
     connection->out.bytes.size = 0;
+    if (connection->out.bytes.capacity > KEPT_OUTPUT_BYTES)
+        buffer_release(&connection->out.bytes);
     connection->spoke_ms = now_ms(connection);
     if (bytes.size >= STOMP_OUTPUT_BATCH && io_unsent(connection->stream) == 0)
         connection_wake(connection);
@@ -304,7 +307,7 @@ static void take_turn(void *context)
         put_u8(&connection->out.bytes, '\n');
     flush(connection);
     room_hold(connection, connection->unwritten_bytes + connection->buffered_bytes +
-                              connection->out.bytes.capacity + io_unsent(connection->stream));
+                              io_unsent(connection->stream));
     if (now >= end_time(connection)) {
         connection_free(connection);
         return;

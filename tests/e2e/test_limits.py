@@ -144,7 +144,7 @@ def test_a_large_frame_before_login_is_refused_at_its_size(capped):
 
 def call_gateway(node, purpose, text):
     connection = socket.create_connection(("127.0.0.1", node.reserve(purpose).number), PATIENCE_S)
-    hello = "CONNECT\naccept-version:1.2\n\n\0" if purpose == "stomp" else ""
+    hello = "CONNECT\naccept-version:1.2\nheart-beat:0,200\n\n\0" if purpose == "stomp" else ""
     connection.sendall((hello + text).encode())
     return connection
 
@@ -178,6 +178,19 @@ def test_stomp_subscribers_that_never_read_hold_bounded_memory(capped, queue):
     wait_until(lambda: sum(capped.queue(name)["held"] for name in names) == 0, "their return")
     assert sum(capped.queue(name)["ready"] + capped.queue(name)["delayed"]
                for name in names) == 1200
+
+
+def test_stomp_subscribers_that_read_keep_nothing_of_a_large_message(capped, queue):
+    node, names = capped.node(1), [f"{queue}.{number}" for number in range(30)]
+    for name in names:
+        capped.qctl("subscribe", queue, name)
+    capped.qctl("publish", queue, input=b"x" * (16 * MIB - 1) + b"\n")
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            subscriber = stack.enter_context(call_gateway(
+                node, "stomp", f"SUBSCRIBE\nid:1\ndestination:{name}\n\n\0"))
+            assert any(len(line) == 16 * MIB for line in subscriber.makefile("rb"))
+        assert [capped.queue(name)["consumers"] for name in names] == [1] * len(names)
 
 
 @pytest.mark.parametrize("size", [MIB // 16, 2 * MIB])
