@@ -95,6 +95,11 @@ void connection_rejected(qc_client *client, const char *why)
     session_refuse(client, &failure);
 }
 
+void client_set_strict(qc_client *client, bool strict)
+{
+    client->strict = strict;
+}
+
 static void start(qc_client *client, uint64_t now_ms)
 {
     struct connection *connection = &client->connection;
@@ -103,7 +108,8 @@ static void start(qc_client *client, uint64_t now_ms)
     connection->due_ms = now_ms + doubled(GREETING_MS, rounds_failed(connection), DOUBLINGS_MAX);
     client->transport.connect(client->context,
                               servers_at(&connection->servers, connection->current));
-    hello_put(&connection->out, &(struct hello){.version = PROTOCOL_VERSION});
+    hello_put(&connection->out,
+              &(struct hello){.version = PROTOCOL_VERSION, .strict = client->strict});
 }
 
 static void log_in(qc_client *client)

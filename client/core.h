@@ -59,7 +59,7 @@ struct qc_client {
 
     char name[LIMIT_CLIENT_NAME + 1];
     struct buffer login; /* The whole frame. */
-    bool local;
+    bool local, strict;
     uint64_t timeout_ms;
 
     struct connection connection;

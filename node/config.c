@@ -65,15 +65,16 @@ static bool place_in_cluster(struct config *config, struct problem *problem)
     return true;
 }
 
-/* Where logins are demanded, gateways go through this node alone: another might let anyone in. */
 static void list_servers(struct config *config)
 {
-    snprintf(config->servers, sizeof config->servers, "%s", config->listen);
-    for (size_t i = 0; config->server.anonymous && i < config->peers.count; i++) {
+    config->servers = (struct embedded_servers){config->addresses, !config->server.anonymous};
+    snprintf(config->addresses, sizeof config->addresses, "%s", config->listen);
+    for (size_t i = 0; i < config->peers.count; i++) {
         const struct replica_peer *peer = &config->peers.items[i];
-        size_t size = strlen(config->servers);
+        size_t size = strlen(config->addresses);
         if (peer->id != config->server.replica.id)
-            snprintf(config->servers + size, sizeof config->servers - size, ",%s", peer->address);
+            snprintf(config->addresses + size, sizeof config->addresses - size, ",%s",
+                     peer->address);
     }
 }
 

@@ -4,6 +4,7 @@
 #define NODE_CONFIG_H
 
 #include "client/secret.h"
+#include "node/server/embedded_client.h"
 #include "node/server/server.h"
 
 enum toggle { TOGGLE_UNSET, TOGGLE_OFF, TOGGLE_ON };
@@ -24,8 +25,9 @@ struct config {
     /* `server` points into this struct once config_complete has run. */
     struct secret secret;
     struct server_config server;
-    /* Where the gateways' clients find the cluster: this node first. */
-    char servers[REPLICA_MEMBERS_MAX * REPLICA_ADDRESS_MAX];
+    /* For the gateways' clients: this node first, then the others. */
+    struct embedded_servers servers;
+    char addresses[REPLICA_MEMBERS_MAX * REPLICA_ADDRESS_MAX];
 };
 
 /* Reads flags, variables and the file. Whatever it returns, config_release follows. */

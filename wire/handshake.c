@@ -2,12 +2,15 @@
 
 #include "wire/text.h"
 
+enum { HELLO_RELAYED = 1, HELLO_STRICT = 2 };
+
 void hello_put(struct buffer *out, const struct hello *hello)
 {
     put_raw(out, PROTOCOL_MAGIC, PROTOCOL_MAGIC_SIZE);
     size_t start = frame_begin(out, FRAME_HELLO);
     put_varint(out, hello->version);
-    put_u8(out, (uint8_t)(hello->relayed + hello->strict));
+    put_u8(out,
+           (uint8_t)((hello->relayed ? HELLO_RELAYED : 0) | (hello->strict ? HELLO_STRICT : 0)));
     frame_end(out, start);
 }
 
@@ -15,9 +18,9 @@ bool hello_decode(struct slice payload, struct hello *hello)
 {
     struct reader in = reader_of(payload);
     hello->version = get_varint(&in);
-    uint8_t relay = get_u8(&in);
-    hello->relayed = relay > 0;
-    hello->strict = relay > 1;
+    uint8_t flags = get_u8(&in);
+    hello->relayed = flags & HELLO_RELAYED;
+    hello->strict = flags & HELLO_STRICT;
     return !in.failed && hello->version > 0;
 }
 

@@ -8,7 +8,7 @@
 struct hello {
     uint64_t version; /* The newest that the client speaks. */
     bool relayed;     /* Sent by a node for a client of its own. */
-    bool strict;      /* That node takes no anonymous clients. */
+    bool strict;      /* It came in through a node that takes no anonymous clients. */
 };
 
 struct welcome {

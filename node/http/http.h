@@ -3,6 +3,7 @@
 #ifndef NODE_HTTP_HTTP_H
 #define NODE_HTTP_HTTP_H
 
+#include "node/server/embedded_client.h"
 #include "raft/replica.h"
 
 struct http;
@@ -10,8 +11,8 @@ struct http;
 /* The strings must outlast the gateway. */
 struct http_config {
     const char *address;
-    const char *servers;     /* Where its clients find the cluster. */
-    const char *own_address; /* Where they find this node alone. */
+    struct embedded_servers servers;
+    const char *own_address; /* Where its clients find this node alone. */
     const char *hosts;       /* Further names that requests may give as Host, or NULL. */
 };
 

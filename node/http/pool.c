@@ -1,6 +1,5 @@
 /* Requests with the same credentials share one client, and so one session and one login. */
 #include "node/http/exchange.h"
-#include "node/server/embedded_client.h"
 
 #include <openssl/crypto.h>
 #include <stdio.h>
@@ -117,6 +116,9 @@ static qc_client *open_client(struct exchange *exchange, bool with_user, bool lo
 {
     const struct gateway *gateway = exchange->gateway;
     const char *own = gateway->config.own_address;
+    struct embedded_servers servers = gateway->config.servers;
+    if (local)
+        servers.addresses = own;
     char name[128];
     snprintf(name, sizeof name, "http@%s", own);
     qc_options *options = qc_options_new();
@@ -124,7 +126,7 @@ static qc_client *open_client(struct exchange *exchange, bool with_user, bool lo
     qc_options_set_local(options, local);
     qc_client *client = NULL;
     if (!with_user || set_credentials(exchange, options))
-        client = embedded_client_open(gateway->io, local ? own : gateway->config.servers, options);
+        client = embedded_client_open(gateway->io, servers, options);
     qc_options_free(options);
     return client;
 }

@@ -101,15 +101,18 @@ static const struct transport transport = {
     .release = release,
 };
 
-qc_client *embedded_client_open(struct io *io, const char *servers, const qc_options *options)
+qc_client *embedded_client_open(struct io *io, struct embedded_servers servers,
+                                const qc_options *options)
 {
     struct embedding *embedding = must_alloc(sizeof *embedding);
     embedding->io = io;
     embedding->timer = io_timer_new(io, on_turn, embedding);
-    qc_client *client = client_new(servers, options, &transport, embedding);
-    if (client)
-        embedding->client = client;
-    else
+    qc_client *client = client_new(servers.addresses, options, &transport, embedding);
+    if (!client) {
         release(embedding);
+        return NULL;
+    }
+    embedding->client = client;
+    client_set_strict(client, servers.strict);
     return client;
 }

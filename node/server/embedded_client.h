@@ -5,7 +5,14 @@
 #include "client/qclient.h"
 #include "raft/io.h"
 
+/* How such a client reaches the cluster. */
+struct embedded_servers {
+    const char *addresses;
+    bool strict; /* Its node takes no anonymous clients, whatever the leader allows. */
+};
+
 /* As qc_open. Only the calls that never block work on it; qc_free releases it. */
-qc_client *embedded_client_open(struct io *io, const char *servers, const qc_options *options);
+qc_client *embedded_client_open(struct io *io, struct embedded_servers servers,
+                                const qc_options *options);
 
 #endif

@@ -32,7 +32,7 @@ void login_welcome(struct connection *connection)
 void login_hello(struct connection *connection, struct slice payload)
 {
     struct hello hello;
-    if (!hello_decode(payload, &hello) || hello.version == 0) {
+    if (!hello_decode(payload, &hello)) {
         connection_refuse(connection, REFUSAL_PROTOCOL, "HELLO is malformed; see docs/protocol.md");
         return;
     }

@@ -1,7 +1,6 @@
 /* Which command serves a frame, and those that open and end a connection. */
 #include "node/stomp/connection.h"
 
-#include "node/server/embedded_client.h"
 #include "wire/alloc.h"
 #include "wire/text.h"
 #include "wire/units.h"

@@ -322,11 +322,11 @@ static void take_turn(void *context)
                              earlier(end_time(connection), idle_time(connection))));
 }
 
-struct stomp *stomp_open(struct io *io, const char *servers)
+struct stomp *stomp_open(struct io *io, struct embedded_servers servers)
 {
     struct stomp *gateway = must_alloc(sizeof *gateway);
     gateway->io = io;
-    gateway->servers = must_copy(servers, strlen(servers));
+    gateway->servers = servers;
     list_init(&gateway->connections);
     list_init(&gateway->awaiting_room);
     return gateway;
@@ -369,6 +369,5 @@ void stomp_free(struct stomp *gateway)
     {
         connection_free(CONTAINER_OF(link, struct connection, link));
     }
-    free(gateway->servers);
     free(gateway);
 }

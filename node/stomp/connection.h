@@ -5,9 +5,8 @@
 #ifndef NODE_STOMP_CONNECTION_H
 #define NODE_STOMP_CONNECTION_H
 
-#include "client/qclient.h"
+#include "node/server/embedded_client.h"
 #include "node/stomp/destination.h"
-#include "raft/io.h"
 #include "wire/list.h"
 
 enum {
@@ -22,7 +21,7 @@ enum {
 
 struct stomp {
     struct io *io;
-    char *servers;
+    struct embedded_servers servers;
     struct list connections;
     size_t large_frames;
     struct list awaiting_room;

@@ -3,12 +3,12 @@
 #ifndef NODE_STOMP_STOMP_H
 #define NODE_STOMP_STOMP_H
 
-#include "raft/io.h"
+#include "node/server/embedded_client.h"
 
 struct stomp;
 
-/* `servers` is where the connections' clients find the cluster. */
-struct stomp *stomp_open(struct io *io, const char *servers);
+/* The addresses must outlast the gateway. */
+struct stomp *stomp_open(struct io *io, struct embedded_servers servers);
 /* Takes over a new connection. */
 void stomp_accept(struct stomp *gateway, struct io_stream *stream);
 /* Tells a new connection that the node has no descriptors left, and closes it. */

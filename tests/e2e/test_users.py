@@ -200,6 +200,16 @@ def test_a_stomp_user_reads_topics_and_replies_with_no_right_on_its_own_queues(s
         assert "lacks the right" in client.ask("SUBSCRIBE", "destination:/topic/>", "id:all")
 
 
+def test_what_a_stomp_user_held_returns_when_its_follower_dies(shop):
+    node = shop.followers()[0]
+    as_root(shop, "send", "shop.orphan", "x")
+    with Stomp(node, "receive") as client:
+        assert client.tell("SUBSCRIBE", "destination:shop.orphan", "id:1", "ack:client")[-1] == "x"
+        node.kill()
+        assert as_root(shop, "recv", "shop.orphan", "--wait", "20s").stdout == "x\n"
+    shop.start()
+
+
 def test_a_receipt_is_no_use_without_the_right_to_receive(shop):
     node = shop.followers()[0]
     web(node, "send").send("shop.held", "x")

@@ -49,7 +49,8 @@ static void stop_node(void *context)
 
 static void start_gateway(void *context, struct io *io)
 {
-    ((struct site *)context)->stomp = stomp_open(io, NODE_ADDRESS);
+    ((struct site *)context)->stomp =
+        stomp_open(io, (struct embedded_servers){.addresses = NODE_ADDRESS});
 }
 
 static void accept_at_gateway(void *context, struct io_stream *stream)

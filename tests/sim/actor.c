@@ -113,7 +113,8 @@ static void start(void *context, struct io *io)
     qc_options *options = qc_options_new();
     qc_options_set_name(options, machine_address(actor->machine));
     qc_options_set_local(options, actor == &actor->cast->watcher);
-    actor->client = embedded_client_open(io, (const char *)servers.data, options);
+    actor->client = embedded_client_open(
+        io, (struct embedded_servers){.addresses = (const char *)servers.data}, options);
     actor->session = ++actor->cast->sessions;
     qc_set_timeout(actor->client, actor->cast->habits.timeout_ms);
     world_log(actor->cast->world, "%s knows %s", machine_address(actor->machine), servers.data);
