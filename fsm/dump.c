@@ -213,7 +213,8 @@ static bool dump_copies(const struct section *section, uint64_t *from, size_t en
     stock.shelves[section->shelf] = section->tree;
     struct copy last = {0};
     struct copy copy;
-    for (size_t count = 0; stock_next_on(&stock, section->shelf, *from, &copy); count++) {
+    struct stock_walk walk = {.place = *from};
+    for (size_t count = 0; stock_walk_on(&stock, section->shelf, &walk, &copy); count++) {
         if (count > 0 && chunk->size >= end)
             return true;
         if (section->shelf == SHELF_PLAIN)
@@ -222,7 +223,7 @@ static bool dump_copies(const struct section *section, uint64_t *from, size_t en
         else
             copy_put(chunk, &copy);
         put_u64(live, copy.ref);
-        *from = copy.place + 1;
+        *from = walk.place;
         last = copy;
     }
     return false;

@@ -75,6 +75,26 @@ bool stock_next_on(const struct stock *stock, enum shelf shelf, uint64_t place, 
     return read_item(stock, shelf, tree_seek(&stock->shelves[shelf], key_of(place)), copy);
 }
 
+static const struct tree_shape *shape_of(enum shelf shelf)
+{
+    return shelf == SHELF_PLAIN      ? &plain_shape
+           : shelf == SHELF_NUMBERED ? &numbered_shape
+                                     : &copy_shape;
+}
+
+bool stock_walk_on(const struct stock *stock, enum shelf shelf, struct stock_walk *walk,
+                   struct copy *copy)
+{
+    if (walk->left == 0)
+        walk->item = tree_run(&stock->shelves[shelf], key_of(walk->place), &walk->left);
+    if (!read_item(stock, shelf, walk->item, copy))
+        return false;
+    walk->item += shape_of(shelf)->item_size;
+    walk->left--;
+    walk->place = copy->place + 1;
+    return true;
+}
+
 bool stock_next(const struct stock *stock, uint64_t place, struct copy *copy)
 {
     const uint64_t *best = NULL;
@@ -149,10 +169,8 @@ void stock_put(struct stock *stock, const struct copy *copy)
     enum shelf shelf = shelf_for(stock, copy);
     struct tree *tree = &stock->shelves[shelf];
     if (shelf < SHELF_READY) {
-        bool numbered = shelf == SHELF_NUMBERED;
-        struct plain *plain =
-            tree_put(tree, numbered ? &numbered_shape : &plain_shape, key_of(copy->place));
-        if (numbered)
+        struct plain *plain = tree_put(tree, shape_of(shelf), key_of(copy->place));
+        if (shelf == SHELF_NUMBERED)
             plain->id = copy->id;
         plain->facts = (copy->timestamp_ms - stock->epoch_ms) << (PLAIN_SIZE_BITS + 1) |
                        (uint64_t)copy->size << 1 | copy->non_persistent;

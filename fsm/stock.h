@@ -46,4 +46,14 @@ bool stock_take(struct stock *stock, enum shelf shelf, uint64_t place, struct co
 /* Drops all but the held copies. */
 void stock_discard_waiting(struct stock *stock, struct tree_trash *trash);
 
+/* Reads a shelf in order without a search for each copy, while it does not change. */
+struct stock_walk {
+    uint64_t place; /* Where to go on. The rest starts as zero. */
+    const uint8_t *item;
+    size_t left;
+};
+
+bool stock_walk_on(const struct stock *stock, enum shelf shelf, struct stock_walk *walk,
+                   struct copy *copy);
+
 #endif
