@@ -20,8 +20,9 @@ export function quoted(text) {
 /** @param {string} queue @param {Query} filter @returns {Promise<void>} */
 export async function redrive(queue, filter) {
   const {redriven, stayed} = await call("POST", path`queues/${queue}/redrive`, filter);
+  const why = "held by a consumer, or the origin is full, missing or not yours";
   toast(`Sent back ${counted(redriven, "message")}.` +
-    (stayed ? ` ${count(stayed)} stayed, since the origin is full, missing or not yours.` : ""));
+    (stayed ? ` ${count(stayed)} stayed: ${why}.` : ""));
 }
 
 /** @param {Group} group @returns {Query} */
