@@ -30,7 +30,7 @@ static uint64_t catch_up(qc_client *client, uint64_t stale_ms, bool with_listene
 /* Each later turn. */
 static uint64_t wait_and_work(qc_client *client, uint64_t until_ms, bool with_listeners)
 {
-    until_ms = sooner(until_ms, client_due(client, with_listeners));
+    until_ms = lesser(until_ms, client_due(client, with_listeners));
     uint64_t now_ms = client_now(client);
     client->wait(client->context, until_ms > now_ms ? until_ms - now_ms : 0);
     client_work(client, with_listeners);
@@ -180,7 +180,7 @@ qc_status qc_run(qc_client *client, int64_t duration_ms)
     uint64_t now_ms = catch_up(client, 0, true);
     while (now_ms < until_ms && !atomic_load(&client->stop) && ended.status == QC_OK &&
            client->lifetime != CLIENT_CLOSED)
-        now_ms = wait_and_work(client, sooner(until_ms, now_ms + STOP_CHECK_MS), true);
+        now_ms = wait_and_work(client, lesser(until_ms, now_ms + STOP_CHECK_MS), true);
     client->run_ended = NULL;
     atomic_store(&client->stop, false);
     return client_report(client, &ended);
@@ -197,7 +197,7 @@ static void await_news(qc_consumer *consumer, const struct blocked *call, uint64
     qc_client *client = consumer->client;
     uint64_t now_ms = catch_up(client, STALE_MS, false);
     while (!has_news(consumer) && !(call && call->done) && now_ms < until_ms)
-        now_ms = wait_and_work(client, sooner(until_ms, now_ms + STOP_CHECK_MS), false);
+        now_ms = wait_and_work(client, lesser(until_ms, now_ms + STOP_CHECK_MS), false);
 }
 
 /* Waits for a query about the consumer, unless other news comes first. */

@@ -245,12 +245,12 @@ uint64_t client_due(const qc_client *client, bool with_listeners)
         return NEVER_MS;
     if (client->hurried || (with_listeners && !list_empty(&client->listening)))
         return 0;
-    uint64_t due_ms = sooner(connection_due(client), client->outbox.sweep_ms);
-    due_ms = sooner(due_ms, queries_due(&client->queries));
+    uint64_t due_ms = lesser(connection_due(client), client->outbox.sweep_ms);
+    due_ms = lesser(due_ms, queries_due(&client->queries));
     if (client->lifetime > CLIENT_CLOSE_ASKED)
-        due_ms = sooner(due_ms, client->closing.deadline_ms);
+        due_ms = lesser(due_ms, client->closing.deadline_ms);
     if (has_memory_to_spare(client) || !list_empty(&client->asking))
-        due_ms = sooner(due_ms, client->worked_ms + IDLE_MS);
+        due_ms = lesser(due_ms, client->worked_ms + IDLE_MS);
     return due_ms;
 }
 

@@ -46,7 +46,7 @@ static void say_goodbye(qc_client *client, uint64_t now_ms)
 {
     struct order bye = {.type = FRAME_BYE, .done = client_ignore, .patient = true};
     client->lifetime = CLIENT_LEAVING;
-    client->closing.deadline_ms = sooner(client->closing.deadline_ms, now_ms + FAREWELL_MS);
+    client->closing.deadline_ms = lesser(client->closing.deadline_ms, now_ms + FAREWELL_MS);
     if (client->connection.attachment == ATTACHED && outbox_empty(&client->outbox))
         outbox_end(client, outbox_begin(&client->outbox), &bye);
 }

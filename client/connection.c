@@ -18,7 +18,7 @@ enum {
 
 static uint64_t doubled(uint64_t ms, size_t times, size_t times_max)
 {
-    return ms << sooner(times, times_max);
+    return ms << lesser(times, times_max);
 }
 
 static size_t rounds_failed(const struct connection *connection)
@@ -219,7 +219,7 @@ static uint64_t patience_ms(const struct connection *connection)
 {
     uint64_t earned_ms = doubled(PATIENCE_MS, connection->strikes, DOUBLINGS_MAX);
     uint64_t observed_ms =
-        sooner(LAGS_OF_PATIENCE * connection->lag_ms, (uint64_t)PATIENCE_MS << DOUBLINGS_MAX);
+        lesser(LAGS_OF_PATIENCE * connection->lag_ms, (uint64_t)PATIENCE_MS << DOUBLINGS_MAX);
     return earned_ms > observed_ms ? earned_ms : observed_ms;
 }
 

@@ -93,11 +93,6 @@ static inline uint64_t client_now(const qc_client *client)
     return client->transport.now_ms(client->context);
 }
 
-static inline uint64_t sooner(uint64_t a_ms, uint64_t b_ms)
-{
-    return a_ms < b_ms ? a_ms : b_ms;
-}
-
 /* The clock is cut to whole milliseconds, so one more keeps a wait from ending early. */
 static inline uint64_t time_after(uint64_t now_ms, uint64_t wait_ms)
 {

@@ -105,7 +105,7 @@ void outbox_stamp(struct outbox *outbox, uint64_t now_ms)
     while (outbox->timed < outbox->records.size) {
         struct record *record = record_at(outbox, outbox->timed);
         record->deadline_ms = time_after(now_ms, record->deadline_ms);
-        outbox->sweep_ms = sooner(outbox->sweep_ms, record->deadline_ms);
+        outbox->sweep_ms = lesser(outbox->sweep_ms, record->deadline_ms);
         outbox->timed += span_of(record);
     }
     if (outbox_empty(outbox))
@@ -238,7 +238,7 @@ void outbox_sweep(qc_client *client, uint64_t now_ms)
             has_completed = true;
             complete(client, at, at < outbox->numbered ? &sent : &unsent);
         } else {
-            outbox->sweep_ms = sooner(outbox->sweep_ms, deadline_ms);
+            outbox->sweep_ms = lesser(outbox->sweep_ms, deadline_ms);
         }
     }
     if (has_completed)

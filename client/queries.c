@@ -121,7 +121,7 @@ uint64_t queries_write(qc_client *client, struct buffer *out, uint64_t serial)
         if (!is_ready(client, query))
             continue;
         if (query->after >= serial) {
-            next = sooner(next, query->after);
+            next = lesser(next, query->after);
             continue;
         }
         put_query(out, query);
@@ -248,7 +248,7 @@ uint64_t queries_due(const struct queries *queries)
     uint64_t due_ms = NEVER_MS;
     LIST_EACH(link, &queries->all)
     {
-        due_ms = sooner(due_ms, query_of(link)->deadline_ms);
+        due_ms = lesser(due_ms, query_of(link)->deadline_ms);
     }
     return due_ms;
 }

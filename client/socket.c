@@ -141,7 +141,7 @@ static void wait_for_io(void *context, uint64_t duration_ms)
     struct pollfd watched = {own->channel.fd, own->channel.wants_room ? POLLIN | POLLOUT : POLLIN,
                              0};
     /* A timeout is followed by a read too: the process may have been stopped after it. */
-    if (poll(&watched, 1, (int)sooner(duration_ms, INT_MAX)) <= 0 || watched.revents != POLLOUT)
+    if (poll(&watched, 1, (int)lesser(duration_ms, INT_MAX)) <= 0 || watched.revents != POLLOUT)
         read_all(own, false);
     else
         channel_flush(&own->channel);
@@ -211,7 +211,7 @@ int qc_wait_ms(const qc_client *client)
     if (due_ms == NEVER_MS)
         return -1;
     uint64_t now = now_ms(NULL);
-    return due_ms > now ? (int)sooner(due_ms - now, INT_MAX) : 0;
+    return due_ms > now ? (int)lesser(due_ms - now, INT_MAX) : 0;
 }
 
 void qc_step(qc_client *client)

@@ -62,7 +62,7 @@ uint64_t consumer_room(const struct consumer *consumer)
         consumer->queue->draining == consumer->id || consumer->held.count >= consumer->prefetch ||
         consumer->held_bytes >= LIMIT_HELD_BYTES)
         return 0;
-    return earlier(consumer->prefetch - consumer->held.count, consumer->credit);
+    return lesser(consumer->prefetch - consumer->held.count, consumer->credit);
 }
 
 static void set_member(struct tree *set, struct consumer *consumer, bool *member, bool wanted)
@@ -130,7 +130,7 @@ void consumer_refresh(struct fsm *fsm, struct consumer *consumer)
 {
     if (consumer->queue != NULL)
         enrol(consumer, consumer->queue, consumer->session != NULL);
-    uint64_t due_ms = consumer->releasing ? 0 : earlier(consumer->check_ms, loss_ms(fsm, consumer));
+    uint64_t due_ms = consumer->releasing ? 0 : lesser(consumer->check_ms, loss_ms(fsm, consumer));
     if (due_ms != consumer->due_ms)
         timer_set(fsm, TIMER_CONSUMER, consumer->id, consumer, &consumer->due_ms, due_ms);
 }
@@ -252,7 +252,7 @@ enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session,
         consumer_open(fsm, ++fsm->last_id, session, consume.consumer, queue, session->name);
     consumer->selector = selector;
     consumer->prefetch = consume.prefetch;
-    consumer->credit = consume.flags & CONSUME_LIMITED ? earlier(consume.credit, NEVER - 1) : NEVER;
+    consumer->credit = consume.flags & CONSUME_LIMITED ? lesser(consume.credit, NEVER - 1) : NEVER;
     consumer->once = consume.flags & CONSUME_ONCE;
     consumer_changed(fsm, consumer);
     return REFUSAL_NONE;
@@ -274,7 +274,7 @@ enum refusal consumer_apply_credit(struct fsm *fsm, struct session *session, str
     if (consumer == NULL)
         return consumer_refuse_unknown(number, problem);
     if (consumer->credit != NEVER)
-        consumer->credit += earlier(credit, NEVER - 1 - consumer->credit);
+        consumer->credit += lesser(credit, NEVER - 1 - consumer->credit);
     consumer_set_stalled(consumer, false);
     consumer_changed(fsm, consumer);
     return REFUSAL_NONE;

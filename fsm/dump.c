@@ -274,7 +274,7 @@ static void end_section(struct fsm_frozen *frozen, struct section *section)
 
 bool fsm_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunk, struct buffer *live)
 {
-    size_t end = chunk->size + earlier(later(size, 1), SIZE_MAX - chunk->size);
+    size_t end = chunk->size + lesser(greater(size, 1), SIZE_MAX - chunk->size);
     while (chunk->size < end && frozen->items_done < frozen->items.size)
         dump_item(frozen, chunk);
     for (struct section *section; chunk->size < end && (section = next_section(frozen)) != NULL;) {

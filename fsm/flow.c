@@ -12,7 +12,7 @@ static uint64_t timer_of(const struct copy *copy)
     if (copy->state == COPY_HELD || copy->state == COPY_PARKED)
         return NEVER;
     uint64_t expires_ms = copy->expires_ms ? copy->expires_ms : NEVER;
-    return copy->state == COPY_DELAYED ? earlier(copy->until_ms, expires_ms) : expires_ms;
+    return copy->state == COPY_DELAYED ? lesser(copy->until_ms, expires_ms) : expires_ms;
 }
 
 static void count_stored(struct fsm *fsm, struct queue *queue, int64_t sign, uint32_t size)

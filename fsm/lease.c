@@ -39,13 +39,13 @@ static uint64_t length_ms(const struct fsm *fsm, const struct consumer *consumer
 /* When that lease was last renewed, by itself or by any before it. */
 static uint64_t renewal_ms(const struct fsm *fsm, const struct consumer *consumer, uint64_t tag)
 {
-    uint64_t renewed_ms = later(fsm->leader_ms, consumer->renewed_ms);
+    uint64_t renewed_ms = greater(fsm->leader_ms, consumer->renewed_ms);
     size_t count;
     for (const struct lease *run = tree_run(&consumer->held, key_of(0), &count);
          run != NULL && run->tag <= tag;
          run = tree_run(&consumer->held, key_of(run[count - 1].tag + 1), &count))
         for (size_t i = 0; i < count && run[i].tag <= tag; i++)
-            renewed_ms = later(renewed_ms, run[i].renewed_ms);
+            renewed_ms = greater(renewed_ms, run[i].renewed_ms);
     return renewed_ms;
 }
 
@@ -85,7 +85,7 @@ void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *l
 static void watch(const struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
 {
     consumer->check_ms =
-        earlier(consumer->check_ms, lease->renewed_ms + length_ms(fsm, consumer, lease));
+        lesser(consumer->check_ms, lease->renewed_ms + length_ms(fsm, consumer, lease));
 }
 
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
@@ -118,7 +118,7 @@ static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t ta
     uint64_t renewed_ms = renew ? fsm->now_ms : lease.renewed_ms;
     const struct lease *next = tree_first(&consumer->held);
     if (next == NULL || next->tag > tag) {
-        consumer->renewed_ms = later(consumer->renewed_ms, renewed_ms);
+        consumer->renewed_ms = greater(consumer->renewed_ms, renewed_ms);
     } else if ((next = lease_after(consumer, tag)) != NULL && next->renewed_ms < renewed_ms) {
         lease_edit(consumer, next->tag)->renewed_ms = renewed_ms;
     }
@@ -222,15 +222,15 @@ size_t lease_check(struct fsm *fsm, struct consumer *consumer)
 {
     struct failure lapse = {.outcome = OUTCOME_LEASE_LAPSED, .delay_ms = NEVER};
     size_t work = consumer->held.count / 16;
-    uint64_t renewed_ms = later(fsm->leader_ms, consumer->renewed_ms);
+    uint64_t renewed_ms = greater(fsm->leader_ms, consumer->renewed_ms);
     consumer->check_ms = NEVER;
     const struct lease *lease;
     for (uint64_t tag = 0; (lease = lease_after(consumer, tag)) != NULL;) {
         tag = lease->tag;
-        renewed_ms = later(renewed_ms, lease->renewed_ms);
+        renewed_ms = greater(renewed_ms, lease->renewed_ms);
         uint64_t until_ms = renewed_ms + length_ms(fsm, consumer, lease);
         if (until_ms > fsm->now_ms) {
-            consumer->check_ms = earlier(consumer->check_ms, until_ms);
+            consumer->check_ms = lesser(consumer->check_ms, until_ms);
             continue;
         }
         lapse.shared = lapse.shared || is_lapse_shared(consumer);

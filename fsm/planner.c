@@ -212,7 +212,7 @@ uint64_t planner_step(struct planner *planner)
     }
     if (fsm->hungry.count > 0 && planner->host.in_flight(planner->context) == 0)
         log_command(planner, COMMAND_DELIVER, (struct slice){0});
-    due_ms = earlier(due_ms, verbs_step(planner, now_ms));
+    due_ms = lesser(due_ms, verbs_step(planner, now_ms));
     return searching ? 0 : due_ms;
 }
 

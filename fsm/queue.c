@@ -193,7 +193,7 @@ void queue_changed(struct fsm *fsm, struct queue *queue)
 void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
 {
     stock_rebase(&queue->stock, fsm->id_offset, fsm->now_ms);
-    queue->last_arrival = later(queue->last_arrival + 1, later(fsm->ref, copy.ref));
+    queue->last_arrival = greater(queue->last_arrival + 1, greater(fsm->ref, copy.ref));
     copy.place = place_of(place_rank(copy.place), queue->last_arrival);
     flow_join(queue, &copy);
     if (copy.state == COPY_PARKED)
@@ -218,7 +218,7 @@ uint64_t queue_expiry_ms(const struct fsm *fsm, struct queue *queue, const struc
                           : policy_limit(destination_policy(fsm, &queue->as), POLICY_TTL, dead);
     if (ttl_ms == POLICY_NONE)
         return 0;
-    return later(fsm->now_ms + (message != NULL ? message->delay_ms : 0) + ttl_ms, 1);
+    return greater(fsm->now_ms + (message != NULL ? message->delay_ms : 0) + ttl_ms, 1);
 }
 
 bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t place, struct queue *to,

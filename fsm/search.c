@@ -87,7 +87,7 @@ static uint64_t next_unseen(const struct consumer *consumer)
 static uint64_t next_candidate(const struct consumer *consumer)
 {
     const uint64_t *again = tree_first(&consumer->search->again);
-    return earlier(again ? *again : NEVER, next_unseen(consumer));
+    return lesser(again ? *again : NEVER, next_unseen(consumer));
 }
 
 static void pass(struct search *search, uint64_t place)

@@ -70,7 +70,7 @@ static struct reader kept_answers(const struct session *session)
 
 void session_forget_answers(struct session *session, uint64_t oldest_unanswered)
 {
-    uint64_t first = earlier(oldest_unanswered, session->next_number);
+    uint64_t first = lesser(oldest_unanswered, session->next_number);
     if (first <= session->first_kept)
         return;
     struct reader in = kept_answers(session);
@@ -108,7 +108,7 @@ uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session, s
         return NEVER;
     uint64_t grace_ms = session->closed ? RESUME_GRACE_MS
                                         : destination_policy(fsm, &queue->as)->values[POLICY_LEASE];
-    return later(session->detached_ms, fsm->leader_ms) + grace_ms;
+    return greater(session->detached_ms, fsm->leader_ms) + grace_ms;
 }
 
 void session_refresh(struct fsm *fsm, struct session *session)

@@ -199,16 +199,6 @@ struct fsm {
     struct buffer frame, answer, routes, operations, scratch;
 };
 
-static inline uint64_t earlier(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline uint64_t later(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 /* The id of the message in that record. */
 static inline uint64_t fsm_message_id(const struct fsm *fsm, uint64_t ref)
 {

@@ -10,11 +10,6 @@ static int fold(int letter)
     return letter == '_' ? '-' : letter >= 'A' && letter <= 'Z' ? letter | 0x20 : letter;
 }
 
-static size_t lesser(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static size_t edit_distance(struct slice typed, const char *word)
 {
     size_t size = lesser(typed.size, COMPARED_MAX);

@@ -55,7 +55,7 @@ uint64_t timer_next_ms(const struct fsm *fsm)
 {
     uint64_t next_ms = fsm->garbage > 0 ? 0 : NEVER;
     for (enum timer_kind kind = 0; kind < TIMER_KINDS; kind++)
-        next_ms = earlier(next_ms, kind_due_ms(fsm, kind));
+        next_ms = lesser(next_ms, kind_due_ms(fsm, kind));
     return next_ms;
 }
 
@@ -92,9 +92,9 @@ static void arm(struct fsm *fsm, enum timer_kind kind, struct destination *desti
 {
     uint64_t sweep_ms = sweep_due_ms(fsm, destination);
     if (sweep_ms != NEVER)
-        due_ms = earlier(due_ms, sweep_ms + SWEEP_IDS_MS);
+        due_ms = lesser(due_ms, sweep_ms + SWEEP_IDS_MS);
     if (due_ms <= fsm->now_ms)
-        due_ms = earlier(destination->due_ms, fsm->now_ms);
+        due_ms = lesser(destination->due_ms, fsm->now_ms);
     timer_set(fsm, kind, destination->id, destination, &destination->due_ms, due_ms);
 }
 
@@ -104,7 +104,7 @@ void timer_review_changes(struct fsm *fsm)
     {
         struct queue *queue = CONTAINER_OF(link, struct queue, as.changed);
         list_remove(link);
-        arm(fsm, TIMER_QUEUE, &queue->as, earlier(first_ms(&queue->timers), end_ms(fsm, queue)));
+        arm(fsm, TIMER_QUEUE, &queue->as, lesser(first_ms(&queue->timers), end_ms(fsm, queue)));
         deliver_review(fsm, queue);
     }
     LIST_EACH(link, &fsm->changed_topics)
@@ -176,6 +176,6 @@ void timer_tick(struct fsm *fsm)
                 timer_review_changes(fsm);
         }
     }
-    fsm->garbage -= earlier(fsm->garbage, SWEEP_ITEMS);
+    fsm->garbage -= lesser(fsm->garbage, SWEEP_ITEMS);
     tree_sweep(&fsm->trash, fsm->garbage > 0 ? SWEEP_ITEMS : SIZE_MAX);
 }

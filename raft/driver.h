@@ -143,16 +143,6 @@ struct replica {
          &(peer)->in_peers != &(replica)->peers;                                                   \
          (peer) = CONTAINER_OF((peer)->in_peers.next, struct peer, in_peers))
 
-static inline uint64_t lesser(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline uint64_t greater(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 /* As of the last driver_enter. */
 static inline uint64_t driver_now_ms(const struct replica *replica)
 {

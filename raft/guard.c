@@ -2,11 +2,6 @@
 
 #include <assert.h>
 
-static uint64_t max_u64(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 /* Guard 1. The answer to a leader of an old term can look like an acknowledgement, with an
  * uninitialised index. If that node leads the newer term by now, it commits what only it holds. */
 static void blank_stale_reply(struct raft_append_entries_result *reply)
@@ -46,7 +41,7 @@ static void deliver(struct core *core, struct raft_message *message, bool stale)
  * below the commit index lowers it. What is committed is the same everywhere, so skip it. */
 static void skip_committed(const struct core *core, struct raft_append_entries *append)
 {
-    uint64_t settled = max_u64(raft_commit_index(&core->raft), core->raft.trail.snapshot.index);
+    uint64_t settled = greater(raft_commit_index(&core->raft), core->raft.trail.snapshot.index);
     if (append->prev_log_index >= settled)
         return;
     uint64_t skipped = settled - append->prev_log_index;
@@ -113,7 +108,7 @@ static void receive_result(struct core *core, struct raft_message *message)
         raft_match_index(&core->raft, message->server_id, &match) == 0) {
         if (result->rejected <= match)
             return;
-        result->last_log_index = max_u64(result->last_log_index, match);
+        result->last_log_index = greater(result->last_log_index, match);
     }
     deliver(core, message, false);
 }

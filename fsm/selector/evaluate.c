@@ -147,7 +147,7 @@ static bool compare_numbers(enum operation operation, struct value left, struct 
     bool exact = left.type == VALUE_INTEGER && right.type == VALUE_INTEGER;
     bool less = exact ? left.integer < right.integer : real_of(left) < real_of(right);
     bool equal = exact ? left.integer == right.integer : real_of(left) == real_of(right);
-    bool greater = exact ? left.integer > right.integer : real_of(left) > real_of(right);
+    bool more = exact ? left.integer > right.integer : real_of(left) > real_of(right);
     switch (operation) {
     case STEP_EQUAL:
         return equal;
@@ -158,9 +158,9 @@ static bool compare_numbers(enum operation operation, struct value left, struct 
     case STEP_LESS_OR_EQUAL:
         return less || equal;
     case STEP_GREATER:
-        return greater;
+        return more;
     default:
-        return greater || equal;
+        return more || equal;
     }
 }
 

@@ -142,7 +142,7 @@ static bool is_full(const struct chunk *chunk)
 static bool write_items(struct chunk *chunk, struct section *section)
 {
     put_raw(&chunk->bytes, section->items.data, section->heading);
-    section->written = later(section->written, section->heading);
+    section->written = greater(section->written, section->heading);
     struct reader in = {section->items.data + section->written,
                         section->items.size - section->written, false};
     struct item item;
@@ -283,7 +283,7 @@ uint64_t verbs_step(struct planner *planner, uint64_t now_ms)
         if (backup->used_ms + BACKUP_IDLE_MS <= now_ms)
             drop_backup(planner, backup);
         if (backup->id != 0)
-            due_ms = earlier(due_ms, backup->used_ms + BACKUP_IDLE_MS);
+            due_ms = lesser(due_ms, backup->used_ms + BACKUP_IDLE_MS);
     }
     return due_ms;
 }

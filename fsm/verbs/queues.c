@@ -24,7 +24,7 @@ static uint64_t oldest_age_ms(const struct stock *stock, uint64_t now_ms)
     struct copy copy;
     for (unsigned rank = 0; rank < PLACE_RANKS && stock_next(stock, place_of(rank, 0), &copy);
          rank = place_rank(copy.place) + 1)
-        oldest_ms = earlier(oldest_ms, copy.timestamp_ms);
+        oldest_ms = lesser(oldest_ms, copy.timestamp_ms);
     return now_ms - oldest_ms;
 }
 

@@ -14,7 +14,7 @@ static bool name_matches(struct task *task, struct scan *scan, uint64_t limit)
     if (!scan_open(scan, task))
         return false;
     struct buffer named = {0};
-    for (uint64_t count = 0; count < earlier(limit, NAMED_PER_STEP) && scan_next(scan); count++) {
+    for (uint64_t count = 0; count < lesser(limit, NAMED_PER_STEP) && scan_next(scan); count++) {
         const struct message *message = &scan->send.message;
         put_u64(&named, scan->copy.place);
         put_varint(&named, scan->wants_messages && message->has_ttl ? message->ttl_ms + 1 : 0);

@@ -60,11 +60,11 @@ static enum plan answer_query(struct task *task, const struct call *call, struct
 
 static struct task leader_task(struct planner *planner, const struct caller *caller)
 {
-    return (struct task){.fsm = planner->fsm,
-                         .planner = planner,
-                         .caller = caller,
-                         .now_ms =
-                             later(planner->host.time_ms(planner->context), planner->fsm->now_ms)};
+    return (struct task){
+        .fsm = planner->fsm,
+        .planner = planner,
+        .caller = caller,
+        .now_ms = greater(planner->host.time_ms(planner->context), planner->fsm->now_ms)};
 }
 
 enum plan planner_query(struct planner *planner, const struct caller *caller,
@@ -79,7 +79,7 @@ enum plan planner_query(struct planner *planner, const struct caller *caller,
 void fsm_local_query(const struct fsm *fsm, uint64_t now_ms, const struct caller *caller,
                      const struct call *call, struct buffer *answer)
 {
-    struct task task = {.fsm = fsm, .caller = caller, .now_ms = later(now_ms, fsm->now_ms)};
+    struct task task = {.fsm = fsm, .caller = caller, .now_ms = greater(now_ms, fsm->now_ms)};
     answer_query(&task, call, answer);
 }
 

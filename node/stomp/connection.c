@@ -26,11 +26,6 @@ static uint64_t now_ms(const struct connection *connection)
     return io_monotonic_ms(connection->gateway->io);
 }
 
-static uint64_t earlier(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 void connection_wake(struct connection *connection)
 {
     if (!connection->turn_due)
@@ -172,7 +167,7 @@ static uint64_t silence_deadline(const struct connection *connection)
         return connection->deadline_ms;
     uint64_t limit_ms = connection->silence_limit_ms ? connection->silence_limit_ms : IO_NEVER;
     if (connection->mid_frame)
-        limit_ms = earlier(limit_ms, FRAME_TIMEOUT_MS);
+        limit_ms = lesser(limit_ms, FRAME_TIMEOUT_MS);
     return limit_ms == IO_NEVER ? IO_NEVER : connection->heard_ms + limit_ms;
 }
 
@@ -253,7 +248,7 @@ static uint64_t end_time(const struct connection *connection)
         return connection->evicted ? 0 : connection->deadline_ms;
     if (connection->hung_up)
         return 0;
-    return earlier(connection->heard_ms + LINGER_QUIET_MS, connection->deadline_ms);
+    return lesser(connection->heard_ms + LINGER_QUIET_MS, connection->deadline_ms);
 }
 
 static void free_spares(struct connection *connection)
@@ -318,8 +313,8 @@ static void take_turn(void *context)
         set_paused(connection, false);
     if (!connection->turn_due)
         io_timer_set(connection->turn,
-                     earlier(earlier(silence_deadline(connection), next_beat(connection)),
-                             earlier(end_time(connection), idle_time(connection))));
+                     lesser(lesser(silence_deadline(connection), next_beat(connection)),
+                            lesser(end_time(connection), idle_time(connection))));
 }
 
 struct stomp *stomp_open(struct io *io, struct embedded_servers servers)

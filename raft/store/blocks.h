@@ -4,16 +4,6 @@
 
 #include "raft/io.h"
 
-static inline uint64_t min_u64(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline uint64_t max_u64(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 static inline uint64_t blocks_floor(uint64_t bytes)
 {
     return bytes / IO_BLOCK * IO_BLOCK;

@@ -41,7 +41,7 @@ uint64_t checkpoint_interval_bytes(const struct store *store)
 {
     const struct replica_tuning *tuning = &store->config.tuning;
     uint64_t least = tuning->snapshot_bytes / (store->space.short_of_disk ? SPACING : 1);
-    return max_u64(least, store->snapshot_plain_bytes * (store->space.short_of_disk ? 1 : SPACING));
+    return greater(least, store->snapshot_plain_bytes * (store->space.short_of_disk ? 1 : SPACING));
 }
 
 /* Whether a quarter of what the last snapshot kept has died, and that is worth a snapshot. */
@@ -52,7 +52,7 @@ static bool would_free_much(const struct store *store)
     if (now >= then - then / 4)
         return false;
     uint64_t freed = store->catalog->files.bytes / 100 * ((then - now) * 100 / then);
-    return freed >= max_u64(store->config.tuning.segment_bytes, store->snapshot_file_bytes);
+    return freed >= greater(store->config.tuning.segment_bytes, store->snapshot_file_bytes);
 }
 
 static bool is_due(const struct store *store)
@@ -170,13 +170,13 @@ static void freeze(struct store *store)
 static struct log_start choose_log_start(const struct store *store, uint64_t index)
 {
     const struct journal *log = &store->log;
-    uint64_t floor = max_u64(log->first, mend_highest_index(store, index) + 1), first = index + 1;
+    uint64_t floor = greater(log->first, mend_highest_index(store, index) + 1), first = index + 1;
     for (uint64_t bytes = 0; first > floor; first--) {
         bytes += journal_slot(log, first - 1)->place.size + IO_BLOCK;
         if (bytes > store->config.tuning.trailing_bytes)
             break;
     }
-    const struct slot *slot = journal_slot(log, min_u64(first, index));
+    const struct slot *slot = journal_slot(log, lesser(first, index));
     return (struct log_start){first, slot ? slot->place.file : log->first_segment};
 }
 
@@ -242,7 +242,7 @@ static void end(struct store *store, bool failed)
 {
     uint64_t now_ms = io_monotonic_ms(store->io);
     store->rest_until_ms =
-        now_ms + max_u64(STORE_TICK_MS / 2, SPACING * (now_ms - store->checkpoint->started_ms));
+        now_ms + greater(STORE_TICK_MS / 2, SPACING * (now_ms - store->checkpoint->started_ms));
     store->resting_from_failure = failed;
     store->space.stale = true;
     checkpoint_free(store);

@@ -40,7 +40,7 @@ bool chunk_parse(struct slice bytes, struct chunk_cursor *cursor, struct chunk *
     uint64_t stored_bytes = bytes.size - CHUNK_HEAD_BYTES;
     if (!may_follow(cursor->kind, kind) || load_u32(bytes.data + 12) != bytes.size ||
         plain_bytes < stored_bytes ||
-        plain_bytes > min_u64(CHUNK_PLAIN_MAX, stored_bytes * LZ4_EXPANSION_MAX))
+        plain_bytes > lesser(CHUNK_PLAIN_MAX, stored_bytes * LZ4_EXPANSION_MAX))
         return false;
     *chunk = (struct chunk){(enum chunk_kind)kind, bytes, plain_bytes};
     *cursor = (struct chunk_cursor){cursor->offset + bytes.size, load_u64(bytes.data), chunk->kind};

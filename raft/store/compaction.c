@@ -69,14 +69,14 @@ static struct usage *measure(const struct file_list *files, const struct catalog
         uint64_t live = catalog_live_count(catalog, row);
         usages[file - files->files].read_bytes += row->place.size;
         usages[file - files->files].live_bytes +=
-            row->place.size * live / max_u64(row->stored, max_u64(live, 1));
+            row->place.size * live / greater(row->stored, greater(live, 1));
     }
     return usages;
 }
 
 static uint64_t live_percent(const struct usage *usage)
 {
-    return usage->live_bytes * 100 / max_u64(usage->file.size, 1);
+    return usage->live_bytes * 100 / greater(usage->file.size, 1);
 }
 
 static int sparsest_first(const void *a, const void *b)
@@ -165,7 +165,7 @@ bool compaction_step(struct compaction *compaction, struct catalog *catalog, str
         struct catalog_row *row = &catalog->rows[compaction->next_row++];
         if (!should_move(compaction, row, draft))
             continue;
-        read += max_u64(row->place.size, IO_BLOCK);
+        read += greater(row->place.size, IO_BLOCK);
         struct entry *entry = compaction_read(&window, catalog, row, &compaction->patches);
         if (entry == NULL) {
             compaction->damaged = *row;

@@ -169,9 +169,9 @@ static uint8_t *make_room(struct entry_builder *builder, size_t more)
 {
     size_t used = ENTRY_HEADER_BYTES + builder->size;
     if (used + more > builder->memory.capacity) {
-        size_t guess = max_u64(2 * used, builder->last_size + builder->last_size / 8);
+        size_t guess = greater(2 * used, builder->last_size + builder->last_size / 8);
         size_t needed = used + more + REPLICA_SEAL_BYTES;
-        blocks_reserve(&builder->memory, max_u64(needed, guess), builder->size ? used : 0);
+        blocks_reserve(&builder->memory, greater(needed, guess), builder->size ? used : 0);
     }
     return builder->memory.data + used;
 }
@@ -254,7 +254,7 @@ static struct entry *seal(struct entry_builder *builder, struct entry_header hea
     assert(listed);
     (void)listed;
 
-    if (builder->memory.capacity > 64 * max_u64(size, IN_PLACE_BYTES))
+    if (builder->memory.capacity > 64 * greater(size, IN_PLACE_BYTES))
         blocks_release(&builder->memory);
     builder->last_size = size;
     builder->count = builder->size = 0;

@@ -30,7 +30,7 @@ static size_t joined_span(const struct read_batch *batch, size_t first)
         if (next.file != from.file || next.offset < from.offset ||
             next.offset - from.offset + next.size > JOINED_BYTES)
             break;
-        span = max_u64(span, next.offset - from.offset + next.size);
+        span = greater(span, next.offset - from.offset + next.size);
     }
     return span;
 }
@@ -211,7 +211,7 @@ struct entry *store_entry(struct store *store, uint64_t index)
     if (entry != NULL)
         return entry->positions == NULL ? entry : NULL;
     demand(store, index);
-    uint64_t last = min_u64(store_last_index(store), index + ENTRIES_AHEAD_MAX);
+    uint64_t last = lesser(store_last_index(store), index + ENTRIES_AHEAD_MAX);
     while (++index <= last && hint(store, index))
         continue;
     return NULL;

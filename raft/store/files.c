@@ -140,7 +140,7 @@ struct slice window_read(struct window *window, uint32_t id, uint64_t offset, si
     window->error = 0;
     /* The second try leaves out the blocks that were not asked for: the bad one may be there. */
     if (!window_holds(window, id, offset, size) &&
-        window_fill(window, id, offset, max_u64(size, span)) != 0)
+        window_fill(window, id, offset, greater(size, span)) != 0)
         window->error = window_fill(window, id, offset, size);
     if (!window_holds(window, id, offset, size))
         return (struct slice){0};

@@ -67,7 +67,7 @@ void journal_restart(struct journal *log, uint64_t index)
 void journal_settle(struct store *store)
 {
     struct journal *log = &store->log;
-    while (log->settled < min_u64(log->synced, log->applied)) {
+    while (log->settled < lesser(log->synced, log->applied)) {
         struct slot *slot = journal_slot(log, ++log->settled);
         if (slot->entry == NULL || slot->type == ENTRY_CHANGE)
             continue;
@@ -86,8 +86,8 @@ static void discard_from(struct store *store, uint64_t index)
             cache_remove(&store->cache, item);
     }
     journal_cut(&store->log, index);
-    store->log.synced = min_u64(store->log.synced, index - 1);
-    store->writer.intact_index = min_u64(store->writer.intact_index, index - 1);
+    store->log.synced = lesser(store->log.synced, index - 1);
+    store->writer.intact_index = lesser(store->writer.intact_index, index - 1);
 }
 
 void store_append(struct store *store, struct entry *entry)

@@ -110,7 +110,7 @@ uint64_t mend_highest_index(const struct store *store, uint64_t limit)
         {
             const struct cache_item *item = CONTAINER_OF(link, struct cache_item, link);
             if (item->damaged && item->index <= limit)
-                highest = max_u64(highest, item->index);
+                highest = greater(highest, item->index);
         }
     return highest;
 }

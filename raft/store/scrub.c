@@ -72,7 +72,7 @@ static uint64_t next_stored(const struct store *store, uint64_t index)
     if (index < store->log.first) {
         size_t row = catalog_seek(catalog, index);
         index =
-            min_u64(row < catalog->count ? catalog->rows[row].index : UINT64_MAX, store->log.first);
+            lesser(row < catalog->count ? catalog->rows[row].index : UINT64_MAX, store->log.first);
     }
     return index <= store->log.settled ? index : 0;
 }

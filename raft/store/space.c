@@ -7,7 +7,7 @@ enum { SEGMENT_BYTES_MIN = 2 * IO_BLOCK, SEGMENT_BYTES_MAX = 1 << 30, REMOVALS_P
 
 static uint64_t reserve_bytes(const struct store *store)
 {
-    return min_u64(store->config.tuning.reserve_bytes, store->space.disk.total_bytes / 4) +
+    return lesser(store->config.tuning.reserve_bytes, store->space.disk.total_bytes / 4) +
            2 * store->snapshot_file_bytes;
 }
 
@@ -24,14 +24,14 @@ static bool is_short(const struct store *store)
 void space_start(struct store *store, struct disk_space disk)
 {
     struct replica_tuning *tuning = &store->config.tuning;
-    uint64_t segment_max = min_u64(disk.total_bytes / 32, SEGMENT_BYTES_MAX);
+    uint64_t segment_max = lesser(disk.total_bytes / 32, SEGMENT_BYTES_MAX);
     tuning->segment_bytes =
-        max_u64(blocks_floor(min_u64(tuning->segment_bytes, segment_max)), SEGMENT_BYTES_MIN);
-    tuning->snapshot_bytes = min_u64(tuning->snapshot_bytes, disk.total_bytes / 8);
-    tuning->trailing_bytes = min_u64(tuning->trailing_bytes, disk.total_bytes / 16);
-    uint64_t in_flight_max = max_u64(disk.total_bytes / 16, SEGMENT_BYTES_MIN);
-    tuning->backlog_bytes = min_u64(tuning->backlog_bytes, in_flight_max);
-    tuning->entry_bytes = (uint32_t)min_u64(tuning->entry_bytes, in_flight_max / 4);
+        greater(blocks_floor(lesser(tuning->segment_bytes, segment_max)), SEGMENT_BYTES_MIN);
+    tuning->snapshot_bytes = lesser(tuning->snapshot_bytes, disk.total_bytes / 8);
+    tuning->trailing_bytes = lesser(tuning->trailing_bytes, disk.total_bytes / 16);
+    uint64_t in_flight_max = greater(disk.total_bytes / 16, SEGMENT_BYTES_MIN);
+    tuning->backlog_bytes = lesser(tuning->backlog_bytes, in_flight_max);
+    tuning->entry_bytes = (uint32_t)lesser(tuning->entry_bytes, in_flight_max / 4);
     store->space.disk = disk;
     store->space.short_of_disk = is_short(store);
 }

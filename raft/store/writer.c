@@ -40,7 +40,7 @@ static int write_zeroes(struct tail *tail, uint64_t segment_bytes)
     memset(zeroes.data, 0, ZEROES_BYTES);
     for (; count < ZEROES_PARTS_MAX && tail->size < segment_bytes; count++) {
         parts[count] =
-            (struct slice){zeroes.data, min_u64(ZEROES_BYTES, segment_bytes - tail->size)};
+            (struct slice){zeroes.data, lesser(ZEROES_BYTES, segment_bytes - tail->size)};
         tail->size += parts[count].size;
     }
     int error = count > 0 ? io_write(tail->file, tail->end, parts, count) : 0;
@@ -60,7 +60,7 @@ static int write_stripe(struct writer *writer, struct io *io)
     int error = io_write(tail->file, tail->end, stripe->parts, stripe->part_count);
     tail->end += stripe_bytes(stripe);
     bool grew = tail->end > tail->size;
-    tail->size = max_u64(tail->size, tail->end);
+    tail->size = greater(tail->size, tail->end);
     if (error == 0 && grew && stripe_bytes(stripe) < SMALL_WRITE_BYTES)
         error = write_zeroes(tail, writer->segment_bytes);
     if (error == 0)
@@ -113,7 +113,7 @@ static void choose_segment(struct store *store)
 
 static uint64_t room_in_tail(const struct writer *writer)
 {
-    return writer->segment_bytes - min_u64(writer->segment_bytes, writer->tail.end);
+    return writer->segment_bytes - lesser(writer->segment_bytes, writer->tail.end);
 }
 
 static void gather_entries(struct store *store)

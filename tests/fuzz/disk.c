@@ -201,7 +201,7 @@ static void seed_segments(struct buffer *seeds)
             if (at / IO_BLOCK > 1 && at + 2 * IO_BLOCK < file->size)
                 continue;
             put_raw(&input, (uint8_t[]){(uint8_t)i, (uint8_t)(at / IO_BLOCK), 0}, 3);
-            put_bytes(&input, (struct slice){file->data + at, min_u64(file->size - at, 200)});
+            put_bytes(&input, (struct slice){file->data + at, lesser(file->size - at, 200)});
         }
         if (input.size > 0)
             fuzz_seed(seeds, &input);

@@ -70,7 +70,7 @@ static void compare_envelope(struct trial *trial, const struct envelope *envelop
     AGREE(trial, envelope->dead_cause, copy->cause);
     AGREE(trial, slice_is(envelope->dead_origin, copy->cause ? names[copy->origin] : ""), true);
     AGREE(trial, history_of(&(struct rig_delivery){.envelope = *envelope}, attempts),
-          earlier(copy->attempts, LIMIT_HISTORY));
+          lesser(copy->attempts, LIMIT_HISTORY));
 }
 
 static const struct model_copy *following(struct model *model, int queue,

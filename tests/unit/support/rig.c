@@ -266,7 +266,7 @@ void rig_advance(struct rig *rig, uint64_t ms)
     uint64_t end_ms = rig->now_ms + ms;
     rig_run(rig);
     while (rig->now_ms < end_ms) {
-        rig->now_ms = earlier(planner_step(rig->planner), end_ms);
+        rig->now_ms = lesser(planner_step(rig->planner), end_ms);
         rig_run(rig);
     }
 }
@@ -383,7 +383,7 @@ void rig_disconnect(struct rig_client *client, bool by_client)
 void rig_submit(struct rig_client *client, enum frame_type type, struct buffer *operation)
 {
     uint64_t number = client->next_number++;
-    struct request request = {type, number, earlier(client->next_answer, number),
+    struct request request = {type, number, lesser(client->next_answer, number),
                               buffer_slice(operation)};
     enum plan plan;
     for (size_t turns = 0;

@@ -90,10 +90,10 @@ void yard_extend(struct yard *yard, uint64_t count)
 
 void yard_overwrite(struct yard *yard, uint64_t count)
 {
-    yard->last_index -= min_u64(count, yard->last_index - yard->committed_index);
+    yard->last_index -= lesser(count, yard->last_index - yard->committed_index);
     yard->term++;
     for (size_t i = 0; i < KEEPERS; i++)
-        yard->keepers[i].synced_index = min_u64(yard->keepers[i].synced_index, yard->last_index);
+        yard->keepers[i].synced_index = lesser(yard->keepers[i].synced_index, yard->last_index);
     yard_extend(yard, 1);
 }
 
@@ -191,7 +191,7 @@ static struct keeper *other_of(struct keeper *keeper)
 static uint64_t agreed_index(const struct keeper *keeper)
 {
     const struct yard *yard = keeper->yard;
-    uint64_t index = min_u64(store_last_index(keeper->store), yard->last_index);
+    uint64_t index = lesser(store_last_index(keeper->store), yard->last_index);
     while (index > keeper->applied && store_term(keeper->store, index) != yard->terms[index])
         index--;
     return index;
@@ -204,7 +204,7 @@ static void on_written(void *context, uint64_t duration_us)
     if (store_meta_synced(keeper->store))
         keeper->synced_term = store_meta(keeper->store)->term;
     if (!keeper->installing)
-        keeper->synced_index = min_u64(store_synced_index(keeper->store), agreed_index(keeper));
+        keeper->synced_index = lesser(store_synced_index(keeper->store), agreed_index(keeper));
 }
 
 static void try_read(struct keeper *keeper)
@@ -393,8 +393,8 @@ void keeper_follow(struct keeper *keeper)
 void keeper_apply(struct keeper *keeper, uint64_t index)
 {
     struct yard *yard = keeper->yard;
-    index = min_u64(index, agreed_index(keeper));
-    yard->committed_index = max_u64(yard->committed_index, index);
+    index = lesser(index, agreed_index(keeper));
+    yard->committed_index = greater(yard->committed_index, index);
     while (keeper->applied < index && !keeper->installing) {
         const struct entry *entry = store_entry(keeper->store, keeper->applied + 1);
         if (entry == NULL)
