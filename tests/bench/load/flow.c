@@ -133,8 +133,8 @@ static const char *on_message(void *context, qc_message *message, qc_tx *tx)
     if (number < 0 || number >= sink->source->sent)
         give_up("message %" PRId64 " of %s is damaged", expected, sink->queue);
     if (number != expected)
-        give_up("message %" PRId64 " of %s %s", smaller(number, expected), sink->queue,
-                number < expected ? "came twice" : "is missing");
+        give_up("%s gave %" PRId64 " in place of %" PRId64 ": a message %s", sink->queue, number,
+                expected, number < expected ? "came twice" : "is missing");
     if (flow->plan->rate) {
         flow->latencies_ns = grow_array(flow->latencies_ns, flow->latency_count, sizeof(int64_t));
         flow->latencies_ns[flow->latency_count++] = steady_ns() - scheduled_ns(flow, number);
@@ -155,6 +155,9 @@ static void open_sink(struct flow *flow, int64_t index)
                           .member = &flow->crowd.members[plan->producers + index],
                           .source = &flow->sources[flow->publishes ? 0 : index],
                           .queue = format_text("%s.%" PRId64, plan->queue, index)};
+    /* Only one client's sends keep their order, and this sink sends too. */
+    if (plan->transact)
+        sink->source->member = sink->member;
     qc_client *client = sink->member->client;
     if (flow->publishes)
         insist(client, qc_subscribe(client, plan->queue, sink->queue, NULL));
