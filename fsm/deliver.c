@@ -6,7 +6,13 @@
 #include "fsm/search.h"
 #include "fsm/timer.h"
 
-enum { DELIVER_WORK = 12288, SLICE_WORK = 512 };
+enum {
+    DELIVER_WORK = 12288,
+    SLICE_WORK = 512,
+    QUICK_WORK = 64, /* A queue that delivers this much at once is being drained. */
+    FORESEEN_COPIES = 1024,
+    FORESEEN_BYTES = 2 << 20,
+};
 
 static bool has_ready(const struct queue *queue)
 {
@@ -150,6 +156,31 @@ static size_t serve(struct fsm *fsm, struct queue *queue, size_t limit)
     return work;
 }
 
+static void foresee_shelf(struct fsm *fsm, const struct stock *stock, enum shelf shelf)
+{
+    struct stock_walk walk = {0};
+    struct copy copy;
+    uint64_t last_index = 0, bytes = 0;
+    for (size_t count = 0; count < FORESEEN_COPIES && bytes < FORESEEN_BYTES &&
+                           stock_walk_on(stock, shelf, &walk, &copy);
+         count++) {
+        if (record_index(copy.ref) != last_index)
+            fsm->host.foresee(fsm->context, copy.ref);
+        last_index = record_index(copy.ref);
+        bytes += copy.size;
+    }
+}
+
+/* So that the next bodies are read while the acks that make room for them are being synced. */
+static void foresee(struct fsm *fsm, const struct queue *queue)
+{
+    const struct consumer *last_fed = consumer_by_id(fsm, queue->turn);
+    if (last_fed == NULL || last_fed->session == NULL || last_fed->session->owner == NULL)
+        return;
+    for (enum shelf shelf = SHELF_PLAIN; shelf <= SHELF_READY; shelf++)
+        foresee_shelf(fsm, &queue->stock, shelf);
+}
+
 void deliver_hungry(struct fsm *fsm)
 {
     timer_review_changes(fsm);
@@ -157,6 +188,8 @@ void deliver_hungry(struct fsm *fsm)
         struct queue *queue = next_in_turn(&fsm->hungry, &fsm->deliver_turn);
         size_t done = serve(fsm, queue, SLICE_WORK);
         timer_review_changes(fsm);
+        if (done >= QUICK_WORK && has_ready(queue))
+            foresee(fsm, queue);
         if (done < SLICE_WORK)
             deliver_set_hungry(fsm, queue, false);
         work += 1 + done;

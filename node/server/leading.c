@@ -116,6 +116,12 @@ static void on_emit(void *context, void *owner, struct slice frame, uint64_t ref
     outbox_put(owner, frame, ref);
 }
 
+static void on_foresee(void *context, uint64_t ref)
+{
+    struct server *server = context;
+    replica_read_ahead(server->replica, ref);
+}
+
 /* A client that repeats a whole stream must not fill the disk that the log of events is on. */
 bool leading_may_warn(struct server *server)
 {
@@ -157,6 +163,7 @@ const struct fsm_host leading_fsm_host = {
     .attached = on_attached,
     .displaced = on_displaced,
     .emit = on_emit,
+    .foresee = on_foresee,
     .event = on_event,
     .check = on_check,
 };

@@ -51,6 +51,18 @@ static void a_send_reaches_a_waiting_consumer_in_one_entry(void **state)
     assert_int_equal(delivery->topic.size, 0);
 }
 
+static void the_bodies_behind_a_large_delivery_are_read_ahead(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_client *client = rig_connect(rig, "app");
+    for (size_t i = 0; i < 120; i++)
+        step_send(client, "q", "in an entry of its own");
+    step_consume(client, "q", 1);
+    assert_int_equal(rig->foreseen, 0);
+    step_consume(client, "q", 99);
+    assert_int_equal(rig->foreseen, 20);
+}
+
 static void an_idle_cluster_logs_nothing(void **state)
 {
     struct rig_client *client = rig_connect(*state, "app");
@@ -469,6 +481,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_send_reaches_a_waiting_consumer_in_one_entry),
+        RIG_TEST(the_bodies_behind_a_large_delivery_are_read_ahead),
         RIG_TEST(an_idle_cluster_logs_nothing),
         RIG_TEST(order_is_by_priority_then_arrival),
         RIG_TEST(a_delayed_message_blocks_nothing_and_keeps_its_place),

@@ -109,6 +109,14 @@ static void on_emit(void *context, void *owner, struct slice bytes, uint64_t ref
     assert_false(in.failed);
 }
 
+static void on_foresee(void *context, uint64_t ref)
+{
+    struct rig *rig = context;
+    assert_non_null(rig); /* The mirror is a follower, and must read nothing. */
+    rig_record(rig, ref);
+    rig->foreseen++;
+}
+
 static void on_event(void *context, void *owner, bool warning, const char *text)
 {
     (void)owner;
@@ -123,7 +131,8 @@ static void on_check(void *context, uint64_t token)
         ((struct rig *)context)->last_check = token;
 }
 
-static const struct fsm_host fsm_host = {on_attached, on_displaced, on_emit, on_event, on_check};
+static const struct fsm_host fsm_host = {on_attached, on_displaced, on_emit,
+                                         on_foresee,  on_event,     on_check};
 
 static bool log_begin(void *context, size_t count, size_t bytes)
 {

@@ -26,7 +26,7 @@ struct rig {
     struct buffer entries; /* struct rig_entry, from index 1 on. */
     struct buffer clients, loading;
     uint64_t last_connection, last_check;
-    size_t warnings, holds;
+    size_t warnings, holds, foreseen;
     struct problem event; /* The latest. */
 
     /* For tests to set. */
