@@ -198,6 +198,11 @@ uint64_t node_last_index(const struct node *node)
     return status_of(node).last_index;
 }
 
+uint64_t node_applied_index(const struct node *node)
+{
+    return status_of(node).applied_index;
+}
+
 /* A node that was wiped is listed as a voter until its successor has taken that place. */
 static bool votes_as_itself(const struct node *node, const struct replica_status *leader)
 {

@@ -15,7 +15,7 @@ struct node {
     struct machine *machine;
     struct server *server; /* NULL while it is not running. */
     enum membership membership;
-    bool may_fail; /* Its disk has been made to refuse work since it last started. */
+    bool may_fail; /* Since it last started, its disk has been given a fault that stops it. */
     bool paused, terminating;
     uint64_t down_until_ms, paused_until_ms;
 };
@@ -56,6 +56,7 @@ bool cluster_whole(struct cluster *cluster, uint64_t index);
 /* Whether it is whole and every member has applied all that there is. */
 bool cluster_converged(struct cluster *cluster);
 uint64_t node_last_index(const struct node *node);
+uint64_t node_applied_index(const struct node *node);
 /* For the verbose log. */
 void cluster_describe(struct cluster *cluster);
 

@@ -1,6 +1,7 @@
 /* The faults of disks. */
 #include "tests/sim/faults.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
 
@@ -109,9 +110,15 @@ static void rot_now(struct faults *faults)
 {
     if (hash_block(faults) != faults->doom.block_hash)
         return;
-    disk_rot(faults->unlucky->machine, faults->doom.file, faults->doom.offset);
+    struct node *node = faults->unlucky;
+    const struct doom *doom = &faults->doom;
+    world_log(faults->world, "fault: bit rot %s, at byte %" PRIu64 " of %s",
+              machine_address(node->machine), doom->offset, doom->file);
+    disk_rot(node->machine, doom->file, doom->offset);
+    /* Only an applied entry can be mended in place. For any other, a node stops and rejoins. */
+    node->may_fail |= node_applied_index(node) < doom->index;
     if (world_chance(faults->world, 40))
-        machine_stop(faults->unlucky->machine, STOP_KILL);
+        machine_stop(node->machine, STOP_KILL);
 }
 
 /* Rot inside the last write looks like a torn write, and costs that node entries that it had
