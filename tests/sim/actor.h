@@ -87,6 +87,7 @@ struct cast {
     /* The operator's. */
     size_t chores_done;
     unsigned empty_listings;
+    uint64_t fewest_left, shrank_ms; /* The drain's lowest count of messages, and when it came. */
     struct errand regrouping;
     struct request *probe;
     /* A number kept in a policy, which only rises, for readers to find. */

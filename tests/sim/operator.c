@@ -215,8 +215,12 @@ static void listed_row(struct errand *errand, const qc_row *row)
 static void listed(struct errand *errand, const qc_result *result)
 {
     struct cast *cast = errand->actor->cast;
-    bool empty = qc_result_status(result) == QC_OK && errand->found == 0;
-    cast->empty_listings = empty ? cast->empty_listings + 1 : 0;
+    bool answered = qc_result_status(result) == QC_OK;
+    cast->empty_listings = answered && errand->found == 0 ? cast->empty_listings + 1 : 0;
+    if (answered && (cast->shrank_ms == 0 || errand->found < cast->fewest_left)) {
+        cast->fewest_left = errand->found;
+        cast->shrank_ms = history_now_ms(cast->history);
+    }
 }
 
 static void open_all_taps(struct actor *admin)

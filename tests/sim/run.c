@@ -40,12 +40,14 @@ static void storm(struct run *run, uint64_t duration_ms)
     faults_heal(&run->faults);
 }
 
-/* With no fault left, everything must come right by itself. */
+/* With no fault left, everything must come right by itself. A drain may last for as long as the
+ * queues shrink: bystanders are delivered one at a time, and there can be a thousand. */
 static void await(struct run *run, bool (*reached)(struct run *), const char *failure)
 {
-    uint64_t limit_ms = history_now_ms(run->history) + RECOVERY_LIMIT_MS;
+    uint64_t began_ms = history_now_ms(run->history);
     while (!run->history->failed && !reached(run)) {
         step(run);
+        uint64_t limit_ms = greater(began_ms, run->cast.shrank_ms) + RECOVERY_LIMIT_MS;
         if (history_now_ms(run->history) >= limit_ms)
             history_fail(run->history, "a minute after the last fault, %s", failure);
     }
@@ -89,7 +91,7 @@ static void play(struct run *run)
     await(run, whole, "the cluster has no leader, or a member that has not caught up");
     await(run, workers_retired, "a client has not closed");
     run->cast.stage = DRAINING;
-    await(run, drained, "the queues have not drained");
+    await(run, drained, "the queues are not empty, and no longer shrink");
     await(run, converged, "the replicas have not converged");
     if (run->history->failed) {
         cluster_describe(&run->cluster);
