@@ -115,7 +115,9 @@ static void change_leadership(struct replica *replica, uint64_t term)
         io_log(replica->io, IO_INFO, "no longer leading");
     replica->leading_term = term;
     replica->serving_term = 0;
+    /* Another leader may reach these goals and undo them before this node leads again. */
     replica->goals.heir = 0;
+    replica->goals.newcomer.id = 0;
     replica->reads.proved = replica->reads.confirmed;
     replica->news = true;
     batch_reset(replica);

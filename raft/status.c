@@ -52,9 +52,16 @@ static const char *role_of(const struct replica *replica)
     return cluster_exists ? "joining" : "founding";
 }
 
+/* A promotion that is not committed can be lost, so it is no sign that the node has healed. */
+static bool is_sure_voter(const struct replica *replica, const struct seat *seat)
+{
+    const struct seat *applied = roster_find(&replica->applied_roster, seat->identity);
+    return seat->voter && (!applied || applied->voter);
+}
+
 static struct replica_member describe(const struct replica *replica, const struct seat *seat)
 {
-    struct replica_member member = {.peer = seat->peer, .voter = seat->voter};
+    struct replica_member member = {.peer = seat->peer, .voter = is_sure_voter(replica, seat)};
     const struct peer *peer = peer_find(replica, seat->identity);
     raft_index match;
     member.reachable = peer_is_alive(replica, seat->identity);

@@ -182,6 +182,45 @@ static void addition_goes_on_under_the_next_leader(void **state)
     }
 }
 
+static void hand_over(struct toy_cluster *cluster, struct toy_node *heir)
+{
+    TOY_AWAIT(cluster, replica_transfer(toy_await_leader(cluster)->host.replica, heir->config.id,
+                                        NULL) == CHANGE_DONE);
+}
+
+static void earlier_leader_does_not_bring_back_a_removed_node(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *first = toy_serving(cluster), *node = &cluster->nodes[4];
+    replica_add_member(first->host.replica, &node->peers[3], NULL);
+    hand_over(cluster, toy_other(cluster, first, NULL));
+    join(node);
+    assert_int_equal(toy_remove(node, NULL), CHANGE_DONE);
+    hand_over(cluster, first);
+    world_run_for(cluster->world, A_WHILE_MS);
+    assert_int_equal(toy_status(first).member_count, 3);
+    toy_cluster_free(cluster);
+}
+
+/* Operators take that as their sign to replace the next disk. */
+static void node_is_shown_as_a_voter_only_once_that_is_committed(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *leader = toy_serving(cluster), *node = &cluster->nodes[4];
+    EACH_NODE(each, cluster)
+    {
+        disk_settings(each->machine)->job_min_us = 5000;
+        disk_settings(each->machine)->job_max_us = 5000;
+    }
+    toy_boot(node);
+    replica_add_member(leader->host.replica, &node->peers[3], NULL);
+    TOY_AWAIT(cluster, toy_status(leader).members[3].voter);
+    assert_int_equal(toy_status(leader).commit_index, toy_status(leader).last_index);
+    toy_cluster_free(cluster);
+}
+
 static bool recover(struct toy_node *node, struct problem *summary)
 {
     return replica_recover(machine_io(node->machine), &node->config, slice_of("new"), summary);
@@ -248,6 +287,8 @@ int main(void)
         cmocka_unit_test(removed_node_stays_out_until_it_is_added_again),
         cmocka_unit_test(second_node_with_a_living_id_is_refused),
         cmocka_unit_test(addition_goes_on_under_the_next_leader),
+        cmocka_unit_test(earlier_leader_does_not_bring_back_a_removed_node),
+        cmocka_unit_test(node_is_shown_as_a_voter_only_once_that_is_committed),
         cmocka_unit_test(one_survivor_starts_a_new_cluster_with_all_that_it_has),
         cmocka_unit_test(empty_or_damaged_directory_is_not_recovered),
     };
