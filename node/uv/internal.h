@@ -30,6 +30,7 @@ struct io {
     enum io_level level;
     bool stopped;
     atomic_bool failed;
+    _Atomic uint64_t missing_log_lines; /* Since the last one that stderr took. */
 
     /* The kernel hands out the lowest free descriptor, so a new one's number says how many are in
      * use. From `crowded_at` on they are for peers and files, and from `full_at` on for files. */

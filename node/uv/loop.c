@@ -1,14 +1,9 @@
-/* The loop's life, and its clock, chance and log. */
+/* The loop's life, and its clock and chance. */
 #include "node/uv/internal.h"
 
-#include "wire/text.h"
-
 #include <signal.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <time.h>
-
-enum { LOG_LINE_MAX = 2048 };
 
 uint64_t io_monotonic_us(struct io *io)
 {
@@ -29,45 +24,6 @@ void io_random(struct io *io, void *bytes, size_t size)
     int error = uv_random(NULL, NULL, bytes, size, 0, NULL);
     if (error != 0)
         io_fail(io, "the kernel gives no random numbers: %s", uv_strerror(error));
-}
-
-static void log_line(struct io *io, enum io_level level, const char *format, va_list arguments)
-{
-    static const char *const names[] = {"debug", "info", "warning", "error"};
-    char text[LOG_LINE_MAX], date[32];
-    vsnprintf(text, sizeof text, format, arguments);
-    text_make_printable(text);
-    uint64_t now_ms = io_wall_ms(io);
-    time_t seconds = (time_t)(now_ms / 1000);
-    struct tm fields;
-    strftime(date, sizeof date, "%FT%T", gmtime_r(&seconds, &fields));
-    fprintf(stderr, "%s.%03uZ %s: %s\n", date, (unsigned)(now_ms % 1000), names[level], text);
-}
-
-void io_log(struct io *io, enum io_level level, const char *format, ...)
-{
-    if (level < io->level || io->failed)
-        return;
-    va_list arguments;
-    va_start(arguments, format);
-    log_line(io, level, format, arguments);
-    va_end(arguments);
-}
-
-void io_fail(struct io *io, const char *format, ...)
-{
-    if (atomic_exchange(&io->failed, true))
-        return;
-    va_list arguments;
-    va_start(arguments, format);
-    log_line(io, IO_ERROR, format, arguments);
-    va_end(arguments);
-    io_stop(io);
-}
-
-void io_reached(struct io *io, const char *name)
-{
-    io_log(io, IO_DEBUG, "reached %s", name);
 }
 
 struct io *io_new(const char *directory, enum io_level level, struct problem *problem)

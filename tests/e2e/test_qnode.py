@@ -1,6 +1,8 @@
 """qnode as a program: its settings, its refusals, and how it ends."""
 
 import contextlib
+import fcntl
+import os
 import re
 import struct
 import subprocess
@@ -8,7 +10,7 @@ import subprocess
 import pytest
 
 from frames import ERROR, HELLO, LOGIN, PING, PONG, WELCOME, read_until, wait_closed
-from harness import PATIENCE_S, ROOT, Port, program, run, wait_until
+from harness import PATIENCE_S, ROOT, Port, launch, program, run, wait_until
 
 SECRET = "0123456789abcdef0123456789abcdef"
 TEN_PEERS = ",".join(f"{id}=127.0.0.1:{id}" for id in range(1, 11))
@@ -190,6 +192,22 @@ def test_recover_makes_a_cluster_of_one_survivor(cluster, tmp_path):
     assert "missing" in run(*survivor.command(), "--recover").stdout
     survivor.start()
     assert cluster.qctl("recv", "jobs").stdout == "survives\n"
+
+
+def test_a_node_serves_and_stops_while_nobody_reads_its_log(make_cluster):
+    node = make_cluster(1, start=False).node(1)
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb", buffering=0) as reader, open(write_end, "wb", buffering=0) as writer:
+        room = fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)
+        writer.write(bytes(room))
+        node.process = launch(node.command(), stderr=writer)
+        node.wait_listening()
+        node.qctl("queue", "create", "unheard")
+        assert reader.read(room) == bytes(room)
+        node.qctl("queue", "create", "heard")
+        assert re.search(rb"\d+ log lines are missing here.*\n.*heard", reader.read(room))
+        writer.write(bytes(room))
+        node.stop()
 
 
 def fill_up(node, connections):
