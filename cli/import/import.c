@@ -23,6 +23,7 @@ static const struct {
     {"expiration", "for dead letters to expire, set ttl on their queue's exact name"},
     {"include", "import that file too"},
     {"import", "import that file too"},
+    {"entity", "an entity from another file is never fetched; write its text in its place"},
 };
 
 static const char *advice_for(const struct xml *node)

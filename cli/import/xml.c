@@ -8,12 +8,12 @@
 #include <string.h>
 #include <strings.h>
 
-enum { XML_DEPTH_LIMIT = 64, XML_NODE_LIMIT = 200000 };
+enum { XML_DEPTH_LIMIT = 64, XML_NODE_LIMIT = 200000, XML_TEXT_LIMIT = 16 << 20 };
 
 struct builder {
     XML_Parser parser;
     struct xml *root, *open;
-    size_t depth, nodes;
+    size_t depth, nodes, text_bytes;
     size_t skipped_lines;
     size_t first_element; /* Its offset. */
     const char *fault;
@@ -29,6 +29,17 @@ static void stop(struct builder *builder, const char *fault)
 {
     builder->fault = fault;
     XML_StopParser(builder->parser, XML_FALSE);
+}
+
+static void check_limits(struct builder *builder, size_t more_text_bytes)
+{
+    builder->text_bytes += more_text_bytes;
+    if (builder->depth > XML_DEPTH_LIMIT)
+        stop(builder, "elements are nested deeper than the limit of 64");
+    else if (builder->nodes > XML_NODE_LIMIT)
+        stop(builder, "it has more than the limit of 200,000 elements and attributes");
+    else if (builder->text_bytes > XML_TEXT_LIMIT)
+        stop(builder, "its text, with entities expanded, passes the limit of 16 MiB");
 }
 
 static size_t current_line(const struct builder *builder)
@@ -111,12 +122,12 @@ static void on_start(void *context, const char *name, const char **attributes)
     if (!builder->root->first)
         builder->first_element = (size_t)XML_GetCurrentByteIndex(builder->parser);
     builder->open = add_node(builder, after_last(name, ':'));
-    for (; *attributes && builder->nodes <= XML_NODE_LIMIT; attributes += 2)
+    builder->depth++;
+    check_limits(builder, strlen(name));
+    for (; *attributes && !builder->fault; attributes += 2) {
         add_attribute(builder, attributes[0], attributes[1]);
-    if (++builder->depth > XML_DEPTH_LIMIT)
-        stop(builder, "elements are nested deeper than the limit of 64");
-    else if (builder->nodes > XML_NODE_LIMIT)
-        stop(builder, "it has more than the limit of 200,000 elements and attributes");
+        check_limits(builder, strlen(attributes[0]) + strlen(attributes[1]));
+    }
 }
 
 static void on_end(void *context, const char *name)
@@ -134,15 +145,41 @@ static void on_text(void *context, const char *text, int size)
 {
     struct builder *builder = context;
     add_text(builder->open, text, (size_t)size);
+    check_limits(builder, (size_t)size);
 }
 
-static void on_entity(void *context, const char *name, int is_parameter, const char *value,
-                      int value_size, const char *base, const char *system_id,
-                      const char *public_id, const char *notation)
+/* The placeholder keeps a value with an entity in it from being taken for empty, or for whole. */
+static void add_unread_entity(struct builder *builder, const char *what)
 {
-    (void)name, (void)is_parameter, (void)value, (void)value_size;
+    static const char placeholder[] = "${entity}";
+    add_text(add_node(builder, "entity"), what, strlen(what));
+    add_text(builder->open, placeholder, strlen(placeholder));
+    check_limits(builder, strlen(what));
+}
+
+static int on_external_entity(XML_Parser parser, const char *context, const char *base,
+                              const char *system_id, const char *public_id)
+{
+    (void)context, (void)base, (void)public_id;
+    add_unread_entity(XML_GetUserData(parser), system_id);
+    return XML_STATUS_OK;
+}
+
+static void on_skipped_entity(void *context, const char *name, int is_parameter)
+{
+    if (!is_parameter)
+        add_unread_entity(context, name);
+}
+
+/* After an unread parameter entity, Expat drops the entities in attributes without a word. */
+static void on_entity_declared(void *context, const char *name, int is_parameter, const char *value,
+                               int value_size, const char *base, const char *system_id,
+                               const char *public_id, const char *notation)
+{
+    (void)name, (void)value, (void)value_size;
     (void)base, (void)system_id, (void)public_id, (void)notation;
-    stop(context, "it declares an entity, and those are never read; write its text in its place");
+    if (is_parameter)
+        stop(context, "parameter entities are never read; write the declarations in its place");
 }
 
 /* Any encoding of one byte a character, such as windows-1252. */
@@ -171,10 +208,12 @@ static void start_parser(struct builder *builder, const struct source *source)
     XML_SetUserData(parser, builder);
     XML_SetElementHandler(parser, on_start, on_end);
     XML_SetCharacterDataHandler(parser, on_text);
-    XML_SetEntityDeclHandler(parser, on_entity);
+    XML_SetEntityDeclHandler(parser, on_entity_declared);
+    XML_SetExternalEntityRefHandler(parser, on_external_entity);
+    XML_SetSkippedEntityHandler(parser, on_skipped_entity);
     XML_SetUnknownEncodingHandler(parser, on_encoding, NULL);
     builder->open = NULL;
-    builder->depth = builder->nodes = 0;
+    builder->depth = builder->nodes = builder->text_bytes = 0;
     builder->root = builder->open = add_node(builder, "");
 }
 

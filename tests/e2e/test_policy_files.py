@@ -204,15 +204,35 @@ def test_import_takes_a_pasted_fragment(text, values):
     ("", "not XML"),
     (INI, "policy apply"),
     ("<a>" * 100, "limit of 64"),
-], ids=["mismatched", "empty", "ini", "deep"])
+    ('<!DOCTYPE a [<!ENTITY % p SYSTEM "other">%p;]><a/>', "parameter entities"),
+    (f'<!DOCTYPE a [<!ENTITY e "{"x" * (1 << 20)}">]><a>{"&e;" * 17}</a>', "limit of 16 MiB"),
+], ids=["mismatched", "empty", "ini", "deep", "parameter", "expanded"])
 def test_import_refuses_what_is_not_xml(text, complaint):
     result = dry_import(text, code=1)
     assert complaint in result.stderr and result.stdout == ""
 
 
-def test_import_never_reads_an_entity(tmp_path):
-    (tmp_path / "private").write_text("private")
-    result = dry_import(f'<!DOCTYPE a [<!ENTITY e SYSTEM "file://{tmp_path}/private">]>'
-                        '<address-setting match="a"><expiry-address>&e;</expiry-address>'
-                        '</address-setting>', code=1)
-    assert "entity" in result.stderr and result.stdout == ""
+def test_import_expands_the_entities_that_the_file_defines():
+    result = dry_import('<!DOCTYPE a [<!ENTITY q "orders"><!ENTITY dead "&q;.dead">]>'
+                        '<address-setting match="&q;"><expiry-address>&dead;</expiry-address>'
+                        '</address-setting>')
+    assert by_pattern(result.rows) == {"orders": {"expiry": "orders.dead"}}
+
+
+@pytest.mark.parametrize("doctype", ['[<!ENTITY e SYSTEM "file://{}">]', 'SYSTEM "file://{}"'],
+                         ids=["entity", "dtd"])
+def test_import_names_an_entity_from_another_file_and_never_reads_it(tmp_path, doctype):
+    (tmp_path / "other").write_text('<!ENTITY e "unseen">' if doctype[0] == "S" else "unseen")
+    result = dry_import(f'<!DOCTYPE a {doctype.format(tmp_path / "other")}>\n'
+                        '<address-setting match="a" expiry-delay="1">\n'
+                        '<expiry-address>&e;</expiry-address>\n&e;</address-setting>')
+    assert by_pattern(result.rows) == {"a": {"ttl": "1ms"}}
+    assert [row["line"] for row in result.rows if "not_carried" in row] == [3, 4]
+    assert "unseen" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("element", ["<a>&e9;</a>", '<a b="&e9;"/>'], ids=["text", "attribute"])
+def test_import_refuses_entities_that_multiply(element):
+    entities = "".join(f'<!ENTITY e{level + 1} "{f"&e{level};" * 10}">' for level in range(9))
+    result = dry_import(f'<!DOCTYPE a [<!ENTITY e0 "{"x" * 999}">{entities}]>{element}', code=1)
+    assert "limit" in result.stderr and result.stdout == ""
