@@ -10,7 +10,12 @@
 #include <string.h>
 #include <sys/wait.h>
 
-enum { SHORTEST_RENEWAL_MS = 10, LONGEST_RENEWAL_MS = 5000, OUTAGE_MS = 24 * 3600 * 1000 };
+enum {
+    SHORTEST_RENEWAL_MS = 10,
+    LONGEST_RENEWAL_MS = 5000,
+    POLICY_REFRESH_MS = 1000,
+    OUTAGE_MS = 24 * 3600 * 1000,
+};
 
 struct worker {
     const struct call *call;
@@ -21,7 +26,8 @@ struct worker {
     qc_message **waiting; /* Oldest first. */
     size_t waiting_count;
     int64_t left; /* Of -n. */
-    int64_t renewal_ms, renew_at_ms;
+    int64_t renewal_ms, renew_at_ms, refresh_at_ms;
+    bool refreshing;
     int code;
 };
 
@@ -135,9 +141,42 @@ static void renew_leases(struct worker *worker)
                         NULL, QC_BY_POLICY, NULL, NULL);
 }
 
+static void learn_renewal(struct worker *worker, const qc_result *policy)
+{
+    const qc_row *row;
+    for (size_t i = 0; (row = qc_result_row(policy, i)); i++) {
+        int64_t lease_ms;
+        if (strcmp(qc_row_string(row, "key"), "lease") == 0 &&
+            qc_parse_duration(qc_row_string(row, "value"), &lease_ms))
+            worker->renewal_ms =
+                larger(SHORTEST_RENEWAL_MS, smaller(lease_ms / 4, LONGEST_RENEWAL_MS));
+    }
+    worker->renew_at_ms = smaller(worker->renew_at_ms, steady_ms() + worker->renewal_ms);
+}
+
+static void on_policy(void *context, const qc_result *result)
+{
+    struct worker *worker = context;
+    worker->refreshing = false;
+    learn_renewal(worker, result);
+}
+
+/* The lease can be shortened while we run. */
+static void refresh_policy(struct worker *worker)
+{
+    if (worker->running == 0 || steady_ms() < worker->refresh_at_ms)
+        return;
+    worker->refresh_at_ms = steady_ms() + POLICY_REFRESH_MS;
+    if (!worker->refreshing)
+        worker->refreshing = qc_admin_step_async(worker->client, "policy.show",
+                                                 QC_ARGS("queue", worker->call->words[0]), NULL,
+                                                 on_policy, worker) == QC_OK;
+}
+
 static void attend(struct worker *worker)
 {
-    int64_t timeout_ms = worker->running ? larger(worker->renew_at_ms - steady_ms(), 0) : -1;
+    int64_t due_ms = smaller(worker->renew_at_ms, worker->refresh_at_ms);
+    int64_t timeout_ms = worker->running ? larger(due_ms - steady_ms(), 0) : -1;
     for (size_t i = 0; i < worker->running; i++)
         worker->watched[i] = (struct pollfd){worker->jobs[i].stderr_fd, POLLIN, 0};
     worker->watched[worker->running] = events_of(worker->client, &timeout_ms);
@@ -149,23 +188,9 @@ static void attend(struct worker *worker)
             end_job(worker, &worker->jobs[i]);
     }
     renew_leases(worker);
+    refresh_policy(worker);
     qc_step(worker->client);
     start_jobs(worker);
-}
-
-static int learn_renewal(struct worker *worker)
-{
-    int code = run_verb(worker->call, "policy.show", QC_ARGS("queue", worker->call->words[0]));
-    const qc_row *row;
-    worker->renewal_ms = LONGEST_RENEWAL_MS;
-    for (size_t i = 0; code == EXIT_DONE && (row = last_row(worker->client, i)); i++) {
-        int64_t lease_ms;
-        if (strcmp(qc_row_string(row, "key"), "lease") == 0 &&
-            qc_parse_duration(qc_row_string(row, "value"), &lease_ms))
-            worker->renewal_ms =
-                larger(SHORTEST_RENEWAL_MS, smaller(lease_ms / 4, LONGEST_RENEWAL_MS));
-    }
-    return code;
 }
 
 static int listen_to(struct worker *worker, qc_consumer *consumer)
@@ -202,16 +227,22 @@ static int run_work(struct call *call)
     struct worker worker = {.call = call,
                             .client = call->client,
                             .most_running = (size_t)call_number(call, OPT_JOBS, 1),
-                            .left = call_number(call, OPT_COUNT, INT64_MAX)};
-    int code = learn_renewal(&worker);
+                            .left = call_number(call, OPT_COUNT, INT64_MAX),
+                            .renewal_ms = LONGEST_RENEWAL_MS};
+    int code = run_verb(call, "policy.show", QC_ARGS("queue", call->words[0]));
     if (code != EXIT_DONE)
         return code;
+    learn_renewal(&worker, qc_last(call->client));
     qc_consumer *consumer = need(qc_consumer_new(call->client, call->words[0], QC_MANUAL));
     if ((code = listen_to(&worker, consumer)) != EXIT_DONE)
         return code;
     worker.jobs = need(calloc(worker.most_running, sizeof *worker.jobs));
     worker.watched = need(calloc(worker.most_running + 1, sizeof *worker.watched));
     serve(&worker, consumer);
+    /* Now, since the callback of a request in flight needs the worker. */
+    events_catch_stop(NULL);
+    call_end_client(call->client, worker.code);
+    call->client = NULL;
     free(worker.waiting);
     free(worker.watched);
     free(worker.jobs);

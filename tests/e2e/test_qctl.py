@@ -303,6 +303,22 @@ def test_work_renews_the_lease_and_finishes_its_job_when_interrupted(node, queue
     assert [(row["body"], row["deliveries"]) for row in node.json("recv", queue)] == [("b", 1)]
 
 
+def test_work_follows_a_lease_that_is_shortened_while_it_runs(node, queue, tmp_path):
+    worker = node.spawn("work", queue, "-n", "1", "--", "sh", "-c",
+                        'until [ -e "$0" ]; do sleep 0.01; done', tmp_path / "gate")
+    wait_until(lambda: node.qctl("queue", "show", queue, code=None).returncode == 0, "the worker")
+    wait_counts(node, queue, consumers=1)
+    node.qctl("policy", "set", queue, "lease=4s")
+    fill(node, queue, "a")
+    wait_counts(node, queue, held=1)
+    until_ms = stored(node, queue)[0]["until_ms"]
+    wait_until(lambda: stored(node, queue)[0].get("until_ms") != until_ms, "a renewal or a lapse")
+    assert not stored(node, queue)[0].get("history")
+    (tmp_path / "gate").touch()
+    assert worker.wait(PATIENCE_S) == 0
+    assert stored(node, queue) == []
+
+
 def test_work_with_a_missing_command_counts_no_attempt(node, queue):
     fill(node, queue, "a")
     assert "cannot run" in node.qctl("work", queue, "--", "/nonexistent", code=2).stderr
