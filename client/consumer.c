@@ -136,7 +136,7 @@ qc_status qc_consumer_set_proxy(qc_consumer *consumer, bool proxy)
 {
     qc_status status = check_settable(consumer);
     if (status == QC_OK)
-        consumer->is_proxy = proxy;
+        set_flag(consumer, CONSUME_PROXY, proxy);
     return status;
 }
 

@@ -20,7 +20,6 @@ struct qc_consumer {
     enum consumer_phase phase;
     char *queue, *selector;
     uint8_t flags;
-    bool is_proxy;
     uint32_t prefetch;
     uint64_t limit; /* With CONSUME_LIMITED, how many more the application may see. */
 

@@ -107,7 +107,7 @@ enum decoded consumer_notice(qc_client *client, struct slice payload)
         consumer->needs_credit = true;
         consumer->upsets++;
     }
-    if ((consumer->listener && !consumer->is_proxy) || consumer->is_awaited)
+    if ((consumer->listener && !(consumer->flags & CONSUME_PROXY)) || consumer->is_awaited)
         consumer_wake(consumer);
     return DECODED;
 }

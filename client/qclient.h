@@ -273,7 +273,8 @@ qc_status qc_consumer_set_limit(qc_consumer *consumer, uint64_t limit);
 qc_status qc_consumer_set_once(qc_consumer *consumer, bool once);
 /* A consumer whose lease has lapsed gets nothing until it shows life, which a listener does by
  * itself. With this, for one that passes messages on to another program, it takes a settlement or
- * qc_consumer_wake. */
+ * qc_consumer_wake. A proxy must keep its client running: after the loss of a node it has ten
+ * seconds to reconnect, where others have their lease, and is then a lost consumer. */
 qc_status qc_consumer_set_proxy(qc_consumer *consumer, bool proxy);
 void qc_consumer_wake(qc_consumer *consumer);
 qc_status qc_consumer_start(qc_consumer *consumer);

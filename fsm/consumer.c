@@ -11,7 +11,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { RELEASE_SLICE = 1024 };
+enum {
+    RELEASE_SLICE = 1024,
+    PROXY_GRACE_MS = 10000, /* A client may take that long to give up on a silent leader. */
+};
 
 struct consumer *consumer_by_id(const struct fsm *fsm, uint64_t id)
 {
@@ -123,7 +126,10 @@ static uint64_t loss_ms(struct fsm *fsm, const struct consumer *consumer)
 {
     if (consumer->session == NULL || consumer->queue == NULL || consumer->lost)
         return NEVER;
-    return session_loss_ms(fsm, consumer->session, consumer->queue);
+    uint64_t lost_ms = session_loss_ms(fsm, consumer->session, consumer->queue);
+    if (!consumer->proxy || lost_ms == NEVER)
+        return lost_ms;
+    return lesser(lost_ms, session_absent_since_ms(fsm, consumer->session) + PROXY_GRACE_MS);
 }
 
 void consumer_refresh(struct fsm *fsm, struct consumer *consumer)
@@ -254,6 +260,7 @@ enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session,
     consumer->prefetch = consume.prefetch;
     consumer->credit = consume.flags & CONSUME_LIMITED ? lesser(consume.credit, NEVER - 1) : NEVER;
     consumer->once = consume.flags & CONSUME_ONCE;
+    consumer->proxy = consume.flags & CONSUME_PROXY;
     consumer_changed(fsm, consumer);
     return REFUSAL_NONE;
 }
@@ -377,8 +384,9 @@ size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer)
     bool release = consumer->releasing;
     if (loss_ms(fsm, consumer) <= fsm->now_ms) {
         consumer->lost = release = true;
-        /* Without its node a client may still be at work: only its leases end its deliveries. */
-        if (consumer->session->closed)
+        /* Without its node a client may still be at work: only its leases end its deliveries.
+         * A proxy does no work of its own, so it would be back if it lived. */
+        if (consumer->session->closed || consumer->proxy)
             work += lose_deliveries(fsm, consumer, consumer->session->shared_loss);
     }
     size_t held = consumer->held.count;

@@ -127,7 +127,8 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
                 consumer->due_ms + 1,
                 flag(consumer->once, IS_ONCE) | flag(consumer->stalled, IS_STALLED) |
                     flag(consumer->lost, IS_LOST) | flag(consumer->solo, IS_SOLO) |
-                    flag(consumer->releasing, IS_RELEASING) | flag(consumer->denied, IS_DENIED));
+                    flag(consumer->releasing, IS_RELEASING) | flag(consumer->denied, IS_DENIED) |
+                    flag(consumer->proxy, IS_PROXY));
     put_selector(out, consumer->selector);
     add_tree(frozen, ITEM_LEASES, consumer->id, consumer->held);
     add_tree(frozen, ITEM_GROUPS, consumer->id, consumer->groups);

@@ -163,6 +163,7 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     uint64_t due_ms = get_time(in);
     uint64_t flags = get_varint(in);
     consumer->once = flags & IS_ONCE;
+    consumer->proxy = flags & IS_PROXY;
     consumer->lost = flags & IS_LOST;
     consumer->denied = flags & IS_DENIED;
     consumer->solo = flags & IS_SOLO;

@@ -102,13 +102,18 @@ void session_answer(struct fsm *fsm, struct session *session, struct slice answe
     session->next_number++;
 }
 
+uint64_t session_absent_since_ms(const struct fsm *fsm, const struct session *session)
+{
+    return greater(session->detached_ms, fsm->leader_ms);
+}
+
 uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session, struct queue *queue)
 {
     if (session->connection != 0)
         return NEVER;
     uint64_t grace_ms = session->closed ? RESUME_GRACE_MS
                                         : destination_policy(fsm, &queue->as)->values[POLICY_LEASE];
-    return greater(session->detached_ms, fsm->leader_ms) + grace_ms;
+    return session_absent_since_ms(fsm, session) + grace_ms;
 }
 
 void session_refresh(struct fsm *fsm, struct session *session)

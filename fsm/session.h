@@ -17,6 +17,8 @@ struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, st
 void session_refresh(struct fsm *fsm, struct session *session);
 /* Ends its consumers and temporary queues, and frees it. */
 void session_end(struct fsm *fsm, struct session *session);
+/* Of a detached session. Time without a leader to come back to does not count. */
+uint64_t session_absent_since_ms(const struct fsm *fsm, const struct session *session);
 /* When its absence costs it a consumer of that queue, or the queue if temporary; or NEVER. */
 uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session, struct queue *queue);
 /* Returns about how much work it did. */

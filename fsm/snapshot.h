@@ -29,7 +29,15 @@ enum item {
 
 enum { SESSION_CLOSED = 1, SESSION_SHARED_LOSS = 2 };
 enum { QUEUE_PAUSED = 1, QUEUE_HUNGRY = 2 };
-enum { IS_ONCE = 1, IS_STALLED = 2, IS_LOST = 4, IS_SOLO = 8, IS_RELEASING = 16, IS_DENIED = 32 };
+enum {
+    IS_ONCE = 1,
+    IS_STALLED = 2,
+    IS_LOST = 4,
+    IS_SOLO = 8,
+    IS_RELEASING = 16,
+    IS_DENIED = 32,
+    IS_PROXY = 64
+};
 enum { HAS_SELECTOR = 1, HAS_TEXT_NUMBERS = 2 };
 
 #endif

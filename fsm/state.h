@@ -116,7 +116,7 @@ struct consumer {
     uint64_t renewed_ms;       /* Of all its leases. */
     uint64_t check_ms;         /* No lease ends earlier; NEVER while it holds nothing. */
     uint64_t due_ms;
-    bool once, stalled, lost;
+    bool once, proxy, stalled, lost;
     bool denied;        /* It has no queue because its user lost the right to that. */
     bool solo;          /* It gets nothing more until it holds nothing. */
     bool releasing;     /* Its groups are being handed back. */

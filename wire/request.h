@@ -95,6 +95,7 @@ enum consume_flags {
     CONSUME_ONCE = 1,         /* Never the same copy twice. */
     CONSUME_LIMITED = 2,      /* Only `credit` deliveries, and what FRAME_CREDIT adds. */
     CONSUME_TEXT_NUMBERS = 4, /* The selector compares text with numbers as a number. */
+    CONSUME_PROXY = 8,        /* Its client is never too busy to resume. */
 };
 
 struct consume {

@@ -360,3 +360,17 @@ def test_a_stream_rides_out_the_leaders_death(make_cluster, queue):
     consumer.call("DISCONNECT", {})
     producer.drop()
     assert depth(cluster, queue) == 0
+
+
+def test_what_a_crashed_leaders_own_clients_held_comes_again_before_its_lease_ends(make_cluster):
+    cluster = make_cluster(flags=stomp_flags)
+    cluster.qctl("policy", "set", "jobs", "lease=1h")
+    leader, follower = cluster.leader(), cluster.followers()[0]
+    first = Client(leader).subscribe("/queue/jobs", "client")
+    first.send("/queue/jobs", "held")
+    assert first.bodies(1) == ["held"]
+    leader.kill()
+    second = Client(follower).subscribe("/queue/jobs", "client")
+    message = second.receive()
+    assert (message.body, message.headers["redelivered"]) == (b"held", "true")
+    second.call("DISCONNECT", {})

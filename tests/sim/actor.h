@@ -47,7 +47,7 @@ struct tap {
     struct actor *actor;
     qc_consumer *consumer; /* NULL while the tap is free. */
     qc_mode mode;
-    bool odd_only, deletable, ended;
+    bool odd_only, deletable, ended, proxy;
 };
 
 struct held {

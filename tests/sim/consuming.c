@@ -53,6 +53,8 @@ void tap_open(struct tap *tap, struct actor *actor, const char *queue, qc_mode m
     tap->deletable = place_named(queue) == PURGED;
     tap->odd_only = free_to_skip && actor_chance(actor, 25);
     qc_consumer_set_once(tap->consumer, free_to_skip && actor_chance(actor, 10));
+    tap->proxy = free_to_skip && actor_chance(actor, 20);
+    qc_consumer_set_proxy(tap->consumer, tap->proxy);
     if (free_to_skip && actor_chance(actor, 10))
         qc_consumer_set_limit(tap->consumer, actor_pick(actor, 1, 30));
     if (tap->odd_only)
@@ -94,6 +96,8 @@ void actor_tend_taps(struct actor *actor)
         } else if (!keeps_order && (tap->ended || actor_chance(actor, cast->habits.reopening))) {
             qc_consumer_close_async(tap->consumer, ignore, NULL);
             tap->consumer = NULL;
+        } else if (tap->proxy) {
+            qc_consumer_wake(tap->consumer);
         }
     }
 }

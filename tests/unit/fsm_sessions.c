@@ -117,6 +117,29 @@ static void a_new_leader_restarts_leases_and_then_lets_them_lapse(void **state)
     assert_int_equal(queue_named(*state, "q")->stock.counts[COPY_DELAYED], 40);
 }
 
+static void a_proxy_that_goes_with_its_node_is_lost_after_ten_seconds(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_client *back = rig_connect(rig, "back"), *gone = rig_connect(rig, "gone");
+    struct consume proxy = {.queue = slice_of("q"), .flags = CONSUME_PROXY, .prefetch = 1};
+    step_policy(back, "q", "retry-delay", "0s");
+    step_send(back, "q", "kept");
+    step_send(back, "q", "freed");
+    step_consume_with(back, proxy);
+    step_consume_with(gone, proxy);
+    rig_fail_over(rig);
+    rig_advance(rig, 9 * SECOND);
+    rig_fail_over(rig);
+    rig_advance(rig, 10 * SECOND - 1);
+    rig_resume(back);
+    assert_int_equal(queue_named(rig, "q")->stock.counts[COPY_HELD], 2);
+    rig_advance(rig, 1);
+    step_ack(back, step_expect(back, "kept"));
+    struct attempt attempts[LIMIT_HISTORY];
+    assert_int_equal(history_of(step_expect(back, "freed"), attempts), 1);
+    assert_int_equal(attempts[0].outcome, OUTCOME_CONSUMER_LOST);
+}
+
 static void a_session_is_forgotten_after_an_hour_unless_it_holds_something(void **state)
 {
     struct rig_client *idle = rig_connect(*state, "idle");
@@ -194,6 +217,7 @@ int main(void)
         RIG_TEST(a_consumer_that_resumes_within_a_second_loses_nothing),
         RIG_TEST(a_lost_consumer_is_not_fed_or_counted_until_it_is_back),
         RIG_TEST(a_new_leader_restarts_leases_and_then_lets_them_lapse),
+        RIG_TEST(a_proxy_that_goes_with_its_node_is_lost_after_ten_seconds),
         RIG_TEST(a_session_is_forgotten_after_an_hour_unless_it_holds_something),
         RIG_TEST(a_temporary_queue_ends_with_its_client_or_a_lease_after_its_node),
         RIG_TEST(a_recovery_ends_sessions_and_moves_ids_on),
