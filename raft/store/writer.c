@@ -5,10 +5,11 @@
 
 enum {
     /* A sync is far quicker when the file did not grow. So a small write that has to grow it adds
-     * zeroes, for those after it to land on. */
+     * zeroes, for those after it to land on: as many as small writes have used since the last large
+     * one, because under large writes they would only be written twice. */
     SMALL_WRITE_BYTES = 64 << 10,
     ZEROES_BYTES = 64 << 10,
-    ZEROES_PARTS_MAX = 16,
+    ZEROES_PARTS_MAX = 32,
 };
 
 /* ---- Off the loop ---- */
@@ -31,14 +32,14 @@ static int open_segment(struct writer *writer, struct io *io)
     return error;
 }
 
-static int write_zeroes(struct tail *tail, uint64_t segment_bytes)
+static int write_zeroes(struct tail *tail, uint64_t segment_bytes, uint64_t most_parts)
 {
     struct slice parts[ZEROES_PARTS_MAX];
     struct blocks zeroes = {0};
     size_t count = 0;
     blocks_reserve(&zeroes, ZEROES_BYTES, 0);
     memset(zeroes.data, 0, ZEROES_BYTES);
-    for (; count < ZEROES_PARTS_MAX && tail->size < segment_bytes; count++) {
+    for (; count < most_parts && tail->size < segment_bytes; count++) {
         parts[count] =
             (struct slice){zeroes.data, lesser(ZEROES_BYTES, segment_bytes - tail->size)};
         tail->size += parts[count].size;
@@ -61,8 +62,11 @@ static int write_stripe(struct writer *writer, struct io *io)
     tail->end += stripe_bytes(stripe);
     bool grew = tail->end > tail->size;
     tail->size = greater(tail->size, tail->end);
-    if (error == 0 && grew && stripe_bytes(stripe) < SMALL_WRITE_BYTES)
-        error = write_zeroes(tail, writer->segment_bytes);
+    bool small = stripe_bytes(stripe) < SMALL_WRITE_BYTES;
+    writer->small_run_bytes = small ? writer->small_run_bytes + stripe_bytes(stripe) : 0;
+    uint64_t parts = lesser(writer->small_run_bytes / ZEROES_BYTES, ZEROES_PARTS_MAX);
+    if (error == 0 && grew && parts > 0)
+        error = write_zeroes(tail, writer->segment_bytes, parts);
     if (error == 0)
         error = io_sync(tail->file);
     writer->measured =

@@ -62,13 +62,37 @@ static void waiting_entries_share_one_write_and_one_sync(void **state)
     assert_int_equal(disk_counts(keeper->machine).syncs, before.syncs + 1);
 }
 
-static void lone_entries_land_in_blocks_that_were_written_before(void **state)
+static struct keeper *with_large_segments(struct keeper *keeper)
 {
-    struct keeper *keeper = *state;
-    keeper_log(keeper, 1);
+    machine_stop(keeper->machine, STOP_POWER_CUT);
+    keeper->config.tuning.segment_bytes = 16 << 20;
+    assert_true(keeper_boot(keeper));
+    return keeper;
+}
+
+static void lone_entries_come_to_land_in_blocks_that_were_written_before(void **state)
+{
+    struct keeper *keeper = with_large_segments(*state);
+    keeper_log(keeper, 100);
+    size_t growths = 0;
+    for (int i = 0; i < 400; i++) {
+        uint64_t used = disk_used_bytes(keeper->machine);
+        keeper_log(keeper, 1);
+        growths += disk_used_bytes(keeper->machine) > used;
+    }
+    assert_in_range(growths, 1, 3);
+}
+
+static void a_small_write_between_large_ones_adds_no_zeroes(void **state)
+{
+    struct keeper *keeper = with_large_segments(*state);
+    keeper_log(keeper, 20);
+    keeper->yard->workload.record_bytes_max = 20000;
+    yard_extend(keeper->yard, 100);
+    keeper_catch_up(keeper);
     uint64_t used = disk_used_bytes(keeper->machine);
-    keeper_log(keeper, 10);
-    assert_int_equal(disk_used_bytes(keeper->machine), used);
+    keeper_log(keeper, 1);
+    assert_in_range(disk_used_bytes(keeper->machine) - used, IO_BLOCK, 6 * IO_BLOCK);
 }
 
 static void idle_store_writes_nothing(void **state)
@@ -255,7 +279,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(waiting_entries_share_one_write_and_one_sync),
-        TEST(lone_entries_land_in_blocks_that_were_written_before),
+        TEST(lone_entries_come_to_land_in_blocks_that_were_written_before),
+        TEST(a_small_write_between_large_ones_adds_no_zeroes),
         TEST(idle_store_writes_nothing),
         TEST(overwritten_suffix_does_not_come_back),
         TEST(bad_last_write_is_cut_off),
