@@ -14,6 +14,10 @@ TEST_TIMEOUT_S = 300
 open_clusters = []
 queue_numbers = itertools.count(1)
 
+# A shell starts background jobs with SIGINT ignored, and the programs that tests interrupt would
+# inherit that. A handler, in contrast, becomes the default action in them.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @contextlib.contextmanager
 def cluster_maker(tmp_path_factory):
