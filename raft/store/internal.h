@@ -65,7 +65,7 @@ struct writer {
     struct tail tail;
     struct data_file spare;
     uint64_t segment_bytes;
-    uint64_t small_run_bytes; /* Written since the last large write. */
+    uint64_t zeroes_withheld_bytes;
     struct stripe stripe;
     struct disk_space space;
     int error;

@@ -5,11 +5,12 @@
 
 enum {
     /* A sync is far quicker when the file did not grow. So a small write that has to grow it adds
-     * zeroes, for those after it to land on: as many as small writes have used since the last large
-     * one, because under large writes they would only be written twice. */
+     * zeroes, for those after it to land on. They also keep a quiet node going for a while on a
+     * disk that something else has filled. */
     SMALL_WRITE_BYTES = 64 << 10,
     ZEROES_BYTES = 64 << 10,
     ZEROES_PARTS_MAX = 32,
+    ZEROES_AHEAD_BYTES = ZEROES_PARTS_MAX * ZEROES_BYTES,
 };
 
 /* ---- Off the loop ---- */
@@ -53,6 +54,17 @@ static int write_zeroes(struct tail *tail, uint64_t segment_bytes, uint64_t most
     return 0;
 }
 
+/* Among large writes zeroes would only be written twice. So a large write withholds them all, and
+ * each small one gives back its own size. */
+static uint64_t allow_zeroes(struct writer *writer, uint64_t written_bytes)
+{
+    if (written_bytes >= SMALL_WRITE_BYTES)
+        writer->zeroes_withheld_bytes = ZEROES_AHEAD_BYTES;
+    else
+        writer->zeroes_withheld_bytes -= lesser(writer->zeroes_withheld_bytes, written_bytes);
+    return (ZEROES_AHEAD_BYTES - writer->zeroes_withheld_bytes) / ZEROES_BYTES;
+}
+
 static int write_stripe(struct writer *writer, struct io *io)
 {
     struct tail *tail = &writer->tail;
@@ -62,9 +74,7 @@ static int write_stripe(struct writer *writer, struct io *io)
     tail->end += stripe_bytes(stripe);
     bool grew = tail->end > tail->size;
     tail->size = greater(tail->size, tail->end);
-    bool small = stripe_bytes(stripe) < SMALL_WRITE_BYTES;
-    writer->small_run_bytes = small ? writer->small_run_bytes + stripe_bytes(stripe) : 0;
-    uint64_t parts = lesser(writer->small_run_bytes / ZEROES_BYTES, ZEROES_PARTS_MAX);
+    uint64_t parts = allow_zeroes(writer, stripe_bytes(stripe));
     if (error == 0 && grew && parts > 0)
         error = write_zeroes(tail, writer->segment_bytes, parts);
     if (error == 0)

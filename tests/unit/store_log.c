@@ -70,9 +70,29 @@ static struct keeper *with_large_segments(struct keeper *keeper)
     return keeper;
 }
 
-static void lone_entries_come_to_land_in_blocks_that_were_written_before(void **state)
+/* Enough to use up any zeroes. */
+static void log_a_burst(struct keeper *keeper)
+{
+    uint32_t usual = keeper->yard->workload.record_bytes_max;
+    keeper->yard->workload.record_bytes_max = 20000;
+    yard_extend(keeper->yard, 600);
+    keeper_catch_up(keeper);
+    keeper->yard->workload.record_bytes_max = usual;
+}
+
+static void lone_entries_land_in_blocks_that_were_written_before(void **state)
 {
     struct keeper *keeper = with_large_segments(*state);
+    keeper_log(keeper, 1);
+    uint64_t used = disk_used_bytes(keeper->machine);
+    keeper_log(keeper, 100);
+    assert_int_equal(disk_used_bytes(keeper->machine), used);
+}
+
+static void lone_entries_after_a_burst_soon_stop_growing_the_file(void **state)
+{
+    struct keeper *keeper = with_large_segments(*state);
+    log_a_burst(keeper);
     keeper_log(keeper, 100);
     size_t growths = 0;
     for (int i = 0; i < 400; i++) {
@@ -87,9 +107,7 @@ static void a_small_write_between_large_ones_adds_no_zeroes(void **state)
 {
     struct keeper *keeper = with_large_segments(*state);
     keeper_log(keeper, 20);
-    keeper->yard->workload.record_bytes_max = 20000;
-    yard_extend(keeper->yard, 100);
-    keeper_catch_up(keeper);
+    log_a_burst(keeper);
     uint64_t used = disk_used_bytes(keeper->machine);
     keeper_log(keeper, 1);
     assert_in_range(disk_used_bytes(keeper->machine) - used, IO_BLOCK, 6 * IO_BLOCK);
@@ -279,7 +297,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(waiting_entries_share_one_write_and_one_sync),
-        TEST(lone_entries_come_to_land_in_blocks_that_were_written_before),
+        TEST(lone_entries_land_in_blocks_that_were_written_before),
+        TEST(lone_entries_after_a_burst_soon_stop_growing_the_file),
         TEST(a_small_write_between_large_ones_adds_no_zeroes),
         TEST(idle_store_writes_nothing),
         TEST(overwritten_suffix_does_not_come_back),
