@@ -3,8 +3,8 @@
  * which sends them all round again. So once a turn has run long, clients wait in line. */
 #include "node/uv/internal.h"
 
-/* A fifth of the default heartbeat. Less puts 2,000 busy clients in line, where batches are small
- * and a third of the rate is lost; more gains nothing. */
+/* TURN_US is a fifth of the default heartbeat. Less puts 2,000 busy clients in line, where batches
+ * are small and a third of the rate is lost; more gains nothing. */
 enum { TURN_US = 20000, CALLED_EACH_TURN = 64 };
 
 bool pace_is_late(struct io *io)
