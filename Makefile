@@ -43,7 +43,7 @@ install: all install-client ## Install everything under PREFIX (and DESTDIR)
 install-client: client ## Install qctl, qclient.h, both libraries and qclient.pc
 	install -D -t "$(DESTDIR)$(BINDIR)" $(BUILD)/bin/qctl
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man1" $(BUILD)/man/qctl.1
-	install -D -m 644 .make/completion.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/qctl"
+	install -D -m 644 cli/completion.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/qctl"
 	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" client/qclient.h
 	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/lib/libqclient.a $(BUILD)/lib/$(SONAME)
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libqclient.so"

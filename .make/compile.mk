@@ -10,12 +10,14 @@ CLIENT_LIBS = -lssl -lcrypto
 QCTL_LIBS = -ljansson -linih -lexpat $(CLIENT_LIBS) -lm -pthread
 NODE_LIBS = $(file <$(LIBRAFT)/libs) -luv -llz4 -lxxhash -lmicrohttpd $(QCTL_LIBS)
 
-sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
+sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c \
+	$(folder)/*/*/*.c)))
 objects = $(patsubst %.c,$(1)/obj/%.o,$(2))
 
 LIBRARY = $(filter-out client/examples/%,$(call sources,wire client))
 QCTL = $(call sources,cli)
 QNODE = $(call sources,node fsm raft) $(LIBRARY)
+UNIT_TESTS = $(filter-out tests/unit/support/%,$(call sources,tests/unit))
 REAL_IO = $(call sources,node/uv)
 SIMULATED_IO = $(call sources,tests/sim/world)
 QSIM = $(filter-out $(SIMULATED_IO),$(call sources,tests/sim))
@@ -30,7 +32,7 @@ LINK = $(STEP) $(CC) $(CFLAGS) $(FLAVOUR) $(LDFLAGS) -Wl,--as-needed -o $@
 $(ASAN)/%: FLAVOUR = $(SANITIZERS)
 $(WHOLE)/% $(BUILD)/bin/qnode: FLAVOUR = $(LTO)
 # The link-time optimiser cannot see symbols that the assembler defines.
-$(WHOLE)/obj/node/http/console.o: FLAVOUR = -fno-lto
+$(WHOLE)/obj/node/gateway/http/console.o: FLAVOUR = -fno-lto
 
 define flavour
 $(1)/obj/%.o: %.c | $(READY)
@@ -48,7 +50,7 @@ $(1)/lib/libqclient.a: $(call objects,$(1),$(LIBRARY))
 $(1)/bin/qctl: $(call objects,$(1),$(QCTL)) $(1)/lib/libqclient.a
 	$$(LINK) $$^ $$(QCTL_LIBS) $$(LDLIBS)
 
-$(1)/obj/node/http/console.o: $(wildcard node/console/*)
+$(1)/obj/node/gateway/http/console.o: $(wildcard node/console/*)
 
 $(1)/parts.a: $(call objects,$(1),$(PARTS))
 	$$(STEP) rm -f $$@ && $$(AR) qcsT $$@ $$^
@@ -60,8 +62,8 @@ $(1)/unit/%: $(1)/obj/tests/unit/%.o $(1)/parts.a
 	$$(LINK) $$^ -lcmocka $$(NODE_LIBS) $$(LDLIBS)
 
 # Tests named uv_* run on the real I/O in place of the simulator's.
-$(1)/unit/uv_%: $(1)/obj/tests/unit/uv_%.o $(call objects,$(1),$(REAL_IO) $(call sources,wire) \
-	    client/tls.c)
+$(1)/unit/node/uv_%: $(1)/obj/tests/unit/node/uv_%.o $(call objects,$(1),$(REAL_IO) $(call sources,wire) \
+	    client/net/tls.c)
 	$$(LINK) $$^ -lcmocka $$(NODE_LIBS) $$(LDLIBS)
 
 -include $(if $(wildcard $(1)/obj),$(shell find $(1)/obj -name '*.d'))

@@ -71,8 +71,8 @@ pack raftq-client net "$needs" "qctl, the command line of RaftQ"
 take raftq usr/bin/qnode usr/share/man/man1/qnode.1.gz
 install -m 644 -t raftq/usr/share/doc/raftq "$top"/docs/*.md
 install -t raftq/usr/share/doc/raftq "$top/docs/demo.sh"
-install -D -m 644 -t raftq/usr/lib/systemd/system "$top/.make/debian/raftq.service"
-install -D -m 644 -t raftq/etc/raftq "$top/.make/debian/qnode.ini"
+install -D -m 644 -t raftq/usr/lib/systemd/system "$top/node/raftq.service"
+install -D -m 644 -t raftq/etc/raftq "$top/node/qnode.ini"
 install -t raftq/DEBIAN "$top/.make/debian/postinst" "$top/.make/debian/prerm"
 echo /etc/raftq/qnode.ini >raftq/DEBIAN/conffiles
 needs=$(libraries_of raftq/usr/bin/qnode)

@@ -1,6 +1,6 @@
 # The man pages, the demo, the containers and the Debian packages.
 
-.PHONY: demo up up-tls down deb pins test-docker test-deb
+.PHONY: demo up up-tls down deb golden test-docker test-deb
 
 SUMMARY_qnode = run one node of a RaftQ cluster
 SUMMARY_qctl = send, receive and administer on a RaftQ cluster
@@ -31,8 +31,8 @@ down: ## Stop them; their volumes stay
 deb: all ## Debian packages, in build/deb/
 	+@.make/deb.sh $(BUILD)/deb $(VERSION) $(MAKE) --no-print-directory -s
 
-pins: all ## Record this version's symbols, data and backup, which later ones must still read
-	RAFTQ_BUILD=$(BUILD) /usr/bin/python3 tests/e2e/record_pins.py
+golden: all ## Record this version's symbols, data and backup, which later ones must still read
+	RAFTQ_BUILD=$(BUILD) /usr/bin/python3 tests/e2e/record_golden.py
 
 test-docker: | $(READY) ## Build the image, then kill, cut off and recreate its containers
 	$(call run_checks,$(CHECKS)/docker/compose)

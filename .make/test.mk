@@ -13,14 +13,14 @@ PYTEST_WORKERS ?= $(shell echo $$(($(JOBS) + 1)))
 CODE = wire fsm raft node client cli tests
 C_FILES = $(shell find $(wildcard $(CODE)) -name '*.[ch]')
 SCRIPTS = $(shell grep -rlIE '^.!.*\b(ba)?sh$$' $(wildcard .ci .make docker docs $(CODE))) \
-	.make/completion.bash
+	cli/completion.bash
 TOOL_PYTHON = $(shell find $(wildcard .make docker docs $(filter-out tests,$(CODE))) -name '*.py')
 
 CHECKS = $(BUILD)/checks
 CHECK = @.make/check.sh $(CHECKS) $(@:$(CHECKS)/%=%)
 LINT_CHECKS = $(addprefix $(CHECKS)/,clang-format flake8 shellcheck eslint tsc $(if $(TOOL_PYTHON),mypy) \
 	$(addprefix clang-tidy/,$(filter %.c,$(C_FILES))))
-UNIT_CHECKS = $(patsubst tests/%.c,$(CHECKS)/%,$(wildcard tests/unit/*.c))
+UNIT_CHECKS = $(patsubst tests/%.c,$(CHECKS)/%,$(UNIT_TESTS))
 SIM_CHECKS = $(addprefix $(CHECKS)/sim/,$(TEST_SEED_STARTS))
 
 # Runs each $(1) stage of checks in turn, then prints the failures and the totals.
@@ -36,7 +36,7 @@ endef
 test: | $(READY) ## Linters, then unit, simulator and end-to-end tests under ASan and UBSan
 	$(call run_checks,quick-checks $(CHECKS)/e2e)
 
-test-unit: | $(READY) ## Only the unit tests; one alone is build/asan/unit/NAME
+test-unit: | $(READY) ## Only the unit tests; one alone is build/asan/unit/FOLDER/NAME
 	$(call run_checks,unit-checks)
 
 test-e2e: | $(READY) ## Only the end-to-end tests; choose some with PYTEST_ADDOPTS='-k WORD'

@@ -1,6 +1,6 @@
 /* A client's making, its results and its turn. */
-#include "client/blocking.h"
-#include "client/consumer.h"
+#include "client/session/blocking.h"
+#include "client/session/consumer.h"
 
 #include <stdarg.h>
 #include <stdio.h>

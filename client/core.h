@@ -5,12 +5,12 @@
 #ifndef CLIENT_CORE_H
 #define CLIENT_CORE_H
 
-#include "client/connection.h"
-#include "client/outbox.h"
-#include "client/queries.h"
+#include "client/net/connection.h"
+#include "client/net/tls.h"
+#include "client/net/transport.h"
 #include "client/result.h"
-#include "client/tls.h"
-#include "client/transport.h"
+#include "client/session/outbox.h"
+#include "client/session/queries.h"
 
 #include <stdatomic.h>
 

@@ -1,6 +1,6 @@
 #include "client/core.h"
 #include "client/secret.h"
-#include "wire/text.h"
+#include "wire/base/text.h"
 
 #include <openssl/hmac.h>
 #include <openssl/ssl.h>

@@ -1,8 +1,8 @@
 #include "client/result.h"
 
-#include "wire/alloc.h"
-#include "wire/text.h"
-#include "wire/units.h"
+#include "wire/base/alloc.h"
+#include "wire/base/text.h"
+#include "wire/base/units.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef CLIENT_RESULT_H
 #define CLIENT_RESULT_H
 
-#include "client/row.h"
+#include "client/message/row.h"
 #include "wire/envelope.h"
 #include "wire/request.h"
 

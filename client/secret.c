@@ -1,6 +1,6 @@
 #include "client/secret.h"
 
-#include "wire/text.h"
+#include "wire/base/text.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
 #ifndef CLIENT_SECRET_H
 #define CLIENT_SECRET_H
 
-#include "wire/bytes.h"
-#include "wire/problem.h"
+#include "wire/base/bytes.h"
+#include "wire/base/problem.h"
 
 enum { SECRET_MIN = 16, SECRET_MAX = 4096 };
 

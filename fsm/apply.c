@@ -1,12 +1,12 @@
 /* Dispatches the records of an entry. The planner has checked their form and their sizes; all that
  * depends on state is checked from here. */
-#include "fsm/consumer.h"
-#include "fsm/deliver.h"
-#include "fsm/lease.h"
-#include "fsm/send.h"
+#include "fsm/admin/verbs.h"
+#include "fsm/queue/consumer.h"
+#include "fsm/queue/delivery.h"
+#include "fsm/queue/lease.h"
+#include "fsm/queue/send.h"
 #include "fsm/session.h"
 #include "fsm/timer.h"
-#include "fsm/verbs/verbs.h"
 
 /* A record, and the parts that belong to it. */
 struct group {

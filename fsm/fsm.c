@@ -1,12 +1,12 @@
 /* The life of the state machine, and what concerns all of it. */
-#include "fsm/consumer.h"
-#include "fsm/queue.h"
+#include "fsm/auth/user.h"
+#include "fsm/queue/consumer.h"
+#include "fsm/queue/queue.h"
+#include "fsm/queue/topic.h"
 #include "fsm/session.h"
 #include "fsm/timer.h"
-#include "fsm/topic.h"
-#include "fsm/user.h"
-#include "wire/alloc.h"
-#include "wire/text.h"
+#include "wire/base/alloc.h"
+#include "wire/base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>

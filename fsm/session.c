@@ -1,12 +1,12 @@
 #include "fsm/session.h"
 
-#include "fsm/consumer.h"
-#include "fsm/lease.h"
-#include "fsm/queue.h"
-#include "fsm/search.h"
+#include "fsm/admin/verbs.h"
+#include "fsm/leader/selector_scan.h"
+#include "fsm/queue/consumer.h"
+#include "fsm/queue/lease.h"
+#include "fsm/queue/queue.h"
 #include "fsm/timer.h"
-#include "fsm/verbs/verbs.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <stdlib.h>
 

@@ -3,13 +3,13 @@
 #ifndef FSM_STATE_H
 #define FSM_STATE_H
 
-#include "fsm/dedupe.h"
 #include "fsm/fsm.h"
-#include "fsm/policies.h"
-#include "fsm/roll.h"
-#include "fsm/selector.h"
-#include "fsm/stock.h"
-#include "wire/list.h"
+#include "fsm/policy/policies.h"
+#include "fsm/queue/dedupe.h"
+#include "fsm/queue/message_index.h"
+#include "fsm/selector/selector.h"
+#include "fsm/util/sorted_array.h"
+#include "wire/base/list.h"
 
 #define NEVER UINT64_MAX
 

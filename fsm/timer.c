@@ -1,12 +1,12 @@
 #include "fsm/timer.h"
 
-#include "fsm/consumer.h"
-#include "fsm/dead.h"
-#include "fsm/deliver.h"
-#include "fsm/flow.h"
+#include "fsm/queue/consumer.h"
+#include "fsm/queue/dead_letter.h"
+#include "fsm/queue/delivery.h"
+#include "fsm/queue/topic.h"
+#include "fsm/queue/transition.h"
 #include "fsm/session.h"
-#include "fsm/topic.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 /* A tick does about TICK_WORK things of each kind, and at most a slice of them for one queue before
  * the others that are due have had their turn. */

@@ -2,8 +2,8 @@
 #include "node/config.h"
 
 #include "node/uv/loop.h"
-#include "wire/address.h"
-#include "wire/alloc.h"
+#include "wire/base/address.h"
+#include "wire/base/alloc.h"
 
 #include <unistd.h>
 

@@ -1,11 +1,11 @@
 /* qnode: puts a server on the real loop, and runs it until a signal or a failure. */
 #include "client/qclient.h"
-#include "node/door.h"
-#include "node/http/http.h"
+#include "node/gateway/http/http.h"
+#include "node/gateway/stomp/stomp.h"
+#include "node/listener.h"
 #include "node/options.h"
-#include "node/stomp/stomp.h"
 #include "node/uv/loop.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <malloc.h>
 #include <signal.h>

@@ -1,9 +1,9 @@
 #include "node/options.h"
 
-#include "wire/address.h"
-#include "wire/alloc.h"
-#include "wire/text.h"
-#include "wire/units.h"
+#include "wire/base/address.h"
+#include "wire/base/alloc.h"
+#include "wire/base/text.h"
+#include "wire/base/units.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -5,9 +5,9 @@
 #ifndef RAFT_DRIVER_H
 #define RAFT_DRIVER_H
 
-#include "raft/guard.h"
-#include "raft/link.h"
-#include "wire/alloc.h"
+#include "raft/core/guard.h"
+#include "raft/net/link.h"
+#include "wire/base/alloc.h"
 
 enum { FEED_FLIGHTS_MAX = 256, BATCH_FLIGHTS_MAX = 1024, REPAIRS_MAX = 8 };
 

@@ -5,7 +5,7 @@
 #ifndef RAFT_IO_H
 #define RAFT_IO_H
 
-#include "wire/bytes.h"
+#include "wire/base/bytes.h"
 
 /* One node's view of the world. */
 struct io;

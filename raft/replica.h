@@ -4,7 +4,7 @@
 #define RAFT_REPLICA_H
 
 #include "raft/io.h"
-#include "wire/problem.h"
+#include "wire/base/problem.h"
 #include "wire/record.h"
 
 enum {

@@ -3,7 +3,7 @@
 #ifndef WIRE_ENVELOPE_H
 #define WIRE_ENVELOPE_H
 
-#include "wire/bytes.h"
+#include "wire/base/bytes.h"
 
 enum dead_cause { DEAD_NOT, DEAD_MAX_DELIVERIES, DEAD_REJECTED, DEAD_EXPIRED };
 

@@ -3,7 +3,7 @@
 #ifndef WIRE_FIELD_H
 #define WIRE_FIELD_H
 
-#include "wire/bytes.h"
+#include "wire/base/bytes.h"
 
 enum field_type {
     FIELD_STRING = 1,

@@ -3,7 +3,7 @@
 #ifndef WIRE_FRAME_H
 #define WIRE_FRAME_H
 
-#include "wire/bytes.h"
+#include "wire/base/bytes.h"
 #include "wire/limits.h"
 
 /* The first four bytes that a client sends. */

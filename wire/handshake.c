@@ -1,6 +1,6 @@
 #include "wire/handshake.h"
 
-#include "wire/text.h"
+#include "wire/base/text.h"
 
 enum { HELLO_RELAYED = 1, HELLO_STRICT = 2 };
 

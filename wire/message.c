@@ -1,8 +1,8 @@
 #include "wire/message.h"
 
+#include "wire/base/text.h"
 #include "wire/field.h"
 #include "wire/limits.h"
-#include "wire/text.h"
 
 /* The bits that say which parts follow. Header h has HAS_FIRST_HEADER << h. */
 enum {

@@ -3,8 +3,8 @@
 #ifndef WIRE_MESSAGE_H
 #define WIRE_MESSAGE_H
 
-#include "wire/bytes.h"
-#include "wire/problem.h"
+#include "wire/base/bytes.h"
+#include "wire/base/problem.h"
 
 enum { MESSAGE_VERSION = 1, MESSAGE_DEFAULT_PRIORITY = 4 };
 

@@ -1,7 +1,7 @@
 #include "wire/name.h"
 
+#include "wire/base/text.h"
 #include "wire/limits.h"
-#include "wire/text.h"
 
 struct slice name_take_segment(struct slice *rest)
 {

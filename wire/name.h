@@ -3,8 +3,8 @@
 #ifndef WIRE_NAME_H
 #define WIRE_NAME_H
 
-#include "wire/bytes.h"
-#include "wire/problem.h"
+#include "wire/base/bytes.h"
+#include "wire/base/problem.h"
 
 /* `what` starts the problem's text: "queue name", "topic pattern". */
 bool name_check(struct slice name, const char *what, struct problem *problem);

@@ -1,8 +1,8 @@
-/* What the cluster keeps of a password. client/password.h computes it. */
+/* What the cluster keeps of a password. client/admin/password.h computes it. */
 #ifndef WIRE_PASSWORD_HASH_H
 #define WIRE_PASSWORD_HASH_H
 
-#include "wire/bytes.h"
+#include "wire/base/bytes.h"
 
 enum { PASSWORD_SCRYPT = 1 };
 

@@ -1,6 +1,6 @@
 #include "wire/request.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 #include "wire/field.h"
 
 void send_put(struct buffer *out, struct slice destination, const struct message *message)

@@ -2,8 +2,8 @@
  * computed from one; values of unlike types compare as false. */
 #include "fsm/selector/like.h"
 #include "fsm/selector/number.h"
+#include "wire/base/text.h"
 #include "wire/field.h"
-#include "wire/text.h"
 
 #include <assert.h>
 

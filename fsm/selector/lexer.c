@@ -1,7 +1,7 @@
 #include "fsm/selector/lexer.h"
 
-#include "wire/alloc.h"
-#include "wire/text.h"
+#include "wire/base/alloc.h"
+#include "wire/base/text.h"
 
 #include <stdio.h>
 

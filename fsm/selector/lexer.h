@@ -2,8 +2,8 @@
 #ifndef FSM_SELECTOR_LEXER_H
 #define FSM_SELECTOR_LEXER_H
 
-#include "wire/bytes.h"
-#include "wire/problem.h"
+#include "wire/base/bytes.h"
+#include "wire/base/problem.h"
 
 enum token_kind {
     TOKEN_END,

@@ -1,6 +1,6 @@
 #include "fsm/selector/like.h"
 
-#include "wire/text.h"
+#include "wire/base/text.h"
 
 /* Bytes that UTF-8 never has. */
 enum { ANY_ONE = 0xfe, ANY_RUN = 0xff };

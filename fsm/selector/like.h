@@ -2,7 +2,7 @@
 #ifndef FSM_SELECTOR_LIKE_H
 #define FSM_SELECTOR_LIKE_H
 
-#include "wire/bytes.h"
+#include "wire/base/bytes.h"
 
 /* Rewrites a pattern of well-formed UTF-8 in place, and may shorten it. `escape` is one character
  * or empty. False if the pattern ends in a lone escape. */

@@ -1,6 +1,6 @@
 #include "fsm/selector/number.h"
 
-#include "wire/units.h"
+#include "wire/base/units.h"
 
 #include <stdio.h>
 #include <stdlib.h>

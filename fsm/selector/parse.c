@@ -3,9 +3,9 @@
 #include "fsm/selector/lexer.h"
 #include "fsm/selector/like.h"
 #include "fsm/selector/number.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
+#include "wire/base/text.h"
 #include "wire/limits.h"
-#include "wire/text.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef FSM_SELECTOR_PROGRAM_H
 #define FSM_SELECTOR_PROGRAM_H
 
-#include "fsm/selector.h"
+#include "fsm/selector/selector.h"
 
 /* In a parser, VALUE_UNKNOWN is the type of what only a message can tell. */
 enum value_type { VALUE_UNKNOWN, VALUE_BOOLEAN, VALUE_INTEGER, VALUE_FLOAT, VALUE_TEXT };

@@ -1,7 +1,7 @@
 #include "node/server/embedded_client.h"
 
-#include "client/transport.h"
-#include "wire/alloc.h"
+#include "client/net/transport.h"
+#include "wire/base/alloc.h"
 
 #include <stdlib.h>
 

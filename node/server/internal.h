@@ -2,10 +2,10 @@
 #ifndef NODE_SERVER_INTERNAL_H
 #define NODE_SERVER_INTERNAL_H
 
-#include "fsm/planner.h"
+#include "fsm/leader/planner.h"
 #include "node/server/server.h"
-#include "wire/alloc.h"
-#include "wire/list.h"
+#include "wire/base/alloc.h"
+#include "wire/base/list.h"
 #include "wire/password_hash.h"
 
 enum { SECRET_PROOF_SIZE = 32 };

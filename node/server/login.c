@@ -1,5 +1,5 @@
 /* The opening of a connection: who the client is, and who will serve it. */
-#include "fsm/account.h"
+#include "fsm/auth/account.h"
 #include "node/server/internal.h"
 
 #include <openssl/crypto.h>

@@ -2,11 +2,11 @@
 #ifndef NODE_UV_INTERNAL_H
 #define NODE_UV_INTERNAL_H
 
-#include "client/tls.h"
+#include "client/net/tls.h"
 #include "node/uv/loop.h"
-#include "wire/address.h"
-#include "wire/alloc.h"
-#include "wire/list.h"
+#include "wire/base/address.h"
+#include "wire/base/alloc.h"
+#include "wire/base/list.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
 /* Lines on stderr. A node that waited for their reader would stop serving, and ignore SIGTERM. */
 #include "node/uv/internal.h"
 
-#include "wire/text.h"
+#include "wire/base/text.h"
 
 #include <inttypes.h>
 #include <poll.h>

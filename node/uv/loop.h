@@ -3,7 +3,7 @@
 #define NODE_UV_LOOP_H
 
 #include "raft/io.h"
-#include "wire/problem.h"
+#include "wire/base/problem.h"
 
 #include <uv.h>
 

@@ -3,7 +3,7 @@
 #define RAFT_STORE_CACHE_H
 
 #include "raft/store/files.h"
-#include "wire/list.h"
+#include "wire/base/list.h"
 
 enum cache_state {
     CACHE_QUEUED,   /* To be read. */

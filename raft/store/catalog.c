@@ -1,6 +1,6 @@
 #include "raft/store/catalog.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <stdlib.h>
 

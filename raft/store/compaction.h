@@ -3,7 +3,7 @@
 #ifndef RAFT_STORE_COMPACTION_H
 #define RAFT_STORE_COMPACTION_H
 
-#include "raft/store/draft.h"
+#include "raft/store/snapshot_writer.h"
 
 /* Good copies of entries that are damaged on disk, by index. Made and released on the loop. */
 struct patches {

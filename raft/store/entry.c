@@ -1,6 +1,6 @@
 #include "raft/store/entry.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <assert.h>
 #include <lz4.h>

@@ -1,6 +1,6 @@
 #include "raft/store/files.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -7,7 +7,7 @@
 #include "raft/store/compaction.h"
 #include "raft/store/metafile.h"
 #include "raft/store/segment.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 enum { STORE_TICK_MS = 1000 };
 

@@ -1,5 +1,5 @@
 /* Opening a data directory: first everything is read, and only then is anything put right. */
-#include "raft/store/survey.h"
+#include "raft/store/recovery_scan.h"
 
 static bool cannot_read(struct survey *survey, const char *name, int64_t error)
 {

@@ -1,7 +1,7 @@
 /* What the store reads: the files of a data directory, and the chunks of a snapshot transfer. */
 #include "tests/fuzz/target.h"
-#include "tests/unit/support/store_rig.h"
-#include "wire/alloc.h"
+#include "tests/unit/support/store_fixture.h"
+#include "wire/base/alloc.h"
 
 enum { SAMPLE_ENTRIES = 120, RUN_MS = 1100, PATIENCE_MS = 10000, CHUNKS_MAX = 200 };
 

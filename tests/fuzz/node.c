@@ -1,9 +1,9 @@
 /* What clients send: frames to a whole node on the simulated world, and to its STOMP gateway. */
+#include "node/gateway/stomp/stomp.h"
 #include "node/server/server.h"
-#include "node/stomp/stomp.h"
 #include "tests/fuzz/target.h"
 #include "tests/sim/world/world.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 #include "wire/field.h"
 #include "wire/handshake.h"
 #include "wire/request.h"

@@ -1,8 +1,8 @@
 /* What peers send, down to the entries and rosters inside. */
-#include "raft/message.h"
-#include "raft/roster.h"
+#include "raft/membership/configuration.h"
+#include "raft/net/message.h"
 #include "tests/fuzz/target.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 static void read_entry(const struct entry *entry)
 {

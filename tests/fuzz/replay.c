@@ -2,7 +2,7 @@
  * in tests/fuzz/corpus/ that are written by hand or once found a fault. With a folder, writes the
  * seeds there instead. */
 #include "tests/fuzz/target.h"
-#include "tests/unit/support/dice.h"
+#include "tests/unit/support/random.h"
 
 #include <glob.h>
 #include <limits.h>

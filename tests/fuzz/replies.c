@@ -1,6 +1,6 @@
 /* What a node sends: frames to a client that has requests, a query and a listener waiting. */
 #include "tests/fuzz/target.h"
-#include "tests/unit/support/stage.h"
+#include "tests/unit/support/mock_transport.h"
 
 #include <stdlib.h>
 

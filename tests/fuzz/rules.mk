@@ -4,8 +4,8 @@ FUZZ = $(BUILD)/fuzz
 FUZZ_FLAGS = -O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined \
 	-fno-sanitize-recover=all
 FUZZ_TARGETS = $(filter-out %/libfuzzer.c %/replay.c,$(wildcard tests/fuzz/*.c))
-FUZZ_PARTS = $(call sources,fsm raft node/server node/stomp) $(LIBRARY) $(SIMULATED_IO) \
-	$(addprefix tests/unit/support/,rig.c steps.c stage.c store_rig.c)
+FUZZ_PARTS = $(call sources,fsm raft node/server node/admin node/gateway/stomp) $(LIBRARY) $(SIMULATED_IO) \
+	$(addprefix tests/unit/support/,fsm_fixture.c steps.c mock_transport.c store_fixture.c)
 # See tests/fuzz/target.h.
 FUZZ_WRAP = -Wl,--wrap=XXH3_64bits_withSeed
 COVERAGE = $(BUILD)/coverage
@@ -34,7 +34,7 @@ $(CHECKS)/fuzz-corpus: $(ASAN)/replay
 coverage: | $(READY) ## Which lines of fsm/, raft/ and wire/ the unit tests and SEEDS simulations run
 	@mkdir -p $(COVERAGE) && find $(COVERAGE) -name '*.gcda' -delete
 	+@$(MAKE) $(PARALLEL) BUILD=$(COVERAGE) WERROR= CFLAGS='-O0 --coverage' sim \
-	    $(patsubst tests/unit/%.c,$(COVERAGE)/run/%,$(wildcard tests/unit/*.c))
+	    $(patsubst tests/unit/%.c,$(COVERAGE)/run/%,$(UNIT_TESTS))
 	@/usr/bin/python3 tests/fuzz/coverage.py $(COVERAGE)
 
 $(BUILD)/run/%: $(BUILD)/unit/%

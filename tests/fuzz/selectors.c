@@ -1,9 +1,9 @@
 /* Selectors: parsed, and then tried on a message. */
-#include "fsm/selector.h"
+#include "fsm/selector/selector.h"
 #include "tests/fuzz/target.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
+#include "wire/base/text.h"
 #include "wire/field.h"
-#include "wire/text.h"
 
 /* The input is also the text of the property s. */
 static void try_on_message(const struct selector *selector, struct slice text)

@@ -1,5 +1,5 @@
 /* What becomes the state machine's state: snapshots, and backups with their files. */
-#include "client/backup_file.h"
+#include "client/admin/backup_file.h"
 #include "tests/fuzz/target.h"
 #include "tests/unit/support/steps.h"
 #include "wire/field.h"

@@ -2,7 +2,7 @@
 #ifndef TESTS_FUZZ_TARGET_H
 #define TESTS_FUZZ_TARGET_H
 
-#include "wire/bytes.h"
+#include "wire/base/bytes.h"
 
 struct fuzz_target {
     const char *name;

@@ -1,7 +1,7 @@
 /* Choosing faults, and those of processes, the network and clocks. */
 #include "tests/sim/faults.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 enum { FAIR_LAG_MS = 30 };
 

@@ -1,6 +1,6 @@
 #include "tests/sim/history.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

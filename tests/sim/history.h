@@ -6,7 +6,7 @@
 #include "client/qclient.h"
 #include "tests/sim/catalogue.h"
 #include "tests/sim/world/world.h"
-#include "wire/problem.h"
+#include "wire/base/problem.h"
 
 enum { HISTORY_MESSAGES_MAX = 8192 };
 

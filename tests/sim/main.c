@@ -1,7 +1,7 @@
 /* qsim: runs seeds one after another, and reports what they reached. They run in a child process,
  * so that a seed that crashes or spins is named like any other failure. */
 #include "tests/sim/run.h"
-#include "wire/units.h"
+#include "wire/base/units.h"
 
 #include <getopt.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* The operator: sets the cluster up, administers it under faults, and drains it in the end. */
 #include "tests/sim/actor.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <inttypes.h>
 #include <stdio.h>

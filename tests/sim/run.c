@@ -1,7 +1,7 @@
 #include "tests/sim/run.h"
 
 #include "tests/sim/faults.h"
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <stdlib.h>
 

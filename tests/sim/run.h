@@ -3,7 +3,7 @@
 #define TESTS_SIM_RUN_H
 
 #include "tests/sim/world/world.h"
-#include "wire/problem.h"
+#include "wire/base/problem.h"
 
 struct run_options {
     uint64_t seed;

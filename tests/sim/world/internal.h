@@ -5,8 +5,8 @@
 #include "tests/sim/world/content.h"
 #include "tests/sim/world/names.h"
 #include "tests/sim/world/world.h"
-#include "wire/alloc.h"
-#include "wire/list.h"
+#include "wire/base/alloc.h"
+#include "wire/base/list.h"
 
 /* Something due at a virtual time. */
 struct event {

@@ -1,6 +1,6 @@
 /* A machine's life, its clocks and its log. */
 #include "tests/sim/world/internal.h"
-#include "wire/text.h"
+#include "wire/base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "tests/unit/support/steps.h"
 
-#include "fsm/queue.h"
+#include "fsm/queue/queue.h"
 
 static void require_done(const struct rig_client *client)
 {

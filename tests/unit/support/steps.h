@@ -2,7 +2,7 @@
 #ifndef TESTS_UNIT_SUPPORT_STEPS_H
 #define TESTS_UNIT_SUPPORT_STEPS_H
 
-#include "tests/unit/support/rig.h"
+#include "tests/unit/support/fsm_fixture.h"
 
 #define SECOND 1000ULL
 #define MINUTE (60 * SECOND)

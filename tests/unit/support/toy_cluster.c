@@ -1,6 +1,6 @@
 #include "tests/unit/support/toy_cluster.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <stdio.h>
 #include <stdlib.h>

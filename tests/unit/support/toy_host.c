@@ -1,6 +1,6 @@
 #include "tests/unit/support/toy_host.h"
 
-#include "wire/alloc.h"
+#include "wire/base/alloc.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,0 +1,160 @@
+/* Carries a backup between the verbs backup and restore and a file. */
+#include "client/admin/backup_file.h"
+#include "client/core.h"
+#include "wire/field.h"
+
+/* A backup lives on its leader, so after a failover it has to begin again. */
+enum { BACKUP_TRIES = 5 };
+
+struct transfer {
+    qc_client *client;
+    struct backup_file file;
+    qc_progress *progress;
+    void *context;
+};
+
+static qc_status refuse_file(struct transfer *transfer)
+{
+    return client_refuse(transfer->client, QC_REFUSAL_INVALID, &transfer->file.problem);
+}
+
+static uint64_t reported(const struct transfer *transfer, const char *name)
+{
+    return (uint64_t)qc_row_integer(qc_result_row(qc_last(transfer->client), 0), name);
+}
+
+static void tell(const struct transfer *transfer, uint64_t done, uint64_t total)
+{
+    if (transfer->progress)
+        transfer->progress(transfer->context, done, total);
+}
+
+static void ignore(void *context, const qc_result *result)
+{
+    (void)context;
+    (void)result;
+}
+
+/* Keeps qc_last, and waits for no cluster that has just failed to answer. */
+static qc_status cancel(qc_client *client, const char *verb)
+{
+    struct failure failure = client->last.failure;
+    if (failure.status == QC_REFUSED)
+        qc_admin_step(client, verb, QC_ARGS("cancel", "true"), NULL);
+    else
+        qc_admin_step_async(client, verb, QC_ARGS("cancel", "true"), NULL, ignore, NULL);
+    return client_report(client, &failure);
+}
+
+static bool is_stopped(qc_client *client)
+{
+    return atomic_load(&client->stop);
+}
+
+static qc_status stop(qc_client *client, const char *verb)
+{
+    /* Inside a listener the stop is also meant for qc_run. */
+    atomic_store(&client->stop, client->run_ended != NULL);
+    qc_admin_step(client, verb, QC_ARGS("cancel", "true"), NULL);
+    return client_fail(client, QC_NOT_DONE, "the %s was stopped, and nothing is kept of it", verb);
+}
+
+static qc_status download(struct transfer *transfer)
+{
+    qc_client *client = transfer->client;
+    if (!backup_file_create(&transfer->file))
+        return refuse_file(transfer);
+    const char *cursor = NULL;
+    do {
+        qc_status status = qc_admin_step(client, "backup", NULL, cursor);
+        if (status != QC_OK)
+            return status;
+        if (is_stopped(client))
+            return stop(client, "backup");
+        struct slice chunk = {0};
+        chunk.data = qc_row_bytes(qc_result_row(qc_last(client), 0), "data", &chunk.size);
+        if (!backup_file_write(&transfer->file, chunk)) {
+            refuse_file(transfer);
+            return cancel(client, "backup");
+        }
+        tell(transfer, reported(transfer, "messages"), reported(transfer, "total"));
+        cursor = qc_result_cursor(qc_last(client));
+    } while (cursor);
+    if (!backup_file_finish(&transfer->file, reported(transfer, "total")))
+        return refuse_file(transfer);
+    return client_succeed(client);
+}
+
+static qc_status check_call(qc_client *client, const char *path)
+{
+    if (client == NULL)
+        return QC_NO_MEMORY;
+    return path && *path ? QC_OK : client_fail(client, QC_INVALID, "give the path of the backup");
+}
+
+qc_status qc_backup(qc_client *client, const char *path, qc_progress *progress, void *context)
+{
+    qc_status status = check_call(client, path);
+    if (status != QC_OK)
+        return status;
+    unsigned tries = 0;
+    do {
+        struct transfer transfer = {client, {.path = path}, progress, context};
+        status = download(&transfer);
+        backup_file_close(&transfer.file);
+    } while (qc_result_refusal(qc_last(client)) == QC_REFUSAL_NOT_FOUND && ++tries < BACKUP_TRIES);
+    return status;
+}
+
+/* A stop leaves the rest unchecked, and then nothing is sent. */
+static bool verify(struct transfer *transfer)
+{
+    struct backup_file *file = &transfer->file;
+    struct slice chunk;
+    if (backup_file_open(file))
+        while (!is_stopped(transfer->client) && backup_file_read(file, &chunk))
+            continue;
+    return !file->failed;
+}
+
+static qc_status send_chunk(qc_client *client, struct slice chunk)
+{
+    struct buffer fields = {.recoverable = true};
+    field_put_bytes(&fields, "data", FIELD_BYTES, chunk);
+    qc_status status = fields.failed ? client_lack_memory(client)
+                                     : admin_step_fields(client, "restore", buffer_slice(&fields));
+    buffer_release(&fields);
+    return status;
+}
+
+/* The checksum is verified again before the last step, in case the file has changed meanwhile. */
+static qc_status upload(struct transfer *transfer)
+{
+    qc_client *client = transfer->client;
+    struct backup_file *file = &transfer->file;
+    for (struct slice chunk; !is_stopped(client) && backup_file_read(file, &chunk);) {
+        if (send_chunk(client, chunk) != QC_OK)
+            return cancel(client, "restore");
+        tell(transfer, reported(transfer, "messages"), file->messages);
+    }
+    if (is_stopped(client))
+        return stop(client, "restore");
+    qc_status status = file->failed
+                           ? refuse_file(transfer)
+                           : qc_admin_step(client, "restore", QC_ARGS("finish", "true"), NULL);
+    return status == QC_OK ? client_succeed(client) : cancel(client, "restore");
+}
+
+qc_status qc_restore(qc_client *client, const char *path, qc_progress *progress, void *context)
+{
+    qc_status status = check_call(client, path);
+    if (status != QC_OK)
+        return status;
+    struct transfer transfer = {client, {.path = path}, progress, context};
+    if (!verify(&transfer) || !backup_file_open(&transfer.file))
+        status = refuse_file(&transfer);
+    else
+        status = upload(&transfer);
+    backup_file_close(&transfer.file);
+    return status;
+}

@@ -1,0 +1,44 @@
+/* A message as users hold it. One allocation has all that it was made or received with. */
+#ifndef CLIENT_MESSAGE_MESSAGE_H
+#define CLIENT_MESSAGE_MESSAGE_H
+
+#include "client/message/row.h"
+#include "wire/envelope.h"
+#include "wire/message.h"
+
+#include <stdatomic.h>
+
+enum { RECEIPT_TEXT_SIZE = 2 * ID_TEXT_SIZE };
+
+/* Memory of the parts that setters have replaced. */
+struct message_edits {
+    void *headers[HEADER_COUNT];
+    void *properties, *body;
+};
+
+struct qc_message {
+    atomic_uint references;
+    qc_status fault; /* Of the first setter that failed. */
+    const char *fault_text;
+    struct message parts; /* A NUL follows each header and the body. */
+    struct message_edits *edits;
+
+    struct envelope envelope;
+    struct slice queue, topic; /* No queue: it did not come from the cluster. */
+    uint64_t tag;              /* 0 unless it was delivered. */
+    uint64_t token;            /* Of the session that it was delivered to. */
+    qc_message *next;          /* In its consumer's buffer. */
+
+    /* Made when first asked for. */
+    qc_row *properties, *attempts;
+    char id[ID_TEXT_SIZE], receipt[RECEIPT_TEXT_SIZE];
+
+    uint8_t bytes[];
+};
+
+/* From a copy as docs/protocol.md describes it. Leaves NULL on failure. */
+enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message **message);
+/* The reason given, or else the outcome. */
+struct slice attempt_reason(const struct attempt *attempt);
+
+#endif

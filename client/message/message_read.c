@@ -1,0 +1,173 @@
+/* Reading messages. What few callers want is decoded when first asked for, and kept in the message;
+ * that is why `const` is cast away here. */
+#include "client/message/message.h"
+
+static const char *text_or_null(struct slice text)
+{
+    return text.size ? (const char *)text.data : NULL;
+}
+
+/* NULL, as left by a receive that failed, reads as an empty message. */
+static const qc_message *or_empty(const qc_message *message)
+{
+    static const qc_message empty = {.parts.priority = MESSAGE_DEFAULT_PRIORITY};
+    return message ? message : &empty;
+}
+
+const void *qc_message_body(const qc_message *message, size_t *size)
+{
+    struct slice body = or_empty(message)->parts.body;
+    if (size)
+        *size = body.size;
+    return body.data ? (const void *)body.data : "";
+}
+
+const char *qc_message_header(const qc_message *message, qc_header header)
+{
+    if ((unsigned)header >= HEADER_COUNT)
+        return NULL;
+    return text_or_null(or_empty(message)->parts.headers[header]);
+}
+
+int qc_message_priority(const qc_message *message)
+{
+    return or_empty(message)->parts.priority;
+}
+
+int64_t qc_message_ttl(const qc_message *message)
+{
+    return or_empty(message)->parts.has_ttl ? (int64_t)message->parts.ttl_ms : QC_BY_POLICY;
+}
+
+int64_t qc_message_delay(const qc_message *message)
+{
+    return (int64_t)or_empty(message)->parts.delay_ms;
+}
+
+bool qc_message_persistent(const qc_message *message)
+{
+    return !or_empty(message)->parts.non_persistent;
+}
+
+/* What the cluster says of a dead letter hides the sender's properties of those names. */
+static void decode_dead_properties(qc_message *message)
+{
+    struct buffer added = {.recoverable = true}, all = {.recoverable = true};
+    field_put_string(&added, "dead_origin", message->envelope.dead_origin);
+    field_put_string(&added, "dead_cause", slice_of(qc_message_dead_cause(message)));
+    field_put_string(&added, "_HQ_ORIG_ADDRESS", message->envelope.dead_origin);
+    field_put_string(&added, "_AMQ_ORIG_ADDRESS", message->envelope.dead_origin);
+    struct reader in = reader_of(message->parts.properties);
+    for (struct field own, same; !added.failed && field_next(&in, &own);)
+        if (!field_find(buffer_slice(&added), own.name, &same))
+            field_put(&all, &own);
+    put_raw(&all, added.data, added.size);
+    if (!added.failed && !all.failed)
+        row_decode(buffer_slice(&all), &message->properties);
+    buffer_release(&added);
+    buffer_release(&all);
+}
+
+const qc_row *qc_message_properties(const qc_message *message)
+{
+    qc_message *cache = (qc_message *)message;
+    if (message == NULL || message->properties)
+        return or_empty(message)->properties;
+    if (message->envelope.dead_cause != DEAD_NOT)
+        decode_dead_properties(cache);
+    else if (message->parts.properties.size > 0)
+        row_decode(message->parts.properties, &cache->properties);
+    return message->properties;
+}
+
+const char *qc_message_id(const qc_message *message)
+{
+    if (message == NULL || message->queue.data == NULL)
+        return NULL;
+    if (message->id[0] == '\0')
+        id_format(message->envelope.id, ((qc_message *)message)->id);
+    return message->id;
+}
+
+const char *qc_message_queue(const qc_message *message)
+{
+    return text_or_null(or_empty(message)->queue);
+}
+
+const char *qc_message_topic(const qc_message *message)
+{
+    return text_or_null(or_empty(message)->topic);
+}
+
+int64_t qc_message_timestamp(const qc_message *message)
+{
+    return (int64_t)or_empty(message)->envelope.timestamp_ms;
+}
+
+int64_t qc_message_expires(const qc_message *message)
+{
+    return (int64_t)or_empty(message)->envelope.expires_ms;
+}
+
+uint64_t qc_message_deliveries(const qc_message *message)
+{
+    return or_empty(message)->envelope.deliveries;
+}
+
+const char *qc_message_receipt(const qc_message *message)
+{
+    if (message == NULL || message->tag == 0)
+        return NULL;
+    if (message->receipt[0] == '\0') {
+        char *text = ((qc_message *)message)->receipt;
+        text += id_format(message->tag, text);
+        *text = '-';
+        id_format(message->envelope.id, text + 1);
+    }
+    return message->receipt;
+}
+
+const char *qc_message_dead_origin(const qc_message *message)
+{
+    return text_or_null(or_empty(message)->envelope.dead_origin);
+}
+
+const char *qc_message_dead_cause(const qc_message *message)
+{
+    enum dead_cause cause = or_empty(message)->envelope.dead_cause;
+    return cause == DEAD_NOT ? NULL : dead_cause_name(cause);
+}
+
+int64_t qc_message_dead_time(const qc_message *message)
+{
+    return (int64_t)or_empty(message)->envelope.dead_ms;
+}
+
+struct slice attempt_reason(const struct attempt *attempt)
+{
+    return attempt->reason.size ? attempt->reason : slice_of(outcome_name(attempt->outcome));
+}
+
+static void decode_attempts(qc_message *message)
+{
+    struct buffer rows = {.recoverable = true}, row = {.recoverable = true};
+    struct reader in = reader_of(message->envelope.history);
+    for (struct attempt attempt; attempt_next(&in, &attempt); row.size = 0) {
+        field_put_integer(&row, "time_ms", (int64_t)attempt.time_ms);
+        field_put_string(&row, "consumer", attempt.consumer);
+        field_put_string(&row, "outcome", slice_of(outcome_name(attempt.outcome)));
+        field_put_string(&row, "reason", attempt_reason(&attempt));
+        put_bytes(&rows, buffer_slice(&row));
+    }
+    if (!rows.failed && !row.failed)
+        rows_decode(buffer_slice(&rows), &message->attempts);
+    buffer_release(&row);
+    buffer_release(&rows);
+}
+
+const qc_row *qc_message_attempt(const qc_message *message, size_t index)
+{
+    if (message && message->attempts == NULL)
+        decode_attempts((qc_message *)message);
+    return rows_at(or_empty(message)->attempts, index);
+}

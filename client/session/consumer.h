@@ -1,0 +1,85 @@
+/* A consumer, with the messages that have arrived and that the application has not seen. */
+#ifndef CLIENT_SESSION_CONSUMER_H
+#define CLIENT_SESSION_CONSUMER_H
+
+#include "client/core.h"
+#include "client/message/message.h"
+
+enum consumer_phase {
+    CONSUMER_NEW,
+    CONSUMER_UNOPENED, /* Started, and the session does not know it yet. */
+    CONSUMER_OPENING,
+    CONSUMER_OPEN,
+    CONSUMER_OVER,
+};
+
+struct qc_consumer {
+    qc_client *client;
+    uint64_t id;
+    qc_mode mode;
+    enum consumer_phase phase;
+    char *queue, *selector;
+    uint8_t flags;
+    uint32_t prefetch;
+    uint64_t limit; /* With CONSUME_LIMITED, how many more the application may see. */
+
+    qc_message *first, *last;
+    size_t buffered;
+    uint64_t seen_tag;
+    uint64_t owed_tag; /* What the library settles unless the application does, or 0. */
+
+    bool was_open;
+    bool awaits_answer;     /* To its CONSUME. */
+    bool needs_credit;      /* To wake it, and to make up for `credit_owed`. */
+    uint64_t credit_owed;   /* Deliveries taken away unseen. */
+    uint64_t credit_serial; /* Of its last CREDIT. */
+    uint64_t upsets;        /* Counts what makes a search under way worthless. */
+    bool is_awaited;        /* Inside qc_receive. */
+    bool in_listener;
+    bool close_later; /* Once that receive or listener has returned. */
+
+    qc_listener *listener;
+    qc_done *ended;
+    void *context;
+
+    struct list asking_link, listening_link, owing_link;
+    struct failure end;
+};
+
+/* To the cluster, or about to be. */
+static inline bool consumer_is_known(const qc_consumer *consumer)
+{
+    return consumer && (consumer->phase == CONSUMER_OPENING || consumer->phase == CONSUMER_OPEN);
+}
+
+/* NULL if it has been closed. */
+qc_consumer *consumer_find(const qc_client *client, uint64_t id);
+/* Starts it, if it has not started; otherwise says whether it can still be used. */
+qc_status consumer_start(qc_consumer *consumer);
+/* The application wants messages: sees to the credit of a stalled consumer. */
+void consumer_wake(qc_consumer *consumer);
+/* Hands the first buffered message to the application. */
+qc_message *consumer_take(qc_consumer *consumer);
+/* Acks the last message of a QC_AUTO consumer. False when out of memory. */
+bool consumer_ack_owed(qc_consumer *consumer);
+void consumer_drop_buffered(qc_consumer *consumer);
+void consumer_end(qc_consumer *consumer, const struct failure *failure);
+/* Cancels and frees it. False if there was no memory to tell the cluster. */
+bool consumer_close(qc_consumer *consumer);
+
+enum decoded consumer_delivery(qc_client *client, struct slice payload);
+enum decoded consumer_notice(qc_client *client, struct slice payload);
+
+/* Queues the CONSUME and CREDIT requests that are due. */
+void consumers_ask(qc_client *client);
+/* The application has settled this delivery itself. */
+void consumers_settled(qc_client *client, uint64_t tag);
+void consumers_restart(qc_client *client);
+void consumers_end(qc_client *client, const struct failure *failure);
+void consumers_cancel(qc_client *client);
+void consumers_free(qc_client *client);
+
+/* Runs listeners for a moment, and returns the time after that. */
+uint64_t listeners_run(qc_client *client, uint64_t now_ms);
+
+#endif

@@ -1,0 +1,163 @@
+/* The frames that a node sends, and the session that outlives connections. */
+#include "client/session/consumer.h"
+
+void session_attach(qc_client *client)
+{
+    struct session *session = &client->session;
+    if (client->connection.attachment != DETACHED ||
+        (session->id == 0 && outbox_empty(&client->outbox)))
+        return;
+    if (session->token == 0)
+        session->token = client->transport.random(client->context) | 1;
+    client->connection.attachment = ATTACHING;
+    attach_put(&client->connection.out, &(struct attach){
+                                            .session = session->id,
+                                            .token = session->token,
+                                            .attempt = ++session->attempt,
+                                            .oldest_unanswered = client->outbox.head_number,
+                                            .last_tag = session->last_tag,
+                                            .name = slice_of(client->name),
+                                        });
+}
+
+void session_forget(qc_client *client, const char *why)
+{
+    qc_result lost;
+    result_init(&lost);
+    failure_set(&lost.failure, QC_UNKNOWN,
+                "%s before the answer came; the request may have taken effect, so check before "
+                "you repeat it",
+                why);
+    client->session = (struct session){0};
+    client->connection.attachment = DETACHED;
+    consumers_restart(client);
+    outbox_lose_session(client, &lost);
+}
+
+void session_refuse(qc_client *client, const struct failure *failure)
+{
+    qc_result refused;
+    result_init(&refused);
+    refused.failure = *failure;
+    consumers_end(client, failure);
+    queries_fail(client, &refused);
+    session_forget(client, "the node turned this client away");
+    outbox_fail_unsent(client, &refused);
+}
+
+static enum decoded take_attached(qc_client *client, struct slice payload)
+{
+    struct session *session = &client->session;
+    struct attached attached;
+    if (client->connection.attachment != ATTACHING || !attached_decode(payload, &attached))
+        return DECODED_MALFORMED;
+    if (attached.session == 0 && session->id != 0) {
+        session_forget(client, "the cluster forgot this client's session");
+        return DECODED;
+    }
+    if (attached.session == 0) {
+        connection_lost(client, "the cluster has all the sessions that it can take");
+        return DECODED;
+    }
+    if ((session->id != 0 && attached.session != session->id) ||
+        !outbox_resume(&client->outbox, attached.next_number)) {
+        session_forget(client, "the cluster lost count of this client's requests");
+        return DECODED_MALFORMED;
+    }
+    session->id = attached.session;
+    client->connection.attachment = ATTACHED;
+    return DECODED;
+}
+
+/* Other refusals, such as too many connections, are one node's and may pass. */
+static bool is_final(qc_refusal refusal)
+{
+    return refusal == QC_REFUSAL_LOGIN || refusal == QC_REFUSAL_DENIED ||
+           refusal == QC_REFUSAL_PROTOCOL;
+}
+
+static enum decoded take_error(qc_client *client, struct slice payload)
+{
+    struct reader in = reader_of(payload);
+    qc_refusal refusal = (qc_refusal)get_u8(&in);
+    struct failure failure;
+    failure_refuse(&failure, refusal, get_rest(&in));
+    connection_lost(client, failure.problem.text);
+    if (is_final(refusal))
+        session_refuse(client, &failure);
+    return DECODED;
+}
+
+/* Only real service ends the back-off, or a node that accepts and then fails would be hammered. */
+static enum decoded count_service(qc_client *client, enum decoded outcome)
+{
+    if (outcome == DECODED)
+        client->connection.failures = 0;
+    return outcome;
+}
+
+static enum decoded take_session_frame(qc_client *client, const struct frame *frame)
+{
+    if (client->connection.attachment != ATTACHED)
+        return DECODED_MALFORMED;
+    if (frame->type == FRAME_NOTICE)
+        return consumer_notice(client, frame->payload);
+    return count_service(client, frame->type == FRAME_ANSWER
+                                     ? outbox_answer(client, frame->payload)
+                                     : consumer_delivery(client, frame->payload));
+}
+
+static enum decoded take_frame(qc_client *client, const struct frame *frame)
+{
+    if (frame->type == FRAME_WELCOME)
+        return connection_welcome(client, frame->payload);
+    if (frame->type == FRAME_ERROR)
+        return take_error(client, frame->payload);
+    if (client->connection.state != CONNECTION_OPEN)
+        return client->connection.state == CONNECTION_CHOOSING ? DECODED : DECODED_MALFORMED;
+    switch (frame->type) {
+    case FRAME_ANSWER:
+    case FRAME_DELIVERY:
+    case FRAME_NOTICE:
+        return take_session_frame(client, frame);
+    case FRAME_RESULT:
+        return count_service(client, queries_result(client, frame->payload));
+    case FRAME_PONG:
+        return count_service(client, DECODED);
+    case FRAME_ATTACHED:
+        return take_attached(client, frame->payload);
+    case FRAME_ACCEPTED:
+        client->connection.accepted = true;
+        client->connection.trouble.text[0] = '\0';
+        return DECODED;
+    default:
+        return DECODED;
+    }
+}
+
+/* A frame that cannot be used costs only the connection: a resume brings it again. */
+size_t client_received(qc_client *client, struct slice bytes)
+{
+    client->connection.heard = true;
+    client_hurry(client);
+    struct reader in = reader_of(bytes);
+    while (client->connection.state != CONNECTION_DOWN) {
+        struct frame frame;
+        enum frame_found found = frame_find((struct slice){in.at, in.left}, &frame);
+        if (found == FRAME_PARTIAL)
+            return bytes.size - in.left;
+        enum decoded outcome =
+            found == FRAME_WHOLE ? take_frame(client, &frame) : DECODED_MALFORMED;
+        if (outcome == DECODED_MALFORMED)
+            connection_lost(client, "its reply breaks the protocol; is this a node's client port?");
+        else if (outcome == DECODED_NO_MEMORY)
+            connection_lost(client, "this client is out of memory");
+        get_raw(&in, frame.size);
+    }
+    return bytes.size;
+}
+
+void client_disconnected(qc_client *client)
+{
+    connection_lost(client, "the connection has closed");
+}

@@ -1,0 +1,38 @@
+/* The content of a backup: chunks of items, each a kind and put_bytes of its payload. It names no
+ * place in the log, and outlives changes to snapshots. docs/backup.md gives the bytes. */
+#ifndef FSM_ADMIN_BACKUP_FORMAT_H
+#define FSM_ADMIN_BACKUP_FORMAT_H
+
+#include "fsm/queue/copy.h"
+#include "wire/request.h"
+
+enum { ARCHIVE_VERSION = 1, ARCHIVE_CHUNK_MESSAGES = 4096 };
+
+enum item_kind {
+    ITEM_START = 1,
+    ITEM_POLICIES = 2,
+    /* Each of these two is what the items after it in the same chunk belong to. */
+    ITEM_QUEUE = 3,
+    ITEM_TOPIC = 4,
+    ITEM_SUBSCRIPTION = 5,
+    ITEM_DEDUPE_IDS = 6,
+    ITEM_MESSAGE = 7,
+    ITEM_USER = 8,
+};
+
+struct item {
+    enum item_kind kind;
+    struct slice payload;
+};
+
+void item_put(struct buffer *out, enum item_kind kind, struct slice payload);
+/* False at the end, and for malformed bytes, which also fail the reader. */
+bool item_next(struct reader *in, struct item *item);
+
+/* What a backup keeps of a copy beside its message. One that is held is kept as ready. */
+void archive_put_copy(struct buffer *out, const struct copy *copy);
+/* The caller releases the copy's past. False, with none, for what no cluster could have stored. */
+bool archive_get_copy(struct slice bytes, const struct message *message, uint64_t ref,
+                      struct copy *copy);
+
+#endif

@@ -1,0 +1,179 @@
+/* The verbs that look at stored messages: peek, why and reasons. */
+#include "fsm/admin/scan.h"
+#include "fsm/admin/table.h"
+
+#include "fsm/queue/queue.h"
+
+enum { QUEUES_PER_STEP = 4096, GROUPS_PER_STEP = 128 };
+
+static const char *state_name(enum copy_state state)
+{
+    switch (state) {
+    case COPY_DELAYED:
+        return "delayed";
+    case COPY_PARKED:
+        return "parked";
+    case COPY_HELD:
+        return "held";
+    default:
+        return "ready";
+    }
+}
+
+static void put_copy(struct task *task, const struct queue *queue, const struct copy *copy,
+                     const struct send *send)
+{
+    struct envelope envelope = copy_envelope(copy);
+    struct buffer message = {0};
+    put_bytes(&message, queue->as.name);
+    envelope_put(&message, &envelope);
+    put_bytes(&message, send->destination);
+    put_raw(&message, send->encoded.data, send->encoded.size);
+    field_put_bytes(&task->row, "message", FIELD_MESSAGE, buffer_slice(&message));
+    buffer_release(&message);
+
+    field_put_string(&task->row, "state", slice_of(state_name(copy->state)));
+    uint64_t until_ms = copy->until_ms;
+    if (copy->state == COPY_HELD)
+        field_put_string(&task->row, "holder", lease_holder(task->fsm, copy, &until_ms));
+    if (copy->state == COPY_HELD || copy->state == COPY_DELAYED)
+        task_put_count(task, "until_ms", until_ms);
+}
+
+bool read_peek(struct task *task)
+{
+    uint64_t limit = task_count(task, "limit", UINT64_MAX);
+    struct scan scan = {.order = WALK_BY_DELIVERY, .wants_messages = true};
+    if (!scan_open(&scan, task))
+        return false;
+    while (scan.found < limit && !task_is_full(task) && scan_next(&scan)) {
+        put_copy(task, scan.queue, &scan.copy, &scan.send);
+        task_end_row(task);
+    }
+    scan_close(&scan, scan.found >= limit);
+    return true;
+}
+
+/* A bit for each key that decided the copy's fate, or will. */
+static uint32_t deciding_keys(const struct copy *copy, const struct message *message)
+{
+    uint32_t expiry = 1U << POLICY_EXPIRY | (message->has_ttl ? 0 : 1U << POLICY_TTL);
+    uint32_t attempts = 1U << POLICY_MAX_DELIVERIES | 1U << POLICY_DEAD_LETTER;
+    switch (copy->past ? copy->past->cause : DEAD_NOT) {
+    case DEAD_MAX_DELIVERIES:
+        return attempts;
+    case DEAD_REJECTED:
+        return 1U << POLICY_DEAD_LETTER;
+    case DEAD_EXPIRED:
+        return expiry;
+    default:
+        return attempts | 1U << POLICY_RETRY_DELAY | (copy->expires_ms ? expiry : 0);
+    }
+}
+
+static void put_deciding_policy(struct task *task, const struct queue *queue,
+                                const struct copy *copy, const struct message *message)
+{
+    struct policy_setting settings[POLICY_KEY_COUNT];
+    policies_explain(task->fsm->policies, copy_is_dead(copy) ? copy->past->origin : queue->as.name,
+                     settings);
+    uint32_t keys = deciding_keys(copy, message);
+    struct buffer rows = {0}, row = {0};
+    for (unsigned key = 0; key < POLICY_KEY_COUNT; key++) {
+        if (keys >> key & 1) {
+            row.size = 0;
+            setting_put(&row, &settings[key]);
+            put_bytes(&rows, buffer_slice(&row));
+        }
+    }
+    field_put_bytes(&task->row, "policy", FIELD_ROWS, buffer_slice(&rows));
+    buffer_release(&rows);
+    buffer_release(&row);
+}
+
+/* False if the step has to end at the copy that the walk stands at. */
+static bool explain_copies(struct task *task, const struct queue *queue, struct walk *walk)
+{
+    for (const struct copy *copy; (copy = walk_copy(walk)); walk_advance(walk)) {
+        struct send send;
+        if (task_is_full(task))
+            return false;
+        if (!walk_fetch(task->planner, copy, &send)) {
+            task->waiting = task->rows.size == 0;
+            return false;
+        }
+        put_copy(task, queue, copy, &send);
+        put_deciding_policy(task, queue, copy, &send.message);
+        task_end_row(task);
+    }
+    return true;
+}
+
+bool read_why(struct task *task)
+{
+    const struct roll *queues = &task->fsm->queues;
+    struct walk walk = {.order = WALK_ONE_ID, .last_arrival = NEVER};
+    id_parse(task_text(task, "id"), &walk.id);
+    size_t first = roll_seek(queues, task->cursor.text);
+    for (size_t at = first; at < queues->count; at++) {
+        const struct queue *queue = queues->items[at];
+        struct cursor cursor = {.text = queue->as.name};
+        if (at - first < QUEUES_PER_STEP) {
+            if (!task_reaches(task, RIGHT_RECEIVE, queue->as.name))
+                continue;
+            walk.stock = &queue->stock;
+            walk_start(&walk, slice_equal(queue->as.name, task->cursor.text)
+                                  ? task->cursor.numbers[SCAN_POSITION]
+                                  : 0);
+            if (explain_copies(task, queue, &walk))
+                continue;
+            cursor.numbers[SCAN_POSITION] = walk_position(&walk);
+        }
+        task_continue(task, &cursor);
+        break;
+    }
+    return true;
+}
+
+struct group {
+    struct slice origin, reason;
+    enum dead_cause cause;
+    uint64_t count;
+};
+
+/* Returns the new number of groups. */
+static size_t add_to_group(struct group *groups, size_t count, const struct copy *copy)
+{
+    struct group wanted = {copy->past->origin, copy_last_reason(copy), copy->past->cause, 1};
+    for (struct group *group = groups; group < groups + count; group++) {
+        if (group->cause == wanted.cause && slice_equal(group->origin, wanted.origin) &&
+            slice_equal(group->reason, wanted.reason)) {
+            group->count++;
+            return count;
+        }
+    }
+    groups[count] = wanted;
+    return count + 1;
+}
+
+bool read_reasons(struct task *task)
+{
+    struct scan scan = {.order = WALK_BY_DELIVERY};
+    if (!scan_open(&scan, task))
+        return false;
+    struct group groups[GROUPS_PER_STEP];
+    size_t count = 0;
+    while (count < GROUPS_PER_STEP && scan_next(&scan))
+        if (copy_is_dead(&scan.copy))
+            count = add_to_group(groups, count, &scan.copy);
+    scan_close(&scan, false);
+    for (const struct group *group = groups; group < groups + count; group++) {
+        field_put_string(&task->row, "origin", group->origin);
+        field_put_string(&task->row, "cause", slice_of(dead_cause_name(group->cause)));
+        if (group->reason.size > 0)
+            field_put_string(&task->row, "reason", group->reason);
+        task_put_count(task, "count", group->count);
+        task_end_row(task);
+    }
+    return true;
+}

@@ -1,0 +1,140 @@
+/* The verbs that list, show, make, pause and delete queues. */
+#include "fsm/admin/table.h"
+
+#include "fsm/queue/queue.h"
+#include "wire/name.h"
+
+enum { QUEUES_PER_STEP = 1000 };
+
+static const char *const counter_names[COUNTER_COUNT] = {
+    [COUNTER_SENT] = "sent",
+    [COUNTER_ACKED] = "acked",
+    [COUNTER_REDELIVERED] = "redelivered",
+    [COUNTER_DUPLICATES] = "duplicates",
+    [COUNTER_EXPIRED] = "expired",
+    [COUNTER_DEAD_LETTERED] = "dead_lettered",
+    [COUNTER_DISCARDED] = "discarded",
+    [COUNTER_DEAD_RECEIVED] = "dead_received",
+};
+
+/* Of the first arrival of each priority, the one that was sent longest ago. */
+static uint64_t oldest_age_ms(const struct stock *stock, uint64_t now_ms)
+{
+    uint64_t oldest_ms = now_ms;
+    struct copy copy;
+    for (unsigned rank = 0; rank < PLACE_RANKS && stock_next(stock, place_of(rank, 0), &copy);
+         rank = place_rank(copy.place) + 1)
+        oldest_ms = lesser(oldest_ms, copy.timestamp_ms);
+    return now_ms - oldest_ms;
+}
+
+static struct dedupe_extent dedupe_extent_of(const struct task *task, struct queue *queue)
+{
+    if (dedupe_is_empty(queue->as.dedupe))
+        return (struct dedupe_extent){0};
+    struct dedupe_rule rule = destination_dedupe_rule(task->fsm, &queue->as);
+    rule.now_ms = task->now_ms;
+    return dedupe_measure(queue->as.dedupe, rule);
+}
+
+static void put_queue(struct task *task, struct queue *queue)
+{
+    const struct stock *stock = &queue->stock;
+    const uint64_t *counts = stock->counts;
+    struct dedupe_extent dedupe = dedupe_extent_of(task, queue);
+    field_put_string(&task->row, "name", queue->as.name);
+    task_put_count(task, "ready",
+                   counts[COPY_READY] + counts[COPY_ALONE] + counts[COPY_RESERVED] +
+                       counts[COPY_BLOCKED]);
+    task_put_count(task, "delayed", counts[COPY_DELAYED]);
+    task_put_count(task, "held", counts[COPY_HELD]);
+    task_put_count(task, "parked", counts[COPY_PARKED]);
+    task_put_count(task, "consumers", queue->consumer_count);
+    task_put_count(task, "oldest_age_ms", oldest_age_ms(stock, task->now_ms));
+    task_put_count(task, "bytes", stock->bytes);
+    field_put_boolean(&task->row, "paused", queue->paused);
+    field_put_boolean(&task->row, "temporary", queue->session != NULL);
+    task_put_count(task, "dedupe_ids", dedupe.ids);
+    task_put_count(task, "dedupe_covers_ms", dedupe.covers_ms);
+    for (size_t counter = 0; counter < COUNTER_COUNT; counter++)
+        task_put_count(task, counter_names[counter], queue->counters[counter]);
+    task_end_row(task);
+}
+
+bool read_queue_list(struct task *task)
+{
+    if (task->fsm->restoring)
+        return true;
+    const struct roll *queues = &task->fsm->queues;
+    struct slice pattern = task_text(task, "pattern");
+    size_t first = roll_seek(queues, task->cursor.text);
+    for (size_t at = first; at < queues->count; at++) {
+        struct queue *queue = queues->items[at];
+        if (at - first == QUEUES_PER_STEP) {
+            task_continue(task, &(struct cursor){.text = queue->as.name});
+            break;
+        }
+        if ((pattern.size == 0 || pattern_matches(pattern, queue->as.name)) &&
+            task_reaches(task, RIGHTS_ANY, queue->as.name))
+            put_queue(task, queue);
+    }
+    return true;
+}
+
+bool read_queue_show(struct task *task)
+{
+    struct queue *queue = task_queue(task);
+    if (queue)
+        put_queue(task, queue);
+    return queue != NULL;
+}
+
+bool change_queue_create(struct task *task, const struct change *change)
+{
+    struct slice name = task_text(task, "queue");
+    struct session *owner = task_flag(task, "temporary") ? change->session : NULL;
+    if (owner ? !task_passed(task,
+                             rights_check_temporary(task->fsm, task->caller, name, &task->problem))
+              : !task_may_queue(task, RIGHT_ADMIN, name))
+        return false;
+    const struct queue *existing = queue_find(change->fsm, name);
+    if (existing && existing->session != owner)
+        return task_refuse(task, REFUSAL_CONFLICT, "'%.*s' exists as %s; choose another name",
+                           SLICE_ARGS(name),
+                           existing->session ? "a client's temporary queue" : "a lasting queue");
+    if (existing == NULL) {
+        if (!task_passed(task, queue_check_new(change->fsm, name, false, &task->problem)))
+            return false;
+        queue_create(change->fsm, name, owner);
+    }
+    field_put_boolean(&task->row, "created", existing == NULL);
+    task_end_row(task);
+    return true;
+}
+
+static bool set_paused(struct task *task, const struct change *change, bool paused)
+{
+    struct queue *queue = task_queue(task);
+    if (queue)
+        queue_set_paused(change->fsm, queue, paused);
+    return queue != NULL;
+}
+
+bool change_queue_pause(struct task *task, const struct change *change)
+{
+    return set_paused(task, change, true);
+}
+
+bool change_queue_resume(struct task *task, const struct change *change)
+{
+    return set_paused(task, change, false);
+}
+
+bool change_queue_delete(struct task *task, const struct change *change)
+{
+    struct queue *queue = task_queue(task);
+    if (queue == NULL)
+        return false;
+    queue_delete(change->fsm, queue);
+    return true;
+}

@@ -1,0 +1,268 @@
+/* The verb restore. Each step logs one chunk of a backup: its messages become records of their own,
+ * and the rest are the findings. Until the last step nothing of it is served, and whatever goes
+ * wrong leaves the cluster as empty as it was. */
+#include "fsm/admin/backup_format.h"
+#include "fsm/admin/table.h"
+
+#include "fsm/command.h"
+#include "fsm/queue/queue.h"
+#include "fsm/queue/topic.h"
+#include "wire/base/alloc.h"
+#include "wire/name.h"
+
+#include <inttypes.h>
+
+enum { CHUNK_BYTES_MAX = 24 << 20 };
+
+static bool refuse_malformed(struct task *task)
+{
+    return task_refuse(task, REFUSAL_INVALID,
+                       "the backup's content is malformed; restore another one");
+}
+
+static bool plan_message(struct task *task, struct slice payload)
+{
+    struct reader in = reader_of(payload);
+    struct slice state = get_raw(&in, get_u32(&in));
+    struct send send;
+    if (!send_decode(get_rest(&in), &send) || !message_check(&send.message, NULL) ||
+        (send.destination.size > 0 && !name_check(send.destination, "topic", NULL)) ||
+        task->messages.size == ARCHIVE_CHUNK_MESSAGES * sizeof(struct stored))
+        return false;
+    item_put(&task->findings, ITEM_MESSAGE, state);
+    put_raw(&task->messages, &(struct stored){send.destination, send.encoded},
+            sizeof(struct stored));
+    return true;
+}
+
+bool plan_restore(struct task *task)
+{
+    struct field data;
+    bool has_data = field_find(task->arguments, slice_of("data"), &data);
+    if (has_data + task_flag(task, "finish") + task_flag(task, "cancel") != 1)
+        return task_refuse(
+            task, REFUSAL_INVALID,
+            "restore takes one of data, finish and cancel; qctl restore FILE sends them");
+    if (!has_data)
+        return true;
+    if (planner_short_of_disk(task->planner, &task->problem))
+        return task_passed(task, REFUSAL_DISK_FULL);
+    if (data.bytes.size > CHUNK_BYTES_MAX)
+        return refuse_malformed(task);
+    struct reader in = reader_of(data.bytes);
+    for (struct item item; item_next(&in, &item);) {
+        if (item.kind != ITEM_MESSAGE)
+            item_put(&task->findings, item.kind, item.payload);
+        else if (!plan_message(task, item.payload))
+            return refuse_malformed(task);
+    }
+    return !in.failed || refuse_malformed(task);
+}
+
+void verbs_abandon_restore(struct fsm *fsm)
+{
+    while (fsm->queues.count > 0)
+        queue_delete(fsm, fsm->queues.items[fsm->queues.count - 1]);
+    while (fsm->topics.count > 0)
+        topic_delete(fsm, fsm->topics.items[fsm->topics.count - 1]);
+    struct policies *none = policies_new();
+    policies_assign(fsm->policies, none);
+    policies_free(none);
+    users_end_restore(fsm, false);
+    fsm->restoring = 0;
+    fsm_policies_changed(fsm);
+}
+
+static bool check_empty(struct task *task, const struct fsm *fsm)
+{
+    const struct roll *roll = fsm->queues.count > 0 ? &fsm->queues : &fsm->topics;
+    struct policy_setting setting = {0};
+    size_t place = 0;
+    if (roll->count == 0 && !policies_next(fsm->policies, &place, &setting))
+        return true;
+    const char *what = fsm->queues.count > 0   ? "the queue"
+                       : fsm->topics.count > 0 ? "dedupe ids of the topic"
+                                               : "a policy on";
+    struct slice name =
+        roll->count > 0 ? ((const struct destination *)roll->items[0])->name : setting.pattern;
+    return task_refuse(task, REFUSAL_CONFLICT,
+                       "the cluster is not empty: it has %s '%.*s'; restore into a new cluster, "
+                       "before any client uses it",
+                       what, SLICE_ARGS(name));
+}
+
+/* It displaces a restore that is under way, whose client has most likely died. */
+static bool begin_restore(struct task *task, const struct change *change, struct slice payload)
+{
+    struct fsm *fsm = change->fsm;
+    struct reader in = reader_of(payload);
+    uint64_t version = get_varint(&in);
+    uint64_t taken_ms = get_varint(&in);
+    uint64_t last_id = get_u64(&in);
+    if (version > ARCHIVE_VERSION)
+        return task_refuse(task, REFUSAL_INVALID,
+                           "the backup has version %" PRIu64
+                           " and this cluster reads %d; upgrade the nodes",
+                           version, ARCHIVE_VERSION);
+    if (!reader_done(&in) || last_id > UINT64_MAX - (UINT64_MAX >> 3))
+        return refuse_malformed(task);
+    if (fsm->restoring)
+        verbs_abandon_restore(fsm);
+    if (!check_empty(task, fsm))
+        return false;
+    fsm_jump_ids(fsm, last_id, fsm->now_ms);
+    fsm->restoring = change->session->id;
+    fsm_event(fsm, change->session, false, "restore of a backup taken at %" PRIu64 " ms begins",
+              taken_ms);
+    return true;
+}
+
+/* Where a chunk has got to. */
+struct loader {
+    struct fsm *fsm;
+    const struct admin *admin;
+    size_t messages;
+    struct destination *destination;
+    struct queue *queue; /* NULL if the destination is a topic. */
+};
+
+static bool load_queue(struct loader *loader, struct reader *in)
+{
+    struct fsm *fsm = loader->fsm;
+    struct slice name = get_bytes(in);
+    struct queue *queue = queue_find(fsm, name);
+    if (queue == NULL) {
+        if (!name_check(name, "queue name", NULL))
+            return false;
+        queue = queue_create(fsm, name, NULL);
+        /* A virtual topic's subscription follows if the queue still had it. */
+        LIST_EACH(link, &queue->subscriptions)
+        subscription_remove(fsm, CONTAINER_OF(link, struct subscription, queue_link));
+    }
+    queue_set_paused(fsm, queue, get_u8(in));
+    for (size_t counter = 0; counter < COUNTER_COUNT; counter++)
+        queue->counters[counter] = get_varint(in);
+    loader->queue = queue;
+    loader->destination = &queue->as;
+    return true;
+}
+
+static bool load_topic(struct loader *loader, struct reader *in)
+{
+    struct slice name = get_bytes(in);
+    if (!name_check(name, "topic", NULL))
+        return false;
+    loader->queue = NULL;
+    loader->destination = topic_use(loader->fsm, name);
+    return true;
+}
+
+static bool load_subscription(struct loader *loader, struct reader *in)
+{
+    struct slice topic = get_bytes(in);
+    bool text_numbers = get_u8(in);
+    struct slice text = get_bytes(in);
+    if (loader->queue == NULL || !pattern_check(topic, "pattern", NULL))
+        return false;
+    struct selector *selector = text.size > 0 ? selector_parse(text, text_numbers, NULL) : NULL;
+    subscription_set(loader->fsm, topic, loader->queue, selector);
+    return text.size == 0 || selector != NULL;
+}
+
+static bool load_dedupe_ids(struct loader *loader, struct reader *in)
+{
+    if (loader->destination == NULL)
+        return false;
+    bool loaded = dedupe_load(destination_dedupe(loader->fsm, loader->destination), get_rest(in));
+    if (loader->queue)
+        queue_changed(loader->fsm, loader->queue);
+    else
+        topic_changed(loader->fsm, loader->destination);
+    return loaded;
+}
+
+static bool load_message(struct loader *loader, struct reader *in)
+{
+    size_t at = loader->messages++;
+    struct send send;
+    struct copy copy;
+    if (loader->queue == NULL || at >= loader->admin->count ||
+        !record_message(loader->admin->records[at], &send) ||
+        !archive_get_copy(get_rest(in), &send.message, loader->admin->first_ref + at, &copy))
+        return false;
+    queue_enqueue(loader->fsm, loader->queue, copy);
+    return true;
+}
+
+static bool load_policies(struct loader *loader, struct reader *in)
+{
+    return policies_load(loader->fsm->policies, get_rest(in));
+}
+
+static bool load_user(struct loader *loader, struct reader *in)
+{
+    return user_load(loader->fsm, in, true);
+}
+
+static bool load_item(struct loader *loader, const struct item *item)
+{
+    static bool (*const loads[])(struct loader *, struct reader *) = {
+        [ITEM_POLICIES] = load_policies,
+        [ITEM_QUEUE] = load_queue,
+        [ITEM_TOPIC] = load_topic,
+        [ITEM_SUBSCRIPTION] = load_subscription,
+        [ITEM_DEDUPE_IDS] = load_dedupe_ids,
+        [ITEM_MESSAGE] = load_message,
+        [ITEM_USER] = load_user,
+    };
+    struct reader in = reader_of(item->payload);
+    return item->kind < COUNT_OF(loads) && loads[item->kind] && loads[item->kind](loader, &in) &&
+           reader_done(&in);
+}
+
+static bool check_own(struct task *task, const struct change *change)
+{
+    return change->fsm->restoring == change->session->id ||
+           task_refuse(task, REFUSAL_CONFLICT,
+                       "this restore is not under way: it was interrupted, or another has taken "
+                       "its place; start it again");
+}
+
+static bool load_chunk(struct task *task, const struct change *change)
+{
+    struct reader in = reader_of(change->findings), ahead = in;
+    struct item item;
+    if (item_next(&ahead, &item) && item.kind == ITEM_START) {
+        if (!begin_restore(task, change, item.payload))
+            return false;
+        in = ahead;
+    }
+    if (!check_own(task, change))
+        return false;
+    struct loader loader = {.fsm = change->fsm, .admin = change->admin};
+    while (item_next(&in, &item)) {
+        if (!load_item(&loader, &item)) {
+            verbs_abandon_restore(change->fsm);
+            return refuse_malformed(task);
+        }
+    }
+    return true;
+}
+
+bool change_restore(struct task *task, const struct change *change)
+{
+    struct fsm *fsm = change->fsm;
+    bool cancel = task_flag(task, "cancel"), finish = task_flag(task, "finish");
+    if (!(cancel || finish ? check_own(task, change) : load_chunk(task, change)))
+        return false;
+    if (cancel)
+        verbs_abandon_restore(fsm);
+    if (finish) {
+        users_end_restore(fsm, true);
+        fsm->restoring = 0;
+        fsm_policies_changed(fsm);
+    }
+    task_put_count(task, "messages", fsm->stored_count);
+    task_end_row(task);
+    return true;
+}

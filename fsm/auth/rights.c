@@ -1,0 +1,184 @@
+#include "fsm/auth/rights.h"
+
+#include "fsm/queue/consumer.h"
+#include "fsm/queue/queue.h"
+#include "fsm/queue/topic.h"
+#include "fsm/session.h"
+#include "wire/base/alloc.h"
+#include "wire/name.h"
+
+const char *right_name(enum right right)
+{
+    return right == RIGHT_SEND ? "send" : right == RIGHT_ADMIN ? "admin" : "receive";
+}
+
+static bool is_granted(const struct fsm *fsm, struct slice name, enum right right,
+                       struct slice pattern)
+{
+    if (name.size == 0)
+        return true;
+    const struct user *user = user_find(fsm, name);
+    for (size_t i = 0; user != NULL && i < user->grants.count; i++) {
+        const struct grant *grant = user->grants.items[i];
+        if (grant->rights & (right | RIGHT_ADMIN) && pattern_matches(grant->pattern, pattern))
+            return true;
+    }
+    return false;
+}
+
+enum refusal rights_check(const struct fsm *fsm, const struct caller *caller, enum right right,
+                          struct slice pattern, struct problem *problem)
+{
+    if (is_granted(fsm, caller->user, right, pattern))
+        return REFUSAL_NONE;
+    problem_set(problem,
+                "the user '%.*s' lacks the right %s on '%.*s'; an administrator can give it with "
+                "qctl user grant",
+                SLICE_ARGS(caller->user), right_name(right), SLICE_ARGS(pattern));
+    return REFUSAL_DENIED;
+}
+
+bool fsm_may_administer(const struct fsm *fsm, const struct caller *caller, struct problem *problem)
+{
+    return rights_check(fsm, caller, RIGHT_ADMIN, EVERY_NAME, problem) == REFUSAL_NONE;
+}
+
+/* Whoever brings a virtual topic's queue into being subscribes to that topic. */
+static enum refusal check_creation(const struct fsm *fsm, const struct caller *caller,
+                                   struct slice name, struct problem *problem)
+{
+    struct slice topic = virtual_topic_of(name);
+    return topic.size > 0 ? rights_check(fsm, caller, RIGHT_RECEIVE, topic, problem) : REFUSAL_NONE;
+}
+
+enum refusal rights_check_queue(const struct fsm *fsm, const struct caller *caller,
+                                enum right right, struct slice name, struct problem *problem)
+{
+    if (caller->user.size == 0)
+        return REFUSAL_NONE;
+    const struct queue *queue = queue_find(fsm, name);
+    if (queue != NULL && queue->session != NULL && queue->session->id == caller->session)
+        return REFUSAL_NONE;
+    enum refusal refusal = rights_check(fsm, caller, right, name, problem);
+    return refusal == REFUSAL_NONE && queue == NULL ? check_creation(fsm, caller, name, problem)
+                                                    : refusal;
+}
+
+/* Its maker gets what is sent there, so only one branch of names is open to all. */
+enum refusal rights_check_temporary(const struct fsm *fsm, const struct caller *caller,
+                                    struct slice name, struct problem *problem)
+{
+    if (pattern_matches(slice_of("temp.*.>"), name))
+        return REFUSAL_NONE;
+    enum refusal refusal = rights_check(fsm, caller, RIGHT_ADMIN, name, problem);
+    return refusal == REFUSAL_NONE ? check_creation(fsm, caller, name, problem) : refusal;
+}
+
+/* A pattern for all the names that come of putting a pattern in the place of {queue}. */
+static struct slice widen(struct slice names)
+{
+    for (struct slice rest = names; rest.size > 0;) {
+        struct slice segment = name_take_segment(&rest);
+        if (slice_is(segment, ">")) {
+            names.size = (size_t)(segment.data - names.data) + 1;
+            break;
+        }
+    }
+    return pattern_check(names, "", NULL) ? names : EVERY_NAME;
+}
+
+enum refusal rights_check_target(const struct fsm *fsm, const struct caller *caller,
+                                 struct slice pattern, struct target target,
+                                 struct problem *problem)
+{
+    if (target.kind == TARGET_DISCARD)
+        return REFUSAL_NONE;
+    uint8_t bytes[LIMIT_NAME];
+    struct slice names = widen(target_name(target, pattern, bytes)), rest = names;
+    enum refusal refusal = rights_check(fsm, caller, RIGHT_SEND, names, problem);
+    if (refusal != REFUSAL_NONE || target.kind == TARGET_TOPIC)
+        return refusal;
+    if (name_check(names, "", NULL))
+        return check_creation(fsm, caller, names, problem);
+    /* Any virtual topic's queue might be among them. */
+    return pattern_matches(name_take_segment(&rest), slice_of("Consumer"))
+               ? rights_check(fsm, caller, RIGHT_RECEIVE, slice_of("VirtualTopic.>"), problem)
+               : REFUSAL_NONE;
+}
+
+/* The answer is kept only if it depends on nothing but the grants. */
+enum refusal rights_check_send(const struct fsm *fsm, struct session *session, struct slice name,
+                               bool is_topic, struct problem *problem)
+{
+    if (slice_equal(buffer_slice(&session->may_send), name))
+        return REFUSAL_NONE;
+    struct caller caller = session_caller(session);
+    if (virtual_topic_of(name).size == 0 && is_granted(fsm, session->user, RIGHT_SEND, name)) {
+        session->may_send.size = 0;
+        put_raw(&session->may_send, name.data, name.size);
+        return REFUSAL_NONE;
+    }
+    return is_topic ? rights_check(fsm, &caller, RIGHT_SEND, name, problem)
+                    : rights_check_queue(fsm, &caller, RIGHT_SEND, name, problem);
+}
+
+/* The user's session with the next id above `id`, or NULL. */
+static struct session *next_session(const struct fsm *fsm, const struct user *user, uint64_t *id)
+{
+    for (struct session *session;
+         (session = tree_target(tree_seek(&fsm->sessions, key_of(*id + 1)))) != NULL;) {
+        *id = session->id;
+        if (slice_equal(session->user, user->name))
+            return session;
+    }
+    return NULL;
+}
+
+static bool may_keep(const struct fsm *fsm, const struct caller *caller, const struct queue *queue)
+{
+    LIST_EACH(link, &queue->subscriptions)
+    {
+        struct slice topic = CONTAINER_OF(link, struct subscription, queue_link)->topic;
+        if (!is_granted(fsm, caller->user, RIGHT_RECEIVE, topic))
+            return false;
+    }
+    return rights_check_temporary(fsm, caller, queue->as.name, NULL) == REFUSAL_NONE;
+}
+
+static void review_session(struct fsm *fsm, struct session *session)
+{
+    struct caller caller = session_caller(session);
+    session->may_send.size = 0;
+    for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+         consumer = session_consumer_after(session, consumer)) {
+        const struct queue *queue = consumer->queue;
+        if (queue == NULL)
+            continue;
+        if (queue->session == session
+                ? !may_keep(fsm, &caller, queue)
+                : !is_granted(fsm, caller.user, RIGHT_RECEIVE, queue->as.name))
+            consumer = consumer_deny(fsm, consumer);
+    }
+    LIST_EACH(link, &session->queues)
+    {
+        struct queue *queue = CONTAINER_OF(link, struct queue, session_link);
+        if (!may_keep(fsm, &caller, queue))
+            queue_delete(fsm, queue);
+    }
+}
+
+void rights_revoked(struct fsm *fsm, const struct user *user)
+{
+    uint64_t id = 0;
+    for (struct session *session; (session = next_session(fsm, user, &id)) != NULL;)
+        review_session(fsm, session);
+}
+
+void rights_end_logins(struct fsm *fsm, const struct user *user, const struct session *spared)
+{
+    fsm->passwords_ended++;
+    uint64_t id = 0;
+    for (struct session *session; (session = next_session(fsm, user, &id)) != NULL;)
+        if (session != spared)
+            session_end(fsm, session);
+}

@@ -1,0 +1,42 @@
+/* Users: their passwords' hashes, and what they have been granted. */
+#ifndef FSM_AUTH_USER_H
+#define FSM_AUTH_USER_H
+
+#include "fsm/auth/account.h"
+#include "fsm/state.h"
+
+enum { LIMIT_USERS = 10000, LIMIT_GRANTS = 100 };
+
+/* Snapshots and backups hold these bits. Admin includes the other two. */
+enum right { RIGHT_SEND = 1, RIGHT_RECEIVE = 2, RIGHT_ADMIN = 4, RIGHTS_ANY = 7 };
+
+struct grant {
+    struct slice pattern;
+    unsigned rights;
+};
+
+struct user {
+    struct slice name;
+    struct account account;
+    struct roll grants; /* By pattern. */
+    bool restoring;     /* Part of a restore that has not finished, and so cannot log in yet. */
+};
+
+bool user_name_check(struct slice name, struct problem *problem);
+/* NULL if there is none. */
+struct user *user_find(const struct fsm *fsm, struct slice name);
+/* For a valid name that is not in use. */
+struct user *user_open(struct fsm *fsm, struct slice name, const struct password_hash *hash);
+void user_delete(struct fsm *fsm, struct user *user);
+
+/* Those granted on this very pattern. */
+unsigned user_rights(const struct user *user, struct slice pattern);
+void user_set_rights(struct user *user, struct slice pattern, unsigned rights);
+
+/* As snapshots and backups have it. One whose name is in use is read and passed over. */
+void user_put(struct buffer *out, const struct user *user);
+bool user_load(struct fsm *fsm, struct reader *in, bool restoring);
+/* Keeps or drops those that a restore has brought. */
+void users_end_restore(struct fsm *fsm, bool keep);
+
+#endif

@@ -1,0 +1,301 @@
+/* The verb backup. Its first step takes a view of the state, which shares memory with it, and holds
+ * the records; each step then gives one chunk of that view. */
+#include "fsm/admin/backup_format.h"
+#include "fsm/admin/table.h"
+#include "fsm/admin/walk.h"
+
+#include "wire/base/alloc.h"
+
+#include <stdlib.h>
+
+enum { BACKUPS_MAX = 4, BACKUP_IDLE_MS = 10 * 60 * 1000 };
+enum { CURSOR_BACKUP, CURSOR_STEP };
+
+/* What is still to be written of one queue or topic, or of what belongs to neither. */
+struct section {
+    struct section *next;
+    struct buffer items; /* Encoded already. Each chunk repeats the first `heading` bytes. */
+    size_t heading, written;
+    struct dedupe_frozen *dedupe;
+    struct stock stock;
+    uint64_t position;
+};
+
+struct backup {
+    uint64_t id, step; /* An id of 0 is a free slot. */
+    uint64_t connection, used_ms;
+    uint64_t messages, total;
+    struct section *sections;
+};
+
+struct verbs {
+    struct backup backups[BACKUPS_MAX];
+    uint64_t last_id;
+};
+
+struct chunk {
+    struct planner *planner;
+    struct buffer bytes, payload;
+    uint64_t messages;
+    bool advanced; /* It has more than a heading that was given before. */
+};
+
+/* Makes an item of the payload, and empties that. */
+static void end_item(struct buffer *items, enum item_kind kind, struct buffer *payload)
+{
+    item_put(items, kind, buffer_slice(payload));
+    payload->size = 0;
+}
+
+static struct section *section_of_destination(const struct destination *destination,
+                                              enum item_kind kind, struct buffer *payload)
+{
+    struct section *section = must_alloc(sizeof *section);
+    end_item(&section->items, kind, payload);
+    section->heading = section->items.size;
+    section->dedupe = dedupe_freeze(destination->dedupe);
+    return section;
+}
+
+static struct section *section_of_queue(const struct queue *queue, struct buffer *payload)
+{
+    put_bytes(payload, queue->as.name);
+    put_u8(payload, queue->paused);
+    for (size_t counter = 0; counter < COUNTER_COUNT; counter++)
+        put_varint(payload, queue->counters[counter]);
+    struct section *section = section_of_destination(&queue->as, ITEM_QUEUE, payload);
+    section->stock = stock_share(&queue->stock);
+    LIST_EACH(link, &queue->subscriptions)
+    {
+        const struct subscription *subscription =
+            CONTAINER_OF(link, struct subscription, queue_link);
+        put_bytes(payload, subscription->topic);
+        put_u8(payload, selector_text_numbers(subscription->selector));
+        put_bytes(payload, selector_text(subscription->selector));
+        end_item(&section->items, ITEM_SUBSCRIPTION, payload);
+    }
+    return section;
+}
+
+static struct section *first_section(const struct task *task, struct buffer *payload)
+{
+    struct section *section = must_alloc(sizeof *section);
+    put_varint(payload, ARCHIVE_VERSION);
+    put_varint(payload, task->now_ms);
+    put_u64(payload, fsm_message_id(task->fsm, task->fsm->ref));
+    end_item(&section->items, ITEM_START, payload);
+    policies_dump(task->fsm->policies, payload);
+    end_item(&section->items, ITEM_POLICIES, payload);
+    for (size_t at = 0; at < task->fsm->users.count; at++) {
+        user_put(payload, task->fsm->users.items[at]);
+        end_item(&section->items, ITEM_USER, payload);
+    }
+    return section;
+}
+
+static void take_view(struct backup *backup, const struct task *task)
+{
+    const struct fsm *fsm = task->fsm;
+    struct buffer payload = {0};
+    struct section *last = backup->sections = first_section(task, &payload);
+    for (size_t at = 0; at < fsm->queues.count; at++) {
+        const struct queue *queue = fsm->queues.items[at];
+        if (queue->session != NULL)
+            continue;
+        last = last->next = section_of_queue(queue, &payload);
+        backup->total += queue->stock.count;
+    }
+    for (size_t at = 0; at < fsm->topics.count; at++) {
+        const struct destination *topic = fsm->topics.items[at];
+        put_bytes(&payload, topic->name);
+        last = last->next = section_of_destination(topic, ITEM_TOPIC, &payload);
+    }
+    buffer_release(&payload);
+}
+
+static void drop_section(struct backup *backup)
+{
+    struct section *section = backup->sections;
+    backup->sections = section->next;
+    buffer_release(&section->items);
+    dedupe_thaw(section->dedupe);
+    stock_clear(&section->stock);
+    free(section);
+}
+
+static void drop_backup(struct planner *planner, struct backup *backup)
+{
+    if (backup->id == 0)
+        return;
+    while (backup->sections)
+        drop_section(backup);
+    planner->host.release_records(planner->context);
+    *backup = (struct backup){0};
+}
+
+static bool is_full(const struct chunk *chunk)
+{
+    return chunk->bytes.size >= STEP_BYTES || chunk->messages == ARCHIVE_CHUNK_MESSAGES;
+}
+
+/* These three return whether they have written all that the section has of their kind. */
+static bool write_items(struct chunk *chunk, struct section *section)
+{
+    put_raw(&chunk->bytes, section->items.data, section->heading);
+    section->written = greater(section->written, section->heading);
+    struct reader in = {section->items.data + section->written,
+                        section->items.size - section->written, false};
+    struct item item;
+    while (!is_full(chunk) && item_next(&in, &item)) {
+        item_put(&chunk->bytes, item.kind, item.payload);
+        chunk->advanced = true;
+    }
+    section->written = section->items.size - in.left;
+    return in.left == 0;
+}
+
+static bool write_dedupe_ids(struct chunk *chunk, struct section *section)
+{
+    bool more = dedupe_dump(section->dedupe, STEP_BYTES, &chunk->payload);
+    if (chunk->payload.size > 0) {
+        end_item(&chunk->bytes, ITEM_DEDUPE_IDS, &chunk->payload);
+        chunk->advanced = true;
+    }
+    return !more;
+}
+
+static void write_message(struct chunk *chunk, const struct copy *copy, const struct send *send)
+{
+    size_t start = chunk->payload.size;
+    put_u32(&chunk->payload, 0);
+    archive_put_copy(&chunk->payload, copy);
+    frame_end(&chunk->payload, start);
+    put_bytes(&chunk->payload, send->destination);
+    put_raw(&chunk->payload, send->encoded.data, send->encoded.size);
+    end_item(&chunk->bytes, ITEM_MESSAGE, &chunk->payload);
+    chunk->messages++;
+    chunk->advanced = true;
+}
+
+/* In order of arrival, which is the order of a group. */
+static bool write_messages(struct chunk *chunk, struct section *section)
+{
+    struct walk walk = {.stock = &section->stock, .order = WALK_BY_ARRIVAL, .last_arrival = NEVER};
+    walk_start(&walk, section->position);
+    for (const struct copy *copy; (copy = walk_copy(&walk)); walk_advance(&walk)) {
+        struct send send;
+        if (is_full(chunk) || !walk_fetch(chunk->planner, copy, &send)) {
+            walk_read_ahead(chunk->planner, &walk);
+            section->position = walk_position(&walk);
+            return false;
+        }
+        write_message(chunk, copy, &send);
+    }
+    return true;
+}
+
+static void fill_chunk(struct chunk *chunk, struct backup *backup)
+{
+    for (struct section *section; (section = backup->sections) && !is_full(chunk);) {
+        if (!write_items(chunk, section) || !write_dedupe_ids(chunk, section) ||
+            !write_messages(chunk, section))
+            return;
+        drop_section(backup);
+        chunk->advanced = true;
+    }
+}
+
+static void take_step(struct task *task, struct backup *backup)
+{
+    struct chunk chunk = {.planner = task->planner};
+    fill_chunk(&chunk, backup);
+    backup->used_ms = task->now_ms;
+    backup->messages += chunk.messages;
+    backup->step += chunk.advanced;
+    task->waiting = !chunk.advanced;
+    field_put_bytes(&task->row, "data", FIELD_BYTES, buffer_slice(&chunk.bytes));
+    task_put_count(task, "messages", backup->messages);
+    task_put_count(task, "total", backup->total);
+    task_end_row(task);
+    buffer_release(&chunk.bytes);
+    buffer_release(&chunk.payload);
+    if (backup->sections)
+        task_continue(task,
+                      &(struct cursor){
+                          .numbers = {[CURSOR_BACKUP] = backup->id, [CURSOR_STEP] = backup->step}});
+    else
+        drop_backup(task->planner, backup);
+}
+
+static struct backup *find_backup(const struct task *task, uint64_t id)
+{
+    struct backup *backups = task->planner->verbs->backups;
+    for (struct backup *backup = backups; backup < backups + BACKUPS_MAX; backup++)
+        if (backup->id == id && (id == 0 || backup->connection == task->caller->connection))
+            return backup;
+    return NULL;
+}
+
+static bool begin_backup(struct task *task)
+{
+    struct planner *planner = task->planner;
+    struct backup *backup = find_backup(task, 0);
+    if (backup == NULL)
+        return task_refuse(task, REFUSAL_LIMIT,
+                           "%d backups are running already; try again when one has ended",
+                           BACKUPS_MAX);
+    *backup =
+        (struct backup){.id = ++planner->verbs->last_id, .connection = task->caller->connection};
+    planner->host.hold_records(planner->context);
+    take_view(backup, task);
+    take_step(task, backup);
+    return true;
+}
+
+bool read_backup(struct task *task)
+{
+    if (!task->resumed || task_flag(task, "cancel")) {
+        planner_forget(task->planner, task->caller->connection);
+        return task_flag(task, "cancel") || begin_backup(task);
+    }
+    struct backup *backup = find_backup(task, task->cursor.numbers[CURSOR_BACKUP]);
+    if (backup == NULL || backup->id == 0 || backup->step != task->cursor.numbers[CURSOR_STEP])
+        return task_refuse(task, REFUSAL_NOT_FOUND,
+                           "the backup was interrupted, by a new leader, a broken connection or a "
+                           "long pause; start it again");
+    take_step(task, backup);
+    return true;
+}
+
+void planner_forget(struct planner *planner, uint64_t connection)
+{
+    struct backup *backups = planner->verbs->backups;
+    for (struct backup *backup = backups; backup < backups + BACKUPS_MAX; backup++)
+        if (backup->connection == connection)
+            drop_backup(planner, backup);
+}
+
+uint64_t verbs_step(struct planner *planner, uint64_t now_ms)
+{
+    struct backup *backups = planner->verbs->backups;
+    uint64_t due_ms = NEVER;
+    for (struct backup *backup = backups; backup < backups + BACKUPS_MAX; backup++) {
+        if (backup->used_ms + BACKUP_IDLE_MS <= now_ms)
+            drop_backup(planner, backup);
+        if (backup->id != 0)
+            due_ms = lesser(due_ms, backup->used_ms + BACKUP_IDLE_MS);
+    }
+    return due_ms;
+}
+
+struct verbs *verbs_new(void)
+{
+    return must_alloc(sizeof(struct verbs));
+}
+
+void verbs_free(struct planner *planner)
+{
+    for (size_t i = 0; i < BACKUPS_MAX; i++)
+        drop_backup(planner, &planner->verbs->backups[i]);
+    free(planner->verbs);
+}

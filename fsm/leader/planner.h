@@ -1,0 +1,77 @@
+/* The leader's side of the state machine. It turns requests into commands, logs what time and
+ * credit make due, and does what has to look inside stored messages. It reads the state machine
+ * and never changes it; apply validates all that it decides. One planner lives for one term. */
+#ifndef FSM_LEADER_PLANNER_H
+#define FSM_LEADER_PLANNER_H
+
+#include "fsm/fsm.h"
+#include "wire/base/problem.h"
+#include "wire/request.h"
+
+struct planner;
+
+/* Each does what its namesake in raft/replica.h does. */
+struct planner_host {
+    bool (*begin)(void *context, size_t count, size_t bytes);
+    void (*add)(void *context, struct slice head, struct slice tail);
+    size_t (*in_flight)(void *context);
+    uint64_t (*time_ms)(void *context);
+    uint32_t (*short_of_disk)(void *context);
+    enum record_state (*record)(void *context, uint64_t ref, struct slice *record);
+    void (*read_ahead)(void *context, uint64_t ref);
+    void (*hold_records)(void *context);
+    void (*release_records)(void *context);
+};
+
+/* Who is asking. */
+struct caller {
+    uint64_t connection; /* Never repeats, on any node. */
+    uint64_t session;    /* 0 before it has one. */
+    struct slice user;   /* Empty for a caller whom no rights restrict. */
+};
+
+/* Whether it has admin on every name, as what concerns the whole cluster needs. */
+bool fsm_may_administer(const struct fsm *fsm, const struct caller *caller,
+                        struct problem *problem);
+
+/* Before anything else it logs that there is a new leader, which restarts all leases. */
+struct planner *planner_new(struct fsm *fsm, const struct planner_host *host, void *context);
+void planner_free(struct planner *planner);
+
+enum plan {
+    PLAN_DONE,
+    PLAN_WAIT,      /* Nothing happened: ask again after progress, and while a record is loaded. */
+    PLAN_MALFORMED, /* The client broke the protocol. */
+};
+
+/* Logs a request, or its refusal if it passes a limit or the disk is short. */
+enum plan planner_request(struct planner *planner, const struct caller *caller,
+                          const struct request *request);
+
+/* These three return false, having done nothing, while the log has no room. */
+bool planner_attach(struct planner *planner, const struct caller *caller,
+                    const struct attach *attach);
+/* The connection has ended: `by_client` if the client's own socket closed, and not a relay's.
+ * `caller->session` may be that of an attach still in flight, and so 0. */
+bool planner_detach(struct planner *planner, const struct caller *caller, bool by_client);
+bool planner_check(struct planner *planner, uint64_t token);
+
+/* Answers a query from the applied state in bounded time, appending a refusal code and then its
+ * text or a report (docs/protocol.md). The host has confirmed that it still leads. */
+enum plan planner_query(struct planner *planner, const struct caller *caller,
+                        const struct call *call, struct buffer *answer);
+/* Drops what queries of an ended connection kept, such as a backup in progress. */
+void planner_forget(struct planner *planner, uint64_t connection);
+/* The same for the few verbs that any node answers from its own state, which may be old. */
+void fsm_local_query(const struct fsm *fsm, uint64_t now_ms, const struct caller *caller,
+                     const struct call *call, struct buffer *answer);
+
+/* Does a bounded slice of what is due: timers, sweeps, deliveries, the searches of selectors. Call
+ * it after progress, while a record is loaded, and at the cluster time that it returns, which is 0
+ * for the next turn and UINT64_MAX for never. It logs nothing while there is nothing to do. */
+uint64_t planner_step(struct planner *planner);
+/* Lets deliveries ride in the entry being sealed: at most 4 records and 256 bytes, through `add`
+ * without `begin`. */
+void planner_seal(struct planner *planner);
+
+#endif

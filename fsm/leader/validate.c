@@ -1,0 +1,111 @@
+#include "fsm/leader/validate.h"
+
+#include "wire/name.h"
+
+static enum refusal screen_send(enum frame_type type, struct slice operation,
+                                struct screening *screening)
+{
+    struct send send;
+    if (!send_decode(operation, &send))
+        return REFUSAL_PROTOCOL;
+    screening->stores = true;
+    const char *what = type == FRAME_SEND ? "queue name" : "topic name";
+    if (!name_check(send.destination, what, &screening->problem))
+        return REFUSAL_INVALID;
+    return message_check(&send.message, &screening->problem) ? REFUSAL_NONE : REFUSAL_INVALID;
+}
+
+static enum refusal screen_settle(struct slice operation, enum settlement last,
+                                  struct screening *screening)
+{
+    struct settle settle;
+    if (!settle_decode(operation, &settle) || settle.how > last)
+        return REFUSAL_PROTOCOL;
+    if (settle.time_ms <= LIMIT_DURATION_MS)
+        return REFUSAL_NONE;
+    problem_set(&screening->problem, "a delay or a lease may be 100 years at most");
+    return REFUSAL_INVALID;
+}
+
+static enum refusal check_transaction(size_t operations, size_t bytes, struct problem *problem)
+{
+    if (operations <= LIMIT_TRANSACTION_OPERATIONS && bytes <= LIMIT_TRANSACTION_BYTES)
+        return REFUSAL_NONE;
+    problem_set(problem, "a transaction may hold %d operations and 32 MiB; split it",
+                LIMIT_TRANSACTION_OPERATIONS);
+    return REFUSAL_LIMIT;
+}
+
+static enum refusal screen_commit(struct slice parts, struct screening *screening)
+{
+    struct reader in = reader_of(parts);
+    enum frame_type type;
+    struct slice operation;
+    enum refusal refusal = REFUSAL_NONE;
+    while (refusal == REFUSAL_NONE && part_next(&in, &type, &operation)) {
+        refusal = check_transaction(++screening->parts, parts.size, &screening->problem);
+        if (refusal == REFUSAL_NONE)
+            refusal = type == FRAME_SETTLE ? screen_settle(operation, SETTLE_REJECT, screening)
+                                           : screen_send(type, operation, screening);
+    }
+    return in.failed ? REFUSAL_PROTOCOL : refusal;
+}
+
+/* How many pairs of varints are left; SIZE_MAX if something else is. */
+static size_t count_pairs(struct reader *in)
+{
+    size_t count = 0;
+    for (; in->left > 0; count++) {
+        get_varint(in);
+        get_varint(in);
+    }
+    return in->failed ? SIZE_MAX : count;
+}
+
+static enum refusal screen_abort(struct slice operation, struct screening *screening)
+{
+    struct reader in = reader_of(operation);
+    get_bytes(&in);
+    size_t count = count_pairs(&in);
+    /* A transaction that has passed its limit must still be able to roll back. */
+    if (count <= LIMIT_PREFETCH)
+        return REFUSAL_NONE;
+    return count == SIZE_MAX ? REFUSAL_PROTOCOL : check_transaction(count, 0, &screening->problem);
+}
+
+static enum refusal screen_consume(struct slice operation, struct screening *screening)
+{
+    struct consume consume;
+    if (!consume_decode(operation, &consume))
+        return REFUSAL_PROTOCOL;
+    bool valid = name_check(consume.queue, "queue name", &screening->problem);
+    return valid ? REFUSAL_NONE : REFUSAL_INVALID;
+}
+
+enum refusal screen_request(const struct request *request, struct screening *screening)
+{
+    struct reader in = reader_of(request->operation);
+    screening->stores = false;
+    screening->parts = 0;
+    switch (request->type) {
+    case FRAME_SEND:
+    case FRAME_PUBLISH:
+        return screen_send(request->type, request->operation, screening);
+    case FRAME_SETTLE:
+        return screen_settle(request->operation, SETTLE_HOLD, screening);
+    case FRAME_COMMIT:
+        return screen_commit(request->operation, screening);
+    case FRAME_ABORT:
+        return screen_abort(request->operation, screening);
+    case FRAME_CONSUME:
+        return screen_consume(request->operation, screening);
+    case FRAME_CREDIT:
+    case FRAME_CANCEL:
+        return count_pairs(&in) == 1 ? REFUSAL_NONE : REFUSAL_PROTOCOL;
+    case FRAME_SKIP:
+    case FRAME_BYE:
+        return in.left == 0 ? REFUSAL_NONE : REFUSAL_PROTOCOL;
+    default:
+        return REFUSAL_PROTOCOL;
+    }
+}

@@ -1,0 +1,16 @@
+/* What the leader checks of a request before it logs it: all that needs no state. */
+#ifndef FSM_LEADER_VALIDATE_H
+#define FSM_LEADER_VALIDATE_H
+
+#include "wire/request.h"
+
+struct screening {
+    bool stores;  /* It holds a message. */
+    size_t parts; /* Of a transaction. */
+    struct problem problem;
+};
+
+/* For any request but FRAME_ADMIN. REFUSAL_PROTOCOL, without a problem, means malformed. */
+enum refusal screen_request(const struct request *request, struct screening *screening);
+
+#endif

@@ -1,0 +1,235 @@
+#include "fsm/policy/policies.h"
+
+#include "wire/base/alloc.h"
+#include "wire/name.h"
+
+#include <stdlib.h>
+
+/* What is set on one pattern. It owns the bytes of its slices. */
+struct entry {
+    struct slice pattern;
+    uint32_t keys;
+    struct policy_value values[POLICY_KEY_COUNT];
+};
+
+struct policies {
+    uint64_t generation;
+    struct entry **entries; /* Most specific first. */
+    size_t count;
+};
+
+static struct slice own(struct slice text)
+{
+    const char *copy = text.size > 0 ? must_copy(text.data, text.size) : NULL;
+    return (struct slice){(const uint8_t *)copy, text.size};
+}
+
+static void entry_drop_keys(struct entry *entry, uint32_t keys)
+{
+    for (unsigned key = 0; key < POLICY_KEY_COUNT; key++)
+        if ((entry->keys & keys) >> key & 1)
+            free((void *)entry->values[key].name.data);
+    entry->keys &= ~keys;
+}
+
+static void entry_free(struct entry *entry)
+{
+    entry_drop_keys(entry, UINT32_MAX);
+    free((void *)entry->pattern.data);
+    free(entry);
+}
+
+static void clear(struct policies *policies)
+{
+    while (policies->count > 0)
+        entry_free(policies->entries[--policies->count]);
+    policies->generation++;
+}
+
+struct policies *policies_new(void)
+{
+    struct policies *policies = must_alloc(sizeof *policies);
+    policies->generation = 1;
+    return policies;
+}
+
+void policies_free(struct policies *policies)
+{
+    clear(policies);
+    free((void *)policies->entries);
+    free(policies);
+}
+
+uint64_t policies_generation(const struct policies *policies)
+{
+    return policies->generation;
+}
+
+size_t policies_count(const struct policies *policies)
+{
+    return policies->count;
+}
+
+/* A pattern that has ended gives the empty segment, which is a literal like any other. */
+static int vagueness(struct slice segment)
+{
+    return slice_is(segment, ">") ? 2 : slice_is(segment, "*");
+}
+
+static int compare_patterns(struct slice a, struct slice b)
+{
+    while (a.size > 0 || b.size > 0) {
+        struct slice left = name_take_segment(&a), right = name_take_segment(&b);
+        int order = vagueness(left) - vagueness(right);
+        if (order == 0)
+            order = slice_compare(left, right);
+        if (order != 0)
+            return order;
+    }
+    return 0;
+}
+
+/* Whether the pattern is there; `place` is where it is or belongs. */
+static bool locate(const struct policies *policies, struct slice pattern, size_t *place)
+{
+    size_t end = policies->count;
+    for (*place = 0; *place < end;) {
+        size_t middle = *place + (end - *place) / 2;
+        if (compare_patterns(policies->entries[middle]->pattern, pattern) < 0)
+            *place = middle + 1;
+        else
+            end = middle;
+    }
+    return *place < policies->count && slice_equal(policies->entries[*place]->pattern, pattern);
+}
+
+void policies_explain(const struct policies *policies, struct slice queue,
+                      struct policy_setting settings[POLICY_KEY_COUNT])
+{
+    for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++)
+        settings[key] = (struct policy_setting){.key = key, .value = policy_default(key)};
+    uint32_t decided = 0;
+    for (size_t place = 0; place < policies->count; place++) {
+        const struct entry *entry = policies->entries[place];
+        uint32_t news = entry->keys & ~decided;
+        if (news == 0 || !pattern_matches(entry->pattern, queue))
+            continue;
+        decided |= news;
+        for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++)
+            if (news >> key & 1)
+                settings[key] = (struct policy_setting){entry->pattern, key, entry->values[key]};
+    }
+    if (!(decided >> POLICY_EXPIRY & 1)) {
+        settings[POLICY_EXPIRY] = settings[POLICY_DEAD_LETTER];
+        settings[POLICY_EXPIRY].key = POLICY_EXPIRY;
+    }
+}
+
+static struct target target_of(struct policy_value value)
+{
+    return (struct target){(enum target_kind)value.number, value.name};
+}
+
+void policies_resolve(const struct policies *policies, struct slice queue, struct policy *policy)
+{
+    struct policy_setting settings[POLICY_KEY_COUNT];
+    policies_explain(policies, queue, settings);
+    *policy = (struct policy){.generation = policies->generation,
+                              .dead_letter = target_of(settings[POLICY_DEAD_LETTER].value),
+                              .expiry = target_of(settings[POLICY_EXPIRY].value)};
+    for (unsigned key = 0; key < POLICY_KEY_COUNT; key++) {
+        policy->values[key] = settings[key].value.number;
+        policy->exact_keys |= (uint32_t)slice_equal(settings[key].pattern, queue) << key;
+    }
+}
+
+bool policies_next(const struct policies *policies, size_t *place, struct policy_setting *setting)
+{
+    while (*place / POLICY_KEY_COUNT < policies->count) {
+        const struct entry *entry = policies->entries[*place / POLICY_KEY_COUNT];
+        enum policy_key key = (enum policy_key)((*place)++ % POLICY_KEY_COUNT);
+        if (entry->keys >> key & 1) {
+            *setting = (struct policy_setting){entry->pattern, key, entry->values[key]};
+            return true;
+        }
+    }
+    return false;
+}
+
+static void insert_entry(struct policies *policies, size_t place, struct slice pattern)
+{
+    struct entry **entries =
+        must_realloc((void *)policies->entries, (policies->count + 1) * sizeof(struct entry *));
+    memmove((void *)(entries + place + 1), (void *)(entries + place),
+            (policies->count++ - place) * sizeof(struct entry *));
+    entries[place] = must_alloc(sizeof(struct entry));
+    entries[place]->pattern = own(pattern);
+    policies->entries = entries;
+}
+
+bool policies_set(struct policies *policies, const struct policy_setting *setting)
+{
+    size_t place;
+    if (!locate(policies, setting->pattern, &place)) {
+        if (policies->count == POLICIES_PATTERNS_MAX)
+            return false;
+        insert_entry(policies, place, setting->pattern);
+    }
+    struct entry *entry = policies->entries[place];
+    struct policy_value value = {setting->value.number, own(setting->value.name)};
+    entry_drop_keys(entry, 1U << setting->key);
+    entry->values[setting->key] = value;
+    entry->keys |= 1U << setting->key;
+    policies->generation++;
+    return true;
+}
+
+bool policies_unset(struct policies *policies, struct slice pattern, uint32_t keys)
+{
+    size_t place;
+    if (!locate(policies, pattern, &place) || !(policies->entries[place]->keys & keys))
+        return false;
+    struct entry **at = policies->entries + place;
+    entry_drop_keys(*at, keys);
+    if ((*at)->keys == 0) {
+        entry_free(*at);
+        memmove((void *)at, (void *)(at + 1), (--policies->count - place) * sizeof(struct entry *));
+    }
+    policies->generation++;
+    return true;
+}
+
+void policies_assign(struct policies *policies, const struct policies *source)
+{
+    clear(policies);
+    struct policy_setting setting;
+    for (size_t place = 0; policies_next(source, &place, &setting);)
+        policies_set(policies, &setting);
+}
+
+/* Values go as text, so that loading checks them as it would a user's. */
+void policies_dump(const struct policies *policies, struct buffer *out)
+{
+    struct policy_setting setting;
+    for (size_t place = 0; policies_next(policies, &place, &setting);) {
+        char text[POLICY_TEXT_SIZE];
+        put_bytes(out, setting.pattern);
+        put_u8(out, (uint8_t)setting.key);
+        put_bytes(out, slice_of(policy_value_format(setting.key, setting.value, text)));
+    }
+}
+
+bool policies_load(struct policies *policies, struct slice bytes)
+{
+    for (struct reader in = reader_of(bytes); in.left > 0;) {
+        struct policy_setting setting = {.pattern = get_bytes(&in)};
+        setting.key = (enum policy_key)get_u8(&in);
+        struct slice text = get_bytes(&in);
+        if (in.failed || setting.key >= POLICY_KEY_COUNT ||
+            !pattern_check(setting.pattern, "pattern", NULL) ||
+            !policy_value_parse(setting.key, text, &setting.value, NULL) ||
+            !policies_set(policies, &setting))
+            return false;
+    }
+    return true;
+}

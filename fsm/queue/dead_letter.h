@@ -1,0 +1,23 @@
+/* What becomes of a copy whose delivery fails, or that expires. */
+#ifndef FSM_QUEUE_DEAD_LETTER_H
+#define FSM_QUEUE_DEAD_LETTER_H
+
+#include "fsm/state.h"
+
+struct failure {
+    enum outcome outcome;
+    struct slice reason;
+    bool shared;       /* Other deliveries end with it, so it may be innocent. */
+    uint64_t delay_ms; /* NEVER for the policy's. */
+};
+
+/* Both take a lifted copy (fsm/queue/transition.h) with its past, and return how many copies came
+ * of it. */
+
+/* Records the attempt, and has the copy retried or dead-lettered. */
+size_t dead_fail(struct fsm *fsm, struct queue *queue, struct copy copy, struct slice consumer,
+                 const struct failure *failure);
+/* Moves it to the policy's target, discards it, or parks it. */
+size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum dead_cause cause);
+
+#endif

@@ -1,0 +1,310 @@
+/* Ids lie in order of arrival in a chain of blocks that are only ever appended to, so a frozen
+ * cache is a reference to the first block and a count. The index over them is a linear hash table,
+ * which grows and shrinks by one bucket at a time and so never pauses to rehash. */
+#include "fsm/queue/dedupe.h"
+
+#include "wire/base/alloc.h"
+#include "wire/limits.h"
+
+#include <stdalign.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+enum { BLOCK_LEAST = 512, BLOCK_MOST = 64 << 10, BUCKETS_LEAST = 4, DROPS_PER_ADD = 2 };
+
+struct item {
+    struct item *next; /* In its bucket. */
+    uint64_t message_id, time_ms;
+    uint32_t number; /* Wraps: only differences are used. */
+    uint16_t size;
+    uint8_t key[];
+};
+
+struct block {
+    struct block *next;
+    struct item *last;
+    uint32_t references; /* From the block before it, and from each place in it. */
+    uint32_t used, capacity;
+    alignas(struct item) uint8_t bytes[];
+};
+
+/* The oldest of `count` items. */
+struct place {
+    struct block *block;
+    uint32_t offset;
+    uint32_t count;
+};
+
+struct dedupe {
+    struct place oldest;
+    struct block *newest;
+    uint32_t next_number;
+    uint32_t bucket_count;
+    struct item **buckets; /* With room up to the next power of two. */
+    uint64_t hash_seed;
+};
+
+struct dedupe_frozen {
+    struct place oldest;
+};
+
+static uint32_t item_bytes(size_t key_size)
+{
+    size_t size = offsetof(struct item, key) + key_size + alignof(struct item) - 1;
+    return (uint32_t)(size - size % alignof(struct item));
+}
+
+static struct slice key_of(const struct item *item)
+{
+    return (struct slice){item->key, item->size};
+}
+
+static struct item *item_at(struct block *block, uint32_t offset)
+{
+    return (struct item *)(void *)(block->bytes + offset);
+}
+
+static void block_release(struct block *block)
+{
+    while (block && --block->references == 0) {
+        struct block *next = block->next;
+        free(block);
+        block = next;
+    }
+}
+
+static void place_advance(struct place *place)
+{
+    struct block *block = place->block;
+    place->offset += item_bytes(item_at(block, place->offset)->size);
+    place->count--;
+    if (place->offset < block->used)
+        return;
+    place->block = block->next;
+    place->offset = 0;
+    if (block->next)
+        block->next->references++;
+    block_release(block);
+}
+
+static uint32_t power_of_two_from(uint32_t number)
+{
+    return 1U << (32 - __builtin_clz(number - 1));
+}
+
+static struct item **bucket_of(const struct dedupe *dedupe, struct slice key)
+{
+    uint32_t span = power_of_two_from(dedupe->bucket_count);
+    uint64_t bucket = XXH3_64bits_withSeed(key.data, key.size, dedupe->hash_seed) & (span - 1);
+    return dedupe->buckets + (bucket < dedupe->bucket_count ? bucket : bucket - span / 2);
+}
+
+/* The link that points at the key's item, or the NULL that ends its bucket. */
+static struct item **link_of(const struct dedupe *dedupe, struct slice key)
+{
+    struct item **link = bucket_of(dedupe, key);
+    while (*link && !slice_equal(key_of(*link), key))
+        link = &(*link)->next;
+    return link;
+}
+
+static void set_bucket_count(struct dedupe *dedupe, uint32_t count)
+{
+    uint32_t room = power_of_two_from(count);
+    if (dedupe->buckets == NULL || room != power_of_two_from(dedupe->bucket_count))
+        dedupe->buckets = must_realloc((void *)dedupe->buckets, room * sizeof(struct item *));
+    while (dedupe->bucket_count < count)
+        dedupe->buckets[dedupe->bucket_count++] = NULL;
+    dedupe->bucket_count = count;
+}
+
+/* Splits or merges one bucket, if the number of items asks for it. */
+static void fit_index(struct dedupe *dedupe)
+{
+    uint32_t count = dedupe->bucket_count, source;
+    if (dedupe->oldest.count > count) {
+        count++;
+        source = count - 1 - power_of_two_from(count) / 2;
+    } else if (dedupe->oldest.count < count - count / 8 - 1 && count > BUCKETS_LEAST) {
+        source = --count;
+    } else {
+        return;
+    }
+    struct item *item = dedupe->buckets[source];
+    dedupe->buckets[source] = NULL;
+    set_bucket_count(dedupe, count);
+    while (item) {
+        struct item *next = item->next, **bucket = bucket_of(dedupe, key_of(item));
+        item->next = *bucket;
+        *bucket = item;
+        item = next;
+    }
+}
+
+struct dedupe *dedupe_new(uint64_t hash_seed)
+{
+    struct dedupe *dedupe = must_alloc(sizeof *dedupe);
+    dedupe->hash_seed = hash_seed;
+    set_bucket_count(dedupe, BUCKETS_LEAST);
+    return dedupe;
+}
+
+void dedupe_free(struct dedupe *dedupe)
+{
+    if (dedupe == NULL)
+        return;
+    block_release(dedupe->oldest.block);
+    free((void *)dedupe->buckets);
+    free(dedupe);
+}
+
+/* When the item stops counting, unless more are added. */
+static uint64_t end_ms(const struct dedupe *dedupe, struct dedupe_rule rule,
+                       const struct item *item)
+{
+    uint32_t rank = dedupe->next_number - item->number;
+    if (rank > DEDUPE_IDS_MAX)
+        return 0;
+    return rank <= rule.size ? UINT64_MAX : item->time_ms + rule.window_ms;
+}
+
+static bool counts(const struct dedupe *dedupe, struct dedupe_rule rule, const struct item *item)
+{
+    return end_ms(dedupe, rule, item) > rule.now_ms;
+}
+
+bool dedupe_is_empty(const struct dedupe *dedupe)
+{
+    return dedupe == NULL || dedupe->oldest.count == 0;
+}
+
+bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct slice key,
+                 uint64_t *message_id)
+{
+    const struct item *item = dedupe ? *link_of(dedupe, key) : NULL;
+    if (item == NULL || !counts(dedupe, rule, item))
+        return false;
+    *message_id = item->message_id;
+    return true;
+}
+
+static struct item *allocate_item(struct dedupe *dedupe, uint32_t size)
+{
+    struct block *block = dedupe->oldest.block ? dedupe->newest : NULL;
+    if (block == NULL || block->capacity - block->used < size) {
+        uint64_t wanted = BLOCK_LEAST + (uint64_t)dedupe->oldest.count * size / 8;
+        uint32_t capacity = wanted < BLOCK_MOST ? (uint32_t)wanted : BLOCK_MOST;
+        struct block **link = block ? &block->next : &dedupe->oldest.block;
+        block = must_realloc(NULL, sizeof *block + capacity);
+        *block = (struct block){.references = 1, .capacity = capacity};
+        dedupe->newest = *link = block;
+    }
+    block->last = item_at(block, block->used);
+    block->used += size;
+    dedupe->oldest.count++;
+    return block->last;
+}
+
+/* The new item takes the place in the index of an older one with the same key. */
+static void append(struct dedupe *dedupe, struct slice key, uint64_t message_id, uint64_t time_ms)
+{
+    struct item *item = allocate_item(dedupe, item_bytes(key.size));
+    struct item **link = link_of(dedupe, key);
+    item->next = *link ? (*link)->next : NULL;
+    item->message_id = message_id;
+    item->time_ms = time_ms;
+    item->number = dedupe->next_number++;
+    item->size = (uint16_t)key.size;
+    memcpy(item->key, key.data, key.size);
+    *link = item;
+    fit_index(dedupe);
+}
+
+void dedupe_add(struct dedupe *dedupe, struct dedupe_rule rule, struct slice key,
+                uint64_t message_id)
+{
+    append(dedupe, key, message_id, rule.now_ms);
+    dedupe_sweep(dedupe, rule, DROPS_PER_ADD);
+}
+
+uint64_t dedupe_due_ms(const struct dedupe *dedupe, struct dedupe_rule rule)
+{
+    if (dedupe_is_empty(dedupe))
+        return UINT64_MAX;
+    uint64_t due = end_ms(dedupe, rule, item_at(dedupe->oldest.block, dedupe->oldest.offset));
+    return due > rule.now_ms ? due : 0;
+}
+
+size_t dedupe_sweep(struct dedupe *dedupe, struct dedupe_rule rule, size_t limit)
+{
+    size_t dropped = 0;
+    for (; dropped < limit && dedupe_due_ms(dedupe, rule) == 0; dropped++) {
+        struct item *item = item_at(dedupe->oldest.block, dedupe->oldest.offset);
+        struct item **link = link_of(dedupe, key_of(item));
+        if (*link == item)
+            *link = item->next;
+        place_advance(&dedupe->oldest);
+        fit_index(dedupe);
+        fit_index(dedupe);
+    }
+    return dropped;
+}
+
+struct dedupe_extent dedupe_measure(const struct dedupe *dedupe, struct dedupe_rule rule)
+{
+    if (dedupe_is_empty(dedupe) || !counts(dedupe, rule, dedupe->newest->last))
+        return (struct dedupe_extent){0};
+    struct block *block = dedupe->oldest.block;
+    uint32_t offset = dedupe->oldest.offset;
+    for (; !counts(dedupe, rule, block->last); offset = 0)
+        block = block->next;
+    while (!counts(dedupe, rule, item_at(block, offset)))
+        offset += item_bytes(item_at(block, offset)->size);
+    const struct item *item = item_at(block, offset);
+    return (struct dedupe_extent){(uint32_t)(dedupe->next_number - item->number),
+                                  rule.now_ms > item->time_ms ? rule.now_ms - item->time_ms : 0};
+}
+
+struct dedupe_frozen *dedupe_freeze(const struct dedupe *dedupe)
+{
+    if (dedupe_is_empty(dedupe))
+        return NULL;
+    struct dedupe_frozen *frozen = must_alloc(sizeof *frozen);
+    frozen->oldest = dedupe->oldest;
+    frozen->oldest.block->references++;
+    return frozen;
+}
+
+bool dedupe_dump(struct dedupe_frozen *frozen, size_t size, struct buffer *out)
+{
+    while (frozen && frozen->oldest.count > 0) {
+        const struct item *item = item_at(frozen->oldest.block, frozen->oldest.offset);
+        put_bytes(out, key_of(item));
+        put_varint(out, item->message_id);
+        put_varint(out, item->time_ms);
+        place_advance(&frozen->oldest);
+        if (out->size >= size)
+            return frozen->oldest.count > 0;
+    }
+    return false;
+}
+
+void dedupe_thaw(struct dedupe_frozen *frozen)
+{
+    if (frozen)
+        block_release(frozen->oldest.block);
+    free(frozen);
+}
+
+bool dedupe_load(struct dedupe *dedupe, struct slice bytes)
+{
+    for (struct reader in = reader_of(bytes); in.left > 0;) {
+        struct slice key = get_bytes(&in);
+        uint64_t message_id = get_varint(&in);
+        uint64_t time_ms = get_varint(&in);
+        if (in.failed || key.size == 0 || key.size > LIMIT_DEDUPE_ID || time_ms > INT64_MAX)
+            return false;
+        append(dedupe, key, message_id, time_ms);
+    }
+    return true;
+}

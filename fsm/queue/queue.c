@@ -1,0 +1,237 @@
+#include "fsm/queue/queue.h"
+
+#include "fsm/queue/consumer.h"
+#include "fsm/queue/delivery.h"
+#include "fsm/queue/topic.h"
+#include "fsm/queue/transition.h"
+#include "fsm/timer.h"
+#include "wire/base/alloc.h"
+#include "wire/name.h"
+
+#include <stdlib.h>
+
+const struct policy *destination_policy(const struct fsm *fsm, struct destination *destination)
+{
+    if (destination->policy.generation != policies_generation(fsm->policies))
+        policies_resolve(fsm->policies, destination->name, &destination->policy);
+    return &destination->policy;
+}
+
+struct dedupe_rule destination_dedupe_rule(const struct fsm *fsm, struct destination *destination)
+{
+    const uint64_t *values = destination_policy(fsm, destination)->values;
+    return (struct dedupe_rule){values[POLICY_DEDUPE_SIZE], values[POLICY_DEDUPE_WINDOW],
+                                fsm->now_ms};
+}
+
+struct dedupe *destination_dedupe(const struct fsm *fsm, struct destination *destination)
+{
+    if (destination->dedupe == NULL)
+        destination->dedupe = dedupe_new(fsm->hash_seed);
+    return destination->dedupe;
+}
+
+void destination_open(struct destination *destination, struct roll *roll, struct slice name,
+                      uint64_t id)
+{
+    *destination = (struct destination){.name = name_copy(name), .id = id, .due_ms = NEVER};
+    list_init(&destination->changed);
+    roll_insert(roll, roll_seek(roll, name), destination);
+}
+
+void destination_close(struct destination *destination, struct roll *roll)
+{
+    roll_remove(roll, roll_seek(roll, destination->name));
+    list_remove(&destination->changed);
+    if (destination->dedupe != NULL)
+        dedupe_free(destination->dedupe);
+    name_free(destination->name);
+}
+
+struct queue *queue_find(const struct fsm *fsm, struct slice name)
+{
+    if (fsm->last_queue != NULL && slice_equal(fsm->last_queue->as.name, name))
+        return fsm->last_queue;
+    return roll_find(&fsm->queues, name);
+}
+
+struct queue *queue_by_id(const struct fsm *fsm, uint64_t id)
+{
+    return tree_target(tree_find(&fsm->queue_ids, key_of(id)));
+}
+
+enum refusal queue_check_new(const struct fsm *fsm, struct slice name, bool implicit,
+                             struct problem *problem)
+{
+    if (!name_check(name, "queue name", problem))
+        return REFUSAL_INVALID;
+    struct policy policy;
+    policies_resolve(fsm->policies, name, &policy);
+    if (implicit && !policy.values[POLICY_AUTO_CREATE]) {
+        problem_set(problem,
+                    "there is no queue '%.*s', and auto-create is off; check the name, or run "
+                    "qctl queue create",
+                    SLICE_ARGS(name));
+        return REFUSAL_NOT_FOUND;
+    }
+    if (fsm->queues.count < LIMIT_QUEUES)
+        return REFUSAL_NONE;
+    problem_set(problem, "the cluster has its limit of %d queues; delete some", LIMIT_QUEUES);
+    return REFUSAL_LIMIT;
+}
+
+struct queue *queue_open(struct fsm *fsm, struct slice name, uint64_t id, struct session *session)
+{
+    struct queue *queue = must_alloc(sizeof *queue);
+    destination_open(&queue->as, &fsm->queues, name, id);
+    tree_link(&fsm->queue_ids, id, queue);
+    list_init(&queue->consumers);
+    list_init(&queue->searchers);
+    list_init(&queue->subscriptions);
+    list_init(&queue->session_link);
+    list_init(&queue->unsearched);
+    queue->session = session;
+    if (session != NULL)
+        list_append(&session->queues, &queue->session_link);
+    return queue;
+}
+
+struct queue *queue_create(struct fsm *fsm, struct slice name, struct session *session)
+{
+    struct queue *queue = queue_open(fsm, name, ++fsm->last_id, session);
+    subscription_add_virtual(fsm, queue);
+    return queue;
+}
+
+enum refusal queue_use(struct fsm *fsm, struct slice name, struct queue **queue,
+                       struct problem *problem)
+{
+    *queue = queue_find(fsm, name);
+    if (*queue == NULL) {
+        enum refusal refusal = queue_check_new(fsm, name, true, problem);
+        if (refusal != REFUSAL_NONE)
+            return refusal;
+        *queue = queue_create(fsm, name, NULL);
+    }
+    fsm->last_queue = *queue;
+    return REFUSAL_NONE;
+}
+
+void queue_delete(struct fsm *fsm, struct queue *queue)
+{
+    queue_purge(fsm, queue);
+    LIST_EACH(link, &queue->consumers)
+    {
+        consumer_lose_queue(fsm, CONTAINER_OF(link, struct consumer, queue_link));
+    }
+    LIST_EACH(link, &queue->subscriptions)
+    {
+        subscription_remove(fsm, CONTAINER_OF(link, struct subscription, queue_link));
+    }
+    fsm->stored_count -= queue->stock.count;
+    fsm->stored_bytes -= queue->stock.bytes;
+    timer_discard(fsm, &queue->stock.shelves[SHELF_HELD]);
+    timer_discard(fsm, &queue->owners);
+    stock_clear(&queue->stock);
+    tree_clear(&queue->members);
+    tree_clear(&queue->claimed);
+    deliver_set_hungry(fsm, queue, false);
+    timer_set(fsm, TIMER_QUEUE, queue->as.id, queue, &queue->as.due_ms, NEVER);
+    tree_take(&fsm->queue_ids, key_of(queue->as.id), NULL);
+    list_remove(&queue->session_link);
+    list_remove(&queue->unsearched);
+    destination_close(&queue->as, &fsm->queues);
+    fsm->last_queue = NULL;
+    free(queue);
+}
+
+void queue_set_paused(struct fsm *fsm, struct queue *queue, bool paused)
+{
+    queue->paused = paused;
+    queue_changed(fsm, queue);
+}
+
+uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
+{
+    struct stock *stock = &queue->stock;
+    uint64_t purged = stock->count - stock->counts[COPY_HELD];
+    fsm->stored_count -= purged;
+    fsm->stored_bytes -= stock->bytes - stock->held_bytes;
+    fsm->garbage += purged + stock->strays.count;
+    stock_discard_waiting(stock, &fsm->trash);
+    timer_discard(fsm, &queue->timers);
+    timer_discard(fsm, &queue->members);
+    struct copy held;
+    for (uint64_t at = 0; stock_next_on(stock, SHELF_HELD, at, &held); at = held.place + 1)
+        flow_join(queue, &held);
+    LIST_EACH(link, &queue->consumers)
+    {
+        struct consumer *consumer = CONTAINER_OF(link, struct consumer, queue_link);
+        timer_discard(fsm, &consumer->reserved);
+        timer_discard(fsm, &consumer->seen);
+        consumer_refresh(fsm, consumer);
+    }
+    queue_changed(fsm, queue);
+    return purged;
+}
+
+bool queue_has_room(const struct fsm *fsm, struct queue *queue, uint64_t count, uint64_t bytes)
+{
+    const uint64_t *values = destination_policy(fsm, &queue->as)->values;
+    return queue->stock.count + count <= values[POLICY_MAX_LENGTH] &&
+           queue->stock.bytes + bytes <= values[POLICY_MAX_BYTES];
+}
+
+void queue_changed(struct fsm *fsm, struct queue *queue)
+{
+    if (list_empty(&queue->as.changed))
+        list_append(&fsm->changed_queues, &queue->as.changed);
+}
+
+/* A copy arrives under the reference of the present record wherever that keeps arrivals rising,
+ * which is what lets a plain one do without a reference of its own. */
+void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
+{
+    stock_rebase(&queue->stock, fsm->id_offset, fsm->now_ms);
+    queue->last_arrival = greater(queue->last_arrival + 1, greater(fsm->ref, copy.ref));
+    copy.place = place_of(place_rank(copy.place), queue->last_arrival);
+    flow_join(queue, &copy);
+    if (copy.state == COPY_PARKED)
+        flow_lay(fsm, queue, &copy);
+    else
+        flow_return(fsm, queue, &copy, copy.state == COPY_DELAYED ? copy.until_ms : 0);
+}
+
+bool queue_remove(struct fsm *fsm, struct queue *queue, uint64_t place, struct copy *copy)
+{
+    if (!flow_lift_waiting(fsm, queue, place, copy))
+        return false;
+    flow_leave(fsm, queue, copy);
+    return true;
+}
+
+uint64_t queue_expiry_ms(const struct fsm *fsm, struct queue *queue, const struct message *message,
+                         bool dead)
+{
+    uint64_t ttl_ms = message != NULL && message->has_ttl
+                          ? message->ttl_ms
+                          : policy_limit(destination_policy(fsm, &queue->as), POLICY_TTL, dead);
+    if (ttl_ms == POLICY_NONE)
+        return 0;
+    return greater(fsm->now_ms + (message != NULL ? message->delay_ms : 0) + ttl_ms, 1);
+}
+
+bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t place, struct queue *to,
+                   uint64_t ttl_ms)
+{
+    struct copy old;
+    if (!queue_remove(fsm, from, place, &old))
+        return false;
+    struct copy copy = copy_afresh(&old);
+    copy.past = past_new(&(struct past){.history = copy_envelope(&old).history});
+    struct message lifetime = {.has_ttl = ttl_ms != POLICY_NONE, .ttl_ms = ttl_ms};
+    copy.expires_ms = queue_expiry_ms(fsm, to, &lifetime, false);
+    past_release(old.past);
+    queue_enqueue(fsm, to, copy);
+    return true;
+}

@@ -1,0 +1,307 @@
+#include "fsm/queue/send.h"
+
+#include "fsm/auth/rights.h"
+#include "fsm/queue/lease.h"
+#include "fsm/queue/queue.h"
+#include "fsm/queue/topic.h"
+#include "wire/name.h"
+
+#include <inttypes.h>
+
+/* One send or settlement, and what checking it found. */
+struct operation {
+    uint64_t ref;
+    bool settles, publishes;
+    union {
+        struct settle settle;
+        struct send send;
+    };
+    struct copy copy;
+    struct slice dedupe_id;
+    struct destination *destination; /* Whose ids count, if it has one. */
+    uint64_t first_id;               /* Of the message that it duplicates, or 0. */
+    size_t first_route, route_count; /* Its queues, in fsm->routes. */
+};
+
+struct keyed {
+    struct key key;
+    const struct operation *first;
+};
+
+/* A request being checked. */
+struct check {
+    struct fsm *fsm;
+    struct session *session;
+    struct problem *problem;
+    uint64_t stamp;
+    uint64_t last_id;   /* Queues with a later id were created for it. */
+    struct tree *keyed; /* In a transaction, its sends so far that have a dedupe id. */
+};
+
+static struct check check_begin(struct fsm *fsm, struct session *session, struct problem *problem)
+{
+    fsm->routes.size = 0;
+    return (struct check){fsm, session, problem, ++fsm->stamp, fsm->last_id, NULL};
+}
+
+/* A refused request leaves no queue behind. */
+static enum refusal check_fail(const struct check *check, enum refusal refusal)
+{
+    const void *link;
+    while ((link = tree_seek(&check->fsm->queue_ids, key_of(check->last_id + 1))) != NULL)
+        queue_delete(check->fsm, tree_target(link));
+    return refusal;
+}
+
+static size_t route_total(const struct fsm *fsm)
+{
+    return fsm->routes.size / sizeof(struct queue *);
+}
+
+static struct queue *route_at(const struct fsm *fsm, size_t position)
+{
+    return ((struct queue **)(void *)fsm->routes.data)[position];
+}
+
+/* Counts wrap below zero for what the request acknowledges, and back again in the sum. */
+static void plan_change(const struct check *check, struct queue *queue, int64_t sign, uint32_t size)
+{
+    if (queue->plan_stamp != check->stamp) {
+        queue->plan_stamp = check->stamp;
+        queue->planned_count = queue->planned_bytes = 0;
+    }
+    queue->planned_count += (uint64_t)sign;
+    queue->planned_bytes += (uint64_t)(sign * size);
+}
+
+static enum refusal refuse_full(const struct check *check, struct queue *queue)
+{
+    const uint64_t *values = destination_policy(check->fsm, &queue->as)->values;
+    bool by_length = queue->stock.count + queue->planned_count > values[POLICY_MAX_LENGTH];
+    enum policy_key key = by_length ? POLICY_MAX_LENGTH : POLICY_MAX_BYTES;
+    char text[POLICY_TEXT_SIZE];
+    problem_set(check->problem,
+                "queue '%.*s' is full (%s=%s); consume from it, or raise that policy",
+                SLICE_ARGS(queue->as.name), policy_key_name(key),
+                policy_value_format(key, (struct policy_value){.number = values[key]}, text));
+    return REFUSAL_QUEUE_FULL;
+}
+
+static enum refusal check_room(const struct check *check)
+{
+    for (size_t i = 0; i < route_total(check->fsm); i++) {
+        struct queue *queue = route_at(check->fsm, i);
+        if (!queue_has_room(check->fsm, queue, queue->planned_count, queue->planned_bytes))
+            return refuse_full(check, queue);
+    }
+    return REFUSAL_NONE;
+}
+
+/* The first send of the transaction to this destination with this dedupe id. The key holds a hash
+ * of the id, and counts up past any other id that has the same. */
+static const struct operation *first_with_id(struct tree *keyed, const struct operation *operation)
+{
+    static const struct tree_shape shape = {.item_size = sizeof(struct keyed), .wide = true};
+    for (struct key key = {operation->destination->id, name_hash(operation->dedupe_id)};;
+         key.low++) {
+        size_t known = keyed->count;
+        struct keyed *entry = tree_put(keyed, &shape, key);
+        if (keyed->count > known)
+            entry->first = operation;
+        if (slice_equal(entry->first->dedupe_id, operation->dedupe_id))
+            return entry->first;
+    }
+}
+
+/* Judged by the cache as the request found it, and by the request's own earlier sends. */
+static bool is_duplicate(const struct check *check, struct operation *operation)
+{
+    if (operation->dedupe_id.size == 0)
+        return false;
+    struct destination *destination = operation->destination;
+    struct dedupe_rule rule = destination_dedupe_rule(check->fsm, destination);
+    if (dedupe_find(destination->dedupe, rule, operation->dedupe_id, &operation->first_id))
+        return true;
+    if (check->keyed == NULL || (rule.size == 0 && rule.window_ms == 0))
+        return false;
+    const struct operation *first = first_with_id(check->keyed, operation);
+    operation->first_id = first != operation ? first->copy.id : 0;
+    return first != operation;
+}
+
+static enum refusal route_to_queue(const struct check *check, struct operation *operation)
+{
+    struct queue *queue;
+    enum refusal refusal =
+        queue_use(check->fsm, operation->send.destination, &queue, check->problem);
+    if (refusal != REFUSAL_NONE)
+        return refusal;
+    operation->destination = &queue->as;
+    if (!is_duplicate(check, operation))
+        put_raw(&check->fsm->routes, &queue, sizeof(struct queue *));
+    return REFUSAL_NONE;
+}
+
+static enum refusal route_to_topic(const struct check *check, struct operation *operation)
+{
+    struct fsm *fsm = check->fsm;
+    struct slice topic = operation->send.destination;
+    if (operation->dedupe_id.size > 0) {
+        if (fsm->topics.count >= LIMIT_TOPICS && roll_find(&fsm->topics, topic) == NULL) {
+            problem_set(check->problem,
+                        "%d topics remember dedupe ids, which is the limit; set dedupe-size=0 on "
+                        "those that no longer need to",
+                        LIMIT_TOPICS);
+            return REFUSAL_LIMIT;
+        }
+        operation->destination = topic_use(fsm, topic);
+    }
+    struct envelope envelope = copy_envelope(&operation->copy);
+    if (!is_duplicate(check, operation))
+        topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->routes);
+    if (route_total(fsm) <= LIMIT_COPIES)
+        return REFUSAL_NONE;
+    problem_set(check->problem, "one request may make %d copies; publish less in each transaction",
+                LIMIT_COPIES);
+    return REFUSAL_LIMIT;
+}
+
+/* Every send and publication passes here. */
+static enum refusal check_send(const struct check *check, struct operation *operation,
+                               struct slice bytes)
+{
+    struct fsm *fsm = check->fsm;
+    if (fsm->restoring && fsm_check_not_restoring(fsm, check->problem) != REFUSAL_NONE)
+        return REFUSAL_CONFLICT;
+    send_decode(bytes, &operation->send);
+    if (check->session->user.size > 0 &&
+        rights_check_send(fsm, check->session, operation->send.destination, operation->publishes,
+                          check->problem) != REFUSAL_NONE)
+        return REFUSAL_DENIED;
+    const struct message *message = &operation->send.message;
+    operation->copy =
+        copy_of(message, operation->ref, fsm_message_id(fsm, operation->ref), fsm->now_ms);
+    operation->dedupe_id = message_dedupe_id(message);
+    operation->destination = NULL;
+    operation->first_id = 0;
+    operation->first_route = route_total(fsm);
+    enum refusal refusal =
+        operation->publishes ? route_to_topic(check, operation) : route_to_queue(check, operation);
+    operation->route_count = route_total(fsm) - operation->first_route;
+    for (size_t i = operation->first_route; i < route_total(fsm); i++)
+        plan_change(check, route_at(fsm, i), 1, operation->copy.size);
+    return refusal;
+}
+
+static void skip_duplicate(struct fsm *fsm, const struct session *session,
+                           const struct operation *operation)
+{
+    if (!operation->publishes)
+        ((struct queue *)operation->destination)->counters[COUNTER_DUPLICATES]++;
+    fsm_event(fsm, session, true, "duplicate of message %" PRIx64 " not routed to %.*s: id '%.*s'",
+              operation->first_id, SLICE_ARGS(operation->send.destination),
+              SLICE_ARGS(operation->dedupe_id));
+    sent_put(&fsm->answer, &(struct sent){.id = operation->first_id, .duplicate = true});
+}
+
+static void enqueue(struct fsm *fsm, struct operation *operation)
+{
+    const struct message *message = &operation->send.message;
+    struct copy *copy = &operation->copy;
+    if (operation->dedupe_id.size > 0)
+        dedupe_add(destination_dedupe(fsm, operation->destination),
+                   destination_dedupe_rule(fsm, operation->destination), operation->dedupe_id,
+                   copy->id);
+    if (message->delay_ms > 0) {
+        copy->state = COPY_DELAYED;
+        copy->until_ms = fsm->now_ms + message->delay_ms;
+    }
+    for (size_t i = 0; i < operation->route_count; i++) {
+        struct queue *queue = route_at(fsm, operation->first_route + i);
+        copy->expires_ms = queue_expiry_ms(fsm, queue, message, false);
+        queue->counters[COUNTER_SENT]++;
+        queue_enqueue(fsm, queue, *copy);
+    }
+    sent_put(&fsm->answer, &(struct sent){.id = copy->id, .copies = operation->route_count});
+}
+
+enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,
+                      struct problem *problem)
+{
+    struct check check = check_begin(fsm, session, problem);
+    struct operation operation;
+    operation.ref = fsm->ref;
+    operation.first_id = 0;
+    operation.publishes = record->command == COMMAND_PUBLISH;
+    enum refusal refusal = check_send(&check, &operation, record->operation);
+    if (refusal == REFUSAL_NONE)
+        refusal = check_room(&check);
+    if (refusal != REFUSAL_NONE)
+        return check_fail(&check, refusal);
+    if (operation.first_id != 0)
+        skip_duplicate(fsm, session, &operation);
+    else
+        enqueue(fsm, &operation);
+    return REFUSAL_NONE;
+}
+
+static enum refusal check_settle(const struct check *check, struct settle *settle,
+                                 struct slice bytes, struct tree *tags)
+{
+    settle_decode(bytes, settle);
+    const struct consumer *consumer =
+        lease_find(check->fsm, check->session, settle->tag, settle->id);
+    size_t distinct = tags->count;
+    tree_put(tags, &tree_of_numbers, key_of(settle->tag));
+    if (consumer == NULL || tags->count == distinct)
+        return lease_refuse(check->fsm, check->session, settle, check->problem);
+    if (settle->how == SETTLE_ACK)
+        plan_change(check, consumer->queue, -1, lease_copy(consumer, settle->tag)->size);
+    return REFUSAL_NONE;
+}
+
+static enum refusal check_parts(const struct check *check, const struct slice *parts,
+                                struct operation *operations, size_t count)
+{
+    enum refusal refusal = REFUSAL_NONE;
+    struct tree tags = {0};
+    for (size_t i = 0; i < count && refusal == REFUSAL_NONE; i++) {
+        struct operation *operation = &operations[i];
+        struct record part;
+        record_decode(parts[i], &part);
+        operation->ref = check->fsm->ref + 1 + i;
+        operation->settles = part.command == COMMAND_PART_SETTLE;
+        operation->publishes = part.command == COMMAND_PART_PUBLISH;
+        refusal = operation->settles
+                      ? check_settle(check, &operation->settle, part.operation, &tags)
+                      : check_send(check, operation, part.operation);
+    }
+    tree_clear(&tags);
+    return refusal != REFUSAL_NONE ? refusal : check_room(check);
+}
+
+enum refusal send_commit(struct fsm *fsm, struct session *session, const struct slice *parts,
+                         size_t count, struct problem *problem)
+{
+    struct check check = check_begin(fsm, session, problem);
+    buffer_reserve(&fsm->operations, count * sizeof(struct operation));
+    struct operation *operations = (struct operation *)(void *)fsm->operations.data;
+    struct tree keyed = {0};
+    check.keyed = &keyed;
+    enum refusal refusal = check_parts(&check, parts, operations, count);
+    tree_clear(&keyed);
+    if (refusal != REFUSAL_NONE)
+        return check_fail(&check, refusal);
+    for (size_t i = 0; i < count; i++) {
+        struct operation *operation = &operations[i];
+        const struct settle *settle = &operation->settle;
+        fsm->ref = operation->ref;
+        if (operation->settles)
+            lease_settle(fsm, lease_find(fsm, session, settle->tag, settle->id), settle);
+        else if (operation->first_id != 0)
+            skip_duplicate(fsm, session, operation);
+        else
+            enqueue(fsm, operation);
+    }
+    return REFUSAL_NONE;
+}

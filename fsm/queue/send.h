@@ -1,0 +1,15 @@
+/* Sends, publications and transactions. Each is first checked whole, and then cannot fail. */
+#ifndef FSM_QUEUE_SEND_H
+#define FSM_QUEUE_SEND_H
+
+#include "fsm/command.h"
+#include "fsm/state.h"
+
+/* Both append to fsm->answer. */
+enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,
+                      struct problem *problem);
+/* `parts` are the records that follow fsm->ref. */
+enum refusal send_commit(struct fsm *fsm, struct session *session, const struct slice *parts,
+                         size_t count, struct problem *problem);
+
+#endif

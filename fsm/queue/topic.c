@@ -1,0 +1,161 @@
+#include "fsm/queue/topic.h"
+
+#include "fsm/queue/queue.h"
+#include "fsm/timer.h"
+#include "wire/base/alloc.h"
+#include "wire/name.h"
+
+#include <stdlib.h>
+
+static bool has_wildcard(struct slice topic)
+{
+    return memchr(topic.data, '*', topic.size) || memchr(topic.data, '>', topic.size);
+}
+
+/* Where it is or would be. */
+static size_t position_of(const struct roll *roll, struct slice topic, struct slice queue)
+{
+    size_t low = roll_seek(roll, topic);
+    size_t high = roll->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        const struct subscription *other = roll->items[middle];
+        if (slice_equal(other->topic, topic) && slice_compare(other->queue->as.name, queue) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct subscription *subscription_find(const struct fsm *fsm, struct slice topic,
+                                       struct slice queue)
+{
+    const struct roll *roll = &fsm->subscriptions[has_wildcard(topic)];
+    size_t position = position_of(roll, topic, queue);
+    if (position == roll->count)
+        return NULL;
+    struct subscription *found = roll->items[position];
+    bool same = slice_equal(found->topic, topic) && slice_equal(found->queue->as.name, queue);
+    return same ? found : NULL;
+}
+
+enum refusal subscription_check(const struct fsm *fsm, struct slice topic, struct slice queue,
+                                struct problem *problem)
+{
+    bool wild = has_wildcard(topic);
+    size_t limit = wild ? LIMIT_WILDCARD_SUBSCRIPTIONS : LIMIT_SUBSCRIPTIONS;
+    if (fsm->subscriptions[wild].count < limit || subscription_find(fsm, topic, queue) != NULL)
+        return REFUSAL_NONE;
+    problem_set(problem, "the cluster has its limit of %zu subscriptions %s wildcards; remove some",
+                limit, wild ? "with" : "without");
+    return REFUSAL_LIMIT;
+}
+
+void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
+                      struct selector *selector)
+{
+    struct subscription *subscription = subscription_find(fsm, topic, queue->as.name);
+    if (subscription == NULL) {
+        struct roll *roll = &fsm->subscriptions[has_wildcard(topic)];
+        subscription = must_alloc(sizeof *subscription);
+        *subscription = (struct subscription){.topic = name_copy(topic), .queue = queue};
+        list_init(&subscription->queue_link);
+        list_append(&queue->subscriptions, &subscription->queue_link);
+        roll_insert(roll, position_of(roll, topic, queue->as.name), subscription);
+    }
+    selector_free(subscription->selector);
+    subscription->selector = selector;
+}
+
+void subscription_remove(struct fsm *fsm, struct subscription *subscription)
+{
+    struct roll *roll = &fsm->subscriptions[has_wildcard(subscription->topic)];
+    roll_remove(roll, position_of(roll, subscription->topic, subscription->queue->as.name));
+    list_remove(&subscription->queue_link);
+    selector_free(subscription->selector);
+    name_free(subscription->topic);
+    free(subscription);
+}
+
+struct slice virtual_topic_of(struct slice queue)
+{
+    if (!pattern_matches(slice_of("Consumer.*.VirtualTopic.*.>"), queue))
+        return (struct slice){0};
+    name_take_segment(&queue);
+    name_take_segment(&queue);
+    return queue;
+}
+
+void subscription_add_virtual(struct fsm *fsm, struct queue *queue)
+{
+    struct slice topic = virtual_topic_of(queue->as.name);
+    if (topic.size > 0)
+        subscription_set(fsm, topic, queue, NULL);
+}
+
+/* A publication on its way through the subscriptions. */
+struct routing {
+    const struct message *message;
+    const struct envelope *envelope;
+    struct buffer *queues;
+    uint64_t stamp;
+};
+
+static void offer(const struct routing *routing, const struct subscription *subscription)
+{
+    struct queue *queue = subscription->queue;
+    if (queue->route_stamp == routing->stamp ||
+        (routing->message != NULL && subscription->selector != NULL &&
+         !selector_matches(subscription->selector, routing->message, routing->envelope)))
+        return;
+    queue->route_stamp = routing->stamp;
+    put_raw(routing->queues, &queue, sizeof(struct queue *));
+}
+
+void topic_route(struct fsm *fsm, struct slice topic, const struct message *message,
+                 const struct envelope *envelope, struct buffer *queues)
+{
+    struct routing routing = {message, envelope, queues, ++fsm->stamp};
+    const struct roll *exact = &fsm->subscriptions[0];
+    const struct roll *wild = &fsm->subscriptions[1];
+    for (size_t i = roll_seek(exact, topic); i < exact->count; i++) {
+        const struct subscription *subscription = exact->items[i];
+        if (!slice_equal(subscription->topic, topic))
+            break;
+        offer(&routing, subscription);
+    }
+    for (size_t i = 0; i < wild->count; i++) {
+        const struct subscription *subscription = wild->items[i];
+        if (pattern_matches(subscription->topic, topic))
+            offer(&routing, subscription);
+    }
+}
+
+struct destination *topic_open(struct fsm *fsm, struct slice name, uint64_t id)
+{
+    struct destination *topic = must_alloc(sizeof *topic);
+    destination_open(topic, &fsm->topics, name, id);
+    return topic;
+}
+
+struct destination *topic_use(struct fsm *fsm, struct slice name)
+{
+    struct destination *topic = roll_find(&fsm->topics, name);
+    if (topic == NULL)
+        topic = topic_open(fsm, name, ++fsm->last_id);
+    topic_changed(fsm, topic);
+    return topic;
+}
+
+void topic_changed(struct fsm *fsm, struct destination *topic)
+{
+    list_append(&fsm->changed_topics, &topic->changed);
+}
+
+void topic_delete(struct fsm *fsm, struct destination *topic)
+{
+    timer_set(fsm, TIMER_TOPIC, topic->id, topic, &topic->due_ms, NEVER);
+    destination_close(topic, &fsm->topics);
+    free(topic);
+}

@@ -1,0 +1,43 @@
+/* A snapshot is a sequence of items, each a u8 kind, a u32 size and that many bytes. A chunk holds
+ * whole items, and an item names only what came before it. */
+#ifndef FSM_SNAPSHOT_FORMAT_H
+#define FSM_SNAPSHOT_FORMAT_H
+
+enum { SNAPSHOT_VERSION = 1, ITEM_HEAD_BYTES = 5 };
+
+enum item {
+    ITEM_GLOBALS = 1,
+    ITEM_POLICIES,
+    ITEM_SESSION,
+    ITEM_QUEUE,
+    ITEM_TOPIC,
+    ITEM_SUBSCRIPTION,
+    ITEM_CONSUMER,
+
+    /* Runs: the id of a queue or consumer, or a topic's position, then some of what it has. */
+    ITEM_PLAIN_COPIES,
+    ITEM_COPIES,
+    ITEM_QUEUE_IDS,
+    ITEM_TOPIC_IDS,
+    ITEM_LEASES,
+    ITEM_GROUPS,
+    ITEM_SEEN,
+
+    ITEM_USER,
+    ITEM_KINDS,
+};
+
+enum { SESSION_CLOSED = 1, SESSION_SHARED_LOSS = 2 };
+enum { QUEUE_PAUSED = 1, QUEUE_HUNGRY = 2 };
+enum {
+    IS_ONCE = 1,
+    IS_STALLED = 2,
+    IS_LOST = 4,
+    IS_SOLO = 8,
+    IS_RELEASING = 16,
+    IS_DENIED = 32,
+    IS_PROXY = 64
+};
+enum { HAS_SELECTOR = 1, HAS_TEXT_NUMBERS = 2 };
+
+#endif

@@ -1,0 +1,303 @@
+/* Rebuilds the state from a snapshot, and with it every derived index. A function here fails its
+ * reader for bytes that are malformed or name what is not there. */
+#include "fsm/auth/user.h"
+#include "fsm/queue/consumer.h"
+#include "fsm/queue/delivery.h"
+#include "fsm/queue/lease.h"
+#include "fsm/queue/topic.h"
+#include "fsm/queue/transition.h"
+#include "fsm/session.h"
+#include "fsm/snapshot/format.h"
+#include "fsm/timer.h"
+#include "wire/base/alloc.h"
+#include "wire/name.h"
+
+static bool require(struct reader *in, bool condition)
+{
+    if (!condition)
+        reader_fail(in);
+    return !in->failed;
+}
+
+static void get_each(struct reader *in, uint64_t *const *fields, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        *fields[i] = get_varint(in);
+}
+
+/* Fields that are often NEVER are stored one higher, so that they wrap to a single byte. */
+static uint64_t get_time(struct reader *in)
+{
+    return get_varint(in) - 1;
+}
+
+/* One that has been given out. Walks by id would never end at the highest number. */
+static uint64_t get_id(const struct fsm *fsm, struct reader *in)
+{
+    uint64_t id = get_varint(in);
+    require(in, id != 0 && id != NEVER && id <= fsm->last_id);
+    return id;
+}
+
+static struct selector *get_selector(struct reader *in)
+{
+    uint64_t flags = get_varint(in);
+    struct slice text = get_bytes(in);
+    if (!(flags & HAS_SELECTOR))
+        return NULL;
+    struct problem problem;
+    struct selector *selector = selector_parse(text, flags & HAS_TEXT_NUMBERS, &problem);
+    require(in, selector != NULL);
+    return selector;
+}
+
+static void load_globals(struct fsm *fsm, struct reader *in)
+{
+    uint64_t *const fields[] = {&fsm->now_ms,       &fsm->ref,      &fsm->id_offset,
+                                &fsm->last_id,      &fsm->last_tag, &fsm->leader_ms,
+                                &fsm->deliver_turn, &fsm->garbage,  &fsm->restoring};
+    if (require(in, get_varint(in) == SNAPSHOT_VERSION))
+        get_each(in, fields, COUNT_OF(fields));
+}
+
+static void load_policies(struct fsm *fsm, struct reader *in)
+{
+    require(in, policies_load(fsm->policies, get_rest(in)));
+}
+
+static void load_user(struct fsm *fsm, struct reader *in)
+{
+    bool restoring = get_u8(in);
+    require(in, user_load(fsm, in, restoring));
+}
+
+static void load_session(struct fsm *fsm, struct reader *in)
+{
+    struct slice name = get_bytes(in);
+    struct slice user = get_bytes(in);
+    uint64_t id = get_id(fsm, in);
+    if (!require(in, session_find(fsm, id) == NULL))
+        return;
+    struct session *session = session_open(fsm, id, name, user);
+    uint64_t *const fields[] = {&session->token,      &session->attempt,     &session->epoch,
+                                &session->connection, &session->detached_ms, &session->first_kept};
+    get_each(in, fields, COUNT_OF(fields));
+    timer_set(fsm, TIMER_SESSION, id, session, &session->due_ms, get_time(in));
+    uint64_t flags = get_varint(in);
+    session->closed = flags & SESSION_CLOSED;
+    session->shared_loss = flags & SESSION_SHARED_LOSS;
+    if (session->connection != 0)
+        tree_link(&fsm->connections, session->connection, session);
+    put_raw(&session->answers, in->at, in->left);
+    for (session->next_number = session->first_kept; in->left > 0; session->next_number++)
+        get_bytes(in);
+}
+
+static void load_queue(struct fsm *fsm, struct reader *in)
+{
+    struct slice name = get_bytes(in);
+    uint64_t id = get_id(fsm, in);
+    uint64_t session_id = get_varint(in);
+    struct session *session = session_find(fsm, session_id);
+    if (!require(in, name_check(name, "", NULL) && queue_find(fsm, name) == NULL &&
+                         queue_by_id(fsm, id) == NULL && (session != NULL || session_id == 0)))
+        return;
+    struct queue *queue = queue_open(fsm, name, id, session);
+    timer_set(fsm, TIMER_QUEUE, id, queue, &queue->as.due_ms, get_time(in));
+    uint64_t *const fields[] = {&queue->last_arrival, &queue->turn, &queue->draining,
+                                &queue->stock.id_offset, &queue->stock.epoch_ms};
+    get_each(in, fields, COUNT_OF(fields));
+    uint64_t flags = get_varint(in);
+    queue->paused = flags & QUEUE_PAUSED;
+    deliver_set_hungry(fsm, queue, flags & QUEUE_HUNGRY);
+    for (size_t i = 0; i < COUNTER_COUNT; i++)
+        queue->counters[i] = get_varint(in);
+}
+
+static void load_topic(struct fsm *fsm, struct reader *in)
+{
+    struct slice name = get_bytes(in);
+    uint64_t id = get_id(fsm, in);
+    if (!require(in, name_check(name, "", NULL) && roll_find(&fsm->topics, name) == NULL))
+        return;
+    struct destination *topic = topic_open(fsm, name, id);
+    timer_set(fsm, TIMER_TOPIC, id, topic, &topic->due_ms, get_time(in));
+}
+
+static struct queue *get_queue(const struct fsm *fsm, struct reader *in)
+{
+    struct queue *queue = queue_by_id(fsm, get_varint(in));
+    return require(in, queue != NULL) ? queue : NULL;
+}
+
+static void load_subscription(struct fsm *fsm, struct reader *in)
+{
+    struct slice topic = get_bytes(in);
+    struct queue *queue = get_queue(fsm, in);
+    if (queue != NULL && require(in, pattern_check(topic, "", NULL)))
+        subscription_set(fsm, topic, queue, get_selector(in));
+}
+
+/* Its timer stays as it was dumped, which may be earlier than its state asks for. */
+static void refresh(struct fsm *fsm, struct consumer *consumer, uint64_t due_ms)
+{
+    consumer_refresh(fsm, consumer);
+    timer_set(fsm, TIMER_CONSUMER, consumer->id, consumer, &consumer->due_ms, due_ms);
+}
+
+static void load_consumer(struct fsm *fsm, struct reader *in)
+{
+    struct slice name = get_bytes(in);
+    uint64_t id = get_id(fsm, in);
+    struct session *session = session_find(fsm, get_varint(in));
+    uint64_t number = get_varint(in);
+    struct queue *queue = queue_by_id(fsm, get_varint(in));
+    bool placed = session != NULL ? consumer_by_number(session, number) == NULL : queue != NULL;
+    if (!require(in, placed && consumer_by_id(fsm, id) == NULL))
+        return;
+    struct consumer *consumer = consumer_open(fsm, id, session, number, queue, name);
+    consumer->prefetch = get_varint(in);
+    consumer->credit = get_time(in);
+    consumer->renewed_ms = get_varint(in);
+    consumer->check_ms = get_time(in);
+    uint64_t due_ms = get_time(in);
+    uint64_t flags = get_varint(in);
+    consumer->once = flags & IS_ONCE;
+    consumer->proxy = flags & IS_PROXY;
+    consumer->lost = flags & IS_LOST;
+    consumer->denied = flags & IS_DENIED;
+    consumer->solo = flags & IS_SOLO;
+    consumer->releasing = flags & IS_RELEASING;
+    consumer_set_stalled(consumer, flags & IS_STALLED);
+    consumer->selector = get_selector(in);
+    refresh(fsm, consumer, due_ms);
+}
+
+static void load_plain_copies(struct fsm *fsm, struct reader *in)
+{
+    struct queue *queue = get_queue(fsm, in);
+    struct copy copy = {0};
+    while (queue != NULL && in->left > 0) {
+        uint64_t step = get_varint(in);
+        copy.place += step;
+        copy.timestamp_ms += get_varint(in);
+        uint64_t facts = get_varint(in);
+        copy.ref = place_arrival(copy.place);
+        copy.id = copy.ref + queue->stock.id_offset;
+        copy.size = (uint32_t)(facts >> 1);
+        copy.non_persistent = facts & 1;
+        if (require(in, step > 0 && place_rank(copy.place) < PLACE_RANKS))
+            flow_lay(fsm, queue, &copy);
+    }
+}
+
+static void load_copy(struct fsm *fsm, struct queue *queue, struct reader *in)
+{
+    struct copy copy;
+    struct copy other;
+    copy_get(in, &copy);
+    bool reserved = copy.state == COPY_RESERVED;
+    struct consumer *owner = reserved ? consumer_by_id(fsm, copy.consumer) : NULL;
+    if (!require(in, (!reserved || (owner != NULL && owner->queue == queue)) &&
+                         !stock_find(&queue->stock, copy.place, &other))) {
+        past_release(copy.past);
+        return;
+    }
+    uint64_t due_ms = owner != NULL ? owner->due_ms : NEVER;
+    flow_join(queue, &copy);
+    flow_lay(fsm, queue, &copy);
+    if (owner != NULL)
+        refresh(fsm, owner, due_ms);
+}
+
+static void load_copies(struct fsm *fsm, struct reader *in)
+{
+    struct queue *queue = get_queue(fsm, in);
+    while (queue != NULL && in->left > 0)
+        load_copy(fsm, queue, in);
+}
+
+static void load_queue_ids(struct fsm *fsm, struct reader *in)
+{
+    struct queue *queue = get_queue(fsm, in);
+    if (queue != NULL)
+        require(in, dedupe_load(destination_dedupe(fsm, &queue->as), get_rest(in)));
+}
+
+static void load_topic_ids(struct fsm *fsm, struct reader *in)
+{
+    uint64_t position = get_varint(in);
+    if (require(in, position < fsm->topics.count))
+        require(in,
+                dedupe_load(destination_dedupe(fsm, fsm->topics.items[position]), get_rest(in)));
+}
+
+static void load_lease(struct fsm *fsm, struct consumer *consumer, struct reader *in)
+{
+    struct lease lease;
+    uint64_t *const fields[] = {&lease.tag, &lease.place, &lease.renewed_ms};
+    get_each(in, fields, COUNT_OF(fields));
+    lease.lease_ms = get_time(in);
+    const struct copy *copy =
+        tree_find(&consumer->queue->stock.shelves[SHELF_HELD], key_of(lease.place));
+    lease.size = copy != NULL ? copy->size : 0;
+    if (!require(in, copy != NULL && copy->tag == lease.tag && lease.tag != NEVER &&
+                         tree_find(&fsm->holders, key_of(lease.tag)) == NULL) ||
+        copy == NULL)
+        return;
+    lease_add(fsm, consumer, &lease);
+    if (copy->alone && consumer->session != NULL)
+        consumer->session->trying = consumer;
+}
+
+static void load_consumer_run(struct fsm *fsm, enum item kind, struct reader *in)
+{
+    struct consumer *consumer = consumer_by_id(fsm, get_varint(in));
+    if (!require(in, consumer != NULL && consumer->queue != NULL) || consumer == NULL)
+        return;
+    while (in->left > 0) {
+        if (kind == ITEM_LEASES)
+            load_lease(fsm, consumer, in);
+        else if (kind == ITEM_GROUPS)
+            flow_keep_group(consumer, get_u64(in));
+        else
+            tree_put(&consumer->seen, &tree_of_numbers, key_of(get_u64(in)));
+    }
+    refresh(fsm, consumer, consumer->due_ms);
+}
+
+static void load_item(struct fsm *fsm, enum item kind, struct reader *in)
+{
+    static void (*const loaders[ITEM_KINDS])(struct fsm * fsm, struct reader * in) = {
+        [ITEM_GLOBALS] = load_globals,     [ITEM_POLICIES] = load_policies,
+        [ITEM_SESSION] = load_session,     [ITEM_QUEUE] = load_queue,
+        [ITEM_TOPIC] = load_topic,         [ITEM_SUBSCRIPTION] = load_subscription,
+        [ITEM_CONSUMER] = load_consumer,   [ITEM_PLAIN_COPIES] = load_plain_copies,
+        [ITEM_COPIES] = load_copies,       [ITEM_QUEUE_IDS] = load_queue_ids,
+        [ITEM_TOPIC_IDS] = load_topic_ids, [ITEM_USER] = load_user,
+    };
+    if (kind < ITEM_GLOBALS || kind >= ITEM_KINDS)
+        reader_fail(in);
+    else if (loaders[kind] != NULL)
+        loaders[kind](fsm, in);
+    else
+        load_consumer_run(fsm, kind, in);
+}
+
+bool fsm_load(struct fsm *fsm, struct slice chunk)
+{
+    struct reader in = reader_of(chunk);
+    while (in.left > 0) {
+        enum item kind = (enum item)get_u8(&in);
+        struct reader item = reader_of(get_raw(&in, get_u32(&in)));
+        if (!in.failed)
+            load_item(fsm, kind, &item);
+        require(&in, reader_done(&item));
+    }
+    /* The snapshot says what is due and hungry: loading is no change. */
+    LIST_EACH(link, &fsm->changed_queues)
+    {
+        list_remove(link);
+    }
+    return !in.failed;
+}

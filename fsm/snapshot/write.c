@@ -1,0 +1,298 @@
+/* Freezing encodes what is small at once, and shares the trees that can be large. */
+#include "fsm/auth/user.h"
+#include "fsm/snapshot/format.h"
+#include "wire/base/alloc.h"
+
+#include <stdlib.h>
+
+/* Something large, to be dumped as runs of one kind. */
+struct section {
+    enum item kind;
+    uint64_t owner; /* The id of its queue or consumer; for a topic, its position by name. */
+    struct tree tree;
+    enum shelf shelf; /* For copies, with what their stock counts from. */
+    uint64_t id_offset, epoch_ms;
+    struct dedupe_frozen *ids;
+};
+
+struct fsm_frozen {
+    struct buffer items, sections;
+    size_t items_done, sections_done;
+    uint64_t from; /* The next key in the present section. */
+};
+
+static size_t item_begin(struct buffer *out, enum item kind)
+{
+    put_u8(out, (uint8_t)kind);
+    put_u32(out, 0);
+    return out->size - sizeof(uint32_t);
+}
+
+static void put_numbers(struct buffer *out, const uint64_t *numbers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        put_varint(out, numbers[i]);
+}
+
+#define PUT_NUMBERS(out, ...)                                                                      \
+    put_numbers(out, (const uint64_t[]){__VA_ARGS__},                                              \
+                sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
+
+static uint64_t flag(bool set, unsigned bit)
+{
+    return set ? bit : 0;
+}
+
+static void put_selector(struct buffer *out, const struct selector *selector)
+{
+    put_varint(out, flag(selector != NULL, HAS_SELECTOR) |
+                        flag(selector_text_numbers(selector), HAS_TEXT_NUMBERS));
+    put_bytes(out, selector_text(selector));
+}
+
+static void add_section(struct fsm_frozen *frozen, struct section section)
+{
+    if (section.tree.count == 0 && section.ids == NULL)
+        return;
+    tree_share(&section.tree);
+    put_raw(&frozen->sections, &section, sizeof section);
+}
+
+static void add_tree(struct fsm_frozen *frozen, enum item kind, uint64_t owner, struct tree tree)
+{
+    add_section(frozen, (struct section){.kind = kind, .owner = owner, .tree = tree});
+}
+
+static void add_ids(struct fsm_frozen *frozen, enum item kind, uint64_t owner,
+                    const struct dedupe *dedupe)
+{
+    add_section(frozen,
+                (struct section){.kind = kind, .owner = owner, .ids = dedupe_freeze(dedupe)});
+}
+
+static void freeze_globals(struct buffer *out, const struct fsm *fsm)
+{
+    size_t start = item_begin(out, ITEM_GLOBALS);
+    PUT_NUMBERS(out, SNAPSHOT_VERSION, fsm->now_ms, fsm->ref, fsm->id_offset, fsm->last_id,
+                fsm->last_tag, fsm->leader_ms, fsm->deliver_turn, fsm->garbage, fsm->restoring);
+    frame_end(out, start);
+    start = item_begin(out, ITEM_POLICIES);
+    policies_dump(fsm->policies, out);
+    frame_end(out, start);
+}
+
+static void freeze_session(struct fsm_frozen *frozen, const void *target)
+{
+    const struct session *session = target;
+    struct buffer *out = &frozen->items;
+    put_bytes(out, session->name);
+    put_bytes(out, session->user);
+    PUT_NUMBERS(out, session->id, session->token, session->attempt, session->epoch,
+                session->connection, session->detached_ms, session->first_kept, session->due_ms + 1,
+                flag(session->closed, SESSION_CLOSED) |
+                    flag(session->shared_loss, SESSION_SHARED_LOSS));
+    if (session->answers.size > 0)
+        put_raw(out, session->answers.data + session->answers_start,
+                session->answers.size - session->answers_start);
+}
+
+static void freeze_queue(struct fsm_frozen *frozen, const void *target)
+{
+    const struct queue *queue = target;
+    const struct stock *stock = &queue->stock;
+    struct buffer *out = &frozen->items;
+    uint64_t id = queue->as.id;
+    put_bytes(out, queue->as.name);
+    PUT_NUMBERS(out, id, queue->session ? queue->session->id : 0, queue->as.due_ms + 1,
+                queue->last_arrival, queue->turn, queue->draining, stock->id_offset,
+                stock->epoch_ms,
+                flag(queue->paused, QUEUE_PAUSED) | flag(queue->hungry, QUEUE_HUNGRY));
+    put_numbers(out, queue->counters, COUNTER_COUNT);
+    for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++) {
+        enum item kind = shelf == SHELF_PLAIN ? ITEM_PLAIN_COPIES : ITEM_COPIES;
+        add_section(frozen, (struct section){kind, id, stock->shelves[shelf], shelf,
+                                             stock->id_offset, stock->epoch_ms, NULL});
+    }
+    add_ids(frozen, ITEM_QUEUE_IDS, id, queue->as.dedupe);
+}
+
+static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
+{
+    const struct consumer *consumer = target;
+    struct buffer *out = &frozen->items;
+    put_bytes(out, consumer->name);
+    PUT_NUMBERS(out, consumer->id, consumer->session ? consumer->session->id : 0, consumer->number,
+                consumer->queue ? consumer->queue->as.id : 0, consumer->prefetch,
+                consumer->credit + 1, consumer->renewed_ms, consumer->check_ms + 1,
+                consumer->due_ms + 1,
+                flag(consumer->once, IS_ONCE) | flag(consumer->stalled, IS_STALLED) |
+                    flag(consumer->lost, IS_LOST) | flag(consumer->solo, IS_SOLO) |
+                    flag(consumer->releasing, IS_RELEASING) | flag(consumer->denied, IS_DENIED) |
+                    flag(consumer->proxy, IS_PROXY));
+    put_selector(out, consumer->selector);
+    add_tree(frozen, ITEM_LEASES, consumer->id, consumer->held);
+    add_tree(frozen, ITEM_GROUPS, consumer->id, consumer->groups);
+    add_tree(frozen, ITEM_SEEN, consumer->id, consumer->seen);
+}
+
+static void freeze_each(struct fsm_frozen *frozen, const struct tree *links, enum item kind,
+                        void (*freeze)(struct fsm_frozen *frozen, const void *target))
+{
+    size_t count;
+    for (const struct tree_link *run = tree_run(links, key_of(0), &count); run != NULL;
+         run = tree_run(links, key_of(run[count - 1].id + 1), &count)) {
+        for (size_t i = 0; i < count; i++) {
+            size_t start = item_begin(&frozen->items, kind);
+            freeze(frozen, run[i].target);
+            frame_end(&frozen->items, start);
+        }
+    }
+}
+
+static void freeze_topics(struct fsm_frozen *frozen, const struct roll *topics)
+{
+    for (size_t i = 0; i < topics->count; i++) {
+        const struct destination *topic = topics->items[i];
+        size_t start = item_begin(&frozen->items, ITEM_TOPIC);
+        put_bytes(&frozen->items, topic->name);
+        PUT_NUMBERS(&frozen->items, topic->id, topic->due_ms + 1);
+        frame_end(&frozen->items, start);
+        add_ids(frozen, ITEM_TOPIC_IDS, i, topic->dedupe);
+    }
+}
+
+static void freeze_subscriptions(struct buffer *out, const struct roll *subscriptions)
+{
+    for (size_t i = 0; i < subscriptions->count; i++) {
+        const struct subscription *subscription = subscriptions->items[i];
+        size_t start = item_begin(out, ITEM_SUBSCRIPTION);
+        put_bytes(out, subscription->topic);
+        put_varint(out, subscription->queue->as.id);
+        put_selector(out, subscription->selector);
+        frame_end(out, start);
+    }
+}
+
+static void freeze_users(struct buffer *out, const struct roll *users)
+{
+    for (size_t i = 0; i < users->count; i++) {
+        const struct user *user = users->items[i];
+        size_t start = item_begin(out, ITEM_USER);
+        put_u8(out, user->restoring);
+        user_put(out, user);
+        frame_end(out, start);
+    }
+}
+
+struct fsm_frozen *fsm_freeze(struct fsm *fsm)
+{
+    struct fsm_frozen *frozen = must_alloc(sizeof *frozen);
+    freeze_globals(&frozen->items, fsm);
+    freeze_users(&frozen->items, &fsm->users);
+    freeze_each(frozen, &fsm->sessions, ITEM_SESSION, freeze_session);
+    freeze_each(frozen, &fsm->queue_ids, ITEM_QUEUE, freeze_queue);
+    freeze_topics(frozen, &fsm->topics);
+    for (size_t i = 0; i < COUNT_OF(fsm->subscriptions); i++)
+        freeze_subscriptions(&frozen->items, &fsm->subscriptions[i]);
+    freeze_each(frozen, &fsm->consumers, ITEM_CONSUMER, freeze_consumer);
+    return frozen;
+}
+
+static void dump_item(struct fsm_frozen *frozen, struct buffer *chunk)
+{
+    const uint8_t *item = frozen->items.data + frozen->items_done;
+    size_t size = ITEM_HEAD_BYTES + load_u32(item + 1);
+    put_raw(chunk, item, size);
+    frozen->items_done += size;
+}
+
+/* A plain one is written as its difference from the one before. */
+static bool dump_copies(const struct section *section, uint64_t *from, size_t end,
+                        struct buffer *chunk, struct buffer *live)
+{
+    struct stock stock = {.id_offset = section->id_offset, .epoch_ms = section->epoch_ms};
+    stock.shelves[section->shelf] = section->tree;
+    struct copy last = {0};
+    struct copy copy;
+    struct stock_walk walk = {.place = *from};
+    for (size_t count = 0; stock_walk_on(&stock, section->shelf, &walk, &copy); count++) {
+        if (count > 0 && chunk->size >= end)
+            return true;
+        if (section->shelf == SHELF_PLAIN)
+            PUT_NUMBERS(chunk, copy.place - last.place, copy.timestamp_ms - last.timestamp_ms,
+                        (uint64_t)copy.size << 1 | copy.non_persistent);
+        else
+            copy_put(chunk, &copy);
+        put_u64(live, copy.ref);
+        *from = walk.place;
+        last = copy;
+    }
+    return false;
+}
+
+static void dump_member(enum item kind, const uint64_t *item, struct buffer *chunk)
+{
+    if (kind == ITEM_LEASES) {
+        const struct lease *lease = (const struct lease *)item;
+        PUT_NUMBERS(chunk, lease->tag, lease->place, lease->renewed_ms, lease->lease_ms + 1);
+    } else {
+        put_u64(chunk, *item);
+    }
+}
+
+/* Writes at least one member, and returns whether more remain. */
+static bool dump_run(const struct section *section, uint64_t *from, size_t end,
+                     struct buffer *chunk, struct buffer *live)
+{
+    if (section->ids != NULL)
+        return dedupe_dump(section->ids, end, chunk);
+    if (section->kind == ITEM_PLAIN_COPIES || section->kind == ITEM_COPIES)
+        return dump_copies(section, from, end, chunk, live);
+    const uint64_t *item = tree_seek(&section->tree, key_of(*from));
+    do {
+        dump_member(section->kind, item, chunk);
+        *from = *item + 1;
+        item = *from != 0 ? tree_seek(&section->tree, key_of(*from)) : NULL;
+    } while (item != NULL && chunk->size < end);
+    return item != NULL;
+}
+
+static struct section *next_section(const struct fsm_frozen *frozen)
+{
+    if (frozen->sections_done * sizeof(struct section) == frozen->sections.size)
+        return NULL;
+    return (struct section *)(void *)frozen->sections.data + frozen->sections_done;
+}
+
+static void end_section(struct fsm_frozen *frozen, struct section *section)
+{
+    tree_clear(&section->tree);
+    if (section->ids != NULL)
+        dedupe_thaw(section->ids);
+    frozen->sections_done++;
+    frozen->from = 0;
+}
+
+bool fsm_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunk, struct buffer *live)
+{
+    size_t end = chunk->size + lesser(greater(size, 1), SIZE_MAX - chunk->size);
+    while (chunk->size < end && frozen->items_done < frozen->items.size)
+        dump_item(frozen, chunk);
+    for (struct section *section; chunk->size < end && (section = next_section(frozen)) != NULL;) {
+        size_t start = item_begin(chunk, section->kind);
+        put_varint(chunk, section->owner);
+        if (!dump_run(section, &frozen->from, end, chunk, live))
+            end_section(frozen, section);
+        frame_end(chunk, start);
+    }
+    return frozen->items_done < frozen->items.size || next_section(frozen) != NULL;
+}
+
+void fsm_thaw(struct fsm_frozen *frozen)
+{
+    for (struct section *section; (section = next_section(frozen)) != NULL;)
+        end_section(frozen, section);
+    buffer_release(&frozen->items);
+    buffer_release(&frozen->sections);
+    free(frozen);
+}

@@ -1,0 +1,423 @@
+#include "fsm/util/btree.h"
+
+#include "wire/base/alloc.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_NODE_BYTES = 256, NODE_BYTES = 4096, HEIGHT_MAX = 16 };
+
+/* Items lie from slot `first` on, so that taking from the front moves nothing. */
+struct tree_node {
+    const struct tree_shape *shape;
+    uint32_t references, stride; /* The stride is an item's size in words. */
+    uint16_t first, count, capacity;
+    bool inner, wide;
+    uint64_t words[];
+};
+
+/* The item of an inner node. No key of the child is below its own, which counts for nothing in the
+ * first. */
+struct branch {
+    struct key key;
+    struct tree_node *child;
+};
+
+/* The way from the root down to a leaf. */
+struct path {
+    struct tree_node *nodes[HEIGHT_MAX];
+    size_t positions[HEIGHT_MAX];
+    size_t depth; /* Of the leaf. */
+};
+
+const struct tree_shape tree_of_numbers = {.item_size = sizeof(uint64_t)};
+const struct tree_shape tree_of_keys = {.item_size = sizeof(struct key), .wide = true};
+const struct tree_shape tree_of_links = {.item_size = sizeof(struct tree_link)};
+
+static inline uint64_t *item_at(const struct tree_node *node, size_t position)
+{
+    return (uint64_t *)node->words + (node->first + position) * node->stride;
+}
+
+static inline struct branch *branch_at(const struct tree_node *node, size_t position)
+{
+    return (struct branch *)item_at(node, position);
+}
+
+static inline size_t bytes_of(const struct tree_node *node, size_t items)
+{
+    return items * node->stride * sizeof(uint64_t);
+}
+
+static inline struct key key_at(const struct tree_node *node, size_t position)
+{
+    const uint64_t *item = item_at(node, position);
+    return (struct key){item[0], node->wide ? item[1] : 0};
+}
+
+static inline bool below(struct key a, struct key b)
+{
+    return a.high < b.high || (a.high == b.high && a.low < b.low);
+}
+
+static inline struct key just_above(struct key key)
+{
+    return (struct key){key.high, key.low + 1};
+}
+
+/* The first position from `low` on whose key is not below `key`. Queues mostly work at the ends. */
+static inline size_t locate(const struct tree_node *node, size_t low, struct key key)
+{
+    size_t high = node->count;
+    if (low == high || !below(key_at(node, low), key))
+        return low;
+    if (below(key_at(node, high - 1), key))
+        return high;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        if (below(key_at(node, middle), key))
+            low = middle;
+        else
+            high = middle;
+    }
+    return high;
+}
+
+static inline size_t locate_child(const struct tree_node *node, struct key key)
+{
+    return locate(node, 1, just_above(key)) - 1;
+}
+
+static inline bool holds_at(const struct tree_node *leaf, size_t position, struct key key)
+{
+    return position < leaf->count && !below(key, key_at(leaf, position));
+}
+
+static struct tree_node *node_new(const struct tree_shape *shape, bool inner, size_t bytes)
+{
+    size_t item_size = inner ? sizeof(struct branch) : shape->item_size;
+    struct tree_node *node = must_realloc(NULL, sizeof *node + bytes);
+    node->shape = shape;
+    node->references = 1;
+    node->stride = (uint32_t)(item_size / sizeof(uint64_t));
+    node->first = node->count = 0;
+    node->capacity = (uint16_t)(bytes / item_size);
+    node->inner = inner;
+    node->wide = inner || shape->wide;
+    return node;
+}
+
+static void copy_items(struct tree_node *to, const struct tree_node *from, size_t position)
+{
+    size_t count = from->count - position;
+    memcpy(item_at(to, to->count), item_at(from, position), bytes_of(from, count));
+    to->count = (uint16_t)(to->count + count);
+}
+
+static struct tree_node *clone(struct tree_node *node)
+{
+    struct tree_node *twin = node_new(node->shape, node->inner, bytes_of(node, node->capacity));
+    copy_items(twin, node, 0);
+    for (size_t i = 0; i < twin->count; i++) {
+        if (twin->inner)
+            branch_at(twin, i)->child->references++;
+        else if (twin->shape->retain)
+            twin->shape->retain(item_at(twin, i));
+    }
+    node->references--;
+    return twin;
+}
+
+static inline struct tree_node *own(struct tree_node **link)
+{
+    if ((*link)->references > 1)
+        *link = clone(*link);
+    return *link;
+}
+
+/* Makes all the way writable, and returns the leaf. */
+static inline struct tree_node *descend(struct tree *tree, struct key key, struct path *path)
+{
+    struct tree_node *node = own(&tree->root);
+    size_t depth = 0;
+    for (; node->inner; depth++) {
+        path->nodes[depth] = node;
+        path->positions[depth] = locate_child(node, key);
+        node = own(&branch_at(node, path->positions[depth])->child);
+    }
+    path->depth = depth;
+    return node;
+}
+
+static void pack(struct tree_node *node)
+{
+    memmove(node->words, item_at(node, 0), bytes_of(node, node->count));
+    node->first = 0;
+}
+
+/* NULL if the node counts as full. A nearly full one does, or else a steady queue would move it
+ * whole for each item. */
+static inline void *open_slot(struct tree_node *node, size_t position)
+{
+    if (node->first > 0 && position < node->count / 2U + 1 && position < node->count) {
+        node->first--;
+        memmove(item_at(node, 0), item_at(node, 1), bytes_of(node, position));
+    } else {
+        if (node->first + node->count == node->capacity) {
+            if (node->first == 0 || (position == node->count && node->first < node->capacity / 4))
+                return NULL;
+            pack(node);
+        }
+        if (position < node->count)
+            memmove(item_at(node, position + 1), item_at(node, position),
+                    bytes_of(node, node->count - position));
+    }
+    node->count++;
+    return item_at(node, position);
+}
+
+static inline void close_slot(struct tree_node *node, size_t position)
+{
+    node->count--;
+    if (position > node->count / 2U) {
+        memmove(item_at(node, position), item_at(node, position + 1),
+                bytes_of(node, node->count - position));
+        return;
+    }
+    if (position > 0)
+        memmove(item_at(node, 1), item_at(node, 0), bytes_of(node, position));
+    node->first++;
+}
+
+/* Opens a slot in a full node by moving its end to a new one. Cutting where the item goes keeps
+ * nodes full when keys rise. */
+static void *split(struct tree_node *node, size_t position, struct branch *right)
+{
+    size_t cut = position > node->count / 2U ? position : node->count / 2U;
+    right->child = node_new(node->shape, node->inner, NODE_BYTES);
+    if (cut == node->count) {
+        right->key = just_above(key_at(node, cut - 1));
+        return open_slot(right->child, 0);
+    }
+    right->key = key_at(node, cut);
+    copy_items(right->child, node, cut);
+    node->count = (uint16_t)cut;
+    pack(node);
+    return open_slot(node, position);
+}
+
+/* Hangs a new node in beside the leaf of `path`. */
+static void graft(struct tree *tree, const struct path *path, struct branch branch)
+{
+    for (size_t depth = path->depth; depth-- > 0;) {
+        struct tree_node *node = path->nodes[depth];
+        struct branch *slot = open_slot(node, path->positions[depth] + 1);
+        if (slot != NULL) {
+            *slot = branch;
+            return;
+        }
+        struct branch right;
+        slot = split(node, path->positions[depth] + 1, &right);
+        *slot = branch;
+        branch = (struct branch){key_at(right.child, 0), right.child};
+    }
+    struct tree_node *root = node_new(tree->root->shape, true, NODE_BYTES);
+    root->count = 2;
+    *branch_at(root, 0) = (struct branch){.child = tree->root};
+    *branch_at(root, 1) = branch;
+    tree->root = root;
+}
+
+/* A lone leaf starts small, since most trees stay so. */
+static void *make_room(struct tree *tree, const struct path *path, struct tree_node *leaf,
+                       size_t position)
+{
+    if (bytes_of(leaf, leaf->capacity + 1U) <= NODE_BYTES) {
+        size_t bytes = 4 * bytes_of(leaf, leaf->capacity);
+        tree->root = node_new(leaf->shape, false, bytes < NODE_BYTES / 2 ? bytes : NODE_BYTES);
+        copy_items(tree->root, leaf, 0);
+        free(leaf);
+        return open_slot(tree->root, position);
+    }
+    struct branch right;
+    void *slot = split(leaf, position, &right);
+    graft(tree, path, right);
+    return slot;
+}
+
+void *tree_put(struct tree *tree, const struct tree_shape *shape, struct key key)
+{
+    if (tree->root == NULL)
+        tree->root = node_new(shape, false, FIRST_NODE_BYTES);
+    struct path path;
+    struct tree_node *leaf = descend(tree, key, &path);
+    size_t position = locate(leaf, 0, key);
+    if (holds_at(leaf, position, key))
+        return item_at(leaf, position);
+    uint64_t *item = open_slot(leaf, position);
+    if (item == NULL)
+        item = make_room(tree, &path, leaf, position);
+    item[0] = key.high;
+    if (shape->wide)
+        item[1] = key.low;
+    tree->count++;
+    return item;
+}
+
+/* Frees the empty leaf of `path`, and the nodes above that this empties. */
+static void prune(struct tree *tree, const struct path *path, struct tree_node *node)
+{
+    for (size_t depth = path->depth; node->count == 0; node = path->nodes[depth]) {
+        free(node);
+        if (depth-- == 0) {
+            tree->root = NULL;
+            return;
+        }
+        close_slot(path->nodes[depth], path->positions[depth]);
+    }
+    while (tree->root->inner && tree->root->count == 1) {
+        struct tree_node *root = own(&tree->root);
+        tree->root = branch_at(root, 0)->child;
+        free(root);
+    }
+}
+
+/* Joins a sparse leaf with its neighbour, so that scattered leftovers do not keep a node each. */
+static void join(struct tree *tree, struct path *path)
+{
+    struct tree_node *parent = path->nodes[path->depth - 1];
+    size_t *position = &path->positions[path->depth - 1];
+    if (parent->count < 2)
+        return;
+    *position = *position > 0 ? *position : 1;
+    struct tree_node **left = &branch_at(parent, *position - 1)->child;
+    struct tree_node **right = &branch_at(parent, *position)->child;
+    if ((*left)->count + (*right)->count > (*left)->capacity / 2)
+        return;
+    pack(own(left));
+    copy_items(*left, own(right), 0);
+    (*right)->count = 0;
+    prune(tree, path, *right);
+}
+
+bool tree_take(struct tree *tree, struct key key, void *item)
+{
+    if (tree->root == NULL)
+        return false;
+    struct path path;
+    struct tree_node *leaf = descend(tree, key, &path);
+    size_t position = locate(leaf, 0, key);
+    if (!holds_at(leaf, position, key))
+        return false;
+    if (item != NULL)
+        memcpy(item, item_at(leaf, position), bytes_of(leaf, 1));
+    close_slot(leaf, position);
+    tree->count--;
+    if (leaf->count == 0)
+        prune(tree, &path, leaf);
+    else if (path.depth > 0 && leaf->count < leaf->capacity / 4)
+        join(tree, &path);
+    return true;
+}
+
+static inline const struct tree_node *first_leaf(const struct tree_node *node)
+{
+    while (node->inner)
+        node = branch_at(node, 0)->child;
+    return node;
+}
+
+const void *tree_first(const struct tree *tree)
+{
+    return tree->root ? item_at(first_leaf(tree->root), 0) : NULL;
+}
+
+const void *tree_run(const struct tree *tree, struct key key, size_t *count)
+{
+    const struct tree_node *node = tree->root;
+    const struct tree_node *after = NULL;
+    *count = 0;
+    if (node == NULL)
+        return NULL;
+    while (node->inner) {
+        size_t position = locate_child(node, key);
+        if (position + 1 < node->count)
+            after = branch_at(node, position + 1)->child;
+        node = branch_at(node, position)->child;
+    }
+    size_t position = locate(node, 0, key);
+    if (position == node->count) {
+        if (after == NULL)
+            return NULL;
+        node = first_leaf(after);
+        position = 0;
+    }
+    *count = node->count - position;
+    return item_at(node, position);
+}
+
+const void *tree_seek(const struct tree *tree, struct key key)
+{
+    size_t count;
+    return tree_run(tree, key, &count);
+}
+
+const void *tree_find(const struct tree *tree, struct key key)
+{
+    const struct tree_node *node = tree->root;
+    if (node == NULL)
+        return NULL;
+    while (node->inner)
+        node = branch_at(node, locate_child(node, key))->child;
+    size_t position = locate(node, 0, key);
+    return holds_at(node, position, key) ? item_at(node, position) : NULL;
+}
+
+struct tree tree_share(const struct tree *tree)
+{
+    if (tree->root != NULL)
+        tree->root->references++;
+    return *tree;
+}
+
+static void throw_away(struct tree_node *node, struct tree_trash *trash)
+{
+    if (--node->references > 0)
+        return;
+    if (trash->count == trash->capacity) {
+        trash->capacity = 2 * trash->capacity + HEIGHT_MAX;
+        trash->nodes = must_realloc(trash->nodes, trash->capacity * sizeof(struct tree_node *));
+    }
+    trash->nodes[trash->count++] = node;
+}
+
+void tree_discard(struct tree *tree, struct tree_trash *trash)
+{
+    if (tree->root != NULL)
+        throw_away(tree->root, trash);
+    *tree = (struct tree){0};
+}
+
+void tree_sweep(struct tree_trash *trash, size_t items)
+{
+    for (size_t freed = 0; freed < items && trash->count > 0;) {
+        struct tree_node *node = trash->nodes[--trash->count];
+        for (size_t i = 0; node->inner && i < node->count; i++)
+            throw_away(branch_at(node, i)->child, trash);
+        for (size_t i = 0; !node->inner && node->shape->release && i < node->count; i++)
+            node->shape->release(item_at(node, i));
+        freed += node->inner ? 0 : node->count;
+        free(node);
+    }
+    if (trash->count == 0) {
+        free(trash->nodes);
+        *trash = (struct tree_trash){0};
+    }
+}
+
+void tree_clear(struct tree *tree)
+{
+    struct tree_trash trash = {0};
+    tree_discard(tree, &trash);
+    tree_sweep(&trash, SIZE_MAX);
+}

@@ -1,0 +1,131 @@
+/* Runs libmicrohttpd on the node's loop. */
+#include "node/gateway/http/bridge.h"
+#include "node/gateway/http/exchange.h"
+#include "node/uv/loop.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+
+enum { CONNECTIONS_MAX = 4096, IDLE_S = 30, HEADER_BYTES = 64 << 10 };
+
+struct http {
+    struct gateway gateway;
+    struct MHD_Daemon *daemon;
+    uv_poll_t poll;
+    struct list bridges;
+};
+
+static void run(void *context)
+{
+    struct http *http = context;
+    MHD_UNSIGNED_LONG_LONG wait_ms;
+    MHD_run(http->daemon);
+    if (MHD_get_timeout(http->daemon, &wait_ms) == MHD_YES)
+        io_timer_set(http->gateway.run,
+                     wait_ms ? io_monotonic_ms(http->gateway.io) + wait_ms : IO_SOON);
+}
+
+static void on_events(uv_poll_t *poll, int status, int events)
+{
+    struct http *http = poll->data;
+    (void)status;
+    (void)events;
+    io_timer_set(http->gateway.run, IO_SOON);
+}
+
+static void on_connection(void *context, struct MHD_Connection *connection, void **socket_context,
+                          enum MHD_ConnectionNotificationCode what)
+{
+    struct gateway *gateway = context;
+    (void)socket_context;
+    if (what != MHD_CONNECTION_NOTIFY_STARTED)
+        return;
+    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    if (io_is_crowded(gateway->io, socket))
+        shutdown(socket, SHUT_RDWR);
+}
+
+static void admit_secure(void *context, struct io_stream *stream, bool crowded)
+{
+    static const struct sockaddr local = {.sa_family = AF_UNIX};
+    struct http *http = context;
+    if (crowded) {
+        io_close(stream);
+        return;
+    }
+    int socket = bridge_open(http->gateway.io, &http->bridges, stream, IDLE_S * 1000);
+    /* It closes a socket that it cannot take, and that ends the bridge. */
+    if (socket >= 0 && MHD_add_connection(http->daemon, socket, &local, sizeof local) == MHD_YES)
+        io_timer_set(http->gateway.run, IO_SOON);
+}
+
+/* Without a `socket` it serves only the connections that it is given. */
+static struct MHD_Daemon *start_daemon(struct gateway *gateway, int socket)
+{
+    struct MHD_OptionItem options[] = {
+        {MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_S, NULL},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES, NULL},
+        {socket < 0 ? MHD_OPTION_END : MHD_OPTION_LISTEN_SOCKET, socket, NULL},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    unsigned flags =
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (socket < 0 ? MHD_USE_NO_LISTEN_SOCKET : 0);
+    return MHD_start_daemon(flags, 0, NULL, NULL, exchange_advance, gateway, MHD_OPTION_ARRAY,
+                            options, MHD_OPTION_URI_LOG_CALLBACK, exchange_new, gateway,
+                            MHD_OPTION_NOTIFY_COMPLETED, exchange_free, gateway,
+                            MHD_OPTION_NOTIFY_CONNECTION, on_connection, gateway, MHD_OPTION_END);
+}
+
+struct http *http_open(struct io *io, const struct http_config *config,
+                       const struct replica *replica, struct problem *problem)
+{
+    struct http *http = must_alloc(sizeof *http);
+    int socket = io_is_secure(io) ? -1 : io_listening_socket(config->address, problem);
+    if (io_is_secure(io) ? !io_listen(io, config->address, admit_secure, http, problem)
+                         : socket < 0) {
+        free(http);
+        return NULL;
+    }
+    list_init(&http->bridges);
+    http->gateway = (struct gateway){.io = io, .config = *config, .replica = replica};
+    list_init(&http->gateway.exchanges);
+    http->daemon = start_daemon(&http->gateway, socket);
+    if (!http->daemon) {
+        free(http);
+        problem_set(problem, "libmicrohttpd cannot serve %s; check the limit on open files",
+                    config->address);
+        return NULL;
+    }
+    http->gateway.run = io_timer_new(io, run, http);
+    pool_open(&http->gateway);
+    uv_poll_init(io_uv_loop(io), &http->poll,
+                 MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+    http->poll.data = http;
+    uv_poll_start(&http->poll, UV_READABLE, on_events);
+    io_log(io, IO_INFO, "serving HTTP and the console on %s", config->address);
+    return http;
+}
+
+static void on_poll_closed(uv_handle_t *handle)
+{
+    free(handle->data);
+}
+
+void http_free(struct http *http)
+{
+    if (!http)
+        return;
+    /* libmicrohttpd cannot stop while an exchange waits, so each gets its response first. */
+    LIST_EACH(link, &http->gateway.exchanges)
+    {
+        struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+        if (exchange->abandon)
+            exchange->abandon(exchange);
+    }
+    pool_close(&http->gateway);
+    bridges_close(&http->bridges);
+    uv_close((uv_handle_t *)&http->poll, on_poll_closed);
+    MHD_stop_daemon(http->daemon);
+    io_timer_free(http->gateway.run);
+}

@@ -1,0 +1,141 @@
+/* A request's way from its first line to its response. */
+#include "node/gateway/http/exchange.h"
+#include "wire/base/units.h"
+#include "wire/limits.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+enum { HELD_BYTES_MAX = 96 << 20, SMALL_BODY = 16 << 10 };
+
+void *exchange_new(void *gateway, const char *target, struct MHD_Connection *connection)
+{
+    struct exchange *exchange = must_alloc(sizeof *exchange);
+    exchange->gateway = gateway;
+    exchange->connection = connection;
+    exchange->target = must_copy(target, target ? strlen(target) : 0);
+    list_init(&exchange->link);
+    list_append(&exchange->gateway->exchanges, &exchange->link);
+    return exchange;
+}
+
+void exchange_free(void *gateway, struct MHD_Connection *connection, void **context,
+                   enum MHD_RequestTerminationCode why)
+{
+    struct exchange *exchange = *context;
+    (void)gateway;
+    (void)connection;
+    (void)why;
+    if (!exchange)
+        return;
+    exchange_charge(exchange, 0);
+    pool_return(exchange);
+    if (exchange->response)
+        MHD_destroy_response(exchange->response);
+    list_remove(&exchange->link);
+    parameters_free(exchange);
+    buffer_release(&exchange->body);
+    free(exchange->target);
+    free(exchange);
+    *context = NULL;
+}
+
+const char *exchange_header(const struct exchange *exchange, const char *name)
+{
+    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+}
+
+bool exchange_is_deserted(const struct exchange *exchange)
+{
+    struct pollfd watch = {
+        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+            ->connect_fd,
+        POLLRDHUP, 0};
+    return poll(&watch, 1, 0) > 0;
+}
+
+void exchange_charge(struct exchange *exchange, size_t bytes)
+{
+    struct gateway *gateway = exchange->gateway;
+    gateway->held_bytes = gateway->held_bytes - exchange->held_bytes + bytes;
+    exchange->held_bytes = bytes;
+}
+
+static bool check_room(struct exchange *exchange, uint64_t bytes)
+{
+    return bytes <= SMALL_BODY ||
+           exchange->gateway->held_bytes - exchange->held_bytes <= HELD_BYTES_MAX ||
+           respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done",
+                         "too many large bodies are on their way; try again");
+}
+
+bool exchange_reserve(struct exchange *exchange, size_t bytes)
+{
+    if (!check_room(exchange, bytes))
+        return false;
+    exchange_charge(exchange, bytes);
+    return true;
+}
+
+static bool check_body_size(struct exchange *exchange, uint64_t size)
+{
+    if (size > 0 && !exchange->route->takes_body)
+        return respond_error(exchange, MHD_HTTP_BAD_REQUEST, "invalid",
+                             "%s %s takes no body; give its arguments in the query",
+                             exchange->route->method, exchange->route->path);
+    if (size > LIMIT_BODY)
+        return respond_error(exchange, MHD_HTTP_CONTENT_TOO_LARGE, "limit",
+                             "the body is over the limit of 16 MiB; send it in parts");
+    return check_room(exchange, size);
+}
+
+static void begin(struct exchange *exchange, const char *method)
+{
+    uint64_t announced = 0;
+    exchange->begun = true;
+    if (!guard_admits(exchange) || !routes_choose(exchange, method) ||
+        !parameters_read_query(exchange))
+        return;
+    units_parse_count(slice_of(exchange_header(exchange, "Content-Length")), &announced);
+    check_body_size(exchange, announced);
+}
+
+/* libmicrohttpd takes no response in mid-body, so after a refusal the rest is read and dropped. */
+static void take_upload(struct exchange *exchange, const char *upload, size_t size)
+{
+    if (exchange->response || !check_body_size(exchange, exchange->body.size + size)) {
+        buffer_release(&exchange->body);
+        return;
+    }
+    put_raw(&exchange->body, upload, size);
+    exchange_charge(exchange, exchange->body.size);
+}
+
+enum MHD_Result exchange_advance(void *gateway, struct MHD_Connection *connection, const char *url,
+                                 const char *method, const char *version, const char *upload,
+                                 size_t *upload_size, void **context)
+{
+    struct exchange *exchange = *context;
+    (void)gateway;
+    (void)url;
+    (void)version;
+    if (!exchange->begun) {
+        begin(exchange, method);
+        /* Only a caller that waits to be told is spared its upload. Another might not read the
+         * response before its own write failed. */
+        if (!exchange->response || !exchange_header(exchange, "Expect"))
+            return MHD_YES;
+    } else if (*upload_size > 0) {
+        take_upload(exchange, upload, *upload_size);
+        *upload_size = 0;
+        return MHD_YES;
+    } else if (!exchange->response) {
+        exchange->route->serve(exchange);
+        buffer_release(&exchange->body);
+    }
+    if (exchange->response)
+        return MHD_queue_response(connection, exchange->status, exchange->response);
+    exchange->suspended = true;
+    MHD_suspend_connection(connection);
+    return MHD_YES;
+}

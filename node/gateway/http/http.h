@@ -1,0 +1,25 @@
+/* The HTTP gateway: JSON routes, health, metrics and the console. Its requests go to the cluster
+ * through ordinary clients, with the caller's credentials. */
+#ifndef NODE_GATEWAY_HTTP_HTTP_H
+#define NODE_GATEWAY_HTTP_HTTP_H
+
+#include "node/server/embedded_client.h"
+#include "raft/replica.h"
+
+struct http;
+
+/* The strings must outlast the gateway. */
+struct http_config {
+    const char *address;
+    struct embedded_servers servers;
+    const char *own_address; /* Where its clients find this node alone. */
+    const char *hosts;       /* Further names that requests may give as Host, or NULL. */
+};
+
+/* `replica` is only asked whether this node is ready. */
+struct http *http_open(struct io *io, const struct http_config *config,
+                       const struct replica *replica, struct problem *problem);
+/* Only after the io has stopped. Accepts NULL. */
+void http_free(struct http *http);
+
+#endif

@@ -1,0 +1,39 @@
+/* How two peers prove that they share the secret, without I/O. Each sends a hello with a fresh
+ * nonce, then an HMAC-SHA256 of its role and both hellos. The dialler goes first each time, so a
+ * stranger who connects gets nothing to guess the secret from. */
+#ifndef RAFT_NET_HANDSHAKE_H
+#define RAFT_NET_HANDSHAKE_H
+
+#include "raft/net/message.h"
+
+/* What this node says of itself. */
+struct credentials {
+    uint64_t identity;
+    uint32_t command_version;
+    char address[REPLICA_ADDRESS_MAX];
+    struct buffer secret;
+};
+
+/* Zero but for `own`, `nonce` and `wanted_id` at first. */
+struct handshake {
+    const struct credentials *own;
+    uint8_t nonce[MESSAGE_NONCE_BYTES];
+    uint32_t wanted_id; /* Whom this node dialled, or 0 if it accepted. */
+    struct buffer hellos;
+
+    /* The other end, which is to be believed only after HANDSHAKE_DONE. */
+    uint64_t identity;
+    uint32_t command_version;
+    char address[REPLICA_ADDRESS_MAX];
+};
+
+enum handshake_result { HANDSHAKE_MORE, HANDSHAKE_DONE, HANDSHAKE_REFUSED };
+
+/* Appends the dialler's first bytes. */
+void handshake_open(struct handshake *handshake, struct buffer *out);
+/* Takes the next message, and appends the answer if there is one. */
+enum handshake_result handshake_step(struct handshake *handshake, const struct message *message,
+                                     struct buffer *out, struct problem *problem);
+void handshake_release(struct handshake *handshake);
+
+#endif

@@ -1,0 +1,71 @@
+/* Authenticated connections to peers: at most one for each identity, used in both directions.
+ * Either end dials when it has none. While a link lasts, what is sent arrives in order. */
+#ifndef RAFT_NET_LINK_H
+#define RAFT_NET_LINK_H
+
+#include "raft/net/handshake.h"
+#include "raft/notice.h"
+#include "wire/base/list.h"
+
+enum { LINK_TARGETS_MAX = 2 * REPLICA_MEMBERS_MAX + 1 };
+
+struct link {
+    struct handshake remote; /* Has the peer's identity, address and command version. */
+    uint64_t heard_ms;       /* When bytes last arrived. */
+    void *owner;             /* For the hooks to use. */
+
+    /* The rest is link.c's. */
+    struct links *links;
+    struct list in_links;
+    struct io_stream *stream;
+    enum { LINK_AWAITS_VERSION, LINK_SHAKES_HANDS, LINK_UP } state;
+    uint64_t since_ms;
+};
+
+/* Only links that are up are shown. They never end inside a call of the owner's. */
+struct link_hooks {
+    void (*up)(void *context, struct link *link);
+    void (*down)(void *context, struct link *link);
+    /* False means that the message breaks the protocol, and ends the link. */
+    bool (*message)(void *context, struct link *link, struct message *message);
+    /* More of a long message has arrived, but not its end. */
+    void (*arriving)(void *context, struct link *link);
+    /* link_idle has become true. */
+    void (*drained)(void *context, struct link *link);
+};
+
+/* The owner fills in the first group, and zeroes the rest. */
+struct links {
+    struct io *io;
+    struct notices *notices;
+    struct credentials own; /* Its secret is freed by links_close. */
+    uint32_t election_ms, heartbeat_ms;
+    const struct link_hooks *hooks;
+    void *context;
+
+    struct list all;
+    struct link_target {
+        struct replica_peer peer;
+        uint64_t dial_at_ms, pause_ms;
+    } targets[LINK_TARGETS_MAX];
+    size_t target_count;
+    struct io_timer *timer;
+    uint64_t checked_ms;
+    struct buffer out;
+};
+
+void links_start(struct links *links);
+/* Calls no hook. */
+void links_close(struct links *links);
+/* Whom to keep dialling, each id once. Links to others stay until they end. */
+void links_want(struct links *links, const struct replica_peer *peers, size_t count);
+void links_accept(struct links *links, struct io_stream *stream);
+
+/* Dropped if the peer has long stopped reading. */
+void link_send(struct link *link, const struct message *message);
+/* Whole frames, from message_put_frame. */
+void link_send_frames(struct link *link, struct slice frames);
+/* Whether the kernel has taken all that was sent. Bulk waits for this, which bounds the copies. */
+bool link_idle(const struct link *link);
+
+#endif

@@ -1,0 +1,94 @@
+/* What peers say to one another. The dialler opens with REPLICA_MAGIC and a u32 version. Then come
+ * frames: a u32 size of the rest, a type, the type's fields as varints, a count of parts, their
+ * sizes, and their bytes. Parts come last so that they are sent from where they lie. */
+#ifndef RAFT_NET_MESSAGE_H
+#define RAFT_NET_MESSAGE_H
+
+#include "raft/core/libraft.h"
+#include "raft/store/store.h"
+
+enum {
+    MESSAGE_VERSION = 1,
+    MESSAGE_SIZE_BYTES = 4,
+    MESSAGE_PARTS_MAX = 32,
+    MESSAGE_TEXT_MAX = 512,
+    MESSAGE_NONCE_BYTES = 32,
+    MESSAGE_PROOF_BYTES = 32,
+    MESSAGE_STRANGER_BYTES_MAX = 1024, /* Of a frame, until the secret is proved. */
+    MESSAGE_BYTES_MAX = STORE_CHUNK_MAX + 1024,
+};
+
+enum message_type {
+    MESSAGE_REFUSAL = 1, /* Why the link ends: text. The same in every version. */
+    MESSAGE_HELLO,       /* A nonce and the sender's address. */
+    MESSAGE_PROOF,       /* The HMAC of both hellos. */
+    MESSAGE_STANDING,
+    MESSAGE_RAFT,  /* Any but InstallSnapshot. An AppendEntries has a part for each entry. */
+    MESSAGE_CHUNK, /* The next piece of a snapshot. */
+    MESSAGE_STAGED,
+    MESSAGE_REPAIR_REQUEST,
+    MESSAGE_REPAIR,    /* An entry. */
+    MESSAGE_HANDOVER,  /* Asks the leader to make way for a node. */
+    MESSAGE_DISMISSAL, /* Why the leader gives the receiver no seat: text. */
+    MESSAGE_NOTE,
+};
+
+struct hello {
+    uint64_t identity;
+    uint32_t wanted_id, command_version;
+};
+
+/* Sent first, on every change, and as a sign of life. */
+struct standing {
+    uint64_t cluster_id;
+    uint64_t peers_digest; /* Of the configured ids, on which founders must agree. */
+    uint64_t wall_ms, free_bytes;
+    bool blank; /* It has no log, and is free to join any cluster. */
+    bool damaged, short_of_disk;
+};
+
+struct message {
+    enum message_type type;
+    union {
+        struct hello hello;
+        struct standing standing;
+        struct {
+            struct raft_message raft; /* Without sender, and without `entries`. */
+            uint64_t round;           /* The leader's count of reads, which answers echo. */
+        };
+        struct {
+            uint64_t term, stream, sequence;
+        } chunk;
+        struct {
+            uint64_t stream, count;
+            bool failed;
+        } staged;
+        uint64_t repair_index;
+        uint32_t handover_id;
+    };
+    size_t part_count;
+    struct slice parts[MESSAGE_PARTS_MAX];
+};
+
+/* Appends the frame up to the bytes of its parts. */
+void message_put_head(struct buffer *out, const struct message *message);
+/* Appends the whole frame. */
+void message_put_frame(struct buffer *out, const struct message *message);
+/* Takes a frame without its size, and checks all that needs no state. Parts borrow from it. */
+bool message_decode_frame(struct message *message, struct slice frame);
+
+/* The entries of a decoded AppendEntries, in both forms. */
+struct message_entries {
+    size_t count;
+    struct entry *stored[MESSAGE_PARTS_MAX];
+    struct raft_entry raft[MESSAGE_PARTS_MAX];
+};
+
+/* Checks checksums, indexes, terms and rosters. On failure nothing is left to release. */
+bool message_decode_entries(struct message_entries *entries, const struct message *message);
+void message_release_entries(struct message_entries *entries);
+
+/* What the core needs to know of an entry. Borrows the payload of a change. */
+struct raft_entry entry_for_core(const struct entry *entry);
+
+#endif

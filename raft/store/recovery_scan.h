@@ -1,0 +1,26 @@
+/* Reading a data directory at the start, which changes nothing in it. */
+#ifndef RAFT_STORE_RECOVERY_SCAN_H
+#define RAFT_STORE_RECOVERY_SCAN_H
+
+#include "raft/store/internal.h"
+
+struct survey {
+    struct store *store;
+    struct window window;
+    struct file_list files; /* Sorted: the snapshot, segments and packs. */
+    bool has_meta;
+    struct blocks meta_memory;
+    struct slice meta_bytes;
+    bool torn; /* The tail ends in a stripe that has its table but not all of its entries. */
+
+    enum verdict verdict;
+    struct problem finding;
+};
+
+/* Records why the file cannot be used, and returns false. */
+bool survey_reject(struct survey *survey, enum verdict verdict, const char *name,
+                   const char *fault);
+/* Fills in the store's log and the writer's tail, once metadata and snapshot have been read. */
+bool survey_log(struct survey *survey);
+
+#endif

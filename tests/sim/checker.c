@@ -1,0 +1,252 @@
+/* The checker: holds a finished history to each promise of docs/guarantees.md. */
+#include "tests/sim/history.h"
+
+#include "wire/base/alloc.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool settled(const struct sighting *delivery, qc_settlement how)
+{
+    return delivery->settlement && delivery->how == how && delivery->settlement->fate == FATE_DONE;
+}
+
+static bool maybe_settled(const struct sighting *delivery, qc_settlement how)
+{
+    return delivery->settlement && delivery->how == how &&
+           delivery->settlement->fate != FATE_NOT_DONE;
+}
+
+static const struct sighting *next_in(const struct sighting *delivery, enum place home)
+{
+    while (delivery && delivery->home != home)
+        delivery = delivery->next;
+    return delivery;
+}
+
+static bool maybe_purged(const struct history *history, const struct sent *message)
+{
+    return message->target == PURGED &&
+           message->request->began < history->purged_until[is_odd(message)];
+}
+
+/* A sender that was never answered cannot know whether its message was a duplicate. */
+static bool maybe_duplicate(const struct sent *message)
+{
+    return message->dedupe_key != 0 && message->id == 0;
+}
+
+/* An unknown outcome shows in the end: the request took effect if any of its messages was seen, and
+ * did not if one that must have been seen was not. All of it is then held to that. */
+static void resolve(struct history *history, struct request *request)
+{
+    bool seen = false, missed = false;
+    for (size_t i = 0; i < request->message_count; i++) {
+        const struct sent *message = history->messages[request->first_message + i];
+        seen |= message->seen;
+        missed |= !message->seen && !maybe_duplicate(message) && !maybe_purged(history, message);
+    }
+    if (request->fate == FATE_PENDING)
+        history_fail(history, "request %" PRIu64 " never completed", request->began);
+    if (request->fate == FATE_UNKNOWN && (seen || missed)) {
+        request->fate = seen ? FATE_DONE : FATE_NOT_DONE;
+        request->ended = UINT64_MAX;
+    }
+}
+
+static bool maybe_redriven(const struct history *history, const struct sighting *delivery)
+{
+    return traits(delivery->home)->redriven && history->redriven_from != 0 &&
+           history->redriven_from < delivery->moment;
+}
+
+/* What is wrong with one delivery of a copy following another, or NULL. */
+static const char *fault_of_step(const struct history *history, const struct sighting *earlier,
+                                 const struct sighting *later)
+{
+    if (later->tag == earlier->tag)
+        return "was handed to the application twice in one delivery";
+    if (settled(earlier, QC_ACK))
+        return "came back after its ack";
+    if (earlier->settlement && earlier->settlement->fate == FATE_DONE &&
+        earlier->settlement->began > later->moment)
+        return "was settled by a consumer that no longer held it";
+    if (maybe_redriven(history, later))
+        return NULL;
+    if (earlier->dead && !later->dead)
+        return "left the dead-letter queue by itself";
+    if (settled(earlier, QC_REJECT) && !later->dead)
+        return "was delivered again after it was rejected";
+    if (earlier->dead != later->dead)
+        return NULL;
+    if (later->count < earlier->count + !maybe_settled(earlier, QC_RELEASE))
+        return "had a delivery that was not counted";
+    if (settled(earlier, QC_ROLLBACK) && earlier->delay_ms > 0 &&
+        later->at_ms + history->time_slack_ms <
+            earlier->settlement->began_ms + (uint64_t)earlier->delay_ms)
+        return "came back before its rollback's delay had passed";
+    return NULL;
+}
+
+static const char *fault_of_delivery(const struct history *history, const struct sighting *delivery,
+                                     bool maybe_rejected)
+{
+    const struct sent *message = delivery->message;
+    if (delivery->count == 0)
+        return "had a delivery that was not counted";
+    /* One more than the limit is the delivery alone that a bystander is owed. */
+    if (!delivery->dead && delivery->count > history->max_deliveries + 1)
+        return "was delivered beyond its limit";
+    if (delivery->cause == 'r' && !maybe_rejected)
+        return "is dead as rejected, but nobody rejected it";
+    if (delivery->cause == 'e' && message->ttl_ms == QC_BY_POLICY)
+        return "expired without a time to live";
+    if (!delivery->dead && message->ttl_ms == 0 && !maybe_redriven(history, delivery))
+        return "was delivered after it had expired";
+    uint64_t due_ms = message->request->began_ms + (uint64_t)message->delay_ms;
+    if (delivery->cause == 'e')
+        due_ms += (uint64_t)message->ttl_ms;
+    if (delivery->at_ms + history->time_slack_ms < due_ms)
+        return delivery->cause == 'e' ? "expired early" : "came before its delay had passed";
+    return NULL;
+}
+
+static void judge_copy(struct history *history, const struct sent *message, enum place home)
+{
+    const struct sighting *last = NULL;
+    const char *fault = NULL;
+    bool maybe_rejected = false;
+    for (const struct sighting *each = next_in(message->deliveries, home); each && !fault;
+         last = each, each = next_in(each->next, home)) {
+        fault = last ? fault_of_step(history, last, each) : NULL;
+        fault = fault ? fault : fault_of_delivery(history, each, maybe_rejected);
+        maybe_rejected |= maybe_settled(each, QC_REJECT);
+    }
+    bool stored = message->request->fate == FATE_DONE && !message->duplicate &&
+                  !maybe_duplicate(message) && !maybe_purged(history, message);
+    if (!fault && stored && !(last && maybe_settled(last, QC_ACK)))
+        fault = "was lost";
+    if (fault)
+        history_fail(history, "message %zu in %s %s", message->serial, traits(home)->name, fault);
+}
+
+static void judge_message(struct history *history, const struct sent *message)
+{
+    if (message->seen && message->request->fate == FATE_NOT_DONE)
+        history_fail(history, "message %zu was stored, though its send was not done",
+                     message->serial);
+    if (message->seen && message->duplicate)
+        history_fail(history, "message %zu was stored, though it was a duplicate", message->serial);
+    for (enum place queue = 0; queue < QUEUES; queue++)
+        if (place_feeds(message->target, queue, is_odd(message)))
+            judge_copy(history, message, queue);
+}
+
+static bool same_dedupe_id(const struct sent *a, const struct sent *b)
+{
+    return a != b && a->dedupe_key != 0 && a->dedupe_key == b->dedupe_key && a->target == b->target;
+}
+
+static void judge_dedupe(struct history *history, const struct sent *message)
+{
+    bool has_original = false;
+    for (size_t i = 0; i < history->message_count; i++) {
+        const struct sent *other = history->messages[i];
+        if (!same_dedupe_id(message, other))
+            continue;
+        if (message->id != 0 && other->id != 0 && message->target != WORK &&
+            message->target != PURGED)
+            history_fail(history, "messages %zu and %zu were both stored under one dedupe id",
+                         message->serial, other->serial);
+        has_original |= other->id == message->original_id ||
+                        (other->id == 0 && other->request->fate != FATE_NOT_DONE &&
+                         !other->duplicate && maybe_purged(history, other));
+    }
+    if (message->duplicate && !has_original)
+        history_fail(history, "message %zu was called a duplicate of one that was never stored",
+                     message->serial);
+}
+
+/* `b` has the higher serial number. */
+static bool arrived_before(const struct sent *a, const struct sent *b)
+{
+    return a->request->session == b->request->session ||
+           (a->request->fate == FATE_DONE && a->request->ended < b->request->began);
+}
+
+static uint64_t first_tag(const struct sent *message)
+{
+    return message->deliveries && !message->deliveries->dead ? message->deliveries->tag : 0;
+}
+
+static uint64_t last_living_tag(const struct sent *message)
+{
+    uint64_t tag = 0;
+    for (const struct sighting *each = message->deliveries; each && !each->dead; each = each->next)
+        tag = each->tag;
+    return tag;
+}
+
+static bool overtook(const struct sent *a, const struct sent *b)
+{
+    if (a->target != b->target || first_tag(a) == 0 || first_tag(b) == 0 || !arrived_before(a, b))
+        return false;
+    if (a->target == ORDERED)
+        return a->priority >= b->priority && a->deliveries->count == 1 &&
+               first_tag(b) < first_tag(a);
+    return a->group != 0 && a->group == b->group && first_tag(b) < last_living_tag(a);
+}
+
+static void judge_order(struct history *history, const struct sent *message)
+{
+    for (size_t i = message->serial + 1; i < history->message_count; i++)
+        if (overtook(message, history->messages[i]))
+            history_fail(history, "message %zu overtook %zu in %s", i, message->serial,
+                         traits(message->target)->name);
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+static void judge_distinct(struct history *history, uint64_t *numbers, size_t count,
+                           const char *what)
+{
+    qsort(numbers, count, sizeof *numbers, compare_numbers);
+    for (size_t i = 1; i < count; i++)
+        if (numbers[i] != 0 && numbers[i] == numbers[i - 1])
+            history_fail(history, "the %s %" PRIx64 " was given out twice", what, numbers[i]);
+}
+
+static void judge_names(struct history *history)
+{
+    size_t count = 0;
+    uint64_t *numbers =
+        must_alloc((history->message_count + history->delivery_count + 1) * sizeof *numbers);
+    for (size_t i = 0; i < history->message_count; i++)
+        numbers[i] = history->messages[i]->id;
+    judge_distinct(history, numbers, history->message_count, "message id");
+    for (size_t i = 0; i < history->message_count; i++)
+        for (const struct sighting *each = history->messages[i]->deliveries; each;
+             each = each->next)
+            numbers[count++] = each->tag;
+    judge_distinct(history, numbers, count, "delivery tag");
+    free(numbers);
+}
+
+void history_judge(struct history *history)
+{
+    for (struct request *request = history->requests; request; request = request->older)
+        resolve(history, request);
+    for (size_t i = 0; i < history->message_count; i++) {
+        const struct sent *message = history->messages[i];
+        judge_message(history, message);
+        if (message->dedupe_key != 0)
+            judge_dedupe(history, message);
+        if (message->target == ORDERED || message->group != 0)
+            judge_order(history, message);
+    }
+    judge_names(history);
+}

@@ -1,0 +1,227 @@
+/* Requests that take effect once, resuming, and what absence costs. */
+#include "tests/unit/support/steps.h"
+
+#include "fsm/queue/queue.h"
+
+static void create_temporary(struct rig_client *client, const char *name)
+{
+    assert_int_equal(rig_call(client, "queue.create", "queue", name, "temporary", "true", NULL),
+                     REFUSAL_NONE);
+}
+
+static void a_lost_answer_comes_again_and_a_resent_request_is_ignored(void **state)
+{
+    struct rig_client *client = rig_connect(*state, "app");
+    client->deaf = true;
+    step_try(client, FRAME_SEND, "q", message_with("m"));
+    rig_fail_over(*state);
+    assert_true(rig_resume(client));
+    assert_int_equal(client->next_answer, 2);
+    assert_int_equal(client->next_number, 2);
+    client->next_number = 1;
+    step_try(client, FRAME_SEND, "q", message_with("m"));
+    client->next_number = 3;
+    step_try(client, FRAME_SEND, "q", message_with("out of turn"));
+    assert_int_equal(depth_of(*state, "q"), 1);
+    assert_int_equal(fsm_next_number(client->rig->fsm, client->caller.session), 2);
+}
+
+static void deliveries_after_the_last_received_come_again_uncounted(void **state)
+{
+    struct rig_client *sender = rig_connect(*state, "sender");
+    struct rig_client *client = rig_connect(*state, "app");
+    step_consume(client, "a", 10);
+    step_consume(client, "b", 10);
+    step_send(sender, "a", "received");
+    step_expect(client, "received");
+    client->deaf = true;
+    step_send(sender, "b", "first");
+    step_send(sender, "a", "second");
+    rig_fail_over(*state);
+    rig_resume(client);
+    assert_int_equal(step_expect(client, "first")->envelope.deliveries, 1);
+    step_expect(client, "second");
+    assert_int_equal(client->notices, 2);
+    assert_int_equal(client->noticed_tags, 1);
+}
+
+static void a_resume_fences_the_older_connection(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_client *client = rig_connect(rig, "app");
+    struct caller old = client->caller;
+    struct caller fresh = {.connection = 900};
+    struct attach attach = {.session = old.session, .token = 77, .attempt = 5};
+    planner_attach(rig->planner, &fresh, &attach);
+    step_try(client, FRAME_SEND, "q", message_with("in the same entry"));
+    assert_false(client->attached);
+    client->next_number = 1;
+    step_try(client, FRAME_SEND, "q", message_with("later"));
+    assert_int_equal(depth_of(rig, "q"), 0);
+    assert_false(rig_resume(client));
+    client->attempt = 5;
+    assert_true(rig_resume(client));
+    planner_detach(rig->planner, &fresh, true);
+    step_send(client, "q", "m");
+}
+
+static void only_the_same_user_and_token_resume_a_session(void **state)
+{
+    struct rig_client *client = rig_connect(*state, "app");
+    struct attach guess = {.session = client->caller.session, .token = 78, .attempt = 9};
+    planner_attach(client->rig->planner, &(struct caller){.connection = 900}, &guess);
+    step_send(client, "q", "m");
+    client->caller.user = slice_of("someone");
+    assert_false(rig_resume(client));
+}
+
+static void a_consumer_that_resumes_within_a_second_loses_nothing(void **state)
+{
+    struct rig_client *client = rig_connect(*state, "app");
+    step_send(client, "q", "m");
+    step_consume(client, "q", 1);
+    rig_disconnect(client, true);
+    rig_advance(*state, SECOND - 1);
+    rig_resume(client);
+    rig_advance(*state, MINUTE);
+    step_ack(client, step_expect(client, "m"));
+}
+
+static void a_lost_consumer_is_not_fed_or_counted_until_it_is_back(void **state)
+{
+    struct rig_client *client = rig_connect(*state, "app");
+    step_send(client, "q", "m");
+    step_consume(client, "q", 1);
+    step_expect(client, "m");
+    step_kill(client);
+    rig_advance(*state, MINUTE);
+    assert_int_equal(queue_named(*state, "q")->consumer_count, 0);
+    assert_int_equal(queue_named(*state, "q")->stock.counts[COPY_READY], 1);
+    rig_resume(client);
+    assert_int_equal(client->noticed_tags, 0);
+    assert_int_equal(step_expect(client, "m")->envelope.deliveries, 2);
+    assert_int_equal(queue_named(*state, "q")->consumer_count, 1);
+}
+
+static void a_new_leader_restarts_leases_and_then_lets_them_lapse(void **state)
+{
+    struct rig_client *client = rig_connect(*state, "app");
+    for (int i = 0; i < 40; i++)
+        step_submit(client, FRAME_SEND, "q", message_with("m"));
+    step_consume(client, "q", 40);
+    rig_advance(*state, 4 * MINUTE);
+    rig_fail_over(*state);
+    rig_advance(*state, 5 * MINUTE - 1);
+    assert_int_equal(queue_named(*state, "q")->stock.counts[COPY_HELD], 40);
+    rig_advance(*state, 1);
+    assert_int_equal(queue_named(*state, "q")->stock.counts[COPY_DELAYED], 40);
+}
+
+static void a_proxy_that_goes_with_its_node_is_lost_after_ten_seconds(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_client *back = rig_connect(rig, "back"), *gone = rig_connect(rig, "gone");
+    struct consume proxy = {.queue = slice_of("q"), .flags = CONSUME_PROXY, .prefetch = 1};
+    step_policy(back, "q", "retry-delay", "0s");
+    step_send(back, "q", "kept");
+    step_send(back, "q", "freed");
+    step_consume_with(back, proxy);
+    step_consume_with(gone, proxy);
+    rig_fail_over(rig);
+    rig_advance(rig, 9 * SECOND);
+    rig_fail_over(rig);
+    rig_advance(rig, 10 * SECOND - 1);
+    rig_resume(back);
+    assert_int_equal(queue_named(rig, "q")->stock.counts[COPY_HELD], 2);
+    rig_advance(rig, 1);
+    step_ack(back, step_expect(back, "kept"));
+    struct attempt attempts[LIMIT_HISTORY];
+    assert_int_equal(history_of(step_expect(back, "freed"), attempts), 1);
+    assert_int_equal(attempts[0].outcome, OUTCOME_CONSUMER_LOST);
+}
+
+static void a_session_is_forgotten_after_an_hour_unless_it_holds_something(void **state)
+{
+    struct rig_client *idle = rig_connect(*state, "idle");
+    struct rig_client *busy = rig_connect(*state, "busy");
+    step_policy(idle, "q", "lease", "3h");
+    step_send(idle, "q", "m");
+    step_consume(busy, "q", 1);
+    rig_disconnect(idle, false);
+    rig_disconnect(busy, false);
+    rig_advance(*state, 2 * HOUR);
+    assert_false(rig_resume(idle));
+    assert_true(rig_resume(busy));
+    step_ack(busy, step_expect(busy, "m"));
+}
+
+static void a_temporary_queue_ends_with_its_client_or_a_lease_after_its_node(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_client *polite = rig_connect(rig, "polite");
+    struct rig_client *killed = rig_connect(rig, "killed");
+    struct rig_client *cut_off = rig_connect(rig, "cut off");
+    create_temporary(polite, "a");
+    create_temporary(killed, "b");
+    create_temporary(cut_off, "c");
+    step_subscribe(polite, "t", "a", NULL);
+    rig_request(polite, FRAME_BYE, &(struct buffer){0});
+    assert_false(polite->attached);
+    assert_int_equal(step_publish(killed, "t", message_with("m")).copies, 0);
+    rig_disconnect(cut_off, false);
+    step_kill(killed);
+    assert_int_equal(rig->fsm->queues.count, 1);
+    rig_advance(rig, 5 * MINUTE - SECOND);
+    assert_int_equal(rig->fsm->queues.count, 0);
+}
+
+static void a_recovery_ends_sessions_and_moves_ids_on(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_client *client = rig_connect(rig, "app");
+    uint64_t old_id = step_send(client, "q", "old");
+    struct buffer record = {0};
+    fsm_put_recovery(&record, 0);
+    rig->planner->host.add(rig, buffer_slice(&record), (struct slice){0});
+    buffer_release(&record);
+    rig_run(rig);
+    assert_false(rig_resume(client));
+    client = rig_connect(rig, "app");
+    uint64_t new_id = step_send(client, "q", "new");
+    assert_true(new_id > old_id + record_ref(1ULL << 32, 0));
+    assert_int_equal(queue_named(rig, "q")->stock.shelves[SHELF_NUMBERED].count, 1);
+    struct copy copy;
+    assert_true(stock_next_with_id(&queue_named(rig, "q")->stock, new_id, 0, &copy));
+    step_consume(client, "q", 2);
+    assert_int_equal(step_expect(client, "old")->envelope.id, old_id);
+    assert_int_equal(step_expect(client, "new")->envelope.id, new_id);
+}
+
+static void a_check_reaches_the_host_and_a_newer_command_stops_the_replica(void **state)
+{
+    struct rig *rig = *state;
+    assert_true(planner_check(rig->planner, 42));
+    rig_run(rig);
+    assert_int_equal(rig->last_check, 42);
+    struct slice newer = {(const uint8_t[]){COMMAND_TICK, FSM_COMMAND_VERSION + 1}, 2};
+    assert_false(fsm_apply(rig->fsm, 100, rig->now_ms, &newer, 1));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(a_lost_answer_comes_again_and_a_resent_request_is_ignored),
+        RIG_TEST(deliveries_after_the_last_received_come_again_uncounted),
+        RIG_TEST(a_resume_fences_the_older_connection),
+        RIG_TEST(only_the_same_user_and_token_resume_a_session),
+        RIG_TEST(a_consumer_that_resumes_within_a_second_loses_nothing),
+        RIG_TEST(a_lost_consumer_is_not_fed_or_counted_until_it_is_back),
+        RIG_TEST(a_new_leader_restarts_leases_and_then_lets_them_lapse),
+        RIG_TEST(a_proxy_that_goes_with_its_node_is_lost_after_ten_seconds),
+        RIG_TEST(a_session_is_forgotten_after_an_hour_unless_it_holds_something),
+        RIG_TEST(a_temporary_queue_ends_with_its_client_or_a_lease_after_its_node),
+        RIG_TEST(a_recovery_ends_sessions_and_moves_ids_on),
+        RIG_TEST(a_check_reaches_the_host_and_a_newer_command_stops_the_replica),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
