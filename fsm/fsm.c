@@ -25,6 +25,7 @@ struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_se
     fsm->host = *host;
     fsm->context = context;
     fsm->hash_seed = hash_seed;
+    fsm->version = VERSION_1_0;
     fsm->policies = policies_new();
     list_init(&fsm->changed_queues);
     list_init(&fsm->changed_topics);
@@ -59,6 +60,11 @@ void fsm_free(struct fsm *fsm)
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_release(buffers[i]);
     free(fsm);
+}
+
+enum cluster_version fsm_version(const struct fsm *fsm)
+{
+    return fsm->version;
 }
 
 uint64_t fsm_live_bytes(const struct fsm *fsm)

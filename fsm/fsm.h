@@ -4,6 +4,7 @@
 
 #include "wire/handshake.h"
 #include "wire/record.h"
+#include "wire/version.h"
 
 /* The newest version of commands that this code applies. */
 enum { FSM_COMMAND_VERSION = 1 };
@@ -41,6 +42,9 @@ void fsm_free(struct fsm *fsm);
 /* Applies one entry. False means a command of a newer version: this replica must stop. */
 bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct slice *records,
                size_t count);
+
+/* The cluster's version, as of the entry last applied. It never falls. */
+enum cluster_version fsm_version(const struct fsm *fsm);
 
 /* Forgets a session's owner, if it is this one. */
 void fsm_disown(struct fsm *fsm, uint64_t session, const void *owner);

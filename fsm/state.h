@@ -165,6 +165,7 @@ struct fsm {
     void *context;
     uint64_t hash_seed;
 
+    enum cluster_version version;
     uint64_t now_ms; /* Of the entry last applied. */
     uint64_t ref;    /* Of the record last applied. */
     uint64_t id_offset;
