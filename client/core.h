@@ -35,7 +35,7 @@ struct qc_options {
     struct problem problem;
 };
 
-struct session {
+struct client_session {
     uint64_t id; /* 0 until the cluster has made one. */
     uint64_t token, attempt, last_tag;
     bool has_queues;   /* Perhaps temporary ones, which need it to stay connected. */
@@ -63,7 +63,7 @@ struct qc_client {
     uint64_t timeout_ms;
 
     struct connection connection;
-    struct session session;
+    struct client_session session;
     struct outbox outbox;
     struct queries queries;
 

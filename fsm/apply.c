@@ -9,7 +9,7 @@
 #include "fsm/timer.h"
 
 /* A record, and the parts that belong to it. */
-struct group {
+struct logged_command {
     struct record head;
     const struct slice *parts;
     size_t count;
@@ -25,32 +25,32 @@ static enum refusal repeat_refusal(struct slice operation, struct problem *probl
 }
 
 /* Only transactions and reports can be long; the window bounds the rest. */
-static enum refusal apply_long(struct fsm *fsm, struct session *session, const struct group *group,
-                               struct problem *problem)
+static enum refusal apply_long(struct fsm *fsm, struct session *session,
+                               const struct logged_command *command, struct problem *problem)
 {
     if (session->answers.size - session->answers_start > LIMIT_KEPT_ANSWERS) {
         problem_set(problem, "over 4 MiB of answers wait for this client; read them first");
         return REFUSAL_LIMIT;
     }
-    if (group->head.command == COMMAND_COMMIT)
-        return send_commit(fsm, session, group->parts, group->count, problem);
-    struct admin admin = {group->head.operation, group->parts, group->count, fsm->ref + 1};
+    if (command->head.command == COMMAND_COMMIT)
+        return send_commit(fsm, session, command->parts, command->count, problem);
+    struct admin admin = {command->head.operation, command->parts, command->count, fsm->ref + 1};
     return verbs_apply(fsm, session, &admin, &fsm->answer, problem);
 }
 
-static enum refusal perform(struct fsm *fsm, struct session *session, const struct group *group,
-                            struct problem *problem)
+static enum refusal perform(struct fsm *fsm, struct session *session,
+                            const struct logged_command *command, struct problem *problem)
 {
-    struct slice operation = group->head.operation;
-    switch (group->head.command) {
+    struct slice operation = command->head.operation;
+    switch (command->head.command) {
     case COMMAND_ENQUEUE:
     case COMMAND_PUBLISH:
-        return send_one(fsm, session, &group->head, problem);
+        return send_one(fsm, session, &command->head, problem);
     case COMMAND_SETTLE:
         return lease_apply_settle(fsm, session, operation, problem);
     case COMMAND_COMMIT:
     case COMMAND_ADMIN:
-        return apply_long(fsm, session, group, problem);
+        return apply_long(fsm, session, command, problem);
     case COMMAND_ABORT:
         lease_apply_abort(fsm, session, operation);
         return REFUSAL_NONE;
@@ -67,9 +67,9 @@ static enum refusal perform(struct fsm *fsm, struct session *session, const stru
     }
 }
 
-static void apply_request(struct fsm *fsm, const struct group *group)
+static void apply_request(struct fsm *fsm, const struct logged_command *command)
 {
-    const struct record *head = &group->head;
+    const struct record *head = &command->head;
     struct session *session = session_find(fsm, head->session);
     if (session == NULL || session->epoch != head->epoch || session->next_number != head->number)
         return;
@@ -78,7 +78,7 @@ static void apply_request(struct fsm *fsm, const struct group *group)
     struct problem problem;
     fsm->answer.size = 0;
     put_u8(&fsm->answer, REFUSAL_NONE);
-    enum refusal refusal = perform(fsm, session, group, &problem);
+    enum refusal refusal = perform(fsm, session, command, &problem);
     if (refusal != REFUSAL_NONE) {
         fsm->answer.size = 0;
         put_u8(&fsm->answer, (uint8_t)refusal);
@@ -92,7 +92,7 @@ static void apply_request(struct fsm *fsm, const struct group *group)
 static void recover(struct fsm *fsm, uint64_t wall_ms)
 {
     while (fsm->sessions.count > 0)
-        session_end(fsm, tree_target(tree_first(&fsm->sessions)));
+        session_end(fsm, btree_target(btree_first(&fsm->sessions)));
     fsm_jump_ids(fsm, 0, wall_ms);
 }
 
@@ -113,10 +113,10 @@ static void apply_command(struct fsm *fsm, const struct record *record)
         timer_tick(fsm);
         break;
     case COMMAND_DELIVER:
-        deliver_hungry(fsm);
+        delivery_dispatch(fsm);
         break;
-    case COMMAND_DELIVER_NAMED:
-        deliver_named(fsm, record->operation);
+    case COMMAND_DELIVER_PROPOSED:
+        delivery_apply_proposed(fsm, record->operation);
         break;
     case COMMAND_CHECK:
         fsm->host.check(fsm->context, get_u64(&in));
@@ -140,17 +140,17 @@ bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct s
 {
     fsm->now_ms = time_ms;
     for (size_t position = 0; position < count;) {
-        struct group group = {.parts = records + position + 1};
-        if (!record_decode(records[position], &group.head) ||
-            group.head.version > FSM_COMMAND_VERSION)
+        struct logged_command command = {.parts = records + position + 1};
+        if (!record_decode(records[position], &command.head) ||
+            command.head.version > FSM_COMMAND_VERSION)
             return false;
         fsm->ref = record_ref(index, position);
         while (++position < count && is_part(records[position]))
-            group.count++;
-        if (command_is_request(group.head.command))
-            apply_request(fsm, &group);
+            command.count++;
+        if (command_is_request(command.head.command))
+            apply_request(fsm, &command);
         else
-            apply_command(fsm, &group.head);
+            apply_command(fsm, &command.head);
     }
     timer_review_changes(fsm);
     return true;

@@ -29,7 +29,7 @@ struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_se
     fsm->policies = policies_new();
     list_init(&fsm->changed_queues);
     list_init(&fsm->changed_topics);
-    list_init(&fsm->unsearched);
+    list_init(&fsm->unscanned);
     return fsm;
 }
 
@@ -38,23 +38,23 @@ void fsm_free(struct fsm *fsm)
     if (fsm == NULL)
         return;
     fsm->restoring = 0;
-    for (const struct tree_link *link = tree_first(&fsm->sessions); link != NULL;
-         link = tree_seek(&fsm->sessions, key_of(link->id + 1)))
+    for (const struct btree_link *link = btree_first(&fsm->sessions); link != NULL;
+         link = btree_seek(&fsm->sessions, key_of(link->id + 1)))
         ((struct session *)link->target)->owner = NULL;
     while (fsm->queues.count > 0)
         queue_delete(fsm, fsm->queues.items[fsm->queues.count - 1]);
     while (fsm->topics.count > 0)
         topic_delete(fsm, fsm->topics.items[fsm->topics.count - 1]);
     while (fsm->sessions.count > 0)
-        session_end(fsm, tree_target(tree_first(&fsm->sessions)));
+        session_end(fsm, btree_target(btree_first(&fsm->sessions)));
     while (fsm->users.count > 0)
         user_delete(fsm, fsm->users.items[fsm->users.count - 1]);
-    tree_sweep(&fsm->trash, SIZE_MAX);
+    btree_sweep(&fsm->trash, SIZE_MAX);
     policies_free(fsm->policies);
-    struct roll *rolls[] = {&fsm->users, &fsm->queues, &fsm->topics, &fsm->subscriptions[0],
-                            &fsm->subscriptions[1]};
-    for (size_t i = 0; i < COUNT_OF(rolls); i++)
-        free(rolls[i]->items);
+    struct sorted_array *arrays[] = {&fsm->users, &fsm->queues, &fsm->topics,
+                                     &fsm->subscriptions[0], &fsm->subscriptions[1]};
+    for (size_t i = 0; i < COUNT_OF(arrays); i++)
+        free(arrays[i]->items);
     struct buffer *buffers[] = {&fsm->frame, &fsm->answer, &fsm->routes, &fsm->operations,
                                 &fsm->scratch};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
@@ -93,16 +93,16 @@ void fsm_policies_changed(struct fsm *fsm)
 {
     for (size_t i = 0; i < fsm->queues.count; i++) {
         struct queue *queue = fsm->queues.items[i];
-        if (!dedupe_is_empty(queue->as.dedupe) ||
+        if (!dedupe_is_empty(queue->base.dedupe) ||
             (queue->session && queue->session->connection == 0))
-            timer_set(fsm, TIMER_QUEUE, queue->as.id, queue, &queue->as.due_ms, fsm->now_ms);
+            timer_set(fsm, TIMER_QUEUE, queue->base.id, queue, &queue->base.due_ms, fsm->now_ms);
     }
     for (size_t i = 0; i < fsm->topics.count; i++) {
         struct destination *topic = fsm->topics.items[i];
         timer_set(fsm, TIMER_TOPIC, topic->id, topic, &topic->due_ms, fsm->now_ms);
     }
-    for (const struct tree_link *link = tree_first(&fsm->consumers); link != NULL;
-         link = tree_seek(&fsm->consumers, key_of(link->id + 1))) {
+    for (const struct btree_link *link = btree_first(&fsm->consumers); link != NULL;
+         link = btree_seek(&fsm->consumers, key_of(link->id + 1))) {
         struct consumer *consumer = link->target;
         if (consumer->due_ms != NEVER) {
             consumer->check_ms = fsm->now_ms;

@@ -26,7 +26,7 @@ struct fsm_host {
      * with fsm_put_stored of that record, correcting the frame's size. */
     void (*emit)(void *context, void *owner, struct slice frame, uint64_t ref);
     /* That record is likely to be in a delivery soon. */
-    void (*foresee)(void *context, uint64_t ref);
+    void (*read_ahead)(void *context, uint64_t ref);
     /* A line for the log of events, about a request of this owner: a duplicate, or who
      * administered what. */
     void (*event)(void *context, void *owner, bool warning, const char *text);

@@ -21,17 +21,17 @@ struct session *session_find(const struct fsm *fsm, uint64_t id)
 {
     if (fsm->last_session != NULL && fsm->last_session->id == id)
         return fsm->last_session;
-    return tree_target(tree_find(&fsm->sessions, key_of(id)));
+    return btree_target(btree_find(&fsm->sessions, key_of(id)));
 }
 
 struct consumer *session_consumer_after(const struct session *session,
                                         const struct consumer *consumer)
 {
     if (consumer == NULL)
-        return tree_target(tree_first(&session->consumers));
+        return btree_target(btree_first(&session->consumers));
     if (consumer->number == UINT64_MAX)
         return NULL;
-    return tree_target(tree_seek(&session->consumers, key_of(consumer->number + 1)));
+    return btree_target(btree_seek(&session->consumers, key_of(consumer->number + 1)));
 }
 
 struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, struct slice user)
@@ -44,7 +44,7 @@ struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, st
                                 .first_kept = 1,
                                 .due_ms = NEVER};
     list_init(&session->queues);
-    tree_link(&fsm->sessions, id, session);
+    btree_link(&fsm->sessions, id, session);
     return session;
 }
 
@@ -111,8 +111,9 @@ uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session, s
 {
     if (session->connection != 0)
         return NEVER;
-    uint64_t grace_ms = session->closed ? RESUME_GRACE_MS
-                                        : destination_policy(fsm, &queue->as)->values[POLICY_LEASE];
+    uint64_t grace_ms = session->closed
+                            ? RESUME_GRACE_MS
+                            : destination_policy(fsm, &queue->base)->values[POLICY_LEASE];
     return session_absent_since_ms(fsm, session) + grace_ms;
 }
 
@@ -155,7 +156,7 @@ static void presence_changed(struct fsm *fsm, struct session *session)
 static void drop_connection(struct fsm *fsm, struct session *session)
 {
     void *owner = session->owner;
-    tree_take(&fsm->connections, key_of(session->connection), NULL);
+    btree_take(&fsm->connections, key_of(session->connection), NULL);
     session->connection = 0;
     session->owner = NULL;
     if (owner != NULL)
@@ -173,7 +174,7 @@ static void detach(struct fsm *fsm, struct session *session, bool closed)
 
 static void detach_connection(struct fsm *fsm, uint64_t connection, bool closed)
 {
-    struct session *session = tree_target(tree_find(&fsm->connections, key_of(connection)));
+    struct session *session = btree_target(btree_find(&fsm->connections, key_of(connection)));
     if (session != NULL)
         detach(fsm, session, closed);
 }
@@ -188,8 +189,8 @@ void session_apply_detach(struct fsm *fsm, struct slice operation)
 void session_apply_new_leader(struct fsm *fsm)
 {
     fsm->leader_ms = fsm->now_ms;
-    for (const struct tree_link *link = tree_first(&fsm->sessions); link != NULL;
-         link = tree_seek(&fsm->sessions, key_of(link->id + 1))) {
+    for (const struct btree_link *link = btree_first(&fsm->sessions); link != NULL;
+         link = btree_seek(&fsm->sessions, key_of(link->id + 1))) {
         struct session *session = link->target;
         if (session->connection != 0)
             detach(fsm, session, false);
@@ -197,10 +198,10 @@ void session_apply_new_leader(struct fsm *fsm)
             presence_changed(fsm, session);
         for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
              consumer = session_consumer_after(session, consumer))
-            search_restart(consumer);
+            selector_scan_restart(consumer);
     }
     for (size_t i = 0; i < fsm->queues.count; i++)
-        tree_clear(&((struct queue *)fsm->queues.items[i])->claimed);
+        btree_clear(&((struct queue *)fsm->queues.items[i])->proposed);
 }
 
 void session_end(struct fsm *fsm, struct session *session)
@@ -216,7 +217,7 @@ void session_end(struct fsm *fsm, struct session *session)
         queue_delete(fsm, CONTAINER_OF(link, struct queue, session_link));
     }
     timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms, NEVER);
-    tree_take(&fsm->sessions, key_of(session->id), NULL);
+    btree_take(&fsm->sessions, key_of(session->id), NULL);
     fsm->last_session = NULL;
     buffer_release(&session->answers);
     buffer_release(&session->may_send);
@@ -267,15 +268,15 @@ static struct session *resume(const struct fsm *fsm, const struct attach *attach
 
 static void resend_deliveries(struct fsm *fsm, const struct session *session, uint64_t last_tag)
 {
-    struct tree tags = {0};
+    struct btree tags = {0};
     for (const struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
          consumer = session_consumer_after(session, consumer))
         for (const struct lease *lease = lease_after(consumer, last_tag); lease != NULL;
              lease = lease_after(consumer, lease->tag))
-            tree_put(&tags, &tree_of_numbers, key_of(lease->tag));
-    for (const uint64_t *tag = tree_first(&tags); tag; tag = tree_seek(&tags, key_of(*tag + 1)))
+            btree_put(&tags, &btree_of_numbers, key_of(lease->tag));
+    for (const uint64_t *tag = btree_first(&tags); tag; tag = btree_seek(&tags, key_of(*tag + 1)))
         lease_resend(fsm, *tag);
-    tree_clear(&tags);
+    btree_clear(&tags);
 }
 
 static void catch_up(struct fsm *fsm, const struct session *session, uint64_t last_tag)
@@ -311,7 +312,7 @@ void session_apply_attach(struct fsm *fsm, struct slice operation)
     session->connection = connection;
     session->attempt = attach.attempt;
     session->epoch++;
-    tree_link(&fsm->connections, connection, session);
+    btree_link(&fsm->connections, connection, session);
     session_forget_answers(session, attach.oldest_unanswered);
     presence_changed(fsm, session);
     session->owner = fsm->host.attached(fsm->context, connection,

@@ -52,24 +52,25 @@ struct destination {
 };
 
 struct queue {
-    struct destination as;
-    struct stock stock;
+    struct destination base;
+    struct message_index messages;
     struct session *session; /* The one that a temporary queue ends with; otherwise NULL. */
     bool paused;
-    bool hungry; /* It may have something to deliver. */
+    bool dispatchable; /* It may have something to deliver. */
     uint64_t counters[COUNTER_COUNT];
     uint64_t last_arrival;
-    uint64_t turn;     /* The consumer that was fed last. */
-    uint64_t draining; /* The consumer that is starved to make way for a copy that goes alone. */
+    uint64_t turn;               /* The consumer that was fed last. */
+    uint64_t isolation_consumer; /* The consumer that is starved to make way for a copy that goes
+                                    alone. */
 
     /* Derived. */
-    struct tree timers;    /* (time, place) */
-    struct tree members;   /* (group, arrival and rank) */
-    struct tree owners;    /* Links from group to consumer. */
-    struct tree open;      /* Links to the consumers that have room and take any copy. */
-    struct tree favoured;  /* Those of them for which copies are reserved. */
-    struct list consumers; /* By id. */
-    struct list searchers; /* The consumers for which the leader chooses. */
+    struct btree timers;            /* (time, place) */
+    struct btree members;           /* (group, arrival and rank) */
+    struct btree owners;            /* Links from group to consumer. */
+    struct btree with_credit;       /* Links to the consumers that have room and take any copy. */
+    struct btree with_reserved;     /* Those of them for which copies are reserved. */
+    struct list consumers;          /* By id. */
+    struct list scanning_consumers; /* The consumers for which the leader chooses. */
     struct list subscriptions;
     struct list session_link;
     uint64_t consumer_count; /* As users see it. */
@@ -79,8 +80,8 @@ struct queue {
     uint64_t route_stamp, plan_stamp, planned_count, planned_bytes;
 
     /* This node's own. */
-    struct list unsearched; /* In fsm->unsearched. */
-    struct tree claimed;    /* Places that the leader has named in commands still in flight. */
+    struct list unscanned; /* In fsm->unsearched. */
+    struct btree proposed; /* Places that the leader has named in commands still in flight. */
 };
 
 struct subscription {
@@ -92,16 +93,16 @@ struct subscription {
 
 /* One delivery. It ends `lease_ms` after the latest renewal of itself or any before it. */
 struct lease {
-    uint64_t tag, place, renewed_ms;
+    uint64_t tag, sort_key, renewed_ms;
     uint64_t lease_ms; /* NEVER for the policy's. */
     uint64_t size;     /* The copy's; derived. */
 };
 
 /* How far the leader has searched a queue for one consumer. */
-struct search {
-    uint64_t from[PLACE_RANKS]; /* By rank, the first arrival not yet looked at. */
-    struct tree again;          /* Earlier places that have since become available. */
-    uint64_t named;             /* Deliveries in flight. */
+struct selector_scan {
+    uint64_t from[PRIORITY_CLASSES]; /* By rank, the first arrival not yet looked at. */
+    struct btree again;              /* Earlier places that have since become available. */
+    uint64_t named;                  /* Deliveries in flight. */
 };
 
 struct consumer {
@@ -117,20 +118,20 @@ struct consumer {
     uint64_t check_ms;         /* No lease ends earlier; NEVER while it holds nothing. */
     uint64_t due_ms;
     bool once, proxy, stalled, lost;
-    bool denied;        /* It has no queue because its user lost the right to that. */
-    bool solo;          /* It gets nothing more until it holds nothing. */
-    bool releasing;     /* Its groups are being handed back. */
-    struct tree held;   /* struct lease */
-    struct tree groups; /* Those that stay with it. */
-    struct tree seen;   /* With `once`, the places that it has had. */
+    bool denied;         /* It has no queue because its user lost the right to that. */
+    bool isolating;      /* It gets nothing more until it holds nothing. */
+    bool releasing;      /* Its groups are being handed back. */
+    struct btree held;   /* struct lease */
+    struct btree groups; /* Those that stay with it. */
+    struct btree seen;   /* With `once`, the places that it has had. */
 
     /* Derived. */
     uint64_t held_bytes;
-    struct tree reserved; /* Places. */
-    struct list queue_link, searcher_link;
-    bool open, favoured, counted;
+    struct btree reserved; /* Places. */
+    struct list queue_link, scanning_link;
+    bool has_credit, has_reserved, counted;
 
-    struct search *search; /* This node's own, while it is among the searchers. */
+    struct selector_scan *scan; /* This node's own, while it is among the searchers. */
 };
 
 struct session {
@@ -148,10 +149,10 @@ struct session {
     uint64_t due_ms;
 
     /* Derived. */
-    struct tree consumers; /* Links, by number. */
-    struct list queues;    /* Temporary ones, by id. */
+    struct btree consumers; /* Links, by number. */
+    struct list queues;     /* Temporary ones, by id. */
     uint64_t stalled_count;
-    struct consumer *trying; /* The one that holds a copy that goes alone, or NULL. */
+    struct consumer *isolated_holder; /* The one that holds a copy that goes alone, or NULL. */
 
     /* This node's own. */
     void *owner;
@@ -171,29 +172,29 @@ struct fsm {
     uint64_t id_offset;
     uint64_t last_id; /* Of queues, topics, sessions and consumers. */
     uint64_t last_tag;
-    uint64_t leader_ms;    /* When leases were last restarted. */
-    uint64_t deliver_turn; /* The queue that was served last. */
-    uint64_t garbage;      /* Items discarded, for which sweeps are still owed. */
+    uint64_t leader_ms;         /* When leases were last restarted. */
+    uint64_t last_served_queue; /* The queue that was served last. */
+    uint64_t garbage;           /* Items discarded, for which sweeps are still owed. */
     /* The session that is restoring a backup, or 0. Meanwhile nothing is sent, consumed or timed
      * out. */
     uint64_t restoring;
     struct policies *policies;
-    struct roll users;               /* By name. */
-    struct roll queues, topics;      /* struct queue and struct destination, by name. */
-    struct roll subscriptions[2];    /* Without and with wildcards; by topic, then queue. */
-    struct tree sessions, consumers; /* Links, by id. */
+    struct sorted_array users;            /* By name. */
+    struct sorted_array queues, topics;   /* struct queue and struct destination, by name. */
+    struct sorted_array subscriptions[2]; /* Without and with wildcards; by topic, then queue. */
+    struct btree sessions, consumers;     /* Links, by id. */
 
     /* Derived. */
-    struct tree queue_ids, connections; /* Links to queues, and to sessions. */
-    struct tree holders;                /* Links from tag to consumer. */
-    struct tree hungry;                 /* Links to queues. */
-    struct tree timers[TIMER_KINDS];
+    struct btree queue_ids, connections; /* Links to queues, and to sessions. */
+    struct btree holders;                /* Links from tag to consumer. */
+    struct btree dispatchable;           /* Links to queues. */
+    struct btree timers[TIMER_KINDS];
     uint64_t stored_count, stored_bytes;
 
     /* This node's own. */
     struct list changed_queues, changed_topics; /* Empty between entries. */
-    struct list unsearched;                     /* Queues whose searchers may find something. */
-    struct tree_trash trash;
+    struct list unscanned;                      /* Queues whose searchers may find something. */
+    struct btree_trash trash;
     struct queue *last_queue;
     struct session *last_session;
     uint64_t stamp, ticks, passwords_ended;

@@ -15,34 +15,35 @@ enum { TICK_WORK = 4096, SLICE_WORK = 256, SWEEP_ITEMS = 65536 };
 enum { SWEEP_IDS_MS = 10000 };
 
 struct timer {
-    struct key when; /* Time and id. */
+    struct btree_key when; /* Time and id. */
     void *target;
 };
 
-static const struct tree_shape timer_shape = {.item_size = sizeof(struct timer), .wide = true};
+static const struct btree_shape timer_shape = {.item_size = sizeof(struct timer), .wide = true};
 
 void timer_set(struct fsm *fsm, enum timer_kind kind, uint64_t id, void *target, uint64_t *due_ms,
                uint64_t new_ms)
 {
-    struct tree *timers = &fsm->timers[kind];
+    struct btree *timers = &fsm->timers[kind];
     if (*due_ms == new_ms)
         return;
     if (*due_ms != NEVER)
-        tree_take(timers, (struct key){*due_ms, id}, NULL);
+        btree_take(timers, (struct btree_key){*due_ms, id}, NULL);
     *due_ms = new_ms;
     if (new_ms != NEVER)
-        ((struct timer *)tree_put(timers, &timer_shape, (struct key){new_ms, id}))->target = target;
+        ((struct timer *)btree_put(timers, &timer_shape, (struct btree_key){new_ms, id}))->target =
+            target;
 }
 
 void *timer_first(const struct fsm *fsm, enum timer_kind kind)
 {
-    const struct timer *timer = tree_first(&fsm->timers[kind]);
+    const struct timer *timer = btree_first(&fsm->timers[kind]);
     return timer ? timer->target : NULL;
 }
 
-static uint64_t first_ms(const struct tree *timers)
+static uint64_t first_ms(const struct btree *timers)
 {
-    const struct key *when = tree_first(timers);
+    const struct btree_key *when = btree_first(timers);
     return when ? when->high : NEVER;
 }
 
@@ -59,10 +60,10 @@ uint64_t timer_next_ms(const struct fsm *fsm)
     return next_ms;
 }
 
-void timer_discard(struct fsm *fsm, struct tree *tree)
+void timer_discard(struct fsm *fsm, struct btree *tree)
 {
     fsm->garbage += tree->count;
-    tree_discard(tree, &fsm->trash);
+    btree_discard(tree, &fsm->trash);
 }
 
 static uint64_t sweep_due_ms(struct fsm *fsm, struct destination *destination)
@@ -102,10 +103,10 @@ void timer_review_changes(struct fsm *fsm)
 {
     LIST_EACH(link, &fsm->changed_queues)
     {
-        struct queue *queue = CONTAINER_OF(link, struct queue, as.changed);
+        struct queue *queue = CONTAINER_OF(link, struct queue, base.changed);
         list_remove(link);
-        arm(fsm, TIMER_QUEUE, &queue->as, lesser(first_ms(&queue->timers), end_ms(fsm, queue)));
-        deliver_review(fsm, queue);
+        arm(fsm, TIMER_QUEUE, &queue->base, lesser(first_ms(&queue->timers), end_ms(fsm, queue)));
+        delivery_review(fsm, queue);
     }
     LIST_EACH(link, &fsm->changed_topics)
     {
@@ -126,17 +127,17 @@ static size_t run_queue(struct fsm *fsm, void *target)
         queue_delete(fsm, queue);
         return SLICE_WORK / 16;
     }
-    size_t work = sweep_ids(fsm, &queue->as);
+    size_t work = sweep_ids(fsm, &queue->base);
     for (size_t i = 0; i < SLICE_WORK && first_ms(&queue->timers) <= fsm->now_ms; i++, work++) {
-        const struct key *timer = tree_first(&queue->timers);
+        const struct btree_key *timer = btree_first(&queue->timers);
         struct copy copy;
-        flow_lift_waiting(fsm, queue, timer->low, &copy);
+        transition_remove_waiting(fsm, queue, timer->low, &copy);
         if (copy_has_expired(&copy, fsm->now_ms))
             work += dead_letter(fsm, queue, copy, DEAD_EXPIRED);
         else
-            flow_admit(fsm, queue, &copy);
+            transition_make_ready(fsm, queue, &copy);
     }
-    timer_set(fsm, TIMER_QUEUE, queue->as.id, queue, &queue->as.due_ms, NEVER);
+    timer_set(fsm, TIMER_QUEUE, queue->base.id, queue, &queue->base.due_ms, NEVER);
     queue_changed(fsm, queue);
     return work;
 }
@@ -177,5 +178,5 @@ void timer_tick(struct fsm *fsm)
         }
     }
     fsm->garbage -= lesser(fsm->garbage, SWEEP_ITEMS);
-    tree_sweep(&fsm->trash, fsm->garbage > 0 ? SWEEP_ITEMS : SIZE_MAX);
+    btree_sweep(&fsm->trash, fsm->garbage > 0 ? SWEEP_ITEMS : SIZE_MAX);
 }

@@ -16,6 +16,6 @@ void timer_tick(struct fsm *fsm);
 /* Brings the timers and hunger of changed queues and topics up to date. */
 void timer_review_changes(struct fsm *fsm);
 /* Empties a tree now, and leaves the freeing to ticks. */
-void timer_discard(struct fsm *fsm, struct tree *tree);
+void timer_discard(struct fsm *fsm, struct btree *tree);
 
 #endif

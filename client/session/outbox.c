@@ -2,7 +2,7 @@
 #include "wire/base/text.h"
 
 /* The operation follows, then the trailer. */
-struct record {
+struct outbox_record {
     uint64_t serial;
     uint64_t deadline_ms; /* The timeout, until it is stamped. */
     qc_done *done;
@@ -14,17 +14,17 @@ struct record {
 
 enum { REQUEST_HEAD_MAX = FRAME_SIZE_BYTES + 1 + 2 * VARINT_MAX };
 
-static struct record *record_at(const struct outbox *outbox, size_t offset)
+static struct outbox_record *record_at(const struct outbox *outbox, size_t offset)
 {
-    return (struct record *)(void *)(outbox->records.data + offset);
+    return (struct outbox_record *)(void *)(outbox->records.data + offset);
 }
 
 static size_t aligned(size_t size)
 {
-    return (size + _Alignof(struct record) - 1) & ~(_Alignof(struct record) - 1);
+    return (size + _Alignof(struct outbox_record) - 1) & ~(_Alignof(struct outbox_record) - 1);
 }
 
-static size_t span_of(const struct record *record)
+static size_t span_of(const struct outbox_record *record)
 {
     return aligned(sizeof *record + record->size + record->trailer_size);
 }
@@ -32,8 +32,8 @@ static size_t span_of(const struct record *record)
 size_t outbox_begin(struct outbox *outbox)
 {
     size_t start = outbox->records.size;
-    if (buffer_reserve(&outbox->records, sizeof(struct record)))
-        outbox->records.size += sizeof(struct record);
+    if (buffer_reserve(&outbox->records, sizeof(struct outbox_record)))
+        outbox->records.size += sizeof(struct outbox_record);
     return start;
 }
 
@@ -48,12 +48,12 @@ bool outbox_end(qc_client *client, size_t start, const struct order *order)
         return false;
     }
     records->size = aligned(end);
-    *record_at(outbox, start) = (struct record){
+    *record_at(outbox, start) = (struct outbox_record){
         .serial = ++outbox->last_serial,
         .deadline_ms = order->patient ? NEVER_MS : client->timeout_ms,
         .done = order->done,
         .context = order->context,
-        .size = (uint32_t)(end - start - sizeof(struct record) - order->trailer_size),
+        .size = (uint32_t)(end - start - sizeof(struct outbox_record) - order->trailer_size),
         .trailer_size = (uint32_t)order->trailer_size,
         .type = order->type,
     };
@@ -103,7 +103,7 @@ static void drop_answered(struct outbox *outbox)
 void outbox_stamp(struct outbox *outbox, uint64_t now_ms)
 {
     while (outbox->timed < outbox->records.size) {
-        struct record *record = record_at(outbox, outbox->timed);
+        struct outbox_record *record = record_at(outbox, outbox->timed);
         record->deadline_ms = time_after(now_ms, record->deadline_ms);
         outbox->sweep_ms = lesser(outbox->sweep_ms, record->deadline_ms);
         outbox->timed += span_of(record);
@@ -118,7 +118,7 @@ bool outbox_write(struct outbox *outbox, struct buffer *out, uint64_t serial, si
     size_t from = outbox->written;
     while (outbox->written < outbox->timed && out->size < size &&
            outbox->next_number - outbox->head_number < LIMIT_WINDOW) {
-        const struct record *record = record_at(outbox, outbox->written);
+        const struct outbox_record *record = record_at(outbox, outbox->written);
         size_t operation_size = record->completed ? 0 : record->size;
         if (record->serial > serial || !buffer_reserve(out, REQUEST_HEAD_MAX + operation_size))
             break;
@@ -144,7 +144,8 @@ bool outbox_resume(struct outbox *outbox, uint64_t next_number)
 }
 
 /* Without the memory for this, their leases still bring the messages back. */
-static void abort_failed_commit(qc_client *client, const struct record *record, const char *reason)
+static void abort_failed_commit(qc_client *client, const struct outbox_record *record,
+                                const char *reason)
 {
     struct buffer deliveries = {.recoverable = true};
     put_raw(&deliveries, (const uint8_t *)(record + 1) + record->size, record->trailer_size);
@@ -155,7 +156,7 @@ static void abort_failed_commit(qc_client *client, const struct record *record, 
 /* Callbacks may add records, which moves them all in memory but changes no offset. */
 static void complete(qc_client *client, size_t offset, const qc_result *result)
 {
-    struct record *record = record_at(&client->outbox, offset);
+    struct outbox_record *record = record_at(&client->outbox, offset);
     if (record->completed)
         return;
     record->completed = true;
@@ -186,7 +187,7 @@ enum decoded outbox_answer(qc_client *client, struct slice payload)
         return DECODED;
     if (number != outbox->head_number || !outbox_awaits_answers(outbox))
         return DECODED_MALFORMED;
-    const struct record *record = record_at(outbox, outbox->head);
+    const struct outbox_record *record = record_at(outbox, outbox->head);
     qc_result result;
     enum decoded outcome =
         result_decode(&result, record->completed ? FRAME_SKIP : record->type, &in);
@@ -204,7 +205,7 @@ static void compact(struct outbox *outbox)
     size_t to = 0;
     outbox->head = outbox->written = outbox->numbered = outbox->timed = 0;
     for (size_t from = old.head; from < old.records.size;) {
-        struct record *record = record_at(outbox, from);
+        struct outbox_record *record = record_at(outbox, from);
         from += span_of(record);
         if (record->completed)
             record->size = record->trailer_size = 0;
@@ -232,7 +233,7 @@ void outbox_sweep(qc_client *client, uint64_t now_ms)
     bool has_completed = false;
     for (size_t at = outbox->head; at < outbox->records.size;
          at += span_of(record_at(outbox, at))) {
-        const struct record *record = record_at(outbox, at);
+        const struct outbox_record *record = record_at(outbox, at);
         uint64_t deadline_ms = at < outbox->timed ? record->deadline_ms : NEVER_MS;
         if (record->completed || deadline_ms <= now_ms) {
             has_completed = true;
@@ -267,7 +268,7 @@ bool outbox_withdraw(struct outbox *outbox, qc_done *done, const void *context)
 {
     for (size_t at = outbox->head; at < outbox->records.size;
          at += span_of(record_at(outbox, at))) {
-        struct record *record = record_at(outbox, at);
+        struct outbox_record *record = record_at(outbox, at);
         if (record->completed || record->done != done || record->context != context)
             continue;
         record->done = client_ignore;

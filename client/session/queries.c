@@ -7,7 +7,7 @@
 
 enum query_phase { QUERY_UNSENT, QUERY_SENT, QUERY_SEARCHED };
 
-struct query {
+struct client_query {
     struct list link;
     enum query_kind kind;
     enum query_phase phase;
@@ -22,19 +22,19 @@ struct query {
     uint8_t bytes[];
 };
 
-static struct query *query_of(struct list *link)
+static struct client_query *query_of(struct list *link)
 {
-    return CONTAINER_OF(link, struct query, link);
+    return CONTAINER_OF(link, struct client_query, link);
 }
 
 qc_status queries_add(qc_client *client, enum query_kind kind, uint64_t consumer,
                       const struct call *call, qc_done *done, void *context)
 {
     size_t size = call ? call->verb.size + call->arguments.size + 2 : 0;
-    struct query *query = malloc(sizeof *query + size);
+    struct client_query *query = malloc(sizeof *query + size);
     if (query == NULL)
         return client_lack_memory(client);
-    *query = (struct query){
+    *query = (struct client_query){
         .kind = kind,
         .id = ++client->queries.last_id,
         .consumer = consumer,
@@ -55,14 +55,14 @@ qc_status queries_add(qc_client *client, enum query_kind kind, uint64_t consumer
     return QC_OK;
 }
 
-static void drop(struct queries *queries, struct query *query)
+static void drop(struct queries *queries, struct client_query *query)
 {
     list_remove(&query->link);
     queries->count--;
     free(query);
 }
 
-static void complete(qc_client *client, struct query *query, const qc_result *result)
+static void complete(qc_client *client, struct client_query *query, const qc_result *result)
 {
     qc_done *done = query->done;
     void *context = query->context;
@@ -82,7 +82,7 @@ void queries_withdraw(struct queries *queries, const void *context)
 }
 
 /* A search proves nothing until the consumer is open and has its credit. */
-static bool is_ready(const qc_client *client, struct query *query)
+static bool is_ready(const qc_client *client, struct client_query *query)
 {
     if (query->phase != QUERY_UNSENT || query->kind != QUERY_POLL)
         return query->phase == QUERY_UNSENT && query->kind == QUERY_VERB;
@@ -95,7 +95,7 @@ static bool is_ready(const qc_client *client, struct query *query)
     return true;
 }
 
-static void put_query(struct buffer *out, const struct query *query)
+static void put_query(struct buffer *out, const struct client_query *query)
 {
     size_t start = frame_begin(out, FRAME_QUERY);
     put_varint(out, query->id);
@@ -115,7 +115,7 @@ uint64_t queries_write(qc_client *client, struct buffer *out, uint64_t serial)
     uint64_t next = UINT64_MAX;
     LIST_EACH(link, &client->queries.all)
     {
-        struct query *query = query_of(link);
+        struct client_query *query = query_of(link);
         if (client->queries.unanswered >= LIMIT_QUERIES)
             break;
         if (!is_ready(client, query))
@@ -132,7 +132,7 @@ uint64_t queries_write(qc_client *client, struct buffer *out, uint64_t serial)
     return next;
 }
 
-static void take_result(qc_client *client, struct query *query, const qc_result *result)
+static void take_result(qc_client *client, struct client_query *query, const qc_result *result)
 {
     const qc_consumer *consumer = consumer_find(client, query->consumer);
     if (consumer && consumer->upsets != query->upsets) {
@@ -178,7 +178,7 @@ void queries_rewind(struct queries *queries)
     }
 }
 
-static bool consumer_wait_is_over(const qc_consumer *consumer, const struct query *query,
+static bool consumer_wait_is_over(const qc_consumer *consumer, const struct client_query *query,
                                   struct failure *failure)
 {
     if (consumer == NULL) {
@@ -195,7 +195,8 @@ static bool consumer_wait_is_over(const qc_consumer *consumer, const struct quer
            (consumer->first == NULL || consumer->first->tag > query->last_tag);
 }
 
-static bool wait_is_over(const qc_client *client, struct query *query, struct failure *failure)
+static bool wait_is_over(const qc_client *client, struct client_query *query,
+                         struct failure *failure)
 {
     const qc_consumer *consumer = consumer_find(client, query->consumer);
     if (query->kind == QUERY_CLOSED && consumer == NULL) {
@@ -217,7 +218,7 @@ static bool wait_is_over(const qc_client *client, struct query *query, struct fa
     }
 }
 
-static bool may_take_effect(const struct query *query)
+static bool may_take_effect(const struct client_query *query)
 {
     if (query->kind == QUERY_VERB)
         return query->ever_sent && verb_states_goal(query->call.verb);
@@ -229,7 +230,7 @@ void queries_check(qc_client *client, uint64_t now_ms)
     uint64_t last_id = client->queries.last_id;
     LIST_EACH(link, &client->queries.all)
     {
-        struct query *query = query_of(link);
+        struct client_query *query = query_of(link);
         if (query->id > last_id)
             break;
         qc_result result;
@@ -256,7 +257,7 @@ uint64_t queries_due(const struct queries *queries)
 void queries_fail(qc_client *client, const qc_result *result)
 {
     for (size_t left = client->queries.count; left > 0; left--) {
-        struct query *query = query_of(client->queries.all.next);
+        struct client_query *query = query_of(client->queries.all.next);
         qc_result late;
         result_init(&late);
         client_explain_timeout(client, may_take_effect(query), &late.failure);

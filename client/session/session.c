@@ -3,7 +3,7 @@
 
 void session_attach(qc_client *client)
 {
-    struct session *session = &client->session;
+    struct client_session *session = &client->session;
     if (client->connection.attachment != DETACHED ||
         (session->id == 0 && outbox_empty(&client->outbox)))
         return;
@@ -28,7 +28,7 @@ void session_forget(qc_client *client, const char *why)
                 "%s before the answer came; the request may have taken effect, so check before "
                 "you repeat it",
                 why);
-    client->session = (struct session){0};
+    client->session = (struct client_session){0};
     client->connection.attachment = DETACHED;
     consumers_restart(client);
     outbox_lose_session(client, &lost);
@@ -47,7 +47,7 @@ void session_refuse(qc_client *client, const struct failure *failure)
 
 static enum decoded take_attached(qc_client *client, struct slice payload)
 {
-    struct session *session = &client->session;
+    struct client_session *session = &client->session;
     struct attached attached;
     if (client->connection.attachment != ATTACHING || !attached_decode(payload, &attached))
         return DECODED_MALFORMED;

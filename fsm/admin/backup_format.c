@@ -2,37 +2,37 @@
 
 #include "wire/name.h"
 
-enum { IS_DELAYED = 1, IS_PARKED = 2, GOES_ALONE = 4 };
+enum { IS_DELAYED = 1, IS_PARKED = 2, IS_ISOLATED = 4 };
 
 /* Far beyond any real time, and far from overflowing. */
 #define TIME_MAX_MS (1ULL << 48)
 
-void item_put(struct buffer *out, enum item_kind kind, struct slice payload)
+void backup_item_put(struct buffer *out, enum backup_item_kind kind, struct slice payload)
 {
     put_u8(out, (uint8_t)kind);
     put_bytes(out, payload);
 }
 
-bool item_next(struct reader *in, struct item *item)
+bool backup_item_next(struct reader *in, struct backup_item *item)
 {
     if (in->left == 0)
         return false;
-    item->kind = (enum item_kind)get_u8(in);
+    item->kind = (enum backup_item_kind)get_u8(in);
     item->payload = get_bytes(in);
     return !in->failed;
 }
 
-void archive_put_copy(struct buffer *out, const struct copy *copy)
+void backup_put_copy(struct buffer *out, const struct copy *copy)
 {
     struct envelope envelope = copy_envelope(copy);
     envelope_put(out, &envelope);
     put_u8(out, (uint8_t)((copy->state == COPY_DELAYED ? IS_DELAYED : 0) |
                           (copy->state == COPY_PARKED ? IS_PARKED : 0) |
-                          (copy->alone ? GOES_ALONE : 0)));
+                          (copy->isolated ? IS_ISOLATED : 0)));
     if (copy->state == COPY_DELAYED)
         put_varint(out, copy->until_ms);
     put_u8(out, copy->shared_failures);
-    put_bytes(out, copy->past ? copy->past->graves : (struct slice){0});
+    put_bytes(out, copy->history ? copy->history->visited_queues : (struct slice){0});
 }
 
 static bool is_sound_history(struct slice history)
@@ -46,19 +46,20 @@ static bool is_sound_history(struct slice history)
     return !in.failed;
 }
 
-static bool is_sound(const struct envelope *envelope, struct slice graves)
+static bool is_sound(const struct envelope *envelope, struct slice visited_queues)
 {
     if (envelope->dead_cause > DEAD_EXPIRED ||
         (envelope->dead_cause && !name_check(envelope->dead_origin, "origin", NULL)))
         return false;
     return envelope->id != 0 && envelope->deliveries <= UINT32_MAX &&
            envelope->timestamp_ms < TIME_MAX_MS && envelope->expires_ms < TIME_MAX_MS &&
-           graves.size % sizeof(uint64_t) == 0 &&
-           graves.size <= PAST_GRAVES_MAX * sizeof(uint64_t) && is_sound_history(envelope->history);
+           visited_queues.size % sizeof(uint64_t) == 0 &&
+           visited_queues.size <= VISITED_QUEUES_MAX * sizeof(uint64_t) &&
+           is_sound_history(envelope->history);
 }
 
-bool archive_get_copy(struct slice bytes, const struct message *message, uint64_t ref,
-                      struct copy *copy)
+bool backup_get_copy(struct slice bytes, const struct message *message, uint64_t ref,
+                     struct copy *copy)
 {
     struct reader in = reader_of(bytes);
     struct envelope envelope;
@@ -66,18 +67,18 @@ bool archive_get_copy(struct slice bytes, const struct message *message, uint64_
     *copy = copy_of(message, ref, envelope.id, envelope.timestamp_ms);
     uint8_t flags = get_u8(&in);
     copy->state = flags & IS_DELAYED ? COPY_DELAYED : flags & IS_PARKED ? COPY_PARKED : COPY_READY;
-    copy->alone = flags & GOES_ALONE;
+    copy->isolated = flags & IS_ISOLATED;
     copy->until_ms = flags & IS_DELAYED ? get_varint(&in) : 0;
     copy->shared_failures = get_u8(&in);
     copy->expires_ms = envelope.expires_ms;
     copy->deliveries = (uint32_t)envelope.deliveries;
-    struct slice graves = get_bytes(&in);
-    if (!reader_done(&in) || !is_sound(&envelope, graves) || copy->until_ms >= TIME_MAX_MS)
+    struct slice visited_queues = get_bytes(&in);
+    if (!reader_done(&in) || !is_sound(&envelope, visited_queues) || copy->until_ms >= TIME_MAX_MS)
         return false;
-    copy->past = past_new(&(struct past){.cause = envelope.dead_cause,
-                                         .dead_ms = envelope.dead_ms,
-                                         .origin = envelope.dead_origin,
-                                         .history = envelope.history,
-                                         .graves = graves});
+    copy->history = history_new(&(struct history){.cause = envelope.dead_cause,
+                                                  .dead_ms = envelope.dead_ms,
+                                                  .origin = envelope.dead_origin,
+                                                  .attempts = envelope.history,
+                                                  .visited_queues = visited_queues});
     return true;
 }

@@ -6,33 +6,33 @@
 #include "fsm/queue/copy.h"
 #include "wire/request.h"
 
-enum { ARCHIVE_VERSION = 1, ARCHIVE_CHUNK_MESSAGES = 4096 };
+enum { BACKUP_VERSION = 1, BACKUP_CHUNK_MESSAGES = 4096 };
 
-enum item_kind {
-    ITEM_START = 1,
-    ITEM_POLICIES = 2,
+enum backup_item_kind {
+    BACKUP_ITEM_START = 1,
+    BACKUP_ITEM_POLICIES = 2,
     /* Each of these two is what the items after it in the same chunk belong to. */
-    ITEM_QUEUE = 3,
-    ITEM_TOPIC = 4,
-    ITEM_SUBSCRIPTION = 5,
-    ITEM_DEDUPE_IDS = 6,
-    ITEM_MESSAGE = 7,
-    ITEM_USER = 8,
+    BACKUP_ITEM_QUEUE = 3,
+    BACKUP_ITEM_TOPIC = 4,
+    BACKUP_ITEM_SUBSCRIPTION = 5,
+    BACKUP_ITEM_DEDUPE_IDS = 6,
+    BACKUP_ITEM_MESSAGE = 7,
+    BACKUP_ITEM_USER = 8,
 };
 
-struct item {
-    enum item_kind kind;
+struct backup_item {
+    enum backup_item_kind kind;
     struct slice payload;
 };
 
-void item_put(struct buffer *out, enum item_kind kind, struct slice payload);
+void backup_item_put(struct buffer *out, enum backup_item_kind kind, struct slice payload);
 /* False at the end, and for malformed bytes, which also fail the reader. */
-bool item_next(struct reader *in, struct item *item);
+bool backup_item_next(struct reader *in, struct backup_item *item);
 
 /* What a backup keeps of a copy beside its message. One that is held is kept as ready. */
-void archive_put_copy(struct buffer *out, const struct copy *copy);
+void backup_put_copy(struct buffer *out, const struct copy *copy);
 /* The caller releases the copy's past. False, with none, for what no cluster could have stored. */
-bool archive_get_copy(struct slice bytes, const struct message *message, uint64_t ref,
-                      struct copy *copy);
+bool backup_get_copy(struct slice bytes, const struct message *message, uint64_t ref,
+                     struct copy *copy);
 
 #endif

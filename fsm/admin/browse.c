@@ -25,7 +25,7 @@ static void put_copy(struct task *task, const struct queue *queue, const struct 
 {
     struct envelope envelope = copy_envelope(copy);
     struct buffer message = {0};
-    put_bytes(&message, queue->as.name);
+    put_bytes(&message, queue->base.name);
     envelope_put(&message, &envelope);
     put_bytes(&message, send->destination);
     put_raw(&message, send->encoded.data, send->encoded.size);
@@ -59,7 +59,7 @@ static uint32_t deciding_keys(const struct copy *copy, const struct message *mes
 {
     uint32_t expiry = 1U << POLICY_EXPIRY | (message->has_ttl ? 0 : 1U << POLICY_TTL);
     uint32_t attempts = 1U << POLICY_MAX_DELIVERIES | 1U << POLICY_DEAD_LETTER;
-    switch (copy->past ? copy->past->cause : DEAD_NOT) {
+    switch (copy->history ? copy->history->cause : DEAD_NOT) {
     case DEAD_MAX_DELIVERIES:
         return attempts;
     case DEAD_REJECTED:
@@ -75,8 +75,8 @@ static void put_deciding_policy(struct task *task, const struct queue *queue,
                                 const struct copy *copy, const struct message *message)
 {
     struct policy_setting settings[POLICY_KEY_COUNT];
-    policies_explain(task->fsm->policies, copy_is_dead(copy) ? copy->past->origin : queue->as.name,
-                     settings);
+    policies_explain(task->fsm->policies,
+                     copy_is_dead(copy) ? copy->history->origin : queue->base.name, settings);
     uint32_t keys = deciding_keys(copy, message);
     struct buffer rows = {0}, row = {0};
     for (unsigned key = 0; key < POLICY_KEY_COUNT; key++) {
@@ -111,18 +111,18 @@ static bool explain_copies(struct task *task, const struct queue *queue, struct 
 
 bool read_why(struct task *task)
 {
-    const struct roll *queues = &task->fsm->queues;
+    const struct sorted_array *queues = &task->fsm->queues;
     struct walk walk = {.order = WALK_ONE_ID, .last_arrival = NEVER};
     id_parse(task_text(task, "id"), &walk.id);
-    size_t first = roll_seek(queues, task->cursor.text);
+    size_t first = sorted_array_seek(queues, task->cursor.text);
     for (size_t at = first; at < queues->count; at++) {
         const struct queue *queue = queues->items[at];
-        struct cursor cursor = {.text = queue->as.name};
+        struct cursor cursor = {.text = queue->base.name};
         if (at - first < QUEUES_PER_STEP) {
-            if (!task_reaches(task, RIGHT_RECEIVE, queue->as.name))
+            if (!task_reaches(task, RIGHT_RECEIVE, queue->base.name))
                 continue;
-            walk.stock = &queue->stock;
-            walk_start(&walk, slice_equal(queue->as.name, task->cursor.text)
+            walk.messages = &queue->messages;
+            walk_start(&walk, slice_equal(queue->base.name, task->cursor.text)
                                   ? task->cursor.numbers[SCAN_POSITION]
                                   : 0);
             if (explain_copies(task, queue, &walk))
@@ -135,17 +135,18 @@ bool read_why(struct task *task)
     return true;
 }
 
-struct group {
+struct reason_group {
     struct slice origin, reason;
     enum dead_cause cause;
     uint64_t count;
 };
 
 /* Returns the new number of groups. */
-static size_t add_to_group(struct group *groups, size_t count, const struct copy *copy)
+static size_t add_to_group(struct reason_group *groups, size_t count, const struct copy *copy)
 {
-    struct group wanted = {copy->past->origin, copy_last_reason(copy), copy->past->cause, 1};
-    for (struct group *group = groups; group < groups + count; group++) {
+    struct reason_group wanted = {copy->history->origin, copy_last_reason(copy),
+                                  copy->history->cause, 1};
+    for (struct reason_group *group = groups; group < groups + count; group++) {
         if (group->cause == wanted.cause && slice_equal(group->origin, wanted.origin) &&
             slice_equal(group->reason, wanted.reason)) {
             group->count++;
@@ -161,13 +162,13 @@ bool read_reasons(struct task *task)
     struct scan scan = {.order = WALK_BY_DELIVERY};
     if (!scan_open(&scan, task))
         return false;
-    struct group groups[GROUPS_PER_STEP];
+    struct reason_group groups[GROUPS_PER_STEP];
     size_t count = 0;
     while (count < GROUPS_PER_STEP && scan_next(&scan))
         if (copy_is_dead(&scan.copy))
             count = add_to_group(groups, count, &scan.copy);
     scan_close(&scan, false);
-    for (const struct group *group = groups; group < groups + count; group++) {
+    for (const struct reason_group *group = groups; group < groups + count; group++) {
         field_put_string(&task->row, "origin", group->origin);
         field_put_string(&task->row, "cause", slice_of(dead_cause_name(group->cause)));
         if (group->reason.size > 0)

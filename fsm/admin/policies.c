@@ -15,7 +15,7 @@ void setting_put(struct buffer *row, const struct policy_setting *setting)
 bool read_policy_list(struct task *task)
 {
     struct policy_setting setting;
-    for (size_t place = 0; policies_next(task->fsm->policies, &place, &setting);) {
+    for (size_t position = 0; policies_next(task->fsm->policies, &position, &setting);) {
         if (rights_check(task->fsm, task->caller, RIGHT_ADMIN, setting.pattern, NULL) !=
             REFUSAL_NONE)
             continue;

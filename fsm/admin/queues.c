@@ -18,40 +18,42 @@ static const char *const counter_names[COUNTER_COUNT] = {
 };
 
 /* Of the first arrival of each priority, the one that was sent longest ago. */
-static uint64_t oldest_age_ms(const struct stock *stock, uint64_t now_ms)
+static uint64_t oldest_age_ms(const struct message_index *messages, uint64_t now_ms)
 {
     uint64_t oldest_ms = now_ms;
     struct copy copy;
-    for (unsigned rank = 0; rank < PLACE_RANKS && stock_next(stock, place_of(rank, 0), &copy);
-         rank = place_rank(copy.place) + 1)
+    for (unsigned priority_class = 0;
+         priority_class < PRIORITY_CLASSES &&
+         message_index_next(messages, sort_key_of(priority_class, 0), &copy);
+         priority_class = sort_key_class(copy.sort_key) + 1)
         oldest_ms = lesser(oldest_ms, copy.timestamp_ms);
     return now_ms - oldest_ms;
 }
 
 static struct dedupe_extent dedupe_extent_of(const struct task *task, struct queue *queue)
 {
-    if (dedupe_is_empty(queue->as.dedupe))
+    if (dedupe_is_empty(queue->base.dedupe))
         return (struct dedupe_extent){0};
-    struct dedupe_rule rule = destination_dedupe_rule(task->fsm, &queue->as);
+    struct dedupe_rule rule = destination_dedupe_rule(task->fsm, &queue->base);
     rule.now_ms = task->now_ms;
-    return dedupe_measure(queue->as.dedupe, rule);
+    return dedupe_measure(queue->base.dedupe, rule);
 }
 
 static void put_queue(struct task *task, struct queue *queue)
 {
-    const struct stock *stock = &queue->stock;
-    const uint64_t *counts = stock->counts;
+    const struct message_index *messages = &queue->messages;
+    const uint64_t *counts = messages->counts;
     struct dedupe_extent dedupe = dedupe_extent_of(task, queue);
-    field_put_string(&task->row, "name", queue->as.name);
+    field_put_string(&task->row, "name", queue->base.name);
     task_put_count(task, "ready",
-                   counts[COPY_READY] + counts[COPY_ALONE] + counts[COPY_RESERVED] +
+                   counts[COPY_READY] + counts[COPY_ISOLATED] + counts[COPY_RESERVED] +
                        counts[COPY_BLOCKED]);
     task_put_count(task, "delayed", counts[COPY_DELAYED]);
     task_put_count(task, "held", counts[COPY_HELD]);
     task_put_count(task, "parked", counts[COPY_PARKED]);
     task_put_count(task, "consumers", queue->consumer_count);
-    task_put_count(task, "oldest_age_ms", oldest_age_ms(stock, task->now_ms));
-    task_put_count(task, "bytes", stock->bytes);
+    task_put_count(task, "oldest_age_ms", oldest_age_ms(messages, task->now_ms));
+    task_put_count(task, "bytes", messages->bytes);
     field_put_boolean(&task->row, "paused", queue->paused);
     field_put_boolean(&task->row, "temporary", queue->session != NULL);
     task_put_count(task, "dedupe_ids", dedupe.ids);
@@ -65,17 +67,17 @@ bool read_queue_list(struct task *task)
 {
     if (task->fsm->restoring)
         return true;
-    const struct roll *queues = &task->fsm->queues;
+    const struct sorted_array *queues = &task->fsm->queues;
     struct slice pattern = task_text(task, "pattern");
-    size_t first = roll_seek(queues, task->cursor.text);
+    size_t first = sorted_array_seek(queues, task->cursor.text);
     for (size_t at = first; at < queues->count; at++) {
         struct queue *queue = queues->items[at];
         if (at - first == QUEUES_PER_STEP) {
-            task_continue(task, &(struct cursor){.text = queue->as.name});
+            task_continue(task, &(struct cursor){.text = queue->base.name});
             break;
         }
-        if ((pattern.size == 0 || pattern_matches(pattern, queue->as.name)) &&
-            task_reaches(task, RIGHTS_ANY, queue->as.name))
+        if ((pattern.size == 0 || pattern_matches(pattern, queue->base.name)) &&
+            task_reaches(task, RIGHTS_ANY, queue->base.name))
             put_queue(task, queue);
     }
     return true;

@@ -16,22 +16,21 @@ static bool name_matches(struct task *task, struct scan *scan, uint64_t limit)
     struct buffer named = {0};
     for (uint64_t count = 0; count < lesser(limit, NAMED_PER_STEP) && scan_next(scan); count++) {
         const struct message *message = &scan->send.message;
-        put_u64(&named, scan->copy.place);
+        put_u64(&named, scan->copy.sort_key);
         put_varint(&named, scan->wants_messages && message->has_ttl ? message->ttl_ms + 1 : 0);
     }
     scan_close(scan, false);
-    put_varint(&task->findings, scan->queue->as.id);
-    put_bytes(&task->findings, buffer_slice(&task->next_cursor));
-    put_raw(&task->findings, named.data, named.size);
+    put_varint(&task->plan, scan->queue->base.id);
+    put_bytes(&task->plan, buffer_slice(&task->next_cursor));
+    put_raw(&task->plan, named.data, named.size);
     buffer_release(&named);
     return true;
 }
 
 /* The queue that the findings are about; NULL after a refusal. Leaves `in` at the first place. */
-static struct queue *open_findings(struct task *task, const struct change *change,
-                                   struct reader *in)
+static struct queue *open_plan(struct task *task, const struct change *change, struct reader *in)
 {
-    *in = reader_of(change->findings);
+    *in = reader_of(change->plan);
     struct queue *queue = queue_by_id(change->fsm, get_varint(in));
     struct slice cursor = get_bytes(in);
     put_raw(&task->next_cursor, cursor.data, cursor.size);
@@ -42,9 +41,9 @@ static struct queue *open_findings(struct task *task, const struct change *chang
 }
 
 /* `ttl_ms` is POLICY_NONE for a message without its own. */
-static bool next_named(struct reader *in, uint64_t *place, uint64_t *ttl_ms)
+static bool next_named(struct reader *in, uint64_t *sort_key, uint64_t *ttl_ms)
 {
-    *place = get_u64(in);
+    *sort_key = get_u64(in);
     *ttl_ms = get_varint(in) - 1;
     return !in->failed;
 }
@@ -67,10 +66,10 @@ bool plan_purge(struct task *task)
 static uint64_t purge_named(struct fsm *fsm, struct queue *queue, struct reader *in)
 {
     uint64_t purged = 0;
-    for (uint64_t place, ttl_ms; next_named(in, &place, &ttl_ms);) {
+    for (uint64_t sort_key, ttl_ms; next_named(in, &sort_key, &ttl_ms);) {
         struct copy copy;
-        if (queue_remove(fsm, queue, place, &copy)) {
-            past_release(copy.past);
+        if (queue_remove(fsm, queue, sort_key, &copy)) {
+            history_release(copy.history);
             purged++;
         }
     }
@@ -81,7 +80,7 @@ bool change_purge(struct task *task, const struct change *change)
 {
     struct reader in;
     bool filtered = is_filtered(task);
-    struct queue *queue = filtered ? open_findings(task, change, &in) : task_queue(task);
+    struct queue *queue = filtered ? open_plan(task, change, &in) : task_queue(task);
     if (queue == NULL)
         return false;
     task_put_count(task, "purged",
@@ -128,7 +127,7 @@ static bool redrive_copy(const struct redrive *redrive, const struct copy *copy,
     struct fsm *fsm = redrive->fsm;
     if (copy->state == COPY_HELD)
         return false;
-    struct slice origin = copy_is_dead(copy) ? copy->past->origin : redrive->from->as.name;
+    struct slice origin = copy_is_dead(copy) ? copy->history->origin : redrive->from->base.name;
     if (redrive->to.size == 0 && !task_reaches(redrive->task, RIGHT_SEND, origin))
         return false;
     struct queue *to = queue_find(fsm, redrive->to.size > 0 ? redrive->to : origin);
@@ -139,7 +138,7 @@ static bool redrive_copy(const struct redrive *redrive, const struct copy *copy,
     if (redrive->dry_run)
         return to == redrive->from || would_fit(redrive, to, copy);
     return (to == redrive->from || queue_has_room(fsm, to, 1, copy->size)) &&
-           queue_redrive(fsm, redrive->from, copy->place, to, ttl_ms);
+           queue_redrive(fsm, redrive->from, copy->sort_key, to, ttl_ms);
 }
 
 bool change_redrive(struct task *task, const struct change *change)
@@ -148,7 +147,7 @@ bool change_redrive(struct task *task, const struct change *change)
     struct reader in;
     struct redrive redrive = {task,
                               fsm,
-                              open_findings(task, change, &in),
+                              open_plan(task, change, &in),
                               task_text(task, "to"),
                               task_flag(task, "dry_run"),
                               ++fsm->stamp};
@@ -159,9 +158,9 @@ bool change_redrive(struct task *task, const struct change *change)
         !task_passed(task, queue_check_new(fsm, redrive.to, true, &task->problem)))
         return false;
     uint64_t redriven = 0, stayed = 0;
-    for (uint64_t place, ttl_ms; next_named(&in, &place, &ttl_ms);) {
+    for (uint64_t sort_key, ttl_ms; next_named(&in, &sort_key, &ttl_ms);) {
         struct copy copy;
-        if (!stock_find(&redrive.from->stock, place, &copy))
+        if (!message_index_find(&redrive.from->messages, sort_key, &copy))
             continue;
         if (redrive_copy(&redrive, &copy, ttl_ms))
             redriven++;

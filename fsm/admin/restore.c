@@ -27,9 +27,9 @@ static bool plan_message(struct task *task, struct slice payload)
     struct send send;
     if (!send_decode(get_rest(&in), &send) || !message_check(&send.message, NULL) ||
         (send.destination.size > 0 && !name_check(send.destination, "topic", NULL)) ||
-        task->messages.size == ARCHIVE_CHUNK_MESSAGES * sizeof(struct stored))
+        task->messages.size == BACKUP_CHUNK_MESSAGES * sizeof(struct stored))
         return false;
-    item_put(&task->findings, ITEM_MESSAGE, state);
+    backup_item_put(&task->plan, BACKUP_ITEM_MESSAGE, state);
     put_raw(&task->messages, &(struct stored){send.destination, send.encoded},
             sizeof(struct stored));
     return true;
@@ -50,9 +50,9 @@ bool plan_restore(struct task *task)
     if (data.bytes.size > CHUNK_BYTES_MAX)
         return refuse_malformed(task);
     struct reader in = reader_of(data.bytes);
-    for (struct item item; item_next(&in, &item);) {
-        if (item.kind != ITEM_MESSAGE)
-            item_put(&task->findings, item.kind, item.payload);
+    for (struct backup_item item; backup_item_next(&in, &item);) {
+        if (item.kind != BACKUP_ITEM_MESSAGE)
+            backup_item_put(&task->plan, item.kind, item.payload);
         else if (!plan_message(task, item.payload))
             return refuse_malformed(task);
     }
@@ -75,16 +75,16 @@ void verbs_abandon_restore(struct fsm *fsm)
 
 static bool check_empty(struct task *task, const struct fsm *fsm)
 {
-    const struct roll *roll = fsm->queues.count > 0 ? &fsm->queues : &fsm->topics;
+    const struct sorted_array *array = fsm->queues.count > 0 ? &fsm->queues : &fsm->topics;
     struct policy_setting setting = {0};
-    size_t place = 0;
-    if (roll->count == 0 && !policies_next(fsm->policies, &place, &setting))
+    size_t sort_key = 0;
+    if (array->count == 0 && !policies_next(fsm->policies, &sort_key, &setting))
         return true;
     const char *what = fsm->queues.count > 0   ? "the queue"
                        : fsm->topics.count > 0 ? "dedupe ids of the topic"
                                                : "a policy on";
     struct slice name =
-        roll->count > 0 ? ((const struct destination *)roll->items[0])->name : setting.pattern;
+        array->count > 0 ? ((const struct destination *)array->items[0])->name : setting.pattern;
     return task_refuse(task, REFUSAL_CONFLICT,
                        "the cluster is not empty: it has %s '%.*s'; restore into a new cluster, "
                        "before any client uses it",
@@ -99,11 +99,11 @@ static bool begin_restore(struct task *task, const struct change *change, struct
     uint64_t version = get_varint(&in);
     uint64_t taken_ms = get_varint(&in);
     uint64_t last_id = get_u64(&in);
-    if (version > ARCHIVE_VERSION)
+    if (version > BACKUP_VERSION)
         return task_refuse(task, REFUSAL_INVALID,
                            "the backup has version %" PRIu64
                            " and this cluster reads %d; upgrade the nodes",
-                           version, ARCHIVE_VERSION);
+                           version, BACKUP_VERSION);
     if (!reader_done(&in) || last_id > UINT64_MAX - (UINT64_MAX >> 3))
         return refuse_malformed(task);
     if (fsm->restoring)
@@ -143,7 +143,7 @@ static bool load_queue(struct loader *loader, struct reader *in)
     for (size_t counter = 0; counter < COUNTER_COUNT; counter++)
         queue->counters[counter] = get_varint(in);
     loader->queue = queue;
-    loader->destination = &queue->as;
+    loader->destination = &queue->base;
     return true;
 }
 
@@ -188,7 +188,7 @@ static bool load_message(struct loader *loader, struct reader *in)
     struct copy copy;
     if (loader->queue == NULL || at >= loader->admin->count ||
         !record_message(loader->admin->records[at], &send) ||
-        !archive_get_copy(get_rest(in), &send.message, loader->admin->first_ref + at, &copy))
+        !backup_get_copy(get_rest(in), &send.message, loader->admin->first_ref + at, &copy))
         return false;
     queue_enqueue(loader->fsm, loader->queue, copy);
     return true;
@@ -204,16 +204,16 @@ static bool load_user(struct loader *loader, struct reader *in)
     return user_load(loader->fsm, in, true);
 }
 
-static bool load_item(struct loader *loader, const struct item *item)
+static bool load_item(struct loader *loader, const struct backup_item *item)
 {
     static bool (*const loads[])(struct loader *, struct reader *) = {
-        [ITEM_POLICIES] = load_policies,
-        [ITEM_QUEUE] = load_queue,
-        [ITEM_TOPIC] = load_topic,
-        [ITEM_SUBSCRIPTION] = load_subscription,
-        [ITEM_DEDUPE_IDS] = load_dedupe_ids,
-        [ITEM_MESSAGE] = load_message,
-        [ITEM_USER] = load_user,
+        [BACKUP_ITEM_POLICIES] = load_policies,
+        [BACKUP_ITEM_QUEUE] = load_queue,
+        [BACKUP_ITEM_TOPIC] = load_topic,
+        [BACKUP_ITEM_SUBSCRIPTION] = load_subscription,
+        [BACKUP_ITEM_DEDUPE_IDS] = load_dedupe_ids,
+        [BACKUP_ITEM_MESSAGE] = load_message,
+        [BACKUP_ITEM_USER] = load_user,
     };
     struct reader in = reader_of(item->payload);
     return item->kind < COUNT_OF(loads) && loads[item->kind] && loads[item->kind](loader, &in) &&
@@ -230,9 +230,9 @@ static bool check_own(struct task *task, const struct change *change)
 
 static bool load_chunk(struct task *task, const struct change *change)
 {
-    struct reader in = reader_of(change->findings), ahead = in;
-    struct item item;
-    if (item_next(&ahead, &item) && item.kind == ITEM_START) {
+    struct reader in = reader_of(change->plan), ahead = in;
+    struct backup_item item;
+    if (backup_item_next(&ahead, &item) && item.kind == BACKUP_ITEM_START) {
         if (!begin_restore(task, change, item.payload))
             return false;
         in = ahead;
@@ -240,7 +240,7 @@ static bool load_chunk(struct task *task, const struct change *change)
     if (!check_own(task, change))
         return false;
     struct loader loader = {.fsm = change->fsm, .admin = change->admin};
-    while (item_next(&in, &item)) {
+    while (backup_item_next(&in, &item)) {
         if (!load_item(&loader, &item)) {
             verbs_abandon_restore(change->fsm);
             return refuse_malformed(task);

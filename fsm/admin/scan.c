@@ -7,7 +7,7 @@ struct slice copy_last_reason(const struct copy *copy)
 {
     struct slice reason = {0};
     struct attempt attempt;
-    struct reader in = reader_of(copy->past ? copy->past->history : reason);
+    struct reader in = reader_of(copy->history ? copy->history->attempts : reason);
     while (attempt_next(&in, &attempt))
         reason = attempt.reason.size > 0 ? attempt.reason : slice_of(outcome_name(attempt.outcome));
     return reason;
@@ -20,14 +20,14 @@ bool scan_open(struct scan *scan, struct task *task)
     scan->queue = task_queue(task);
     if (scan->queue == NULL)
         return false;
-    if (task->resumed && cursor[SCAN_QUEUE_ID] != scan->queue->as.id)
+    if (task->resumed && cursor[SCAN_QUEUE_ID] != scan->queue->base.id)
         return task_refuse(task, REFUSAL_CONFLICT,
                            "'%.*s' is not the queue that this began on; start again",
-                           SLICE_ARGS(scan->queue->as.name));
+                           SLICE_ARGS(scan->queue->base.name));
     scan->by_reason = task_has(task, "reason");
     scan->reason = task_text(task, "reason");
     scan->found = cursor[SCAN_FOUND];
-    scan->walk = (struct walk){.stock = &scan->queue->stock,
+    scan->walk = (struct walk){.messages = &scan->queue->messages,
                                .order = scan->order,
                                .last_arrival = task->resumed ? cursor[SCAN_LAST_ARRIVAL]
                                                              : scan->queue->last_arrival};
@@ -82,7 +82,7 @@ void scan_close(struct scan *scan, bool satisfied)
         return;
     scan->task->waiting = scan->effort == 0;
     task_continue(scan->task,
-                  &(struct cursor){.numbers = {[SCAN_QUEUE_ID] = scan->queue->as.id,
+                  &(struct cursor){.numbers = {[SCAN_QUEUE_ID] = scan->queue->base.id,
                                                [SCAN_LAST_ARRIVAL] = scan->walk.last_arrival,
                                                [SCAN_POSITION] = walk_position(&scan->walk),
                                                [SCAN_FOUND] = scan->found}});

@@ -8,37 +8,37 @@
 enum { SUBSCRIPTIONS_PER_STEP = 4096 };
 
 /* The cursor's text is the next subscription's topic followed by its queue. */
-enum { CURSOR_ROLL, CURSOR_TOPIC_SIZE };
+enum { CURSOR_ARRAY, CURSOR_TOPIC_SIZE };
 
-static size_t resume_at(const struct roll *roll, const struct cursor *cursor)
+static size_t resume_at(const struct sorted_array *array, const struct cursor *cursor)
 {
     struct reader in = reader_of(cursor->text);
     struct slice topic = get_raw(&in, cursor->numbers[CURSOR_TOPIC_SIZE]);
     struct slice queue = get_rest(&in);
-    size_t at = roll_seek(roll, topic);
-    for (; at < roll->count; at++) {
-        const struct subscription *subscription = roll->items[at];
+    size_t at = sorted_array_seek(array, topic);
+    for (; at < array->count; at++) {
+        const struct subscription *subscription = array->items[at];
         if (!slice_equal(subscription->topic, topic) ||
-            slice_compare(subscription->queue->as.name, queue) >= 0)
+            slice_compare(subscription->queue->base.name, queue) >= 0)
             break;
     }
     return at;
 }
 
-static void continue_at(struct task *task, uint64_t roll, const struct subscription *subscription)
+static void continue_at(struct task *task, uint64_t array, const struct subscription *subscription)
 {
-    struct slice topic = subscription->topic, queue = subscription->queue->as.name;
+    struct slice topic = subscription->topic, queue = subscription->queue->base.name;
     uint8_t names[2 * LIMIT_NAME];
     memcpy(names, topic.data, topic.size);
     memcpy(names + topic.size, queue.data, queue.size);
-    task_continue(task, &(struct cursor){{[CURSOR_ROLL] = roll, [CURSOR_TOPIC_SIZE] = topic.size},
+    task_continue(task, &(struct cursor){{[CURSOR_ARRAY] = array, [CURSOR_TOPIC_SIZE] = topic.size},
                                          {names, topic.size + queue.size}});
 }
 
 static void put_subscription(struct task *task, const struct subscription *subscription)
 {
     field_put_string(&task->row, "topic", subscription->topic);
-    field_put_string(&task->row, "queue", subscription->queue->as.name);
+    field_put_string(&task->row, "queue", subscription->queue->base.name);
     if (subscription->selector)
         field_put_string(&task->row, "selector", selector_text(subscription->selector));
     task_end_row(task);
@@ -46,18 +46,18 @@ static void put_subscription(struct task *task, const struct subscription *subsc
 
 bool read_subscriptions(struct task *task)
 {
-    uint64_t first = task->cursor.numbers[CURSOR_ROLL];
+    uint64_t first = task->cursor.numbers[CURSOR_ARRAY];
     size_t looked_at = 0;
     for (uint64_t which = first; which < COUNT_OF(task->fsm->subscriptions); which++) {
-        const struct roll *roll = &task->fsm->subscriptions[which];
-        for (size_t at = which == first ? resume_at(roll, &task->cursor) : 0; at < roll->count;
+        const struct sorted_array *array = &task->fsm->subscriptions[which];
+        for (size_t at = which == first ? resume_at(array, &task->cursor) : 0; at < array->count;
              at++) {
-            const struct subscription *subscription = roll->items[at];
+            const struct subscription *subscription = array->items[at];
             if (task_is_full(task) || looked_at++ == SUBSCRIPTIONS_PER_STEP) {
                 continue_at(task, which, subscription);
                 return true;
             }
-            if (task_reaches(task, RIGHT_RECEIVE, subscription->queue->as.name))
+            if (task_reaches(task, RIGHT_RECEIVE, subscription->queue->base.name))
                 put_subscription(task, subscription);
         }
     }

@@ -13,7 +13,7 @@ void task_release(struct task *task)
     buffer_release(&task->rows);
     buffer_release(&task->next_cursor);
     buffer_release(&task->row);
-    buffer_release(&task->findings);
+    buffer_release(&task->plan);
     buffer_release(&task->messages);
 }
 

@@ -28,9 +28,9 @@ struct task {
     struct cursor cursor;
 
     struct buffer rows, next_cursor;
-    struct buffer row;                /* The fields of the row being made. */
-    struct buffer findings, messages; /* What a plan has logged: bytes, and struct stored. */
-    bool waiting;                     /* For the log or a record: ask again. */
+    struct buffer row;            /* The fields of the row being made. */
+    struct buffer plan, messages; /* What a plan has logged: bytes, and struct stored. */
+    bool waiting;                 /* For the log or a record: ask again. */
     enum refusal refusal;
     struct problem problem;
 };
@@ -39,7 +39,7 @@ struct task {
 struct change {
     struct fsm *fsm;
     struct session *session;
-    struct slice findings;
+    struct slice plan;
     const struct admin *admin;
 };
 

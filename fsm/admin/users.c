@@ -33,9 +33,9 @@ static void put_user(struct task *task, const struct user *user)
 
 bool read_user_list(struct task *task)
 {
-    const struct roll *users = &task->fsm->users;
+    const struct sorted_array *users = &task->fsm->users;
     bool sees_all = fsm_may_administer(task->fsm, task->caller, NULL);
-    for (size_t at = roll_seek(users, task->cursor.text); at < users->count; at++) {
+    for (size_t at = sorted_array_seek(users, task->cursor.text); at < users->count; at++) {
         const struct user *user = users->items[at];
         if (task_is_full(task)) {
             task_continue(task, &(struct cursor){.text = user->name});
@@ -62,7 +62,7 @@ bool plan_password(struct task *task)
     bool given = field_find(task->arguments, slice_of("hash"), &field);
     if (!take_hash(task, given ? field.bytes : (struct slice){0}, &hash))
         return false;
-    put_raw(&task->findings, &hash, sizeof hash);
+    put_raw(&task->plan, &hash, sizeof hash);
     return true;
 }
 
@@ -89,7 +89,7 @@ bool change_user_add(struct task *task, const struct change *change)
     if (change->fsm->users.count >= LIMIT_USERS)
         return task_refuse(task, REFUSAL_LIMIT,
                            "the cluster has its limit of %d users; remove some", LIMIT_USERS);
-    if (!take_hash(task, change->findings, &hash))
+    if (!take_hash(task, change->plan, &hash))
         return false;
     user_open(change->fsm, name, &hash);
     return true;
@@ -102,7 +102,7 @@ bool change_user_passwd(struct task *task, const struct change *change)
         return false;
     struct user *user = named_user(task);
     struct password_hash hash;
-    if (user == NULL || !take_hash(task, change->findings, &hash))
+    if (user == NULL || !take_hash(task, change->plan, &hash))
         return false;
     user->account = (struct account){.hash = hash};
     rights_end_logins(change->fsm, user, change->session);

@@ -87,7 +87,7 @@ static enum plan log_change(struct task *task, const struct request *request,
                             const struct call *call)
 {
     struct buffer payload = {0};
-    put_bytes(&payload, buffer_slice(&task->findings));
+    put_bytes(&payload, buffer_slice(&task->plan));
     put_bytes(&payload, call->verb);
     struct field field;
     for (struct reader in = reader_of(call->arguments); field_next(&in, &field);)

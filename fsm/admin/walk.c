@@ -4,28 +4,31 @@
 
 enum { AHEAD_COPIES = 2048, AHEAD_ENTRIES = 64, AHEAD_BYTES = 4 << 20 };
 
-static bool find_in_rank(const struct walk *walk, unsigned rank, uint64_t place, struct copy *copy)
+static bool find_in_class(const struct walk *walk, unsigned priority_class, uint64_t sort_key,
+                          struct copy *copy)
 {
-    return stock_next(walk->stock, place, copy) && place_rank(copy->place) == rank &&
-           place_arrival(copy->place) <= walk->last_arrival;
+    return message_index_next(walk->messages, sort_key, copy) &&
+           sort_key_class(copy->sort_key) == priority_class &&
+           sort_key_arrival(copy->sort_key) <= walk->last_arrival;
 }
 
-static bool find_from(const struct walk *walk, uint64_t place, struct copy *copy)
+static bool find_from(const struct walk *walk, uint64_t sort_key, struct copy *copy)
 {
-    while (walk->order == WALK_ONE_ID ? stock_next_with_id(walk->stock, walk->id, place, copy)
-                                      : stock_next(walk->stock, place, copy)) {
-        if (place_arrival(copy->place) <= walk->last_arrival)
+    while (walk->order == WALK_ONE_ID
+               ? message_index_next_with_id(walk->messages, walk->id, sort_key, copy)
+               : message_index_next(walk->messages, sort_key, copy)) {
+        if (sort_key_arrival(copy->sort_key) <= walk->last_arrival)
             return true;
-        place = place_of(place_rank(copy->place) + 1, 0);
+        sort_key = sort_key_of(sort_key_class(copy->sort_key) + 1, 0);
     }
     return false;
 }
 
-static void move_head(struct walk *walk, unsigned head, uint64_t place)
+static void move_head(struct walk *walk, unsigned head, uint64_t sort_key)
 {
     struct copy *copy = &walk->heads[head];
-    bool found = walk->order == WALK_BY_ARRIVAL ? find_in_rank(walk, head, place, copy)
-                                                : find_from(walk, place, copy);
+    bool found = walk->order == WALK_BY_ARRIVAL ? find_in_class(walk, head, sort_key, copy)
+                                                : find_from(walk, sort_key, copy);
     walk->live_heads = (walk->live_heads & ~(1U << head)) | (uint32_t)found << head;
 }
 
@@ -33,8 +36,8 @@ static void choose_head(struct walk *walk)
 {
     uint64_t least = NEVER;
     for (unsigned head = 0; walk->live_heads >> head; head++) {
-        if (walk->live_heads >> head & 1 && place_arrival(walk->heads[head].place) < least) {
-            least = place_arrival(walk->heads[head].place);
+        if (walk->live_heads >> head & 1 && sort_key_arrival(walk->heads[head].sort_key) < least) {
+            least = sort_key_arrival(walk->heads[head].sort_key);
             walk->current = head;
         }
     }
@@ -46,8 +49,9 @@ void walk_start(struct walk *walk, uint64_t position)
     if (walk->order != WALK_BY_ARRIVAL)
         move_head(walk, 0, position);
     else
-        for (unsigned rank = 0; rank < PLACE_RANKS; rank++)
-            move_head(walk, rank, place_of(rank, place_arrival(position)));
+        for (unsigned priority_class = 0; priority_class < PRIORITY_CLASSES; priority_class++)
+            move_head(walk, priority_class,
+                      sort_key_of(priority_class, sort_key_arrival(position)));
     choose_head(walk);
 }
 
@@ -58,7 +62,7 @@ const struct copy *walk_copy(const struct walk *walk)
 
 uint64_t walk_position(const struct walk *walk)
 {
-    return walk->heads[walk->current].place;
+    return walk->heads[walk->current].sort_key;
 }
 
 void walk_advance(struct walk *walk)

@@ -8,13 +8,13 @@
 enum walk_order { WALK_BY_DELIVERY, WALK_BY_ARRIVAL, WALK_ONE_ID };
 
 struct walk {
-    const struct stock *stock;
+    const struct message_index *messages;
     enum walk_order order;
     uint64_t id;           /* With WALK_ONE_ID. */
     uint64_t last_arrival; /* Later ones are passed over. */
 
     /* Its own: the next copy of each rank, or only the first if ranks do not take turns. */
-    struct copy heads[PLACE_RANKS];
+    struct copy heads[PRIORITY_CLASSES];
     uint32_t live_heads;
     unsigned current;
 };

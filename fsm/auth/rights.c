@@ -126,7 +126,7 @@ enum refusal rights_check_send(const struct fsm *fsm, struct session *session, s
 static struct session *next_session(const struct fsm *fsm, const struct user *user, uint64_t *id)
 {
     for (struct session *session;
-         (session = tree_target(tree_seek(&fsm->sessions, key_of(*id + 1)))) != NULL;) {
+         (session = btree_target(btree_seek(&fsm->sessions, key_of(*id + 1)))) != NULL;) {
         *id = session->id;
         if (slice_equal(session->user, user->name))
             return session;
@@ -142,7 +142,7 @@ static bool may_keep(const struct fsm *fsm, const struct caller *caller, const s
         if (!is_granted(fsm, caller->user, RIGHT_RECEIVE, topic))
             return false;
     }
-    return rights_check_temporary(fsm, caller, queue->as.name, NULL) == REFUSAL_NONE;
+    return rights_check_temporary(fsm, caller, queue->base.name, NULL) == REFUSAL_NONE;
 }
 
 static void review_session(struct fsm *fsm, struct session *session)
@@ -156,7 +156,7 @@ static void review_session(struct fsm *fsm, struct session *session)
             continue;
         if (queue->session == session
                 ? !may_keep(fsm, &caller, queue)
-                : !is_granted(fsm, caller.user, RIGHT_RECEIVE, queue->as.name))
+                : !is_granted(fsm, caller.user, RIGHT_RECEIVE, queue->base.name))
             consumer = consumer_deny(fsm, consumer);
     }
     LIST_EACH(link, &session->queues)

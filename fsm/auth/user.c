@@ -19,7 +19,7 @@ bool user_name_check(struct slice name, struct problem *problem)
 
 struct user *user_find(const struct fsm *fsm, struct slice name)
 {
-    return roll_find(&fsm->users, name);
+    return sorted_array_find(&fsm->users, name);
 }
 
 struct account *fsm_account(const struct fsm *fsm, struct slice user)
@@ -38,21 +38,21 @@ struct user *user_open(struct fsm *fsm, struct slice name, const struct password
     struct user *user = must_alloc(sizeof *user);
     user->name = name_copy(name);
     user->account.hash = *hash;
-    roll_insert(&fsm->users, roll_seek(&fsm->users, name), user);
+    sorted_array_insert(&fsm->users, sorted_array_seek(&fsm->users, name), user);
     return user;
 }
 
 static void drop_grant(struct user *user, size_t position)
 {
     struct grant *grant = user->grants.items[position];
-    roll_remove(&user->grants, position);
+    sorted_array_remove(&user->grants, position);
     name_free(grant->pattern);
     free(grant);
 }
 
 void user_delete(struct fsm *fsm, struct user *user)
 {
-    roll_remove(&fsm->users, roll_seek(&fsm->users, user->name));
+    sorted_array_remove(&fsm->users, sorted_array_seek(&fsm->users, user->name));
     while (user->grants.count > 0)
         drop_grant(user, user->grants.count - 1);
     free(user->grants.items);
@@ -62,20 +62,20 @@ void user_delete(struct fsm *fsm, struct user *user)
 
 unsigned user_rights(const struct user *user, struct slice pattern)
 {
-    const struct grant *grant = roll_find(&user->grants, pattern);
+    const struct grant *grant = sorted_array_find(&user->grants, pattern);
     return grant != NULL ? grant->rights : 0;
 }
 
 void user_set_rights(struct user *user, struct slice pattern, unsigned rights)
 {
-    size_t position = roll_seek(&user->grants, pattern);
+    size_t position = sorted_array_seek(&user->grants, pattern);
     if (user_rights(user, pattern) != 0)
         drop_grant(user, position);
     if (rights == 0)
         return;
     struct grant *grant = must_alloc(sizeof *grant);
     *grant = (struct grant){name_copy(pattern), rights};
-    roll_insert(&user->grants, position, grant);
+    sorted_array_insert(&user->grants, position, grant);
 }
 
 void user_put(struct buffer *out, const struct user *user)

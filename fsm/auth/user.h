@@ -18,8 +18,8 @@ struct grant {
 struct user {
     struct slice name;
     struct account account;
-    struct roll grants; /* By pattern. */
-    bool restoring;     /* Part of a restore that has not finished, and so cannot log in yet. */
+    struct sorted_array grants; /* By pattern. */
+    bool restoring; /* Part of a restore that has not finished, and so cannot log in yet. */
 };
 
 bool user_name_check(struct slice name, struct problem *problem);

@@ -12,12 +12,12 @@ enum { BACKUPS_MAX = 4, BACKUP_IDLE_MS = 10 * 60 * 1000 };
 enum { CURSOR_BACKUP, CURSOR_STEP };
 
 /* What is still to be written of one queue or topic, or of what belongs to neither. */
-struct section {
-    struct section *next;
+struct backup_section {
+    struct backup_section *next;
     struct buffer items; /* Encoded already. Each chunk repeats the first `heading` bytes. */
     size_t heading, written;
     struct dedupe_frozen *dedupe;
-    struct stock stock;
+    struct message_index messages;
     uint64_t position;
 };
 
@@ -25,7 +25,7 @@ struct backup {
     uint64_t id, step; /* An id of 0 is a free slot. */
     uint64_t connection, used_ms;
     uint64_t messages, total;
-    struct section *sections;
+    struct backup_section *sections;
 };
 
 struct verbs {
@@ -33,7 +33,7 @@ struct verbs {
     uint64_t last_id;
 };
 
-struct chunk {
+struct backup_chunk {
     struct planner *planner;
     struct buffer bytes, payload;
     uint64_t messages;
@@ -41,30 +41,32 @@ struct chunk {
 };
 
 /* Makes an item of the payload, and empties that. */
-static void end_item(struct buffer *items, enum item_kind kind, struct buffer *payload)
+static void end_item(struct buffer *items, enum backup_item_kind kind, struct buffer *payload)
 {
-    item_put(items, kind, buffer_slice(payload));
+    backup_item_put(items, kind, buffer_slice(payload));
     payload->size = 0;
 }
 
-static struct section *section_of_destination(const struct destination *destination,
-                                              enum item_kind kind, struct buffer *payload)
+static struct backup_section *section_of_destination(const struct destination *destination,
+                                                     enum backup_item_kind kind,
+                                                     struct buffer *payload)
 {
-    struct section *section = must_alloc(sizeof *section);
+    struct backup_section *section = must_alloc(sizeof *section);
     end_item(&section->items, kind, payload);
     section->heading = section->items.size;
     section->dedupe = dedupe_freeze(destination->dedupe);
     return section;
 }
 
-static struct section *section_of_queue(const struct queue *queue, struct buffer *payload)
+static struct backup_section *section_of_queue(const struct queue *queue, struct buffer *payload)
 {
-    put_bytes(payload, queue->as.name);
+    put_bytes(payload, queue->base.name);
     put_u8(payload, queue->paused);
     for (size_t counter = 0; counter < COUNTER_COUNT; counter++)
         put_varint(payload, queue->counters[counter]);
-    struct section *section = section_of_destination(&queue->as, ITEM_QUEUE, payload);
-    section->stock = stock_share(&queue->stock);
+    struct backup_section *section =
+        section_of_destination(&queue->base, BACKUP_ITEM_QUEUE, payload);
+    section->messages = message_index_share(&queue->messages);
     LIST_EACH(link, &queue->subscriptions)
     {
         const struct subscription *subscription =
@@ -72,23 +74,23 @@ static struct section *section_of_queue(const struct queue *queue, struct buffer
         put_bytes(payload, subscription->topic);
         put_u8(payload, selector_text_numbers(subscription->selector));
         put_bytes(payload, selector_text(subscription->selector));
-        end_item(&section->items, ITEM_SUBSCRIPTION, payload);
+        end_item(&section->items, BACKUP_ITEM_SUBSCRIPTION, payload);
     }
     return section;
 }
 
-static struct section *first_section(const struct task *task, struct buffer *payload)
+static struct backup_section *first_section(const struct task *task, struct buffer *payload)
 {
-    struct section *section = must_alloc(sizeof *section);
-    put_varint(payload, ARCHIVE_VERSION);
+    struct backup_section *section = must_alloc(sizeof *section);
+    put_varint(payload, BACKUP_VERSION);
     put_varint(payload, task->now_ms);
     put_u64(payload, fsm_message_id(task->fsm, task->fsm->ref));
-    end_item(&section->items, ITEM_START, payload);
+    end_item(&section->items, BACKUP_ITEM_START, payload);
     policies_dump(task->fsm->policies, payload);
-    end_item(&section->items, ITEM_POLICIES, payload);
+    end_item(&section->items, BACKUP_ITEM_POLICIES, payload);
     for (size_t at = 0; at < task->fsm->users.count; at++) {
         user_put(payload, task->fsm->users.items[at]);
-        end_item(&section->items, ITEM_USER, payload);
+        end_item(&section->items, BACKUP_ITEM_USER, payload);
     }
     return section;
 }
@@ -97,29 +99,29 @@ static void take_view(struct backup *backup, const struct task *task)
 {
     const struct fsm *fsm = task->fsm;
     struct buffer payload = {0};
-    struct section *last = backup->sections = first_section(task, &payload);
+    struct backup_section *last = backup->sections = first_section(task, &payload);
     for (size_t at = 0; at < fsm->queues.count; at++) {
         const struct queue *queue = fsm->queues.items[at];
         if (queue->session != NULL)
             continue;
         last = last->next = section_of_queue(queue, &payload);
-        backup->total += queue->stock.count;
+        backup->total += queue->messages.count;
     }
     for (size_t at = 0; at < fsm->topics.count; at++) {
         const struct destination *topic = fsm->topics.items[at];
         put_bytes(&payload, topic->name);
-        last = last->next = section_of_destination(topic, ITEM_TOPIC, &payload);
+        last = last->next = section_of_destination(topic, BACKUP_ITEM_TOPIC, &payload);
     }
     buffer_release(&payload);
 }
 
 static void drop_section(struct backup *backup)
 {
-    struct section *section = backup->sections;
+    struct backup_section *section = backup->sections;
     backup->sections = section->next;
     buffer_release(&section->items);
     dedupe_thaw(section->dedupe);
-    stock_clear(&section->stock);
+    message_index_clear(&section->messages);
     free(section);
 }
 
@@ -133,54 +135,56 @@ static void drop_backup(struct planner *planner, struct backup *backup)
     *backup = (struct backup){0};
 }
 
-static bool is_full(const struct chunk *chunk)
+static bool is_full(const struct backup_chunk *chunk)
 {
-    return chunk->bytes.size >= STEP_BYTES || chunk->messages == ARCHIVE_CHUNK_MESSAGES;
+    return chunk->bytes.size >= STEP_BYTES || chunk->messages == BACKUP_CHUNK_MESSAGES;
 }
 
 /* These three return whether they have written all that the section has of their kind. */
-static bool write_items(struct chunk *chunk, struct section *section)
+static bool write_items(struct backup_chunk *chunk, struct backup_section *section)
 {
     put_raw(&chunk->bytes, section->items.data, section->heading);
     section->written = greater(section->written, section->heading);
     struct reader in = {section->items.data + section->written,
                         section->items.size - section->written, false};
-    struct item item;
-    while (!is_full(chunk) && item_next(&in, &item)) {
-        item_put(&chunk->bytes, item.kind, item.payload);
+    struct backup_item item;
+    while (!is_full(chunk) && backup_item_next(&in, &item)) {
+        backup_item_put(&chunk->bytes, item.kind, item.payload);
         chunk->advanced = true;
     }
     section->written = section->items.size - in.left;
     return in.left == 0;
 }
 
-static bool write_dedupe_ids(struct chunk *chunk, struct section *section)
+static bool write_dedupe_ids(struct backup_chunk *chunk, struct backup_section *section)
 {
     bool more = dedupe_dump(section->dedupe, STEP_BYTES, &chunk->payload);
     if (chunk->payload.size > 0) {
-        end_item(&chunk->bytes, ITEM_DEDUPE_IDS, &chunk->payload);
+        end_item(&chunk->bytes, BACKUP_ITEM_DEDUPE_IDS, &chunk->payload);
         chunk->advanced = true;
     }
     return !more;
 }
 
-static void write_message(struct chunk *chunk, const struct copy *copy, const struct send *send)
+static void write_message(struct backup_chunk *chunk, const struct copy *copy,
+                          const struct send *send)
 {
     size_t start = chunk->payload.size;
     put_u32(&chunk->payload, 0);
-    archive_put_copy(&chunk->payload, copy);
+    backup_put_copy(&chunk->payload, copy);
     frame_end(&chunk->payload, start);
     put_bytes(&chunk->payload, send->destination);
     put_raw(&chunk->payload, send->encoded.data, send->encoded.size);
-    end_item(&chunk->bytes, ITEM_MESSAGE, &chunk->payload);
+    end_item(&chunk->bytes, BACKUP_ITEM_MESSAGE, &chunk->payload);
     chunk->messages++;
     chunk->advanced = true;
 }
 
 /* In order of arrival, which is the order of a group. */
-static bool write_messages(struct chunk *chunk, struct section *section)
+static bool write_messages(struct backup_chunk *chunk, struct backup_section *section)
 {
-    struct walk walk = {.stock = &section->stock, .order = WALK_BY_ARRIVAL, .last_arrival = NEVER};
+    struct walk walk = {
+        .messages = &section->messages, .order = WALK_BY_ARRIVAL, .last_arrival = NEVER};
     walk_start(&walk, section->position);
     for (const struct copy *copy; (copy = walk_copy(&walk)); walk_advance(&walk)) {
         struct send send;
@@ -194,9 +198,9 @@ static bool write_messages(struct chunk *chunk, struct section *section)
     return true;
 }
 
-static void fill_chunk(struct chunk *chunk, struct backup *backup)
+static void fill_chunk(struct backup_chunk *chunk, struct backup *backup)
 {
-    for (struct section *section; (section = backup->sections) && !is_full(chunk);) {
+    for (struct backup_section *section; (section = backup->sections) && !is_full(chunk);) {
         if (!write_items(chunk, section) || !write_dedupe_ids(chunk, section) ||
             !write_messages(chunk, section))
             return;
@@ -207,7 +211,7 @@ static void fill_chunk(struct chunk *chunk, struct backup *backup)
 
 static void take_step(struct task *task, struct backup *backup)
 {
-    struct chunk chunk = {.planner = task->planner};
+    struct backup_chunk chunk = {.planner = task->planner};
     fill_chunk(&chunk, backup);
     backup->used_ms = task->now_ms;
     backup->messages += chunk.messages;

@@ -155,17 +155,17 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
         return call_decode(request->operation, &call) ? verbs_plan(planner, caller, request, &call)
                                                       : PLAN_MALFORMED;
     }
-    struct screening screening;
-    enum refusal refusal = screen_request(request, &screening);
+    struct validation validation;
+    enum refusal refusal = validate_request(request, &validation);
     if (refusal == REFUSAL_PROTOCOL)
         return PLAN_MALFORMED;
-    if (refusal == REFUSAL_NONE && screening.stores &&
-        planner_short_of_disk(planner, &screening.problem))
+    if (refusal == REFUSAL_NONE && validation.stores &&
+        planner_short_of_disk(planner, &validation.problem))
         refusal = REFUSAL_DISK_FULL;
     if (refusal != REFUSAL_NONE)
-        return planner_refuse(planner, caller, request, refusal, &screening.problem);
+        return planner_refuse(planner, caller, request, refusal, &validation.problem);
     if (request->type == FRAME_COMMIT)
-        return log_commit(planner, caller, request, screening.parts);
+        return log_commit(planner, caller, request, validation.parts);
     return log_alone(planner, caller, request, (enum command)request->type, request->operation);
 }
 
@@ -203,17 +203,17 @@ uint64_t planner_step(struct planner *planner)
     const struct fsm *fsm = planner->fsm;
     if (!announce(planner))
         return NEVER;
-    bool searching = search_step(planner);
+    bool scanning = selector_scan_step(planner);
     uint64_t now_ms = planner->host.time_ms(planner->context);
     uint64_t due_ms = planner->ticks == fsm->ticks ? timer_next_ms(fsm) : NEVER;
     if (due_ms != NEVER && due_ms <= now_ms) {
         planner->ticks += log_command(planner, COMMAND_TICK, (struct slice){0});
         due_ms = NEVER;
     }
-    if (fsm->hungry.count > 0 && planner->host.in_flight(planner->context) == 0)
+    if (fsm->dispatchable.count > 0 && planner->host.in_flight(planner->context) == 0)
         log_command(planner, COMMAND_DELIVER, (struct slice){0});
     due_ms = lesser(due_ms, verbs_step(planner, now_ms));
-    return searching ? 0 : due_ms;
+    return scanning ? 0 : due_ms;
 }
 
 void planner_seal(struct planner *planner)

@@ -20,96 +20,96 @@ enum {
     READ_AHEAD_ENTRIES = 4,
 };
 
-enum finding {
+enum scan_result {
     FOUND,
     NOTHING, /* Until the queue or the consumer changes. */
     LOADING,
     UNFINISHED,
 };
 
-void search_enable(struct consumer *consumer, bool enabled)
+void selector_scan_enable(struct consumer *consumer, bool enabled)
 {
     if (enabled) {
-        consumer->search = must_alloc(sizeof *consumer->search);
-        list_append(&consumer->queue->searchers, &consumer->searcher_link);
+        consumer->scan = must_alloc(sizeof *consumer->scan);
+        list_append(&consumer->queue->scanning_consumers, &consumer->scanning_link);
         return;
     }
-    tree_clear(&consumer->search->again);
-    free(consumer->search);
-    consumer->search = NULL;
-    list_remove(&consumer->searcher_link);
+    btree_clear(&consumer->scan->again);
+    free(consumer->scan);
+    consumer->scan = NULL;
+    list_remove(&consumer->scanning_link);
 }
 
-void search_restart(struct consumer *consumer)
+void selector_scan_restart(struct consumer *consumer)
 {
-    if (consumer->search != NULL) {
-        tree_clear(&consumer->search->again);
-        *consumer->search = (struct search){0};
+    if (consumer->scan != NULL) {
+        btree_clear(&consumer->scan->again);
+        *consumer->scan = (struct selector_scan){0};
     }
 }
 
-void search_offer(struct queue *queue, uint64_t place)
+void selector_scan_offer(struct queue *queue, uint64_t sort_key)
 {
-    LIST_EACH(link, &queue->searchers)
+    LIST_EACH(link, &queue->scanning_consumers)
     {
-        struct search *search = CONTAINER_OF(link, struct consumer, searcher_link)->search;
-        uint64_t *from = &search->from[place_rank(place) % PLACE_RANKS];
-        if (place_arrival(place) >= *from)
+        struct selector_scan *scan = CONTAINER_OF(link, struct consumer, scanning_link)->scan;
+        uint64_t *from = &scan->from[sort_key_class(sort_key) % PRIORITY_CLASSES];
+        if (sort_key_arrival(sort_key) >= *from)
             continue;
-        if (search->again.count < AGAIN_MAX)
-            tree_put(&search->again, &tree_of_numbers, key_of(place));
+        if (scan->again.count < AGAIN_MAX)
+            btree_put(&scan->again, &btree_of_numbers, key_of(sort_key));
         else
-            *from = place_arrival(place);
+            *from = sort_key_arrival(sort_key);
     }
 }
 
-void search_arrived(struct queue *queue, struct consumer *consumer, uint64_t place)
+void selector_scan_arrived(struct queue *queue, struct consumer *consumer, uint64_t sort_key)
 {
-    tree_take(&queue->claimed, key_of(place), NULL);
-    if (consumer != NULL && consumer->search != NULL && consumer->search->named > 0)
-        consumer->search->named--;
+    btree_take(&queue->proposed, key_of(sort_key), NULL);
+    if (consumer != NULL && consumer->scan != NULL && consumer->scan->named > 0)
+        consumer->scan->named--;
 }
 
 /* The first available place that has not been looked at, or NEVER. */
 static uint64_t next_unseen(const struct consumer *consumer)
 {
-    enum shelf shelf;
-    for (unsigned rank = 0; rank < PLACE_RANKS;) {
-        uint64_t from = place_of(rank, consumer->search->from[rank]);
-        uint64_t place = deliver_next_place(consumer, from, &shelf);
-        if (place == NEVER || place_rank(place) == rank)
-            return place;
-        rank = place_rank(place);
+    enum state_index index;
+    for (unsigned priority_class = 0; priority_class < PRIORITY_CLASSES;) {
+        uint64_t from = sort_key_of(priority_class, consumer->scan->from[priority_class]);
+        uint64_t sort_key = delivery_next_sort_key(consumer, from, &index);
+        if (sort_key == NEVER || sort_key_class(sort_key) == priority_class)
+            return sort_key;
+        priority_class = sort_key_class(sort_key);
     }
     return NEVER;
 }
 
 static uint64_t next_candidate(const struct consumer *consumer)
 {
-    const uint64_t *again = tree_first(&consumer->search->again);
+    const uint64_t *again = btree_first(&consumer->scan->again);
     return lesser(again ? *again : NEVER, next_unseen(consumer));
 }
 
-static void pass(struct search *search, uint64_t place)
+static void pass(struct selector_scan *scan, uint64_t sort_key)
 {
-    uint64_t *from = &search->from[place_rank(place)];
-    if (!tree_take(&search->again, key_of(place), NULL))
-        *from = place_arrival(place) + 1;
+    uint64_t *from = &scan->from[sort_key_class(sort_key)];
+    if (!btree_take(&scan->again, key_of(sort_key), NULL))
+        *from = sort_key_arrival(sort_key) + 1;
 }
 
 /* The entries that follow in the log are not always those that follow in the queue. */
 static void read_ahead(const struct planner *planner, const struct queue *queue, struct copy copy)
 {
     for (size_t i = 0; i < READ_AHEAD_ENTRIES; i++) {
-        uint64_t next_entry = (copy.place | (RECORDS_PER_ENTRY_MAX - 1)) + 1;
-        if (!stock_next(&queue->stock, next_entry, &copy))
+        uint64_t next_entry = (copy.sort_key | (RECORDS_PER_ENTRY_MAX - 1)) + 1;
+        if (!message_index_next(&queue->messages, next_entry, &copy))
             return;
         planner->host.read_ahead(planner->context, copy.ref);
     }
 }
 
-static enum finding match(const struct planner *planner, const struct consumer *consumer,
-                          const struct copy *copy, size_t *work)
+static enum scan_result match(const struct planner *planner, const struct consumer *consumer,
+                              const struct copy *copy, size_t *work)
 {
     if (consumer->selector == NULL)
         return FOUND;
@@ -128,108 +128,110 @@ static enum finding match(const struct planner *planner, const struct consumer *
     return selector_matches(consumer->selector, &send.message, &envelope) ? FOUND : NOTHING;
 }
 
-static bool is_free_for(const struct consumer *consumer, uint64_t place, struct copy *copy)
+static bool is_free_for(const struct consumer *consumer, uint64_t sort_key, struct copy *copy)
 {
     const struct queue *queue = consumer->queue;
-    enum shelf shelf;
-    return deliver_next_place(consumer, place, &shelf) == place &&
-           tree_find(&queue->claimed, key_of(place)) == NULL &&
-           tree_find(&consumer->seen, key_of(place)) == NULL &&
-           stock_next_on(&queue->stock, shelf, place, copy);
+    enum state_index index;
+    return delivery_next_sort_key(consumer, sort_key, &index) == sort_key &&
+           btree_find(&queue->proposed, key_of(sort_key)) == NULL &&
+           btree_find(&consumer->seen, key_of(sort_key)) == NULL &&
+           message_index_next_in(&queue->messages, index, sort_key, copy);
 }
 
 /* Finds a consumer's next copy. At one that must go alone it waits until it holds nothing. */
-static enum finding find(const struct planner *planner, const struct consumer *consumer,
-                         uint64_t *place, size_t *work)
+static enum scan_result find(const struct planner *planner, const struct consumer *consumer,
+                             uint64_t *sort_key, size_t *work)
 {
-    struct search *search = consumer->search;
-    if (consumer->queue->paused || consumer_room(consumer) <= search->named)
+    struct selector_scan *scan = consumer->scan;
+    if (consumer->queue->paused || consumer_room(consumer) <= scan->named)
         return NOTHING;
-    for (size_t limit = *work + TURN_WORK; *work < limit; pass(search, *place)) {
-        *place = next_candidate(consumer);
-        if (*place == NEVER)
+    for (size_t limit = *work + TURN_WORK; *work < limit; pass(scan, *sort_key)) {
+        *sort_key = next_candidate(consumer);
+        if (*sort_key == NEVER)
             return NOTHING;
         ++*work;
         struct copy copy;
-        if (!is_free_for(consumer, *place, &copy))
+        if (!is_free_for(consumer, *sort_key, &copy))
             continue;
-        enum finding finding = match(planner, consumer, &copy, work);
+        enum scan_result finding = match(planner, consumer, &copy, work);
         if (finding == NOTHING)
             continue;
-        if (finding == FOUND && copy.alone && (search->named > 0 || !consumer_may_try(consumer)))
+        if (finding == FOUND && copy.isolated &&
+            (scan->named > 0 || !consumer_may_isolate(consumer)))
             return NOTHING;
         return finding;
     }
     return UNFINISHED;
 }
 
-static void name(struct planner *planner, struct consumer *consumer, uint64_t place)
+static void name(struct planner *planner, struct consumer *consumer, uint64_t sort_key)
 {
-    pass(consumer->search, place);
-    consumer->search->named++;
-    tree_put(&consumer->queue->claimed, &tree_of_numbers, key_of(place));
+    pass(consumer->scan, sort_key);
+    consumer->scan->named++;
+    btree_put(&consumer->queue->proposed, &btree_of_numbers, key_of(sort_key));
     put_varint(&planner->bytes, consumer->id);
-    put_u64(&planner->bytes, place);
+    put_u64(&planner->bytes, sort_key);
 }
 
 /* Gives each searcher a turn, one copy at a time, until a whole round finds nothing. The list turns
  * as it goes, so that the next search starts where this one stopped. */
-static enum finding search_queue(struct planner *planner, struct queue *queue, size_t *work)
+static enum scan_result scan_queue(struct planner *planner, struct queue *queue, size_t *work)
 {
-    enum finding result = NOTHING;
+    enum scan_result result = NOTHING;
     struct list *idle_since = NULL;
     size_t named = 0;
     size_t turns = 0;
-    while (!list_empty(&queue->searchers) && queue->searchers.next != idle_since) {
+    while (!list_empty(&queue->scanning_consumers) &&
+           queue->scanning_consumers.next != idle_since) {
         if (*work >= STEP_WORK || named == NAMED_MAX || (named > 0 && ++turns > 4 * STEP_WORK))
             return UNFINISHED;
-        struct list *link = queue->searchers.next;
-        struct consumer *consumer = CONTAINER_OF(link, struct consumer, searcher_link);
-        uint64_t place;
-        enum finding finding = find(planner, consumer, &place, work);
+        struct list *link = queue->scanning_consumers.next;
+        struct consumer *consumer = CONTAINER_OF(link, struct consumer, scanning_link);
+        uint64_t sort_key;
+        enum scan_result finding = find(planner, consumer, &sort_key, work);
         if (finding == FOUND && named++ == 0 && !planner_begin(planner, 1, NAMED_BYTES))
             return LOADING;
         if (finding == FOUND)
-            name(planner, consumer, place);
+            name(planner, consumer, sort_key);
         if (finding == LOADING)
             result = LOADING;
         if (finding == FOUND || finding == UNFINISHED)
             idle_since = NULL;
         else if (idle_since == NULL)
             idle_since = link;
-        list_append(&queue->searchers, link);
+        list_append(&queue->scanning_consumers, link);
     }
     return result;
 }
 
-static enum finding search_and_log(struct planner *planner, struct queue *queue, size_t *work)
+static enum scan_result scan_and_log(struct planner *planner, struct queue *queue, size_t *work)
 {
     planner->bytes.size = 0;
-    put_varint(&planner->bytes, queue->as.id);
+    put_varint(&planner->bytes, queue->base.id);
     size_t empty = planner->bytes.size;
-    enum finding finding = search_queue(planner, queue, work);
+    enum scan_result finding = scan_queue(planner, queue, work);
     if (planner->bytes.size > empty)
-        planner_add(planner, COMMAND_DELIVER_NAMED, buffer_slice(&planner->bytes));
+        planner_add(planner, COMMAND_DELIVER_PROPOSED, buffer_slice(&planner->bytes));
     return finding;
 }
 
-bool search_step(struct planner *planner)
+bool selector_scan_step(struct planner *planner)
 {
-    struct list *unsearched = &planner->fsm->unsearched;
+    struct list *unscanned = &planner->fsm->unscanned;
     struct list later_ones;
     list_init(&later_ones);
     size_t work = 0;
     bool more = false;
-    while (!list_empty(unsearched) && work++ < STEP_WORK) {
-        struct queue *queue = CONTAINER_OF(unsearched->next, struct queue, unsearched);
-        enum finding finding = search_and_log(planner, queue, &work);
-        list_remove(&queue->unsearched);
+    while (!list_empty(unscanned) && work++ < STEP_WORK) {
+        struct queue *queue = CONTAINER_OF(unscanned->next, struct queue, unscanned);
+        enum scan_result finding = scan_and_log(planner, queue, &work);
+        list_remove(&queue->unscanned);
         if (finding != NOTHING)
-            list_append(&later_ones, &queue->unsearched);
+            list_append(&later_ones, &queue->unscanned);
         more = more || finding == UNFINISHED;
     }
-    more = more || !list_empty(unsearched);
-    list_splice(unsearched, &later_ones);
+    more = more || !list_empty(unscanned);
+    list_splice(unscanned, &later_ones);
     return more;
 }
 
@@ -238,15 +240,15 @@ static bool has_had_all(struct planner *planner, const struct consumer *consumer
     const struct queue *queue = consumer->queue;
     if (queue == NULL || queue->paused || consumer_room(consumer) == 0)
         return true;
-    const struct key *timer = tree_first(&queue->timers);
+    const struct btree_key *timer = btree_first(&queue->timers);
     if (timer != NULL && timer->high <= planner->host.time_ms(planner->context) &&
         !planner->fsm->restoring && consumer->held.count == 0)
         return false;
-    if (consumer->search == NULL)
-        return !queue->hungry;
-    uint64_t place;
+    if (consumer->scan == NULL)
+        return !queue->dispatchable;
+    uint64_t sort_key;
     size_t work = 0;
-    return consumer->search->named == 0 && find(planner, consumer, &place, &work) == NOTHING;
+    return consumer->scan->named == 0 && find(planner, consumer, &sort_key, &work) == NOTHING;
 }
 
 enum plan planner_poll(struct planner *planner, const struct caller *caller,

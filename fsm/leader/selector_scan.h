@@ -7,15 +7,15 @@
 #include "fsm/leader/plan.h"
 
 /* From apply. */
-void search_enable(struct consumer *consumer, bool enabled);
+void selector_scan_enable(struct consumer *consumer, bool enabled);
 /* The copy there has become available, perhaps behind where a search stands. */
-void search_offer(struct queue *queue, uint64_t place);
+void selector_scan_offer(struct queue *queue, uint64_t sort_key);
 /* A choice has come through the log. `consumer` is NULL if it has ended. */
-void search_arrived(struct queue *queue, struct consumer *consumer, uint64_t place);
+void selector_scan_arrived(struct queue *queue, struct consumer *consumer, uint64_t sort_key);
 /* With a new leader, searches start afresh. */
-void search_restart(struct consumer *consumer);
+void selector_scan_restart(struct consumer *consumer);
 
 /* Searches a bounded slice. True if there is more that needs no waiting. */
-bool search_step(struct planner *planner);
+bool selector_scan_step(struct planner *planner);
 
 #endif

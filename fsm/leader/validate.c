@@ -2,28 +2,28 @@
 
 #include "wire/name.h"
 
-static enum refusal screen_send(enum frame_type type, struct slice operation,
-                                struct screening *screening)
+static enum refusal validate_send(enum frame_type type, struct slice operation,
+                                  struct validation *validation)
 {
     struct send send;
     if (!send_decode(operation, &send))
         return REFUSAL_PROTOCOL;
-    screening->stores = true;
+    validation->stores = true;
     const char *what = type == FRAME_SEND ? "queue name" : "topic name";
-    if (!name_check(send.destination, what, &screening->problem))
+    if (!name_check(send.destination, what, &validation->problem))
         return REFUSAL_INVALID;
-    return message_check(&send.message, &screening->problem) ? REFUSAL_NONE : REFUSAL_INVALID;
+    return message_check(&send.message, &validation->problem) ? REFUSAL_NONE : REFUSAL_INVALID;
 }
 
-static enum refusal screen_settle(struct slice operation, enum settlement last,
-                                  struct screening *screening)
+static enum refusal validate_settle(struct slice operation, enum settlement last,
+                                    struct validation *validation)
 {
     struct settle settle;
     if (!settle_decode(operation, &settle) || settle.how > last)
         return REFUSAL_PROTOCOL;
     if (settle.time_ms <= LIMIT_DURATION_MS)
         return REFUSAL_NONE;
-    problem_set(&screening->problem, "a delay or a lease may be 100 years at most");
+    problem_set(&validation->problem, "a delay or a lease may be 100 years at most");
     return REFUSAL_INVALID;
 }
 
@@ -36,17 +36,17 @@ static enum refusal check_transaction(size_t operations, size_t bytes, struct pr
     return REFUSAL_LIMIT;
 }
 
-static enum refusal screen_commit(struct slice parts, struct screening *screening)
+static enum refusal validate_commit(struct slice parts, struct validation *validation)
 {
     struct reader in = reader_of(parts);
     enum frame_type type;
     struct slice operation;
     enum refusal refusal = REFUSAL_NONE;
     while (refusal == REFUSAL_NONE && part_next(&in, &type, &operation)) {
-        refusal = check_transaction(++screening->parts, parts.size, &screening->problem);
+        refusal = check_transaction(++validation->parts, parts.size, &validation->problem);
         if (refusal == REFUSAL_NONE)
-            refusal = type == FRAME_SETTLE ? screen_settle(operation, SETTLE_REJECT, screening)
-                                           : screen_send(type, operation, screening);
+            refusal = type == FRAME_SETTLE ? validate_settle(operation, SETTLE_REJECT, validation)
+                                           : validate_send(type, operation, validation);
     }
     return in.failed ? REFUSAL_PROTOCOL : refusal;
 }
@@ -62,7 +62,7 @@ static size_t count_pairs(struct reader *in)
     return in->failed ? SIZE_MAX : count;
 }
 
-static enum refusal screen_abort(struct slice operation, struct screening *screening)
+static enum refusal validate_abort(struct slice operation, struct validation *validation)
 {
     struct reader in = reader_of(operation);
     get_bytes(&in);
@@ -70,35 +70,35 @@ static enum refusal screen_abort(struct slice operation, struct screening *scree
     /* A transaction that has passed its limit must still be able to roll back. */
     if (count <= LIMIT_PREFETCH)
         return REFUSAL_NONE;
-    return count == SIZE_MAX ? REFUSAL_PROTOCOL : check_transaction(count, 0, &screening->problem);
+    return count == SIZE_MAX ? REFUSAL_PROTOCOL : check_transaction(count, 0, &validation->problem);
 }
 
-static enum refusal screen_consume(struct slice operation, struct screening *screening)
+static enum refusal validate_consume(struct slice operation, struct validation *validation)
 {
     struct consume consume;
     if (!consume_decode(operation, &consume))
         return REFUSAL_PROTOCOL;
-    bool valid = name_check(consume.queue, "queue name", &screening->problem);
+    bool valid = name_check(consume.queue, "queue name", &validation->problem);
     return valid ? REFUSAL_NONE : REFUSAL_INVALID;
 }
 
-enum refusal screen_request(const struct request *request, struct screening *screening)
+enum refusal validate_request(const struct request *request, struct validation *validation)
 {
     struct reader in = reader_of(request->operation);
-    screening->stores = false;
-    screening->parts = 0;
+    validation->stores = false;
+    validation->parts = 0;
     switch (request->type) {
     case FRAME_SEND:
     case FRAME_PUBLISH:
-        return screen_send(request->type, request->operation, screening);
+        return validate_send(request->type, request->operation, validation);
     case FRAME_SETTLE:
-        return screen_settle(request->operation, SETTLE_HOLD, screening);
+        return validate_settle(request->operation, SETTLE_HOLD, validation);
     case FRAME_COMMIT:
-        return screen_commit(request->operation, screening);
+        return validate_commit(request->operation, validation);
     case FRAME_ABORT:
-        return screen_abort(request->operation, screening);
+        return validate_abort(request->operation, validation);
     case FRAME_CONSUME:
-        return screen_consume(request->operation, screening);
+        return validate_consume(request->operation, validation);
     case FRAME_CREDIT:
     case FRAME_CANCEL:
         return count_pairs(&in) == 1 ? REFUSAL_NONE : REFUSAL_PROTOCOL;

@@ -4,13 +4,13 @@
 
 #include "wire/request.h"
 
-struct screening {
+struct validation {
     bool stores;  /* It holds a message. */
     size_t parts; /* Of a transaction. */
     struct problem problem;
 };
 
 /* For any request but FRAME_ADMIN. REFUSAL_PROTOCOL, without a problem, means malformed. */
-enum refusal screen_request(const struct request *request, struct screening *screening);
+enum refusal validate_request(const struct request *request, struct validation *validation);
 
 #endif

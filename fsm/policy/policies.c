@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* What is set on one pattern. It owns the bytes of its slices. */
-struct entry {
+struct pattern_policy {
     struct slice pattern;
     uint32_t keys;
     struct policy_value values[POLICY_KEY_COUNT];
@@ -14,7 +14,7 @@ struct entry {
 
 struct policies {
     uint64_t generation;
-    struct entry **entries; /* Most specific first. */
+    struct pattern_policy **patterns; /* Most specific first. */
     size_t count;
 };
 
@@ -24,25 +24,25 @@ static struct slice own(struct slice text)
     return (struct slice){(const uint8_t *)copy, text.size};
 }
 
-static void entry_drop_keys(struct entry *entry, uint32_t keys)
+static void pattern_policy_drop_keys(struct pattern_policy *pattern_policy, uint32_t keys)
 {
     for (unsigned key = 0; key < POLICY_KEY_COUNT; key++)
-        if ((entry->keys & keys) >> key & 1)
-            free((void *)entry->values[key].name.data);
-    entry->keys &= ~keys;
+        if ((pattern_policy->keys & keys) >> key & 1)
+            free((void *)pattern_policy->values[key].name.data);
+    pattern_policy->keys &= ~keys;
 }
 
-static void entry_free(struct entry *entry)
+static void pattern_policy_free(struct pattern_policy *pattern_policy)
 {
-    entry_drop_keys(entry, UINT32_MAX);
-    free((void *)entry->pattern.data);
-    free(entry);
+    pattern_policy_drop_keys(pattern_policy, UINT32_MAX);
+    free((void *)pattern_policy->pattern.data);
+    free(pattern_policy);
 }
 
 static void clear(struct policies *policies)
 {
     while (policies->count > 0)
-        entry_free(policies->entries[--policies->count]);
+        pattern_policy_free(policies->patterns[--policies->count]);
     policies->generation++;
 }
 
@@ -56,7 +56,7 @@ struct policies *policies_new(void)
 void policies_free(struct policies *policies)
 {
     clear(policies);
-    free((void *)policies->entries);
+    free((void *)policies->patterns);
     free(policies);
 }
 
@@ -90,17 +90,18 @@ static int compare_patterns(struct slice a, struct slice b)
 }
 
 /* Whether the pattern is there; `place` is where it is or belongs. */
-static bool locate(const struct policies *policies, struct slice pattern, size_t *place)
+static bool locate(const struct policies *policies, struct slice pattern, size_t *position)
 {
     size_t end = policies->count;
-    for (*place = 0; *place < end;) {
-        size_t middle = *place + (end - *place) / 2;
-        if (compare_patterns(policies->entries[middle]->pattern, pattern) < 0)
-            *place = middle + 1;
+    for (*position = 0; *position < end;) {
+        size_t middle = *position + (end - *position) / 2;
+        if (compare_patterns(policies->patterns[middle]->pattern, pattern) < 0)
+            *position = middle + 1;
         else
             end = middle;
     }
-    return *place < policies->count && slice_equal(policies->entries[*place]->pattern, pattern);
+    return *position < policies->count &&
+           slice_equal(policies->patterns[*position]->pattern, pattern);
 }
 
 void policies_explain(const struct policies *policies, struct slice queue,
@@ -109,15 +110,16 @@ void policies_explain(const struct policies *policies, struct slice queue,
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++)
         settings[key] = (struct policy_setting){.key = key, .value = policy_default(key)};
     uint32_t decided = 0;
-    for (size_t place = 0; place < policies->count; place++) {
-        const struct entry *entry = policies->entries[place];
-        uint32_t news = entry->keys & ~decided;
-        if (news == 0 || !pattern_matches(entry->pattern, queue))
+    for (size_t position = 0; position < policies->count; position++) {
+        const struct pattern_policy *pattern_policy = policies->patterns[position];
+        uint32_t undecided = pattern_policy->keys & ~decided;
+        if (undecided == 0 || !pattern_matches(pattern_policy->pattern, queue))
             continue;
-        decided |= news;
+        decided |= undecided;
         for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++)
-            if (news >> key & 1)
-                settings[key] = (struct policy_setting){entry->pattern, key, entry->values[key]};
+            if (undecided >> key & 1)
+                settings[key] = (struct policy_setting){pattern_policy->pattern, key,
+                                                        pattern_policy->values[key]};
     }
     if (!(decided >> POLICY_EXPIRY & 1)) {
         settings[POLICY_EXPIRY] = settings[POLICY_DEAD_LETTER];
@@ -143,57 +145,61 @@ void policies_resolve(const struct policies *policies, struct slice queue, struc
     }
 }
 
-bool policies_next(const struct policies *policies, size_t *place, struct policy_setting *setting)
+bool policies_next(const struct policies *policies, size_t *position,
+                   struct policy_setting *setting)
 {
-    while (*place / POLICY_KEY_COUNT < policies->count) {
-        const struct entry *entry = policies->entries[*place / POLICY_KEY_COUNT];
-        enum policy_key key = (enum policy_key)((*place)++ % POLICY_KEY_COUNT);
-        if (entry->keys >> key & 1) {
-            *setting = (struct policy_setting){entry->pattern, key, entry->values[key]};
+    while (*position / POLICY_KEY_COUNT < policies->count) {
+        const struct pattern_policy *pattern_policy =
+            policies->patterns[*position / POLICY_KEY_COUNT];
+        enum policy_key key = (enum policy_key)((*position)++ % POLICY_KEY_COUNT);
+        if (pattern_policy->keys >> key & 1) {
+            *setting =
+                (struct policy_setting){pattern_policy->pattern, key, pattern_policy->values[key]};
             return true;
         }
     }
     return false;
 }
 
-static void insert_entry(struct policies *policies, size_t place, struct slice pattern)
+static void insert_pattern(struct policies *policies, size_t position, struct slice pattern)
 {
-    struct entry **entries =
-        must_realloc((void *)policies->entries, (policies->count + 1) * sizeof(struct entry *));
-    memmove((void *)(entries + place + 1), (void *)(entries + place),
-            (policies->count++ - place) * sizeof(struct entry *));
-    entries[place] = must_alloc(sizeof(struct entry));
-    entries[place]->pattern = own(pattern);
-    policies->entries = entries;
+    struct pattern_policy **patterns = must_realloc(
+        (void *)policies->patterns, (policies->count + 1) * sizeof(struct pattern_policy *));
+    memmove((void *)(patterns + position + 1), (void *)(patterns + position),
+            (policies->count++ - position) * sizeof(struct pattern_policy *));
+    patterns[position] = must_alloc(sizeof(struct pattern_policy));
+    patterns[position]->pattern = own(pattern);
+    policies->patterns = patterns;
 }
 
 bool policies_set(struct policies *policies, const struct policy_setting *setting)
 {
-    size_t place;
-    if (!locate(policies, setting->pattern, &place)) {
+    size_t position;
+    if (!locate(policies, setting->pattern, &position)) {
         if (policies->count == POLICIES_PATTERNS_MAX)
             return false;
-        insert_entry(policies, place, setting->pattern);
+        insert_pattern(policies, position, setting->pattern);
     }
-    struct entry *entry = policies->entries[place];
+    struct pattern_policy *pattern_policy = policies->patterns[position];
     struct policy_value value = {setting->value.number, own(setting->value.name)};
-    entry_drop_keys(entry, 1U << setting->key);
-    entry->values[setting->key] = value;
-    entry->keys |= 1U << setting->key;
+    pattern_policy_drop_keys(pattern_policy, 1U << setting->key);
+    pattern_policy->values[setting->key] = value;
+    pattern_policy->keys |= 1U << setting->key;
     policies->generation++;
     return true;
 }
 
 bool policies_unset(struct policies *policies, struct slice pattern, uint32_t keys)
 {
-    size_t place;
-    if (!locate(policies, pattern, &place) || !(policies->entries[place]->keys & keys))
+    size_t position;
+    if (!locate(policies, pattern, &position) || !(policies->patterns[position]->keys & keys))
         return false;
-    struct entry **at = policies->entries + place;
-    entry_drop_keys(*at, keys);
+    struct pattern_policy **at = policies->patterns + position;
+    pattern_policy_drop_keys(*at, keys);
     if ((*at)->keys == 0) {
-        entry_free(*at);
-        memmove((void *)at, (void *)(at + 1), (--policies->count - place) * sizeof(struct entry *));
+        pattern_policy_free(*at);
+        memmove((void *)at, (void *)(at + 1),
+                (--policies->count - position) * sizeof(struct pattern_policy *));
     }
     policies->generation++;
     return true;
@@ -203,7 +209,7 @@ void policies_assign(struct policies *policies, const struct policies *source)
 {
     clear(policies);
     struct policy_setting setting;
-    for (size_t place = 0; policies_next(source, &place, &setting);)
+    for (size_t position = 0; policies_next(source, &position, &setting);)
         policies_set(policies, &setting);
 }
 
@@ -211,7 +217,7 @@ void policies_assign(struct policies *policies, const struct policies *source)
 void policies_dump(const struct policies *policies, struct buffer *out)
 {
     struct policy_setting setting;
-    for (size_t place = 0; policies_next(policies, &place, &setting);) {
+    for (size_t position = 0; policies_next(policies, &position, &setting);) {
         char text[POLICY_TEXT_SIZE];
         put_bytes(out, setting.pattern);
         put_u8(out, (uint8_t)setting.key);

@@ -27,7 +27,8 @@ struct policy_setting {
 void policies_explain(const struct policies *policies, struct slice queue,
                       struct policy_setting settings[POLICY_KEY_COUNT]);
 /* Steps through the settings, most specific pattern first. `place` starts at 0. */
-bool policies_next(const struct policies *policies, size_t *place, struct policy_setting *setting);
+bool policies_next(const struct policies *policies, size_t *position,
+                   struct policy_setting *setting);
 size_t policies_count(const struct policies *policies);
 
 /* False, with nothing changed, if a new pattern would pass the limit. */

@@ -18,12 +18,12 @@ enum {
 
 struct consumer *consumer_by_id(const struct fsm *fsm, uint64_t id)
 {
-    return tree_target(tree_find(&fsm->consumers, key_of(id)));
+    return btree_target(btree_find(&fsm->consumers, key_of(id)));
 }
 
 struct consumer *consumer_by_number(const struct session *session, uint64_t number)
 {
-    return tree_target(tree_find(&session->consumers, key_of(number)));
+    return btree_target(btree_find(&session->consumers, key_of(number)));
 }
 
 enum refusal consumer_check_new(const struct fsm *fsm, struct problem *problem)
@@ -49,10 +49,10 @@ struct consumer *consumer_open(struct fsm *fsm, uint64_t id, struct session *ses
                                   .check_ms = NEVER,
                                   .due_ms = NEVER};
     list_init(&consumer->queue_link);
-    list_init(&consumer->searcher_link);
-    tree_link(&fsm->consumers, id, consumer);
+    list_init(&consumer->scanning_link);
+    btree_link(&fsm->consumers, id, consumer);
     if (session != NULL)
-        tree_link(&session->consumers, number, consumer);
+        btree_link(&session->consumers, number, consumer);
     if (queue != NULL)
         list_append(&queue->consumers, &consumer->queue_link);
     return consumer;
@@ -61,22 +61,22 @@ struct consumer *consumer_open(struct fsm *fsm, uint64_t id, struct session *ses
 uint64_t consumer_room(const struct consumer *consumer)
 {
     if (consumer->session == NULL || consumer->session->connection == 0 ||
-        consumer->queue == NULL || consumer->stalled || consumer->solo || consumer->releasing ||
-        consumer->queue->draining == consumer->id || consumer->held.count >= consumer->prefetch ||
-        consumer->held_bytes >= LIMIT_HELD_BYTES)
+        consumer->queue == NULL || consumer->stalled || consumer->isolating ||
+        consumer->releasing || consumer->queue->isolation_consumer == consumer->id ||
+        consumer->held.count >= consumer->prefetch || consumer->held_bytes >= LIMIT_HELD_BYTES)
         return 0;
     return lesser(consumer->prefetch - consumer->held.count, consumer->credit);
 }
 
-static void set_member(struct tree *set, struct consumer *consumer, bool *member, bool wanted)
+static void set_member(struct btree *set, struct consumer *consumer, bool *member, bool wanted)
 {
     if (*member == wanted)
         return;
     *member = wanted;
     if (wanted)
-        tree_link(set, consumer->id, consumer);
+        btree_link(set, consumer->id, consumer);
     else
-        tree_take(set, key_of(consumer->id), NULL);
+        btree_take(set, key_of(consumer->id), NULL);
 }
 
 /* Apply would give every copy to the consumers without a selector before the leader had looked at
@@ -88,13 +88,13 @@ static bool is_mixed(const struct queue *queue)
 
 static void index_consumer(struct consumer *consumer, struct queue *queue, bool active)
 {
-    bool searches = active && (consumer->selector != NULL || consumer->seen.count > 0 ||
-                               (consumer->counted && is_mixed(queue)));
-    bool open = active && !searches && consumer_room(consumer) > 0;
-    if (searches != (consumer->search != NULL))
-        search_enable(consumer, searches);
-    set_member(&queue->open, consumer, &consumer->open, open);
-    set_member(&queue->favoured, consumer, &consumer->favoured,
+    bool scans = active && (consumer->selector != NULL || consumer->seen.count > 0 ||
+                            (consumer->counted && is_mixed(queue)));
+    bool open = active && !scans && consumer_room(consumer) > 0;
+    if (scans != (consumer->scan != NULL))
+        selector_scan_enable(consumer, scans);
+    set_member(&queue->with_credit, consumer, &consumer->has_credit, open);
+    set_member(&queue->with_reserved, consumer, &consumer->has_reserved,
                open && consumer->reserved.count > 0);
 }
 
@@ -114,7 +114,7 @@ static void count_consumer(struct consumer *consumer, struct queue *queue, bool 
     }
 }
 
-static void enrol(struct consumer *consumer, struct queue *queue, bool active)
+static void register_with_queue(struct consumer *consumer, struct queue *queue, bool active)
 {
     bool counted = active && !consumer->lost;
     if (counted != consumer->counted)
@@ -135,7 +135,7 @@ static uint64_t loss_ms(struct fsm *fsm, const struct consumer *consumer)
 void consumer_refresh(struct fsm *fsm, struct consumer *consumer)
 {
     if (consumer->queue != NULL)
-        enrol(consumer, consumer->queue, consumer->session != NULL);
+        register_with_queue(consumer, consumer->queue, consumer->session != NULL);
     uint64_t due_ms = consumer->releasing ? 0 : lesser(consumer->check_ms, loss_ms(fsm, consumer));
     if (due_ms != consumer->due_ms)
         timer_set(fsm, TIMER_CONSUMER, consumer->id, consumer, &consumer->due_ms, due_ms);
@@ -143,7 +143,7 @@ void consumer_refresh(struct fsm *fsm, struct consumer *consumer)
 
 static void consumer_free(struct fsm *fsm, struct consumer *consumer)
 {
-    tree_take(&fsm->consumers, key_of(consumer->id), NULL);
+    btree_take(&fsm->consumers, key_of(consumer->id), NULL);
     list_remove(&consumer->queue_link);
     selector_free(consumer->selector);
     name_free(consumer->name);
@@ -151,15 +151,15 @@ static void consumer_free(struct fsm *fsm, struct consumer *consumer)
 }
 
 /* For one that holds nothing: if it held a copy that goes alone, the next may now come. */
-static void end_trial(struct fsm *fsm, const struct consumer *consumer)
+static void end_isolation(struct fsm *fsm, const struct consumer *consumer)
 {
     struct session *session = consumer->session;
-    if (session == NULL || session->trying != consumer)
+    if (session == NULL || session->isolated_holder != consumer)
         return;
-    session->trying = NULL;
+    session->isolated_holder = NULL;
     for (struct consumer *other = session_consumer_after(session, NULL); other != NULL;
          other = session_consumer_after(session, other)) {
-        other->solo = other->solo && other->held.count > 0;
+        other->isolating = other->isolating && other->held.count > 0;
         consumer_refresh(fsm, other);
         if (other->queue != NULL)
             queue_changed(fsm, other->queue);
@@ -171,14 +171,14 @@ void consumer_changed(struct fsm *fsm, struct consumer *consumer)
     struct queue *queue = consumer->queue;
     bool empty = consumer->held.count == 0;
     if (empty) {
-        end_trial(fsm, consumer);
-        consumer->solo = false;
+        end_isolation(fsm, consumer);
+        consumer->isolating = false;
         consumer->check_ms = NEVER;
     }
     if (queue != NULL) {
         bool away = consumer->session == NULL || consumer->session->connection == 0;
-        if (queue->draining == consumer->id && (empty || away || consumer->stalled))
-            queue->draining = 0;
+        if (queue->isolation_consumer == consumer->id && (empty || away || consumer->stalled))
+            queue->isolation_consumer = 0;
         queue_changed(fsm, queue);
     }
     consumer_refresh(fsm, consumer);
@@ -209,7 +209,7 @@ void consumer_notify(struct fsm *fsm, const struct consumer *consumer)
         put_u8(out, ended ? REFUSAL_NOT_FOUND : REFUSAL_NONE);
         put_bytes(out, slice_of(ended ? "the queue was deleted; start a new consumer" : ""));
     }
-    for (const struct lease *lease = tree_first(&consumer->held); lease != NULL;
+    for (const struct lease *lease = btree_first(&consumer->held); lease != NULL;
          lease = lease_after(consumer, lease->tag))
         put_varint(out, lease->tag);
     session_emit(fsm, consumer->session, 0);
@@ -291,7 +291,7 @@ enum refusal consumer_apply_credit(struct fsm *fsm, struct session *session, str
 static size_t release_groups(struct fsm *fsm, struct consumer *consumer)
 {
     consumer->releasing = true;
-    size_t work = flow_release_groups(fsm, consumer, RELEASE_SLICE);
+    size_t work = transition_release_groups(fsm, consumer, RELEASE_SLICE);
     consumer->releasing = consumer->groups.count + consumer->reserved.count > 0;
     return work;
 }
@@ -300,8 +300,8 @@ static size_t release_groups(struct fsm *fsm, struct consumer *consumer)
 static void leave_session(struct fsm *fsm, struct consumer *consumer)
 {
     consumer_set_stalled(consumer, false);
-    end_trial(fsm, consumer);
-    tree_take(&consumer->session->consumers, key_of(consumer->number), NULL);
+    end_isolation(fsm, consumer);
+    btree_take(&consumer->session->consumers, key_of(consumer->number), NULL);
     consumer->session = NULL;
     timer_discard(fsm, &consumer->seen);
     release_groups(fsm, consumer);
@@ -317,12 +317,13 @@ enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, str
     struct consumer *consumer = consumer_by_number(session, number);
     if (consumer == NULL)
         return consumer_refuse_unknown(number, problem);
-    const struct lease *first = tree_first(&consumer->held);
+    const struct lease *first = btree_first(&consumer->held);
     const struct lease *second = first ? lease_after(consumer, first->tag) : NULL;
-    struct failure closed = {OUTCOME_ROLLED_BACK, slice_of("the consumer closed without settling"),
-                             second != NULL && second->tag <= last_seen, NEVER};
+    struct delivery_failure closed = {OUTCOME_ROLLED_BACK,
+                                      slice_of("the consumer closed without settling"),
+                                      second != NULL && second->tag <= last_seen, NEVER};
     consumer->once = false;
-    while ((first = tree_first(&consumer->held)) != NULL) {
+    while ((first = btree_first(&consumer->held)) != NULL) {
         if (first->tag <= last_seen)
             lease_fail(fsm, consumer, first->tag, &closed);
         else
@@ -334,9 +335,10 @@ enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, str
 
 static size_t lose_deliveries(struct fsm *fsm, struct consumer *consumer, bool shared)
 {
-    struct failure loss = {.outcome = OUTCOME_CONSUMER_LOST, .shared = shared, .delay_ms = NEVER};
+    struct delivery_failure loss = {
+        .outcome = OUTCOME_CONSUMER_LOST, .shared = shared, .delay_ms = NEVER};
     size_t work = 0;
-    for (const struct lease *first; (first = tree_first(&consumer->held)) != NULL;)
+    for (const struct lease *first; (first = btree_first(&consumer->held)) != NULL;)
         work += 1 + lease_fail(fsm, consumer, first->tag, &loss);
     return work;
 }
@@ -353,7 +355,7 @@ struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer)
     struct session *session = consumer->session;
     uint64_t number = consumer->number;
     consumer->once = false;
-    for (const struct lease *first; (first = tree_first(&consumer->held)) != NULL;)
+    for (const struct lease *first; (first = btree_first(&consumer->held)) != NULL;)
         lease_release(fsm, consumer, first->tag);
     leave_session(fsm, consumer);
     struct consumer *ended =
@@ -365,12 +367,12 @@ struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer)
 
 void consumer_lose_queue(struct fsm *fsm, struct consumer *consumer)
 {
-    for (const struct lease *lease = tree_first(&consumer->held); lease != NULL;
+    for (const struct lease *lease = btree_first(&consumer->held); lease != NULL;
          lease = lease_after(consumer, lease->tag))
-        tree_take(&fsm->holders, key_of(lease->tag), NULL);
-    tree_clear(&consumer->held);
+        btree_take(&fsm->holders, key_of(lease->tag), NULL);
+    btree_clear(&consumer->held);
     timer_discard(fsm, &consumer->groups);
-    enrol(consumer, consumer->queue, false);
+    register_with_queue(consumer, consumer->queue, false);
     list_remove(&consumer->queue_link);
     consumer->queue = NULL;
     consumer->releasing = false;

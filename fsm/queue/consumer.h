@@ -25,9 +25,9 @@ uint64_t consumer_room(const struct consumer *consumer);
 /* Whether it may be given a copy that goes alone. What ends one delivery can end all of a
  * session's, so a session holds one such copy at a time. Other copies still reach its other
  * consumers, since the work on this one may wait for them. */
-static inline bool consumer_may_try(const struct consumer *consumer)
+static inline bool consumer_may_isolate(const struct consumer *consumer)
 {
-    return consumer->held.count == 0 && consumer->session->trying == NULL;
+    return consumer->held.count == 0 && consumer->session->isolated_holder == NULL;
 }
 
 void consumer_set_stalled(struct consumer *consumer, bool stalled);

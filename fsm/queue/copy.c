@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-enum { IS_ALONE = 1, IS_NON_PERSISTENT = 2, HAS_PAST = 4 };
+enum { IS_ISOLATED = 1, IS_NON_PERSISTENT = 2, HAS_HISTORY = 4 };
 
 static struct slice keep(uint8_t **at, struct slice bytes)
 {
@@ -16,45 +16,45 @@ static struct slice keep(uint8_t **at, struct slice bytes)
     return kept;
 }
 
-struct past *past_new(const struct past *parts)
+struct history *history_new(const struct history *parts)
 {
-    size_t size = parts->origin.size + parts->history.size + parts->graves.size;
+    size_t size = parts->origin.size + parts->attempts.size + parts->visited_queues.size;
     if (size == 0 && parts->cause == DEAD_NOT)
         return NULL;
-    struct past *past = must_realloc(NULL, sizeof *past + size);
-    uint8_t *at = (uint8_t *)(past + 1);
-    *past = (struct past){.references = 1, .cause = parts->cause, .dead_ms = parts->dead_ms};
-    past->origin = keep(&at, parts->origin);
-    past->history = keep(&at, parts->history);
-    past->graves = keep(&at, parts->graves);
-    return past;
+    struct history *history = must_realloc(NULL, sizeof *history + size);
+    uint8_t *at = (uint8_t *)(history + 1);
+    *history = (struct history){.references = 1, .cause = parts->cause, .dead_ms = parts->dead_ms};
+    history->origin = keep(&at, parts->origin);
+    history->attempts = keep(&at, parts->attempts);
+    history->visited_queues = keep(&at, parts->visited_queues);
+    return history;
 }
 
-struct past *past_retain(struct past *past)
+struct history *history_retain(struct history *history)
 {
-    if (past != NULL)
-        past->references++;
-    return past;
+    if (history != NULL)
+        history->references++;
+    return history;
 }
 
-void past_release(struct past *past)
+void history_release(struct history *history)
 {
-    if (past != NULL && --past->references == 0)
-        free(past);
+    if (history != NULL && --history->references == 0)
+        free(history);
 }
 
-void past_put(struct buffer *out, const struct past *past)
+void history_put(struct buffer *out, const struct history *history)
 {
-    put_u8(out, (uint8_t)past->cause);
-    put_varint(out, past->dead_ms);
-    put_bytes(out, past->origin);
-    put_bytes(out, past->history);
-    put_bytes(out, past->graves);
+    put_u8(out, (uint8_t)history->cause);
+    put_varint(out, history->dead_ms);
+    put_bytes(out, history->origin);
+    put_bytes(out, history->attempts);
+    put_bytes(out, history->visited_queues);
 }
 
-static bool is_history(struct slice history)
+static bool is_history(struct slice attempts)
 {
-    struct reader in = reader_of(history);
+    struct reader in = reader_of(attempts);
     struct attempt attempt;
     size_t count = 0;
     while (attempt_next(&in, &attempt))
@@ -62,18 +62,18 @@ static bool is_history(struct slice history)
     return !in.failed && count <= LIMIT_HISTORY;
 }
 
-struct past *past_get(struct reader *in)
+struct history *history_get(struct reader *in)
 {
-    struct past parts = {.cause = (enum dead_cause)get_u8(in)};
+    struct history parts = {.cause = (enum dead_cause)get_u8(in)};
     parts.dead_ms = get_varint(in);
     parts.origin = get_bytes(in);
-    parts.history = get_bytes(in);
-    parts.graves = get_bytes(in);
+    parts.attempts = get_bytes(in);
+    parts.visited_queues = get_bytes(in);
     if (parts.cause > DEAD_EXPIRED || parts.origin.size > LIMIT_NAME ||
-        !is_history(parts.history) || parts.graves.size % sizeof(uint64_t) != 0 ||
-        parts.graves.size > PAST_GRAVES_MAX * sizeof(uint64_t))
+        !is_history(parts.attempts) || parts.visited_queues.size % sizeof(uint64_t) != 0 ||
+        parts.visited_queues.size > VISITED_QUEUES_MAX * sizeof(uint64_t))
         reader_fail(in);
-    return in->failed ? NULL : past_new(&parts);
+    return in->failed ? NULL : history_new(&parts);
 }
 
 uint64_t name_hash(struct slice name)
@@ -88,8 +88,9 @@ struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id, ui
     for (size_t i = 0; i < HEADER_COUNT; i++)
         size += message->headers[i].size;
     struct slice group = message->headers[HEADER_GROUP];
-    unsigned rank = message->priority < LIMIT_PRIORITY ? PLACE_RANKS - 1U - message->priority : 0U;
-    return (struct copy){.place = place_of(rank, 0),
+    unsigned priority_class =
+        message->priority < LIMIT_PRIORITY ? PRIORITY_CLASSES - 1U - message->priority : 0U;
+    return (struct copy){.sort_key = sort_key_of(priority_class, 0),
                          .ref = ref,
                          .id = id,
                          .timestamp_ms = timestamp_ms,
@@ -100,7 +101,7 @@ struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id, ui
 
 struct copy copy_afresh(const struct copy *copy)
 {
-    return (struct copy){.place = copy->place,
+    return (struct copy){.sort_key = copy->sort_key,
                          .ref = copy->ref,
                          .id = copy->id,
                          .timestamp_ms = copy->timestamp_ms,
@@ -115,18 +116,18 @@ struct envelope copy_envelope(const struct copy *copy)
                                 .timestamp_ms = copy->timestamp_ms,
                                 .deliveries = copy->deliveries,
                                 .expires_ms = copy->expires_ms};
-    if (copy->past != NULL) {
-        envelope.dead_cause = copy->past->cause;
-        envelope.dead_origin = copy->past->origin;
-        envelope.dead_ms = copy->past->dead_ms;
-        envelope.history = copy->past->history;
+    if (copy->history != NULL) {
+        envelope.dead_cause = copy->history->cause;
+        envelope.dead_origin = copy->history->origin;
+        envelope.dead_ms = copy->history->dead_ms;
+        envelope.history = copy->history->attempts;
     }
     return envelope;
 }
 
 void copy_put(struct buffer *out, const struct copy *copy)
 {
-    put_u64(out, copy->place);
+    put_u64(out, copy->sort_key);
     put_varint(out, copy->ref);
     put_varint(out, copy->id);
     put_varint(out, copy->timestamp_ms);
@@ -137,16 +138,16 @@ void copy_put(struct buffer *out, const struct copy *copy)
     put_varint(out, copy->deliveries);
     put_u8(out, copy->state);
     put_u8(out, copy->shared_failures);
-    put_u8(out,
-           (uint8_t)((copy->alone ? IS_ALONE : 0) | (copy->non_persistent ? IS_NON_PERSISTENT : 0) |
-                     (copy->past ? HAS_PAST : 0)));
-    if (copy->past != NULL)
-        past_put(out, copy->past);
+    put_u8(out, (uint8_t)((copy->isolated ? IS_ISOLATED : 0) |
+                          (copy->non_persistent ? IS_NON_PERSISTENT : 0) |
+                          (copy->history ? HAS_HISTORY : 0)));
+    if (copy->history != NULL)
+        history_put(out, copy->history);
 }
 
 void copy_get(struct reader *in, struct copy *copy)
 {
-    *copy = (struct copy){.place = get_u64(in)};
+    *copy = (struct copy){.sort_key = get_u64(in)};
     copy->ref = get_varint(in);
     copy->id = get_varint(in);
     copy->timestamp_ms = get_varint(in);
@@ -158,10 +159,10 @@ void copy_get(struct reader *in, struct copy *copy)
     copy->state = get_u8(in);
     copy->shared_failures = get_u8(in);
     uint8_t flags = get_u8(in);
-    copy->alone = flags & IS_ALONE;
+    copy->isolated = flags & IS_ISOLATED;
     copy->non_persistent = flags & IS_NON_PERSISTENT;
-    if (copy->state >= COPY_STATES || place_rank(copy->place) >= PLACE_RANKS)
+    if (copy->state >= COPY_STATES || sort_key_class(copy->sort_key) >= PRIORITY_CLASSES)
         reader_fail(in);
-    if (flags & HAS_PAST)
-        copy->past = past_get(in);
+    if (flags & HAS_HISTORY)
+        copy->history = history_get(in);
 }

@@ -8,49 +8,50 @@
 
 /* A place names a copy in its queue for as long as it is there, and places rise in delivery order:
  * a rank, which is 0 for the highest priority, then a number that rises with arrival. */
-enum { PLACE_ARRIVAL_BITS = 60, PLACE_RANKS = LIMIT_PRIORITY + 1 };
+enum { ARRIVAL_BITS = 60, PRIORITY_CLASSES = LIMIT_PRIORITY + 1 };
 
-static inline uint64_t place_of(unsigned rank, uint64_t arrival)
+static inline uint64_t sort_key_of(unsigned priority_class, uint64_t arrival)
 {
-    return (uint64_t)rank << PLACE_ARRIVAL_BITS | arrival;
+    return (uint64_t)priority_class << ARRIVAL_BITS | arrival;
 }
 
-static inline unsigned place_rank(uint64_t place)
+static inline unsigned sort_key_class(uint64_t sort_key)
 {
-    return (unsigned)(place >> PLACE_ARRIVAL_BITS);
+    return (unsigned)(sort_key >> ARRIVAL_BITS);
 }
 
-static inline uint64_t place_arrival(uint64_t place)
+static inline uint64_t sort_key_arrival(uint64_t sort_key)
 {
-    return place & ((1ULL << PLACE_ARRIVAL_BITS) - 1);
+    return sort_key & ((1ULL << ARRIVAL_BITS) - 1);
 }
 
-enum { PAST_GRAVES_MAX = 16 };
+enum { VISITED_QUEUES_MAX = 16 };
 
 /* What has gone wrong for a message. It never changes, so copies and snapshots share it. */
-struct past {
+struct history {
     size_t references;
     enum dead_cause cause; /* DEAD_NOT unless it is a dead letter. */
     uint64_t dead_ms;
     struct slice origin;
-    struct slice history; /* Attempts, oldest first. */
-    struct slice graves;  /* A u64 name_hash for each queue that it died in since its redrive. */
+    struct slice attempts; /* Oldest first. */
+    struct slice
+        visited_queues; /* A u64 name_hash for each queue that it died in since its redrive. */
 };
 
 /* Copies `parts` and what it points to. The result has one reference; it is NULL if all is empty.
  */
-struct past *past_new(const struct past *parts);
+struct history *history_new(const struct history *parts);
 /* Both accept NULL. */
-struct past *past_retain(struct past *past);
-void past_release(struct past *past);
-void past_put(struct buffer *out, const struct past *past);
+struct history *history_retain(struct history *history);
+void history_release(struct history *history);
+void history_put(struct buffer *out, const struct history *history);
 /* Fails the reader for malformed bytes. */
-struct past *past_get(struct reader *in);
+struct history *history_get(struct reader *in);
 
 /* Users see the first four as ready. Snapshots hold these numbers. */
 enum copy_state {
     COPY_READY,
-    COPY_ALONE,    /* Waits for a consumer that holds nothing. */
+    COPY_ISOLATED, /* Waits for a consumer that holds nothing. */
     COPY_RESERVED, /* Waits for the consumer that its group stays with. */
     COPY_BLOCKED,  /* Waits behind an older one of its group. */
     COPY_DELAYED,
@@ -60,7 +61,7 @@ enum copy_state {
 };
 
 struct copy {
-    uint64_t place, ref, id, timestamp_ms;
+    uint64_t sort_key, ref, id, timestamp_ms;
     uint64_t expires_ms; /* 0 for never. */
     uint64_t group;      /* The name_hash of its name; 0 for none. */
     union {
@@ -68,11 +69,11 @@ struct copy {
         uint64_t consumer; /* COPY_RESERVED */
         uint64_t tag;      /* COPY_HELD */
     };
-    struct past *past;
+    struct history *history;
     uint32_t size; /* Body, properties and headers. */
     uint32_t deliveries;
     uint8_t state, shared_failures;
-    bool alone, non_persistent;
+    bool isolated, non_persistent;
 };
 
 /* The same on every node, and never 0. */
@@ -84,7 +85,7 @@ struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id,
 
 static inline bool copy_is_dead(const struct copy *copy)
 {
-    return copy->past != NULL && copy->past->cause != DEAD_NOT;
+    return copy->history != NULL && copy->history->cause != DEAD_NOT;
 }
 
 static inline bool copy_has_expired(const struct copy *copy, uint64_t now_ms)

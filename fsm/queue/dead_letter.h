@@ -4,7 +4,7 @@
 
 #include "fsm/state.h"
 
-struct failure {
+struct delivery_failure {
     enum outcome outcome;
     struct slice reason;
     bool shared;       /* Other deliveries end with it, so it may be innocent. */
@@ -15,8 +15,8 @@ struct failure {
  * of it. */
 
 /* Records the attempt, and has the copy retried or dead-lettered. */
-size_t dead_fail(struct fsm *fsm, struct queue *queue, struct copy copy, struct slice consumer,
-                 const struct failure *failure);
+size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, struct slice consumer,
+                      const struct delivery_failure *failure);
 /* Moves it to the policy's target, discards it, or parks it. */
 size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum dead_cause cause);
 

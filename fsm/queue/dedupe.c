@@ -12,76 +12,76 @@
 
 enum { BLOCK_LEAST = 512, BLOCK_MOST = 64 << 10, BUCKETS_LEAST = 4, DROPS_PER_ADD = 2 };
 
-struct item {
-    struct item *next; /* In its bucket. */
+struct dedupe_entry {
+    struct dedupe_entry *next; /* In its bucket. */
     uint64_t message_id, time_ms;
     uint32_t number; /* Wraps: only differences are used. */
     uint16_t size;
     uint8_t key[];
 };
 
-struct block {
-    struct block *next;
-    struct item *last;
+struct dedupe_block {
+    struct dedupe_block *next;
+    struct dedupe_entry *last;
     uint32_t references; /* From the block before it, and from each place in it. */
     uint32_t used, capacity;
-    alignas(struct item) uint8_t bytes[];
+    alignas(struct dedupe_entry) uint8_t bytes[];
 };
 
 /* The oldest of `count` items. */
-struct place {
-    struct block *block;
+struct dedupe_cursor {
+    struct dedupe_block *block;
     uint32_t offset;
     uint32_t count;
 };
 
 struct dedupe {
-    struct place oldest;
-    struct block *newest;
+    struct dedupe_cursor oldest;
+    struct dedupe_block *newest;
     uint32_t next_number;
     uint32_t bucket_count;
-    struct item **buckets; /* With room up to the next power of two. */
+    struct dedupe_entry **buckets; /* With room up to the next power of two. */
     uint64_t hash_seed;
 };
 
 struct dedupe_frozen {
-    struct place oldest;
+    struct dedupe_cursor oldest;
 };
 
-static uint32_t item_bytes(size_t key_size)
+static uint32_t entry_bytes(size_t key_size)
 {
-    size_t size = offsetof(struct item, key) + key_size + alignof(struct item) - 1;
-    return (uint32_t)(size - size % alignof(struct item));
+    size_t size = offsetof(struct dedupe_entry, key) + key_size + alignof(struct dedupe_entry) - 1;
+    return (uint32_t)(size - size % alignof(struct dedupe_entry));
 }
 
-static struct slice key_of(const struct item *item)
+static struct slice key_of(const struct dedupe_entry *entry)
 {
-    return (struct slice){item->key, item->size};
+    return (struct slice){entry->key, entry->size};
 }
 
-static struct item *item_at(struct block *block, uint32_t offset)
+static struct dedupe_entry *entry_at(struct dedupe_block *block, uint32_t offset)
 {
-    return (struct item *)(void *)(block->bytes + offset);
+    return (struct dedupe_entry *)(void *)(block->bytes + offset);
 }
 
-static void block_release(struct block *block)
+static void block_release(struct dedupe_block *block)
 {
     while (block && --block->references == 0) {
-        struct block *next = block->next;
+        struct dedupe_block *next = block->next;
         free(block);
         block = next;
     }
 }
 
-static void place_advance(struct place *place)
+static void cursor_advance(struct dedupe_cursor *cursor)
 {
-    struct block *block = place->block;
-    place->offset += item_bytes(item_at(block, place->offset)->size);
-    place->count--;
-    if (place->offset < block->used)
+    struct dedupe_block *block = cursor->block;
+    cursor->offset += entry_bytes(entry_at(block, cursor->offset)->size);
+    cursor->count--;
+    if (cursor->offset < block->used)
         return;
-    place->block = block->next;
-    place->offset = 0;
+    cursor->block = block->next;
+    cursor->offset = 0;
     if (block->next)
         block->next->references++;
     block_release(block);
@@ -92,7 +92,7 @@ static uint32_t power_of_two_from(uint32_t number)
     return 1U << (32 - __builtin_clz(number - 1));
 }
 
-static struct item **bucket_of(const struct dedupe *dedupe, struct slice key)
+static struct dedupe_entry **bucket_of(const struct dedupe *dedupe, struct slice key)
 {
     uint32_t span = power_of_two_from(dedupe->bucket_count);
     uint64_t bucket = XXH3_64bits_withSeed(key.data, key.size, dedupe->hash_seed) & (span - 1);
@@ -100,9 +100,9 @@ static struct item **bucket_of(const struct dedupe *dedupe, struct slice key)
 }
 
 /* The link that points at the key's item, or the NULL that ends its bucket. */
-static struct item **link_of(const struct dedupe *dedupe, struct slice key)
+static struct dedupe_entry **link_of(const struct dedupe *dedupe, struct slice key)
 {
-    struct item **link = bucket_of(dedupe, key);
+    struct dedupe_entry **link = bucket_of(dedupe, key);
     while (*link && !slice_equal(key_of(*link), key))
         link = &(*link)->next;
     return link;
@@ -112,7 +112,8 @@ static void set_bucket_count(struct dedupe *dedupe, uint32_t count)
 {
     uint32_t room = power_of_two_from(count);
     if (dedupe->buckets == NULL || room != power_of_two_from(dedupe->bucket_count))
-        dedupe->buckets = must_realloc((void *)dedupe->buckets, room * sizeof(struct item *));
+        dedupe->buckets =
+            must_realloc((void *)dedupe->buckets, room * sizeof(struct dedupe_entry *));
     while (dedupe->bucket_count < count)
         dedupe->buckets[dedupe->bucket_count++] = NULL;
     dedupe->bucket_count = count;
@@ -130,14 +131,14 @@ static void fit_index(struct dedupe *dedupe)
     } else {
         return;
     }
-    struct item *item = dedupe->buckets[source];
+    struct dedupe_entry *entry = dedupe->buckets[source];
     dedupe->buckets[source] = NULL;
     set_bucket_count(dedupe, count);
-    while (item) {
-        struct item *next = item->next, **bucket = bucket_of(dedupe, key_of(item));
-        item->next = *bucket;
-        *bucket = item;
-        item = next;
+    while (entry) {
+        struct dedupe_entry *next = entry->next, **bucket = bucket_of(dedupe, key_of(entry));
+        entry->next = *bucket;
+        *bucket = entry;
+        entry = next;
     }
 }
 
@@ -160,17 +161,18 @@ void dedupe_free(struct dedupe *dedupe)
 
 /* When the item stops counting, unless more are added. */
 static uint64_t end_ms(const struct dedupe *dedupe, struct dedupe_rule rule,
-                       const struct item *item)
+                       const struct dedupe_entry *entry)
 {
-    uint32_t rank = dedupe->next_number - item->number;
-    if (rank > DEDUPE_IDS_MAX)
+    uint32_t age_in_ids = dedupe->next_number - entry->number;
+    if (age_in_ids > DEDUPE_IDS_MAX)
         return 0;
-    return rank <= rule.size ? UINT64_MAX : item->time_ms + rule.window_ms;
+    return age_in_ids <= rule.size ? UINT64_MAX : entry->time_ms + rule.window_ms;
 }
 
-static bool counts(const struct dedupe *dedupe, struct dedupe_rule rule, const struct item *item)
+static bool counts(const struct dedupe *dedupe, struct dedupe_rule rule,
+                   const struct dedupe_entry *entry)
 {
-    return end_ms(dedupe, rule, item) > rule.now_ms;
+    return end_ms(dedupe, rule, entry) > rule.now_ms;
 }
 
 bool dedupe_is_empty(const struct dedupe *dedupe)
@@ -181,25 +183,25 @@ bool dedupe_is_empty(const struct dedupe *dedupe)
 bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct slice key,
                  uint64_t *message_id)
 {
-    const struct item *item = dedupe ? *link_of(dedupe, key) : NULL;
-    if (item == NULL || !counts(dedupe, rule, item))
+    const struct dedupe_entry *entry = dedupe ? *link_of(dedupe, key) : NULL;
+    if (entry == NULL || !counts(dedupe, rule, entry))
         return false;
-    *message_id = item->message_id;
+    *message_id = entry->message_id;
     return true;
 }
 
-static struct item *allocate_item(struct dedupe *dedupe, uint32_t size)
+static struct dedupe_entry *allocate_entry(struct dedupe *dedupe, uint32_t size)
 {
-    struct block *block = dedupe->oldest.block ? dedupe->newest : NULL;
+    struct dedupe_block *block = dedupe->oldest.block ? dedupe->newest : NULL;
     if (block == NULL || block->capacity - block->used < size) {
         uint64_t wanted = BLOCK_LEAST + (uint64_t)dedupe->oldest.count * size / 8;
         uint32_t capacity = wanted < BLOCK_MOST ? (uint32_t)wanted : BLOCK_MOST;
-        struct block **link = block ? &block->next : &dedupe->oldest.block;
+        struct dedupe_block **link = block ? &block->next : &dedupe->oldest.block;
         block = must_realloc(NULL, sizeof *block + capacity);
-        *block = (struct block){.references = 1, .capacity = capacity};
+        *block = (struct dedupe_block){.references = 1, .capacity = capacity};
         dedupe->newest = *link = block;
     }
-    block->last = item_at(block, block->used);
+    block->last = entry_at(block, block->used);
     block->used += size;
     dedupe->oldest.count++;
     return block->last;
@@ -208,15 +210,15 @@ static struct item *allocate_item(struct dedupe *dedupe, uint32_t size)
 /* The new item takes the place in the index of an older one with the same key. */
 static void append(struct dedupe *dedupe, struct slice key, uint64_t message_id, uint64_t time_ms)
 {
-    struct item *item = allocate_item(dedupe, item_bytes(key.size));
-    struct item **link = link_of(dedupe, key);
-    item->next = *link ? (*link)->next : NULL;
-    item->message_id = message_id;
-    item->time_ms = time_ms;
-    item->number = dedupe->next_number++;
-    item->size = (uint16_t)key.size;
-    memcpy(item->key, key.data, key.size);
-    *link = item;
+    struct dedupe_entry *entry = allocate_entry(dedupe, entry_bytes(key.size));
+    struct dedupe_entry **link = link_of(dedupe, key);
+    entry->next = *link ? (*link)->next : NULL;
+    entry->message_id = message_id;
+    entry->time_ms = time_ms;
+    entry->number = dedupe->next_number++;
+    entry->size = (uint16_t)key.size;
+    memcpy(entry->key, key.data, key.size);
+    *link = entry;
     fit_index(dedupe);
 }
 
@@ -231,7 +233,7 @@ uint64_t dedupe_due_ms(const struct dedupe *dedupe, struct dedupe_rule rule)
 {
     if (dedupe_is_empty(dedupe))
         return UINT64_MAX;
-    uint64_t due = end_ms(dedupe, rule, item_at(dedupe->oldest.block, dedupe->oldest.offset));
+    uint64_t due = end_ms(dedupe, rule, entry_at(dedupe->oldest.block, dedupe->oldest.offset));
     return due > rule.now_ms ? due : 0;
 }
 
@@ -239,11 +241,11 @@ size_t dedupe_sweep(struct dedupe *dedupe, struct dedupe_rule rule, size_t limit
 {
     size_t dropped = 0;
     for (; dropped < limit && dedupe_due_ms(dedupe, rule) == 0; dropped++) {
-        struct item *item = item_at(dedupe->oldest.block, dedupe->oldest.offset);
-        struct item **link = link_of(dedupe, key_of(item));
-        if (*link == item)
-            *link = item->next;
-        place_advance(&dedupe->oldest);
+        struct dedupe_entry *entry = entry_at(dedupe->oldest.block, dedupe->oldest.offset);
+        struct dedupe_entry **link = link_of(dedupe, key_of(entry));
+        if (*link == entry)
+            *link = entry->next;
+        cursor_advance(&dedupe->oldest);
         fit_index(dedupe);
         fit_index(dedupe);
     }
@@ -254,15 +256,15 @@ struct dedupe_extent dedupe_measure(const struct dedupe *dedupe, struct dedupe_r
 {
     if (dedupe_is_empty(dedupe) || !counts(dedupe, rule, dedupe->newest->last))
         return (struct dedupe_extent){0};
-    struct block *block = dedupe->oldest.block;
+    struct dedupe_block *block = dedupe->oldest.block;
     uint32_t offset = dedupe->oldest.offset;
     for (; !counts(dedupe, rule, block->last); offset = 0)
         block = block->next;
-    while (!counts(dedupe, rule, item_at(block, offset)))
-        offset += item_bytes(item_at(block, offset)->size);
-    const struct item *item = item_at(block, offset);
-    return (struct dedupe_extent){(uint32_t)(dedupe->next_number - item->number),
-                                  rule.now_ms > item->time_ms ? rule.now_ms - item->time_ms : 0};
+    while (!counts(dedupe, rule, entry_at(block, offset)))
+        offset += entry_bytes(entry_at(block, offset)->size);
+    const struct dedupe_entry *entry = entry_at(block, offset);
+    return (struct dedupe_extent){(uint32_t)(dedupe->next_number - entry->number),
+                                  rule.now_ms > entry->time_ms ? rule.now_ms - entry->time_ms : 0};
 }
 
 struct dedupe_frozen *dedupe_freeze(const struct dedupe *dedupe)
@@ -278,11 +280,11 @@ struct dedupe_frozen *dedupe_freeze(const struct dedupe *dedupe)
 bool dedupe_dump(struct dedupe_frozen *frozen, size_t size, struct buffer *out)
 {
     while (frozen && frozen->oldest.count > 0) {
-        const struct item *item = item_at(frozen->oldest.block, frozen->oldest.offset);
-        put_bytes(out, key_of(item));
-        put_varint(out, item->message_id);
-        put_varint(out, item->time_ms);
-        place_advance(&frozen->oldest);
+        const struct dedupe_entry *entry = entry_at(frozen->oldest.block, frozen->oldest.offset);
+        put_bytes(out, key_of(entry));
+        put_varint(out, entry->message_id);
+        put_varint(out, entry->time_ms);
+        cursor_advance(&frozen->oldest);
         if (out->size >= size)
             return frozen->oldest.count > 0;
     }

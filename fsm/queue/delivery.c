@@ -10,86 +10,88 @@ enum {
     DELIVER_WORK = 12288,
     SLICE_WORK = 512,
     QUICK_WORK = 64, /* A queue that delivers this much at once is being drained. */
-    FORESEEN_COPIES = 1024,
-    FORESEEN_BYTES = 2 << 20,
+    READ_AHEAD_COPIES = 1024,
+    READ_AHEAD_BYTES = 2 << 20,
 };
 
 static bool has_ready(const struct queue *queue)
 {
-    return queue->stock.counts[COPY_READY] > 0;
+    return queue->messages.counts[COPY_READY] > 0;
 }
 
-static bool has_alone(const struct queue *queue)
+static bool has_isolated(const struct queue *queue)
 {
-    return queue->stock.counts[COPY_ALONE] > 0;
+    return queue->messages.counts[COPY_ISOLATED] > 0;
 }
 
-void deliver_set_hungry(struct fsm *fsm, struct queue *queue, bool hungry)
+void delivery_set_dispatchable(struct fsm *fsm, struct queue *queue, bool dispatchable)
 {
-    if (hungry && !queue->hungry)
-        tree_link(&fsm->hungry, queue->as.id, queue);
-    if (!hungry && queue->hungry)
-        tree_take(&fsm->hungry, key_of(queue->as.id), NULL);
-    queue->hungry = hungry;
+    if (dispatchable && !queue->dispatchable)
+        btree_link(&fsm->dispatchable, queue->base.id, queue);
+    if (!dispatchable && queue->dispatchable)
+        btree_take(&fsm->dispatchable, key_of(queue->base.id), NULL);
+    queue->dispatchable = dispatchable;
 }
 
-static void set_draining(struct fsm *fsm, struct queue *queue, uint64_t id)
+static void set_isolation_consumer(struct fsm *fsm, struct queue *queue, uint64_t id)
 {
-    struct consumer *consumer = consumer_by_id(fsm, id != 0 ? id : queue->draining);
-    queue->draining = id;
+    struct consumer *consumer = consumer_by_id(fsm, id != 0 ? id : queue->isolation_consumer);
+    queue->isolation_consumer = id;
     if (consumer != NULL)
         consumer_refresh(fsm, consumer);
 }
 
-void deliver_review(struct fsm *fsm, struct queue *queue)
+void delivery_review(struct fsm *fsm, struct queue *queue)
 {
-    if (queue->draining != 0 && !has_alone(queue))
-        set_draining(fsm, queue, 0);
-    bool wanted = queue->favoured.count > 0 ||
-                  (queue->open.count > 0 && (has_ready(queue) || has_alone(queue)));
-    deliver_set_hungry(fsm, queue, wanted && !queue->paused);
-    if (!list_empty(&queue->searchers) && list_empty(&queue->unsearched))
-        list_append(&fsm->unsearched, &queue->unsearched);
+    if (queue->isolation_consumer != 0 && !has_isolated(queue))
+        set_isolation_consumer(fsm, queue, 0);
+    bool wanted = queue->with_reserved.count > 0 ||
+                  (queue->with_credit.count > 0 && (has_ready(queue) || has_isolated(queue)));
+    delivery_set_dispatchable(fsm, queue, wanted && !queue->paused);
+    if (!list_empty(&queue->scanning_consumers) && list_empty(&queue->unscanned))
+        list_append(&fsm->unscanned, &queue->unscanned);
 }
 
-static inline void prefer(const struct tree *places, uint64_t from, enum shelf candidate,
-                          uint64_t *best, enum shelf *shelf)
+static inline void prefer(const struct btree *sort_keys, uint64_t from, enum state_index candidate,
+                          uint64_t *best, enum state_index *index)
 {
-    if (places->count == 0)
+    if (sort_keys->count == 0)
         return;
-    const uint64_t *place = from == 0 ? tree_first(places) : tree_seek(places, key_of(from));
-    if (place != NULL && *place < *best) {
-        *best = *place;
-        *shelf = candidate;
+    const uint64_t *sort_key =
+        from == 0 ? btree_first(sort_keys) : btree_seek(sort_keys, key_of(from));
+    if (sort_key != NULL && *sort_key < *best) {
+        *best = *sort_key;
+        *index = candidate;
     }
 }
 
-static inline uint64_t next_place(const struct consumer *consumer, uint64_t from, bool alone_too,
-                                  enum shelf *shelf)
+static inline uint64_t next_sort_key(const struct consumer *consumer, uint64_t from,
+                                     bool isolated_too, enum state_index *index)
 {
-    const struct tree *shelves = consumer->queue->stock.shelves;
+    const struct btree *by_state = consumer->queue->messages.by_state;
     uint64_t best = NEVER;
-    *shelf = SHELF_PLAIN;
-    prefer(&shelves[SHELF_PLAIN], from, SHELF_PLAIN, &best, shelf);
-    prefer(&shelves[SHELF_NUMBERED], from, SHELF_NUMBERED, &best, shelf);
-    prefer(&shelves[SHELF_READY], from, SHELF_READY, &best, shelf);
-    prefer(&consumer->reserved, from, SHELF_ASIDE, &best, shelf);
-    if (alone_too)
-        prefer(&shelves[SHELF_ALONE], from, SHELF_ALONE, &best, shelf);
+    *index = INDEX_PLAIN;
+    prefer(&by_state[INDEX_PLAIN], from, INDEX_PLAIN, &best, index);
+    prefer(&by_state[INDEX_NUMBERED], from, INDEX_NUMBERED, &best, index);
+    prefer(&by_state[INDEX_READY], from, INDEX_READY, &best, index);
+    prefer(&consumer->reserved, from, INDEX_INELIGIBLE, &best, index);
+    if (isolated_too)
+        prefer(&by_state[INDEX_ISOLATED], from, INDEX_ISOLATED, &best, index);
     return best;
 }
 
-uint64_t deliver_next_place(const struct consumer *consumer, uint64_t from, enum shelf *shelf)
+uint64_t delivery_next_sort_key(const struct consumer *consumer, uint64_t from,
+                                enum state_index *index)
 {
-    return next_place(consumer, from, true, shelf);
+    return next_sort_key(consumer, from, true, index);
 }
 
 /* Returns about how much work it was. */
-static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum shelf shelf,
-                        uint64_t place)
+static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum state_index index,
+                        uint64_t sort_key)
 {
     struct copy copy;
-    flow_lift(fsm, consumer->queue, shelf, place, &copy);
+    transition_remove(fsm, consumer->queue, index, sort_key, &copy);
     if (copy_has_expired(&copy, fsm->now_ms))
         return 4 * (1 + dead_letter(fsm, consumer->queue, copy, DEAD_EXPIRED));
     lease_begin(fsm, consumer, &copy);
@@ -97,42 +99,44 @@ static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum shelf s
     return 1;
 }
 
-static bool must_wait_alone(const struct consumer *consumer, enum shelf shelf, uint64_t place)
+static bool must_wait_for_isolation(const struct consumer *consumer, enum state_index index,
+                                    uint64_t sort_key)
 {
-    if (shelf < SHELF_ALONE || consumer_may_try(consumer))
+    if (index < INDEX_ISOLATED || consumer_may_isolate(consumer))
         return false;
-    const struct copy *copy = tree_find(&consumer->queue->stock.shelves[shelf], key_of(place));
-    return copy->alone;
+    const struct copy *copy =
+        btree_find(&consumer->queue->messages.by_state[index], key_of(sort_key));
+    return copy->isolated;
 }
 
 /* Gives an open consumer its next copy, or stops feeding it if that one has to go alone. Returns 0
  * if there is nothing for it. */
-static size_t feed(struct fsm *fsm, struct consumer *consumer)
+static size_t deliver_next(struct fsm *fsm, struct consumer *consumer)
 {
     struct queue *queue = consumer->queue;
-    enum shelf shelf;
-    bool alone_too = has_alone(queue) && consumer->session->trying == NULL &&
-                     (consumer->held.count == 0 || queue->draining == 0);
-    uint64_t place = next_place(consumer, 0, alone_too, &shelf);
-    if (place == NEVER)
+    enum state_index index;
+    bool isolated_too = has_isolated(queue) && consumer->session->isolated_holder == NULL &&
+                        (consumer->held.count == 0 || queue->isolation_consumer == 0);
+    uint64_t sort_key = next_sort_key(consumer, 0, isolated_too, &index);
+    if (sort_key == NEVER)
         return 0;
-    if (!must_wait_alone(consumer, shelf, place))
-        return hand_over(fsm, consumer, shelf, place);
-    if (shelf == SHELF_ALONE) {
-        set_draining(fsm, queue, consumer->id);
+    if (!must_wait_for_isolation(consumer, index, sort_key))
+        return hand_over(fsm, consumer, index, sort_key);
+    if (index == INDEX_ISOLATED) {
+        set_isolation_consumer(fsm, queue, consumer->id);
     } else {
-        consumer->solo = true;
+        consumer->isolating = true;
         consumer_refresh(fsm, consumer);
     }
     return 1;
 }
 
 /* Round and round by id. */
-static void *next_in_turn(const struct tree *links, uint64_t *turn)
+static void *next_in_turn(const struct btree *links, uint64_t *turn)
 {
-    const struct tree_link *link = links->count > 1 ? tree_seek(links, key_of(*turn + 1)) : NULL;
+    const struct btree_link *link = links->count > 1 ? btree_seek(links, key_of(*turn + 1)) : NULL;
     if (link == NULL)
-        link = tree_first(links);
+        link = btree_first(links);
     *turn = link->id;
     return link->target;
 }
@@ -143,68 +147,69 @@ static size_t serve(struct fsm *fsm, struct queue *queue, size_t limit)
     size_t work = 0;
     size_t passed_over = 0;
     while (work < limit) {
-        if (queue->draining != 0 && !has_alone(queue))
-            set_draining(fsm, queue, 0);
-        const struct tree *takers =
-            has_ready(queue) || has_alone(queue) ? &queue->open : &queue->favoured;
+        if (queue->isolation_consumer != 0 && !has_isolated(queue))
+            set_isolation_consumer(fsm, queue, 0);
+        const struct btree *takers =
+            has_ready(queue) || has_isolated(queue) ? &queue->with_credit : &queue->with_reserved;
         if (passed_over >= takers->count)
             break;
-        size_t done = feed(fsm, next_in_turn(takers, &queue->turn));
+        size_t done = deliver_next(fsm, next_in_turn(takers, &queue->turn));
         passed_over = done > 0 ? 0 : passed_over + 1;
         work += done;
     }
     return work;
 }
 
-static void foresee_shelf(struct fsm *fsm, const struct stock *stock, enum shelf shelf)
+static void read_index_ahead(struct fsm *fsm, const struct message_index *messages,
+                             enum state_index index)
 {
-    struct stock_walk walk = {0};
+    struct message_index_iterator walk = {0};
     struct copy copy;
     uint64_t last_index = 0, bytes = 0;
-    for (size_t count = 0; count < FORESEEN_COPIES && bytes < FORESEEN_BYTES &&
-                           stock_walk_on(stock, shelf, &walk, &copy);
+    for (size_t count = 0; count < READ_AHEAD_COPIES && bytes < READ_AHEAD_BYTES &&
+                           message_index_iterate(messages, index, &walk, &copy);
          count++) {
         if (record_index(copy.ref) != last_index)
-            fsm->host.foresee(fsm->context, copy.ref);
+            fsm->host.read_ahead(fsm->context, copy.ref);
         last_index = record_index(copy.ref);
         bytes += copy.size;
     }
 }
 
 /* So that the next bodies are read while the acks that make room for them are being synced. */
-static void foresee(struct fsm *fsm, const struct queue *queue)
+static void read_ahead(struct fsm *fsm, const struct queue *queue)
 {
-    const struct consumer *last_fed = consumer_by_id(fsm, queue->turn);
-    if (last_fed == NULL || last_fed->session == NULL || last_fed->session->owner == NULL)
+    const struct consumer *last_served = consumer_by_id(fsm, queue->turn);
+    if (last_served == NULL || last_served->session == NULL || last_served->session->owner == NULL)
         return;
-    for (enum shelf shelf = SHELF_PLAIN; shelf <= SHELF_READY; shelf++)
-        foresee_shelf(fsm, &queue->stock, shelf);
+    for (enum state_index index = INDEX_PLAIN; index <= INDEX_READY; index++)
+        read_index_ahead(fsm, &queue->messages, index);
 }
 
-void deliver_hungry(struct fsm *fsm)
+void delivery_dispatch(struct fsm *fsm)
 {
     timer_review_changes(fsm);
-    for (size_t work = 0; work < DELIVER_WORK && fsm->hungry.count > 0;) {
-        struct queue *queue = next_in_turn(&fsm->hungry, &fsm->deliver_turn);
+    for (size_t work = 0; work < DELIVER_WORK && fsm->dispatchable.count > 0;) {
+        struct queue *queue = next_in_turn(&fsm->dispatchable, &fsm->last_served_queue);
         size_t done = serve(fsm, queue, SLICE_WORK);
         timer_review_changes(fsm);
         if (done >= QUICK_WORK && has_ready(queue))
-            foresee(fsm, queue);
+            read_ahead(fsm, queue);
         if (done < SLICE_WORK)
-            deliver_set_hungry(fsm, queue, false);
+            delivery_set_dispatchable(fsm, queue, false);
         work += 1 + done;
     }
 }
 
-static bool may_have(const struct consumer *consumer, uint64_t place, enum shelf *shelf)
+static bool may_have(const struct consumer *consumer, uint64_t sort_key, enum state_index *index)
 {
     return !consumer->queue->paused && consumer_room(consumer) > 0 &&
-           deliver_next_place(consumer, place, shelf) == place &&
-           !must_wait_alone(consumer, *shelf, place) &&
-           tree_find(&consumer->seen, key_of(place)) == NULL;
+           delivery_next_sort_key(consumer, sort_key, index) == sort_key &&
+           !must_wait_for_isolation(consumer, *index, sort_key) &&
+           btree_find(&consumer->seen, key_of(sort_key)) == NULL;
 }
 
-void deliver_named(struct fsm *fsm, struct slice operation)
+void delivery_apply_proposed(struct fsm *fsm, struct slice operation)
 {
     struct reader in = reader_of(operation);
     struct queue *queue = queue_by_id(fsm, get_varint(&in));
@@ -213,12 +218,12 @@ void deliver_named(struct fsm *fsm, struct slice operation)
     queue_changed(fsm, queue);
     while (in.left > 0) {
         struct consumer *consumer = consumer_by_id(fsm, get_varint(&in));
-        uint64_t place = get_u64(&in);
-        enum shelf shelf;
-        search_arrived(queue, consumer, place);
-        if (consumer != NULL && consumer->queue == queue && may_have(consumer, place, &shelf))
-            hand_over(fsm, consumer, shelf, place);
+        uint64_t sort_key = get_u64(&in);
+        enum state_index index;
+        selector_scan_arrived(queue, consumer, sort_key);
+        if (consumer != NULL && consumer->queue == queue && may_have(consumer, sort_key, &index))
+            hand_over(fsm, consumer, index, sort_key);
         else
-            search_offer(queue, place);
+            selector_scan_offer(queue, sort_key);
     }
 }

@@ -5,27 +5,27 @@
 #include "fsm/queue/transition.h"
 #include "fsm/session.h"
 
-static const struct tree_shape lease_shape = {.item_size = sizeof(struct lease)};
+static const struct btree_shape lease_shape = {.item_size = sizeof(struct lease)};
 
 static struct consumer *holder_of(const struct fsm *fsm, uint64_t tag)
 {
-    return tree_target(tree_find(&fsm->holders, key_of(tag)));
+    return btree_target(btree_find(&fsm->holders, key_of(tag)));
 }
 
 static const struct lease *lease_of(const struct consumer *consumer, uint64_t tag)
 {
-    return tree_find(&consumer->held, key_of(tag));
+    return btree_find(&consumer->held, key_of(tag));
 }
 
 static struct lease *lease_edit(struct consumer *consumer, uint64_t tag)
 {
-    return tree_put(&consumer->held, &lease_shape, key_of(tag));
+    return btree_put(&consumer->held, &lease_shape, key_of(tag));
 }
 
 const struct copy *lease_copy(const struct consumer *consumer, uint64_t tag)
 {
-    const struct tree *held = &consumer->queue->stock.shelves[SHELF_HELD];
-    return tree_find(held, key_of(lease_of(consumer, tag)->place));
+    const struct btree *held = &consumer->queue->messages.by_state[INDEX_HELD];
+    return btree_find(held, key_of(lease_of(consumer, tag)->sort_key));
 }
 
 static uint64_t length_ms(const struct fsm *fsm, const struct consumer *consumer,
@@ -33,7 +33,7 @@ static uint64_t length_ms(const struct fsm *fsm, const struct consumer *consumer
 {
     if (lease->lease_ms != NEVER)
         return lease->lease_ms;
-    return destination_policy(fsm, &consumer->queue->as)->values[POLICY_LEASE];
+    return destination_policy(fsm, &consumer->queue->base)->values[POLICY_LEASE];
 }
 
 /* When that lease was last renewed, by itself or by any before it. */
@@ -41,9 +41,9 @@ static uint64_t renewal_ms(const struct fsm *fsm, const struct consumer *consume
 {
     uint64_t renewed_ms = greater(fsm->leader_ms, consumer->renewed_ms);
     size_t count;
-    for (const struct lease *run = tree_run(&consumer->held, key_of(0), &count);
+    for (const struct lease *run = btree_run(&consumer->held, key_of(0), &count);
          run != NULL && run->tag <= tag;
-         run = tree_run(&consumer->held, key_of(run[count - 1].tag + 1), &count))
+         run = btree_run(&consumer->held, key_of(run[count - 1].tag + 1), &count))
         for (size_t i = 0; i < count && run[i].tag <= tag; i++)
             renewed_ms = greater(renewed_ms, run[i].renewed_ms);
     return renewed_ms;
@@ -78,7 +78,7 @@ void lease_resend(struct fsm *fsm, uint64_t tag)
 void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
 {
     *lease_edit(consumer, lease->tag) = *lease;
-    tree_link(&fsm->holders, lease->tag, consumer);
+    btree_link(&fsm->holders, lease->tag, consumer);
     consumer->held_bytes += lease->size;
 }
 
@@ -91,19 +91,19 @@ static void watch(const struct fsm *fsm, struct consumer *consumer, const struct
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
 {
     struct queue *queue = consumer->queue;
-    struct lease lease = {++fsm->last_tag, copy->place, fsm->now_ms, NEVER, copy->size};
+    struct lease lease = {++fsm->last_tag, copy->sort_key, fsm->now_ms, NEVER, copy->size};
     queue->counters[COUNTER_REDELIVERED] += copy->deliveries > 0;
     copy->deliveries += copy->deliveries < UINT32_MAX;
     copy->state = COPY_HELD;
     copy->tag = lease.tag;
-    flow_lay(fsm, queue, copy);
+    transition_insert(fsm, queue, copy);
     if (copy->group != 0)
-        flow_keep_group(consumer, copy->group);
+        transition_assign_group(consumer, copy->group);
     lease_add(fsm, consumer, &lease);
     watch(fsm, consumer, &lease);
-    consumer->solo = copy->alone;
-    if (copy->alone)
-        consumer->session->trying = consumer;
+    consumer->isolating = copy->isolated;
+    if (copy->isolated)
+        consumer->session->isolated_holder = consumer;
     consumer->credit -= consumer->credit != NEVER;
     emit_delivery(fsm, consumer, copy);
 }
@@ -112,11 +112,11 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
 static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool renew)
 {
     struct lease lease;
-    tree_take(&consumer->held, key_of(tag), &lease);
-    tree_take(&fsm->holders, key_of(tag), NULL);
+    btree_take(&consumer->held, key_of(tag), &lease);
+    btree_take(&fsm->holders, key_of(tag), NULL);
     consumer->held_bytes -= lease.size;
     uint64_t renewed_ms = renew ? fsm->now_ms : lease.renewed_ms;
-    const struct lease *next = tree_first(&consumer->held);
+    const struct lease *next = btree_first(&consumer->held);
     if (next == NULL || next->tag > tag) {
         consumer->renewed_ms = greater(consumer->renewed_ms, renewed_ms);
     } else if ((next = lease_after(consumer, tag)) != NULL && next->renewed_ms < renewed_ms) {
@@ -125,48 +125,49 @@ static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t ta
     return lease;
 }
 
-static void lift(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool renew,
-                 struct copy *copy)
+static void take_copy(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool renew,
+                      struct copy *copy)
 {
-    flow_lift(fsm, consumer->queue, SHELF_HELD, take(fsm, consumer, tag, renew).place, copy);
+    transition_remove(fsm, consumer->queue, INDEX_HELD, take(fsm, consumer, tag, renew).sort_key,
+                      copy);
 }
 
 /* The copy may stay in the queue. */
-static void remember(struct fsm *fsm, struct consumer *consumer, uint64_t place)
+static void remember(struct fsm *fsm, struct consumer *consumer, uint64_t sort_key)
 {
     if (!consumer->once)
         return;
-    tree_put(&consumer->seen, &tree_of_numbers, key_of(place));
+    btree_put(&consumer->seen, &btree_of_numbers, key_of(sort_key));
     consumer_refresh(fsm, consumer);
 }
 
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
-                  const struct failure *failure)
+                  const struct delivery_failure *failure)
 {
     struct copy copy;
-    lift(fsm, consumer, tag, failure->outcome != OUTCOME_LEASE_LAPSED, &copy);
+    take_copy(fsm, consumer, tag, failure->outcome != OUTCOME_LEASE_LAPSED, &copy);
     if (failure->outcome != OUTCOME_REJECTED)
-        remember(fsm, consumer, copy.place);
-    return dead_fail(fsm, consumer->queue, copy, consumer->name, failure);
+        remember(fsm, consumer, copy.sort_key);
+    return attempt_failed(fsm, consumer->queue, copy, consumer->name, failure);
 }
 
 void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
 {
     struct copy copy;
-    lift(fsm, consumer, tag, true, &copy);
-    remember(fsm, consumer, copy.place);
+    take_copy(fsm, consumer, tag, true, &copy);
+    remember(fsm, consumer, copy.sort_key);
     copy.deliveries--;
     consumer->queue->counters[COUNTER_REDELIVERED] -= copy.deliveries > 0;
-    flow_admit(fsm, consumer->queue, &copy);
+    transition_make_ready(fsm, consumer->queue, &copy);
 }
 
 static void acknowledge(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
 {
     struct copy copy;
-    lift(fsm, consumer, tag, true, &copy);
-    flow_leave(fsm, consumer->queue, &copy);
+    take_copy(fsm, consumer, tag, true, &copy);
+    transition_leave_queue(fsm, consumer->queue, &copy);
     consumer->queue->counters[COUNTER_ACKED]++;
-    past_release(copy.past);
+    history_release(copy.history);
 }
 
 static void extend(struct fsm *fsm, struct consumer *consumer, const struct settle *settle)
@@ -183,7 +184,7 @@ static void hold(struct fsm *fsm, struct consumer *consumer, const struct settle
     struct consumer *stand_in =
         consumer_open(fsm, ++fsm->last_id, NULL, 0, consumer->queue, consumer->name);
     struct lease lease = take(fsm, consumer, settle->tag, true);
-    remember(fsm, consumer, lease.place);
+    remember(fsm, consumer, lease.sort_key);
     lease_add(fsm, stand_in, &lease);
     extend(fsm, stand_in, settle);
     consumer_changed(fsm, stand_in);
@@ -200,10 +201,10 @@ void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settl
     } else if (settle->how == SETTLE_HOLD) {
         hold(fsm, consumer, settle);
     } else {
-        struct failure failure = {.outcome = settle->how == SETTLE_REJECT ? OUTCOME_REJECTED
-                                                                          : OUTCOME_ROLLED_BACK,
-                                  .reason = settle->reason,
-                                  .delay_ms = settle->has_time ? settle->time_ms : NEVER};
+        struct delivery_failure failure = {
+            .outcome = settle->how == SETTLE_REJECT ? OUTCOME_REJECTED : OUTCOME_ROLLED_BACK,
+            .reason = settle->reason,
+            .delay_ms = settle->has_time ? settle->time_ms : NEVER};
         lease_fail(fsm, consumer, settle->tag, &failure);
     }
     consumer_set_stalled(consumer, false);
@@ -220,7 +221,7 @@ static bool is_lapse_shared(const struct consumer *consumer)
 
 size_t lease_check(struct fsm *fsm, struct consumer *consumer)
 {
-    struct failure lapse = {.outcome = OUTCOME_LEASE_LAPSED, .delay_ms = NEVER};
+    struct delivery_failure lapse = {.outcome = OUTCOME_LEASE_LAPSED, .delay_ms = NEVER};
     size_t work = consumer->held.count / 16;
     uint64_t renewed_ms = greater(fsm->leader_ms, consumer->renewed_ms);
     consumer->check_ms = NEVER;
@@ -256,7 +257,7 @@ static bool may_settle(const struct fsm *fsm, const struct session *session,
     if (holder->session == session)
         return true;
     struct caller caller = session_caller(session);
-    return rights_check_queue(fsm, &caller, RIGHT_RECEIVE, holder->queue->as.name, problem) ==
+    return rights_check_queue(fsm, &caller, RIGHT_RECEIVE, holder->queue->base.name, problem) ==
            REFUSAL_NONE;
 }
 
@@ -315,7 +316,7 @@ static struct consumer *next_held(const struct fsm *fsm, const struct session *s
 void lease_apply_abort(struct fsm *fsm, const struct session *session, struct slice operation)
 {
     struct reader in = reader_of(operation);
-    struct failure failure = {OUTCOME_ROLLED_BACK, get_bytes(&in), false, NEVER};
+    struct delivery_failure failure = {OUTCOME_ROLLED_BACK, get_bytes(&in), false, NEVER};
     struct reader ahead = in;
     uint64_t first = 0;
     uint64_t tag;

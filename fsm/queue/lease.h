@@ -8,7 +8,7 @@
 
 static inline const struct lease *lease_after(const struct consumer *consumer, uint64_t tag)
 {
-    return tree_seek(&consumer->held, key_of(tag + 1));
+    return btree_seek(&consumer->held, key_of(tag + 1));
 }
 
 /* Hands over a lifted copy (fsm/queue/transition.h). */
@@ -20,7 +20,7 @@ void lease_resend(struct fsm *fsm, uint64_t tag);
 
 /* Returns how many copies came of it. */
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
-                  const struct failure *failure);
+                  const struct delivery_failure *failure);
 /* Returns the copy uncounted. */
 void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag);
 /* Ends those that have lapsed and sets check_ms. Returns about how much work that was. */

@@ -31,17 +31,17 @@ struct dedupe *destination_dedupe(const struct fsm *fsm, struct destination *des
     return destination->dedupe;
 }
 
-void destination_open(struct destination *destination, struct roll *roll, struct slice name,
-                      uint64_t id)
+void destination_open(struct destination *destination, struct sorted_array *array,
+                      struct slice name, uint64_t id)
 {
     *destination = (struct destination){.name = name_copy(name), .id = id, .due_ms = NEVER};
     list_init(&destination->changed);
-    roll_insert(roll, roll_seek(roll, name), destination);
+    sorted_array_insert(array, sorted_array_seek(array, name), destination);
 }
 
-void destination_close(struct destination *destination, struct roll *roll)
+void destination_close(struct destination *destination, struct sorted_array *array)
 {
-    roll_remove(roll, roll_seek(roll, destination->name));
+    sorted_array_remove(array, sorted_array_seek(array, destination->name));
     list_remove(&destination->changed);
     if (destination->dedupe != NULL)
         dedupe_free(destination->dedupe);
@@ -50,14 +50,14 @@ void destination_close(struct destination *destination, struct roll *roll)
 
 struct queue *queue_find(const struct fsm *fsm, struct slice name)
 {
-    if (fsm->last_queue != NULL && slice_equal(fsm->last_queue->as.name, name))
+    if (fsm->last_queue != NULL && slice_equal(fsm->last_queue->base.name, name))
         return fsm->last_queue;
-    return roll_find(&fsm->queues, name);
+    return sorted_array_find(&fsm->queues, name);
 }
 
 struct queue *queue_by_id(const struct fsm *fsm, uint64_t id)
 {
-    return tree_target(tree_find(&fsm->queue_ids, key_of(id)));
+    return btree_target(btree_find(&fsm->queue_ids, key_of(id)));
 }
 
 enum refusal queue_check_new(const struct fsm *fsm, struct slice name, bool implicit,
@@ -83,13 +83,13 @@ enum refusal queue_check_new(const struct fsm *fsm, struct slice name, bool impl
 struct queue *queue_open(struct fsm *fsm, struct slice name, uint64_t id, struct session *session)
 {
     struct queue *queue = must_alloc(sizeof *queue);
-    destination_open(&queue->as, &fsm->queues, name, id);
-    tree_link(&fsm->queue_ids, id, queue);
+    destination_open(&queue->base, &fsm->queues, name, id);
+    btree_link(&fsm->queue_ids, id, queue);
     list_init(&queue->consumers);
-    list_init(&queue->searchers);
+    list_init(&queue->scanning_consumers);
     list_init(&queue->subscriptions);
     list_init(&queue->session_link);
-    list_init(&queue->unsearched);
+    list_init(&queue->unscanned);
     queue->session = session;
     if (session != NULL)
         list_append(&session->queues, &queue->session_link);
@@ -128,19 +128,19 @@ void queue_delete(struct fsm *fsm, struct queue *queue)
     {
         subscription_remove(fsm, CONTAINER_OF(link, struct subscription, queue_link));
     }
-    fsm->stored_count -= queue->stock.count;
-    fsm->stored_bytes -= queue->stock.bytes;
-    timer_discard(fsm, &queue->stock.shelves[SHELF_HELD]);
+    fsm->stored_count -= queue->messages.count;
+    fsm->stored_bytes -= queue->messages.bytes;
+    timer_discard(fsm, &queue->messages.by_state[INDEX_HELD]);
     timer_discard(fsm, &queue->owners);
-    stock_clear(&queue->stock);
-    tree_clear(&queue->members);
-    tree_clear(&queue->claimed);
-    deliver_set_hungry(fsm, queue, false);
-    timer_set(fsm, TIMER_QUEUE, queue->as.id, queue, &queue->as.due_ms, NEVER);
-    tree_take(&fsm->queue_ids, key_of(queue->as.id), NULL);
+    message_index_clear(&queue->messages);
+    btree_clear(&queue->members);
+    btree_clear(&queue->proposed);
+    delivery_set_dispatchable(fsm, queue, false);
+    timer_set(fsm, TIMER_QUEUE, queue->base.id, queue, &queue->base.due_ms, NEVER);
+    btree_take(&fsm->queue_ids, key_of(queue->base.id), NULL);
     list_remove(&queue->session_link);
-    list_remove(&queue->unsearched);
-    destination_close(&queue->as, &fsm->queues);
+    list_remove(&queue->unscanned);
+    destination_close(&queue->base, &fsm->queues);
     fsm->last_queue = NULL;
     free(queue);
 }
@@ -153,17 +153,18 @@ void queue_set_paused(struct fsm *fsm, struct queue *queue, bool paused)
 
 uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
 {
-    struct stock *stock = &queue->stock;
-    uint64_t purged = stock->count - stock->counts[COPY_HELD];
+    struct message_index *messages = &queue->messages;
+    uint64_t purged = messages->count - messages->counts[COPY_HELD];
     fsm->stored_count -= purged;
-    fsm->stored_bytes -= stock->bytes - stock->held_bytes;
-    fsm->garbage += purged + stock->strays.count;
-    stock_discard_waiting(stock, &fsm->trash);
+    fsm->stored_bytes -= messages->bytes - messages->held_bytes;
+    fsm->garbage += purged + messages->by_id.count;
+    message_index_discard_waiting(messages, &fsm->trash);
     timer_discard(fsm, &queue->timers);
     timer_discard(fsm, &queue->members);
     struct copy held;
-    for (uint64_t at = 0; stock_next_on(stock, SHELF_HELD, at, &held); at = held.place + 1)
-        flow_join(queue, &held);
+    for (uint64_t at = 0; message_index_next_in(messages, INDEX_HELD, at, &held);
+         at = held.sort_key + 1)
+        transition_join_group(queue, &held);
     LIST_EACH(link, &queue->consumers)
     {
         struct consumer *consumer = CONTAINER_OF(link, struct consumer, queue_link);
@@ -177,36 +178,36 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
 
 bool queue_has_room(const struct fsm *fsm, struct queue *queue, uint64_t count, uint64_t bytes)
 {
-    const uint64_t *values = destination_policy(fsm, &queue->as)->values;
-    return queue->stock.count + count <= values[POLICY_MAX_LENGTH] &&
-           queue->stock.bytes + bytes <= values[POLICY_MAX_BYTES];
+    const uint64_t *values = destination_policy(fsm, &queue->base)->values;
+    return queue->messages.count + count <= values[POLICY_MAX_LENGTH] &&
+           queue->messages.bytes + bytes <= values[POLICY_MAX_BYTES];
 }
 
 void queue_changed(struct fsm *fsm, struct queue *queue)
 {
-    if (list_empty(&queue->as.changed))
-        list_append(&fsm->changed_queues, &queue->as.changed);
+    if (list_empty(&queue->base.changed))
+        list_append(&fsm->changed_queues, &queue->base.changed);
 }
 
 /* A copy arrives under the reference of the present record wherever that keeps arrivals rising,
  * which is what lets a plain one do without a reference of its own. */
 void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
 {
-    stock_rebase(&queue->stock, fsm->id_offset, fsm->now_ms);
+    message_index_rebase(&queue->messages, fsm->id_offset, fsm->now_ms);
     queue->last_arrival = greater(queue->last_arrival + 1, greater(fsm->ref, copy.ref));
-    copy.place = place_of(place_rank(copy.place), queue->last_arrival);
-    flow_join(queue, &copy);
+    copy.sort_key = sort_key_of(sort_key_class(copy.sort_key), queue->last_arrival);
+    transition_join_group(queue, &copy);
     if (copy.state == COPY_PARKED)
-        flow_lay(fsm, queue, &copy);
+        transition_insert(fsm, queue, &copy);
     else
-        flow_return(fsm, queue, &copy, copy.state == COPY_DELAYED ? copy.until_ms : 0);
+        transition_make_ready_at(fsm, queue, &copy, copy.state == COPY_DELAYED ? copy.until_ms : 0);
 }
 
-bool queue_remove(struct fsm *fsm, struct queue *queue, uint64_t place, struct copy *copy)
+bool queue_remove(struct fsm *fsm, struct queue *queue, uint64_t sort_key, struct copy *copy)
 {
-    if (!flow_lift_waiting(fsm, queue, place, copy))
+    if (!transition_remove_waiting(fsm, queue, sort_key, copy))
         return false;
-    flow_leave(fsm, queue, copy);
+    transition_leave_queue(fsm, queue, copy);
     return true;
 }
 
@@ -215,23 +216,23 @@ uint64_t queue_expiry_ms(const struct fsm *fsm, struct queue *queue, const struc
 {
     uint64_t ttl_ms = message != NULL && message->has_ttl
                           ? message->ttl_ms
-                          : policy_limit(destination_policy(fsm, &queue->as), POLICY_TTL, dead);
+                          : policy_limit(destination_policy(fsm, &queue->base), POLICY_TTL, dead);
     if (ttl_ms == POLICY_NONE)
         return 0;
     return greater(fsm->now_ms + (message != NULL ? message->delay_ms : 0) + ttl_ms, 1);
 }
 
-bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t place, struct queue *to,
+bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t sort_key, struct queue *to,
                    uint64_t ttl_ms)
 {
     struct copy old;
-    if (!queue_remove(fsm, from, place, &old))
+    if (!queue_remove(fsm, from, sort_key, &old))
         return false;
     struct copy copy = copy_afresh(&old);
-    copy.past = past_new(&(struct past){.history = copy_envelope(&old).history});
+    copy.history = history_new(&(struct history){.attempts = copy_envelope(&old).history});
     struct message lifetime = {.has_ttl = ttl_ms != POLICY_NONE, .ttl_ms = ttl_ms};
     copy.expires_ms = queue_expiry_ms(fsm, to, &lifetime, false);
-    past_release(old.past);
+    history_release(old.history);
     queue_enqueue(fsm, to, copy);
     return true;
 }

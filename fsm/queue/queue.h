@@ -11,9 +11,9 @@ struct dedupe_rule destination_dedupe_rule(const struct fsm *fsm, struct destina
 struct dedupe *destination_dedupe(const struct fsm *fsm, struct destination *destination);
 
 /* Enters it in `roll`, and takes it out again. */
-void destination_open(struct destination *destination, struct roll *roll, struct slice name,
-                      uint64_t id);
-void destination_close(struct destination *destination, struct roll *roll);
+void destination_open(struct destination *destination, struct sorted_array *array,
+                      struct slice name, uint64_t id);
+void destination_close(struct destination *destination, struct sorted_array *array);
 
 /* NULL if there is none. */
 struct queue *queue_find(const struct fsm *fsm, struct slice name);
@@ -44,13 +44,13 @@ void queue_changed(struct fsm *fsm, struct queue *queue);
  * COPY_READY, COPY_DELAYED or COPY_PARKED. No limit is checked and no counter changes. */
 void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy);
 /* Removes a copy that is not held; the caller releases its past. False if there is none. */
-bool queue_remove(struct fsm *fsm, struct queue *queue, uint64_t place, struct copy *copy);
+bool queue_remove(struct fsm *fsm, struct queue *queue, uint64_t sort_key, struct copy *copy);
 /* When a copy that arrives now expires; 0 for never. `message` may be NULL. */
 uint64_t queue_expiry_ms(const struct fsm *fsm, struct queue *queue, const struct message *message,
                          bool dead);
 /* Moves a copy that is not held to the end of `to`, alive again, with a fresh count and its
  * history. `ttl_ms` is the message's own, or POLICY_NONE for that of the policy. */
-bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t place, struct queue *to,
+bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t sort_key, struct queue *to,
                    uint64_t ttl_ms);
 
 /* Who holds a COPY_HELD, and until when. */

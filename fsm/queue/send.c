@@ -9,7 +9,7 @@
 #include <inttypes.h>
 
 /* One send or settlement, and what checking it found. */
-struct operation {
+struct send_operation {
     uint64_t ref;
     bool settles, publishes;
     union {
@@ -24,32 +24,33 @@ struct operation {
 };
 
 struct keyed {
-    struct key key;
-    const struct operation *first;
+    struct btree_key key;
+    const struct send_operation *first;
 };
 
 /* A request being checked. */
-struct check {
+struct send_check {
     struct fsm *fsm;
     struct session *session;
     struct problem *problem;
     uint64_t stamp;
-    uint64_t last_id;   /* Queues with a later id were created for it. */
-    struct tree *keyed; /* In a transaction, its sends so far that have a dedupe id. */
+    uint64_t last_id;    /* Queues with a later id were created for it. */
+    struct btree *keyed; /* In a transaction, its sends so far that have a dedupe id. */
 };
 
-static struct check check_begin(struct fsm *fsm, struct session *session, struct problem *problem)
+static struct send_check check_begin(struct fsm *fsm, struct session *session,
+                                     struct problem *problem)
 {
     fsm->routes.size = 0;
-    return (struct check){fsm, session, problem, ++fsm->stamp, fsm->last_id, NULL};
+    return (struct send_check){fsm, session, problem, ++fsm->stamp, fsm->last_id, NULL};
 }
 
 /* A refused request leaves no queue behind. */
-static enum refusal check_fail(const struct check *check, enum refusal refusal)
+static enum refusal check_fail(const struct send_check *check, enum refusal refusal)
 {
     const void *link;
-    while ((link = tree_seek(&check->fsm->queue_ids, key_of(check->last_id + 1))) != NULL)
-        queue_delete(check->fsm, tree_target(link));
+    while ((link = btree_seek(&check->fsm->queue_ids, key_of(check->last_id + 1))) != NULL)
+        queue_delete(check->fsm, btree_target(link));
     return refusal;
 }
 
@@ -64,7 +65,8 @@ static struct queue *route_at(const struct fsm *fsm, size_t position)
 }
 
 /* Counts wrap below zero for what the request acknowledges, and back again in the sum. */
-static void plan_change(const struct check *check, struct queue *queue, int64_t sign, uint32_t size)
+static void plan_change(const struct send_check *check, struct queue *queue, int64_t sign,
+                        uint32_t size)
 {
     if (queue->plan_stamp != check->stamp) {
         queue->plan_stamp = check->stamp;
@@ -74,20 +76,20 @@ static void plan_change(const struct check *check, struct queue *queue, int64_t 
     queue->planned_bytes += (uint64_t)(sign * size);
 }
 
-static enum refusal refuse_full(const struct check *check, struct queue *queue)
+static enum refusal refuse_full(const struct send_check *check, struct queue *queue)
 {
-    const uint64_t *values = destination_policy(check->fsm, &queue->as)->values;
-    bool by_length = queue->stock.count + queue->planned_count > values[POLICY_MAX_LENGTH];
+    const uint64_t *values = destination_policy(check->fsm, &queue->base)->values;
+    bool by_length = queue->messages.count + queue->planned_count > values[POLICY_MAX_LENGTH];
     enum policy_key key = by_length ? POLICY_MAX_LENGTH : POLICY_MAX_BYTES;
     char text[POLICY_TEXT_SIZE];
     problem_set(check->problem,
                 "queue '%.*s' is full (%s=%s); consume from it, or raise that policy",
-                SLICE_ARGS(queue->as.name), policy_key_name(key),
+                SLICE_ARGS(queue->base.name), policy_key_name(key),
                 policy_value_format(key, (struct policy_value){.number = values[key]}, text));
     return REFUSAL_QUEUE_FULL;
 }
 
-static enum refusal check_room(const struct check *check)
+static enum refusal check_room(const struct send_check *check)
 {
     for (size_t i = 0; i < route_total(check->fsm); i++) {
         struct queue *queue = route_at(check->fsm, i);
@@ -99,13 +101,14 @@ static enum refusal check_room(const struct check *check)
 
 /* The first send of the transaction to this destination with this dedupe id. The key holds a hash
  * of the id, and counts up past any other id that has the same. */
-static const struct operation *first_with_id(struct tree *keyed, const struct operation *operation)
+static const struct send_operation *first_with_id(struct btree *keyed,
+                                                  const struct send_operation *operation)
 {
-    static const struct tree_shape shape = {.item_size = sizeof(struct keyed), .wide = true};
-    for (struct key key = {operation->destination->id, name_hash(operation->dedupe_id)};;
+    static const struct btree_shape shape = {.item_size = sizeof(struct keyed), .wide = true};
+    for (struct btree_key key = {operation->destination->id, name_hash(operation->dedupe_id)};;
          key.low++) {
         size_t known = keyed->count;
-        struct keyed *entry = tree_put(keyed, &shape, key);
+        struct keyed *entry = btree_put(keyed, &shape, key);
         if (keyed->count > known)
             entry->first = operation;
         if (slice_equal(entry->first->dedupe_id, operation->dedupe_id))
@@ -114,7 +117,7 @@ static const struct operation *first_with_id(struct tree *keyed, const struct op
 }
 
 /* Judged by the cache as the request found it, and by the request's own earlier sends. */
-static bool is_duplicate(const struct check *check, struct operation *operation)
+static bool is_duplicate(const struct send_check *check, struct send_operation *operation)
 {
     if (operation->dedupe_id.size == 0)
         return false;
@@ -124,30 +127,30 @@ static bool is_duplicate(const struct check *check, struct operation *operation)
         return true;
     if (check->keyed == NULL || (rule.size == 0 && rule.window_ms == 0))
         return false;
-    const struct operation *first = first_with_id(check->keyed, operation);
+    const struct send_operation *first = first_with_id(check->keyed, operation);
     operation->first_id = first != operation ? first->copy.id : 0;
     return first != operation;
 }
 
-static enum refusal route_to_queue(const struct check *check, struct operation *operation)
+static enum refusal route_to_queue(const struct send_check *check, struct send_operation *operation)
 {
     struct queue *queue;
     enum refusal refusal =
         queue_use(check->fsm, operation->send.destination, &queue, check->problem);
     if (refusal != REFUSAL_NONE)
         return refusal;
-    operation->destination = &queue->as;
+    operation->destination = &queue->base;
     if (!is_duplicate(check, operation))
         put_raw(&check->fsm->routes, &queue, sizeof(struct queue *));
     return REFUSAL_NONE;
 }
 
-static enum refusal route_to_topic(const struct check *check, struct operation *operation)
+static enum refusal route_to_topic(const struct send_check *check, struct send_operation *operation)
 {
     struct fsm *fsm = check->fsm;
     struct slice topic = operation->send.destination;
     if (operation->dedupe_id.size > 0) {
-        if (fsm->topics.count >= LIMIT_TOPICS && roll_find(&fsm->topics, topic) == NULL) {
+        if (fsm->topics.count >= LIMIT_TOPICS && sorted_array_find(&fsm->topics, topic) == NULL) {
             problem_set(check->problem,
                         "%d topics remember dedupe ids, which is the limit; set dedupe-size=0 on "
                         "those that no longer need to",
@@ -167,7 +170,7 @@ static enum refusal route_to_topic(const struct check *check, struct operation *
 }
 
 /* Every send and publication passes here. */
-static enum refusal check_send(const struct check *check, struct operation *operation,
+static enum refusal check_send(const struct send_check *check, struct send_operation *operation,
                                struct slice bytes)
 {
     struct fsm *fsm = check->fsm;
@@ -194,7 +197,7 @@ static enum refusal check_send(const struct check *check, struct operation *oper
 }
 
 static void skip_duplicate(struct fsm *fsm, const struct session *session,
-                           const struct operation *operation)
+                           const struct send_operation *operation)
 {
     if (!operation->publishes)
         ((struct queue *)operation->destination)->counters[COUNTER_DUPLICATES]++;
@@ -204,7 +207,7 @@ static void skip_duplicate(struct fsm *fsm, const struct session *session,
     sent_put(&fsm->answer, &(struct sent){.id = operation->first_id, .duplicate = true});
 }
 
-static void enqueue(struct fsm *fsm, struct operation *operation)
+static void enqueue(struct fsm *fsm, struct send_operation *operation)
 {
     const struct message *message = &operation->send.message;
     struct copy *copy = &operation->copy;
@@ -228,8 +231,8 @@ static void enqueue(struct fsm *fsm, struct operation *operation)
 enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,
                       struct problem *problem)
 {
-    struct check check = check_begin(fsm, session, problem);
-    struct operation operation;
+    struct send_check check = check_begin(fsm, session, problem);
+    struct send_operation operation;
     operation.ref = fsm->ref;
     operation.first_id = 0;
     operation.publishes = record->command == COMMAND_PUBLISH;
@@ -245,14 +248,14 @@ enum refusal send_one(struct fsm *fsm, struct session *session, const struct rec
     return REFUSAL_NONE;
 }
 
-static enum refusal check_settle(const struct check *check, struct settle *settle,
-                                 struct slice bytes, struct tree *tags)
+static enum refusal check_settle(const struct send_check *check, struct settle *settle,
+                                 struct slice bytes, struct btree *tags)
 {
     settle_decode(bytes, settle);
     const struct consumer *consumer =
         lease_find(check->fsm, check->session, settle->tag, settle->id);
     size_t distinct = tags->count;
-    tree_put(tags, &tree_of_numbers, key_of(settle->tag));
+    btree_put(tags, &btree_of_numbers, key_of(settle->tag));
     if (consumer == NULL || tags->count == distinct)
         return lease_refuse(check->fsm, check->session, settle, check->problem);
     if (settle->how == SETTLE_ACK)
@@ -260,13 +263,13 @@ static enum refusal check_settle(const struct check *check, struct settle *settl
     return REFUSAL_NONE;
 }
 
-static enum refusal check_parts(const struct check *check, const struct slice *parts,
-                                struct operation *operations, size_t count)
+static enum refusal check_parts(const struct send_check *check, const struct slice *parts,
+                                struct send_operation *operations, size_t count)
 {
     enum refusal refusal = REFUSAL_NONE;
-    struct tree tags = {0};
+    struct btree tags = {0};
     for (size_t i = 0; i < count && refusal == REFUSAL_NONE; i++) {
-        struct operation *operation = &operations[i];
+        struct send_operation *operation = &operations[i];
         struct record part;
         record_decode(parts[i], &part);
         operation->ref = check->fsm->ref + 1 + i;
@@ -276,24 +279,24 @@ static enum refusal check_parts(const struct check *check, const struct slice *p
                       ? check_settle(check, &operation->settle, part.operation, &tags)
                       : check_send(check, operation, part.operation);
     }
-    tree_clear(&tags);
+    btree_clear(&tags);
     return refusal != REFUSAL_NONE ? refusal : check_room(check);
 }
 
 enum refusal send_commit(struct fsm *fsm, struct session *session, const struct slice *parts,
                          size_t count, struct problem *problem)
 {
-    struct check check = check_begin(fsm, session, problem);
-    buffer_reserve(&fsm->operations, count * sizeof(struct operation));
-    struct operation *operations = (struct operation *)(void *)fsm->operations.data;
-    struct tree keyed = {0};
+    struct send_check check = check_begin(fsm, session, problem);
+    buffer_reserve(&fsm->operations, count * sizeof(struct send_operation));
+    struct send_operation *operations = (struct send_operation *)(void *)fsm->operations.data;
+    struct btree keyed = {0};
     check.keyed = &keyed;
     enum refusal refusal = check_parts(&check, parts, operations, count);
-    tree_clear(&keyed);
+    btree_clear(&keyed);
     if (refusal != REFUSAL_NONE)
         return check_fail(&check, refusal);
     for (size_t i = 0; i < count; i++) {
-        struct operation *operation = &operations[i];
+        struct send_operation *operation = &operations[i];
         const struct settle *settle = &operation->settle;
         fsm->ref = operation->ref;
         if (operation->settles)

@@ -13,14 +13,14 @@ static bool has_wildcard(struct slice topic)
 }
 
 /* Where it is or would be. */
-static size_t position_of(const struct roll *roll, struct slice topic, struct slice queue)
+static size_t position_of(const struct sorted_array *array, struct slice topic, struct slice queue)
 {
-    size_t low = roll_seek(roll, topic);
-    size_t high = roll->count;
+    size_t low = sorted_array_seek(array, topic);
+    size_t high = array->count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        const struct subscription *other = roll->items[middle];
-        if (slice_equal(other->topic, topic) && slice_compare(other->queue->as.name, queue) < 0)
+        const struct subscription *other = array->items[middle];
+        if (slice_equal(other->topic, topic) && slice_compare(other->queue->base.name, queue) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -31,12 +31,12 @@ static size_t position_of(const struct roll *roll, struct slice topic, struct sl
 struct subscription *subscription_find(const struct fsm *fsm, struct slice topic,
                                        struct slice queue)
 {
-    const struct roll *roll = &fsm->subscriptions[has_wildcard(topic)];
-    size_t position = position_of(roll, topic, queue);
-    if (position == roll->count)
+    const struct sorted_array *array = &fsm->subscriptions[has_wildcard(topic)];
+    size_t position = position_of(array, topic, queue);
+    if (position == array->count)
         return NULL;
-    struct subscription *found = roll->items[position];
-    bool same = slice_equal(found->topic, topic) && slice_equal(found->queue->as.name, queue);
+    struct subscription *found = array->items[position];
+    bool same = slice_equal(found->topic, topic) && slice_equal(found->queue->base.name, queue);
     return same ? found : NULL;
 }
 
@@ -55,14 +55,14 @@ enum refusal subscription_check(const struct fsm *fsm, struct slice topic, struc
 void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
                       struct selector *selector)
 {
-    struct subscription *subscription = subscription_find(fsm, topic, queue->as.name);
+    struct subscription *subscription = subscription_find(fsm, topic, queue->base.name);
     if (subscription == NULL) {
-        struct roll *roll = &fsm->subscriptions[has_wildcard(topic)];
+        struct sorted_array *array = &fsm->subscriptions[has_wildcard(topic)];
         subscription = must_alloc(sizeof *subscription);
         *subscription = (struct subscription){.topic = name_copy(topic), .queue = queue};
         list_init(&subscription->queue_link);
         list_append(&queue->subscriptions, &subscription->queue_link);
-        roll_insert(roll, position_of(roll, topic, queue->as.name), subscription);
+        sorted_array_insert(array, position_of(array, topic, queue->base.name), subscription);
     }
     selector_free(subscription->selector);
     subscription->selector = selector;
@@ -70,8 +70,9 @@ void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
 
 void subscription_remove(struct fsm *fsm, struct subscription *subscription)
 {
-    struct roll *roll = &fsm->subscriptions[has_wildcard(subscription->topic)];
-    roll_remove(roll, position_of(roll, subscription->topic, subscription->queue->as.name));
+    struct sorted_array *array = &fsm->subscriptions[has_wildcard(subscription->topic)];
+    sorted_array_remove(array,
+                        position_of(array, subscription->topic, subscription->queue->base.name));
     list_remove(&subscription->queue_link);
     selector_free(subscription->selector);
     name_free(subscription->topic);
@@ -89,7 +90,7 @@ struct slice virtual_topic_of(struct slice queue)
 
 void subscription_add_virtual(struct fsm *fsm, struct queue *queue)
 {
-    struct slice topic = virtual_topic_of(queue->as.name);
+    struct slice topic = virtual_topic_of(queue->base.name);
     if (topic.size > 0)
         subscription_set(fsm, topic, queue, NULL);
 }
@@ -117,9 +118,9 @@ void topic_route(struct fsm *fsm, struct slice topic, const struct message *mess
                  const struct envelope *envelope, struct buffer *queues)
 {
     struct routing routing = {message, envelope, queues, ++fsm->stamp};
-    const struct roll *exact = &fsm->subscriptions[0];
-    const struct roll *wild = &fsm->subscriptions[1];
-    for (size_t i = roll_seek(exact, topic); i < exact->count; i++) {
+    const struct sorted_array *exact = &fsm->subscriptions[0];
+    const struct sorted_array *wild = &fsm->subscriptions[1];
+    for (size_t i = sorted_array_seek(exact, topic); i < exact->count; i++) {
         const struct subscription *subscription = exact->items[i];
         if (!slice_equal(subscription->topic, topic))
             break;
@@ -141,7 +142,7 @@ struct destination *topic_open(struct fsm *fsm, struct slice name, uint64_t id)
 
 struct destination *topic_use(struct fsm *fsm, struct slice name)
 {
-    struct destination *topic = roll_find(&fsm->topics, name);
+    struct destination *topic = sorted_array_find(&fsm->topics, name);
     if (topic == NULL)
         topic = topic_open(fsm, name, ++fsm->last_id);
     topic_changed(fsm, topic);

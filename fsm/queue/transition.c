@@ -4,7 +4,7 @@
 #include "fsm/queue/consumer.h"
 #include "wire/base/alloc.h"
 
-enum { RANK_BITS = 64 - PLACE_ARRIVAL_BITS };
+enum { CLASS_BITS = 64 - ARRIVAL_BITS };
 
 /* A copy has one timer at most. */
 static uint64_t timer_of(const struct copy *copy)
@@ -22,149 +22,153 @@ static void count_stored(struct fsm *fsm, struct queue *queue, int64_t sign, uin
     queue_changed(fsm, queue);
 }
 
-void flow_lay(struct fsm *fsm, struct queue *queue, const struct copy *copy)
+void transition_insert(struct fsm *fsm, struct queue *queue, const struct copy *copy)
 {
-    stock_put(&queue->stock, copy);
+    message_index_put(&queue->messages, copy);
     count_stored(fsm, queue, 1, copy->size);
     uint64_t due_ms = timer_of(copy);
     if (due_ms != NEVER)
-        tree_put(&queue->timers, &tree_of_keys, (struct key){due_ms, copy->place});
+        btree_put(&queue->timers, &btree_of_keys, (struct btree_key){due_ms, copy->sort_key});
     if (copy->state == COPY_RESERVED) {
         struct consumer *owner = consumer_by_id(fsm, copy->consumer);
-        tree_put(&owner->reserved, &tree_of_numbers, key_of(copy->place));
+        btree_put(&owner->reserved, &btree_of_numbers, key_of(copy->sort_key));
         consumer_refresh(fsm, owner);
     }
-    if (copy->state <= COPY_RESERVED && !list_empty(&queue->searchers))
-        search_offer(queue, copy->place);
+    if (copy->state <= COPY_RESERVED && !list_empty(&queue->scanning_consumers))
+        selector_scan_offer(queue, copy->sort_key);
 }
 
-bool flow_lift(struct fsm *fsm, struct queue *queue, enum shelf shelf, uint64_t place,
-               struct copy *copy)
+bool transition_remove(struct fsm *fsm, struct queue *queue, enum state_index index,
+                       uint64_t sort_key, struct copy *copy)
 {
-    if (!stock_take(&queue->stock, shelf, place, copy))
+    if (!message_index_take(&queue->messages, index, sort_key, copy))
         return false;
     count_stored(fsm, queue, -1, copy->size);
     uint64_t due_ms = timer_of(copy);
     if (due_ms != NEVER)
-        tree_take(&queue->timers, (struct key){due_ms, place}, NULL);
+        btree_take(&queue->timers, (struct btree_key){due_ms, sort_key}, NULL);
     if (copy->state == COPY_RESERVED) {
         struct consumer *owner = consumer_by_id(fsm, copy->consumer);
-        tree_take(&owner->reserved, key_of(place), NULL);
+        btree_take(&owner->reserved, key_of(sort_key), NULL);
         consumer_refresh(fsm, owner);
     }
     return true;
 }
 
-bool flow_lift_waiting(struct fsm *fsm, struct queue *queue, uint64_t place, struct copy *copy)
+bool transition_remove_waiting(struct fsm *fsm, struct queue *queue, uint64_t sort_key,
+                               struct copy *copy)
 {
-    for (enum shelf shelf = 0; shelf < SHELF_HELD; shelf++)
-        if (flow_lift(fsm, queue, shelf, place, copy))
+    for (enum state_index index = 0; index < INDEX_HELD; index++)
+        if (transition_remove(fsm, queue, index, sort_key, copy))
             return true;
     return false;
 }
 
 /* Within a group arrival comes before priority. */
-static struct key member_key(const struct copy *copy)
+static struct btree_key member_key(const struct copy *copy)
 {
-    return (struct key){copy->group, copy->place << RANK_BITS | place_rank(copy->place)};
+    return (struct btree_key){copy->group,
+                              copy->sort_key << CLASS_BITS | sort_key_class(copy->sort_key)};
 }
 
 /* The place of the group's oldest copy, or NEVER. */
 static uint64_t group_head(const struct queue *queue, uint64_t group)
 {
-    const struct key *member = tree_seek(&queue->members, key_of(group));
+    const struct btree_key *member = btree_seek(&queue->members, key_of(group));
     if (member == NULL || member->high != group)
         return NEVER;
-    return member->low >> RANK_BITS | member->low << PLACE_ARRIVAL_BITS;
+    return member->low >> CLASS_BITS | member->low << ARRIVAL_BITS;
 }
 
 static struct consumer *group_owner(const struct queue *queue, uint64_t group)
 {
-    return tree_target(tree_find(&queue->owners, key_of(group)));
+    return btree_target(btree_find(&queue->owners, key_of(group)));
 }
 
 static void forget_owner(struct queue *queue, uint64_t group)
 {
-    struct tree_link link;
-    if (tree_take(&queue->owners, key_of(group), &link))
-        tree_take(&((struct consumer *)link.target)->groups, key_of(group), NULL);
+    struct btree_link link;
+    if (btree_take(&queue->owners, key_of(group), &link))
+        btree_take(&((struct consumer *)link.target)->groups, key_of(group), NULL);
 }
 
-void flow_admit(struct fsm *fsm, struct queue *queue, struct copy *copy)
+void transition_make_ready(struct fsm *fsm, struct queue *queue, struct copy *copy)
 {
-    copy->state = copy->alone ? COPY_ALONE : COPY_READY;
+    copy->state = copy->isolated ? COPY_ISOLATED : COPY_READY;
     copy->consumer = 0;
     if (copy->group != 0) {
         const struct consumer *owner = group_owner(queue, copy->group);
-        if (group_head(queue, copy->group) != copy->place) {
+        if (group_head(queue, copy->group) != copy->sort_key) {
             copy->state = COPY_BLOCKED;
         } else if (owner != NULL && !owner->releasing) {
             copy->state = COPY_RESERVED;
             copy->consumer = owner->id;
         }
     }
-    flow_lay(fsm, queue, copy);
+    transition_insert(fsm, queue, copy);
 }
 
-void flow_return(struct fsm *fsm, struct queue *queue, struct copy *copy, uint64_t until_ms)
+void transition_make_ready_at(struct fsm *fsm, struct queue *queue, struct copy *copy,
+                              uint64_t until_ms)
 {
     if (until_ms <= fsm->now_ms) {
-        flow_admit(fsm, queue, copy);
+        transition_make_ready(fsm, queue, copy);
         return;
     }
     copy->state = COPY_DELAYED;
     copy->until_ms = until_ms;
-    flow_lay(fsm, queue, copy);
+    transition_insert(fsm, queue, copy);
 }
 
-void flow_join(struct queue *queue, const struct copy *copy)
+void transition_join_group(struct queue *queue, const struct copy *copy)
 {
     if (copy->group != 0 && copy->state != COPY_PARKED)
-        tree_put(&queue->members, &tree_of_keys, member_key(copy));
+        btree_put(&queue->members, &btree_of_keys, member_key(copy));
 }
 
-static void readmit(struct fsm *fsm, struct queue *queue, uint64_t place)
+static void make_ready_again(struct fsm *fsm, struct queue *queue, uint64_t sort_key)
 {
     struct copy copy;
-    if (flow_lift(fsm, queue, SHELF_ASIDE, place, &copy))
-        flow_admit(fsm, queue, &copy);
+    if (transition_remove(fsm, queue, INDEX_INELIGIBLE, sort_key, &copy))
+        transition_make_ready(fsm, queue, &copy);
 }
 
-void flow_leave(struct fsm *fsm, struct queue *queue, const struct copy *copy)
+void transition_leave_queue(struct fsm *fsm, struct queue *queue, const struct copy *copy)
 {
-    LIST_EACH(link, &queue->searchers)
+    LIST_EACH(link, &queue->scanning_consumers)
     {
-        struct consumer *searcher = CONTAINER_OF(link, struct consumer, searcher_link);
-        if (tree_take(&searcher->seen, key_of(copy->place), NULL))
-            consumer_refresh(fsm, searcher);
+        struct consumer *scanning = CONTAINER_OF(link, struct consumer, scanning_link);
+        if (btree_take(&scanning->seen, key_of(copy->sort_key), NULL))
+            consumer_refresh(fsm, scanning);
     }
-    if (copy->group == 0 || !tree_take(&queue->members, member_key(copy), NULL))
+    if (copy->group == 0 || !btree_take(&queue->members, member_key(copy), NULL))
         return;
     uint64_t head = group_head(queue, copy->group);
     struct copy next;
     if (head == NEVER && queue->owners.count > LIMIT_IDLE_GROUPS)
         forget_owner(queue, copy->group);
-    else if (head != NEVER && stock_find(&queue->stock, head, &next) && next.state == COPY_BLOCKED)
-        readmit(fsm, queue, head);
+    else if (head != NEVER && message_index_find(&queue->messages, head, &next) &&
+             next.state == COPY_BLOCKED)
+        make_ready_again(fsm, queue, head);
 }
 
-void flow_keep_group(struct consumer *consumer, uint64_t group)
+void transition_assign_group(struct consumer *consumer, uint64_t group)
 {
     struct queue *queue = consumer->queue;
     if (group_owner(queue, group) == consumer)
         return;
     forget_owner(queue, group);
-    tree_link(&queue->owners, group, consumer);
-    tree_put(&consumer->groups, &tree_of_numbers, key_of(group));
+    btree_link(&queue->owners, group, consumer);
+    btree_put(&consumer->groups, &btree_of_numbers, key_of(group));
 }
 
-size_t flow_release_groups(struct fsm *fsm, struct consumer *consumer, size_t limit)
+size_t transition_release_groups(struct fsm *fsm, struct consumer *consumer, size_t limit)
 {
     size_t done = 0;
     const uint64_t *first;
-    for (; done < limit && (first = tree_first(&consumer->reserved)) != NULL; done++)
-        readmit(fsm, consumer->queue, *first);
-    for (; done < limit && (first = tree_first(&consumer->groups)) != NULL; done++)
+    for (; done < limit && (first = btree_first(&consumer->reserved)) != NULL; done++)
+        make_ready_again(fsm, consumer->queue, *first);
+    for (; done < limit && (first = btree_first(&consumer->groups)) != NULL; done++)
         forget_owner(consumer->queue, *first);
     return done;
 }

@@ -5,7 +5,7 @@
 
 enum { SNAPSHOT_VERSION = 1, ITEM_HEAD_BYTES = 5 };
 
-enum item {
+enum snapshot_item {
     ITEM_GLOBALS = 1,
     ITEM_POLICIES,
     ITEM_SESSION,
@@ -28,12 +28,12 @@ enum item {
 };
 
 enum { SESSION_CLOSED = 1, SESSION_SHARED_LOSS = 2 };
-enum { QUEUE_PAUSED = 1, QUEUE_HUNGRY = 2 };
+enum { QUEUE_PAUSED = 1, QUEUE_DISPATCHABLE = 2 };
 enum {
     IS_ONCE = 1,
     IS_STALLED = 2,
     IS_LOST = 4,
-    IS_SOLO = 8,
+    IS_ISOLATING = 8,
     IS_RELEASING = 16,
     IS_DENIED = 32,
     IS_PROXY = 64

@@ -53,9 +53,10 @@ static struct selector *get_selector(struct reader *in)
 
 static void load_globals(struct fsm *fsm, struct reader *in)
 {
-    uint64_t *const fields[] = {&fsm->now_ms,       &fsm->ref,      &fsm->id_offset,
-                                &fsm->last_id,      &fsm->last_tag, &fsm->leader_ms,
-                                &fsm->deliver_turn, &fsm->garbage,  &fsm->restoring};
+    uint64_t *const fields[] = {
+        &fsm->now_ms,   &fsm->ref,       &fsm->id_offset,         &fsm->last_id,
+        &fsm->last_tag, &fsm->leader_ms, &fsm->last_served_queue, &fsm->garbage,
+        &fsm->restoring};
     if (require(in, get_varint(in) == SNAPSHOT_VERSION))
         get_each(in, fields, COUNT_OF(fields));
 }
@@ -87,7 +88,7 @@ static void load_session(struct fsm *fsm, struct reader *in)
     session->closed = flags & SESSION_CLOSED;
     session->shared_loss = flags & SESSION_SHARED_LOSS;
     if (session->connection != 0)
-        tree_link(&fsm->connections, session->connection, session);
+        btree_link(&fsm->connections, session->connection, session);
     put_raw(&session->answers, in->at, in->left);
     for (session->next_number = session->first_kept; in->left > 0; session->next_number++)
         get_bytes(in);
@@ -103,13 +104,13 @@ static void load_queue(struct fsm *fsm, struct reader *in)
                          queue_by_id(fsm, id) == NULL && (session != NULL || session_id == 0)))
         return;
     struct queue *queue = queue_open(fsm, name, id, session);
-    timer_set(fsm, TIMER_QUEUE, id, queue, &queue->as.due_ms, get_time(in));
-    uint64_t *const fields[] = {&queue->last_arrival, &queue->turn, &queue->draining,
-                                &queue->stock.id_offset, &queue->stock.epoch_ms};
+    timer_set(fsm, TIMER_QUEUE, id, queue, &queue->base.due_ms, get_time(in));
+    uint64_t *const fields[] = {&queue->last_arrival, &queue->turn, &queue->isolation_consumer,
+                                &queue->messages.id_offset, &queue->messages.epoch_ms};
     get_each(in, fields, COUNT_OF(fields));
     uint64_t flags = get_varint(in);
     queue->paused = flags & QUEUE_PAUSED;
-    deliver_set_hungry(fsm, queue, flags & QUEUE_HUNGRY);
+    delivery_set_dispatchable(fsm, queue, flags & QUEUE_DISPATCHABLE);
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         queue->counters[i] = get_varint(in);
 }
@@ -118,7 +119,7 @@ static void load_topic(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
     uint64_t id = get_id(fsm, in);
-    if (!require(in, name_check(name, "", NULL) && roll_find(&fsm->topics, name) == NULL))
+    if (!require(in, name_check(name, "", NULL) && sorted_array_find(&fsm->topics, name) == NULL))
         return;
     struct destination *topic = topic_open(fsm, name, id);
     timer_set(fsm, TIMER_TOPIC, id, topic, &topic->due_ms, get_time(in));
@@ -166,7 +167,7 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     consumer->proxy = flags & IS_PROXY;
     consumer->lost = flags & IS_LOST;
     consumer->denied = flags & IS_DENIED;
-    consumer->solo = flags & IS_SOLO;
+    consumer->isolating = flags & IS_ISOLATING;
     consumer->releasing = flags & IS_RELEASING;
     consumer_set_stalled(consumer, flags & IS_STALLED);
     consumer->selector = get_selector(in);
@@ -179,15 +180,15 @@ static void load_plain_copies(struct fsm *fsm, struct reader *in)
     struct copy copy = {0};
     while (queue != NULL && in->left > 0) {
         uint64_t step = get_varint(in);
-        copy.place += step;
+        copy.sort_key += step;
         copy.timestamp_ms += get_varint(in);
         uint64_t facts = get_varint(in);
-        copy.ref = place_arrival(copy.place);
-        copy.id = copy.ref + queue->stock.id_offset;
+        copy.ref = sort_key_arrival(copy.sort_key);
+        copy.id = copy.ref + queue->messages.id_offset;
         copy.size = (uint32_t)(facts >> 1);
         copy.non_persistent = facts & 1;
-        if (require(in, step > 0 && place_rank(copy.place) < PLACE_RANKS))
-            flow_lay(fsm, queue, &copy);
+        if (require(in, step > 0 && sort_key_class(copy.sort_key) < PRIORITY_CLASSES))
+            transition_insert(fsm, queue, &copy);
     }
 }
 
@@ -199,13 +200,13 @@ static void load_copy(struct fsm *fsm, struct queue *queue, struct reader *in)
     bool reserved = copy.state == COPY_RESERVED;
     struct consumer *owner = reserved ? consumer_by_id(fsm, copy.consumer) : NULL;
     if (!require(in, (!reserved || (owner != NULL && owner->queue == queue)) &&
-                         !stock_find(&queue->stock, copy.place, &other))) {
-        past_release(copy.past);
+                         !message_index_find(&queue->messages, copy.sort_key, &other))) {
+        history_release(copy.history);
         return;
     }
     uint64_t due_ms = owner != NULL ? owner->due_ms : NEVER;
-    flow_join(queue, &copy);
-    flow_lay(fsm, queue, &copy);
+    transition_join_group(queue, &copy);
+    transition_insert(fsm, queue, &copy);
     if (owner != NULL)
         refresh(fsm, owner, due_ms);
 }
@@ -221,7 +222,7 @@ static void load_queue_ids(struct fsm *fsm, struct reader *in)
 {
     struct queue *queue = get_queue(fsm, in);
     if (queue != NULL)
-        require(in, dedupe_load(destination_dedupe(fsm, &queue->as), get_rest(in)));
+        require(in, dedupe_load(destination_dedupe(fsm, &queue->base), get_rest(in)));
 }
 
 static void load_topic_ids(struct fsm *fsm, struct reader *in)
@@ -235,22 +236,22 @@ static void load_topic_ids(struct fsm *fsm, struct reader *in)
 static void load_lease(struct fsm *fsm, struct consumer *consumer, struct reader *in)
 {
     struct lease lease;
-    uint64_t *const fields[] = {&lease.tag, &lease.place, &lease.renewed_ms};
+    uint64_t *const fields[] = {&lease.tag, &lease.sort_key, &lease.renewed_ms};
     get_each(in, fields, COUNT_OF(fields));
     lease.lease_ms = get_time(in);
     const struct copy *copy =
-        tree_find(&consumer->queue->stock.shelves[SHELF_HELD], key_of(lease.place));
+        btree_find(&consumer->queue->messages.by_state[INDEX_HELD], key_of(lease.sort_key));
     lease.size = copy != NULL ? copy->size : 0;
     if (!require(in, copy != NULL && copy->tag == lease.tag && lease.tag != NEVER &&
-                         tree_find(&fsm->holders, key_of(lease.tag)) == NULL) ||
+                         btree_find(&fsm->holders, key_of(lease.tag)) == NULL) ||
         copy == NULL)
         return;
     lease_add(fsm, consumer, &lease);
-    if (copy->alone && consumer->session != NULL)
-        consumer->session->trying = consumer;
+    if (copy->isolated && consumer->session != NULL)
+        consumer->session->isolated_holder = consumer;
 }
 
-static void load_consumer_run(struct fsm *fsm, enum item kind, struct reader *in)
+static void load_consumer_run(struct fsm *fsm, enum snapshot_item kind, struct reader *in)
 {
     struct consumer *consumer = consumer_by_id(fsm, get_varint(in));
     if (!require(in, consumer != NULL && consumer->queue != NULL) || consumer == NULL)
@@ -259,14 +260,14 @@ static void load_consumer_run(struct fsm *fsm, enum item kind, struct reader *in
         if (kind == ITEM_LEASES)
             load_lease(fsm, consumer, in);
         else if (kind == ITEM_GROUPS)
-            flow_keep_group(consumer, get_u64(in));
+            transition_assign_group(consumer, get_u64(in));
         else
-            tree_put(&consumer->seen, &tree_of_numbers, key_of(get_u64(in)));
+            btree_put(&consumer->seen, &btree_of_numbers, key_of(get_u64(in)));
     }
     refresh(fsm, consumer, consumer->due_ms);
 }
 
-static void load_item(struct fsm *fsm, enum item kind, struct reader *in)
+static void load_item(struct fsm *fsm, enum snapshot_item kind, struct reader *in)
 {
     static void (*const loaders[ITEM_KINDS])(struct fsm * fsm, struct reader * in) = {
         [ITEM_GLOBALS] = load_globals,     [ITEM_POLICIES] = load_policies,
@@ -288,7 +289,7 @@ bool fsm_load(struct fsm *fsm, struct slice chunk)
 {
     struct reader in = reader_of(chunk);
     while (in.left > 0) {
-        enum item kind = (enum item)get_u8(&in);
+        enum snapshot_item kind = (enum snapshot_item)get_u8(&in);
         struct reader item = reader_of(get_raw(&in, get_u32(&in)));
         if (!in.failed)
             load_item(fsm, kind, &item);

@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 /* Something large, to be dumped as runs of one kind. */
-struct section {
-    enum item kind;
+struct snapshot_section {
+    enum snapshot_item kind;
     uint64_t owner; /* The id of its queue or consumer; for a topic, its position by name. */
-    struct tree tree;
-    enum shelf shelf; /* For copies, with what their stock counts from. */
+    struct btree tree;
+    enum state_index index; /* For copies, with what their stock counts from. */
     uint64_t id_offset, epoch_ms;
     struct dedupe_frozen *ids;
 };
@@ -21,7 +21,7 @@ struct fsm_frozen {
     uint64_t from; /* The next key in the present section. */
 };
 
-static size_t item_begin(struct buffer *out, enum item kind)
+static size_t item_begin(struct buffer *out, enum snapshot_item kind)
 {
     put_u8(out, (uint8_t)kind);
     put_u32(out, 0);
@@ -50,31 +50,33 @@ static void put_selector(struct buffer *out, const struct selector *selector)
     put_bytes(out, selector_text(selector));
 }
 
-static void add_section(struct fsm_frozen *frozen, struct section section)
+static void add_section(struct fsm_frozen *frozen, struct snapshot_section section)
 {
     if (section.tree.count == 0 && section.ids == NULL)
         return;
-    tree_share(&section.tree);
+    btree_share(&section.tree);
     put_raw(&frozen->sections, &section, sizeof section);
 }
 
-static void add_tree(struct fsm_frozen *frozen, enum item kind, uint64_t owner, struct tree tree)
+static void add_tree(struct fsm_frozen *frozen, enum snapshot_item kind, uint64_t owner,
+                     struct btree tree)
 {
-    add_section(frozen, (struct section){.kind = kind, .owner = owner, .tree = tree});
+    add_section(frozen, (struct snapshot_section){.kind = kind, .owner = owner, .tree = tree});
 }
 
-static void add_ids(struct fsm_frozen *frozen, enum item kind, uint64_t owner,
+static void add_ids(struct fsm_frozen *frozen, enum snapshot_item kind, uint64_t owner,
                     const struct dedupe *dedupe)
 {
-    add_section(frozen,
-                (struct section){.kind = kind, .owner = owner, .ids = dedupe_freeze(dedupe)});
+    add_section(frozen, (struct snapshot_section){
+                            .kind = kind, .owner = owner, .ids = dedupe_freeze(dedupe)});
 }
 
 static void freeze_globals(struct buffer *out, const struct fsm *fsm)
 {
     size_t start = item_begin(out, ITEM_GLOBALS);
     PUT_NUMBERS(out, SNAPSHOT_VERSION, fsm->now_ms, fsm->ref, fsm->id_offset, fsm->last_id,
-                fsm->last_tag, fsm->leader_ms, fsm->deliver_turn, fsm->garbage, fsm->restoring);
+                fsm->last_tag, fsm->leader_ms, fsm->last_served_queue, fsm->garbage,
+                fsm->restoring);
     frame_end(out, start);
     start = item_begin(out, ITEM_POLICIES);
     policies_dump(fsm->policies, out);
@@ -99,21 +101,22 @@ static void freeze_session(struct fsm_frozen *frozen, const void *target)
 static void freeze_queue(struct fsm_frozen *frozen, const void *target)
 {
     const struct queue *queue = target;
-    const struct stock *stock = &queue->stock;
+    const struct message_index *messages = &queue->messages;
     struct buffer *out = &frozen->items;
-    uint64_t id = queue->as.id;
-    put_bytes(out, queue->as.name);
-    PUT_NUMBERS(out, id, queue->session ? queue->session->id : 0, queue->as.due_ms + 1,
-                queue->last_arrival, queue->turn, queue->draining, stock->id_offset,
-                stock->epoch_ms,
-                flag(queue->paused, QUEUE_PAUSED) | flag(queue->hungry, QUEUE_HUNGRY));
+    uint64_t id = queue->base.id;
+    put_bytes(out, queue->base.name);
+    PUT_NUMBERS(out, id, queue->session ? queue->session->id : 0, queue->base.due_ms + 1,
+                queue->last_arrival, queue->turn, queue->isolation_consumer, messages->id_offset,
+                messages->epoch_ms,
+                flag(queue->paused, QUEUE_PAUSED) | flag(queue->dispatchable, QUEUE_DISPATCHABLE));
     put_numbers(out, queue->counters, COUNTER_COUNT);
-    for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++) {
-        enum item kind = shelf == SHELF_PLAIN ? ITEM_PLAIN_COPIES : ITEM_COPIES;
-        add_section(frozen, (struct section){kind, id, stock->shelves[shelf], shelf,
-                                             stock->id_offset, stock->epoch_ms, NULL});
+    for (enum state_index index = 0; index < INDEX_COUNT; index++) {
+        enum snapshot_item kind = index == INDEX_PLAIN ? ITEM_PLAIN_COPIES : ITEM_COPIES;
+        add_section(frozen,
+                    (struct snapshot_section){kind, id, messages->by_state[index], index,
+                                              messages->id_offset, messages->epoch_ms, NULL});
     }
-    add_ids(frozen, ITEM_QUEUE_IDS, id, queue->as.dedupe);
+    add_ids(frozen, ITEM_QUEUE_IDS, id, queue->base.dedupe);
 }
 
 static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
@@ -122,11 +125,11 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
     struct buffer *out = &frozen->items;
     put_bytes(out, consumer->name);
     PUT_NUMBERS(out, consumer->id, consumer->session ? consumer->session->id : 0, consumer->number,
-                consumer->queue ? consumer->queue->as.id : 0, consumer->prefetch,
+                consumer->queue ? consumer->queue->base.id : 0, consumer->prefetch,
                 consumer->credit + 1, consumer->renewed_ms, consumer->check_ms + 1,
                 consumer->due_ms + 1,
                 flag(consumer->once, IS_ONCE) | flag(consumer->stalled, IS_STALLED) |
-                    flag(consumer->lost, IS_LOST) | flag(consumer->solo, IS_SOLO) |
+                    flag(consumer->lost, IS_LOST) | flag(consumer->isolating, IS_ISOLATING) |
                     flag(consumer->releasing, IS_RELEASING) | flag(consumer->denied, IS_DENIED) |
                     flag(consumer->proxy, IS_PROXY));
     put_selector(out, consumer->selector);
@@ -135,12 +138,13 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
     add_tree(frozen, ITEM_SEEN, consumer->id, consumer->seen);
 }
 
-static void freeze_each(struct fsm_frozen *frozen, const struct tree *links, enum item kind,
+static void freeze_each(struct fsm_frozen *frozen, const struct btree *links,
+                        enum snapshot_item kind,
                         void (*freeze)(struct fsm_frozen *frozen, const void *target))
 {
     size_t count;
-    for (const struct tree_link *run = tree_run(links, key_of(0), &count); run != NULL;
-         run = tree_run(links, key_of(run[count - 1].id + 1), &count)) {
+    for (const struct btree_link *run = btree_run(links, key_of(0), &count); run != NULL;
+         run = btree_run(links, key_of(run[count - 1].id + 1), &count)) {
         for (size_t i = 0; i < count; i++) {
             size_t start = item_begin(&frozen->items, kind);
             freeze(frozen, run[i].target);
@@ -149,7 +153,7 @@ static void freeze_each(struct fsm_frozen *frozen, const struct tree *links, enu
     }
 }
 
-static void freeze_topics(struct fsm_frozen *frozen, const struct roll *topics)
+static void freeze_topics(struct fsm_frozen *frozen, const struct sorted_array *topics)
 {
     for (size_t i = 0; i < topics->count; i++) {
         const struct destination *topic = topics->items[i];
@@ -161,19 +165,19 @@ static void freeze_topics(struct fsm_frozen *frozen, const struct roll *topics)
     }
 }
 
-static void freeze_subscriptions(struct buffer *out, const struct roll *subscriptions)
+static void freeze_subscriptions(struct buffer *out, const struct sorted_array *subscriptions)
 {
     for (size_t i = 0; i < subscriptions->count; i++) {
         const struct subscription *subscription = subscriptions->items[i];
         size_t start = item_begin(out, ITEM_SUBSCRIPTION);
         put_bytes(out, subscription->topic);
-        put_varint(out, subscription->queue->as.id);
+        put_varint(out, subscription->queue->base.id);
         put_selector(out, subscription->selector);
         frame_end(out, start);
     }
 }
 
-static void freeze_users(struct buffer *out, const struct roll *users)
+static void freeze_users(struct buffer *out, const struct sorted_array *users)
 {
     for (size_t i = 0; i < users->count; i++) {
         const struct user *user = users->items[i];
@@ -207,66 +211,68 @@ static void dump_item(struct fsm_frozen *frozen, struct buffer *chunk)
 }
 
 /* A plain one is written as its difference from the one before. */
-static bool dump_copies(const struct section *section, uint64_t *from, size_t end,
+static bool dump_copies(const struct snapshot_section *section, uint64_t *from, size_t end,
                         struct buffer *chunk, struct buffer *live)
 {
-    struct stock stock = {.id_offset = section->id_offset, .epoch_ms = section->epoch_ms};
-    stock.shelves[section->shelf] = section->tree;
+    struct message_index messages = {.id_offset = section->id_offset,
+                                     .epoch_ms = section->epoch_ms};
+    messages.by_state[section->index] = section->tree;
     struct copy last = {0};
     struct copy copy;
-    struct stock_walk walk = {.place = *from};
-    for (size_t count = 0; stock_walk_on(&stock, section->shelf, &walk, &copy); count++) {
+    struct message_index_iterator walk = {.sort_key = *from};
+    for (size_t count = 0; message_index_iterate(&messages, section->index, &walk, &copy);
+         count++) {
         if (count > 0 && chunk->size >= end)
             return true;
-        if (section->shelf == SHELF_PLAIN)
-            PUT_NUMBERS(chunk, copy.place - last.place, copy.timestamp_ms - last.timestamp_ms,
+        if (section->index == INDEX_PLAIN)
+            PUT_NUMBERS(chunk, copy.sort_key - last.sort_key, copy.timestamp_ms - last.timestamp_ms,
                         (uint64_t)copy.size << 1 | copy.non_persistent);
         else
             copy_put(chunk, &copy);
         put_u64(live, copy.ref);
-        *from = walk.place;
+        *from = walk.sort_key;
         last = copy;
     }
     return false;
 }
 
-static void dump_member(enum item kind, const uint64_t *item, struct buffer *chunk)
+static void dump_member(enum snapshot_item kind, const uint64_t *item, struct buffer *chunk)
 {
     if (kind == ITEM_LEASES) {
         const struct lease *lease = (const struct lease *)item;
-        PUT_NUMBERS(chunk, lease->tag, lease->place, lease->renewed_ms, lease->lease_ms + 1);
+        PUT_NUMBERS(chunk, lease->tag, lease->sort_key, lease->renewed_ms, lease->lease_ms + 1);
     } else {
         put_u64(chunk, *item);
     }
 }
 
 /* Writes at least one member, and returns whether more remain. */
-static bool dump_run(const struct section *section, uint64_t *from, size_t end,
+static bool dump_run(const struct snapshot_section *section, uint64_t *from, size_t end,
                      struct buffer *chunk, struct buffer *live)
 {
     if (section->ids != NULL)
         return dedupe_dump(section->ids, end, chunk);
     if (section->kind == ITEM_PLAIN_COPIES || section->kind == ITEM_COPIES)
         return dump_copies(section, from, end, chunk, live);
-    const uint64_t *item = tree_seek(&section->tree, key_of(*from));
+    const uint64_t *item = btree_seek(&section->tree, key_of(*from));
     do {
         dump_member(section->kind, item, chunk);
         *from = *item + 1;
-        item = *from != 0 ? tree_seek(&section->tree, key_of(*from)) : NULL;
+        item = *from != 0 ? btree_seek(&section->tree, key_of(*from)) : NULL;
     } while (item != NULL && chunk->size < end);
     return item != NULL;
 }
 
-static struct section *next_section(const struct fsm_frozen *frozen)
+static struct snapshot_section *next_section(const struct fsm_frozen *frozen)
 {
-    if (frozen->sections_done * sizeof(struct section) == frozen->sections.size)
+    if (frozen->sections_done * sizeof(struct snapshot_section) == frozen->sections.size)
         return NULL;
-    return (struct section *)(void *)frozen->sections.data + frozen->sections_done;
+    return (struct snapshot_section *)(void *)frozen->sections.data + frozen->sections_done;
 }
 
-static void end_section(struct fsm_frozen *frozen, struct section *section)
+static void end_section(struct fsm_frozen *frozen, struct snapshot_section *section)
 {
-    tree_clear(&section->tree);
+    btree_clear(&section->tree);
     if (section->ids != NULL)
         dedupe_thaw(section->ids);
     frozen->sections_done++;
@@ -278,7 +284,8 @@ bool fsm_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunk, stru
     size_t end = chunk->size + lesser(greater(size, 1), SIZE_MAX - chunk->size);
     while (chunk->size < end && frozen->items_done < frozen->items.size)
         dump_item(frozen, chunk);
-    for (struct section *section; chunk->size < end && (section = next_section(frozen)) != NULL;) {
+    for (struct snapshot_section *section;
+         chunk->size < end && (section = next_section(frozen)) != NULL;) {
         size_t start = item_begin(chunk, section->kind);
         put_varint(chunk, section->owner);
         if (!dump_run(section, &frozen->from, end, chunk, live))
@@ -290,7 +297,7 @@ bool fsm_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunk, stru
 
 void fsm_thaw(struct fsm_frozen *frozen)
 {
-    for (struct section *section; (section = next_section(frozen)) != NULL;)
+    for (struct snapshot_section *section; (section = next_section(frozen)) != NULL;)
         end_section(frozen, section);
     buffer_release(&frozen->items);
     buffer_release(&frozen->sections);

@@ -8,8 +8,8 @@
 enum { FIRST_NODE_BYTES = 256, NODE_BYTES = 4096, HEIGHT_MAX = 16 };
 
 /* Items lie from slot `first` on, so that taking from the front moves nothing. */
-struct tree_node {
-    const struct tree_shape *shape;
+struct btree_node {
+    const struct btree_shape *shape;
     uint32_t references, stride; /* The stride is an item's size in words. */
     uint16_t first, count, capacity;
     bool inner, wide;
@@ -19,54 +19,54 @@ struct tree_node {
 /* The item of an inner node. No key of the child is below its own, which counts for nothing in the
  * first. */
 struct branch {
-    struct key key;
-    struct tree_node *child;
+    struct btree_key key;
+    struct btree_node *child;
 };
 
 /* The way from the root down to a leaf. */
 struct path {
-    struct tree_node *nodes[HEIGHT_MAX];
+    struct btree_node *nodes[HEIGHT_MAX];
     size_t positions[HEIGHT_MAX];
     size_t depth; /* Of the leaf. */
 };
 
-const struct tree_shape tree_of_numbers = {.item_size = sizeof(uint64_t)};
-const struct tree_shape tree_of_keys = {.item_size = sizeof(struct key), .wide = true};
-const struct tree_shape tree_of_links = {.item_size = sizeof(struct tree_link)};
+const struct btree_shape btree_of_numbers = {.item_size = sizeof(uint64_t)};
+const struct btree_shape btree_of_keys = {.item_size = sizeof(struct btree_key), .wide = true};
+const struct btree_shape btree_of_links = {.item_size = sizeof(struct btree_link)};
 
-static inline uint64_t *item_at(const struct tree_node *node, size_t position)
+static inline uint64_t *item_at(const struct btree_node *node, size_t position)
 {
     return (uint64_t *)node->words + (node->first + position) * node->stride;
 }
 
-static inline struct branch *branch_at(const struct tree_node *node, size_t position)
+static inline struct branch *branch_at(const struct btree_node *node, size_t position)
 {
     return (struct branch *)item_at(node, position);
 }
 
-static inline size_t bytes_of(const struct tree_node *node, size_t items)
+static inline size_t bytes_of(const struct btree_node *node, size_t items)
 {
     return items * node->stride * sizeof(uint64_t);
 }
 
-static inline struct key key_at(const struct tree_node *node, size_t position)
+static inline struct btree_key key_at(const struct btree_node *node, size_t position)
 {
     const uint64_t *item = item_at(node, position);
-    return (struct key){item[0], node->wide ? item[1] : 0};
+    return (struct btree_key){item[0], node->wide ? item[1] : 0};
 }
 
-static inline bool below(struct key a, struct key b)
+static inline bool below(struct btree_key a, struct btree_key b)
 {
     return a.high < b.high || (a.high == b.high && a.low < b.low);
 }
 
-static inline struct key just_above(struct key key)
+static inline struct btree_key just_above(struct btree_key key)
 {
-    return (struct key){key.high, key.low + 1};
+    return (struct btree_key){key.high, key.low + 1};
 }
 
 /* The first position from `low` on whose key is not below `key`. Queues mostly work at the ends. */
-static inline size_t locate(const struct tree_node *node, size_t low, struct key key)
+static inline size_t locate(const struct btree_node *node, size_t low, struct btree_key key)
 {
     size_t high = node->count;
     if (low == high || !below(key_at(node, low), key))
@@ -83,20 +83,20 @@ static inline size_t locate(const struct tree_node *node, size_t low, struct key
     return high;
 }
 
-static inline size_t locate_child(const struct tree_node *node, struct key key)
+static inline size_t locate_child(const struct btree_node *node, struct btree_key key)
 {
     return locate(node, 1, just_above(key)) - 1;
 }
 
-static inline bool holds_at(const struct tree_node *leaf, size_t position, struct key key)
+static inline bool holds_at(const struct btree_node *leaf, size_t position, struct btree_key key)
 {
     return position < leaf->count && !below(key, key_at(leaf, position));
 }
 
-static struct tree_node *node_new(const struct tree_shape *shape, bool inner, size_t bytes)
+static struct btree_node *node_new(const struct btree_shape *shape, bool inner, size_t bytes)
 {
     size_t item_size = inner ? sizeof(struct branch) : shape->item_size;
-    struct tree_node *node = must_realloc(NULL, sizeof *node + bytes);
+    struct btree_node *node = must_realloc(NULL, sizeof *node + bytes);
     node->shape = shape;
     node->references = 1;
     node->stride = (uint32_t)(item_size / sizeof(uint64_t));
@@ -107,16 +107,16 @@ static struct tree_node *node_new(const struct tree_shape *shape, bool inner, si
     return node;
 }
 
-static void copy_items(struct tree_node *to, const struct tree_node *from, size_t position)
+static void copy_items(struct btree_node *to, const struct btree_node *from, size_t position)
 {
     size_t count = from->count - position;
     memcpy(item_at(to, to->count), item_at(from, position), bytes_of(from, count));
     to->count = (uint16_t)(to->count + count);
 }
 
-static struct tree_node *clone(struct tree_node *node)
+static struct btree_node *clone(struct btree_node *node)
 {
-    struct tree_node *twin = node_new(node->shape, node->inner, bytes_of(node, node->capacity));
+    struct btree_node *twin = node_new(node->shape, node->inner, bytes_of(node, node->capacity));
     copy_items(twin, node, 0);
     for (size_t i = 0; i < twin->count; i++) {
         if (twin->inner)
@@ -128,7 +128,7 @@ static struct tree_node *clone(struct tree_node *node)
     return twin;
 }
 
-static inline struct tree_node *own(struct tree_node **link)
+static inline struct btree_node *own(struct btree_node **link)
 {
     if ((*link)->references > 1)
         *link = clone(*link);
@@ -136,9 +136,10 @@ static inline struct tree_node *own(struct tree_node **link)
 }
 
 /* Makes all the way writable, and returns the leaf. */
-static inline struct tree_node *descend(struct tree *tree, struct key key, struct path *path)
+static inline struct btree_node *descend(struct btree *tree, struct btree_key key,
+                                         struct path *path)
 {
-    struct tree_node *node = own(&tree->root);
+    struct btree_node *node = own(&tree->root);
     size_t depth = 0;
     for (; node->inner; depth++) {
         path->nodes[depth] = node;
@@ -149,7 +150,7 @@ static inline struct tree_node *descend(struct tree *tree, struct key key, struc
     return node;
 }
 
-static void pack(struct tree_node *node)
+static void pack(struct btree_node *node)
 {
     memmove(node->words, item_at(node, 0), bytes_of(node, node->count));
     node->first = 0;
@@ -157,7 +158,7 @@ static void pack(struct tree_node *node)
 
 /* NULL if the node counts as full. A nearly full one does, or else a steady queue would move it
  * whole for each item. */
-static inline void *open_slot(struct tree_node *node, size_t position)
+static inline void *open_slot(struct btree_node *node, size_t position)
 {
     if (node->first > 0 && position < node->count / 2U + 1 && position < node->count) {
         node->first--;
@@ -176,7 +177,7 @@ static inline void *open_slot(struct tree_node *node, size_t position)
     return item_at(node, position);
 }
 
-static inline void close_slot(struct tree_node *node, size_t position)
+static inline void close_slot(struct btree_node *node, size_t position)
 {
     node->count--;
     if (position > node->count / 2U) {
@@ -191,7 +192,7 @@ static inline void close_slot(struct tree_node *node, size_t position)
 
 /* Opens a slot in a full node by moving its end to a new one. Cutting where the item goes keeps
  * nodes full when keys rise. */
-static void *split(struct tree_node *node, size_t position, struct branch *right)
+static void *split(struct btree_node *node, size_t position, struct branch *right)
 {
     size_t cut = position > node->count / 2U ? position : node->count / 2U;
     right->child = node_new(node->shape, node->inner, NODE_BYTES);
@@ -207,10 +208,10 @@ static void *split(struct tree_node *node, size_t position, struct branch *right
 }
 
 /* Hangs a new node in beside the leaf of `path`. */
-static void graft(struct tree *tree, const struct path *path, struct branch branch)
+static void graft(struct btree *tree, const struct path *path, struct branch branch)
 {
     for (size_t depth = path->depth; depth-- > 0;) {
-        struct tree_node *node = path->nodes[depth];
+        struct btree_node *node = path->nodes[depth];
         struct branch *slot = open_slot(node, path->positions[depth] + 1);
         if (slot != NULL) {
             *slot = branch;
@@ -221,7 +222,7 @@ static void graft(struct tree *tree, const struct path *path, struct branch bran
         *slot = branch;
         branch = (struct branch){key_at(right.child, 0), right.child};
     }
-    struct tree_node *root = node_new(tree->root->shape, true, NODE_BYTES);
+    struct btree_node *root = node_new(tree->root->shape, true, NODE_BYTES);
     root->count = 2;
     *branch_at(root, 0) = (struct branch){.child = tree->root};
     *branch_at(root, 1) = branch;
@@ -229,7 +230,7 @@ static void graft(struct tree *tree, const struct path *path, struct branch bran
 }
 
 /* A lone leaf starts small, since most trees stay so. */
-static void *make_room(struct tree *tree, const struct path *path, struct tree_node *leaf,
+static void *make_room(struct btree *tree, const struct path *path, struct btree_node *leaf,
                        size_t position)
 {
     if (bytes_of(leaf, leaf->capacity + 1U) <= NODE_BYTES) {
@@ -245,12 +246,12 @@ static void *make_room(struct tree *tree, const struct path *path, struct tree_n
     return slot;
 }
 
-void *tree_put(struct tree *tree, const struct tree_shape *shape, struct key key)
+void *btree_put(struct btree *tree, const struct btree_shape *shape, struct btree_key key)
 {
     if (tree->root == NULL)
         tree->root = node_new(shape, false, FIRST_NODE_BYTES);
     struct path path;
-    struct tree_node *leaf = descend(tree, key, &path);
+    struct btree_node *leaf = descend(tree, key, &path);
     size_t position = locate(leaf, 0, key);
     if (holds_at(leaf, position, key))
         return item_at(leaf, position);
@@ -265,7 +266,7 @@ void *tree_put(struct tree *tree, const struct tree_shape *shape, struct key key
 }
 
 /* Frees the empty leaf of `path`, and the nodes above that this empties. */
-static void prune(struct tree *tree, const struct path *path, struct tree_node *node)
+static void prune(struct btree *tree, const struct path *path, struct btree_node *node)
 {
     for (size_t depth = path->depth; node->count == 0; node = path->nodes[depth]) {
         free(node);
@@ -276,22 +277,22 @@ static void prune(struct tree *tree, const struct path *path, struct tree_node *
         close_slot(path->nodes[depth], path->positions[depth]);
     }
     while (tree->root->inner && tree->root->count == 1) {
-        struct tree_node *root = own(&tree->root);
+        struct btree_node *root = own(&tree->root);
         tree->root = branch_at(root, 0)->child;
         free(root);
     }
 }
 
 /* Joins a sparse leaf with its neighbour, so that scattered leftovers do not keep a node each. */
-static void join(struct tree *tree, struct path *path)
+static void join(struct btree *tree, struct path *path)
 {
-    struct tree_node *parent = path->nodes[path->depth - 1];
+    struct btree_node *parent = path->nodes[path->depth - 1];
     size_t *position = &path->positions[path->depth - 1];
     if (parent->count < 2)
         return;
     *position = *position > 0 ? *position : 1;
-    struct tree_node **left = &branch_at(parent, *position - 1)->child;
-    struct tree_node **right = &branch_at(parent, *position)->child;
+    struct btree_node **left = &branch_at(parent, *position - 1)->child;
+    struct btree_node **right = &branch_at(parent, *position)->child;
     if ((*left)->count + (*right)->count > (*left)->capacity / 2)
         return;
     pack(own(left));
@@ -300,12 +301,12 @@ static void join(struct tree *tree, struct path *path)
     prune(tree, path, *right);
 }
 
-bool tree_take(struct tree *tree, struct key key, void *item)
+bool btree_take(struct btree *tree, struct btree_key key, void *item)
 {
     if (tree->root == NULL)
         return false;
     struct path path;
-    struct tree_node *leaf = descend(tree, key, &path);
+    struct btree_node *leaf = descend(tree, key, &path);
     size_t position = locate(leaf, 0, key);
     if (!holds_at(leaf, position, key))
         return false;
@@ -320,22 +321,22 @@ bool tree_take(struct tree *tree, struct key key, void *item)
     return true;
 }
 
-static inline const struct tree_node *first_leaf(const struct tree_node *node)
+static inline const struct btree_node *first_leaf(const struct btree_node *node)
 {
     while (node->inner)
         node = branch_at(node, 0)->child;
     return node;
 }
 
-const void *tree_first(const struct tree *tree)
+const void *btree_first(const struct btree *tree)
 {
     return tree->root ? item_at(first_leaf(tree->root), 0) : NULL;
 }
 
-const void *tree_run(const struct tree *tree, struct key key, size_t *count)
+const void *btree_run(const struct btree *tree, struct btree_key key, size_t *count)
 {
-    const struct tree_node *node = tree->root;
-    const struct tree_node *after = NULL;
+    const struct btree_node *node = tree->root;
+    const struct btree_node *after = NULL;
     *count = 0;
     if (node == NULL)
         return NULL;
@@ -356,15 +357,15 @@ const void *tree_run(const struct tree *tree, struct key key, size_t *count)
     return item_at(node, position);
 }
 
-const void *tree_seek(const struct tree *tree, struct key key)
+const void *btree_seek(const struct btree *tree, struct btree_key key)
 {
     size_t count;
-    return tree_run(tree, key, &count);
+    return btree_run(tree, key, &count);
 }
 
-const void *tree_find(const struct tree *tree, struct key key)
+const void *btree_find(const struct btree *tree, struct btree_key key)
 {
-    const struct tree_node *node = tree->root;
+    const struct btree_node *node = tree->root;
     if (node == NULL)
         return NULL;
     while (node->inner)
@@ -373,35 +374,35 @@ const void *tree_find(const struct tree *tree, struct key key)
     return holds_at(node, position, key) ? item_at(node, position) : NULL;
 }
 
-struct tree tree_share(const struct tree *tree)
+struct btree btree_share(const struct btree *tree)
 {
     if (tree->root != NULL)
         tree->root->references++;
     return *tree;
 }
 
-static void throw_away(struct tree_node *node, struct tree_trash *trash)
+static void throw_away(struct btree_node *node, struct btree_trash *trash)
 {
     if (--node->references > 0)
         return;
     if (trash->count == trash->capacity) {
         trash->capacity = 2 * trash->capacity + HEIGHT_MAX;
-        trash->nodes = must_realloc(trash->nodes, trash->capacity * sizeof(struct tree_node *));
+        trash->nodes = must_realloc(trash->nodes, trash->capacity * sizeof(struct btree_node *));
     }
     trash->nodes[trash->count++] = node;
 }
 
-void tree_discard(struct tree *tree, struct tree_trash *trash)
+void btree_discard(struct btree *tree, struct btree_trash *trash)
 {
     if (tree->root != NULL)
         throw_away(tree->root, trash);
-    *tree = (struct tree){0};
+    *tree = (struct btree){0};
 }
 
-void tree_sweep(struct tree_trash *trash, size_t items)
+void btree_sweep(struct btree_trash *trash, size_t items)
 {
     for (size_t freed = 0; freed < items && trash->count > 0;) {
-        struct tree_node *node = trash->nodes[--trash->count];
+        struct btree_node *node = trash->nodes[--trash->count];
         for (size_t i = 0; node->inner && i < node->count; i++)
             throw_away(branch_at(node, i)->child, trash);
         for (size_t i = 0; !node->inner && node->shape->release && i < node->count; i++)
@@ -411,13 +412,13 @@ void tree_sweep(struct tree_trash *trash, size_t items)
     }
     if (trash->count == 0) {
         free(trash->nodes);
-        *trash = (struct tree_trash){0};
+        *trash = (struct btree_trash){0};
     }
 }
 
-void tree_clear(struct tree *tree)
+void btree_clear(struct btree *tree)
 {
-    struct tree_trash trash = {0};
-    tree_discard(tree, &trash);
-    tree_sweep(&trash, SIZE_MAX);
+    struct btree_trash trash = {0};
+    btree_discard(tree, &trash);
+    btree_sweep(&trash, SIZE_MAX);
 }

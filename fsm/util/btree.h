@@ -7,17 +7,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct key {
+struct btree_key {
     uint64_t high, low;
 };
 
-static inline struct key key_of(uint64_t number)
+static inline struct btree_key key_of(uint64_t number)
 {
-    return (struct key){number, 0};
+    return (struct btree_key){number, 0};
 }
 
-/* An item starts with its key: a whole struct key if `wide`, or else its high half. */
-struct tree_shape {
+/* An item starts with its key: a whole struct btree_key if `wide`, or else its high half. */
+struct btree_shape {
     uint32_t item_size; /* A multiple of 8. */
     bool wide;
     /* For items that hold a counted reference; otherwise NULL. */
@@ -26,55 +26,55 @@ struct tree_shape {
 };
 
 /* Zero is an empty tree. A pointer to an item lasts until the tree next changes. */
-struct tree {
-    struct tree_node *root;
+struct btree {
+    struct btree_node *root;
     size_t count;
 };
 
-/* Items that are a uint64_t, a struct key and a struct tree_link. */
-extern const struct tree_shape tree_of_numbers, tree_of_keys, tree_of_links;
+/* Items that are a uint64_t, a struct btree_key and a struct btree_link. */
+extern const struct btree_shape btree_of_numbers, btree_of_keys, btree_of_links;
 
-struct tree_link {
+struct btree_link {
     uint64_t id;
     void *target;
 };
 
 /* Returns the item with this key. If it is new, the caller fills in all but the key. */
-void *tree_put(struct tree *tree, const struct tree_shape *shape, struct key key);
+void *btree_put(struct btree *tree, const struct btree_shape *shape, struct btree_key key);
 /* Removes an item, handing it and its references to `item` unless that is NULL. */
-bool tree_take(struct tree *tree, struct key key, void *item);
+bool btree_take(struct btree *tree, struct btree_key key, void *item);
 
 /* These return NULL if there is none. */
-const void *tree_find(const struct tree *tree, struct key key);
-const void *tree_first(const struct tree *tree);
+const void *btree_find(const struct btree *tree, struct btree_key key);
+const void *btree_first(const struct btree *tree);
 /* The first item at or after `key`. */
-const void *tree_seek(const struct tree *tree, struct key key);
+const void *btree_seek(const struct btree *tree, struct btree_key key);
 /* Likewise, and how many items lie side by side from there on. */
-const void *tree_run(const struct tree *tree, struct key key, size_t *count);
+const void *btree_run(const struct btree *tree, struct btree_key key, size_t *count);
 
-static inline void tree_link(struct tree *tree, uint64_t id, void *target)
+static inline void btree_link(struct btree *tree, uint64_t id, void *target)
 {
-    ((struct tree_link *)tree_put(tree, &tree_of_links, key_of(id)))->target = target;
+    ((struct btree_link *)btree_put(tree, &btree_of_links, key_of(id)))->target = target;
 }
 
-static inline void *tree_target(const void *link)
+static inline void *btree_target(const void *link)
 {
-    return link ? ((const struct tree_link *)link)->target : NULL;
+    return link ? ((const struct btree_link *)link)->target : NULL;
 }
 
-/* A copy that later changes to either leave alone. Both need tree_clear or tree_discard. */
-struct tree tree_share(const struct tree *tree);
-void tree_clear(struct tree *tree);
+/* A copy that later changes to either leave alone. Both need btree_clear or btree_discard. */
+struct btree btree_share(const struct btree *tree);
+void btree_clear(struct btree *tree);
 
 /* Nodes waiting to be freed. Zero is empty. */
-struct tree_trash {
-    struct tree_node **nodes;
+struct btree_trash {
+    struct btree_node **nodes;
     size_t count, capacity;
 };
 
 /* Empties the tree in constant time. */
-void tree_discard(struct tree *tree, struct tree_trash *trash);
+void btree_discard(struct btree *tree, struct btree_trash *trash);
 /* Frees about that many items, and the trash's own memory once it is empty. */
-void tree_sweep(struct tree_trash *trash, size_t items);
+void btree_sweep(struct btree_trash *trash, size_t items);
 
 #endif

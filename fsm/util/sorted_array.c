@@ -4,18 +4,18 @@
 
 #include <stdlib.h>
 
-static struct slice name_at(const struct roll *roll, size_t position)
+static struct slice name_at(const struct sorted_array *array, size_t position)
 {
-    return *(const struct slice *)roll->items[position];
+    return *(const struct slice *)array->items[position];
 }
 
-size_t roll_seek(const struct roll *roll, struct slice name)
+size_t sorted_array_seek(const struct sorted_array *array, struct slice name)
 {
     size_t low = 0;
-    size_t high = roll->count;
+    size_t high = array->count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (slice_compare(name_at(roll, middle), name) < 0)
+        if (slice_compare(name_at(array, middle), name) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -23,28 +23,28 @@ size_t roll_seek(const struct roll *roll, struct slice name)
     return low;
 }
 
-void *roll_find(const struct roll *roll, struct slice name)
+void *sorted_array_find(const struct sorted_array *array, struct slice name)
 {
-    size_t position = roll_seek(roll, name);
-    bool found = position < roll->count && slice_equal(name_at(roll, position), name);
-    return found ? roll->items[position] : NULL;
+    size_t position = sorted_array_seek(array, name);
+    bool found = position < array->count && slice_equal(name_at(array, position), name);
+    return found ? array->items[position] : NULL;
 }
 
-void roll_insert(struct roll *roll, size_t position, void *item)
+void sorted_array_insert(struct sorted_array *array, size_t position, void *item)
 {
-    if (roll->count == roll->capacity) {
-        roll->capacity = 2 * roll->capacity + 8;
-        roll->items = must_realloc(roll->items, roll->capacity * sizeof(void *));
+    if (array->count == array->capacity) {
+        array->capacity = 2 * array->capacity + 8;
+        array->items = must_realloc(array->items, array->capacity * sizeof(void *));
     }
-    memmove(roll->items + position + 1, roll->items + position,
-            (roll->count++ - position) * sizeof(void *));
-    roll->items[position] = item;
+    memmove(array->items + position + 1, array->items + position,
+            (array->count++ - position) * sizeof(void *));
+    array->items[position] = item;
 }
 
-void roll_remove(struct roll *roll, size_t position)
+void sorted_array_remove(struct sorted_array *array, size_t position)
 {
-    memmove(roll->items + position, roll->items + position + 1,
-            (--roll->count - position) * sizeof(void *));
+    memmove(array->items + position, array->items + position + 1,
+            (--array->count - position) * sizeof(void *));
 }
 
 struct slice name_copy(struct slice name)

@@ -5,18 +5,18 @@
 #include "wire/base/bytes.h"
 
 /* Zero is an empty roll. */
-struct roll {
+struct sorted_array {
     void **items;
     size_t count, capacity;
 };
 
 /* The position of the first item whose name is not below `name`. Items start with a struct slice,
  * which is their name. */
-size_t roll_seek(const struct roll *roll, struct slice name);
+size_t sorted_array_seek(const struct sorted_array *array, struct slice name);
 /* The first of that name, or NULL. */
-void *roll_find(const struct roll *roll, struct slice name);
-void roll_insert(struct roll *roll, size_t position, void *item);
-void roll_remove(struct roll *roll, size_t position);
+void *sorted_array_find(const struct sorted_array *array, struct slice name);
+void sorted_array_insert(struct sorted_array *array, size_t position, void *item);
+void sorted_array_remove(struct sorted_array *array, size_t position);
 
 /* A copy on the heap, and its end. */
 struct slice name_copy(struct slice name);

@@ -14,7 +14,7 @@ enum note_type {
 };
 
 /* The leader's side. */
-struct survey {
+struct check_round {
     uint64_t token; /* 0 while there is none. */
     uint64_t term, give_up_ms, ask_ms;
     struct {
@@ -31,7 +31,7 @@ struct check {
     uint64_t token, index;
     struct digest *digest; /* While `hash` is being computed. */
     uint64_t hash;
-    struct survey survey;
+    struct check_round round;
 };
 
 /* ---- Every node ---- */
@@ -104,20 +104,20 @@ static void answer_leader(struct check *check, uint32_t leader, uint64_t token, 
 
 /* ---- The leader ---- */
 
-static const uint64_t *hash_from(const struct survey *survey, uint32_t id)
+static const uint64_t *hash_from(const struct check_round *round, uint32_t id)
 {
-    for (size_t i = 0; i < survey->answer_count; i++)
-        if (survey->answers[i].id == id)
-            return &survey->answers[i].hash;
+    for (size_t i = 0; i < round->answer_count; i++)
+        if (round->answers[i].id == id)
+            return &round->answers[i].hash;
     return NULL;
 }
 
-static void take_hash(struct survey *survey, uint32_t id, uint64_t hash)
+static void take_hash(struct check_round *round, uint32_t id, uint64_t hash)
 {
-    if (hash_from(survey, id) || survey->answer_count == COUNT_OF(survey->answers))
+    if (hash_from(round, id) || round->answer_count == COUNT_OF(round->answers))
         return;
-    survey->answers[survey->answer_count].id = id;
-    survey->answers[survey->answer_count++].hash = hash;
+    round->answers[round->answer_count].id = id;
+    round->answers[round->answer_count++].hash = hash;
 }
 
 void check_note(struct check *check, uint32_t from, struct slice note)
@@ -130,47 +130,47 @@ void check_note(struct check *check, uint32_t from, struct slice note)
         return;
     if (type == NOTE_ASK)
         answer_leader(check, from, token, value);
-    else if (type == NOTE_HASH && token == check->survey.token)
-        take_hash(&check->survey, from, value);
-    else if (type == NOTE_MISSED && token == check->survey.token)
-        check->survey.token = 0;
+    else if (type == NOTE_HASH && token == check->round.token)
+        take_hash(&check->round, from, value);
+    else if (type == NOTE_MISSED && token == check->round.token)
+        check->round.token = 0;
 }
 
-static void start_survey(struct check *check, uint64_t now_ms)
+static void start_round(struct check *check, uint64_t now_ms)
 {
     struct server *server = check->server;
-    struct survey survey = {.term = server->term, .give_up_ms = now_ms + GIVE_UP_MS};
-    io_random(server->io, &survey.token, sizeof survey.token);
-    survey.token |= 1;
-    if (planner_check(server->planner, survey.token))
-        check->survey = survey;
+    struct check_round round = {.term = server->term, .give_up_ms = now_ms + GIVE_UP_MS};
+    io_random(server->io, &round.token, sizeof round.token);
+    round.token |= 1;
+    if (planner_check(server->planner, round.token))
+        check->round = round;
 }
 
 /* Asks those that can still answer, and says whether there are any. */
 static bool ask_the_rest(struct check *check, const struct replica_status *status, uint64_t now_ms)
 {
-    struct survey *survey = &check->survey;
-    bool due = now_ms >= survey->ask_ms, awaited = false;
+    struct check_round *round = &check->round;
+    bool due = now_ms >= round->ask_ms, awaited = false;
     if (due)
-        survey->ask_ms = now_ms + ASK_EVERY_MS;
+        round->ask_ms = now_ms + ASK_EVERY_MS;
     for (size_t i = 0; i < status->member_count; i++) {
         uint32_t id = status->members[i].peer.id;
-        if (hash_from(survey, id) || !status->members[i].reachable)
+        if (hash_from(round, id) || !status->members[i].reachable)
             continue;
         awaited = true;
         if (due)
-            send_note(check, id, NOTE_ASK, survey->token, check->index);
+            send_note(check, id, NOTE_ASK, round->token, check->index);
     }
-    return awaited && now_ms < survey->give_up_ms;
+    return awaited && now_ms < round->give_up_ms;
 }
 
-static enum plan report_survey(struct check *check, const struct replica_status *status,
-                               const struct own_call *call)
+static enum plan report_round(struct check *check, const struct replica_status *status,
+                              const struct own_call *call)
 {
     struct buffer row = {0}, nodes = {0}, node = {0};
     bool agree = true, complete = true;
     for (size_t i = 0; i < status->member_count; i++) {
-        const uint64_t *hash = hash_from(&check->survey, status->members[i].peer.id);
+        const uint64_t *hash = hash_from(&check->round, status->members[i].peer.id);
         report_put_count(&node, "id", status->members[i].peer.id);
         if (hash)
             report_put_hex(&node, "digest", *hash);
@@ -182,26 +182,26 @@ static enum plan report_survey(struct check *check, const struct replica_status 
     field_put_boolean(&row, "agree", agree);
     field_put_boolean(&row, "complete", complete);
     report_put_rows(&row, "nodes", &nodes);
-    check->survey.token = 0;
+    check->round.token = 0;
     return report_row(call, NULL, &row);
 }
 
 enum plan check_verb(struct server *server, const struct own_call *call)
 {
-    /* A survey that nobody has asked after for this long has lost its client, and is stale. */
+    /* A round that nobody has asked after for this long has lost its client, and is stale. */
     enum { ABANDONED_MS = 2000 };
     struct check *check = server->check;
-    struct survey *survey = &check->survey;
+    struct check_round *round = &check->round;
     uint64_t now_ms = io_monotonic_ms(server->io);
-    bool abandoned = survey->ask_ms != 0 && now_ms > survey->ask_ms + ABANDONED_MS;
-    if (survey->token == 0 || survey->term != server->term || abandoned) {
-        start_survey(check, now_ms);
-    } else if (check->token == survey->token && !check->digest) {
+    bool abandoned = round->ask_ms != 0 && now_ms > round->ask_ms + ABANDONED_MS;
+    if (round->token == 0 || round->term != server->term || abandoned) {
+        start_round(check, now_ms);
+    } else if (check->token == round->token && !check->digest) {
         struct replica_status status;
         replica_status(server->replica, &status);
-        take_hash(survey, server->id, check->hash);
+        take_hash(round, server->id, check->hash);
         if (!ask_the_rest(check, &status, now_ms))
-            return report_survey(check, &status, call);
+            return report_round(check, &status, call);
     }
     return call->overdue ? report_row(call, "pending", NULL) : PLAN_WAIT;
 }

@@ -116,7 +116,7 @@ static void on_emit(void *context, void *owner, struct slice frame, uint64_t ref
     outbox_put(owner, frame, ref);
 }
 
-static void on_foresee(void *context, uint64_t ref)
+static void on_read_ahead(void *context, uint64_t ref)
 {
     struct server *server = context;
     replica_read_ahead(server->replica, ref);
@@ -163,7 +163,7 @@ const struct fsm_host leading_fsm_host = {
     .attached = on_attached,
     .displaced = on_displaced,
     .emit = on_emit,
-    .foresee = on_foresee,
+    .read_ahead = on_read_ahead,
     .event = on_event,
     .check = on_check,
 };

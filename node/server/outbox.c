@@ -14,15 +14,16 @@ enum {
 
 enum gathered { GATHERED_ALL, GATHERED_ENOUGH, GATHERED_STALLED };
 
-struct item {
+struct outbox_item {
     uint64_t ref;
     struct slice frame;
 };
 
-static struct item item_at(const struct buffer *outbox, size_t offset)
+static struct outbox_item item_at(const struct buffer *outbox, size_t offset)
 {
     const uint8_t *frame = outbox->data + offset + REF_BYTES;
-    return (struct item){load_u64(frame - REF_BYTES), {frame, FRAME_SIZE_BYTES + load_u32(frame)}};
+    return (struct outbox_item){load_u64(frame - REF_BYTES),
+                                {frame, FRAME_SIZE_BYTES + load_u32(frame)}};
 }
 
 void outbox_put(struct connection *connection, struct slice frame, uint64_t ref)
@@ -43,7 +44,7 @@ static void read_ahead(struct connection *connection)
     size_t offset = connection->outbox_start;
     uint64_t last_index = 0;
     for (size_t i = 0; i < READ_AHEAD_FRAMES && offset < connection->outbox.size; i++) {
-        struct item item = item_at(&connection->outbox, offset);
+        struct outbox_item item = item_at(&connection->outbox, offset);
         offset += REF_BYTES + item.frame.size;
         if (item.ref == 0 || record_index(item.ref) == last_index)
             continue;
@@ -53,7 +54,8 @@ static void read_ahead(struct connection *connection)
 }
 
 /* False while its record is being read, or is too large for the memory that is left. */
-static bool gather_delivery(struct connection *connection, struct item item, struct buffer *out)
+static bool gather_delivery(struct connection *connection, struct outbox_item item,
+                            struct buffer *out)
 {
     struct server *server = connection->server;
     struct slice record;
@@ -80,7 +82,7 @@ static enum gathered gather(struct connection *connection, struct buffer *out)
     while (connection->outbox_start < connection->outbox.size) {
         if (out->size >= WRITE_BYTES)
             return GATHERED_ENOUGH;
-        struct item item = item_at(&connection->outbox, connection->outbox_start);
+        struct outbox_item item = item_at(&connection->outbox, connection->outbox_start);
         if (item.ref == 0)
             put_raw(out, item.frame.data, item.frame.size);
         else if (!gather_delivery(connection, item, out))

@@ -11,17 +11,17 @@
 enum { DELIVERIES_MAX = 20 };
 
 /* A client of a state that has something of every kind. */
-static struct rig_client *furnish(struct rig *rig)
+static struct fixture_client *furnish(struct fsm_fixture *fixture)
 {
-    struct rig_client *client = rig_connect(rig, "app");
+    struct fixture_client *client = fixture_connect(fixture, "app");
     step_policy(client, "q.>", "dedupe-window", "1m");
     step_subscribe(client, "t.*", "q", "JMSPriority > 1");
     step_send(client, "plain", "m");
     step_consume_with(client, (struct consume){0, CONSUME_ONCE, 2, 0, slice_of("q"), {0}});
     for (size_t i = 0; i < 4; i++)
         step_send_message(client, "q", message_with_header("m", HEADER_GROUP, i > 1 ? "g" : ""));
-    step_reject(client, rig_take(client));
-    step_roll_back(client, rig_take(client), "why");
+    step_reject(client, fixture_take(client));
+    step_roll_back(client, fixture_take(client), "why");
     struct message timed = message_with_header("m", HEADER_DEDUPE_ID, "k");
     timed.has_ttl = true;
     timed.ttl_ms = timed.delay_ms = 2 * SECOND;
@@ -36,7 +36,7 @@ static bool run_snapshots(struct slice input)
     bool loaded = fsm_load(fsm, input);
     if (loaded) {
         struct buffer dumped = {0};
-        rig_dump(fsm_freeze(fsm), 100, &dumped, &dumped);
+        fixture_dump(fsm_freeze(fsm), 100, &dumped, &dumped);
         buffer_release(&dumped);
     }
     fsm_free(fsm);
@@ -45,64 +45,64 @@ static bool run_snapshots(struct slice input)
 
 static void seed_snapshots(struct buffer *seeds)
 {
-    struct rig *rig = rig_new();
-    furnish(rig);
+    struct fsm_fixture *fixture = fixture_new();
+    furnish(fixture);
     struct buffer live = {0};
-    rig_dump(fsm_freeze(rig->fsm), SIZE_MAX, seeds, &live);
+    fixture_dump(fsm_freeze(fixture->fsm), SIZE_MAX, seeds, &live);
     buffer_release(&live);
-    rig_free(rig);
+    fixture_free(fixture);
 }
 
 const struct fuzz_target fuzz_snapshots = {"snapshots", run_snapshots, seed_snapshots};
 
-static bool restore(struct rig_client *client, struct slice chunks)
+static bool restore(struct fixture_client *client, struct slice chunks)
 {
     for (struct reader in = reader_of(chunks); in.left > 0 && client->refusal == REFUSAL_NONE;) {
         struct buffer fields = {0};
         field_put_bytes(&fields, "data", FIELD_BYTES, get_bytes(&in));
-        rig_call_encoded(client, &(struct call){slice_of("restore"), buffer_slice(&fields)});
+        fixture_call_encoded(client, &(struct call){slice_of("restore"), buffer_slice(&fields)});
         buffer_release(&fields);
     }
     return client->refusal == REFUSAL_NONE &&
-           rig_call(client, "restore", "finish", "true", NULL) == REFUSAL_NONE;
+           fixture_call(client, "restore", "finish", "true", NULL) == REFUSAL_NONE;
 }
 
 /* Whatever is restored must work, and the rig checks that it survives snapshots. */
 static bool run_backups(struct slice input)
 {
-    struct rig *rig = rig_new();
-    struct rig_client *client = rig_connect(rig, "app");
+    struct fsm_fixture *fixture = fixture_new();
+    struct fixture_client *client = fixture_connect(fixture, "app");
     bool restored = restore(client, input);
     if (restored) {
-        rig_call(client, "queue.list", NULL);
-        rig_call(client, "peek", "queue", "q", NULL);
-        rig_call(client, "redrive", "queue", "DLQ.q", NULL);
+        fixture_call(client, "queue.list", NULL);
+        fixture_call(client, "peek", "queue", "q", NULL);
+        fixture_call(client, "redrive", "queue", "DLQ.q", NULL);
         step_try(client, FRAME_PUBLISH, "t.a", message_with_header("m", HEADER_DEDUPE_ID, "k"));
         struct buffer operation = {0};
         consume_put(&operation, &(struct consume){.prefetch = 2, .queue = slice_of("q")});
-        rig_request(client, FRAME_CONSUME, &operation);
-        const struct rig_delivery *delivery;
-        for (size_t i = 0; i < DELIVERIES_MAX && (delivery = rig_take(client)) != NULL; i++)
+        fixture_request(client, FRAME_CONSUME, &operation);
+        const struct fixture_delivery *delivery;
+        for (size_t i = 0; i < DELIVERIES_MAX && (delivery = fixture_take(client)) != NULL; i++)
             step_roll_back(client, delivery, "again");
     }
-    rig_disconnect(client, true);
-    rig->now_ms += 2 * HOUR;
-    rig_run(rig);
-    REQUIRE(restored || rig->fsm->stored_count == 0);
-    rig_free(rig);
+    fixture_disconnect(client, true);
+    fixture->now_ms += 2 * HOUR;
+    fixture_run(fixture);
+    REQUIRE(restored || fixture->fsm->stored_count == 0);
+    fixture_free(fixture);
     return restored;
 }
 
 static void seed_backups(struct buffer *seeds)
 {
-    struct rig *rig = rig_new();
-    struct rig_client *client = furnish(rig);
+    struct fsm_fixture *fixture = fixture_new();
+    struct fixture_client *client = furnish(fixture);
     struct buffer chunks = {0};
     struct buffer arguments = {0};
     struct slice cursor;
     do {
         struct call call = {slice_of("backup"), buffer_slice(&arguments)};
-        REQUIRE(rig_call_encoded(client, &call) == REFUSAL_NONE);
+        REQUIRE(fixture_call_encoded(client, &call) == REFUSAL_NONE);
         struct reader rows = reader_of(buffer_slice(&client->answer));
         cursor = get_bytes(&rows);
         for (struct field data; field_find(get_bytes(&rows), slice_of("data"), &data);)
@@ -112,7 +112,7 @@ static void seed_backups(struct buffer *seeds)
     } while (cursor.size > 0);
     fuzz_seed(seeds, &chunks);
     buffer_release(&arguments);
-    rig_free(rig);
+    fixture_free(fixture);
 }
 
 const struct fuzz_target fuzz_backups = {"backups", run_backups, seed_backups};

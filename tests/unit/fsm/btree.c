@@ -11,13 +11,13 @@ enum { KEYS = 20000, SHARES = 3 };
 
 /* So large that a few thousand make three levels. */
 struct item {
-    struct key key;
+    struct btree_key key;
     long *references;
     uint64_t padding[29];
 };
 
 struct model {
-    struct tree tree;
+    struct btree tree;
     bool present[KEYS];
 };
 
@@ -31,20 +31,20 @@ static void release(const void *item)
     --*((const struct item *)item)->references;
 }
 
-static const struct tree_shape shape = {sizeof(struct item), true, retain, release};
+static const struct btree_shape shape = {sizeof(struct item), true, retain, release};
 
-static struct key key_for(size_t number)
+static struct btree_key key_for(size_t number)
 {
-    return (struct key){number / 7, number % 7 * 2};
+    return (struct btree_key){number / 7, number % 7 * 2};
 }
 
 static void set(struct model *model, size_t number, bool present, long *references)
 {
-    assert_int_equal(tree_find(&model->tree, key_for(number)) != NULL, model->present[number]);
+    assert_int_equal(btree_find(&model->tree, key_for(number)) != NULL, model->present[number]);
     if (present)
-        ((struct item *)tree_put(&model->tree, &shape, key_for(number)))->references = references;
+        ((struct item *)btree_put(&model->tree, &shape, key_for(number)))->references = references;
     else
-        assert_int_equal(tree_take(&model->tree, key_for(number), NULL), model->present[number]);
+        assert_int_equal(btree_take(&model->tree, key_for(number), NULL), model->present[number]);
     *references += present - model->present[number];
     model->present[number] = present;
 }
@@ -55,13 +55,13 @@ static void compare(const struct model *model)
     size_t count = 0;
     for (size_t number = KEYS; number-- > 0;) {
         if (model->present[number]) {
-            next = tree_find(&model->tree, key_for(number));
+            next = btree_find(&model->tree, key_for(number));
             assert_non_null(next);
             count++;
         }
-        assert_ptr_equal(tree_seek(&model->tree, key_for(number)), next);
+        assert_ptr_equal(btree_seek(&model->tree, key_for(number)), next);
     }
-    assert_ptr_equal(tree_first(&model->tree), next);
+    assert_ptr_equal(btree_first(&model->tree), next);
     assert_int_equal(model->tree.count, count);
 }
 
@@ -90,52 +90,52 @@ static void a_tree_and_its_shares_agree_with_plain_arrays(void **state)
         compare(&models[0]);
         struct model *share = &models[1 + round % SHARES];
         compare(share);
-        tree_clear(&share->tree);
+        btree_clear(&share->tree);
         *share = models[0];
-        share->tree = tree_share(&models[0].tree);
+        share->tree = btree_share(&models[0].tree);
     }
     for (size_t i = 0; i <= SHARES; i++)
-        tree_clear(&models[i].tree);
+        btree_clear(&models[i].tree);
     assert_int_equal(references, 0);
     test_free(models);
 }
 
-static size_t count_leaves(const struct tree *tree)
+static size_t count_leaves(const struct btree *tree)
 {
     size_t leaves = 0;
     size_t count;
-    for (const uint64_t *run = tree_run(tree, key_of(0), &count); run != NULL; leaves++)
-        run = tree_run(tree, key_of(run[count - 1] + 1), &count);
+    for (const uint64_t *run = btree_run(tree, key_of(0), &count); run != NULL; leaves++)
+        run = btree_run(tree, key_of(run[count - 1] + 1), &count);
     return leaves;
 }
 
 static void rising_keys_fill_their_nodes_and_leftovers_share_them(void **state)
 {
     (void)state;
-    struct tree tree = {0};
+    struct btree tree = {0};
     for (uint64_t key = 0; key < 51200; key++)
-        tree_put(&tree, &tree_of_numbers, key_of(key));
+        btree_put(&tree, &btree_of_numbers, key_of(key));
     assert_int_equal(count_leaves(&tree), 100);
     for (uint64_t key = 0; key < 51200; key++)
         if (key % 500 != 0)
-            tree_take(&tree, key_of(key), NULL);
+            btree_take(&tree, key_of(key), NULL);
     assert_in_range(count_leaves(&tree), 1, 2);
-    tree_clear(&tree);
+    btree_clear(&tree);
 }
 
 static void discarded_items_are_freed_a_slice_at_a_time(void **state)
 {
     (void)state;
-    struct tree tree = {0};
-    struct tree_trash trash = {0};
+    struct btree tree = {0};
+    struct btree_trash trash = {0};
     long references = 1000;
     for (size_t number = 0; number < 1000; number++)
-        ((struct item *)tree_put(&tree, &shape, key_for(number)))->references = &references;
-    tree_discard(&tree, &trash);
+        ((struct item *)btree_put(&tree, &shape, key_for(number)))->references = &references;
+    btree_discard(&tree, &trash);
     assert_int_equal(references, 1000);
-    tree_sweep(&trash, 100);
+    btree_sweep(&trash, 100);
     assert_in_range(references, 880, 900);
-    tree_sweep(&trash, 1000);
+    btree_sweep(&trash, 1000);
     assert_int_equal(references, 0);
 }
 

@@ -14,21 +14,21 @@ static struct name numbered(const char *format, int number)
     return name;
 }
 
-static struct rig_client *connect_unmirrored(struct rig *rig)
+static struct fixture_client *connect_unmirrored(struct fsm_fixture *fixture)
 {
-    rig->unmirrored = true;
-    return rig_connect(rig, "app");
+    fixture->unmirrored = true;
+    return fixture_connect(fixture, "app");
 }
 
-static void commit_now_and_then(struct rig *rig, int count)
+static void commit_now_and_then(struct fsm_fixture *fixture, int count)
 {
     if (count % 4096 == 0)
-        rig_run(rig);
+        fixture_run(fixture);
 }
 
 static void at_the_limit_of_queues_only_dead_letters_get_a_new_one(void **state)
 {
-    struct rig_client *client = connect_unmirrored(*state);
+    struct fixture_client *client = connect_unmirrored(*state);
     step_consume(client, "A", 1);
     for (int i = 1; i < LIMIT_QUEUES; i++) {
         step_submit(client, FRAME_SEND, numbered("q%06d", i).text, message_with("m"));
@@ -40,24 +40,24 @@ static void at_the_limit_of_queues_only_dead_letters_get_a_new_one(void **state)
     assert_int_equal(depth_of(*state, "DLQ.A"), 1);
 }
 
-static void submit_consume(struct rig_client *client, uint64_t number, uint64_t prefetch)
+static void submit_consume(struct fixture_client *client, uint64_t number, uint64_t prefetch)
 {
     struct buffer operation = {0};
     consume_put(&operation, &(struct consume){number, 0, prefetch, 0, slice_of("q"), {0}});
-    rig_submit(client, FRAME_CONSUME, &operation);
+    fixture_submit(client, FRAME_CONSUME, &operation);
 }
 
 static void consumers_and_holds_share_one_limit(void **state)
 {
-    struct rig_client *client = connect_unmirrored(*state);
+    struct fixture_client *client = connect_unmirrored(*state);
     submit_consume(client, 1, LIMIT_PREFETCH + 1);
-    rig_run(*state);
+    fixture_run(*state);
     assert_int_equal(client->refusal, REFUSAL_INVALID);
     for (int i = 1; i <= LIMIT_CONSUMERS + 1; i++) {
         submit_consume(client, (uint64_t)i, 1);
         commit_now_and_then(*state, i);
     }
-    rig_run(*state);
+    fixture_run(*state);
     assert_int_equal(client->refusal, REFUSAL_LIMIT);
     step_send(client, "q", "m");
     struct settle hold = {.how = SETTLE_HOLD, .tag = step_expect(client, "m")->tag};
@@ -68,37 +68,37 @@ static void consumers_and_holds_share_one_limit(void **state)
 
 static void at_the_limit_of_sessions_an_absent_one_makes_way(void **state)
 {
-    struct rig *rig = *state;
-    struct rig_client *absent = connect_unmirrored(rig);
+    struct fsm_fixture *fixture = *state;
+    struct fixture_client *absent = connect_unmirrored(fixture);
     for (int i = 1; i <= LIMIT_SESSIONS; i++) {
         struct caller caller = {.connection = 1000 + (uint64_t)i};
-        assert_true(planner_attach(rig->planner, &caller, &(struct attach){0}));
-        commit_now_and_then(rig, i);
+        assert_true(planner_attach(fixture->planner, &caller, &(struct attach){0}));
+        commit_now_and_then(fixture, i);
     }
-    rig_disconnect(absent, false);
-    assert_int_equal(rig->fsm->sessions.count, LIMIT_SESSIONS);
-    rig_connect(rig, "newcomer");
-    assert_false(rig_resume(absent));
+    fixture_disconnect(absent, false);
+    assert_int_equal(fixture->fsm->sessions.count, LIMIT_SESSIONS);
+    fixture_connect(fixture, "newcomer");
+    assert_false(fixture_resume(absent));
 }
 
 static void wildcard_subscriptions_and_the_copies_of_a_request_are_limited(void **state)
 {
-    struct rig_client *client = connect_unmirrored(*state);
+    struct fixture_client *client = connect_unmirrored(*state);
     for (int i = 0; i < LIMIT_WILDCARD_SUBSCRIPTIONS; i++)
         step_subscribe(client, "t.*", numbered("q%06d", i).text, NULL);
-    assert_int_equal(rig_call(client, "subscribe", "topic", ">", "queue", "q", NULL),
+    assert_int_equal(fixture_call(client, "subscribe", "topic", ">", "queue", "q", NULL),
                      REFUSAL_LIMIT);
     step_subscribe(client, "t.*", "q000000", "TRUE");
     struct buffer parts = {0};
     for (int i = 0; i <= LIMIT_COPIES / LIMIT_WILDCARD_SUBSCRIPTIONS; i++)
         part_send(&parts, FRAME_PUBLISH, "t.a", message_with("m"));
-    assert_int_equal(rig_request(client, FRAME_COMMIT, &parts), REFUSAL_LIMIT);
-    assert_int_equal(client->rig->fsm->stored_count, 0);
+    assert_int_equal(fixture_request(client, FRAME_COMMIT, &parts), REFUSAL_LIMIT);
+    assert_int_equal(client->fixture->fsm->stored_count, 0);
 }
 
 static void only_so_many_topics_remember_ids(void **state)
 {
-    struct rig_client *client = connect_unmirrored(*state);
+    struct fixture_client *client = connect_unmirrored(*state);
     struct message keyed = message_with_header("m", HEADER_DEDUPE_ID, "k");
     for (int i = 1; i <= LIMIT_TOPICS; i++) {
         step_submit(client, FRAME_PUBLISH, numbered("t%06d", i).text, keyed);
@@ -111,38 +111,38 @@ static void only_so_many_topics_remember_ids(void **state)
 
 static void a_consumer_keeps_only_so_many_empty_groups(void **state)
 {
-    struct rig_client *client = connect_unmirrored(*state);
+    struct fixture_client *client = connect_unmirrored(*state);
     step_consume(client, "q", LIMIT_PREFETCH);
     for (int i = 1; i <= LIMIT_IDLE_GROUPS + 4096; i++) {
         struct name group = numbered("g%d", i);
         step_submit(client, FRAME_SEND, "q", message_with_header("m", HEADER_GROUP, group.text));
         commit_now_and_then(*state, i);
-        for (const struct rig_delivery *delivery; (delivery = rig_take(client)) != NULL;) {
+        for (const struct fixture_delivery *delivery; (delivery = fixture_take(client)) != NULL;) {
             struct buffer operation = {0};
             settle_put(&operation, &(struct settle){.how = SETTLE_ACK, .tag = delivery->tag});
-            rig_submit(client, FRAME_SETTLE, &operation);
+            fixture_submit(client, FRAME_SETTLE, &operation);
         }
     }
-    rig_run(*state);
+    fixture_run(*state);
     assert_int_equal(queue_named(*state, "q")->owners.count, LIMIT_IDLE_GROUPS);
 }
 
 static void a_message_is_parked_after_sixteen_deaths(void **state)
 {
-    struct rig_client *client = rig_connect(*state, "app");
-    for (int i = 0; i <= PAST_GRAVES_MAX; i++) {
+    struct fixture_client *client = fixture_connect(*state, "app");
+    for (int i = 0; i <= VISITED_QUEUES_MAX; i++) {
         struct name queue = numbered("q%d", i);
         step_policy(client, queue.text, "dead-letter", numbered("q%d", i + 1).text);
         step_policy(client, queue.text, "ttl", "1s");
     }
     step_send(client, "q0", "m");
-    rig_advance(*state, MINUTE);
-    assert_int_equal(queue_named(*state, "q16")->stock.counts[COPY_PARKED], 1);
+    fixture_advance(*state, MINUTE);
+    assert_int_equal(queue_named(*state, "q16")->messages.counts[COPY_PARKED], 1);
 }
 
 static void a_delay_or_lease_is_a_hundred_years_at_most(void **state)
 {
-    struct rig_client *client = rig_connect(*state, "app");
+    struct fixture_client *client = fixture_connect(*state, "app");
     step_send(client, "q", "m");
     step_consume(client, "q", 1);
     uint64_t tag = step_expect(client, "m")->tag;
@@ -155,14 +155,14 @@ static void a_delay_or_lease_is_a_hundred_years_at_most(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RIG_TEST(at_the_limit_of_queues_only_dead_letters_get_a_new_one),
-        RIG_TEST(consumers_and_holds_share_one_limit),
-        RIG_TEST(at_the_limit_of_sessions_an_absent_one_makes_way),
-        RIG_TEST(wildcard_subscriptions_and_the_copies_of_a_request_are_limited),
-        RIG_TEST(only_so_many_topics_remember_ids),
-        RIG_TEST(a_consumer_keeps_only_so_many_empty_groups),
-        RIG_TEST(a_message_is_parked_after_sixteen_deaths),
-        RIG_TEST(a_delay_or_lease_is_a_hundred_years_at_most),
+        FIXTURE_TEST(at_the_limit_of_queues_only_dead_letters_get_a_new_one),
+        FIXTURE_TEST(consumers_and_holds_share_one_limit),
+        FIXTURE_TEST(at_the_limit_of_sessions_an_absent_one_makes_way),
+        FIXTURE_TEST(wildcard_subscriptions_and_the_copies_of_a_request_are_limited),
+        FIXTURE_TEST(only_so_many_topics_remember_ids),
+        FIXTURE_TEST(a_consumer_keeps_only_so_many_empty_groups),
+        FIXTURE_TEST(a_message_is_parked_after_sixteen_deaths),
+        FIXTURE_TEST(a_delay_or_lease_is_a_hundred_years_at_most),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,8 +35,8 @@ struct trial {
     size_t step;
     const char *command;
     struct model model;
-    struct rig *rig;
-    struct rig_client *producer, *workers[MODEL_CONSUMERS];
+    struct fsm_fixture *fixture;
+    struct fixture_client *producer, *workers[MODEL_CONSUMERS];
     struct report report;
 };
 
@@ -69,7 +69,7 @@ static void compare_envelope(struct trial *trial, const struct envelope *envelop
     AGREE(trial, envelope->expires_ms, copy->expires_ms);
     AGREE(trial, envelope->dead_cause, copy->cause);
     AGREE(trial, slice_is(envelope->dead_origin, copy->cause ? names[copy->origin] : ""), true);
-    AGREE(trial, history_of(&(struct rig_delivery){.envelope = *envelope}, attempts),
+    AGREE(trial, history_of(&(struct fixture_delivery){.envelope = *envelope}, attempts),
           lesser(copy->attempts, LIMIT_HISTORY));
 }
 
@@ -115,10 +115,10 @@ static void compare_queue(struct trial *trial, int queue)
 static void pass_time(struct trial *trial, uint64_t ms)
 {
     struct model *model = &trial->model;
-    for (uint64_t next_ms; (next_ms = model_run(model)) <= trial->rig->now_ms + ms;)
+    for (uint64_t next_ms; (next_ms = model_run(model)) <= trial->fixture->now_ms + ms;)
         model->now_ms = next_ms;
-    rig_advance(trial->rig, ms);
-    model->now_ms = trial->rig->now_ms;
+    fixture_advance(trial->fixture, ms);
+    model->now_ms = trial->fixture->now_ms;
 }
 
 static void set_policy(struct trial *trial, int destination, enum model_key key, uint64_t value)
@@ -127,7 +127,8 @@ static void set_policy(struct trial *trial, int destination, enum model_key key,
     char text[32];
     model_set_policy(&trial->model, destination, key, value);
     if (value == MODEL_NONE) {
-        rig_call(trial->producer, "policy.unset", "pattern", pattern, "key", keys[key].name, NULL);
+        fixture_call(trial->producer, "policy.unset", "pattern", pattern, "key", keys[key].name,
+                     NULL);
     } else if (keys[key].unit == NULL) {
         step_policy(trial->producer, pattern, keys[key].name, names[value]);
     } else {
@@ -198,7 +199,7 @@ static enum refusal expected_refusal(struct trial *trial, const struct sending *
     return REFUSAL_NONE;
 }
 
-static void confirm(struct trial *trial, const struct rig_client *client,
+static void confirm(struct trial *trial, const struct fixture_client *client,
                     const struct sending *sendings, size_t count)
 {
     struct reader in = reader_of(buffer_slice(&client->answer));
@@ -220,7 +221,7 @@ static void send_one_message(struct trial *trial)
     assert_true(part_next(&in, &type, &bytes));
     put_raw(&operation, bytes.data, bytes.size);
     buffer_release(&part);
-    enum refusal refusal = rig_request(trial->producer, type, &operation);
+    enum refusal refusal = fixture_request(trial->producer, type, &operation);
     AGREE(trial, refusal, expected_refusal(trial, &sending, 1, (int[MODEL_QUEUES]){0}));
     if (refusal == REFUSAL_NONE)
         confirm(trial, trial->producer, &sending, 1);
@@ -252,7 +253,7 @@ static void commit(struct trial *trial)
     }
     for (size_t i = 0; i < sent; i++)
         sendings[i] = put_sending(trial, &parts, i == 0);
-    enum refusal refusal = rig_request(trial->workers[worker], FRAME_COMMIT, &parts);
+    enum refusal refusal = fixture_request(trial->workers[worker], FRAME_COMMIT, &parts);
     AGREE(trial, refusal, expected_refusal(trial, sendings, sent, changes));
     if (refusal != REFUSAL_NONE)
         return;
@@ -261,11 +262,11 @@ static void commit(struct trial *trial)
     confirm(trial, trial->workers[worker], sendings, sent);
 }
 
-static void roll_back_together(struct trial *trial)
+static void sorted_array_back_together(struct trial *trial)
 {
     int worker = any(trial, MODEL_CONSUMERS);
-    struct rig_delivery deliveries[PARTS_MAX];
-    const struct rig_delivery *listed[PARTS_MAX];
+    struct fixture_delivery deliveries[PARTS_MAX];
+    const struct fixture_delivery *listed[PARTS_MAX];
     size_t count = 0;
     for (uint64_t tag = 0; count < PARTS_MAX && (tag = some_held(trial, worker, tag)); count++) {
         deliveries[count].tag = tag;
@@ -297,10 +298,10 @@ static void settle_one(struct trial *trial)
 static void receive(struct trial *trial)
 {
     int worker = any(trial, MODEL_CONSUMERS);
-    struct rig_client *client = trial->workers[worker];
+    struct fixture_client *client = trial->workers[worker];
     struct model_copy *copy = model_next(&trial->model, worker);
     step_consumer(client, FRAME_CREDIT, client->last_consumer, 1);
-    const struct rig_delivery *delivery = rig_take(client);
+    const struct fixture_delivery *delivery = fixture_take(client);
     AGREE(trial, delivery ? delivery->envelope.id : 0, copy ? copy->id : 0);
     if (delivery && copy) {
         model_deliver(&trial->model, worker, copy, delivery->tag);
@@ -337,7 +338,7 @@ static void change_subscription(struct trial *trial)
     if (modelled->subscribed)
         step_subscribe(trial->producer, "*", names[queue], selectors[modelled->filter]);
     else
-        rig_call(trial->producer, "unsubscribe", "topic", "*", "queue", names[queue], NULL);
+        fixture_call(trial->producer, "unsubscribe", "topic", "*", "queue", names[queue], NULL);
 }
 
 static void pause_or_resume(struct trial *trial)
@@ -378,21 +379,21 @@ static void kill_worker(struct trial *trial)
         AGREE(trial, step_settle(trial->workers[worker], extension), REFUSAL_NONE);
         model_settle(&trial->model, worker, &extension, false);
     }
-    rig_disconnect(trial->workers[worker], true);
+    fixture_disconnect(trial->workers[worker], true);
     trial->model.consumers[worker].lost_ms = trial->model.now_ms + SECOND;
     pass_time(trial, SECOND);
-    trial->workers[worker] = rig_connect(trial->rig, "worker");
+    trial->workers[worker] = fixture_connect(trial->fixture, "worker");
     open_consumer(trial, worker);
 }
 
 static void fail_over(struct trial *trial)
 {
-    rig_fail_over(trial->rig);
-    rig_chill(trial->rig);
+    fixture_fail_over(trial->fixture);
+    fixture_empty_cache(trial->fixture);
     model_restart_leases(&trial->model);
-    assert_true(rig_resume(trial->producer));
+    assert_true(fixture_resume(trial->producer));
     for (size_t worker = 0; worker < MODEL_CONSUMERS; worker++)
-        assert_true(rig_resume(trial->workers[worker]));
+        assert_true(fixture_resume(trial->workers[worker]));
 }
 
 /* clang-format off */
@@ -409,7 +410,7 @@ static const struct move {
     COMMAND(receive, 36),
     COMMAND(settle_one, 14),
     COMMAND(commit, 5),
-    COMMAND(roll_back_together, 5),
+    COMMAND(sorted_array_back_together, 5),
     COMMAND(wait_a_while, 9),
     COMMAND(change_policy, 5),
     COMMAND(change_subscription, 2),
@@ -422,9 +423,9 @@ static const struct move {
 static void take_step(struct trial *trial)
 {
     const struct move *command = commands;
-    for (int roll = trial->model.count > CROWD ? 0 : any(trial, 100); roll >= command->weight;
+    for (int array = trial->model.count > CROWD ? 0 : any(trial, 100); array >= command->weight;
          command++)
-        roll -= command->weight;
+        array -= command->weight;
     trial->command = command->name;
     command->run(trial);
     model_run(&trial->model);
@@ -434,22 +435,22 @@ static void take_step(struct trial *trial)
 
 static void run_trial(struct trial *trial)
 {
-    trial->rig = rig_new();
-    trial->rig->unmirrored = trial->dice.seed % 8 != 0;
-    trial->producer = rig_connect(trial->rig, "producer");
-    model_init(&trial->model, trial->rig->now_ms);
+    trial->fixture = fixture_new();
+    trial->fixture->unmirrored = trial->dice.seed % 8 != 0;
+    trial->producer = fixture_connect(trial->fixture, "producer");
+    model_init(&trial->model, trial->fixture->now_ms);
     for (enum model_key key = 0; key < MODEL_KEYS; key++)
         set_policy(trial, MODEL_TOPIC, key, keys[key].choices[0]);
     for (int queue = 0; queue < MODEL_QUEUES; queue++)
         report_run(&trial->report, trial->producer, "queue.create", ARGS("queue", names[queue]));
     for (int worker = 0; worker < MODEL_CONSUMERS; worker++) {
-        trial->workers[worker] = rig_connect(trial->rig, "worker");
+        trial->workers[worker] = fixture_connect(trial->fixture, "worker");
         open_consumer(trial, worker);
     }
     for (; trial->step < STEPS; trial->step++)
         take_step(trial);
     report_release(&trial->report);
-    rig_free(trial->rig);
+    fixture_free(trial->fixture);
 }
 
 static void the_state_machine_agrees_with_a_plain_model(void **state)

@@ -95,17 +95,17 @@ static struct naive calculate(char sign, struct naive a, struct naive b)
                           .number = whole ? (double)(int64_t)result : result};
 }
 
-static struct naive write_number(struct writer *writer, enum level place, unsigned depth)
+static struct naive write_number(struct writer *writer, enum level sort_key, unsigned depth)
 {
     if (depth == 0 || dice_one_in(&writer->dice, 2))
         return write_either(writer, dice_one_in(&writer->dice, 3) ? REAL : WHOLE);
     char sign[] = {"+-*/"[dice_below(&writer->dice, 4)], 0};
     enum level level = strchr("+-", *sign) ? LEVEL_SUM : LEVEL_PRODUCT;
-    write_text(writer, level < place ? "(" : "");
+    write_text(writer, level < sort_key ? "(" : "");
     struct naive left = write_number(writer, level, depth - 1);
     write_text(writer, sign);
     struct naive right = write_number(writer, level + 1, depth - 1);
-    write_text(writer, level < place ? ")" : "");
+    write_text(writer, level < sort_key ? ")" : "");
     return calculate(*sign, left, right);
 }
 
@@ -226,13 +226,13 @@ static struct naive write_test(struct writer *writer)
                    numeric ? write_number(writer, LEVEL_SUM, 2) : write_either(writer, kind));
 }
 
-static struct naive write_condition(struct writer *writer, enum level place, unsigned depth)
+static struct naive write_condition(struct writer *writer, enum level sort_key, unsigned depth)
 {
     enum level level = depth > 0 ? dice_below(&writer->dice, LEVEL_TEST + 1) : LEVEL_TEST;
     if (level == LEVEL_TEST)
         return dice_one_in(&writer->dice, 8) ? write_either(writer, TRUTH) : write_test(writer);
     struct naive result;
-    write_text(writer, level < place ? "(" : "");
+    write_text(writer, level < sort_key ? "(" : "");
     if (level == LEVEL_NOT) {
         write_text(writer, "NOT ");
         result = of_degree(2 - degree(write_condition(writer, level, depth - 1)));
@@ -241,7 +241,7 @@ static struct naive write_condition(struct writer *writer, enum level place, uns
         write_text(writer, level == LEVEL_OR ? " or " : " AND ");
         result = join(level == LEVEL_OR, left, write_condition(writer, level, depth - 1));
     }
-    write_text(writer, level < place ? ")" : "");
+    write_text(writer, level < sort_key ? ")" : "");
     return result;
 }
 

@@ -10,8 +10,8 @@ enum { CLIENTS = 3, QUEUES = 3 };
 static const char *const queues[] = {"a", "b", "c", "DLQ.a", "DLQ.b"};
 
 struct world {
-    struct rig *rig;
-    struct rig_client *clients[CLIENTS];
+    struct fsm_fixture *fixture;
+    struct fixture_client *clients[CLIENTS];
     unsigned seed;
 };
 
@@ -24,7 +24,7 @@ static size_t pick(struct world *world, size_t count)
     ((const char *[]){                                                                             \
         __VA_ARGS__})[pick(world, sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *))]
 
-static void send_one(struct world *world, struct rig_client *client)
+static void send_one(struct world *world, struct fixture_client *client)
 {
     struct message message = message_with("m");
     message.priority = (uint8_t)(3 + pick(world, 2));
@@ -38,7 +38,7 @@ static void send_one(struct world *world, struct rig_client *client)
     step_submit(client, type, queues[pick(world, QUEUES)], message);
 }
 
-static void consume(struct world *world, struct rig_client *client)
+static void consume(struct world *world, struct fixture_client *client)
 {
     struct buffer operation = {0};
     struct consume consume = {.consumer = pick(world, 3)};
@@ -48,20 +48,20 @@ static void consume(struct world *world, struct rig_client *client)
     consume.queue = slice_of(queues[pick(world, COUNT_OF(queues))]);
     consume.selector = slice_of(PICK(world, "", "", "JMSType = 't'"));
     consume_put(&operation, &consume);
-    rig_submit(client, FRAME_CONSUME, &operation);
+    fixture_submit(client, FRAME_CONSUME, &operation);
 }
 
-static void credit_or_cancel(struct world *world, struct rig_client *client)
+static void credit_or_cancel(struct world *world, struct fixture_client *client)
 {
     struct buffer operation = {0};
     put_varint(&operation, pick(world, 3));
     put_varint(&operation, pick(world, client->last_tag + 2));
-    rig_submit(client, pick(world, 3) ? FRAME_CREDIT : FRAME_CANCEL, &operation);
+    fixture_submit(client, pick(world, 3) ? FRAME_CREDIT : FRAME_CANCEL, &operation);
 }
 
-static void settle(struct world *world, struct rig_client *client)
+static void settle(struct world *world, struct fixture_client *client)
 {
-    const struct rig_delivery *pair[2] = {rig_take(client), NULL};
+    const struct fixture_delivery *pair[2] = {fixture_take(client), NULL};
     struct buffer operation = {0};
     if (pair[0] == NULL)
         return;
@@ -70,17 +70,17 @@ static void settle(struct world *world, struct rig_client *client)
         bool has_time = pick(world, 2);
         settle_put(&operation,
                    &(struct settle){how, pair[0]->tag, 0, has_time, 700, slice_of("why")});
-        rig_submit(client, FRAME_SETTLE, &operation);
-    } else if (pick(world, 2) && (pair[1] = rig_take(client)) != NULL) {
+        fixture_submit(client, FRAME_SETTLE, &operation);
+    } else if (pick(world, 2) && (pair[1] = fixture_take(client)) != NULL) {
         step_abort(client, pair, 2);
     } else {
         part_ack(&operation, pair[0]);
         part_send(&operation, FRAME_SEND, queues[pick(world, QUEUES)], message_with("m"));
-        rig_submit(client, FRAME_COMMIT, &operation);
+        fixture_submit(client, FRAME_COMMIT, &operation);
     }
 }
 
-static void administer(struct world *world, struct rig_client *client)
+static void administer(struct world *world, struct fixture_client *client)
 {
     static const char *const settings[][2] = {
         {"max-deliveries", "1"}, {"max-deliveries", "3"}, {"lease", "2s"},
@@ -93,54 +93,55 @@ static void administer(struct world *world, struct rig_client *client)
     if (choice < 2)
         step_policy(client, PICK(world, ">", queue), setting[0], setting[1]);
     else if (choice == 2)
-        rig_call(client, "subscribe", "topic", PICK(world, "a", "b", "*"), "queue", queue, NULL);
+        fixture_call(client, "subscribe", "topic", PICK(world, "a", "b", "*"), "queue", queue,
+                     NULL);
     else if (pick(world, 8) == 0)
-        rig_call(client, "queue.create", "queue", queue, "temporary", "true", NULL);
+        fixture_call(client, "queue.create", "queue", queue, "temporary", "true", NULL);
     else
-        rig_call(client,
-                 PICK(world, "queue.pause", "queue.resume", "queue.resume", "queue.resume",
-                      "queue.purge", "queue.delete", "redrive", "redrive"),
-                 "queue", queue, NULL);
+        fixture_call(client,
+                     PICK(world, "queue.pause", "queue.resume", "queue.resume", "queue.resume",
+                          "queue.purge", "queue.delete", "redrive", "redrive"),
+                     "queue", queue, NULL);
 }
 
-static void disturb(struct world *world, struct rig_client *client)
+static void disturb(struct world *world, struct fixture_client *client)
 {
     size_t choice = pick(world, 8);
-    rig_run(world->rig);
+    fixture_run(world->fixture);
     if (choice == 0)
-        rig_fail_over(world->rig);
+        fixture_fail_over(world->fixture);
     else if (choice < 3)
-        rig_disconnect(client, choice == 1);
+        fixture_disconnect(client, choice == 1);
     else if (choice == 3)
-        rig_chill(world->rig);
-    rig_advance(world->rig, pick(world, 2500));
+        fixture_empty_cache(world->fixture);
+    fixture_advance(world->fixture, pick(world, 2500));
 }
 
-static void let_a_turn_pass(struct world *world, struct rig_client *client)
+static void let_a_turn_pass(struct world *world, struct fixture_client *client)
 {
     (void)client;
-    world->rig->now_ms += pick(world, 50);
-    rig_turn(world->rig);
+    world->fixture->now_ms += pick(world, 50);
+    fixture_turn(world->fixture);
 }
 
 static void act(struct world *world)
 {
-    static void (*const actions[])(struct world *, struct rig_client *) = {
+    static void (*const actions[])(struct world *, struct fixture_client *) = {
         send_one,   send_one, send_one,        settle,         settle,
         settle,     settle,   settle,          consume,        credit_or_cancel,
         administer, disturb,  let_a_turn_pass, let_a_turn_pass};
-    struct rig_client *client = world->clients[pick(world, CLIENTS)];
+    struct fixture_client *client = world->clients[pick(world, CLIENTS)];
     if (client->attached)
         actions[pick(world, COUNT_OF(actions))](world, client);
     else
-        assert_true(rig_resume(client));
+        assert_true(fixture_resume(client));
 }
 
-static struct world world_on(struct rig *rig, unsigned seed, size_t steps)
+static struct world world_on(struct fsm_fixture *fixture, unsigned seed, size_t steps)
 {
-    struct world world = {.rig = rig, .seed = seed};
+    struct world world = {.fixture = fixture, .seed = seed};
     for (size_t i = 0; i < CLIENTS; i++)
-        world.clients[i] = rig_connect(rig, "app");
+        world.clients[i] = fixture_connect(fixture, "app");
     step_policy(world.clients[0], ">", "lease", "4s");
     for (size_t i = 0; i < steps; i++)
         act(&world);
@@ -150,24 +151,24 @@ static struct world world_on(struct rig *rig, unsigned seed, size_t steps)
 /* Nothing may be stuck: once all have left, one consumer drains every queue. */
 static void drain(struct world *world)
 {
-    struct rig *rig = world->rig;
-    rig_run(rig);
-    rig_fail_over(rig);
-    rig_advance(rig, 2 * HOUR);
-    assert_int_equal(rig->fsm->sessions.count + rig->fsm->consumers.count, 0);
-    struct rig_client *client = rig_connect(rig, "drain");
+    struct fsm_fixture *fixture = world->fixture;
+    fixture_run(fixture);
+    fixture_fail_over(fixture);
+    fixture_advance(fixture, 2 * HOUR);
+    assert_int_equal(fixture->fsm->sessions.count + fixture->fsm->consumers.count, 0);
+    struct fixture_client *client = fixture_connect(fixture, "drain");
     uint64_t parked = 0;
-    for (size_t i = 0; i < rig->fsm->queues.count; i++) {
-        const struct queue *queue = rig->fsm->queues.items[i];
-        rig_call(client, "queue.resume", "queue", (const char *)queue->as.name.data, NULL);
-        step_consume_with(client, (struct consume){.queue = queue->as.name,
+    for (size_t i = 0; i < fixture->fsm->queues.count; i++) {
+        const struct queue *queue = fixture->fsm->queues.items[i];
+        fixture_call(client, "queue.resume", "queue", (const char *)queue->base.name.data, NULL);
+        step_consume_with(client, (struct consume){.queue = queue->base.name,
                                                    .prefetch = 3,
                                                    .selector = slice_of(PICK(world, "", "TRUE"))});
-        for (const struct rig_delivery *delivery; (delivery = rig_take(client)) != NULL;)
+        for (const struct fixture_delivery *delivery; (delivery = fixture_take(client)) != NULL;)
             step_ack(client, delivery);
-        parked += queue->stock.counts[COPY_PARKED];
+        parked += queue->messages.counts[COPY_PARKED];
     }
-    assert_int_equal(rig->fsm->stored_count, parked);
+    assert_int_equal(fixture->fsm->stored_count, parked);
 }
 
 static void a_loaded_replica_follows_a_replayed_one_through_random_work(void **state)
@@ -177,40 +178,40 @@ static void a_loaded_replica_follows_a_replayed_one_through_random_work(void **s
     unsigned seeds = wanted != NULL ? (unsigned)strtoul(wanted, NULL, 10) : 4;
     for (unsigned seed = 1; seed <= seeds; seed++) {
         print_message("seed %u\n", seed);
-        struct world world = world_on(rig_new(), seed, 800);
+        struct world world = world_on(fixture_new(), seed, 800);
         drain(&world);
-        rig_free(world.rig);
+        fixture_free(world.fixture);
     }
 }
 
 static void frozen_states_outlast_later_work_and_their_state_machine(void **state)
 {
     (void)state;
-    struct rig *rig = rig_new();
-    rig->unmirrored = true;
-    struct world world = world_on(rig, 99, 0);
+    struct fsm_fixture *fixture = fixture_new();
+    fixture->unmirrored = true;
+    struct world world = world_on(fixture, 99, 0);
     struct fsm_frozen *frozen[5];
     struct buffer dumps[COUNT_OF(frozen) + 1] = {0};
     for (size_t i = 0; i < COUNT_OF(frozen); i++) {
-        frozen[i] = fsm_freeze(rig->fsm);
-        rig_dump(fsm_freeze(rig->fsm), 100, &dumps[i], &dumps[i]);
+        frozen[i] = fsm_freeze(fixture->fsm);
+        fixture_dump(fsm_freeze(fixture->fsm), 100, &dumps[i], &dumps[i]);
         for (size_t step = 0; step < 500; step++)
             act(&world);
     }
-    fsm_thaw(fsm_freeze(rig->fsm));
-    rig_free(rig);
+    fsm_thaw(fsm_freeze(fixture->fsm));
+    fixture_free(fixture);
     struct buffer *late = &dumps[COUNT_OF(frozen)];
     for (size_t i = 0; i < COUNT_OF(frozen); i++) {
-        rig_dump(frozen[i], 100, late, late);
+        fixture_dump(frozen[i], 100, late, late);
         assert_true(slice_equal(buffer_slice(late), buffer_slice(&dumps[i])));
         buffer_release(late);
         buffer_release(&dumps[i]);
     }
 }
 
-static bool loads(const struct rig *rig, struct slice chunk)
+static bool loads(const struct fsm_fixture *fixture, struct slice chunk)
 {
-    struct fsm *fsm = fsm_new(&rig->fsm->host, NULL, 0);
+    struct fsm *fsm = fsm_new(&fixture->fsm->host, NULL, 0);
     bool loaded = fsm_load(fsm, chunk);
     fsm_free(fsm);
     return loaded;
@@ -218,20 +219,20 @@ static bool loads(const struct rig *rig, struct slice chunk)
 
 static void a_damaged_snapshot_does_no_harm(void **state)
 {
-    struct rig *rig = *state;
-    rig->unmirrored = true;
-    world_on(rig, 5, 400);
+    struct fsm_fixture *fixture = *state;
+    fixture->unmirrored = true;
+    world_on(fixture, 5, 400);
     struct buffer chunk = {0};
     struct buffer live = {0};
-    struct fsm_frozen *frozen = fsm_freeze(rig->fsm);
+    struct fsm_frozen *frozen = fsm_freeze(fixture->fsm);
     assert_false(fsm_dump(frozen, SIZE_MAX, &chunk, &live));
     fsm_thaw(frozen);
-    assert_true(loads(rig, buffer_slice(&chunk)));
-    assert_false(loads(rig, (struct slice){chunk.data, chunk.size - 1}));
+    assert_true(loads(fixture, buffer_slice(&chunk)));
+    assert_false(loads(fixture, (struct slice){chunk.data, chunk.size - 1}));
     size_t refused = 0;
     for (size_t at = 0; at < chunk.size; at++) {
         chunk.data[at] ^= (uint8_t)(1 << at % 8);
-        refused += !loads(rig, buffer_slice(&chunk));
+        refused += !loads(fixture, buffer_slice(&chunk));
         chunk.data[at] ^= (uint8_t)(1 << at % 8);
     }
     assert_true(refused > 0);
@@ -242,9 +243,9 @@ static void a_damaged_snapshot_does_no_harm(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RIG_TEST(a_loaded_replica_follows_a_replayed_one_through_random_work),
-        RIG_TEST(frozen_states_outlast_later_work_and_their_state_machine),
-        RIG_TEST(a_damaged_snapshot_does_no_harm),
+        FIXTURE_TEST(a_loaded_replica_follows_a_replayed_one_through_random_work),
+        FIXTURE_TEST(frozen_states_outlast_later_work_and_their_state_machine),
+        FIXTURE_TEST(a_damaged_snapshot_does_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

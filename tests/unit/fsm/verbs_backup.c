@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 struct pair {
-    struct desk *old, *new;
+    struct admin_fixture *old, *new;
     struct report backup;
 };
 
@@ -13,8 +13,8 @@ static int make_pair(void **state)
 {
     struct pair *pair = *state = must_alloc(sizeof *pair);
     void *desks[2];
-    desk_setup(&desks[0]);
-    desk_setup(&desks[1]);
+    admin_setup(&desks[0]);
+    admin_setup(&desks[1]);
     pair->old = desks[0];
     pair->new = desks[1];
     return 0;
@@ -23,8 +23,8 @@ static int make_pair(void **state)
 static int free_pair(void **state)
 {
     struct pair *pair = *state;
-    desk_teardown(&(void *){pair->old});
-    desk_teardown(&(void *){pair->new});
+    admin_teardown(&(void *){pair->old});
+    admin_teardown(&(void *){pair->new});
     report_release(&pair->backup);
     free(pair);
     return 0;
@@ -35,11 +35,11 @@ static struct slice chunk_at(const struct pair *pair, size_t index)
     return row_field(report_row(&pair->backup, index), "data").bytes;
 }
 
-static enum refusal restore_chunk(struct rig_client *client, struct slice chunk)
+static enum refusal restore_chunk(struct fixture_client *client, struct slice chunk)
 {
     struct buffer fields = {0};
     field_put_bytes(&fields, "data", FIELD_BYTES, chunk);
-    rig_call_encoded(client, &(struct call){slice_of("restore"), buffer_slice(&fields)});
+    fixture_call_encoded(client, &(struct call){slice_of("restore"), buffer_slice(&fields)});
     buffer_release(&fields);
     return client->refusal;
 }
@@ -48,45 +48,45 @@ static void restore_all(struct pair *pair)
 {
     for (size_t i = 0; i < pair->backup.count; i++)
         assert_int_equal(restore_chunk(pair->new->client, chunk_at(pair, i)), REFUSAL_NONE);
-    desk_run(pair->new, "restore", ARGS("finish", "true"));
+    admin_run(pair->new, "restore", ARGS("finish", "true"));
 }
 
 static void back_up(struct pair *pair)
 {
-    rig_chill(pair->old->rig);
+    fixture_empty_cache(pair->old->fixture);
     report_run(&pair->backup, pair->old->client, "backup", NULL);
-    assert_int_equal(pair->old->rig->holds, 0);
+    assert_int_equal(pair->old->fixture->holds, 0);
 }
 
 static void assert_same(struct pair *pair, const char *verb, const char *queue)
 {
-    assert_true(desk_run(pair->old, verb, ARGS("queue", queue)) > 0);
-    desk_run(pair->new, verb, ARGS("queue", queue));
+    assert_true(admin_run(pair->old, verb, ARGS("queue", queue)) > 0);
+    admin_run(pair->new, verb, ARGS("queue", queue));
     assert_true(
         slice_equal(buffer_slice(&pair->old->report.rows), buffer_slice(&pair->new->report.rows)));
 }
 
-static void assert_empty(struct desk *desk)
+static void assert_empty(struct admin_fixture *admin)
 {
-    assert_int_equal(desk_run(desk, "queue.list", NULL), 0);
-    assert_int_equal(desk_run(desk, "policy.list", NULL), 0);
-    assert_int_equal(desk->rig->fsm->topics.count + desk->rig->fsm->stored_count, 0);
+    assert_int_equal(admin_run(admin, "queue.list", NULL), 0);
+    assert_int_equal(admin_run(admin, "policy.list", NULL), 0);
+    assert_int_equal(admin->fixture->fsm->topics.count + admin->fixture->fsm->stored_count, 0);
 }
 
 /* Returns the id of the message with the dedupe id "k". */
-static uint64_t use_every_feature(struct desk *desk)
+static uint64_t use_every_feature(struct admin_fixture *admin)
 {
-    struct rig_client *client = desk->client;
-    desk_run(
-        desk, "policy.set",
+    struct fixture_client *client = admin->client;
+    admin_run(
+        admin, "policy.set",
         ARGS("pattern", "q.>", "retry-jitter", "0.5", "pattern", "loop", "dead-letter", "loop"));
-    desk_fill(desk, "q", 2);
-    desk_reject_all(desk, "q", "bad card");
-    desk_fill(desk, "loop", 1);
-    desk_reject_all(desk, "loop", NULL);
+    admin_fill(admin, "q", 2);
+    admin_reject_all(admin, "q", "bad card");
+    admin_fill(admin, "loop", 1);
+    admin_reject_all(admin, "loop", NULL);
     step_send(client, "q", "failed");
     uint64_t consumer = step_consume(client, "q", 1);
-    step_roll_back(client, rig_take(client), "once");
+    step_roll_back(client, fixture_take(client), "once");
     step_consumer(client, FRAME_CANCEL, consumer, 0);
 
     struct message message = message_with_header("first", HEADER_GROUP, "g");
@@ -99,15 +99,16 @@ static uint64_t use_every_feature(struct desk *desk)
     message.ttl_ms = message.delay_ms = MINUTE;
     uint64_t id = step_send_message(client, "q", message).id;
 
-    desk_run(desk, "queue.create", ARGS("queue", "Consumer.a.VirtualTopic.t"));
-    desk_run(desk, "unsubscribe",
-             ARGS("topic", "VirtualTopic.t", "queue", "Consumer.a.VirtualTopic.t"));
-    desk_run(desk, "subscribe",
-             ARGS("topic", "t.>", "queue", "s", "selector", "JMSType > 9", "text_numbers", "true"));
+    admin_run(admin, "queue.create", ARGS("queue", "Consumer.a.VirtualTopic.t"));
+    admin_run(admin, "unsubscribe",
+              ARGS("topic", "VirtualTopic.t", "queue", "Consumer.a.VirtualTopic.t"));
+    admin_run(
+        admin, "subscribe",
+        ARGS("topic", "t.>", "queue", "s", "selector", "JMSType > 9", "text_numbers", "true"));
     message = message_with_header("event", HEADER_DEDUPE_ID, "e");
     message.headers[HEADER_TYPE] = slice_of("10");
     step_publish(client, "t.a", message);
-    desk_run(desk, "queue.pause", ARGS("queue", "s"));
+    admin_run(admin, "queue.pause", ARGS("queue", "s"));
     return id;
 }
 
@@ -124,10 +125,10 @@ static void a_restored_cluster_looks_and_behaves_like_the_old_one(void **state)
     for (size_t i = 0; i < COUNT_OF(queues); i++)
         assert_same(pair, "peek", queues[i]);
 
-    struct rig_client *client = pair->new->client;
+    struct fixture_client *client = pair->new->client;
     char text[ID_TEXT_SIZE];
     id_format(id, text);
-    assert_int_equal(desk_run(pair->new, "why", ARGS("id", text)), 1);
+    assert_int_equal(admin_run(pair->new, "why", ARGS("id", text)), 1);
     assert_int_equal(
         step_send_message(client, "q", message_with_header("", HEADER_DEDUPE_ID, "k")).id, id);
     assert_true(
@@ -136,14 +137,14 @@ static void a_restored_cluster_looks_and_behaves_like_the_old_one(void **state)
                      1);
     step_consume(client, "q", 1);
     step_expect(client, "first");
-    rig_advance(pair->new->rig, 2 * MINUTE);
-    desk_expect(pair->new, "DLQ.q", "0 1 timed");
+    fixture_advance(pair->new->fixture, 2 * MINUTE);
+    admin_expect(pair->new, "DLQ.q", "0 1 timed");
 }
 
 static void no_id_of_the_old_cluster_is_issued_again(void **state)
 {
     struct pair *pair = *state;
-    desk_fill(pair->old, "q", 1000);
+    admin_fill(pair->old, "q", 1000);
     back_up(pair);
     uint64_t after_backup = step_send(pair->old->client, "q", "not in it");
     restore_all(pair);
@@ -153,13 +154,13 @@ static void no_id_of_the_old_cluster_is_issued_again(void **state)
 static void held_messages_come_back_ready_and_temporary_queues_do_not(void **state)
 {
     struct pair *pair = *state;
-    desk_run(pair->old, "queue.create", ARGS("queue", "replies", "temporary", "true"));
+    admin_run(pair->old, "queue.create", ARGS("queue", "replies", "temporary", "true"));
     step_send(pair->old->client, "replies", "r");
     step_send(pair->old->client, "q", "a");
     step_consume(pair->old->client, "q", 1);
     back_up(pair);
     restore_all(pair);
-    assert_int_equal(desk_run(pair->new, "queue.list", NULL), 1);
+    assert_int_equal(admin_run(pair->new, "queue.list", NULL), 1);
     step_consume(pair->new->client, "q", 1);
     assert_int_equal(step_expect(pair->new->client, "a")->envelope.deliveries, 2);
 }
@@ -167,39 +168,40 @@ static void held_messages_come_back_ready_and_temporary_queues_do_not(void **sta
 static void a_backup_shows_its_first_moment_whatever_follows(void **state)
 {
     struct pair *pair = *state;
-    pair->old->rig->unmirrored = pair->new->rig->unmirrored = true;
-    desk_fill(pair->old, "a", 10000);
-    desk_fill(pair->old, "b", 3);
+    pair->old->fixture->unmirrored = pair->new->fixture->unmirrored = true;
+    admin_fill(pair->old, "a", 10000);
+    admin_fill(pair->old, "b", 3);
     assert_true(report_step(&pair->backup, pair->old->client, "backup", NULL));
-    assert_int_equal(pair->old->rig->holds, 1);
-    desk_run(pair->old, "queue.delete", ARGS("queue", "a"));
-    desk_reject_all(pair->old, "b", NULL);
+    assert_int_equal(pair->old->fixture->holds, 1);
+    admin_run(pair->old, "queue.delete", ARGS("queue", "a"));
+    admin_reject_all(pair->old, "b", NULL);
     while (report_step(&pair->backup, pair->old->client, "backup", NULL))
         step_send(pair->old->client, "b", "late");
     restore_all(pair);
-    assert_int_equal(desk_run(pair->new, "queue.list", NULL), 2);
+    assert_int_equal(admin_run(pair->new, "queue.list", NULL), 2);
     assert_int_equal(report_sum(&pair->new->report, "ready"), 10003);
-    desk_expect(pair->new, "b", "0 1 2");
+    admin_expect(pair->new, "b", "0 1 2");
 }
 
 static void backups_are_few_and_end_with_their_client_or_its_interest(void **state)
 {
-    struct desk *desk = ((struct pair *)*state)->old;
-    struct rig_client *clients[5];
-    desk_fill(desk, "q", 1);
-    rig_chill(desk->rig);
+    struct admin_fixture *admin = ((struct pair *)*state)->old;
+    struct fixture_client *clients[5];
+    admin_fill(admin, "q", 1);
+    fixture_empty_cache(admin->fixture);
     for (size_t i = 0; i < COUNT_OF(clients); i++) {
-        clients[i] = rig_connect(desk->rig, "backup");
-        rig_chill(desk->rig);
-        assert_int_equal(rig_call(clients[i], "backup", NULL),
+        clients[i] = fixture_connect(admin->fixture, "backup");
+        fixture_empty_cache(admin->fixture);
+        assert_int_equal(fixture_call(clients[i], "backup", NULL),
                          i < 4 ? REFUSAL_NONE : REFUSAL_LIMIT);
     }
-    assert_int_equal(rig_call(clients[4], "backup", "cursor", "1.1.0.0.", NULL), REFUSAL_NOT_FOUND);
-    rig_call(clients[0], "backup", "cancel", "true", NULL);
-    rig_disconnect(clients[1], true);
-    assert_int_equal(desk->rig->holds, 2);
-    rig_advance(desk->rig, 10 * MINUTE);
-    assert_int_equal(desk->rig->holds, 0);
+    assert_int_equal(fixture_call(clients[4], "backup", "cursor", "1.1.0.0.", NULL),
+                     REFUSAL_NOT_FOUND);
+    fixture_call(clients[0], "backup", "cancel", "true", NULL);
+    fixture_disconnect(clients[1], true);
+    assert_int_equal(admin->fixture->holds, 2);
+    fixture_advance(admin->fixture, 10 * MINUTE);
+    assert_int_equal(admin->fixture->holds, 0);
 }
 
 static void a_restore_over_existing_data_is_refused(void **state)
@@ -211,29 +213,31 @@ static void a_restore_over_existing_data_is_refused(void **state)
     assert_int_equal(restore_chunk(pair->new->client, chunk_at(pair, 0)), REFUSAL_CONFLICT);
     assert_says(pair->new->client, "the queue 'mine'");
     assert_int_equal(restore_chunk(pair->new->client, chunk_at(pair, 1)), REFUSAL_CONFLICT);
-    assert_int_equal(rig_call(pair->new->client, "restore", "cancel", "true", NULL),
+    assert_int_equal(fixture_call(pair->new->client, "restore", "cancel", "true", NULL),
                      REFUSAL_CONFLICT);
-    desk_expect(pair->new, "mine", "kept");
-    assert_int_equal(desk_run(pair->new, "queue.list", NULL), 1);
+    admin_expect(pair->new, "mine", "kept");
+    assert_int_equal(admin_run(pair->new, "queue.list", NULL), 1);
 }
 
 static void half_a_restore_is_never_served_and_goes_with_its_client(void **state)
 {
     struct pair *pair = *state;
-    struct desk *desk = pair->new;
+    struct admin_fixture *admin = pair->new;
     use_every_feature(pair->old);
     back_up(pair);
-    struct rig_client *restorer = rig_connect(desk->rig, "restorer");
+    struct fixture_client *restorer = fixture_connect(admin->fixture, "restorer");
     for (size_t i = 0; i < pair->backup.count - 1; i++)
         assert_int_equal(restore_chunk(restorer, chunk_at(pair, i)), REFUSAL_NONE);
-    assert_int_equal(step_try(desk->client, FRAME_SEND, "q", message_with("a")), REFUSAL_CONFLICT);
-    assert_int_equal(rig_call(desk->client, "peek", "queue", "q", NULL), REFUSAL_CONFLICT);
-    assert_int_equal(rig_call(desk->client, "queue.delete", "queue", "q", NULL), REFUSAL_CONFLICT);
-    assert_int_equal(rig_call(desk->client, "restore", "finish", "true", NULL), REFUSAL_CONFLICT);
-    assert_int_equal(desk_run(desk, "queue.list", NULL), 0);
-    rig_disconnect(restorer, true);
-    rig_advance(desk->rig, MINUTE);
-    assert_empty(desk);
+    assert_int_equal(step_try(admin->client, FRAME_SEND, "q", message_with("a")), REFUSAL_CONFLICT);
+    assert_int_equal(fixture_call(admin->client, "peek", "queue", "q", NULL), REFUSAL_CONFLICT);
+    assert_int_equal(fixture_call(admin->client, "queue.delete", "queue", "q", NULL),
+                     REFUSAL_CONFLICT);
+    assert_int_equal(fixture_call(admin->client, "restore", "finish", "true", NULL),
+                     REFUSAL_CONFLICT);
+    assert_int_equal(admin_run(admin, "queue.list", NULL), 0);
+    fixture_disconnect(restorer, true);
+    fixture_advance(admin->fixture, MINUTE);
+    assert_empty(admin);
 }
 
 static void a_restore_outlasts_a_failover_and_a_second_one_displaces_it(void **state)
@@ -241,10 +245,10 @@ static void a_restore_outlasts_a_failover_and_a_second_one_displaces_it(void **s
     struct pair *pair = *state;
     use_every_feature(pair->old);
     back_up(pair);
-    struct rig_client *first = rig_connect(pair->new->rig, "first");
+    struct fixture_client *first = fixture_connect(pair->new->fixture, "first");
     assert_int_equal(restore_chunk(first, chunk_at(pair, 0)), REFUSAL_NONE);
-    rig_fail_over(pair->new->rig);
-    assert_true(rig_resume(first) && rig_resume(pair->new->client));
+    fixture_fail_over(pair->new->fixture);
+    assert_true(fixture_resume(first) && fixture_resume(pair->new->client));
     assert_int_equal(restore_chunk(first, chunk_at(pair, 1)), REFUSAL_NONE);
     restore_all(pair);
     assert_int_equal(restore_chunk(first, chunk_at(pair, 2)), REFUSAL_CONFLICT);
@@ -255,7 +259,7 @@ static void a_short_disk_refuses_a_restore(void **state)
 {
     struct pair *pair = *state;
     back_up(pair);
-    pair->new->rig->short_of_disk = 2;
+    pair->new->fixture->short_of_disk = 2;
     assert_int_equal(restore_chunk(pair->new->client, chunk_at(pair, 0)), REFUSAL_DISK_FULL);
     assert_empty(pair->new);
 }
@@ -271,20 +275,20 @@ static void mangled_content_harms_no_replica_and_can_always_be_undone(void **sta
     size_t refused = 0;
     for (size_t at = 0; at < whole.size; at++) {
         void *fresh;
-        desk_setup(&fresh);
-        struct desk *desk = fresh;
+        admin_setup(&fresh);
+        struct admin_fixture *admin = fresh;
         uint8_t *bytes = (uint8_t *)must_copy(whole.data, whole.size);
         bytes[at] ^= (uint8_t)(1 << dice_below(&dice, 8));
-        if (restore_chunk(desk->client, (struct slice){bytes, whole.size}) == REFUSAL_NONE) {
-            desk_run(desk, "restore", ARGS(at % 2 ? "cancel" : "finish", "true"));
-            rig_advance(desk->rig, HOUR);
+        if (restore_chunk(admin->client, (struct slice){bytes, whole.size}) == REFUSAL_NONE) {
+            admin_run(admin, "restore", ARGS(at % 2 ? "cancel" : "finish", "true"));
+            fixture_advance(admin->fixture, HOUR);
         } else {
             refused++;
         }
-        if (desk->client->refusal != REFUSAL_NONE || at % 2)
-            assert_empty(desk);
+        if (admin->client->refusal != REFUSAL_NONE || at % 2)
+            assert_empty(admin);
         free(bytes);
-        desk_teardown(&fresh);
+        admin_teardown(&fresh);
     }
     assert_true(refused > whole.size / 8);
 }

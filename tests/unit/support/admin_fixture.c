@@ -6,40 +6,40 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-int desk_setup(void **state)
+int admin_setup(void **state)
 {
-    struct desk *desk = *state = must_alloc(sizeof *desk);
-    desk->rig = rig_new();
-    desk->client = rig_connect(desk->rig, "operator");
+    struct admin_fixture *admin = *state = must_alloc(sizeof *admin);
+    admin->fixture = fixture_new();
+    admin->client = fixture_connect(admin->fixture, "operator");
     return 0;
 }
 
-int desk_teardown(void **state)
+int admin_teardown(void **state)
 {
-    struct desk *desk = *state;
-    report_release(&desk->report);
-    rig_free(desk->rig);
-    free(desk);
+    struct admin_fixture *admin = *state;
+    report_release(&admin->report);
+    fixture_free(admin->fixture);
+    free(admin);
     return 0;
 }
 
-size_t desk_run(struct desk *desk, const char *verb, const char *const *arguments)
+size_t admin_run(struct admin_fixture *admin, const char *verb, const char *const *arguments)
 {
-    report_run(&desk->report, desk->client, verb, arguments);
-    return desk->report.count;
+    report_run(&admin->report, admin->client, verb, arguments);
+    return admin->report.count;
 }
 
-struct slice desk_row(const struct desk *desk, size_t index)
+struct slice admin_row(const struct admin_fixture *admin, size_t index)
 {
-    return report_row(&desk->report, index);
+    return report_row(&admin->report, index);
 }
 
-void desk_expect(struct desk *desk, const char *queue, const char *bodies)
+void admin_expect(struct admin_fixture *admin, const char *queue, const char *bodies)
 {
     struct buffer found = {0};
-    size_t count = desk_run(desk, "peek", ARGS("queue", queue));
+    size_t count = admin_run(admin, "peek", ARGS("queue", queue));
     for (size_t i = 0; i < count; i++) {
-        struct slice body = row_shown(desk_row(desk, i)).message.body;
+        struct slice body = row_shown(admin_row(admin, i)).message.body;
         put_raw(&found, " ", i > 0);
         put_raw(&found, body.data, body.size);
     }
@@ -48,7 +48,7 @@ void desk_expect(struct desk *desk, const char *queue, const char *bodies)
     buffer_release(&found);
 }
 
-void desk_fill(struct desk *desk, const char *queue, int64_t count)
+void admin_fill(struct admin_fixture *admin, const char *queue, int64_t count)
 {
     struct buffer properties = {0};
     for (int64_t n = 0; n < count; n++) {
@@ -58,27 +58,27 @@ void desk_fill(struct desk *desk, const char *queue, int64_t count)
         properties.size = 0;
         field_put_integer(&properties, "n", n);
         message.properties = buffer_slice(&properties);
-        step_submit(desk->client, FRAME_SEND, queue, message);
+        step_submit(admin->client, FRAME_SEND, queue, message);
         if (n % 100 == 99)
-            rig_run(desk->rig);
+            fixture_run(admin->fixture);
     }
-    rig_run(desk->rig);
+    fixture_run(admin->fixture);
     buffer_release(&properties);
 }
 
-void desk_reject_all(struct desk *desk, const char *queue, const char *reason)
+void admin_reject_all(struct admin_fixture *admin, const char *queue, const char *reason)
 {
-    struct rig_client *worker = rig_connect(desk->rig, "worker");
+    struct fixture_client *worker = fixture_connect(admin->fixture, "worker");
     uint64_t consumer = step_consume(worker, queue, 1000);
     while (worker->taken * sizeof(void *) < worker->deliveries.size) {
-        for (const struct rig_delivery *delivery; (delivery = rig_take(worker));) {
+        for (const struct fixture_delivery *delivery; (delivery = fixture_take(worker));) {
             struct buffer operation = {0};
             settle_put(&operation, &(struct settle){.how = SETTLE_REJECT,
                                                     .tag = delivery->tag,
                                                     .reason = slice_of(reason)});
-            rig_submit(worker, FRAME_SETTLE, &operation);
+            fixture_submit(worker, FRAME_SETTLE, &operation);
         }
-        rig_run(desk->rig);
+        fixture_run(admin->fixture);
     }
     step_consumer(worker, FRAME_CANCEL, consumer, 0);
 }

@@ -4,25 +4,25 @@
 
 #include "tests/unit/support/report.h"
 
-struct desk {
-    struct rig *rig;
-    struct rig_client *client;
+struct admin_fixture {
+    struct fsm_fixture *fixture;
+    struct fixture_client *client;
     struct report report;
 };
 
-int desk_setup(void **state);
-int desk_teardown(void **state);
-#define DESK_TEST(name) cmocka_unit_test_setup_teardown(name, desk_setup, desk_teardown)
+int admin_setup(void **state);
+int admin_teardown(void **state);
+#define ADMIN_TEST(name) cmocka_unit_test_setup_teardown(name, admin_setup, admin_teardown)
 
 /* Runs a verb to its end, and returns how many rows it gave. */
-size_t desk_run(struct desk *desk, const char *verb, const char *const *arguments);
-struct slice desk_row(const struct desk *desk, size_t index);
+size_t admin_run(struct admin_fixture *admin, const char *verb, const char *const *arguments);
+struct slice admin_row(const struct admin_fixture *admin, size_t index);
 /* That the queue holds these bodies, parted by spaces, in this order. */
-void desk_expect(struct desk *desk, const char *queue, const char *bodies);
+void admin_expect(struct admin_fixture *admin, const char *queue, const char *bodies);
 
 /* Sends messages whose body and property n count from 0, a hundred to an entry. */
-void desk_fill(struct desk *desk, const char *queue, int64_t count);
+void admin_fill(struct admin_fixture *admin, const char *queue, int64_t count);
 /* Rejects all that is ready in the queue. */
-void desk_reject_all(struct desk *desk, const char *queue, const char *reason);
+void admin_reject_all(struct admin_fixture *admin, const char *queue, const char *reason);
 
 #endif

@@ -11,29 +11,29 @@ enum { CHUNK_BYTES = 200, TURNS_MAX = 100000, TOKEN = 77 };
 #define ITEMS(buffer, type) ((type *)(void *)(buffer).data)
 #define COUNT(buffer, type) ((buffer).size / sizeof(type))
 
-size_t rig_entry_count(const struct rig *rig)
+size_t fixture_entry_count(const struct fsm_fixture *fixture)
 {
-    return COUNT(rig->entries, struct rig_entry);
+    return COUNT(fixture->entries, struct fixture_entry);
 }
 
-static struct rig_entry *entry_at(const struct rig *rig, uint64_t index)
+static struct fixture_entry *entry_at(const struct fsm_fixture *fixture, uint64_t index)
 {
-    assert_in_range(index, 1, rig_entry_count(rig));
-    return &ITEMS(rig->entries, struct rig_entry)[index - 1];
+    assert_in_range(index, 1, fixture_entry_count(fixture));
+    return &ITEMS(fixture->entries, struct fixture_entry)[index - 1];
 }
 
-struct slice rig_record(const struct rig *rig, uint64_t ref)
+struct slice fixture_record(const struct fsm_fixture *fixture, uint64_t ref)
 {
-    const struct rig_entry *entry = entry_at(rig, record_index(ref));
+    const struct fixture_entry *entry = entry_at(fixture, record_index(ref));
     assert_true(record_position(ref) < COUNT(entry->slices, struct slice));
     return ITEMS(entry->slices, struct slice)[record_position(ref)];
 }
 
 static void *on_attached(void *context, uint64_t connection, const struct attached *attached)
 {
-    const struct rig *rig = context;
-    for (size_t i = 0; rig != NULL && i < COUNT(rig->clients, void *); i++) {
-        struct rig_client *client = ITEMS(rig->clients, struct rig_client *)[i];
+    const struct fsm_fixture *fixture = context;
+    for (size_t i = 0; fixture != NULL && i < COUNT(fixture->clients, void *); i++) {
+        struct fixture_client *client = ITEMS(fixture->clients, struct fixture_client *)[i];
         if (client->caller.connection != connection)
             continue;
         client->attached = attached->session != 0;
@@ -49,10 +49,10 @@ static void *on_attached(void *context, uint64_t connection, const struct attach
 static void on_displaced(void *context, void *owner)
 {
     (void)context;
-    ((struct rig_client *)owner)->attached = false;
+    ((struct fixture_client *)owner)->attached = false;
 }
 
-static void keep_answer(struct rig_client *client, struct reader *in)
+static void keep_answer(struct fixture_client *client, struct reader *in)
 {
     client->refusal = (enum refusal)get_u8(in);
     client->answer.size = 0;
@@ -61,15 +61,15 @@ static void keep_answer(struct rig_client *client, struct reader *in)
     client->answer.size--;
 }
 
-static void keep_delivery(struct rig_client *client, struct reader *in, uint64_t ref)
+static void keep_delivery(struct fixture_client *client, struct reader *in, uint64_t ref)
 {
-    struct rig_delivery *delivery = must_alloc(sizeof *delivery);
+    struct fixture_delivery *delivery = must_alloc(sizeof *delivery);
     delivery->consumer = get_varint(in);
     delivery->tag = get_varint(in);
     assert_true(delivery->tag > client->last_tag);
     client->last_tag = delivery->tag;
     put_raw(&delivery->bytes, in->at, in->left);
-    fsm_put_stored(&delivery->bytes, rig_record(client->rig, ref));
+    fsm_put_stored(&delivery->bytes, fixture_record(client->fixture, ref));
     struct reader copy = reader_of(buffer_slice(&delivery->bytes));
     envelope_get(&copy, &delivery->envelope);
     delivery->topic = get_bytes(&copy);
@@ -77,7 +77,7 @@ static void keep_delivery(struct rig_client *client, struct reader *in, uint64_t
     put_raw(&client->deliveries, &delivery, sizeof(void *));
 }
 
-static void keep_notice(struct rig_client *client, struct reader *in)
+static void keep_notice(struct fixture_client *client, struct reader *in)
 {
     get_varint(in);
     client->state = (enum consumer_state)get_u8(in);
@@ -91,7 +91,7 @@ static void keep_notice(struct rig_client *client, struct reader *in)
 static void on_emit(void *context, void *owner, struct slice bytes, uint64_t ref)
 {
     (void)context;
-    struct rig_client *client = owner;
+    struct fixture_client *client = owner;
     struct frame frame = {0};
     assert_int_equal(frame_find(bytes, &frame), FRAME_WHOLE);
     struct reader in = reader_of(frame.payload);
@@ -109,41 +109,42 @@ static void on_emit(void *context, void *owner, struct slice bytes, uint64_t ref
     assert_false(in.failed);
 }
 
-static void on_foresee(void *context, uint64_t ref)
+static void on_read_ahead(void *context, uint64_t ref)
 {
-    struct rig *rig = context;
-    assert_non_null(rig); /* The mirror is a follower, and must read nothing. */
-    rig_record(rig, ref);
-    rig->foreseen++;
+    struct fsm_fixture *fixture = context;
+    assert_non_null(fixture); /* The mirror is a follower, and must read nothing. */
+    fixture_record(fixture, ref);
+    fixture->reads_ahead++;
 }
 
 static void on_event(void *context, void *owner, bool warning, const char *text)
 {
     (void)owner;
-    struct rig *rig = context;
-    rig->warnings += warning;
-    snprintf(rig->event.text, sizeof rig->event.text, "%s", text);
+    struct fsm_fixture *fixture = context;
+    fixture->warnings += warning;
+    snprintf(fixture->event.text, sizeof fixture->event.text, "%s", text);
 }
 
 static void on_check(void *context, uint64_t token)
 {
     if (context != NULL)
-        ((struct rig *)context)->last_check = token;
+        ((struct fsm_fixture *)context)->last_check = token;
 }
 
-static const struct fsm_host fsm_host = {on_attached, on_displaced, on_emit,
-                                         on_foresee,  on_event,     on_check};
+static const struct fsm_host fsm_host = {on_attached,   on_displaced, on_emit,
+                                         on_read_ahead, on_event,     on_check};
 
 static bool log_begin(void *context, size_t count, size_t bytes)
 {
     (void)bytes;
-    const struct rig *rig = context;
-    return !rig->full && COUNT(rig->open.slices, struct slice) + count < RECORDS_PER_ENTRY_MAX;
+    const struct fsm_fixture *fixture = context;
+    return !fixture->full &&
+           COUNT(fixture->open.slices, struct slice) + count < RECORDS_PER_ENTRY_MAX;
 }
 
 static void log_add(void *context, struct slice head, struct slice tail)
 {
-    struct rig_entry *open = &((struct rig *)context)->open;
+    struct fixture_entry *open = &((struct fsm_fixture *)context)->open;
     put_raw(&open->bytes, head.data, head.size);
     put_raw(&open->bytes, tail.data, tail.size);
     put_raw(&open->slices, &(struct slice){.size = head.size + tail.size}, sizeof(struct slice));
@@ -151,43 +152,43 @@ static void log_add(void *context, struct slice head, struct slice tail)
 
 static size_t log_in_flight(void *context)
 {
-    return ((struct rig *)context)->open.slices.size > 0;
+    return ((struct fsm_fixture *)context)->open.slices.size > 0;
 }
 
 static uint64_t log_time_ms(void *context)
 {
-    return ((struct rig *)context)->now_ms;
+    return ((struct fsm_fixture *)context)->now_ms;
 }
 
 static uint32_t log_short_of_disk(void *context)
 {
-    return ((struct rig *)context)->short_of_disk;
+    return ((struct fsm_fixture *)context)->short_of_disk;
 }
 
 static enum record_state log_record(void *context, uint64_t ref, struct slice *record)
 {
-    struct rig *rig = context;
-    if (entry_at(rig, record_index(ref))->cold) {
-        put_u64(&rig->loading, record_index(ref));
+    struct fsm_fixture *fixture = context;
+    if (entry_at(fixture, record_index(ref))->cold) {
+        put_u64(&fixture->loading, record_index(ref));
         return RECORD_PENDING;
     }
-    *record = rig_record(rig, ref);
+    *record = fixture_record(fixture, ref);
     return RECORD_READY;
 }
 
 static void log_read_ahead(void *context, uint64_t ref)
 {
-    rig_record(context, ref);
+    fixture_record(context, ref);
 }
 
 static void log_hold(void *context)
 {
-    ((struct rig *)context)->holds++;
+    ((struct fsm_fixture *)context)->holds++;
 }
 
 static void log_release(void *context)
 {
-    ((struct rig *)context)->holds--;
+    ((struct fsm_fixture *)context)->holds--;
 }
 
 static const struct planner_host planner_host = {
@@ -195,7 +196,8 @@ static const struct planner_host planner_host = {
     log_record, log_read_ahead, log_hold,      log_release,
 };
 
-void rig_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunks, struct buffer *live)
+void fixture_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunks,
+                  struct buffer *live)
 {
     struct buffer chunk = {0};
     for (bool more = true; more; chunk.size = 0) {
@@ -210,13 +212,13 @@ static struct buffer snapshot_of(struct fsm *fsm)
 {
     struct buffer chunks = {0};
     struct buffer live = {0};
-    rig_dump(fsm_freeze(fsm), CHUNK_BYTES, &chunks, &live);
+    fixture_dump(fsm_freeze(fsm), CHUNK_BYTES, &chunks, &live);
     assert_int_equal(COUNT(live, uint64_t), fsm->stored_count);
     buffer_release(&live);
     return chunks;
 }
 
-static void reload(struct fsm **fsm, struct rig *context, const struct buffer *chunks)
+static void reload(struct fsm **fsm, struct fsm_fixture *context, const struct buffer *chunks)
 {
     uint64_t seed = *fsm != NULL ? (*fsm)->hash_seed + 1 : 0;
     fsm_free(*fsm);
@@ -225,101 +227,103 @@ static void reload(struct fsm **fsm, struct rig *context, const struct buffer *c
         assert_true(fsm_load(*fsm, get_bytes(&in)));
 }
 
-static void follow(struct rig *rig, const struct slice *records, size_t count)
+static void follow(struct fsm_fixture *fixture, const struct slice *records, size_t count)
 {
-    assert_true(fsm_apply(rig->mirror, rig_entry_count(rig), rig->now_ms, records, count));
-    struct buffer replayed = snapshot_of(rig->fsm);
-    struct buffer loaded = snapshot_of(rig->mirror);
+    assert_true(
+        fsm_apply(fixture->mirror, fixture_entry_count(fixture), fixture->now_ms, records, count));
+    struct buffer replayed = snapshot_of(fixture->fsm);
+    struct buffer loaded = snapshot_of(fixture->mirror);
     assert_int_equal(replayed.size, loaded.size);
     assert_memory_equal(replayed.data, loaded.data, replayed.size);
-    assert_int_equal(fsm_live_bytes(rig->fsm), fsm_live_bytes(rig->mirror));
-    reload(&rig->mirror, NULL, &replayed);
+    assert_int_equal(fsm_live_bytes(fixture->fsm), fsm_live_bytes(fixture->mirror));
+    reload(&fixture->mirror, NULL, &replayed);
     buffer_release(&replayed);
     buffer_release(&loaded);
 }
 
-bool rig_commit(struct rig *rig)
+bool fixture_commit(struct fsm_fixture *fixture)
 {
-    if (rig->open.slices.size == 0)
+    if (fixture->open.slices.size == 0)
         return false;
-    planner_seal(rig->planner);
-    struct slice *records = ITEMS(rig->open.slices, struct slice);
-    size_t count = COUNT(rig->open.slices, struct slice);
+    planner_seal(fixture->planner);
+    struct slice *records = ITEMS(fixture->open.slices, struct slice);
+    size_t count = COUNT(fixture->open.slices, struct slice);
     for (size_t i = 0, at = 0; i < count; at += records[i++].size)
-        records[i].data = rig->open.bytes.data + at;
-    put_raw(&rig->entries, &rig->open, sizeof rig->open);
-    rig->open = (struct rig_entry){0};
-    assert_true(fsm_apply(rig->fsm, rig_entry_count(rig), rig->now_ms, records, count));
-    if (!rig->unmirrored)
-        follow(rig, records, count);
+        records[i].data = fixture->open.bytes.data + at;
+    put_raw(&fixture->entries, &fixture->open, sizeof fixture->open);
+    fixture->open = (struct fixture_entry){0};
+    assert_true(
+        fsm_apply(fixture->fsm, fixture_entry_count(fixture), fixture->now_ms, records, count));
+    if (!fixture->unmirrored)
+        follow(fixture, records, count);
     return true;
 }
 
-bool rig_turn(struct rig *rig)
+bool fixture_turn(struct fsm_fixture *fixture)
 {
-    bool busy = planner_step(rig->planner) <= rig->now_ms || rig->loading.size > 0;
-    for (size_t at = 0; at < rig->loading.size; at += sizeof(uint64_t))
-        entry_at(rig, load_u64(rig->loading.data + at))->cold = false;
-    rig->loading.size = 0;
-    return rig_commit(rig) || busy;
+    bool busy = planner_step(fixture->planner) <= fixture->now_ms || fixture->loading.size > 0;
+    for (size_t at = 0; at < fixture->loading.size; at += sizeof(uint64_t))
+        entry_at(fixture, load_u64(fixture->loading.data + at))->cold = false;
+    fixture->loading.size = 0;
+    return fixture_commit(fixture) || busy;
 }
 
-void rig_run(struct rig *rig)
+void fixture_run(struct fsm_fixture *fixture)
 {
-    for (size_t turns = 0; rig_turn(rig); turns++)
+    for (size_t turns = 0; fixture_turn(fixture); turns++)
         assert_true(turns < TURNS_MAX);
 }
 
-void rig_advance(struct rig *rig, uint64_t ms)
+void fixture_advance(struct fsm_fixture *fixture, uint64_t ms)
 {
-    uint64_t end_ms = rig->now_ms + ms;
-    rig_run(rig);
-    while (rig->now_ms < end_ms) {
-        rig->now_ms = lesser(planner_step(rig->planner), end_ms);
-        rig_run(rig);
+    uint64_t end_ms = fixture->now_ms + ms;
+    fixture_run(fixture);
+    while (fixture->now_ms < end_ms) {
+        fixture->now_ms = lesser(planner_step(fixture->planner), end_ms);
+        fixture_run(fixture);
     }
 }
 
-void rig_chill(struct rig *rig)
+void fixture_empty_cache(struct fsm_fixture *fixture)
 {
-    for (uint64_t index = 1; index <= rig_entry_count(rig); index++)
-        entry_at(rig, index)->cold = true;
+    for (uint64_t index = 1; index <= fixture_entry_count(fixture); index++)
+        entry_at(fixture, index)->cold = true;
 }
 
-static void entry_release(struct rig_entry *entry)
+static void entry_release(struct fixture_entry *entry)
 {
     buffer_release(&entry->bytes);
     buffer_release(&entry->slices);
 }
 
-void rig_fail_over(struct rig *rig)
+void fixture_fail_over(struct fsm_fixture *fixture)
 {
-    entry_release(&rig->open);
-    planner_free(rig->planner);
-    struct buffer chunks = snapshot_of(rig->fsm);
-    reload(&rig->fsm, rig, &chunks);
+    entry_release(&fixture->open);
+    planner_free(fixture->planner);
+    struct buffer chunks = snapshot_of(fixture->fsm);
+    reload(&fixture->fsm, fixture, &chunks);
     buffer_release(&chunks);
-    for (size_t i = 0; i < COUNT(rig->clients, void *); i++)
-        ITEMS(rig->clients, struct rig_client *)[i]->attached = false;
-    rig->planner = planner_new(rig->fsm, &planner_host, rig);
-    rig_run(rig);
+    for (size_t i = 0; i < COUNT(fixture->clients, void *); i++)
+        ITEMS(fixture->clients, struct fixture_client *)[i]->attached = false;
+    fixture->planner = planner_new(fixture->fsm, &planner_host, fixture);
+    fixture_run(fixture);
 }
 
-struct rig *rig_new(void)
+struct fsm_fixture *fixture_new(void)
 {
-    struct rig *rig = must_alloc(sizeof *rig);
-    rig->now_ms = RIG_START_MS;
-    rig->fsm = fsm_new(&fsm_host, rig, 1000000);
-    rig->mirror = fsm_new(&fsm_host, NULL, 1);
-    rig->planner = planner_new(rig->fsm, &planner_host, rig);
-    rig_run(rig);
-    return rig;
+    struct fsm_fixture *fixture = must_alloc(sizeof *fixture);
+    fixture->now_ms = FIXTURE_START_MS;
+    fixture->fsm = fsm_new(&fsm_host, fixture, 1000000);
+    fixture->mirror = fsm_new(&fsm_host, NULL, 1);
+    fixture->planner = planner_new(fixture->fsm, &planner_host, fixture);
+    fixture_run(fixture);
+    return fixture;
 }
 
-static void client_free(struct rig_client *client)
+static void client_free(struct fixture_client *client)
 {
     for (size_t i = 0; i < COUNT(client->deliveries, void *); i++) {
-        struct rig_delivery *delivery = ITEMS(client->deliveries, struct rig_delivery *)[i];
+        struct fixture_delivery *delivery = ITEMS(client->deliveries, struct fixture_delivery *)[i];
         buffer_release(&delivery->bytes);
         free(delivery);
     }
@@ -328,99 +332,100 @@ static void client_free(struct rig_client *client)
     free(client);
 }
 
-void rig_free(struct rig *rig)
+void fixture_free(struct fsm_fixture *fixture)
 {
-    planner_free(rig->planner);
-    assert_int_equal(rig->holds, 0);
-    fsm_free(rig->fsm);
-    fsm_free(rig->mirror);
-    for (size_t i = 0; i < COUNT(rig->clients, void *); i++)
-        client_free(ITEMS(rig->clients, struct rig_client *)[i]);
-    for (uint64_t index = 1; index <= rig_entry_count(rig); index++)
-        entry_release(entry_at(rig, index));
-    entry_release(&rig->open);
-    buffer_release(&rig->entries);
-    buffer_release(&rig->clients);
-    buffer_release(&rig->loading);
-    free(rig);
+    planner_free(fixture->planner);
+    assert_int_equal(fixture->holds, 0);
+    fsm_free(fixture->fsm);
+    fsm_free(fixture->mirror);
+    for (size_t i = 0; i < COUNT(fixture->clients, void *); i++)
+        client_free(ITEMS(fixture->clients, struct fixture_client *)[i]);
+    for (uint64_t index = 1; index <= fixture_entry_count(fixture); index++)
+        entry_release(entry_at(fixture, index));
+    entry_release(&fixture->open);
+    buffer_release(&fixture->entries);
+    buffer_release(&fixture->clients);
+    buffer_release(&fixture->loading);
+    free(fixture);
 }
 
-int rig_setup(void **state)
+int fixture_setup(void **state)
 {
-    *state = rig_new();
+    *state = fixture_new();
     return 0;
 }
 
-int rig_teardown(void **state)
+int fixture_teardown(void **state)
 {
-    rig_free(*state);
+    fixture_free(*state);
     return 0;
 }
 
-bool rig_resume(struct rig_client *client)
+bool fixture_resume(struct fixture_client *client)
 {
-    struct rig *rig = client->rig;
-    fsm_disown(rig->fsm, client->caller.session, client);
-    client->caller.connection = ++rig->last_connection;
+    struct fsm_fixture *fixture = client->fixture;
+    fsm_disown(fixture->fsm, client->caller.session, client);
+    client->caller.connection = ++fixture->last_connection;
     client->deaf = false;
     struct attach attach = {client->caller.session, TOKEN,
                             ++client->attempt,      client->next_answer,
                             client->last_tag,       slice_of(client->name)};
-    assert_true(planner_attach(rig->planner, &client->caller, &attach));
-    rig_run(rig);
+    assert_true(planner_attach(fixture->planner, &client->caller, &attach));
+    fixture_run(fixture);
     return client->attached;
 }
 
-struct rig_client *rig_connect(struct rig *rig, const char *name)
+struct fixture_client *fixture_connect(struct fsm_fixture *fixture, const char *name)
 {
-    struct rig_client *client = must_alloc(sizeof *client);
-    *client = (struct rig_client){.rig = rig, .name = name, .next_answer = 1};
-    put_raw(&rig->clients, &client, sizeof(void *));
-    assert_true(rig_resume(client));
+    struct fixture_client *client = must_alloc(sizeof *client);
+    *client = (struct fixture_client){.fixture = fixture, .name = name, .next_answer = 1};
+    put_raw(&fixture->clients, &client, sizeof(void *));
+    assert_true(fixture_resume(client));
     return client;
 }
 
-void rig_disconnect(struct rig_client *client, bool by_client)
+void fixture_disconnect(struct fixture_client *client, bool by_client)
 {
-    fsm_disown(client->rig->fsm, client->caller.session, client);
+    fsm_disown(client->fixture->fsm, client->caller.session, client);
     client->attached = false;
-    planner_forget(client->rig->planner, client->caller.connection);
-    assert_true(planner_detach(client->rig->planner, &client->caller, by_client));
-    rig_run(client->rig);
+    planner_forget(client->fixture->planner, client->caller.connection);
+    assert_true(planner_detach(client->fixture->planner, &client->caller, by_client));
+    fixture_run(client->fixture);
 }
 
-void rig_submit(struct rig_client *client, enum frame_type type, struct buffer *operation)
+void fixture_submit(struct fixture_client *client, enum frame_type type, struct buffer *operation)
 {
     uint64_t number = client->next_number++;
     struct request request = {type, number, lesser(client->next_answer, number),
                               buffer_slice(operation)};
     enum plan plan;
     for (size_t turns = 0;
-         (plan = planner_request(client->rig->planner, &client->caller, &request)) == PLAN_WAIT;
-         rig_turn(client->rig))
+         (plan = planner_request(client->fixture->planner, &client->caller, &request)) == PLAN_WAIT;
+         fixture_turn(client->fixture))
         assert_true(turns++ < TURNS_MAX);
     assert_int_equal(plan, PLAN_DONE);
     buffer_release(operation);
 }
 
-enum refusal rig_request(struct rig_client *client, enum frame_type type, struct buffer *operation)
+enum refusal fixture_request(struct fixture_client *client, enum frame_type type,
+                             struct buffer *operation)
 {
-    rig_submit(client, type, operation);
-    rig_run(client->rig);
+    fixture_submit(client, type, operation);
+    fixture_run(client->fixture);
     assert_true(client->deaf || client->next_answer == client->next_number);
     return client->refusal;
 }
 
-enum refusal rig_call_encoded(struct rig_client *client, const struct call *call)
+enum refusal fixture_call_encoded(struct fixture_client *client, const struct call *call)
 {
     struct buffer bytes = {0};
     if (verb_is_numbered(call->verb)) {
         call_put(&bytes, call);
-        return rig_request(client, FRAME_ADMIN, &bytes);
+        return fixture_request(client, FRAME_ADMIN, &bytes);
     }
     for (size_t turns = 0;
-         planner_query(client->rig->planner, &client->caller, call, &bytes) == PLAN_WAIT;
-         rig_turn(client->rig))
+         planner_query(client->fixture->planner, &client->caller, call, &bytes) == PLAN_WAIT;
+         fixture_turn(client->fixture))
         assert_true(turns++ < TURNS_MAX);
     struct reader in = reader_of(buffer_slice(&bytes));
     keep_answer(client, &in);
@@ -428,7 +433,7 @@ enum refusal rig_call_encoded(struct rig_client *client, const struct call *call
     return client->refusal;
 }
 
-enum refusal rig_call(struct rig_client *client, const char *verb, ...)
+enum refusal fixture_call(struct fixture_client *client, const char *verb, ...)
 {
     struct buffer fields = {0};
     va_list arguments;
@@ -436,14 +441,14 @@ enum refusal rig_call(struct rig_client *client, const char *verb, ...)
     for (const char *name; (name = va_arg(arguments, const char *)) != NULL;)
         field_put_string(&fields, name, slice_of(va_arg(arguments, const char *)));
     va_end(arguments);
-    rig_call_encoded(client, &(struct call){slice_of(verb), buffer_slice(&fields)});
+    fixture_call_encoded(client, &(struct call){slice_of(verb), buffer_slice(&fields)});
     buffer_release(&fields);
     return client->refusal;
 }
 
-const struct rig_delivery *rig_take(struct rig_client *client)
+const struct fixture_delivery *fixture_take(struct fixture_client *client)
 {
     if (client->taken == COUNT(client->deliveries, void *))
         return NULL;
-    return ITEMS(client->deliveries, struct rig_delivery *)[client->taken++];
+    return ITEMS(client->deliveries, struct fixture_delivery *)[client->taken++];
 }

@@ -94,7 +94,7 @@ static void arrive(struct model *model, int queue, const struct model_copy *old,
                                 .until_ms = model->now_ms + delay_ms,
                                 .attempts = old->attempts,
                                 .cause = old->cause,
-                                .graves = old->graves};
+                                .visited_queues = old->visited_queues};
     ttl_ms = ttl_ms ? ttl_ms : limit_of(model, copy, KEY_TTL);
     copy->expires_ms = ttl_ms == MODEL_NONE ? 0 : copy->until_ms + ttl_ms;
 }
@@ -132,12 +132,12 @@ static void die(struct model *model, struct model_copy *copy, enum dead_cause ca
     struct model_copy letter = *copy;
     letter.cause = cause;
     letter.origin = copy->queue;
-    letter.graves |= 1U << copy->queue;
+    letter.visited_queues |= 1U << copy->queue;
     from->expired += cause == DEAD_EXPIRED;
     if (target == MODEL_DISCARD) {
         from->discarded++;
         drop(model, copy);
-    } else if (letter.graves >> target & 1) {
+    } else if (letter.visited_queues >> target & 1) {
         *copy = copy->cause ? *copy : letter;
         copy->parked = true;
         copy->expires_ms = 0;
@@ -160,8 +160,8 @@ static void fail(struct model *model, struct model_copy *copy, bool shared, uint
     copy->holder = MODEL_NOBODY;
     copy->attempts++;
     copy->until_ms = model->now_ms + delay_ms;
-    if (shared && !copy->alone)
-        copy->alone = ++copy->shared_failures == 2 || used_up;
+    if (shared && !copy->isolated)
+        copy->isolated = ++copy->shared_failures == 2 || used_up;
     else if (used_up)
         die(model, copy, DEAD_MAX_DELIVERIES);
 }
@@ -204,13 +204,13 @@ struct model_copy *model_next(struct model *model, int consumer)
 {
     const struct model_consumer *taker = &model->consumers[consumer];
     struct model_copy *best = NULL, *held = model_held(model, consumer, 0);
-    if (model->destinations[taker->queue].paused || (held && held->alone))
+    if (model->destinations[taker->queue].paused || (held && held->isolated))
         return NULL;
     MODEL_EACH(copy, model)
     if (copy->queue == taker->queue && passes(taker->filter, copy->message) &&
         is_free_for(model, copy, consumer) && (!best || model_precedes(copy, best)))
         best = copy;
-    return best && best->alone && held ? NULL : best;
+    return best && best->isolated && held ? NULL : best;
 }
 
 void model_deliver(struct model *model, int consumer, struct model_copy *copy, uint64_t tag)

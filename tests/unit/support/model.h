@@ -40,8 +40,8 @@ struct model_copy {
     uint64_t deliveries, attempts, shared_failures;
     uint64_t tag, renewed_ms, lease_ms;
     enum dead_cause cause;
-    unsigned graves;
-    bool alone, parked;
+    unsigned visited_queues;
+    bool isolated, parked;
 };
 
 struct model_consumer {

@@ -1,6 +1,6 @@
 #include "tests/unit/support/report.h"
 
-bool report_step(struct report *report, struct rig_client *client, const char *verb,
+bool report_step(struct report *report, struct fixture_client *client, const char *verb,
                  const char *const *arguments)
 {
     struct buffer fields = {0};
@@ -9,7 +9,7 @@ bool report_step(struct report *report, struct rig_client *client, const char *v
             field_put_string(&fields, arguments[0], slice_of(arguments[1]));
     if (report->cursor.size > 0)
         field_put_string(&fields, "cursor", buffer_slice(&report->cursor));
-    if (rig_call_encoded(client, &(struct call){slice_of(verb), buffer_slice(&fields)}))
+    if (fixture_call_encoded(client, &(struct call){slice_of(verb), buffer_slice(&fields)}))
         fail_msg("%s was refused: %s", verb, (const char *)client->answer.data);
     buffer_release(&fields);
 
@@ -25,7 +25,7 @@ bool report_step(struct report *report, struct rig_client *client, const char *v
     return cursor.size > 0;
 }
 
-void report_run(struct report *report, struct rig_client *client, const char *verb,
+void report_run(struct report *report, struct fixture_client *client, const char *verb,
                 const char *const *arguments)
 {
     report_release(report);

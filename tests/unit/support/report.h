@@ -22,10 +22,10 @@ struct shown {
 };
 
 /* Adds the rows of one step, which must succeed. Returns whether there is more. */
-bool report_step(struct report *report, struct rig_client *client, const char *verb,
+bool report_step(struct report *report, struct fixture_client *client, const char *verb,
                  const char *const *arguments);
 /* Replaces the report with all steps of a verb. */
-void report_run(struct report *report, struct rig_client *client, const char *verb,
+void report_run(struct report *report, struct fixture_client *client, const char *verb,
                 const char *const *arguments);
 void report_release(struct report *report);
 

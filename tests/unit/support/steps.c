@@ -2,7 +2,7 @@
 
 #include "fsm/queue/queue.h"
 
-static void require_done(const struct rig_client *client)
+static void require_done(const struct fixture_client *client)
 {
     if (client->refusal != REFUSAL_NONE)
         fail_msg("refused: %s", (const char *)client->answer.data);
@@ -20,23 +20,23 @@ struct message message_with_header(const char *body, enum message_header header,
     return message;
 }
 
-void step_submit(struct rig_client *client, enum frame_type type, const char *destination,
+void step_submit(struct fixture_client *client, enum frame_type type, const char *destination,
                  struct message message)
 {
     struct buffer operation = {0};
     send_put(&operation, slice_of(destination), &message);
-    rig_submit(client, type, &operation);
+    fixture_submit(client, type, &operation);
 }
 
-enum refusal step_try(struct rig_client *client, enum frame_type type, const char *destination,
+enum refusal step_try(struct fixture_client *client, enum frame_type type, const char *destination,
                       struct message message)
 {
     step_submit(client, type, destination, message);
-    rig_run(client->rig);
+    fixture_run(client->fixture);
     return client->refusal;
 }
 
-static struct sent confirmed(const struct rig_client *client)
+static struct sent confirmed(const struct fixture_client *client)
 {
     require_done(client);
     struct reader in = reader_of(buffer_slice(&client->answer));
@@ -45,52 +45,53 @@ static struct sent confirmed(const struct rig_client *client)
     return sent;
 }
 
-struct sent step_send_message(struct rig_client *client, const char *queue, struct message message)
+struct sent step_send_message(struct fixture_client *client, const char *queue,
+                              struct message message)
 {
     step_try(client, FRAME_SEND, queue, message);
     return confirmed(client);
 }
 
-struct sent step_publish(struct rig_client *client, const char *topic, struct message message)
+struct sent step_publish(struct fixture_client *client, const char *topic, struct message message)
 {
     step_try(client, FRAME_PUBLISH, topic, message);
     return confirmed(client);
 }
 
-uint64_t step_send(struct rig_client *client, const char *queue, const char *body)
+uint64_t step_send(struct fixture_client *client, const char *queue, const char *body)
 {
     return step_send_message(client, queue, message_with(body)).id;
 }
 
-uint64_t step_consume_with(struct rig_client *client, struct consume consume)
+uint64_t step_consume_with(struct fixture_client *client, struct consume consume)
 {
     struct buffer operation = {0};
     consume.consumer = ++client->last_consumer;
     consume_put(&operation, &consume);
-    rig_request(client, FRAME_CONSUME, &operation);
+    fixture_request(client, FRAME_CONSUME, &operation);
     require_done(client);
     return consume.consumer;
 }
 
-uint64_t step_consume(struct rig_client *client, const char *queue, uint64_t prefetch)
+uint64_t step_consume(struct fixture_client *client, const char *queue, uint64_t prefetch)
 {
     return step_consume_with(client,
                              (struct consume){.queue = slice_of(queue), .prefetch = prefetch});
 }
 
-void step_consumer(struct rig_client *client, enum frame_type type, uint64_t consumer,
+void step_consumer(struct fixture_client *client, enum frame_type type, uint64_t consumer,
                    uint64_t value)
 {
     struct buffer operation = {0};
     put_varint(&operation, consumer);
     put_varint(&operation, value);
-    rig_request(client, type, &operation);
+    fixture_request(client, type, &operation);
     require_done(client);
 }
 
-const struct rig_delivery *step_expect(struct rig_client *client, const char *body)
+const struct fixture_delivery *step_expect(struct fixture_client *client, const char *body)
 {
-    const struct rig_delivery *delivery = rig_take(client);
+    const struct fixture_delivery *delivery = fixture_take(client);
     if (delivery == NULL)
         fail_msg("'%s' has not come", body);
     else if (!slice_is(delivery->message.body, body))
@@ -98,20 +99,20 @@ const struct rig_delivery *step_expect(struct rig_client *client, const char *bo
     return delivery;
 }
 
-enum refusal step_settle(struct rig_client *client, struct settle settle)
+enum refusal step_settle(struct fixture_client *client, struct settle settle)
 {
     struct buffer operation = {0};
     settle_put(&operation, &settle);
-    return rig_request(client, FRAME_SETTLE, &operation);
+    return fixture_request(client, FRAME_SETTLE, &operation);
 }
 
-void step_ack(struct rig_client *client, const struct rig_delivery *delivery)
+void step_ack(struct fixture_client *client, const struct fixture_delivery *delivery)
 {
     step_settle(client, (struct settle){.how = SETTLE_ACK, .tag = delivery->tag});
     require_done(client);
 }
 
-void step_roll_back(struct rig_client *client, const struct rig_delivery *delivery,
+void step_roll_back(struct fixture_client *client, const struct fixture_delivery *delivery,
                     const char *reason)
 {
     step_settle(
@@ -120,13 +121,13 @@ void step_roll_back(struct rig_client *client, const struct rig_delivery *delive
     require_done(client);
 }
 
-void step_reject(struct rig_client *client, const struct rig_delivery *delivery)
+void step_reject(struct fixture_client *client, const struct fixture_delivery *delivery)
 {
     step_settle(client, (struct settle){.how = SETTLE_REJECT, .tag = delivery->tag});
     require_done(client);
 }
 
-void step_abort(struct rig_client *client, const struct rig_delivery *const *deliveries,
+void step_abort(struct fixture_client *client, const struct fixture_delivery *const *deliveries,
                 size_t count)
 {
     struct buffer operation = {0};
@@ -135,14 +136,14 @@ void step_abort(struct rig_client *client, const struct rig_delivery *const *del
         put_varint(&operation, deliveries[i]->tag);
         put_varint(&operation, 0);
     }
-    rig_request(client, FRAME_ABORT, &operation);
+    fixture_request(client, FRAME_ABORT, &operation);
     require_done(client);
 }
 
-void step_kill(struct rig_client *client)
+void step_kill(struct fixture_client *client)
 {
-    rig_disconnect(client, true);
-    rig_advance(client->rig, SECOND);
+    fixture_disconnect(client, true);
+    fixture_advance(client->fixture, SECOND);
 }
 
 void part_send(struct buffer *parts, enum frame_type type, const char *destination,
@@ -153,41 +154,42 @@ void part_send(struct buffer *parts, enum frame_type type, const char *destinati
     part_end(parts, start);
 }
 
-void part_ack(struct buffer *parts, const struct rig_delivery *delivery)
+void part_ack(struct buffer *parts, const struct fixture_delivery *delivery)
 {
     size_t start = part_begin(parts, FRAME_SETTLE);
     settle_put(parts, &(struct settle){.how = SETTLE_ACK, .tag = delivery->tag});
     part_end(parts, start);
 }
 
-void step_policy(struct rig_client *client, const char *pattern, const char *key, const char *value)
+void step_policy(struct fixture_client *client, const char *pattern, const char *key,
+                 const char *value)
 {
-    rig_call(client, "policy.set", "pattern", pattern, key, value, NULL);
+    fixture_call(client, "policy.set", "pattern", pattern, key, value, NULL);
     require_done(client);
 }
 
-void step_subscribe(struct rig_client *client, const char *topic, const char *queue,
+void step_subscribe(struct fixture_client *client, const char *topic, const char *queue,
                     const char *selector)
 {
-    rig_call(client, "subscribe", "topic", topic, "queue", queue, selector ? "selector" : NULL,
-             selector, NULL);
+    fixture_call(client, "subscribe", "topic", topic, "queue", queue, selector ? "selector" : NULL,
+                 selector, NULL);
     require_done(client);
 }
 
-struct queue *queue_named(const struct rig *rig, const char *name)
+struct queue *queue_named(const struct fsm_fixture *fixture, const char *name)
 {
-    struct queue *queue = queue_find(rig->fsm, slice_of(name));
+    struct queue *queue = queue_find(fixture->fsm, slice_of(name));
     assert_non_null(queue);
     return queue;
 }
 
-uint64_t depth_of(const struct rig *rig, const char *name)
+uint64_t depth_of(const struct fsm_fixture *fixture, const char *name)
 {
-    const struct queue *queue = queue_find(rig->fsm, slice_of(name));
-    return queue != NULL ? queue->stock.count : 0;
+    const struct queue *queue = queue_find(fixture->fsm, slice_of(name));
+    return queue != NULL ? queue->messages.count : 0;
 }
 
-size_t history_of(const struct rig_delivery *delivery, struct attempt attempts[LIMIT_HISTORY])
+size_t history_of(const struct fixture_delivery *delivery, struct attempt attempts[LIMIT_HISTORY])
 {
     struct reader in = reader_of(delivery->envelope.history);
     size_t count = 0;

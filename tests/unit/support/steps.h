@@ -17,49 +17,50 @@ struct message message_with(const char *body);
 struct message message_with_header(const char *body, enum message_header header, const char *value);
 
 /* `type` is FRAME_SEND or FRAME_PUBLISH. */
-void step_submit(struct rig_client *client, enum frame_type type, const char *destination,
+void step_submit(struct fixture_client *client, enum frame_type type, const char *destination,
                  struct message message);
-enum refusal step_try(struct rig_client *client, enum frame_type type, const char *destination,
+enum refusal step_try(struct fixture_client *client, enum frame_type type, const char *destination,
                       struct message message);
-struct sent step_send_message(struct rig_client *client, const char *queue, struct message message);
-struct sent step_publish(struct rig_client *client, const char *topic, struct message message);
+struct sent step_send_message(struct fixture_client *client, const char *queue,
+                              struct message message);
+struct sent step_publish(struct fixture_client *client, const char *topic, struct message message);
 /* Returns the id. */
-uint64_t step_send(struct rig_client *client, const char *queue, const char *body);
+uint64_t step_send(struct fixture_client *client, const char *queue, const char *body);
 
 /* Both return the consumer's number. */
-uint64_t step_consume_with(struct rig_client *client, struct consume consume);
-uint64_t step_consume(struct rig_client *client, const char *queue, uint64_t prefetch);
+uint64_t step_consume_with(struct fixture_client *client, struct consume consume);
+uint64_t step_consume(struct fixture_client *client, const char *queue, uint64_t prefetch);
 /* FRAME_CREDIT or FRAME_CANCEL. */
-void step_consumer(struct rig_client *client, enum frame_type type, uint64_t consumer,
+void step_consumer(struct fixture_client *client, enum frame_type type, uint64_t consumer,
                    uint64_t value);
 /* Takes the next delivery, which must have that body. */
-const struct rig_delivery *step_expect(struct rig_client *client, const char *body);
+const struct fixture_delivery *step_expect(struct fixture_client *client, const char *body);
 
-enum refusal step_settle(struct rig_client *client, struct settle settle);
-void step_ack(struct rig_client *client, const struct rig_delivery *delivery);
-void step_roll_back(struct rig_client *client, const struct rig_delivery *delivery,
+enum refusal step_settle(struct fixture_client *client, struct settle settle);
+void step_ack(struct fixture_client *client, const struct fixture_delivery *delivery);
+void step_roll_back(struct fixture_client *client, const struct fixture_delivery *delivery,
                     const char *reason);
-void step_reject(struct rig_client *client, const struct rig_delivery *delivery);
-void step_abort(struct rig_client *client, const struct rig_delivery *const *deliveries,
+void step_reject(struct fixture_client *client, const struct fixture_delivery *delivery);
+void step_abort(struct fixture_client *client, const struct fixture_delivery *const *deliveries,
                 size_t count);
 /* Closes its socket, and waits until its consumers are lost. */
-void step_kill(struct rig_client *client);
+void step_kill(struct fixture_client *client);
 
 /* Parts for a FRAME_COMMIT. */
 void part_send(struct buffer *parts, enum frame_type type, const char *destination,
                struct message message);
-void part_ack(struct buffer *parts, const struct rig_delivery *delivery);
+void part_ack(struct buffer *parts, const struct fixture_delivery *delivery);
 
-void step_policy(struct rig_client *client, const char *pattern, const char *key,
+void step_policy(struct fixture_client *client, const char *pattern, const char *key,
                  const char *value);
-void step_subscribe(struct rig_client *client, const char *topic, const char *queue,
+void step_subscribe(struct fixture_client *client, const char *topic, const char *queue,
                     const char *selector);
 
 /* The queue must exist. */
-struct queue *queue_named(const struct rig *rig, const char *name);
+struct queue *queue_named(const struct fsm_fixture *fixture, const char *name);
 /* 0 for a queue that does not. */
-uint64_t depth_of(const struct rig *rig, const char *name);
+uint64_t depth_of(const struct fsm_fixture *fixture, const char *name);
 /* Returns how many attempts there are. */
-size_t history_of(const struct rig_delivery *delivery, struct attempt attempts[LIMIT_HISTORY]);
+size_t history_of(const struct fixture_delivery *delivery, struct attempt attempts[LIMIT_HISTORY]);
 
 #endif
