@@ -35,7 +35,8 @@ static int sync_directory_at(int base, const char *name)
     return error;
 }
 
-/* With its missing parents, each synced: a power cut must not take the whole directory away. */
+/* Creates a directory and its missing parents. Each is synced, so that a power cut cannot take the
+ * whole directory away. */
 static int make_path(const char *path)
 {
     if (access(path, F_OK) == 0)

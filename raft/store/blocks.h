@@ -14,7 +14,7 @@ static inline uint64_t blocks_ceiling(uint64_t bytes)
     return blocks_floor(bytes + IO_BLOCK - 1);
 }
 
-/* Uninitialised memory that starts on a block. Zero is empty. */
+/* Uninitialised memory that starts on a block. All zero means none. */
 struct blocks {
     uint8_t *data;
     size_t capacity;

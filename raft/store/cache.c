@@ -63,7 +63,7 @@ struct cache_item *cache_oldest(const struct cache *cache, enum cache_state stat
 static void enter_state(struct cache *cache, struct cache_item *item, enum cache_state state)
 {
     item->state = state;
-    item->bytes = sizeof *item + (item->entry ? item->entry->memory_bytes : item->place.size);
+    item->bytes = sizeof *item + (item->entry ? item->entry->memory_bytes : item->location.size);
     cache->bytes[state] += item->bytes;
     cache->counts[state]++;
     list_append(&cache->lists[state], &item->link);
@@ -76,14 +76,14 @@ static void leave_state(struct cache *cache, struct cache_item *item)
     list_remove(&item->link);
 }
 
-struct cache_item *cache_add(struct cache *cache, uint64_t index, struct place place,
+struct cache_item *cache_add(struct cache *cache, uint64_t index, struct entry_location location,
                              struct entry *entry, enum cache_state state)
 {
     if (++cache->count > cache->bucket_count)
         rehash(cache, 2 * cache->bucket_count);
     struct cache_item *item = must_alloc(sizeof *item);
     item->index = index;
-    item->place = place;
+    item->location = location;
     item->entry = entry;
     list_init(&item->link);
     enter_state(cache, item, state);

@@ -20,7 +20,7 @@ struct cache_item {
     struct entry *entry; /* NULL while queued or damaged. */
     enum cache_state state;
     bool hinted, damaged;
-    struct place place; /* Where it was found damaged, or is expected while queued. */
+    struct entry_location location; /* Where it was found damaged, or is expected while queued. */
     size_t bytes;
     struct list link;
     struct cache_item *next_in_bucket;
@@ -41,7 +41,7 @@ struct cache_item *cache_find(const struct cache *cache, uint64_t index);
 /* The item that has been in this state longest, or NULL. */
 struct cache_item *cache_oldest(const struct cache *cache, enum cache_state state);
 /* Takes over the caller's reference to `entry`, which may be NULL. */
-struct cache_item *cache_add(struct cache *cache, uint64_t index, struct place place,
+struct cache_item *cache_add(struct cache *cache, uint64_t index, struct entry_location location,
                              struct entry *entry, enum cache_state state);
 /* Makes the item the newest of that state. Call it too after giving the item an entry. */
 void cache_move(struct cache *cache, struct cache_item *item, enum cache_state state);

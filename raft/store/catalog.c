@@ -94,10 +94,11 @@ static void mark(struct catalog *catalog, const struct catalog_row *row, uint32_
         catalog->bits.data[row->bits_at + position / 8] |= (uint8_t)(1u << position % 8);
 }
 
-void catalog_add_entry(struct catalog *catalog, const struct entry *entry, struct place place)
+void catalog_add_entry(struct catalog *catalog, const struct entry *entry,
+                       struct entry_location location)
 {
     catalog_add(catalog, (struct catalog_row){.index = entry->index,
-                                              .place = place,
+                                              .location = location,
                                               .stored = (uint32_t)entry->count,
                                               .span = entry->positions[entry->count - 1] + 1u});
     for (size_t i = 0; i < entry->count; i++)
@@ -150,9 +151,9 @@ size_t catalog_put_rows(const struct catalog *catalog, size_t from, size_t size,
     for (; from < catalog->count && out->size < size; from++) {
         const struct catalog_row *row = &catalog->rows[from];
         put_varint(out, row->index - index_before(catalog, from));
-        put_u32(out, row->place.file);
-        put_u32(out, row->place.offset);
-        put_varint(out, row->place.size);
+        put_u32(out, row->location.file);
+        put_u32(out, row->location.offset);
+        put_varint(out, row->location.size);
         put_varint(out, row->stored);
         put_bytes(out, bits_of(catalog, row));
     }
@@ -170,7 +171,7 @@ static bool parse_row(struct catalog *catalog, struct reader *in)
         bits.size > RECORDS_PER_ENTRY_MAX / 8)
         return false;
     catalog_add(catalog, (struct catalog_row){.index = index,
-                                              .place = {file, offset, (uint32_t)size},
+                                              .location = {file, offset, (uint32_t)size},
                                               .stored = (uint32_t)stored,
                                               .span = (uint32_t)bits.size * 8});
     memcpy(catalog->bits.data + catalog->bits.size - bits.size, bits.data, bits.size);

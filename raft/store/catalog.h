@@ -7,7 +7,7 @@
 
 struct catalog_row {
     uint64_t index;
-    struct place place;
+    struct entry_location location;
     uint32_t stored;  /* Records in the entry as it lies there, live or not. */
     uint32_t span;    /* Positions that have a bit. */
     uint32_t bits_at; /* In bytes. */
@@ -23,7 +23,7 @@ struct catalog {
 
 struct catalog *catalog_new(void);
 struct catalog *catalog_retain(struct catalog *catalog);
-/* Accepts NULL. */
+/* Drops a reference. Accepts NULL. */
 void catalog_release(struct catalog *catalog);
 
 /* The number of the first row at or after `index`. */
@@ -41,8 +41,10 @@ struct entry *catalog_compact(const struct catalog *catalog, const struct catalo
 /* Appends a row with no live record. */
 void catalog_add(struct catalog *catalog, struct catalog_row row);
 /* Appends a row for a compacted entry that has records, all of them live. */
-void catalog_add_entry(struct catalog *catalog, const struct entry *entry, struct place place);
-/* `references` are as a host's `dump` gives them. Those of unknown records are passed over. */
+void catalog_add_entry(struct catalog *catalog, const struct entry *entry,
+                       struct entry_location location);
+/* Marks records as live. `references` are as a host's `dump` gives them. Unknown records are
+ * skipped. */
 void catalog_mark(struct catalog *catalog, struct slice references);
 /* Drops the rows that have no live record. */
 void catalog_prune(struct catalog *catalog);

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 enum {
-    /* The log between two snapshots is at least this many times a snapshot's size, and a rest this
-     * many times its duration, which keeps their share of the work constant. */
+    /* The log between two snapshots is at least this many times a snapshot's size, and the pause
+     * after one is this many times its duration, which keeps their share of the work constant. */
     SPACING = 4,
 };
 
-enum phase {
+enum checkpoint_phase {
     PHASE_FROZEN, /* Waits for the log to be synced up to the snapshot. */
     PHASE_DUMPING,
     PHASE_COMPACTING,
@@ -19,20 +19,20 @@ enum phase {
 
 struct checkpoint {
     struct store_task task;
-    enum phase phase;
+    enum checkpoint_phase phase;
     void *frozen;
     uint64_t started_ms;
-    bool mends;
+    bool stores_repairs;
 
-    /* The task's. */
-    struct description description;
+    /* Owned by the task while it runs. */
+    struct snapshot_description description;
     struct log_start log_start;
     struct catalog *previous, *logged, *catalog;
     uint64_t logged_from;
     struct buffer state, live;
     bool dumped, compacted;
     struct compaction compaction;
-    struct draft draft;
+    struct snapshot_writer output;
 };
 
 /* ---- When ---- */
@@ -57,18 +57,18 @@ static bool would_free_much(const struct store *store)
 
 static bool is_due(const struct store *store)
 {
-    bool rested = io_monotonic_ms(store->io) >= store->rest_until_ms;
+    bool pause_over = io_monotonic_ms(store->io) >= store->pause_until_ms;
     if (store->log.applied == 0 || store->installing != NULL || store->holds > 0 ||
-        senders_are_streaming(store) || (store->resting_from_failure && !rested))
+        senders_are_streaming(store) || (store->paused_by_failure && !pause_over))
         return false;
-    if (store->mending_wanted && rested)
+    if (store->repair_wanted && pause_over)
         return true;
     if (!list_empty(&store->senders))
         return false;
     if (store->compaction_wanted || store->log.applied_bytes >= checkpoint_interval_bytes(store))
         return true;
     return store->log.applied > store_snapshot(store)->index &&
-           ((store->space.short_of_disk && rested) || would_free_much(store));
+           ((store->space.short_of_disk && pause_over) || would_free_much(store));
 }
 
 /* ---- Off the loop ---- */
@@ -90,10 +90,10 @@ static void store_piece(void *owner, struct io *io)
     struct checkpoint *checkpoint = owner;
     if (checkpoint->catalog == NULL) {
         start_catalog(checkpoint);
-        draft_put_description(&checkpoint->draft, &checkpoint->description);
+        snapshot_writer_put_description(&checkpoint->output, &checkpoint->description);
     }
     if (checkpoint->state.size > 0)
-        draft_put(&checkpoint->draft, CHUNK_STATE, buffer_slice(&checkpoint->state));
+        snapshot_writer_put(&checkpoint->output, CHUNK_STATE, buffer_slice(&checkpoint->state));
     catalog_mark(checkpoint->catalog, buffer_slice(&checkpoint->live));
     if (!checkpoint->dumped)
         return;
@@ -105,17 +105,17 @@ static void compact_and_commit(void *owner, struct io *io)
 {
     (void)io;
     struct checkpoint *checkpoint = owner;
-    if (compaction_step(&checkpoint->compaction, checkpoint->catalog, &checkpoint->draft))
+    if (compaction_step(&checkpoint->compaction, checkpoint->catalog, &checkpoint->output))
         return;
     checkpoint->compacted = true;
-    draft_put_catalog(&checkpoint->draft, checkpoint->catalog);
-    draft_commit(&checkpoint->draft, checkpoint->log_start);
+    snapshot_writer_put_catalog(&checkpoint->output, checkpoint->catalog);
+    snapshot_writer_commit(&checkpoint->output, checkpoint->log_start);
 }
 
 static void abandon(void *owner, struct io *io)
 {
     (void)io;
-    draft_abandon(&((struct checkpoint *)owner)->draft);
+    snapshot_writer_abandon(&((struct checkpoint *)owner)->output);
 }
 
 /* ---- On the loop ---- */
@@ -138,11 +138,11 @@ void checkpoint_free(struct store *store)
     catalog_release(checkpoint->previous);
     catalog_release(checkpoint->logged);
     catalog_release(checkpoint->catalog);
-    mend_release_patches(&checkpoint->compaction.patches);
+    repair_release_copies(&checkpoint->compaction.repaired);
     file_list_release(&checkpoint->compaction.files);
     file_list_release(&checkpoint->compaction.sparse);
     file_list_release(&checkpoint->compaction.dead);
-    draft_release(&checkpoint->draft);
+    snapshot_writer_release(&checkpoint->output);
     free(checkpoint);
     store->checkpoint = NULL;
 }
@@ -157,11 +157,11 @@ static void freeze(struct store *store)
     description_set(&checkpoint->description, &snapshot);
     checkpoint->frozen = config->host->freeze(config->host_context);
     checkpoint->compaction.live_bytes = config->host->live_bytes(config->host_context);
-    checkpoint->draft = space_new_draft(store, NAME_OWN_DRAFT);
+    checkpoint->output = space_new_snapshot_writer(store, NAME_NEW_SNAPSHOT);
     checkpoint->started_ms = io_monotonic_ms(store->io);
-    checkpoint->mends = store->mending_wanted;
+    checkpoint->stores_repairs = store->repair_wanted;
     store->checkpoint = checkpoint;
-    store->mending_wanted = store->compaction_wanted = false;
+    store->repair_wanted = store->compaction_wanted = false;
     store->log.applied_bytes = 0;
 }
 
@@ -170,14 +170,14 @@ static void freeze(struct store *store)
 static struct log_start choose_log_start(const struct store *store, uint64_t index)
 {
     const struct journal *log = &store->log;
-    uint64_t floor = greater(log->first, mend_highest_index(store, index) + 1), first = index + 1;
+    uint64_t floor = greater(log->first, repair_highest_index(store, index) + 1), first = index + 1;
     for (uint64_t bytes = 0; first > floor; first--) {
-        bytes += journal_slot(log, first - 1)->place.size + IO_BLOCK;
+        bytes += journal_slot(log, first - 1)->location.size + IO_BLOCK;
         if (bytes > store->config.tuning.trailing_bytes)
             break;
     }
-    const struct slot *slot = journal_slot(log, lesser(first, index));
-    return (struct log_start){first, slot ? slot->place.file : log->first_segment};
+    const struct log_slot *slot = journal_slot(log, lesser(first, index));
+    return (struct log_start){first, slot ? slot->location.file : log->first_segment};
 }
 
 static void gather(struct store *store, struct checkpoint *checkpoint)
@@ -190,16 +190,16 @@ static void gather(struct store *store, struct checkpoint *checkpoint)
     checkpoint->logged = catalog_new();
     checkpoint->logged_from = log->first;
     for (uint64_t index = log->first; index <= last; index++) {
-        const struct slot *slot = journal_slot(log, index);
+        const struct log_slot *slot = journal_slot(log, index);
         if (slot->count > 0)
             catalog_add(checkpoint->logged,
-                        (struct catalog_row){index, slot->place, slot->count, slot->count, 0});
+                        (struct catalog_row){index, slot->location, slot->count, slot->count, 0});
     }
     file_list_add_all(&compaction->files, &store->catalog->files);
     for (size_t i = 0; i < checkpoint->log_start.segment - log->first_segment; i++)
         file_list_add(&compaction->files, log->segments.files[i]);
     file_list_sort(&compaction->files);
-    compaction->patches = mend_patches(store);
+    compaction->repaired = repair_collect_copies(store);
     compaction->segment_bytes = store->config.tuning.segment_bytes;
     compaction->free_bytes = store->space.disk.free_bytes;
     compaction->short_of_disk = store->space.short_of_disk;
@@ -209,19 +209,19 @@ static void step_done(struct store *store, void *owner)
 {
     struct checkpoint *checkpoint = owner;
     struct catalog_row *damaged = &checkpoint->compaction.damaged;
-    int error = checkpoint->draft.error;
+    int error = checkpoint->output.error;
     if (error != 0) {
         thaw(store, checkpoint);
         checkpoint->phase = PHASE_FAILED;
     } else if (checkpoint->dumped) {
         checkpoint->phase = checkpoint->compacted ? PHASE_DURABLE : PHASE_COMPACTING;
     }
-    if (error != 0 && (checkpoint->draft.renamed || !error_is_full_disk(error))) {
+    if (error != 0 && (checkpoint->output.renamed || !error_is_full_disk(error))) {
         store_fail(store, "write a snapshot", error);
         return;
     }
     if (damaged->index != 0)
-        mend_entry(store, damaged->index, damaged->place);
+        repair_entry(store, damaged->index, damaged->location);
     damaged->index = 0;
     store_wake(store);
 }
@@ -241,9 +241,9 @@ static void dump_piece(struct store *store, struct checkpoint *checkpoint)
 static void end(struct store *store, bool failed)
 {
     uint64_t now_ms = io_monotonic_ms(store->io);
-    store->rest_until_ms =
+    store->pause_until_ms =
         now_ms + greater(STORE_TICK_MS / 2, SPACING * (now_ms - store->checkpoint->started_ms));
-    store->resting_from_failure = failed;
+    store->paused_by_failure = failed;
     store->space.stale = true;
     checkpoint_free(store);
     store_wake(store);
@@ -253,12 +253,12 @@ static void abandoned(struct store *store, void *owner)
 {
     struct checkpoint *checkpoint = owner;
     bool failed = store->installing == NULL;
-    if (failed && !store->resting_from_failure)
+    if (failed && !store->paused_by_failure)
         io_log(store->io, IO_WARNING, "the disk has no room for a snapshot; free some space");
     io_reached(store->io, failed ? "no room for a snapshot" : "snapshot cancelled by an install");
-    store->mending_wanted |= failed && checkpoint->mends;
+    store->repair_wanted |= failed && checkpoint->stores_repairs;
     store->compaction_wanted = failed;
-    space_retire(store, &checkpoint->draft.packs);
+    space_retire(store, &checkpoint->output.packs);
     end(store, failed);
 }
 
@@ -266,7 +266,7 @@ static void take_effect(struct store *store, struct checkpoint *checkpoint)
 {
     const struct compaction *compaction = &checkpoint->compaction;
     store_adopt(store, &checkpoint->description, catalog_retain(checkpoint->catalog),
-                &checkpoint->draft);
+                &checkpoint->output);
     store->snapshot_live_bytes = compaction->live_bytes;
     store->compaction_wanted = compaction->has_more;
     journal_drop_before(&store->log, checkpoint->log_start.index);
@@ -276,7 +276,7 @@ static void take_effect(struct store *store, struct checkpoint *checkpoint)
     if (compaction->sparse.count > 0)
         io_reached(store->io, "sparse files compacted");
     end(store, false);
-    mend_review(store);
+    repair_after_snapshot(store);
     store->config.events->snapshot_taken(store->config.context);
 }
 

@@ -1,13 +1,14 @@
 #include "raft/store/chunk.h"
 
-#include <assert.h>
+#include "wire/base/invariant.h"
+
 #include <lz4.h>
 
 enum { READ_SPAN = 64 << 10, LZ4_EXPANSION_MAX = 255 };
 
 void chunk_seal(struct buffer *out, enum chunk_kind kind, struct slice plain, uint64_t *chain)
 {
-    assert(plain.size <= CHUNK_PLAIN_MAX);
+    INVARIANT(plain.size <= CHUNK_PLAIN_MAX);
     out->size = 0;
     buffer_reserve(out, CHUNK_HEAD_BYTES + plain.size);
     out->size = CHUNK_HEAD_BYTES;
@@ -32,7 +33,7 @@ static bool may_follow(uint32_t previous, uint32_t kind)
            kind <= CHUNK_END;
 }
 
-bool chunk_parse(struct slice bytes, struct chunk_cursor *cursor, struct chunk *chunk)
+bool chunk_parse(struct slice bytes, struct chunk_cursor *cursor, struct snapshot_chunk *chunk)
 {
     if (bytes.size < CHUNK_HEAD_BYTES || !region_is_sealed(bytes, cursor->chain))
         return false;
@@ -42,28 +43,30 @@ bool chunk_parse(struct slice bytes, struct chunk_cursor *cursor, struct chunk *
         plain_bytes < stored_bytes ||
         plain_bytes > lesser(CHUNK_PLAIN_MAX, stored_bytes * LZ4_EXPANSION_MAX))
         return false;
-    *chunk = (struct chunk){(enum chunk_kind)kind, bytes, plain_bytes};
+    *chunk = (struct snapshot_chunk){(enum chunk_kind)kind, bytes, plain_bytes};
     *cursor = (struct chunk_cursor){cursor->offset + bytes.size, load_u64(bytes.data), chunk->kind};
     return true;
 }
 
-enum verdict chunk_read(struct window *window, struct chunk_cursor *cursor, struct chunk *chunk)
+enum integrity chunk_read(struct file_reader *reader, struct chunk_cursor *cursor,
+                          struct snapshot_chunk *chunk)
 {
     if (cursor->offset == 0) {
-        enum verdict verdict = preamble_check(
-            window_read(window, FILE_SNAPSHOT, 0, PREAMBLE_BYTES, READ_SPAN), SNAPSHOT_KIND);
-        if (verdict != VERDICT_SOUND)
-            return verdict == VERDICT_NEWER ? verdict : window_verdict(window);
+        enum integrity integrity = preamble_check(
+            file_reader_read(reader, FILE_SNAPSHOT, 0, PREAMBLE_BYTES, READ_SPAN), SNAPSHOT_KIND);
+        if (integrity != INTEGRITY_OK)
+            return integrity == INTEGRITY_NEWER ? integrity : file_reader_integrity(reader);
         cursor->offset = PREAMBLE_BYTES;
     }
     struct slice bytes =
-        window_read(window, FILE_SNAPSHOT, cursor->offset, CHUNK_HEAD_BYTES, READ_SPAN);
+        file_reader_read(reader, FILE_SNAPSHOT, cursor->offset, CHUNK_HEAD_BYTES, READ_SPAN);
     if (bytes.size > 0 && load_u32(bytes.data + 12) <= STORE_CHUNK_MAX)
-        bytes = window_read(window, FILE_SNAPSHOT, cursor->offset, load_u32(bytes.data + 12), 0);
-    return chunk_parse(bytes, cursor, chunk) ? VERDICT_SOUND : window_verdict(window);
+        bytes =
+            file_reader_read(reader, FILE_SNAPSHOT, cursor->offset, load_u32(bytes.data + 12), 0);
+    return chunk_parse(bytes, cursor, chunk) ? INTEGRITY_OK : file_reader_integrity(reader);
 }
 
-bool chunk_expand(const struct chunk *chunk, struct buffer *scratch, struct slice *plain)
+bool chunk_expand(const struct snapshot_chunk *chunk, struct buffer *scratch, struct slice *plain)
 {
     struct slice stored = {chunk->sealed.data + CHUNK_HEAD_BYTES,
                            chunk->sealed.size - CHUNK_HEAD_BYTES};
@@ -79,7 +82,8 @@ bool chunk_expand(const struct chunk *chunk, struct buffer *scratch, struct slic
 
 /* ---- What the first and last chunks hold ---- */
 
-void description_set(struct description *description, const struct store_snapshot *snapshot)
+void description_set(struct snapshot_description *description,
+                     const struct store_snapshot *snapshot)
 {
     description->configuration.size = 0;
     put_raw(&description->configuration, snapshot->configuration.data,
@@ -88,7 +92,7 @@ void description_set(struct description *description, const struct store_snapsho
     description->snapshot.configuration = buffer_slice(&description->configuration);
 }
 
-void description_put(const struct description *description, struct buffer *out)
+void description_put(const struct snapshot_description *description, struct buffer *out)
 {
     const struct store_snapshot *snapshot = &description->snapshot;
     put_u32(out, STORE_FORMAT_VERSION);
@@ -99,7 +103,7 @@ void description_put(const struct description *description, struct buffer *out)
     put_bytes(out, snapshot->configuration);
 }
 
-bool description_parse(struct description *description, struct slice bytes)
+bool description_parse(struct snapshot_description *description, struct slice bytes)
 {
     struct reader in = reader_of(bytes);
     struct store_snapshot snapshot;

@@ -20,7 +20,7 @@ enum { CHUNK_HEAD_BYTES = 20, CHUNK_PLAIN_MAX = STORE_CHUNK_MAX - CHUNK_HEAD_BYT
 
 #define SNAPSHOT_KIND "snp"
 
-struct chunk {
+struct snapshot_chunk {
     enum chunk_kind kind;
     struct slice sealed;
     uint32_t plain_bytes;
@@ -32,24 +32,27 @@ struct chunk_cursor {
     enum chunk_kind kind;
 };
 
-/* Replaces the content of `out`, and moves `chain` on. */
+/* Encodes a chunk in place of the content of `out`, and advances `chain`. */
 void chunk_seal(struct buffer *out, enum chunk_kind kind, struct slice plain, uint64_t *chain);
-/* False if these bytes are damaged, or are not the next chunk. */
-bool chunk_parse(struct slice bytes, struct chunk_cursor *cursor, struct chunk *chunk);
-/* The next chunk of the snapshot's file. It lasts as long as what window_read returns. */
-enum verdict chunk_read(struct window *window, struct chunk_cursor *cursor, struct chunk *chunk);
-/* `plain` borrows from the chunk or from `scratch`. */
-bool chunk_expand(const struct chunk *chunk, struct buffer *scratch, struct slice *plain);
+/* Parses a chunk and advances the cursor. False if these bytes are damaged, or are not the next
+ * chunk. */
+bool chunk_parse(struct slice bytes, struct chunk_cursor *cursor, struct snapshot_chunk *chunk);
+/* The next chunk of the snapshot's file. It lasts as long as what file_reader_read returns. */
+enum integrity chunk_read(struct file_reader *reader, struct chunk_cursor *cursor,
+                          struct snapshot_chunk *chunk);
+/* Decompresses a chunk. `plain` borrows from the chunk or from `scratch`. */
+bool chunk_expand(const struct snapshot_chunk *chunk, struct buffer *scratch, struct slice *plain);
 
 /* A store_snapshot that owns its configuration. Zero is none. */
-struct description {
+struct snapshot_description {
     struct store_snapshot snapshot;
     struct buffer configuration;
 };
 
-void description_set(struct description *description, const struct store_snapshot *snapshot);
-void description_put(const struct description *description, struct buffer *out);
-bool description_parse(struct description *description, struct slice bytes);
+void description_set(struct snapshot_description *description,
+                     const struct store_snapshot *snapshot);
+void description_put(const struct snapshot_description *description, struct buffer *out);
+bool description_parse(struct snapshot_description *description, struct slice bytes);
 
 /* The log that goes with a snapshot. */
 struct log_start {

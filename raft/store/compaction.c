@@ -7,7 +7,8 @@
 enum {
     STEP_BYTES = 4 << 20,
     READ_SPAN = 128 << 10,
-    /* One snapshot's share of the work, in segments: the log cannot shrink until it is done. */
+    /* Limits on the compaction done by a single snapshot, in segments, because the log cannot
+       shrink until that snapshot is done. */
     READ_SEGMENTS_MAX = 16,
     WRITTEN_SEGMENTS_MAX = 4,
 };
@@ -18,30 +19,33 @@ static int by_index(const void *index, const void *entry)
     return (left > right) - (left < right);
 }
 
-static const struct entry *find_patch(const struct patches *patches, uint64_t index)
+static const struct entry *find_repaired(const struct repaired_entries *repaired, uint64_t index)
 {
-    if (patches->count == 0)
+    if (repaired->count == 0)
         return NULL;
     struct entry **found =
-        bsearch(&index, patches->entries, patches->count, sizeof(struct entry *), by_index);
+        bsearch(&index, repaired->entries, repaired->count, sizeof(struct entry *), by_index);
     return found ? *found : NULL;
 }
 
 /* Reading on pays only if the next row lies close behind. */
 static size_t span_for(const struct catalog *catalog, const struct catalog_row *row)
 {
-    bool dense = row + 1 < catalog->rows + catalog->count && row[1].place.file == row->place.file &&
-                 row[1].place.offset - row->place.offset < READ_SPAN / 4;
+    bool dense = row + 1 < catalog->rows + catalog->count &&
+                 row[1].location.file == row->location.file &&
+                 row[1].location.offset - row->location.offset < READ_SPAN / 4;
     return dense ? READ_SPAN : 0;
 }
 
-struct entry *compaction_read(struct window *window, const struct catalog *catalog,
-                              const struct catalog_row *row, const struct patches *patches)
+struct entry *compaction_read(struct file_reader *reader, const struct catalog *catalog,
+                              const struct catalog_row *row,
+                              const struct repaired_entries *repaired)
 {
-    const struct entry *patch = find_patch(patches, row->index);
-    if (patch != NULL)
-        return catalog_compact(catalog, row, patch);
-    struct entry *stored = window_entry(window, row->index, row->place, span_for(catalog, row));
+    const struct entry *copy = find_repaired(repaired, row->index);
+    if (copy != NULL)
+        return catalog_compact(catalog, row, copy);
+    struct entry *stored =
+        file_reader_entry(reader, row->index, row->location, span_for(catalog, row));
     struct entry *compacted = stored ? catalog_compact(catalog, row, stored) : NULL;
     entry_release(stored);
     return compacted;
@@ -49,39 +53,39 @@ struct entry *compaction_read(struct window *window, const struct catalog *catal
 
 /* ---- Choosing ---- */
 
-struct usage {
+struct file_usage {
     struct data_file file;
     uint64_t read_bytes; /* Of its entries that have live records. */
     uint64_t live_bytes; /* A guess, which takes an entry's records to be alike in size. */
 };
 
-/* One for each of `files`, in their order. */
-static struct usage *measure(const struct file_list *files, const struct catalog *catalog)
+/* Returns the usage of each of `files`, in their order. */
+static struct file_usage *measure(const struct file_list *files, const struct catalog *catalog)
 {
-    struct usage *usages = must_alloc((files->count + 1) * sizeof *usages);
+    struct file_usage *usages = must_alloc((files->count + 1) * sizeof *usages);
     for (size_t i = 0; i < files->count; i++)
         usages[i].file = files->files[i];
     for (size_t i = 0; i < catalog->count; i++) {
         const struct catalog_row *row = &catalog->rows[i];
-        const struct data_file *file = file_list_find(files, row->place.file);
+        const struct data_file *file = file_list_find(files, row->location.file);
         if (file == NULL)
             continue;
         uint64_t live = catalog_live_count(catalog, row);
-        usages[file - files->files].read_bytes += row->place.size;
+        usages[file - files->files].read_bytes += row->location.size;
         usages[file - files->files].live_bytes +=
-            row->place.size * live / greater(row->stored, greater(live, 1));
+            row->location.size * live / greater(row->stored, greater(live, 1));
     }
     return usages;
 }
 
-static uint64_t live_percent(const struct usage *usage)
+static uint64_t live_percent(const struct file_usage *usage)
 {
     return usage->live_bytes * 100 / greater(usage->file.size, 1);
 }
 
 static int sparsest_first(const void *a, const void *b)
 {
-    const struct usage *left = a, *right = b;
+    const struct file_usage *left = a, *right = b;
     if (live_percent(left) != live_percent(right))
         return live_percent(left) < live_percent(right) ? -1 : 1;
     return left->file.id < right->file.id ? -1 : 1;
@@ -89,7 +93,7 @@ static int sparsest_first(const void *a, const void *b)
 
 /* The guess for a file can be far out, but the host knows the total. So files that are more than a
  * quarter live are taken only while all files together are well above that total. */
-static size_t count_sparse(const struct compaction *compaction, const struct usage *usages,
+static size_t count_sparse(const struct compaction *compaction, const struct file_usage *usages,
                            size_t count)
 {
     uint64_t kept = 0, gain = 0, fair = compaction->live_bytes;
@@ -111,7 +115,7 @@ static uint64_t room_bytes(const struct compaction *compaction)
 
 void compaction_plan(struct compaction *compaction, const struct catalog *catalog)
 {
-    struct usage *usages = measure(&compaction->files, catalog);
+    struct file_usage *usages = measure(&compaction->files, catalog);
     size_t count = 0;
     for (size_t i = 0; i < compaction->files.count; i++)
         if (usages[i].read_bytes > 0)
@@ -140,16 +144,16 @@ void compaction_plan(struct compaction *compaction, const struct catalog *catalo
 /* ---- Moving ---- */
 
 static bool should_move(const struct compaction *compaction, const struct catalog_row *row,
-                        const struct draft *draft)
+                        const struct snapshot_writer *output)
 {
-    return find_patch(&compaction->patches, row->index) != NULL ||
-           (file_list_find(&compaction->sparse, row->place.file) != NULL &&
-            draft->packs.bytes < room_bytes(compaction));
+    return find_repaired(&compaction->repaired, row->index) != NULL ||
+           (file_list_find(&compaction->sparse, row->location.file) != NULL &&
+            output->packs.bytes < room_bytes(compaction));
 }
 
 static void divide_files(struct compaction *compaction, struct catalog *catalog)
 {
-    struct usage *usages = measure(&compaction->files, catalog);
+    struct file_usage *usages = measure(&compaction->files, catalog);
     for (size_t i = 0; i < compaction->files.count; i++)
         file_list_add(usages[i].read_bytes > 0 ? &catalog->files : &compaction->dead,
                       usages[i].file);
@@ -157,25 +161,26 @@ static void divide_files(struct compaction *compaction, struct catalog *catalog)
     free(usages);
 }
 
-bool compaction_step(struct compaction *compaction, struct catalog *catalog, struct draft *draft)
+bool compaction_step(struct compaction *compaction, struct catalog *catalog,
+                     struct snapshot_writer *output)
 {
-    struct window window = {.io = draft->io};
+    struct file_reader reader = {.io = output->io};
     uint64_t read = 0;
     while (compaction->next_row < catalog->count && read < STEP_BYTES) {
         struct catalog_row *row = &catalog->rows[compaction->next_row++];
-        if (!should_move(compaction, row, draft))
+        if (!should_move(compaction, row, output))
             continue;
-        read += greater(row->place.size, IO_BLOCK);
-        struct entry *entry = compaction_read(&window, catalog, row, &compaction->patches);
+        read += greater(row->location.size, IO_BLOCK);
+        struct entry *entry = compaction_read(&reader, catalog, row, &compaction->repaired);
         if (entry == NULL) {
             compaction->damaged = *row;
             continue;
         }
-        row->place = draft_pack(draft, entry);
+        row->location = snapshot_writer_pack(output, entry);
         row->stored = (uint32_t)entry->count;
         entry_release(entry);
     }
-    window_close(&window);
+    file_reader_close(&reader);
     if (compaction->next_row < catalog->count)
         return true;
     divide_files(compaction, catalog);

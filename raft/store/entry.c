@@ -1,8 +1,8 @@
 #include "raft/store/entry.h"
 
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 
-#include <assert.h>
 #include <lz4.h>
 #include <stdlib.h>
 
@@ -86,7 +86,7 @@ bool entry_read_header(const uint8_t *bytes, struct entry_header *header)
            bytes[11] == 0 && typed && sizes_agree(header);
 }
 
-bool entry_is_sound(struct slice encoded, struct entry_header *header)
+bool entry_is_intact(struct slice encoded, struct entry_header *header)
 {
     return encoded.size >= ENTRY_HEADER_BYTES && entry_read_header(encoded.data, header) &&
            header->encoded_bytes == encoded.size && region_is_sealed(encoded, 0);
@@ -94,7 +94,7 @@ bool entry_is_sound(struct slice encoded, struct entry_header *header)
 
 /* ---- Memory ---- */
 
-/* One allocation holds the entry, its list of records and their positions. */
+/* The entry, its list of records and their positions share an allocation. */
 static struct entry *entry_new(const struct entry_header *header)
 {
     size_t each = sizeof(struct slice) + (header->compacted ? sizeof(uint16_t) : 0);
@@ -191,7 +191,7 @@ static void put_record(struct entry_builder *builder, struct slice head, struct 
 
 void entry_add(struct entry_builder *builder, struct slice head, struct slice tail)
 {
-    assert(entry_fits(builder, 1, head.size + tail.size));
+    INVARIANT(entry_fits(builder, 1, head.size + tail.size));
     put_record(builder, head, tail);
 }
 
@@ -250,9 +250,7 @@ static struct entry *seal(struct entry_builder *builder, struct entry_header hea
     }
     header.encoded_bytes = (uint32_t)entry->encoded.size;
     seal_header(bytes, &header);
-    bool listed = list_records(entry, header.compacted, plain);
-    assert(listed);
-    (void)listed;
+    INVARIANT(list_records(entry, header.compacted, plain));
 
     if (builder->memory.capacity > 64 * greater(size, IN_PLACE_BYTES))
         blocks_release(&builder->memory);
@@ -344,7 +342,7 @@ static struct entry *unpack(struct entry *entry, const struct entry_header *head
 struct entry *entry_decode_stored(struct slice encoded)
 {
     struct entry_header header;
-    if (!entry_is_sound(encoded, &header))
+    if (!entry_is_intact(encoded, &header))
         return NULL;
     struct entry *entry = entry_new(&header);
     copy_encoded(entry, encoded.data, encoded.size);
@@ -357,7 +355,7 @@ struct entry *entry_decode_blocks(struct blocks *blocks, size_t size)
     struct entry_header header;
     if (size < IN_PLACE_BYTES)
         return entry_decode_stored(encoded);
-    if (!entry_is_sound(encoded, &header))
+    if (!entry_is_intact(encoded, &header))
         return NULL;
     struct entry *entry = entry_new(&header);
     adopt_blocks(entry, blocks, size);

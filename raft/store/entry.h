@@ -26,7 +26,7 @@ struct entry {
     /* Holds all of the above, and a checksum. */
     struct slice encoded;
 
-    /* The rest is the store's. */
+    /* The remaining fields are private to the store. */
     size_t references, memory_bytes;
     void *memory, *expanded;
     bool whole_blocks; /* `encoded` starts on a block and is followed by zeroes to the next. */
@@ -34,7 +34,7 @@ struct entry {
 
 /* Every function that makes an entry returns it with one reference. Counts are not atomic. */
 struct entry *entry_retain(struct entry *entry);
-/* Accepts NULL. */
+/* Drops a reference. Accepts NULL. */
 void entry_release(struct entry *entry);
 
 /* Packs records in the memory that will be written and sent. Zero is an empty builder. */
@@ -75,10 +75,11 @@ struct entry_header {
 /* Reads ENTRY_HEADER_BYTES, and checks them against the limits but not against the checksum. */
 bool entry_read_header(const uint8_t *bytes, struct entry_header *header);
 /* Whether these are the undamaged bytes of one entry. */
-bool entry_is_sound(struct slice encoded, struct entry_header *header);
+bool entry_is_intact(struct slice encoded, struct entry_header *header);
 /* Like entry_decode, but takes a compacted entry too. */
 struct entry *entry_decode_stored(struct slice encoded);
-/* The same for the first `size` bytes of `blocks`, which it may take over and leave empty. */
+/* Like entry_decode_stored, for the first `size` bytes of `blocks`, which it may take over and
+ * leave empty. */
 struct entry *entry_decode_blocks(struct blocks *blocks, size_t size);
 /* A compacted entry with those records of `entry` whose position's bit is set.
  * Positions from `span` on are dropped. */

@@ -2,31 +2,29 @@
  * fails and the entry has moved meanwhile, it is simply tried again. */
 #include "raft/store/internal.h"
 
-#include <assert.h>
-
 enum {
     BATCH_BYTES = 1 << 20,    /* Of memory; the entry that passes it is the batch's last. */
     JOINED_BYTES = 256 << 10, /* Neighbours within this are read together. */
     ENTRIES_AHEAD_MAX = 256,
 };
 
-struct place fetch_locate(const struct store *store, uint64_t index)
+struct entry_location fetch_locate(const struct store *store, uint64_t index)
 {
-    const struct slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = journal_slot(&store->log, index);
     if (slot != NULL)
-        return slot->place;
+        return slot->location;
     const struct catalog_row *row = store->installing ? NULL : catalog_find(store->catalog, index);
-    return row ? row->place : (struct place){0};
+    return row ? row->location : (struct entry_location){0};
 }
 
 /* ---- Off the loop ---- */
 
 static size_t joined_span(const struct read_batch *batch, size_t first)
 {
-    struct place from = batch->reads[first].place;
+    struct entry_location from = batch->reads[first].location;
     size_t span = 0;
     for (size_t i = first + 1; i < batch->count; i++) {
-        struct place next = batch->reads[i].place;
+        struct entry_location next = batch->reads[i].location;
         if (next.file != from.file || next.offset < from.offset ||
             next.offset - from.offset + next.size > JOINED_BYTES)
             break;
@@ -38,45 +36,45 @@ static size_t joined_span(const struct read_batch *batch, size_t first)
 void fetch_read_batch(void *owner, struct io *io)
 {
     struct read_batch *batch = owner;
-    struct window window = {.io = io};
+    struct file_reader reader = {.io = io};
     size_t done = 0;
     for (size_t bytes = 0; done < batch->count && bytes < BATCH_BYTES; done++) {
         struct entry_read *read = &batch->reads[done];
-        if (read->place.size == 0)
+        if (read->location.size == 0)
             continue;
         size_t span = joined_span(batch, done);
         if (batch->checks_only) {
-            read->sound = window_check_entry(&window, read->index, read->place, span);
+            read->intact = file_reader_check_entry(&reader, read->index, read->location, span);
             continue;
         }
-        read->entry = window_entry(&window, read->index, read->place, span);
-        read->sound = read->entry != NULL;
-        bytes += read->sound ? read->entry->memory_bytes : read->place.size;
+        read->entry = file_reader_entry(&reader, read->index, read->location, span);
+        read->intact = read->entry != NULL;
+        bytes += read->intact ? read->entry->memory_bytes : read->location.size;
     }
     batch->count = done;
-    window_close(&window);
+    file_reader_close(&reader);
 }
 
 /* ---- Ending reads ---- */
 
-/* Whether the wait for this entry is over. */
+/* Puts the result of a read in the cache. Returns whether the wait for the entry is over. */
 static bool take_read(struct store *store, struct entry_read *read)
 {
     struct cache_item *item = cache_find(&store->cache, read->index);
     if (item == NULL || item->state != CACHE_QUEUED)
         return false;
-    struct place place = fetch_locate(store, read->index);
-    if (place.size == 0) {
+    struct entry_location location = fetch_locate(store, read->index);
+    if (location.size == 0) {
         io_reached(store->io, "entry gone while it was being read");
         cache_remove(&store->cache, item);
         return true;
     }
-    if (!place_equal(place, read->place)) {
+    if (!location_equal(location, read->location)) {
         io_reached(store->io, "entry moved while it was being read");
         return false;
     }
-    if (!read->sound) {
-        mend_entry(store, read->index, place);
+    if (!read->intact) {
+        repair_entry(store, read->index, location);
         return false;
     }
     item->entry = entry_retain(read->entry);
@@ -124,7 +122,7 @@ static void start_batch(struct store *store)
     {
         uint64_t index = CONTAINER_OF(link, struct cache_item, link)->index;
         batch->reads[batch->count++] =
-            (struct entry_read){.index = index, .place = fetch_locate(store, index)};
+            (struct entry_read){.index = index, .location = fetch_locate(store, index)};
         if (batch->count == READ_BATCH_MAX)
             break;
     }
@@ -159,10 +157,10 @@ void fetch_forget(struct store *store)
 
 /* ---- Asking ---- */
 
-/* NULL if it is not in memory. */
+/* Returns the entry and marks it as recently used; NULL if it is not in memory. */
 static struct entry *use_entry(struct store *store, uint64_t index)
 {
-    const struct slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = journal_slot(&store->log, index);
     if (slot != NULL && slot->entry != NULL)
         return slot->entry;
     struct cache_item *item = cache_find(&store->cache, index);
@@ -175,11 +173,12 @@ static struct entry *use_entry(struct store *store, uint64_t index)
     return item->entry;
 }
 
-static struct cache_item *queue_read(struct store *store, uint64_t index, struct place place)
+static struct cache_item *queue_read(struct store *store, uint64_t index,
+                                     struct entry_location location)
 {
     store->idle_ticks = 0;
     store_wake(store);
-    return cache_add(&store->cache, index, place, NULL, CACHE_QUEUED);
+    return cache_add(&store->cache, index, location, NULL, CACHE_QUEUED);
 }
 
 static void demand(struct store *store, uint64_t index)
@@ -188,25 +187,25 @@ static void demand(struct store *store, uint64_t index)
         queue_read(store, index, fetch_locate(store, index));
 }
 
-/* False if there is no room for it. */
+/* Queues a read ahead of need. False if the cache has no room for the entry. */
 static bool hint(struct store *store, uint64_t index)
 {
     const struct cache *cache = &store->cache;
-    const struct slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = journal_slot(&store->log, index);
     if ((slot != NULL && slot->entry != NULL) || cache_find(cache, index) != NULL)
         return true;
-    struct place place = fetch_locate(store, index);
+    struct entry_location location = fetch_locate(store, index);
     uint64_t ahead_bytes =
         cache->bytes[CACHE_QUEUED] + cache->bytes[CACHE_ARRIVED] + cache->bytes[CACHE_AHEAD];
-    if (place.size == 0 || ahead_bytes + place.size > store->config.tuning.cache_bytes / 2)
+    if (location.size == 0 || ahead_bytes + location.size > store->config.tuning.cache_bytes / 2)
         return false;
-    queue_read(store, index, place)->hinted = true;
+    queue_read(store, index, location)->hinted = true;
     return true;
 }
 
 struct entry *store_entry(struct store *store, uint64_t index)
 {
-    assert(journal_slot(&store->log, index) != NULL);
+    INVARIANT(journal_slot(&store->log, index) != NULL);
     struct entry *entry = use_entry(store, index);
     if (entry != NULL)
         return entry->positions == NULL ? entry : NULL;
@@ -219,7 +218,7 @@ struct entry *store_entry(struct store *store, uint64_t index)
 
 static bool is_stored(const struct store *store, uint64_t index, uint32_t position)
 {
-    const struct slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = journal_slot(&store->log, index);
     if (slot != NULL)
         return position < slot->count;
     const struct catalog_row *row = store->installing ? NULL : catalog_find(store->catalog, index);

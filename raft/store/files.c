@@ -95,79 +95,86 @@ void preamble_store(uint8_t *at, const char *kind)
     region_seal(at + MAGIC_BYTES, PREAMBLE_BYTES - MAGIC_BYTES, 0);
 }
 
-enum verdict preamble_check(struct slice bytes, const char *kind)
+enum integrity preamble_check(struct slice bytes, const char *kind)
 {
     uint8_t magic[MAGIC_BYTES];
     store_magic(magic, kind);
     if (bytes.size < PREAMBLE_BYTES || memcmp(bytes.data, magic, MAGIC_BYTES) != 0 ||
         !region_is_sealed((struct slice){bytes.data + MAGIC_BYTES, PREAMBLE_BYTES - MAGIC_BYTES},
                           0))
-        return VERDICT_DAMAGED;
-    return load_u64(bytes.data + VERSION_AT) > STORE_FORMAT_VERSION ? VERDICT_NEWER : VERDICT_SOUND;
+        return INTEGRITY_DAMAGED;
+    return load_u64(bytes.data + VERSION_AT) > STORE_FORMAT_VERSION ? INTEGRITY_NEWER
+                                                                    : INTEGRITY_OK;
 }
 
 /* ---- Reading ---- */
 
-static bool window_holds(const struct window *window, uint32_t id, uint64_t offset, size_t size)
+static bool file_reader_holds(const struct file_reader *reader, uint32_t id, uint64_t offset,
+                              size_t size)
 {
-    return window->file != NULL && window->id == id && offset >= window->start &&
-           offset + size <= window->start + window->size;
+    return reader->file != NULL && reader->id == id && offset >= reader->start &&
+           offset + size <= reader->start + reader->size;
 }
 
-static int window_fill(struct window *window, uint32_t id, uint64_t offset, size_t size)
+static int file_reader_fill(struct file_reader *reader, uint32_t id, uint64_t offset, size_t size)
 {
-    window->size = 0;
-    if (window->file == NULL || window->id != id) {
-        file_close(&window->file);
-        window->id = id;
-        int error = io_open(window->io, file_name(id).text, IO_DIRECT, &window->file);
+    reader->size = 0;
+    if (reader->file == NULL || reader->id != id) {
+        file_close(&reader->file);
+        reader->id = id;
+        int error = io_open(reader->io, file_name(id).text, IO_DIRECT, &reader->file);
         if (error != 0)
             return error;
     }
-    window->start = blocks_floor(offset);
-    size_t wanted = blocks_ceiling(offset + size) - window->start;
-    blocks_reserve(&window->memory, wanted, 0);
-    int64_t got = io_read(window->file, window->start, window->memory.data, wanted);
+    reader->start = blocks_floor(offset);
+    size_t wanted = blocks_ceiling(offset + size) - reader->start;
+    blocks_reserve(&reader->memory, wanted, 0);
+    int64_t got = io_read(reader->file, reader->start, reader->memory.data, wanted);
     if (got < 0)
         return (int)got;
-    window->size = (uint64_t)got;
+    reader->size = (uint64_t)got;
     return 0;
 }
 
-struct slice window_read(struct window *window, uint32_t id, uint64_t offset, size_t size,
-                         size_t span)
+struct slice file_reader_read(struct file_reader *reader, uint32_t id, uint64_t offset, size_t size,
+                              size_t span)
 {
-    window->error = 0;
+    reader->error = 0;
     /* The second try leaves out the blocks that were not asked for: the bad one may be there. */
-    if (!window_holds(window, id, offset, size) &&
-        window_fill(window, id, offset, greater(size, span)) != 0)
-        window->error = window_fill(window, id, offset, size);
-    if (!window_holds(window, id, offset, size))
+    if (!file_reader_holds(reader, id, offset, size) &&
+        file_reader_fill(reader, id, offset, greater(size, span)) != 0)
+        reader->error = file_reader_fill(reader, id, offset, size);
+    if (!file_reader_holds(reader, id, offset, size))
         return (struct slice){0};
-    return (struct slice){window->memory.data + (offset - window->start), size};
+    return (struct slice){reader->memory.data + (offset - reader->start), size};
 }
 
-enum verdict window_verdict(const struct window *window)
+enum integrity file_reader_integrity(const struct file_reader *reader)
 {
-    return window->error == 0 || window->error == -ENOENT ? VERDICT_DAMAGED : VERDICT_UNREADABLE;
+    return reader->error == 0 || reader->error == -ENOENT ? INTEGRITY_DAMAGED
+                                                          : INTEGRITY_UNREADABLE;
 }
 
-bool window_check_entry(struct window *window, uint64_t index, struct place place, size_t span)
+bool file_reader_check_entry(struct file_reader *reader, uint64_t index,
+                             struct entry_location location, size_t span)
 {
     struct entry_header header;
-    return entry_is_sound(window_read(window, place.file, place.offset, place.size, span),
-                          &header) &&
+    return entry_is_intact(
+               file_reader_read(reader, location.file, location.offset, location.size, span),
+               &header) &&
            header.index == index;
 }
 
-struct entry *window_entry(struct window *window, uint64_t index, struct place place, size_t span)
+struct entry *file_reader_entry(struct file_reader *reader, uint64_t index,
+                                struct entry_location location, size_t span)
 {
-    struct slice bytes = window_read(window, place.file, place.offset, place.size, span);
+    struct slice bytes =
+        file_reader_read(reader, location.file, location.offset, location.size, span);
     struct entry *entry;
-    if (bytes.size > 0 && bytes.data == window->memory.data &&
-        window->memory.capacity == blocks_ceiling(bytes.size)) {
-        entry = entry_decode_blocks(&window->memory, bytes.size);
-        window->size = 0;
+    if (bytes.size > 0 && bytes.data == reader->memory.data &&
+        reader->memory.capacity == blocks_ceiling(bytes.size)) {
+        entry = entry_decode_blocks(&reader->memory, bytes.size);
+        reader->size = 0;
     } else {
         entry = entry_decode_stored(bytes);
     }
@@ -177,10 +184,10 @@ struct entry *window_entry(struct window *window, uint64_t index, struct place p
     return NULL;
 }
 
-void window_close(struct window *window)
+void file_reader_close(struct file_reader *reader)
 {
-    file_close(&window->file);
-    blocks_release(&window->memory);
+    file_close(&reader->file);
+    blocks_release(&reader->memory);
 }
 
 /* ---- Writing ---- */

@@ -8,6 +8,7 @@
 #include "raft/store/metafile.h"
 #include "raft/store/segment.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 
 enum { STORE_TICK_MS = 1000 };
 
@@ -23,26 +24,26 @@ struct store_task {
 };
 
 /* An entry of the log. */
-struct slot {
+struct log_slot {
     uint64_t term, time_ms;
-    struct entry *entry; /* Until it is synced and applied; always for a change. */
-    struct place place;  /* File and offset count once it is synced. */
+    struct entry *entry;            /* Kept until synced and applied; a change is kept for good. */
+    struct entry_location location; /* File and offset count once it is synced. */
     uint32_t count, plain_bytes;
     enum entry_type type;
 };
 
 struct journal {
-    struct slot *slots;
+    struct log_slot *slots;
     size_t count, capacity;
     uint64_t first, synced, applied;
-    uint64_t settled;          /* Entries up to here have moved to the cache. */
+    uint64_t cached;           /* Entries up to here have moved to the cache. */
     uint64_t applied_bytes;    /* Since the last snapshot began. */
-    uint32_t first_segment;    /* Even if there is none yet. */
+    uint32_t first_segment;    /* Its number, even if the file does not exist yet. */
     struct file_list segments; /* Numbered without gaps. */
 };
 
 /* The segment being written, unless the log has none. */
-struct tail {
+struct log_tail {
     struct io_file *file;
     struct segment_header header;
     uint64_t end, size;
@@ -52,17 +53,17 @@ struct disk_space {
     uint64_t free_bytes, total_bytes;
 };
 
-struct writer {
+struct log_writer {
     struct store_task task;
-    bool meta_changed, aside_wanted, reporting;
+    bool meta_changed, quarantine_wanted, reporting;
     uint64_t started_us;
     uint64_t intact_index; /* Entries of the stripe above it have since been discarded. */
 
-    /* The task's. */
-    bool sets_aside, saves_meta, starts_segment, measured;
+    /* Owned by the task while it runs. */
+    bool quarantines, saves_meta, starts_segment, measured;
     struct metafile metafile;
     struct io_file *meta_file;
-    struct tail tail;
+    struct log_tail tail;
     struct data_file spare;
     uint64_t segment_bytes;
     uint64_t zeroes_withheld_bytes;
@@ -75,9 +76,9 @@ enum { READ_BATCH_MAX = 128 };
 
 struct entry_read {
     uint64_t index;
-    struct place place; /* Its size is 0 if there is nothing to read. */
+    struct entry_location location; /* Its size is 0 if there is nothing to read. */
     struct entry *entry;
-    bool sound;
+    bool intact;
 };
 
 struct read_batch {
@@ -92,17 +93,17 @@ struct scrub {
     uint64_t next_index; /* 0 while the snapshot's file is being checked. */
     uint64_t last_index, generation, pass_due_ms, checked_bytes;
     struct chunk_cursor cursor;
-    enum verdict verdict;
+    enum integrity integrity;
     int64_t credit_bytes;
     bool in_pass;
 };
 
-struct space {
+struct space_manager {
     struct store_task task;
     struct disk_space disk;
-    struct file_list spares, doomed;
+    struct file_list spares, to_remove;
     bool short_of_disk, stale;
-    /* The task's. */
+    /* Owned by the task while it runs. */
     struct file_list removing;
     struct disk_space found;
     int error;
@@ -119,25 +120,25 @@ struct store {
     struct store_meta meta;
 
     struct journal log;
-    struct writer writer;
+    struct log_writer writer;
     struct cache cache;
     struct read_batch fetch;
     struct entry *empty_answer;
     struct scrub scrub;
-    struct space space;
+    struct space_manager space;
 
     /* The snapshot in effect. */
-    struct description snapshot;
+    struct snapshot_description snapshot;
     struct catalog *catalog;
     uint64_t generation, snapshot_file_bytes, snapshot_plain_bytes, snapshot_live_bytes;
 
-    /* The next one. */
+    /* The snapshot being taken, and what decides when to take one. */
     struct checkpoint *checkpoint;
-    bool mending_wanted, compaction_wanted;
-    uint64_t rest_until_ms;
-    bool resting_from_failure;
+    bool repair_wanted, compaction_wanted;
+    uint64_t pause_until_ms;
+    bool paused_by_failure;
     size_t holds;
-    uint32_t next_pack; /* The background lane's. */
+    uint32_t next_pack; /* Used only by jobs of the background lane. */
 
     struct list senders, receivers;
     struct store_receiver *installing;
@@ -155,49 +156,49 @@ bool store_is_idle(const struct store *store);
 void store_describe_failure(struct problem *problem, const char *what, int error);
 void store_fail(struct store *store, const char *what, int error);
 /* Makes this snapshot the one in effect. Takes over the reference to `catalog`. */
-void store_adopt(struct store *store, const struct description *description,
-                 struct catalog *catalog, const struct draft *draft);
+void store_adopt(struct store *store, const struct snapshot_description *description,
+                 struct catalog *catalog, const struct snapshot_writer *output);
 
 /* ---- journal.c ---- */
 
-/* NULL for an index outside the log. */
-struct slot *journal_slot(const struct journal *log, uint64_t index);
+/* The slot of an entry, or NULL for an index outside the log. */
+struct log_slot *journal_slot(const struct journal *log, uint64_t index);
 /* Adds the slot after the last. */
-struct slot *journal_push(struct journal *log, const struct entry_header *header);
+struct log_slot *journal_push(struct journal *log, const struct entry_header *header);
 void journal_cut(struct journal *log, uint64_t from_index);
 void journal_drop_before(struct journal *log, uint64_t index);
 /* Takes the segments before this one out of the log, and adds them to `into` unless it is NULL. */
 void journal_drop_segments(struct journal *log, uint32_t segment, struct file_list *into);
 /* Empties the log, to go on after a snapshot at `index`. */
 void journal_restart(struct journal *log, uint64_t index);
-void journal_settle(struct store *store);
+void journal_move_to_cache(struct store *store);
 
-/* ---- writer.c and aside.c ---- */
+/* ---- writer.c and quarantine.c ---- */
 
-void writer_free(struct writer *writer);
-int aside_move_files(struct io *io);
+void writer_free(struct log_writer *writer);
+int quarantine_move_files(struct io *io);
 
 /* ---- fetch.c ---- */
 
 /* Where the entry lies now; the size is 0 if nowhere. */
-struct place fetch_locate(const struct store *store, uint64_t index);
+struct entry_location fetch_locate(const struct store *store, uint64_t index);
 void fetch_read_batch(void *batch, struct io *io);
 void fetch_advance(struct store *store);
 /* Before an install: drops what the cache holds, and lets every wait end. */
 void fetch_forget(struct store *store);
 
-/* ---- mend.c and scrub.c ---- */
+/* ---- repair.c and scrub.c ---- */
 
-/* The entry could not be read at this place. */
-void mend_entry(struct store *store, uint64_t index, struct place place);
-void mend_snapshot_file(struct store *store);
-void mend_tick(struct store *store);
-/* After a snapshot has taken effect. */
-void mend_review(struct store *store);
+/* Reports that the entry could not be read at this location, and starts its repair. */
+void repair_entry(struct store *store, uint64_t index, struct entry_location location);
+void repair_snapshot_file(struct store *store);
+void repair_tick(struct store *store);
+/* Forgets the repairs that the new snapshot has stored, and asks again for the others. */
+void repair_after_snapshot(struct store *store);
 /* The highest index up to `limit` that is damaged on disk, or 0. */
-uint64_t mend_highest_index(const struct store *store, uint64_t limit);
-struct patches mend_patches(const struct store *store);
-void mend_release_patches(struct patches *patches);
+uint64_t repair_highest_index(const struct store *store, uint64_t limit);
+struct repaired_entries repair_collect_copies(const struct store *store);
+void repair_release_copies(struct repaired_entries *repaired);
 
 void scrub_tick(struct store *store);
 void scrub_advance(struct store *store);
@@ -205,7 +206,7 @@ void scrub_advance(struct store *store);
 /* ---- checkpoint.c ---- */
 
 void checkpoint_advance(struct store *store);
-/* What may be applied between two snapshots. */
+/* How many bytes may be applied between two snapshots. */
 uint64_t checkpoint_interval_bytes(const struct store *store);
 void checkpoint_free(struct store *store);
 
@@ -224,6 +225,6 @@ void space_measured(struct store *store, struct disk_space disk);
 /* These files are dead: they become spares or are removed. */
 void space_retire(struct store *store, const struct file_list *files);
 void space_advance(struct store *store);
-struct draft space_new_draft(struct store *store, const char *name);
+struct snapshot_writer space_new_snapshot_writer(struct store *store, const char *name);
 
 #endif

@@ -1,26 +1,24 @@
 /* The log as it stands in memory: one slot for each entry. */
 #include "raft/store/internal.h"
 
-#include <assert.h>
-
-struct slot *journal_slot(const struct journal *log, uint64_t index)
+struct log_slot *journal_slot(const struct journal *log, uint64_t index)
 {
     return index - log->first < log->count ? &log->slots[index - log->first] : NULL;
 }
 
-struct slot *journal_push(struct journal *log, const struct entry_header *header)
+struct log_slot *journal_push(struct journal *log, const struct entry_header *header)
 {
     if (log->count == log->capacity) {
         log->capacity = 2 * log->capacity + 64;
         log->slots = must_realloc(log->slots, log->capacity * sizeof *log->slots);
     }
-    struct slot *slot = &log->slots[log->count++];
-    *slot = (struct slot){.term = header->term,
-                          .time_ms = header->time_ms,
-                          .place.size = header->encoded_bytes,
-                          .count = header->count,
-                          .plain_bytes = header->plain_bytes,
-                          .type = header->type};
+    struct log_slot *slot = &log->slots[log->count++];
+    *slot = (struct log_slot){.term = header->term,
+                              .time_ms = header->time_ms,
+                              .location.size = header->encoded_bytes,
+                              .count = header->count,
+                              .plain_bytes = header->plain_bytes,
+                              .type = header->type};
     return slot;
 }
 
@@ -60,18 +58,18 @@ void journal_restart(struct journal *log, uint64_t index)
 {
     journal_cut(log, 0);
     log->first = index + 1;
-    log->synced = log->applied = log->settled = index;
+    log->synced = log->applied = log->cached = index;
     log->applied_bytes = 0;
 }
 
-void journal_settle(struct store *store)
+void journal_move_to_cache(struct store *store)
 {
     struct journal *log = &store->log;
-    while (log->settled < lesser(log->synced, log->applied)) {
-        struct slot *slot = journal_slot(log, ++log->settled);
+    while (log->cached < lesser(log->synced, log->applied)) {
+        struct log_slot *slot = journal_slot(log, ++log->cached);
         if (slot->entry == NULL || slot->type == ENTRY_CHANGE)
             continue;
-        cache_add(&store->cache, log->settled, slot->place, slot->entry, CACHE_USED);
+        cache_add(&store->cache, log->cached, slot->location, slot->entry, CACHE_USED);
         slot->entry = NULL;
     }
     cache_trim(&store->cache, store->config.tuning.cache_bytes);
@@ -92,8 +90,8 @@ static void discard_from(struct store *store, uint64_t index)
 
 void store_append(struct store *store, struct entry *entry)
 {
-    assert(entry->index > store->log.applied && entry->index <= store_last_index(store) + 1);
-    assert(store->installing == NULL && store_damage(store) == NULL && entry->positions == NULL);
+    INVARIANT(entry->index > store->log.applied && entry->index <= store_last_index(store) + 1);
+    INVARIANT(store->installing == NULL && store_damage(store) == NULL && entry->positions == NULL);
     struct entry_header header;
     entry_read_header(entry->encoded.data, &header);
     entry_retain(entry);
@@ -105,11 +103,11 @@ void store_append(struct store *store, struct entry *entry)
 void store_applied(struct store *store, uint64_t index)
 {
     struct journal *log = &store->log;
-    assert(index <= store_last_index(store));
+    INVARIANT(index <= store_last_index(store));
     /* Counts what a restart has to replay, and the blocks that a lone entry takes. */
     while (log->applied < index)
         log->applied_bytes += journal_slot(log, ++log->applied)->plain_bytes + IO_BLOCK;
-    journal_settle(store);
+    journal_move_to_cache(store);
     if (store->checkpoint == NULL && log->applied_bytes >= checkpoint_interval_bytes(store))
         store_wake(store);
 }
@@ -131,14 +129,14 @@ uint64_t store_synced_index(const struct store *store)
 
 struct store_entry_info store_entry_info(const struct store *store, uint64_t index)
 {
-    const struct slot *slot = journal_slot(&store->log, index);
-    assert(slot != NULL);
-    return (struct store_entry_info){slot->term, slot->time_ms, slot->type, slot->place.size};
+    const struct log_slot *slot = journal_slot(&store->log, index);
+    INVARIANT(slot != NULL);
+    return (struct store_entry_info){slot->term, slot->time_ms, slot->type, slot->location.size};
 }
 
 uint64_t store_term(const struct store *store, uint64_t index)
 {
-    const struct slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = journal_slot(&store->log, index);
     if (slot != NULL)
         return slot->term;
     return index == store_snapshot(store)->index ? store_snapshot(store)->term : 0;

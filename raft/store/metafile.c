@@ -25,14 +25,14 @@ static struct slice copy_at(struct slice bytes, size_t offset)
                                           : (struct slice){bytes.data + offset, IO_BLOCK};
 }
 
-static enum verdict parse_copy(struct slice copy, struct metafile *content)
+static enum integrity parse_copy(struct slice copy, struct metafile *content)
 {
-    enum verdict verdict = copy.data ? preamble_check(copy, KIND) : VERDICT_DAMAGED;
-    if (verdict != VERDICT_SOUND)
-        return verdict;
+    enum integrity integrity = copy.data ? preamble_check(copy, KIND) : INTEGRITY_DAMAGED;
+    if (integrity != INTEGRITY_OK)
+        return integrity;
     const uint8_t *body = copy.data + PREAMBLE_BYTES;
     if (!region_is_sealed((struct slice){body, BODY_BYTES}, 0))
-        return VERDICT_DAMAGED;
+        return INTEGRITY_DAMAGED;
     *content = (struct metafile){
         .meta = {.node_id = load_u32(body + 8),
                  .incarnation = load_u64(body + 16),
@@ -41,15 +41,15 @@ static enum verdict parse_copy(struct slice copy, struct metafile *content)
                  .voted_for = load_u64(body + 40)},
         .newest_segment = load_u32(body + 12),
     };
-    return VERDICT_SOUND;
+    return INTEGRITY_OK;
 }
 
 /* The first copy is written first, so it is never the older one. */
-enum verdict metafile_parse(struct slice bytes, struct metafile *content)
+enum integrity metafile_parse(struct slice bytes, struct metafile *content)
 {
-    enum verdict second = parse_copy(copy_at(bytes, IO_BLOCK), content);
-    enum verdict first = parse_copy(copy_at(bytes, 0), content);
-    return first == VERDICT_DAMAGED || second == VERDICT_NEWER ? second : first;
+    enum integrity second = parse_copy(copy_at(bytes, IO_BLOCK), content);
+    enum integrity first = parse_copy(copy_at(bytes, 0), content);
+    return first == INTEGRITY_DAMAGED || second == INTEGRITY_NEWER ? second : first;
 }
 
 static int write_copies(struct io_file *file, struct slice present, const struct metafile *content)
@@ -76,7 +76,7 @@ int metafile_save(struct io *io, struct io_file **file, const struct metafile *c
     return error != 0 ? error : io_sync_directory(io, ".");
 }
 
-int metafile_mend(struct io_file *file, struct slice bytes, const struct metafile *content)
+int metafile_repair(struct io_file *file, struct slice bytes, const struct metafile *content)
 {
     int error = io_sync(file);
     return error != 0 ? error : write_copies(file, bytes, content);

@@ -1,5 +1,6 @@
-/* The file of identity, term and vote. It holds two copies, overwritten one after the other: saving
- * needs no free space, and neither a torn write nor rot in one copy brings back an older vote. */
+/* The file of identity, term and vote. The file holds two copies, overwritten one after the other:
+ * saving needs no free space, and neither a torn write nor corruption of one copy brings back an
+ * older vote. */
 #ifndef RAFT_STORE_METAFILE_H
 #define RAFT_STORE_METAFILE_H
 
@@ -14,10 +15,10 @@ struct metafile {
     uint32_t newest_segment;
 };
 
-enum verdict metafile_parse(struct slice bytes, struct metafile *content);
-/* Creates the file if `*file` is NULL. */
+enum integrity metafile_parse(struct slice bytes, struct metafile *content);
+/* Writes and syncs both copies. Creates the file if `*file` is NULL. */
 int metafile_save(struct io *io, struct io_file **file, const struct metafile *content);
 /* Syncs the file, whose content is `bytes`, and overwrites a copy that differs from `content`. */
-int metafile_mend(struct io_file *file, struct slice bytes, const struct metafile *content);
+int metafile_repair(struct io_file *file, struct slice bytes, const struct metafile *content);
 
 #endif

@@ -1,138 +1,140 @@
-/* Opening a data directory: first everything is read, and only then is anything put right. */
+/* Opening a data directory: the recovery scan reads everything first, so that a directory that is
+ * refused stays untouched. */
 #include "raft/store/recovery_scan.h"
 
-static bool cannot_read(struct survey *survey, const char *name, int64_t error)
+static bool cannot_read(struct recovery_scan *scan, const char *name, int64_t error)
 {
-    survey->window.error = (int)error;
-    return survey_reject(survey, VERDICT_UNREADABLE, name, NULL);
+    scan->reader.error = (int)error;
+    return scan_reject(scan, INTEGRITY_UNREADABLE, name, NULL);
 }
 
 /* ---- The list of files ---- */
 
 static void note_file(void *context, const char *name)
 {
-    struct survey *survey = context;
+    struct recovery_scan *scan = context;
     uint32_t id;
-    survey->has_meta |= strcmp(name, NAME_META) == 0;
+    scan->has_meta |= strcmp(name, NAME_META) == 0;
     if (file_parse_name(name, &id))
-        file_list_add(&survey->files, (struct data_file){.id = id});
+        file_list_add(&scan->files, (struct data_file){.id = id});
 }
 
-static bool list_files(struct survey *survey)
+static bool list_files(struct recovery_scan *scan)
 {
-    struct io *io = survey->store->io;
-    int error = io_list(io, note_file, survey);
+    struct io *io = scan->store->io;
+    int error = io_list(io, note_file, scan);
     if (error != 0)
-        return cannot_read(survey, "the list of files", error);
-    file_list_sort(&survey->files);
-    for (size_t i = 0; i < survey->files.count; i++) {
-        struct file_name name = file_name(survey->files.files[i].id);
+        return cannot_read(scan, "the list of files", error);
+    file_list_sort(&scan->files);
+    for (size_t i = 0; i < scan->files.count; i++) {
+        struct file_name name = file_name(scan->files.files[i].id);
         struct io_file *file = NULL;
         error = io_open(io, name.text, 0, &file);
         int64_t size = error != 0 ? error : io_file_size(file);
         file_close(&file);
         if (size < 0)
-            return cannot_read(survey, name.text, size);
-        survey->files.files[i].size = (uint64_t)size;
+            return cannot_read(scan, name.text, size);
+        scan->files.files[i].size = (uint64_t)size;
     }
     return true;
 }
 
 /* ---- Metadata ---- */
 
-static bool read_meta(struct survey *survey)
+static bool read_meta(struct recovery_scan *scan)
 {
-    struct store *store = survey->store;
-    struct writer *writer = &store->writer;
-    if (!survey->has_meta)
-        return survey->files.count == 0 ||
-               survey_reject(survey, VERDICT_DAMAGED, NAME_META, "is missing");
-    blocks_reserve(&survey->meta_memory, METAFILE_BYTES, 0);
+    struct store *store = scan->store;
+    struct log_writer *writer = &store->writer;
+    if (!scan->has_meta)
+        return scan->files.count == 0 ||
+               scan_reject(scan, INTEGRITY_DAMAGED, NAME_META, "is missing");
+    blocks_reserve(&scan->meta_memory, METAFILE_BYTES, 0);
     int64_t size = io_open(store->io, NAME_META, IO_DIRECT, &writer->meta_file);
     if (size == 0)
-        size = io_read(writer->meta_file, 0, survey->meta_memory.data, METAFILE_BYTES);
+        size = io_read(writer->meta_file, 0, scan->meta_memory.data, METAFILE_BYTES);
     if (size < 0)
-        return cannot_read(survey, NAME_META, size);
-    survey->meta_bytes = (struct slice){survey->meta_memory.data, (size_t)size};
-    enum verdict verdict = metafile_parse(survey->meta_bytes, &writer->metafile);
-    if (verdict != VERDICT_SOUND)
-        return survey_reject(survey, verdict, NAME_META, "has no sound copy");
+        return cannot_read(scan, NAME_META, size);
+    scan->meta_bytes = (struct slice){scan->meta_memory.data, (size_t)size};
+    enum integrity integrity = metafile_parse(scan->meta_bytes, &writer->metafile);
+    if (integrity != INTEGRITY_OK)
+        return scan_reject(scan, integrity, NAME_META, "has no intact copy");
     store->meta = writer->metafile.meta;
     if (store->meta.node_id == store->config.node_id)
         return true;
-    survey->verdict = VERDICT_UNREADABLE;
+    scan->integrity = INTEGRITY_UNREADABLE;
     return problem_set(
-        &survey->finding,
+        &scan->finding,
         "the data directory belongs to node %u, not to node %u; check --id and --data",
         store->meta.node_id, store->config.node_id);
 }
 
 /* ---- The snapshot ---- */
 
-static enum verdict take_chunk(struct store *store, enum chunk_kind kind, struct slice plain)
+static enum integrity take_chunk(struct store *store, enum chunk_kind kind, struct slice plain)
 {
     const struct store_config *config = &store->config;
     struct log_start start;
-    bool sound = false;
+    bool intact = false;
     store->snapshot_plain_bytes += plain.size;
     /* State whose checksum holds and that the host cannot load was written by a newer host. */
     if (kind == CHUNK_STATE)
         return config->host == NULL || config->host->load(config->host_context, plain)
-                   ? VERDICT_SOUND
-                   : VERDICT_NEWER;
+                   ? INTEGRITY_OK
+                   : INTEGRITY_NEWER;
     if (kind == CHUNK_DESCRIPTION) {
-        sound = description_parse(&store->snapshot, plain);
+        intact = description_parse(&store->snapshot, plain);
     } else if (kind == CHUNK_ROWS) {
-        sound = catalog_parse_rows(store->catalog, plain);
+        intact = catalog_parse_rows(store->catalog, plain);
     } else if (kind == CHUNK_FILES) {
-        sound = catalog_parse_files(store->catalog, plain);
+        intact = catalog_parse_files(store->catalog, plain);
     } else if (kind == CHUNK_END && log_start_parse(&start, plain)) {
         store->log.first = start.index;
         store->log.first_segment = start.segment;
-        sound = true;
+        intact = true;
     }
-    return sound ? VERDICT_SOUND : VERDICT_DAMAGED;
+    return intact ? INTEGRITY_OK : INTEGRITY_DAMAGED;
 }
 
-static bool read_snapshot(struct survey *survey)
+static bool read_snapshot(struct recovery_scan *scan)
 {
-    struct store *store = survey->store;
+    struct store *store = scan->store;
     const struct store_config *config = &store->config;
     struct chunk_cursor cursor = {0};
     struct buffer scratch = {0};
-    enum verdict verdict = VERDICT_SOUND;
-    if (file_list_find(&survey->files, FILE_SNAPSHOT) == NULL)
+    enum integrity integrity = INTEGRITY_OK;
+    if (file_list_find(&scan->files, FILE_SNAPSHOT) == NULL)
         return true;
     if (config->host != NULL)
         config->host->reset(config->host_context);
-    while (verdict == VERDICT_SOUND && cursor.kind != CHUNK_END) {
-        struct chunk chunk;
+    while (integrity == INTEGRITY_OK && cursor.kind != CHUNK_END) {
+        struct snapshot_chunk chunk;
         struct slice plain;
-        verdict = chunk_read(&survey->window, &cursor, &chunk);
-        if (verdict == VERDICT_SOUND)
-            verdict = chunk_expand(&chunk, &scratch, &plain) ? take_chunk(store, chunk.kind, plain)
-                                                             : VERDICT_DAMAGED;
+        integrity = chunk_read(&scan->reader, &cursor, &chunk);
+        if (integrity == INTEGRITY_OK)
+            integrity = chunk_expand(&chunk, &scratch, &plain)
+                            ? take_chunk(store, chunk.kind, plain)
+                            : INTEGRITY_DAMAGED;
     }
     buffer_release(&scratch);
-    if (verdict != VERDICT_SOUND)
-        return survey_reject(survey, verdict, file_name(FILE_SNAPSHOT).text, "has a bad chunk");
+    if (integrity != INTEGRITY_OK)
+        return scan_reject(scan, integrity, file_name(FILE_SNAPSHOT).text, "has a bad chunk");
     store->snapshot_file_bytes = cursor.offset;
     if (config->host != NULL)
         store->snapshot_live_bytes = config->host->live_bytes(config->host_context);
     return true;
 }
 
-static bool check_kept_files(struct survey *survey)
+static bool check_kept_files(struct recovery_scan *scan)
 {
-    const struct file_list *kept = &survey->store->catalog->files;
+    const struct file_list *kept = &scan->store->catalog->files;
     for (size_t i = 0; i < kept->count; i++)
-        if (file_list_find(&survey->files, kept->files[i].id) == NULL)
-            return survey_reject(survey, VERDICT_DAMAGED, file_name(kept->files[i].id).text,
-                                 "is missing");
+        if (file_list_find(&scan->files, kept->files[i].id) == NULL)
+            return scan_reject(scan, INTEGRITY_DAMAGED, file_name(kept->files[i].id).text,
+                               "is missing");
     return true;
 }
 
-/* ---- Putting right ---- */
+/* ---- Finishing recovery ---- */
 
 static int erase_block(struct io_file *file, uint64_t offset)
 {
@@ -144,14 +146,14 @@ static int erase_block(struct io_file *file, uint64_t offset)
     return error;
 }
 
-static int open_tail(struct survey *survey)
+static int open_tail(struct recovery_scan *scan)
 {
-    struct store *store = survey->store;
-    struct tail *tail = &store->writer.tail;
+    struct store *store = scan->store;
+    struct log_tail *tail = &store->writer.tail;
     int error = io_open(store->io, file_name(tail->header.id).text, IO_DIRECT, &tail->file);
     if (error != 0)
         return error;
-    if (!survey->torn)
+    if (!scan->torn)
         return io_sync(tail->file);
     io_log(store->io, IO_INFO, "dropped an unfinished write at the end of the log");
     io_reached(store->io, "torn write cut off");
@@ -159,13 +161,13 @@ static int open_tail(struct survey *survey)
 }
 
 /* Segments past the newest go at once: their names are about to be used again. */
-static int retire_strays(struct survey *survey)
+static int retire_unused_files(struct recovery_scan *scan)
 {
-    struct store *store = survey->store;
+    struct store *store = scan->store;
     struct file_list dead = {0};
     int error = 0;
-    for (size_t i = 0; i < survey->files.count && error == 0; i++) {
-        struct data_file file = survey->files.files[i];
+    for (size_t i = 0; i < scan->files.count && error == 0; i++) {
+        struct data_file file = scan->files.files[i];
         if (file.id >= store->next_pack)
             store->next_pack = file.id + 1;
         if (file.id == FILE_SNAPSHOT || file_list_find(&store->catalog->files, file.id) ||
@@ -178,22 +180,22 @@ static int retire_strays(struct survey *survey)
     }
     space_retire(store, &dead);
     file_list_release(&dead);
-    io_remove(store->io, NAME_OWN_DRAFT);
-    io_remove(store->io, NAME_RECEIVED_DRAFT);
+    io_remove(store->io, NAME_NEW_SNAPSHOT);
+    io_remove(store->io, NAME_RECEIVED_SNAPSHOT);
     return error;
 }
 
 /* A process that was killed may have left what has just been read unsynced. */
-static int put_right(struct survey *survey)
+static int finish_recovery(struct recovery_scan *scan)
 {
-    struct store *store = survey->store;
-    struct writer *writer = &store->writer;
+    struct store *store = scan->store;
+    struct log_writer *writer = &store->writer;
     int error = io_sync_directory(store->io, ".");
-    if (error == 0 && survey->has_meta)
-        error = metafile_mend(writer->meta_file, survey->meta_bytes, &writer->metafile);
+    if (error == 0 && scan->has_meta)
+        error = metafile_repair(writer->meta_file, scan->meta_bytes, &writer->metafile);
     if (error == 0 && store->log.segments.count > 0)
-        error = open_tail(survey);
-    return error != 0 ? error : retire_strays(survey);
+        error = open_tail(scan);
+    return error != 0 ? error : retire_unused_files(scan);
 }
 
 static struct store *replace_by_damaged(struct store *store, const struct problem *finding)
@@ -221,23 +223,23 @@ static int start(struct store *store)
 
 struct store *store_open(struct io *io, const struct store_config *config, struct problem *problem)
 {
-    struct survey survey = {.store = store_new(io, config), .window.io = io};
-    bool sound = list_files(&survey) && read_meta(&survey) && read_snapshot(&survey) &&
-                 check_kept_files(&survey) && survey_log(&survey);
-    window_close(&survey.window);
-    int error = sound ? put_right(&survey) : 0;
-    blocks_release(&survey.meta_memory);
-    file_list_release(&survey.files);
+    struct recovery_scan scan = {.store = store_new(io, config), .reader.io = io};
+    bool intact = list_files(&scan) && read_meta(&scan) && read_snapshot(&scan) &&
+                  check_kept_files(&scan) && scan_log(&scan);
+    file_reader_close(&scan.reader);
+    int error = intact ? finish_recovery(&scan) : 0;
+    blocks_release(&scan.meta_memory);
+    file_list_release(&scan.files);
 
-    struct store *store = survey.store;
-    if (survey.verdict == VERDICT_DAMAGED)
-        store = replace_by_damaged(store, &survey.finding);
-    if (survey.verdict <= VERDICT_DAMAGED && error == 0 && (error = start(store)) == 0)
+    struct store *store = scan.store;
+    if (scan.integrity == INTEGRITY_DAMAGED)
+        store = replace_by_damaged(store, &scan.finding);
+    if (scan.integrity <= INTEGRITY_DAMAGED && error == 0 && (error = start(store)) == 0)
         return store;
     if (error != 0)
         store_describe_failure(problem, "sync files", error);
     else
-        problem_set(problem, "%s", survey.finding.text);
+        problem_set(problem, "%s", scan.finding.text);
     store_free(store);
     return NULL;
 }

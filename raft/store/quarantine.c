@@ -1,15 +1,14 @@
 /* Moving the files of a damaged directory out of the way. */
 #include "raft/store/internal.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <stdio.h>
 
-struct folder {
+struct quarantine_folder {
     char name[32];
 };
 
-static int make_folder(struct io *io, struct folder *folder)
+static int make_folder(struct io *io, struct quarantine_folder *folder)
 {
     int error = -EEXIST;
     for (unsigned number = 1; error == -EEXIST; number++) {
@@ -19,15 +18,15 @@ static int make_folder(struct io *io, struct folder *folder)
     return error != 0 ? error : io_sync_directory(io, ".");
 }
 
-static int move_file(struct io *io, const struct folder *folder, const char *name)
+static int move_file(struct io *io, const struct quarantine_folder *folder, const char *name)
 {
-    char path[sizeof(struct folder) + sizeof(struct file_name) + 1];
+    char path[sizeof(struct quarantine_folder) + sizeof(struct file_name) + 1];
     snprintf(path, sizeof path, "%s/%s", folder->name, name);
     int error = io_rename(io, name, path);
     return error == -ENOENT ? 0 : error;
 }
 
-static int sync_moves(struct io *io, const struct folder *folder)
+static int sync_moves(struct io *io, const struct quarantine_folder *folder)
 {
     int error = io_sync_directory(io, folder->name);
     return error != 0 ? error : io_sync_directory(io, ".");
@@ -41,9 +40,9 @@ static void note_file(void *files, const char *name)
 }
 
 /* The metadata goes first: without it, whatever else is left counts as damaged. */
-int aside_move_files(struct io *io)
+int quarantine_move_files(struct io *io)
 {
-    struct folder folder;
+    struct quarantine_folder folder;
     struct file_list files = {0};
     int error = make_folder(io, &folder);
     if (error == 0)
@@ -65,9 +64,9 @@ const char *store_damage(const struct store *store)
 
 void store_set_aside(struct store *store)
 {
-    assert(store_damage(store) != NULL);
+    INVARIANT(store_damage(store) != NULL);
     store->damage.text[0] = '\0';
     store->meta = (struct store_meta){0};
-    store->writer.aside_wanted = true;
-    io_reached(store->io, "damaged directory set aside");
+    store->writer.quarantine_wanted = true;
+    io_reached(store->io, "damaged directory quarantined");
 }

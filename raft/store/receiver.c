@@ -1,11 +1,10 @@
 /* Staging a peer's snapshot, and installing it in place of all that this node had. */
 #include "raft/store/internal.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
-struct arrival {
+struct received_chunk {
     struct list link;
     size_t size;
     uint8_t bytes[];
@@ -13,37 +12,37 @@ struct arrival {
 
 struct store_receiver {
     struct store_task task;
-    struct list link, arrivals;
+    struct list link, queue;
     struct store *store;
     store_chunk_staged *staged;
     void *context;
     bool closed, committed;
 
-    /* The task's. */
-    struct arrival *arrival;
+    /* Owned by the task while it runs. */
+    struct received_chunk *pending;
     enum store_staging staging;
     struct chunk_cursor cursor;
-    struct description description;
+    struct snapshot_description description;
     struct catalog *catalog;
-    struct draft draft;
+    struct snapshot_writer output;
     struct buffer scratch, state;
     struct log_start log_start;
-    enum verdict verdict;
+    enum integrity integrity;
 };
 
 static void receiver_free(struct store_receiver *receiver)
 {
-    LIST_EACH(link, &receiver->arrivals)
+    LIST_EACH(link, &receiver->queue)
     {
-        free(CONTAINER_OF(link, struct arrival, link));
+        free(CONTAINER_OF(link, struct received_chunk, link));
     }
     list_remove(&receiver->link);
-    free(receiver->arrival);
+    free(receiver->pending);
     buffer_release(&receiver->description.configuration);
     buffer_release(&receiver->scratch);
     buffer_release(&receiver->state);
     catalog_release(receiver->catalog);
-    draft_release(&receiver->draft);
+    snapshot_writer_release(&receiver->output);
     free(receiver);
 }
 
@@ -71,22 +70,22 @@ static bool stage_entry(struct store_receiver *receiver, struct reader *in)
     if (entry == NULL)
         return false;
     if (entry->count > 0)
-        catalog_add_entry(catalog, entry, draft_pack(&receiver->draft, entry));
+        catalog_add_entry(catalog, entry, snapshot_writer_pack(&receiver->output, entry));
     entry_release(entry);
     return true;
 }
 
-static bool stage_chunk(struct store_receiver *receiver, const struct chunk *chunk)
+static bool stage_chunk(struct store_receiver *receiver, const struct snapshot_chunk *chunk)
 {
     struct slice plain;
     if (!chunk_expand(chunk, &receiver->scratch, &plain))
         return false;
     switch (chunk->kind) {
     case CHUNK_DESCRIPTION:
-        draft_put_sealed(&receiver->draft, chunk);
+        snapshot_writer_put_sealed(&receiver->output, chunk);
         return description_parse(&receiver->description, plain);
     case CHUNK_STATE:
-        draft_put_sealed(&receiver->draft, chunk);
+        snapshot_writer_put_sealed(&receiver->output, chunk);
         return true;
     case CHUNK_RECORDS:
         for (struct reader in = reader_of(plain); in.left > 0;)
@@ -94,7 +93,7 @@ static bool stage_chunk(struct store_receiver *receiver, const struct chunk *chu
                 return false;
         return true;
     case CHUNK_END:
-        draft_put_catalog(&receiver->draft, receiver->catalog);
+        snapshot_writer_put_catalog(&receiver->output, receiver->catalog);
         return true;
     default:
         return false;
@@ -106,18 +105,18 @@ static void check_room(struct store_receiver *receiver, struct io *io)
 {
     struct disk_space disk;
     if (io_free_space(io, &disk.free_bytes, &disk.total_bytes) == 0 &&
-        disk.free_bytes < receiver->arrival->size + receiver->draft.pack_bytes)
-        receiver->draft.error = -ENOSPC;
+        disk.free_bytes < receiver->pending->size + receiver->output.pack_bytes)
+        receiver->output.error = -ENOSPC;
 }
 
 static void stage(void *owner, struct io *io)
 {
     struct store_receiver *receiver = owner;
-    struct slice bytes = {receiver->arrival->bytes, receiver->arrival->size};
-    struct chunk chunk;
+    struct slice bytes = {receiver->pending->bytes, receiver->pending->size};
+    struct snapshot_chunk chunk;
     check_room(receiver, io);
     if (!chunk_parse(bytes, &receiver->cursor, &chunk) || !stage_chunk(receiver, &chunk) ||
-        receiver->draft.error != 0)
+        receiver->output.error != 0)
         receiver->staging = STAGING_FAILED;
     else if (chunk.kind == CHUNK_END)
         receiver->staging = STAGING_COMPLETE;
@@ -126,9 +125,9 @@ static void stage(void *owner, struct io *io)
 static void chunk_staged(struct store *store, void *owner)
 {
     struct store_receiver *receiver = owner;
-    int error = receiver->draft.error;
-    free(receiver->arrival);
-    receiver->arrival = NULL;
+    int error = receiver->output.error;
+    free(receiver->pending);
+    receiver->pending = NULL;
     if (error != 0 && !error_is_full_disk(error)) {
         store_fail(store, "write a snapshot", error);
         return;
@@ -146,26 +145,26 @@ static void chunk_staged(struct store *store, void *owner)
 static void discard(void *owner, struct io *io)
 {
     (void)io;
-    draft_abandon(&((struct store_receiver *)owner)->draft);
+    snapshot_writer_abandon(&((struct store_receiver *)owner)->output);
 }
 
 static void discarded(struct store *store, void *owner)
 {
     struct store_receiver *receiver = owner;
-    space_retire(store, &receiver->draft.packs);
+    space_retire(store, &receiver->output.packs);
     receiver_free(receiver);
 }
 
 static void staging_advance(struct store *store, struct store_receiver *receiver)
 {
-    /* Files must not appear before the metadata, nor while others are being set aside. */
+    /* Files must not appear before the metadata, nor while others are being quarantined. */
     if (receiver->task.running || !store_meta_synced(store))
         return;
     if (receiver->closed) {
         store_run(store, &receiver->task, IO_LANE_BACKGROUND, receiver, discard, discarded);
-    } else if (receiver->staging == STAGING_MORE && !list_empty(&receiver->arrivals)) {
-        receiver->arrival = CONTAINER_OF(receiver->arrivals.next, struct arrival, link);
-        list_remove(&receiver->arrival->link);
+    } else if (receiver->staging == STAGING_MORE && !list_empty(&receiver->queue)) {
+        receiver->pending = CONTAINER_OF(receiver->queue.next, struct received_chunk, link);
+        list_remove(&receiver->pending->link);
         store_run(store, &receiver->task, IO_LANE_BACKGROUND, receiver, stage, chunk_staged);
     }
 }
@@ -173,14 +172,14 @@ static void staging_advance(struct store *store, struct store_receiver *receiver
 struct store_receiver *store_receiver_open(struct store *store, store_chunk_staged *staged,
                                            void *context)
 {
-    assert(store->installing == NULL && store_damage(store) == NULL);
+    INVARIANT(store->installing == NULL && store_damage(store) == NULL);
     struct store_receiver *receiver = must_alloc(sizeof *receiver);
     receiver->store = store;
     receiver->staged = staged;
     receiver->context = context;
     receiver->catalog = catalog_new();
-    receiver->draft = space_new_draft(store, NAME_RECEIVED_DRAFT);
-    list_init(&receiver->arrivals);
+    receiver->output = space_new_snapshot_writer(store, NAME_RECEIVED_SNAPSHOT);
+    list_init(&receiver->queue);
     list_init(&receiver->link);
     list_append(&store->receivers, &receiver->link);
     return receiver;
@@ -188,12 +187,12 @@ struct store_receiver *store_receiver_open(struct store *store, store_chunk_stag
 
 void store_receive(struct store_receiver *receiver, struct slice chunk)
 {
-    struct arrival *arrival = must_realloc(NULL, sizeof *arrival + chunk.size);
-    arrival->size = chunk.size;
+    struct received_chunk *pending = must_realloc(NULL, sizeof *pending + chunk.size);
+    pending->size = chunk.size;
     if (chunk.size > 0)
-        memcpy(arrival->bytes, chunk.data, chunk.size);
-    list_init(&arrival->link);
-    list_append(&receiver->arrivals, &arrival->link);
+        memcpy(pending->bytes, chunk.data, chunk.size);
+    list_init(&pending->link);
+    list_append(&receiver->queue, &pending->link);
     store_wake(receiver->store);
 }
 
@@ -214,16 +213,17 @@ void store_install(struct store_receiver *receiver)
 {
     struct store *store = receiver->store;
     uint64_t index = store_received(receiver)->index;
-    assert(receiver->staging == STAGING_COMPLETE && index > store->log.applied);
-    assert(!senders_are_streaming(store));
+    INVARIANT(receiver->staging == STAGING_COMPLETE && index > store->log.applied);
+    INVARIANT(!senders_are_streaming(store));
     list_remove(&receiver->link);
     store->installing = receiver;
     fetch_forget(store);
-    file_list_add_all(&store->space.doomed, &store->catalog->files);
-    store_adopt(store, &receiver->description, catalog_retain(receiver->catalog), &receiver->draft);
+    file_list_add_all(&store->space.to_remove, &store->catalog->files);
+    store_adopt(store, &receiver->description, catalog_retain(receiver->catalog),
+                &receiver->output);
     journal_restart(&store->log, index);
     store->writer.intact_index = 0;
-    store->mending_wanted = store->compaction_wanted = false;
+    store->repair_wanted = store->compaction_wanted = false;
     store_wake(store);
 }
 
@@ -231,14 +231,14 @@ static void commit(void *owner, struct io *io)
 {
     (void)io;
     struct store_receiver *receiver = owner;
-    draft_commit(&receiver->draft, receiver->log_start);
+    snapshot_writer_commit(&receiver->output, receiver->log_start);
 }
 
 static void committed(struct store *store, void *owner)
 {
     struct store_receiver *receiver = owner;
-    if (receiver->draft.error != 0) {
-        store_fail(store, "write a snapshot", receiver->draft.error);
+    if (receiver->output.error != 0) {
+        store_fail(store, "write a snapshot", receiver->output.error);
         return;
     }
     receiver->committed = true;
@@ -250,25 +250,25 @@ static void committed(struct store *store, void *owner)
 static void read_state(void *owner, struct io *io)
 {
     struct store_receiver *receiver = owner;
-    struct window window = {.io = io};
-    struct chunk chunk;
+    struct file_reader reader = {.io = io};
+    struct snapshot_chunk chunk;
     struct slice plain;
     receiver->state.size = 0;
-    receiver->verdict = chunk_read(&window, &receiver->cursor, &chunk);
-    if (receiver->verdict == VERDICT_SOUND && chunk.kind == CHUNK_STATE) {
+    receiver->integrity = chunk_read(&reader, &receiver->cursor, &chunk);
+    if (receiver->integrity == INTEGRITY_OK && chunk.kind == CHUNK_STATE) {
         if (chunk_expand(&chunk, &receiver->scratch, &plain))
             put_raw(&receiver->state, plain.data, plain.size);
         else
-            receiver->verdict = VERDICT_DAMAGED;
+            receiver->integrity = INTEGRITY_DAMAGED;
     }
-    window_close(&window);
+    file_reader_close(&reader);
 }
 
 static void state_read(struct store *store, void *owner)
 {
     struct store_receiver *receiver = owner;
     const struct store_config *config = &store->config;
-    if (receiver->verdict != VERDICT_SOUND) {
+    if (receiver->integrity != INTEGRITY_OK) {
         store_fail(store, "read the new snapshot", -EIO);
         return;
     }
@@ -299,7 +299,7 @@ static void install_advance(struct store *store, struct store_receiver *receiver
         return;
     receiver->log_start =
         (struct log_start){store->log.first, store->writer.metafile.newest_segment + 1};
-    journal_drop_segments(&store->log, receiver->log_start.segment, &store->space.doomed);
+    journal_drop_segments(&store->log, receiver->log_start.segment, &store->space.to_remove);
     store_run(store, &receiver->task, IO_LANE_BACKGROUND, receiver, commit, committed);
 }
 

@@ -4,23 +4,23 @@
 
 #include "raft/store/internal.h"
 
-struct survey {
+struct recovery_scan {
     struct store *store;
-    struct window window;
+    struct file_reader reader;
     struct file_list files; /* Sorted: the snapshot, segments and packs. */
     bool has_meta;
     struct blocks meta_memory;
     struct slice meta_bytes;
     bool torn; /* The tail ends in a stripe that has its table but not all of its entries. */
 
-    enum verdict verdict;
+    enum integrity integrity;
     struct problem finding;
 };
 
 /* Records why the file cannot be used, and returns false. */
-bool survey_reject(struct survey *survey, enum verdict verdict, const char *name,
-                   const char *fault);
+bool scan_reject(struct recovery_scan *scan, enum integrity integrity, const char *name,
+                 const char *fault);
 /* Fills in the store's log and the writer's tail, once metadata and snapshot have been read. */
-bool survey_log(struct survey *survey);
+bool scan_log(struct recovery_scan *scan);
 
 #endif

@@ -1,5 +1,4 @@
-/* Entries that have rotted on disk: a peer's copy stays in memory until a snapshot has stored it.
- */
+/* Repairing corrupt entries: a peer's copy stays in memory until a snapshot has stored it. */
 #include "raft/store/internal.h"
 
 #include <inttypes.h>
@@ -9,33 +8,33 @@ enum { REQUESTS_PER_TICK = 64 };
 
 static void want_snapshot(struct store *store)
 {
-    store->mending_wanted = true;
+    store->repair_wanted = true;
     store_wake(store);
 }
 
-void mend_entry(struct store *store, uint64_t index, struct place place)
+void repair_entry(struct store *store, uint64_t index, struct entry_location location)
 {
-    if (!place_equal(place, fetch_locate(store, index)))
+    if (!location_equal(location, fetch_locate(store, index)))
         return;
     if (index > store->log.applied) {
         io_fail(store->io,
                 "entry %" PRIu64 " in %s is damaged; start the node again, and it will copy its "
                 "data from the others",
-                index, file_name(place.file).text);
+                index, file_name(location.file).text);
         return;
     }
     struct cache_item *item = cache_find(&store->cache, index);
     if (item == NULL)
-        item = cache_add(&store->cache, index, place, NULL, CACHE_DAMAGED);
-    bool news = !item->damaged;
+        item = cache_add(&store->cache, index, location, NULL, CACHE_DAMAGED);
+    bool newly_found = !item->damaged;
     item->damaged = true;
-    item->place = place;
+    item->location = location;
     if (item->state != CACHE_ARRIVED)
         cache_move(&store->cache, item, item->entry ? CACHE_REPAIRED : CACHE_DAMAGED);
-    if (!news)
+    if (!newly_found)
         return;
     io_log(store->io, IO_WARNING, "entry %" PRIu64 " in %s is damaged; %s", index,
-           file_name(place.file).text,
+           file_name(location.file).text,
            item->entry ? "it will be stored again from memory" : "asking the other nodes for it");
     io_reached(store->io, "damaged entry found");
     if (item->entry != NULL || index >= store->log.first)
@@ -44,15 +43,15 @@ void mend_entry(struct store *store, uint64_t index, struct place place)
         store->config.events->damaged(store->config.context, index);
 }
 
-void mend_snapshot_file(struct store *store)
+void repair_snapshot_file(struct store *store)
 {
     io_log(store->io, IO_WARNING, "the snapshot's file is damaged; writing a new one");
     io_reached(store->io, "damaged snapshot file found");
     want_snapshot(store);
 }
 
-/* Each is also read once more, since a failure to read may pass. */
-void mend_tick(struct store *store)
+/* Asks peers again for each damaged entry, and reads it again too, since a read error may pass. */
+void repair_tick(struct store *store)
 {
     for (size_t i = 0; i < REQUESTS_PER_TICK; i++) {
         struct cache_item *item = cache_oldest(&store->cache, CACHE_DAMAGED);
@@ -69,7 +68,7 @@ bool store_repair(struct store *store, struct slice encoded)
     if (encoded.size < ENTRY_HEADER_BYTES || !entry_read_header(encoded.data, &header))
         return false;
     struct cache_item *item = cache_find(&store->cache, header.index);
-    const struct slot *slot = journal_slot(&store->log, header.index);
+    const struct log_slot *slot = journal_slot(&store->log, header.index);
     if (item == NULL || !item->damaged || item->entry != NULL ||
         (slot != NULL && !header.compacted && slot->term != header.term))
         return false;
@@ -83,24 +82,24 @@ bool store_repair(struct store *store, struct slice encoded)
     return true;
 }
 
-void mend_review(struct store *store)
+void repair_after_snapshot(struct store *store)
 {
     struct cache *cache = &store->cache;
     LIST_EACH(link, &cache->lists[CACHE_REPAIRED])
     {
         struct cache_item *item = CONTAINER_OF(link, struct cache_item, link);
-        if (place_equal(item->place, fetch_locate(store, item->index)))
+        if (location_equal(item->location, fetch_locate(store, item->index)))
             continue;
         io_log(store->io, IO_INFO, "entry %" PRIu64 " is repaired", item->index);
         cache_remove(cache, item);
     }
     cache_move_all(cache, CACHE_DAMAGED, CACHE_QUEUED);
     if (cache->counts[CACHE_REPAIRED] > 0 ||
-        mend_highest_index(store, UINT64_MAX) >= store->log.first)
+        repair_highest_index(store, UINT64_MAX) >= store->log.first)
         want_snapshot(store);
 }
 
-uint64_t mend_highest_index(const struct store *store, uint64_t limit)
+uint64_t repair_highest_index(const struct store *store, uint64_t limit)
 {
     static const enum cache_state states[] = {CACHE_QUEUED, CACHE_ARRIVED, CACHE_DAMAGED,
                                               CACHE_REPAIRED};
@@ -120,25 +119,25 @@ static int by_index(const void *a, const void *b)
     return (*(struct entry *const *)a)->index < (*(struct entry *const *)b)->index ? -1 : 1;
 }
 
-struct patches mend_patches(const struct store *store)
+struct repaired_entries repair_collect_copies(const struct store *store)
 {
     size_t count = store->cache.counts[CACHE_REPAIRED];
     if (count == 0)
-        return (struct patches){0};
-    struct patches patches = {must_alloc(count * sizeof(struct entry *)), 0};
+        return (struct repaired_entries){0};
+    struct repaired_entries repaired = {must_alloc(count * sizeof(struct entry *)), 0};
     LIST_EACH(link, &store->cache.lists[CACHE_REPAIRED])
     {
-        patches.entries[patches.count++] =
+        repaired.entries[repaired.count++] =
             entry_retain(CONTAINER_OF(link, struct cache_item, link)->entry);
     }
-    qsort(patches.entries, count, sizeof(struct entry *), by_index);
-    return patches;
+    qsort(repaired.entries, count, sizeof(struct entry *), by_index);
+    return repaired;
 }
 
-void mend_release_patches(struct patches *patches)
+void repair_release_copies(struct repaired_entries *repaired)
 {
-    for (size_t i = 0; i < patches->count; i++)
-        entry_release(patches->entries[i]);
-    free(patches->entries);
-    *patches = (struct patches){0};
+    for (size_t i = 0; i < repaired->count; i++)
+        entry_release(repaired->entries[i]);
+    free(repaired->entries);
+    *repaired = (struct repaired_entries){0};
 }

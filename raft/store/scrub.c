@@ -1,4 +1,5 @@
-/* Slowly reads the snapshot's file and every stored entry, to find rot while peers can mend it. */
+/* Slowly reads the snapshot's file and every stored entry, to find corruption while peers still
+ * have a good copy. */
 #include "raft/store/internal.h"
 
 enum {
@@ -35,21 +36,21 @@ void scrub_tick(struct store *store)
 static void check_chunk(void *owner, struct io *io)
 {
     struct scrub *scrub = owner;
-    struct window window = {.io = io};
-    struct chunk chunk;
+    struct file_reader reader = {.io = io};
+    struct snapshot_chunk chunk;
     uint64_t from = scrub->cursor.offset;
-    scrub->verdict = chunk_read(&window, &scrub->cursor, &chunk);
+    scrub->integrity = chunk_read(&reader, &scrub->cursor, &chunk);
     scrub->checked_bytes = scrub->cursor.offset - from;
-    window_close(&window);
+    file_reader_close(&reader);
 }
 
 static void chunk_checked(struct store *store, void *owner)
 {
     struct scrub *scrub = owner;
     scrub->credit_bytes -= (int64_t)scrub->checked_bytes;
-    if (scrub->verdict != VERDICT_SOUND && scrub->generation == store->generation)
-        mend_snapshot_file(store);
-    if (scrub->verdict != VERDICT_SOUND || scrub->cursor.kind == CHUNK_END)
+    if (scrub->integrity != INTEGRITY_OK && scrub->generation == store->generation)
+        repair_snapshot_file(store);
+    if (scrub->integrity != INTEGRITY_OK || scrub->cursor.kind == CHUNK_END)
         scrub->next_index = 1;
     store_wake(store);
 }
@@ -60,8 +61,8 @@ static void entries_checked(struct store *store, void *owner)
 {
     const struct read_batch *batch = owner;
     for (size_t i = 0; i < batch->count; i++)
-        if (!batch->reads[i].sound)
-            mend_entry(store, batch->reads[i].index, batch->reads[i].place);
+        if (!batch->reads[i].intact)
+            repair_entry(store, batch->reads[i].index, batch->reads[i].location);
     store_wake(store);
 }
 
@@ -74,7 +75,7 @@ static uint64_t next_stored(const struct store *store, uint64_t index)
         index =
             lesser(row < catalog->count ? catalog->rows[row].index : UINT64_MAX, store->log.first);
     }
-    return index <= store->log.settled ? index : 0;
+    return index <= store->log.cached ? index : 0;
 }
 
 static void check_entries(struct store *store)
@@ -90,10 +91,10 @@ static void check_entries(struct store *store)
             scrub->in_pass = false;
             break;
         }
-        struct place place = fetch_locate(store, index);
-        batch->reads[batch->count++] = (struct entry_read){.index = index, .place = place};
-        bytes += place.size;
-        scrub->credit_bytes -= place.size;
+        struct entry_location location = fetch_locate(store, index);
+        batch->reads[batch->count++] = (struct entry_read){.index = index, .location = location};
+        bytes += location.size;
+        scrub->credit_bytes -= location.size;
         scrub->next_index = index + 1;
     }
     if (batch->count > 0)
@@ -101,7 +102,7 @@ static void check_entries(struct store *store)
                   entries_checked);
 }
 
-static bool has_enough_to_mend(const struct store *store)
+static bool has_repair_backlog(const struct store *store)
 {
     return store->cache.counts[CACHE_DAMAGED] >= DAMAGED_MAX ||
            store->cache.bytes[CACHE_REPAIRED] > store->config.tuning.cache_bytes;
@@ -111,7 +112,7 @@ void scrub_advance(struct store *store)
 {
     struct scrub *scrub = &store->scrub;
     if (!scrub->in_pass || scrub->credit_bytes <= 0 || scrub->batch.task.running ||
-        store->installing != NULL || has_enough_to_mend(store))
+        store->installing != NULL || has_repair_backlog(store))
         return;
     /* A file that has been replaced, or is about to be, needs no check. */
     if (scrub->next_index == 0 && (store->checkpoint || scrub->generation != store->generation))

@@ -18,16 +18,16 @@ void segment_store_header(uint8_t *block, const struct segment_header *header)
     region_seal(body, HEADER_BODY_BYTES, 0);
 }
 
-enum verdict segment_parse_header(struct slice bytes, struct segment_header *header)
+enum integrity segment_parse_header(struct slice bytes, struct segment_header *header)
 {
-    enum verdict verdict = preamble_check(bytes, KIND);
-    if (verdict != VERDICT_SOUND)
-        return verdict;
+    enum integrity integrity = preamble_check(bytes, KIND);
+    if (integrity != INTEGRITY_OK)
+        return integrity;
     const uint8_t *body = bytes.data + PREAMBLE_BYTES;
     if (bytes.size < IO_BLOCK || !region_is_sealed((struct slice){body, HEADER_BODY_BYTES}, 0))
-        return VERDICT_DAMAGED;
+        return INTEGRITY_DAMAGED;
     *header = (struct segment_header){load_u32(body + 8), load_u32(body + 12), load_u64(body + 16)};
-    return VERDICT_SOUND;
+    return INTEGRITY_OK;
 }
 
 /* ---- Writing: the table and the small entries, then the large ones from their own memory ---- */
@@ -106,7 +106,7 @@ size_t stripe_table_bytes(const uint8_t *head)
     return plausible ? table_bytes(count) : 0;
 }
 
-static bool row_is_sound(const struct stripe_table *table, size_t row)
+static bool row_is_valid(const struct stripe_table *table, size_t row)
 {
     const uint8_t *bytes = table->rows + row * ROW_BYTES;
     struct entry_header header;
@@ -124,7 +124,7 @@ bool stripe_parse_table(struct slice bytes, uint64_t salt, uint32_t offset,
     *table = (struct stripe_table){bytes.data + STRIPE_HEAD_BYTES, load_u32(bytes.data + 8), offset,
                                    load_u32(bytes.data + 12)};
     for (size_t row = 0; row < table->count; row++)
-        if (!row_is_sound(table, row))
+        if (!row_is_valid(table, row))
             return false;
     return table->stripe_bytes <= UINT32_MAX - offset;
 }

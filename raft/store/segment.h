@@ -12,9 +12,9 @@ struct segment_header {
     uint64_t salt;
 };
 
-/* Fills one block. */
+/* Encodes the header as one whole block. */
 void segment_store_header(uint8_t *block, const struct segment_header *header);
-enum verdict segment_parse_header(struct slice bytes, struct segment_header *header);
+enum integrity segment_parse_header(struct slice bytes, struct segment_header *header);
 
 enum { STRIPE_ENTRIES_MAX = 512, STRIPE_HEAD_BYTES = 16 };
 
@@ -30,7 +30,7 @@ struct stripe {
 };
 
 size_t stripe_bytes(const struct stripe *stripe);
-/* False, and no change, if the stripe would be larger than `room`. */
+/* Adds an entry. False, and no change, if the stripe would be larger than `room`. */
 bool stripe_add(struct stripe *stripe, struct entry *entry, uint64_t room);
 void stripe_encode(struct stripe *stripe, uint64_t salt, uint32_t offset);
 void stripe_clear(struct stripe *stripe);

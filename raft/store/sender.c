@@ -2,7 +2,6 @@
  * live records, then an end. */
 #include "raft/store/internal.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 /* Where few records live, a chunk goes once this many times its size has been read for it. */
@@ -16,9 +15,9 @@ struct store_sender {
     void *context;
     bool asked, closed;
 
-    /* The task's. */
+    /* Owned by the task while it runs. */
     struct catalog *catalog; /* NULL until it has started. */
-    struct patches patches;
+    struct repaired_entries repaired;
     size_t chunk_bytes, next_row;
     struct chunk_cursor cursor;
     struct buffer records, chunk;
@@ -28,11 +27,11 @@ struct store_sender {
 
 /* ---- Off the loop ---- */
 
-static void read_state(struct store_sender *sender, struct window *window)
+static void read_state(struct store_sender *sender, struct file_reader *reader)
 {
     struct chunk_cursor cursor = sender->cursor;
-    struct chunk chunk;
-    sender->file_damaged = chunk_read(window, &cursor, &chunk) != VERDICT_SOUND;
+    struct snapshot_chunk chunk;
+    sender->file_damaged = chunk_read(reader, &cursor, &chunk) != INTEGRITY_OK;
     if (sender->file_damaged)
         return;
     sender->state_sent = chunk.kind > CHUNK_STATE;
@@ -42,7 +41,7 @@ static void read_state(struct store_sender *sender, struct window *window)
     put_raw(&sender->chunk, chunk.sealed.data, chunk.sealed.size);
 }
 
-static void read_records(struct store_sender *sender, struct window *window)
+static void read_records(struct store_sender *sender, struct file_reader *reader)
 {
     const struct catalog *catalog = sender->catalog;
     struct buffer *records = &sender->records;
@@ -52,7 +51,7 @@ static void read_records(struct store_sender *sender, struct window *window)
          read < READ_CHUNKS_MAX * sender->chunk_bytes;
          sender->next_row++) {
         const struct catalog_row *row = &catalog->rows[sender->next_row];
-        struct entry *entry = compaction_read(window, catalog, row, &sender->patches);
+        struct entry *entry = compaction_read(reader, catalog, row, &sender->repaired);
         if (entry == NULL) {
             sender->damaged = row;
             return;
@@ -63,7 +62,7 @@ static void read_records(struct store_sender *sender, struct window *window)
         entry_release(entry);
         if (!fits)
             break;
-        read += row->place.size;
+        read += row->location.size;
     }
     sender->last = records->size == 0;
     chunk_seal(&sender->chunk, sender->last ? CHUNK_END : CHUNK_RECORDS, buffer_slice(records),
@@ -73,13 +72,13 @@ static void read_records(struct store_sender *sender, struct window *window)
 static void read_chunk(void *owner, struct io *io)
 {
     struct store_sender *sender = owner;
-    struct window window = {.io = io};
+    struct file_reader reader = {.io = io};
     sender->chunk.size = 0;
     if (!sender->state_sent)
-        read_state(sender, &window);
+        read_state(sender, &reader);
     if (sender->state_sent)
-        read_records(sender, &window);
-    window_close(&window);
+        read_records(sender, &reader);
+    file_reader_close(&reader);
 }
 
 /* ---- On the loop ---- */
@@ -87,12 +86,12 @@ static void read_chunk(void *owner, struct io *io)
 static void chunk_was_read(struct store *store, void *owner)
 {
     struct store_sender *sender = owner;
-    mend_release_patches(&sender->patches);
+    repair_release_copies(&sender->repaired);
     store_wake(store);
     if (!sender->closed && sender->file_damaged)
-        mend_snapshot_file(store);
+        repair_snapshot_file(store);
     if (!sender->closed && sender->damaged != NULL)
-        mend_entry(store, sender->damaged->index, sender->damaged->place);
+        repair_entry(store, sender->damaged->index, sender->damaged->location);
     if (!sender->closed)
         sender->ready(sender->context, buffer_slice(&sender->chunk), sender->last);
 }
@@ -101,7 +100,7 @@ static void sender_free(struct store_sender *sender)
 {
     list_remove(&sender->link);
     catalog_release(sender->catalog);
-    mend_release_patches(&sender->patches);
+    repair_release_copies(&sender->repaired);
     buffer_release(&sender->records);
     buffer_release(&sender->chunk);
     free(sender);
@@ -119,7 +118,7 @@ static void sender_advance(struct store *store, struct store_sender *sender)
     if (sender->catalog == NULL || !sender->asked)
         return;
     sender->asked = false;
-    sender->patches = mend_patches(store);
+    sender->repaired = repair_collect_copies(store);
     store_run(store, &sender->task, IO_LANE_BACKGROUND, sender, read_chunk, chunk_was_read);
 }
 
@@ -154,7 +153,7 @@ void senders_free(struct store *store)
 
 struct store_sender *store_sender_open(struct store *store, store_chunk_ready *ready, void *context)
 {
-    assert(store_snapshot(store)->index > 0 && store->installing == NULL);
+    INVARIANT(store_snapshot(store)->index > 0 && store->installing == NULL);
     struct store_sender *sender = must_alloc(sizeof *sender);
     sender->store = store;
     sender->ready = ready;
@@ -168,7 +167,7 @@ struct store_sender *store_sender_open(struct store *store, store_chunk_ready *r
 
 void store_sender_next(struct store_sender *sender)
 {
-    assert(!sender->asked && !sender->task.running && !sender->last);
+    INVARIANT(!sender->asked && !sender->task.running && !sender->last);
     sender->asked = true;
     store_wake(sender->store);
 }

@@ -7,151 +7,155 @@ enum {
     ROWS_CHUNK_BYTES = 256 << 10,
 };
 
-/* ---- One file ---- */
+/* ---- Buffered writes ---- */
 
-static void output_write(struct draft *draft, struct draft_output *output, struct slice bytes)
+static void buffered_write(struct snapshot_writer *output, struct buffered_file *file,
+                           struct slice bytes)
 {
-    struct slice parts[] = {buffer_slice(&output->pending), bytes};
-    uint64_t offset = output->size - output->pending.size - bytes.size;
-    if (draft->error == 0 && offset < output->size)
-        draft->error = io_write(output->file, offset, parts, 2);
-    output->pending.size = 0;
+    struct slice parts[] = {buffer_slice(&file->pending), bytes};
+    uint64_t offset = file->size - file->pending.size - bytes.size;
+    if (output->error == 0 && offset < file->size)
+        output->error = io_write(file->file, offset, parts, 2);
+    file->pending.size = 0;
 }
 
-static void output_sync(struct draft *draft, struct draft_output *output)
+static void buffered_sync(struct snapshot_writer *output, struct buffered_file *file)
 {
-    output_write(draft, output, (struct slice){0});
-    if (draft->error == 0)
-        draft->error = io_sync(output->file);
-    output->synced_size = output->size;
+    buffered_write(output, file, (struct slice){0});
+    if (output->error == 0)
+        output->error = io_sync(file->file);
+    file->synced_size = file->size;
 }
 
-static void output_put(struct draft *draft, struct draft_output *output, struct slice bytes)
+static void buffered_put(struct snapshot_writer *output, struct buffered_file *file,
+                         struct slice bytes)
 {
-    output->size += bytes.size;
-    if (output->pending.size + bytes.size < WRITE_BYTES)
-        put_raw(&output->pending, bytes.data, bytes.size);
+    file->size += bytes.size;
+    if (file->pending.size + bytes.size < WRITE_BYTES)
+        put_raw(&file->pending, bytes.data, bytes.size);
     else
-        output_write(draft, output, bytes);
-    if (output->size - output->synced_size >= SYNC_BYTES)
-        output_sync(draft, output);
+        buffered_write(output, file, bytes);
+    if (file->size - file->synced_size >= SYNC_BYTES)
+        buffered_sync(output, file);
 }
 
-static void output_open(struct draft *draft, struct draft_output *output, const char *name,
-                        const char *kind)
+static void buffered_open(struct snapshot_writer *output, struct buffered_file *file,
+                          const char *name, const char *kind)
 {
     uint8_t preamble[PREAMBLE_BYTES];
-    if (draft->error == 0)
-        draft->error = io_open(draft->io, name, IO_CREATE, &output->file);
-    if (draft->error == 0 && io_file_size(output->file) != 0)
-        draft->error = io_truncate(output->file, 0);
-    output->size = output->synced_size = 0;
+    if (output->error == 0)
+        output->error = io_open(output->io, name, IO_CREATE, &file->file);
+    if (output->error == 0 && io_file_size(file->file) != 0)
+        output->error = io_truncate(file->file, 0);
+    file->size = file->synced_size = 0;
     preamble_store(preamble, kind);
-    output_put(draft, output, (struct slice){preamble, sizeof preamble});
+    buffered_put(output, file, (struct slice){preamble, sizeof preamble});
 }
 
-static void output_finish(struct draft *draft, struct draft_output *output)
+static void buffered_finish(struct snapshot_writer *output, struct buffered_file *file)
 {
-    if (output->file != NULL)
-        output_sync(draft, output);
-    file_close(&output->file);
+    if (file->file != NULL)
+        buffered_sync(output, file);
+    file_close(&file->file);
 }
 
 /* ---- The snapshot's file ---- */
 
-static void put_chunk(struct draft *draft, struct slice sealed, size_t plain_bytes)
+static void put_chunk(struct snapshot_writer *output, struct slice sealed, size_t plain_bytes)
 {
-    if (draft->snapshot.size == 0)
-        output_open(draft, &draft->snapshot, draft->name, SNAPSHOT_KIND);
-    output_put(draft, &draft->snapshot, sealed);
-    draft->chain = load_u64(sealed.data);
-    draft->plain_bytes += plain_bytes;
+    if (output->snapshot.size == 0)
+        buffered_open(output, &output->snapshot, output->name, SNAPSHOT_KIND);
+    buffered_put(output, &output->snapshot, sealed);
+    output->chain = load_u64(sealed.data);
+    output->plain_bytes += plain_bytes;
 }
 
-void draft_put(struct draft *draft, enum chunk_kind kind, struct slice plain)
+void snapshot_writer_put(struct snapshot_writer *output, enum chunk_kind kind, struct slice plain)
 {
-    chunk_seal(&draft->sealed, kind, plain, &draft->chain);
-    put_chunk(draft, buffer_slice(&draft->sealed), plain.size);
+    chunk_seal(&output->sealed, kind, plain, &output->chain);
+    put_chunk(output, buffer_slice(&output->sealed), plain.size);
 }
 
-static void put_plain(struct draft *draft, enum chunk_kind kind)
+static void put_plain(struct snapshot_writer *output, enum chunk_kind kind)
 {
-    draft_put(draft, kind, buffer_slice(&draft->plain));
-    draft->plain.size = 0;
+    snapshot_writer_put(output, kind, buffer_slice(&output->plain));
+    output->plain.size = 0;
 }
 
-void draft_put_description(struct draft *draft, const struct description *description)
+void snapshot_writer_put_description(struct snapshot_writer *output,
+                                     const struct snapshot_description *description)
 {
-    description_put(description, &draft->plain);
-    put_plain(draft, CHUNK_DESCRIPTION);
+    description_put(description, &output->plain);
+    put_plain(output, CHUNK_DESCRIPTION);
 }
 
-void draft_put_sealed(struct draft *draft, const struct chunk *chunk)
+void snapshot_writer_put_sealed(struct snapshot_writer *output, const struct snapshot_chunk *chunk)
 {
-    put_chunk(draft, chunk->sealed, chunk->plain_bytes);
+    put_chunk(output, chunk->sealed, chunk->plain_bytes);
 }
 
 /* ---- Packs ---- */
 
-struct place draft_pack(struct draft *draft, const struct entry *entry)
+struct entry_location snapshot_writer_pack(struct snapshot_writer *output,
+                                           const struct entry *entry)
 {
-    struct draft_output *pack = &draft->pack;
-    if (draft->packs.count == 0 || pack->size >= draft->pack_bytes) {
-        output_finish(draft, pack);
-        file_list_add(&draft->packs, (struct data_file){.id = *draft->next_pack});
-        output_open(draft, pack, file_name((*draft->next_pack)++).text, "pak");
+    struct buffered_file *pack = &output->pack;
+    if (output->packs.count == 0 || pack->size >= output->pack_bytes) {
+        buffered_finish(output, pack);
+        file_list_add(&output->packs, (struct data_file){.id = *output->next_pack});
+        buffered_open(output, pack, file_name((*output->next_pack)++).text, "pak");
     }
-    struct data_file file = file_list_pop(&draft->packs);
-    struct place place = {file.id, (uint32_t)pack->size, (uint32_t)entry->encoded.size};
-    output_put(draft, pack, entry->encoded);
-    file_list_add(&draft->packs, (struct data_file){file.id, pack->size});
-    return place;
+    struct data_file file = file_list_pop(&output->packs);
+    struct entry_location location = {file.id, (uint32_t)pack->size, (uint32_t)entry->encoded.size};
+    buffered_put(output, pack, entry->encoded);
+    file_list_add(&output->packs, (struct data_file){file.id, pack->size});
+    return location;
 }
 
 /* ---- Ending ---- */
 
-void draft_put_catalog(struct draft *draft, struct catalog *catalog)
+void snapshot_writer_put_catalog(struct snapshot_writer *output, struct catalog *catalog)
 {
-    output_finish(draft, &draft->pack);
-    if (draft->error == 0 && draft->packs.count > 0)
-        draft->error = io_sync_directory(draft->io, ".");
-    file_list_add_all(&catalog->files, &draft->packs);
+    buffered_finish(output, &output->pack);
+    if (output->error == 0 && output->packs.count > 0)
+        output->error = io_sync_directory(output->io, ".");
+    file_list_add_all(&catalog->files, &output->packs);
     file_list_sort(&catalog->files);
     for (size_t row = 0; row < catalog->count;) {
-        row = catalog_put_rows(catalog, row, ROWS_CHUNK_BYTES, &draft->plain);
-        put_plain(draft, CHUNK_ROWS);
+        row = catalog_put_rows(catalog, row, ROWS_CHUNK_BYTES, &output->plain);
+        put_plain(output, CHUNK_ROWS);
     }
-    catalog_put_files(catalog, &draft->plain);
-    put_plain(draft, CHUNK_FILES);
-    output_write(draft, &draft->snapshot, (struct slice){0});
+    catalog_put_files(catalog, &output->plain);
+    put_plain(output, CHUNK_FILES);
+    buffered_write(output, &output->snapshot, (struct slice){0});
 }
 
-void draft_commit(struct draft *draft, struct log_start start)
+void snapshot_writer_commit(struct snapshot_writer *output, struct log_start start)
 {
-    log_start_put(start, &draft->plain);
-    put_plain(draft, CHUNK_END);
-    output_finish(draft, &draft->snapshot);
-    if (draft->error == 0)
-        draft->error = io_rename(draft->io, draft->name, file_name(FILE_SNAPSHOT).text);
-    draft->renamed = draft->error == 0;
-    if (draft->renamed)
-        draft->error = io_sync_directory(draft->io, ".");
+    log_start_put(start, &output->plain);
+    put_plain(output, CHUNK_END);
+    buffered_finish(output, &output->snapshot);
+    if (output->error == 0)
+        output->error = io_rename(output->io, output->name, file_name(FILE_SNAPSHOT).text);
+    output->renamed = output->error == 0;
+    if (output->renamed)
+        output->error = io_sync_directory(output->io, ".");
 }
 
-void draft_abandon(struct draft *draft)
+void snapshot_writer_abandon(struct snapshot_writer *output)
 {
-    file_close(&draft->snapshot.file);
-    file_close(&draft->pack.file);
-    io_remove(draft->io, draft->name);
+    file_close(&output->snapshot.file);
+    file_close(&output->pack.file);
+    io_remove(output->io, output->name);
 }
 
-void draft_release(struct draft *draft)
+void snapshot_writer_release(struct snapshot_writer *output)
 {
-    file_close(&draft->snapshot.file);
-    file_close(&draft->pack.file);
-    buffer_release(&draft->snapshot.pending);
-    buffer_release(&draft->pack.pending);
-    buffer_release(&draft->plain);
-    buffer_release(&draft->sealed);
-    file_list_release(&draft->packs);
+    file_close(&output->snapshot.file);
+    file_close(&output->pack.file);
+    buffer_release(&output->snapshot.pending);
+    buffer_release(&output->pack.pending);
+    buffer_release(&output->plain);
+    buffer_release(&output->sealed);
+    file_list_release(&output->packs);
 }

@@ -6,20 +6,20 @@
 #include "raft/store/catalog.h"
 #include "raft/store/chunk.h"
 
-struct draft_output {
+struct buffered_file {
     struct io_file *file;
     struct buffer pending;
     uint64_t size, synced_size;
 };
 
-/* Starts as zero but for the first four. */
-struct draft {
+/* To begin, set the first four fields and leave the rest zero. */
+struct snapshot_writer {
     struct io *io;
     const char *name;
     uint64_t pack_bytes;
     uint32_t *next_pack;
 
-    struct draft_output snapshot, pack;
+    struct buffered_file snapshot, pack;
     struct file_list packs; /* The last is the open one. */
     struct buffer plain, sealed;
     uint64_t chain, plain_bytes;
@@ -27,18 +27,21 @@ struct draft {
     bool renamed;
 };
 
-void draft_put(struct draft *draft, enum chunk_kind kind, struct slice plain);
-void draft_put_description(struct draft *draft, const struct description *description);
-/* A chunk that was sealed to follow those put so far. */
-void draft_put_sealed(struct draft *draft, const struct chunk *chunk);
-struct place draft_pack(struct draft *draft, const struct entry *entry);
+void snapshot_writer_put(struct snapshot_writer *output, enum chunk_kind kind, struct slice plain);
+void snapshot_writer_put_description(struct snapshot_writer *output,
+                                     const struct snapshot_description *description);
+/* Appends a chunk whose checksum already continues the chain of those put so far. */
+void snapshot_writer_put_sealed(struct snapshot_writer *output, const struct snapshot_chunk *chunk);
+struct entry_location snapshot_writer_pack(struct snapshot_writer *output,
+                                           const struct entry *entry);
 /* Adds the packs to the catalog's files, syncs them, and writes the catalog. */
-void draft_put_catalog(struct draft *draft, struct catalog *catalog);
-/* Makes it the snapshot, durably. */
-void draft_commit(struct draft *draft, struct log_start start);
+void snapshot_writer_put_catalog(struct snapshot_writer *output, struct catalog *catalog);
+/* Syncs the file and renames it over the snapshot in effect. */
+void snapshot_writer_commit(struct snapshot_writer *output, struct log_start start);
 /* Removes the unfinished file. The packs are the caller's to remove. */
-void draft_abandon(struct draft *draft);
-/* On the loop after a commit or draft_abandon, or once the io has stopped. */
-void draft_release(struct draft *draft);
+void snapshot_writer_abandon(struct snapshot_writer *output);
+/* Frees the memory. Call it on the loop after a commit or snapshot_writer_abandon, or once the io
+ * has stopped. */
+void snapshot_writer_release(struct snapshot_writer *output);
 
 #endif

@@ -11,10 +11,10 @@ static uint64_t reserve_bytes(const struct store *store)
            2 * store->snapshot_file_bytes;
 }
 
-/* It takes a segment more to end a shortage than to begin one, or the answer would flicker. */
+/* Ending a shortage takes one segment more than beginning it, so that the state does not flap. */
 static bool is_short(const struct store *store)
 {
-    const struct space *space = &store->space;
+    const struct space_manager *space = &store->space;
     return space->disk.free_bytes + space->spares.bytes <
            reserve_bytes(store) + (space->short_of_disk ? store->config.tuning.segment_bytes : 0);
 }
@@ -43,7 +43,7 @@ const struct replica_tuning *store_tuning(const struct store *store)
 
 void space_measured(struct store *store, struct disk_space disk)
 {
-    struct space *space = &store->space;
+    struct space_manager *space = &store->space;
     space->disk = disk;
     if (space->short_of_disk == is_short(store))
         return;
@@ -62,24 +62,24 @@ void space_measured(struct store *store, struct disk_space disk)
 
 struct store_space store_space(const struct store *store)
 {
-    const struct space *space = &store->space;
+    const struct space_manager *space = &store->space;
     uint64_t disk_bytes = METAFILE_BYTES + store->snapshot_file_bytes + store->log.segments.bytes +
-                          store->catalog->files.bytes + space->spares.bytes + space->doomed.bytes +
-                          space->removing.bytes;
+                          store->catalog->files.bytes + space->spares.bytes +
+                          space->to_remove.bytes + space->removing.bytes;
     return (struct store_space){disk_bytes, space->disk.free_bytes, space->short_of_disk};
 }
 
-struct draft space_new_draft(struct store *store, const char *name)
+struct snapshot_writer space_new_snapshot_writer(struct store *store, const char *name)
 {
-    return (struct draft){.io = store->io,
-                          .name = name,
-                          .pack_bytes = store->config.tuning.segment_bytes,
-                          .next_pack = &store->next_pack};
+    return (struct snapshot_writer){.io = store->io,
+                                    .name = name,
+                                    .pack_bytes = store->config.tuning.segment_bytes,
+                                    .next_pack = &store->next_pack};
 }
 
 /* ---- Dead files ---- */
 
-/* Under load, enough to log until the next snapshot frees more. */
+/* Under load, keeps enough spare segments to log until the next snapshot frees more. */
 static size_t spares_wanted(const struct store *store)
 {
     const struct replica_tuning *tuning = &store->config.tuning;
@@ -90,19 +90,19 @@ static size_t spares_wanted(const struct store *store)
 
 void space_retire(struct store *store, const struct file_list *files)
 {
-    struct space *space = &store->space;
+    struct space_manager *space = &store->space;
     for (size_t i = 0; i < files->count; i++) {
         struct data_file file = files->files[i];
         bool reusable = file.id < FILE_FIRST_PACK && file.size > 0 &&
                         file.size <= store->config.tuning.segment_bytes;
-        file_list_add(reusable ? &space->spares : &space->doomed, file);
+        file_list_add(reusable ? &space->spares : &space->to_remove, file);
     }
     store_wake(store);
 }
 
-static void sweep(void *owner, struct io *io)
+static void remove_and_measure(void *owner, struct io *io)
 {
-    struct space *space = owner;
+    struct space_manager *space = owner;
     space->error = 0;
     for (size_t i = 0; i < space->removing.count; i++) {
         int error = io_remove(io, file_name(space->removing.files[i].id).text);
@@ -113,15 +113,15 @@ static void sweep(void *owner, struct io *io)
         space->found.total_bytes = 0;
 }
 
-static void swept(struct store *store, void *owner)
+static void removed_and_measured(struct store *store, void *owner)
 {
-    struct space *space = owner;
+    struct space_manager *space = owner;
     if (space->error != 0) {
         store_fail(store, "remove a file", space->error);
         return;
     }
     file_list_release(&space->removing);
-    if (space->doomed.count > 0)
+    if (space->to_remove.count > 0)
         store_wake(store);
     if (space->found.total_bytes > 0)
         space_measured(store, space->found);
@@ -129,17 +129,18 @@ static void swept(struct store *store, void *owner)
 
 void space_advance(struct store *store)
 {
-    struct space *space = &store->space;
+    struct space_manager *space = &store->space;
     if (space->task.running)
         return;
     while (space->spares.count > spares_wanted(store))
-        file_list_add(&space->doomed, file_list_pop(&space->spares));
+        file_list_add(&space->to_remove, file_list_pop(&space->spares));
     /* Until an install is durable, the files that it replaces are still the node's state. */
-    while (space->doomed.count > 0 && space->removing.count < REMOVALS_PER_TASK &&
+    while (space->to_remove.count > 0 && space->removing.count < REMOVALS_PER_TASK &&
            store->installing == NULL)
-        file_list_add(&space->removing, file_list_pop(&space->doomed));
+        file_list_add(&space->removing, file_list_pop(&space->to_remove));
     if (space->removing.count == 0 && !space->stale)
         return;
     space->stale = false;
-    store_run(store, &space->task, IO_LANE_BACKGROUND, space, sweep, swept);
+    store_run(store, &space->task, IO_LANE_BACKGROUND, space, remove_and_measure,
+              removed_and_measured);
 }

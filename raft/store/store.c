@@ -1,7 +1,6 @@
 /* The store's life, its tasks, and the timer that moves its parts along. */
 #include "raft/store/internal.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 enum { IDLE_TICKS = 5 };
@@ -20,7 +19,7 @@ static void tick(struct store *store)
     if (store_is_idle(store))
         cache_remove_all(&store->cache, CACHE_USED);
     scrub_tick(store);
-    mend_tick(store);
+    repair_tick(store);
 }
 
 static void advance(void *context)
@@ -79,7 +78,7 @@ void store_free(struct store *store)
     free(store->log.slots);
     file_list_release(&store->log.segments);
     file_list_release(&store->space.spares);
-    file_list_release(&store->space.doomed);
+    file_list_release(&store->space.to_remove);
     file_list_release(&store->space.removing);
     catalog_release(store->catalog);
     buffer_release(&store->snapshot.configuration);
@@ -109,7 +108,7 @@ void store_run(struct store *store, struct store_task *task, enum io_lane lane, 
                void (*work)(void *owner, struct io *io),
                void (*done)(struct store *store, void *owner))
 {
-    assert(!task->running);
+    INVARIANT(!task->running);
     *task = (struct store_task){{task_work, task_done, NULL}, store, owner, work, done, true};
     io_run(store->io, lane, &task->job);
 }
@@ -129,14 +128,14 @@ void store_fail(struct store *store, const char *what, int error)
 
 /* ---- The snapshot in effect ---- */
 
-void store_adopt(struct store *store, const struct description *description,
-                 struct catalog *catalog, const struct draft *draft)
+void store_adopt(struct store *store, const struct snapshot_description *description,
+                 struct catalog *catalog, const struct snapshot_writer *output)
 {
     description_set(&store->snapshot, &description->snapshot);
     catalog_release(store->catalog);
     store->catalog = catalog;
-    store->snapshot_file_bytes = draft->snapshot.size;
-    store->snapshot_plain_bytes = draft->plain_bytes;
+    store->snapshot_file_bytes = output->snapshot.size;
+    store->snapshot_plain_bytes = output->plain_bytes;
     store->generation++;
 }
 
@@ -152,7 +151,7 @@ void store_hold(struct store *store)
 
 void store_release(struct store *store)
 {
-    assert(store->holds > 0);
+    INVARIANT(store->holds > 0);
     if (--store->holds == 0 && store->checkpoint != NULL)
         store_wake(store);
 }

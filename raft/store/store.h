@@ -11,7 +11,8 @@
 
 struct store;
 
-/* All zero in an empty directory. The store only keeps these; `node_id` it also checks. */
+/* The node's identity and vote; all zero in an empty directory. The store interprets only
+ * `node_id`, to refuse another node's directory. */
 struct store_meta {
     uint32_t node_id;
     uint64_t incarnation, cluster_id, term, voted_for;
@@ -25,7 +26,7 @@ struct store_snapshot {
     struct slice configuration; /* Opaque to the store. */
 };
 
-/* The store's owner. Each gets the `context` of store_config. */
+/* Callbacks to the store's owner. Each gets the `context` of store_config. */
 struct store_events {
     /* A write ended: see store_synced_index and store_meta_synced. The next starts after this call,
      * and takes along what is appended during it. */
@@ -67,8 +68,8 @@ struct store_config {
  * NULL with a problem, and nothing touched, for another node's directory, a newer format or a
  * directory that cannot be read. A damaged directory does open: see store_damage. */
 struct store *store_open(struct io *io, const struct store_config *config, struct problem *problem);
-/* After the io has stopped, or offline. Thaws a snapshot in progress, and frees the senders and
- * the receiver that are still open. */
+/* Call it after the io has stopped, or offline. Thaws a snapshot in progress, and frees the senders
+ * and the receiver that are still open. */
 void store_free(struct store *store);
 
 /* NULL, or what store_open found damaged. The store and the host are then empty, store_meta has
@@ -81,10 +82,10 @@ void store_set_aside(struct store *store);
 
 /* ---- Writing: queue changes, then call store_write ---- */
 
-/* As last saved, synced or not. */
+/* The metadata as last saved, synced or not. */
 const struct store_meta *store_meta(const struct store *store);
-/* Atomic, and durable before any entry that is appended, or install that starts, after it. It must
- * be saved once before the first entry. */
+/* Queues new metadata. It is written atomically, and is durable before any later append or install.
+ * Metadata must be saved once before the first entry. */
 void store_save_meta(struct store *store, const struct store_meta *meta);
 bool store_meta_synced(const struct store *store);
 
@@ -109,7 +110,7 @@ uint64_t store_last_index(const struct store *store);
 /* The log is durable, as it now stands, up to here. Falls when a suffix is discarded. */
 uint64_t store_synced_index(const struct store *store);
 
-/* Known without reading, for an index in the log. */
+/* What is known of an entry in the log without reading it. */
 struct store_entry_info {
     uint64_t term, time_ms;
     enum entry_type type;
@@ -117,13 +118,13 @@ struct store_entry_info {
 };
 
 struct store_entry_info store_entry_info(const struct store *store, uint64_t index);
-/* Of an index in the log or of the snapshot's; 0 for any other. */
+/* The term of an index in the log, or of the snapshot's index; 0 for any other. */
 uint64_t store_term(const struct store *store, uint64_t index);
 
 /* The whole entry at an index in the log, borrowed like a record: retain it to keep it. NULL means
  * that it and a few after it are being read, and `loaded` follows, unless the index leaves the log
  * first. Changes are always in memory. If an entry is damaged and no peer has it whole, a snapshot
- * takes it out of the log; one that rots before it is applied stops the node. */
+ * takes it out of the log; one that is corrupted before it is applied stops the node. */
 struct entry *store_entry(struct store *store, uint64_t index);
 
 /* The host's state now reflects the log up to here. Call it after each entry or run of entries, of
@@ -132,7 +133,7 @@ void store_applied(struct store *store, uint64_t index);
 
 /* ---- Records: the contracts are those of their namesakes in raft/replica.h ---- */
 
-/* For a record of an entry that is applied or being applied. What it finds lasts until the next
+/* Finds a record of an entry that is applied or being applied. The bytes last until the next
  * store_applied or store_install, or the return to the store or the loop. */
 enum record_state store_record(struct store *store, uint64_t ref, struct slice *record);
 void store_read_ahead(struct store *store, uint64_t ref);
@@ -150,7 +151,7 @@ bool store_repair(struct store *store, struct slice encoded);
 
 /* ---- Snapshots. The store takes them, and reclaims space, by itself. ---- */
 
-/* Lasts until the next return to the loop or the store. */
+/* The snapshot in effect. It is valid until the next return to the loop or the store. */
 const struct store_snapshot *store_snapshot(const struct store *store);
 
 /* A chunk is about tuning.chunk_bytes, but holds at least one whole entry or piece of a dump. */
@@ -159,7 +160,7 @@ enum { STORE_CHUNK_MAX = ENTRY_BYTES_MAX + 64 };
 struct store_sender;
 
 /* `chunk` is borrowed for the call. An empty one means failure: close the sender, and try a new one
- * later; the store is mending the cause. */
+ * later; the store is repairing the cause. */
 typedef void store_chunk_ready(void *context, struct slice chunk, bool last);
 
 /* Streams the snapshot, which must exist, with its live records. It first waits for a snapshot in
@@ -170,7 +171,7 @@ struct store_sender *store_sender_open(struct store *store, store_chunk_ready *r
                                        void *context);
 /* Asks for one chunk. One request at a time, and none after the last chunk or a failure. */
 void store_sender_next(struct store_sender *sender);
-/* At any time, also inside `ready`. No callback follows. */
+/* Closes the sender, at any time, also inside `ready`. No callback follows. */
 void store_sender_close(struct store_sender *sender);
 
 struct store_receiver;
@@ -181,10 +182,12 @@ enum store_staging {
     STAGING_FAILED,   /* A bad or misplaced chunk, or no room for it: close. */
 };
 
-/* Once for each chunk, in order, when it has left memory; none follows COMPLETE or FAILED. */
+/* Called once for each chunk, in order, when it has left memory; none follows COMPLETE or FAILED.
+ */
 typedef void store_chunk_staged(void *context, enum store_staging staging);
 
-/* One at a time, and none during an install. Staging changes nothing that the store shows. */
+/* Opens a receiver; only one may be open, and none during an install. Staging changes nothing that
+ * the store shows. */
 struct store_receiver *store_receiver_open(struct store *store, store_chunk_staged *staged,
                                            void *context);
 /* Copies and queues the next chunk. The caller bounds how many await `staged`. */

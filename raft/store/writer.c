@@ -1,8 +1,6 @@
 /* Writing metadata and entries: one write and sync at a time, so only the last can be torn. */
 #include "raft/store/internal.h"
 
-#include <assert.h>
-
 enum {
     /* A sync is far quicker when the file did not grow. So a small write that has to grow it adds
      * zeroes, for those after it to land on. They also keep a quiet node going for a while on a
@@ -15,9 +13,9 @@ enum {
 
 /* ---- Off the loop ---- */
 
-static int open_segment(struct writer *writer, struct io *io)
+static int open_segment(struct log_writer *writer, struct io *io)
 {
-    struct tail *tail = &writer->tail;
+    struct log_tail *tail = &writer->tail;
     struct file_name name = file_name(tail->header.id);
     file_close(&tail->file);
     if (writer->spare.size > 0 && io_rename(io, file_name(writer->spare.id).text, name.text) == 0)
@@ -33,7 +31,7 @@ static int open_segment(struct writer *writer, struct io *io)
     return error;
 }
 
-static int write_zeroes(struct tail *tail, uint64_t segment_bytes, uint64_t most_parts)
+static int write_zeroes(struct log_tail *tail, uint64_t segment_bytes, uint64_t most_parts)
 {
     struct slice parts[ZEROES_PARTS_MAX];
     struct blocks zeroes = {0};
@@ -56,7 +54,7 @@ static int write_zeroes(struct tail *tail, uint64_t segment_bytes, uint64_t most
 
 /* Among large writes zeroes would only be written twice. So a large write withholds them all, and
  * each small one gives back its own size. */
-static uint64_t allow_zeroes(struct writer *writer, uint64_t written_bytes)
+static uint64_t allow_zeroes(struct log_writer *writer, uint64_t written_bytes)
 {
     if (written_bytes >= SMALL_WRITE_BYTES)
         writer->zeroes_withheld_bytes = ZEROES_AHEAD_BYTES;
@@ -65,9 +63,9 @@ static uint64_t allow_zeroes(struct writer *writer, uint64_t written_bytes)
     return (ZEROES_AHEAD_BYTES - writer->zeroes_withheld_bytes) / ZEROES_BYTES;
 }
 
-static int write_stripe(struct writer *writer, struct io *io)
+static int write_stripe(struct log_writer *writer, struct io *io)
 {
-    struct tail *tail = &writer->tail;
+    struct log_tail *tail = &writer->tail;
     struct stripe *stripe = &writer->stripe;
     stripe_encode(stripe, tail->header.salt, (uint32_t)tail->end);
     int error = io_write(tail->file, tail->end, stripe->parts, stripe->part_count);
@@ -85,7 +83,7 @@ static int write_stripe(struct writer *writer, struct io *io)
 }
 
 /* Until the metadata names it, a new segment is a stray file that the next start removes. */
-static int write_new_segment(struct writer *writer, struct io *io)
+static int write_new_segment(struct log_writer *writer, struct io *io)
 {
     int error = open_segment(writer, io);
     if (error == 0)
@@ -98,8 +96,8 @@ static int write_new_segment(struct writer *writer, struct io *io)
 
 static void write_all(void *owner, struct io *io)
 {
-    struct writer *writer = owner;
-    int error = writer->sets_aside ? aside_move_files(io) : 0;
+    struct log_writer *writer = owner;
+    int error = writer->quarantines ? quarantine_move_files(io) : 0;
     if (error == 0 && writer->saves_meta)
         error = metafile_save(io, &writer->meta_file, &writer->metafile);
     if (error == 0 && writer->stripe.count > 0)
@@ -111,8 +109,8 @@ static void write_all(void *owner, struct io *io)
 
 static void choose_segment(struct store *store)
 {
-    struct writer *writer = &store->writer;
-    struct tail *tail = &writer->tail;
+    struct log_writer *writer = &store->writer;
+    struct log_tail *tail = &writer->tail;
     struct file_list *spares = &store->space.spares;
     writer->starts_segment = true;
     writer->spare = spares->count > 0 ? file_list_pop(spares) : (struct data_file){0};
@@ -125,14 +123,14 @@ static void choose_segment(struct store *store)
     tail->size = 0;
 }
 
-static uint64_t room_in_tail(const struct writer *writer)
+static uint64_t room_in_tail(const struct log_writer *writer)
 {
     return writer->segment_bytes - lesser(writer->segment_bytes, writer->tail.end);
 }
 
 static void gather_entries(struct store *store)
 {
-    struct writer *writer = &store->writer;
+    struct log_writer *writer = &store->writer;
     uint64_t index = store->log.synced + 1, last = store_last_index(store);
     if (index > last)
         return;
@@ -147,23 +145,24 @@ static void gather_entries(struct store *store)
         continue;
 }
 
-/* False if nothing is queued. */
+/* Hands what is queued to the task. False if there is nothing. */
 static bool prepare(struct store *store)
 {
-    struct writer *writer = &store->writer;
-    writer->sets_aside = writer->aside_wanted;
+    struct log_writer *writer = &store->writer;
+    writer->quarantines = writer->quarantine_wanted;
     writer->saves_meta = writer->meta_changed;
-    writer->aside_wanted = writer->meta_changed = writer->starts_segment = writer->measured = false;
+    writer->quarantine_wanted = writer->meta_changed = writer->starts_segment = writer->measured =
+        false;
     writer->metafile.meta = store->meta;
     writer->segment_bytes = store->config.tuning.segment_bytes;
     writer->intact_index = UINT64_MAX;
     gather_entries(store);
-    return writer->sets_aside || writer->saves_meta || writer->stripe.count > 0;
+    return writer->quarantines || writer->saves_meta || writer->stripe.count > 0;
 }
 
 static void finish(struct store *store)
 {
-    struct writer *writer = &store->writer;
+    struct log_writer *writer = &store->writer;
     struct stripe *stripe = &writer->stripe;
     if (stripe->count == 0)
         return;
@@ -173,17 +172,17 @@ static void finish(struct store *store)
                   (struct data_file){writer->tail.header.id, writer->tail.size});
     for (size_t i = 0; i < stripe->count && stripe->entries[i]->index <= writer->intact_index;
          i++) {
-        struct slot *slot = journal_slot(&store->log, ++store->log.synced);
-        slot->place.file = writer->tail.header.id;
-        slot->place.offset = stripe->offsets[i];
+        struct log_slot *slot = journal_slot(&store->log, ++store->log.synced);
+        slot->location.file = writer->tail.header.id;
+        slot->location.offset = stripe->offsets[i];
     }
     stripe_clear(stripe);
-    journal_settle(store);
+    journal_move_to_cache(store);
 }
 
 static void written(struct store *store, void *owner)
 {
-    struct writer *writer = owner;
+    struct log_writer *writer = owner;
     if (writer->error != 0) {
         /* Nothing may follow a failed write, and its metadata must never count as synced. */
         writer->task.running = true;
@@ -204,7 +203,7 @@ static void written(struct store *store, void *owner)
 
 void store_write(struct store *store)
 {
-    struct writer *writer = &store->writer;
+    struct log_writer *writer = &store->writer;
     if (writer->task.running || writer->reporting || !prepare(store))
         return;
     writer->started_us = io_monotonic_us(store->io);
@@ -218,8 +217,8 @@ bool store_writing(const struct store *store)
 
 bool store_write_blocking(struct store *store, struct problem *problem)
 {
-    struct writer *writer = &store->writer;
-    assert(!writer->task.running);
+    struct log_writer *writer = &store->writer;
+    INVARIANT(!writer->task.running);
     while (prepare(store)) {
         write_all(writer, store->io);
         if (writer->error != 0) {
@@ -231,7 +230,7 @@ bool store_write_blocking(struct store *store, struct problem *problem)
     return true;
 }
 
-void writer_free(struct writer *writer)
+void writer_free(struct log_writer *writer)
 {
     stripe_clear(&writer->stripe);
     blocks_release(&writer->stripe.memory);
@@ -248,14 +247,14 @@ const struct store_meta *store_meta(const struct store *store)
 
 void store_save_meta(struct store *store, const struct store_meta *meta)
 {
-    assert(store_damage(store) == NULL);
+    INVARIANT(store_damage(store) == NULL);
     store->meta = *meta;
     store->writer.meta_changed = true;
 }
 
 bool store_meta_synced(const struct store *store)
 {
-    const struct writer *writer = &store->writer;
-    return !writer->meta_changed && !writer->aside_wanted &&
-           !(writer->task.running && (writer->saves_meta || writer->sets_aside));
+    const struct log_writer *writer = &store->writer;
+    return !writer->meta_changed && !writer->quarantine_wanted &&
+           !(writer->task.running && (writer->saves_meta || writer->quarantines));
 }

@@ -17,23 +17,23 @@ struct inspector {
 };
 
 /* A directory with a snapshot, compacted records and a log. It is made once. */
-static struct keeper *sample(void)
+static struct store_node *sample(void)
 {
-    static struct yard *yard;
-    if (yard == NULL) {
-        yard = yard_new(1);
-        yard->workload = (struct workload){4, 40, 10, 20, 0};
-        yard->keepers->config.tuning.segment_bytes = 32 << 10;
-        yard->keepers->config.tuning.snapshot_bytes = 8 << 10;
-        yard->keepers->config.tuning.trailing_bytes = 1 << 10;
-        REQUIRE(keeper_boot(yard->keepers));
-        keeper_log(yard->keepers, SAMPLE_ENTRIES);
-        world_run_for(yard->world, PATIENCE_MS);
-        keeper_log(yard->keepers, 3);
-        REQUIRE(yard->keepers->snapshot_count > 0);
-        machine_stop(yard->keepers->machine, STOP_KILL);
+    static struct store_fixture *fixture;
+    if (fixture == NULL) {
+        fixture = store_fixture_new(1);
+        fixture->workload = (struct workload){4, 40, 10, 20, 0};
+        fixture->nodes->config.tuning.segment_bytes = 32 << 10;
+        fixture->nodes->config.tuning.snapshot_bytes = 8 << 10;
+        fixture->nodes->config.tuning.trailing_bytes = 1 << 10;
+        REQUIRE(store_node_boot(fixture->nodes));
+        store_node_log(fixture->nodes, SAMPLE_ENTRIES);
+        world_run_for(fixture->world, PATIENCE_MS);
+        store_node_log(fixture->nodes, 3);
+        REQUIRE(fixture->nodes->snapshot_count > 0);
+        machine_stop(fixture->nodes->machine, STOP_KILL);
     }
-    return yard->keepers;
+    return fixture->nodes;
 }
 
 static void pass(void *context)
@@ -131,8 +131,8 @@ static void read_all(struct inspector *inspector)
     for (size_t round = 0; round < 2 && machine_running(inspector->machine); round++) {
         for (uint64_t index = store_first_index(store); index <= store_last_index(store); index++)
             store_entry(store, index);
-        for (size_t i = 0; i < keeper_live_count(sample()); i++) {
-            uint64_t ref = keeper_live_ref(sample(), i);
+        for (size_t i = 0; i < store_node_live_count(sample()); i++) {
+            uint64_t ref = store_node_live_ref(sample(), i);
             struct slice record;
             if (record_index(ref) <= store_snapshot(store)->index &&
                 store_record(store, ref, &record) == RECORD_READY)

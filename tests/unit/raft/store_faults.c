@@ -19,115 +19,118 @@ static uint64_t from_environment(const char *name, uint64_t fallback)
     return text ? strtoull(text, NULL, 10) : fallback;
 }
 
-static uint64_t roll(struct yard *yard, uint64_t low, uint64_t high)
+static uint64_t between(struct store_fixture *fixture, uint64_t low, uint64_t high)
 {
-    return world_between(yard->world, low, high);
+    return world_between(fixture->world, low, high);
 }
 
-static enum machine_stop any_stop(struct yard *yard)
+static enum machine_stop any_stop(struct store_fixture *fixture)
 {
-    return world_chance(yard->world, 70) ? STOP_POWER_CUT : STOP_KILL;
+    return world_chance(fixture->world, 70) ? STOP_POWER_CUT : STOP_KILL;
 }
 
-static struct yard *varied_yard(uint64_t seed)
+static struct store_fixture *varied_fixture(uint64_t seed)
 {
-    struct yard *yard = yard_new(seed);
-    yard->workload.lifetime_max = (uint32_t)roll(yard, 1, 80);
-    yard->workload.survivor_one_in = (uint32_t)roll(yard, 0, 40);
-    for (size_t i = 0; i < KEEPERS; i++) {
-        struct replica_tuning *tuning = &yard->keepers[i].config.tuning;
-        tuning->cache_bytes = roll(yard, 0, 64) << 10;
-        tuning->segment_bytes = roll(yard, 8, 96) << 10;
-        tuning->snapshot_bytes = roll(yard, 8, 128) << 10;
-        tuning->trailing_bytes = roll(yard, 0, 32) << 10;
-        tuning->scrub_bytes_per_s = roll(yard, 0, 1) << 20;
-        disk_settings(yard->keepers[i].machine)->job_max_us = (uint32_t)roll(yard, 100, 5000);
+    struct store_fixture *fixture = store_fixture_new(seed);
+    fixture->workload.lifetime_max = (uint32_t)between(fixture, 1, 80);
+    fixture->workload.survivor_one_in = (uint32_t)between(fixture, 0, 40);
+    for (size_t i = 0; i < STORE_NODES; i++) {
+        struct replica_tuning *tuning = &fixture->nodes[i].config.tuning;
+        tuning->cache_bytes = between(fixture, 0, 64) << 10;
+        tuning->segment_bytes = between(fixture, 8, 96) << 10;
+        tuning->snapshot_bytes = between(fixture, 8, 128) << 10;
+        tuning->trailing_bytes = between(fixture, 0, 32) << 10;
+        tuning->scrub_bytes_per_s = between(fixture, 0, 1) << 20;
+        disk_settings(fixture->nodes[i].machine)->job_max_us =
+            (uint32_t)between(fixture, 100, 5000);
     }
-    return yard;
+    return fixture;
 }
 
-static void read_any(struct keeper *keeper)
+static void read_any(struct store_node *node)
 {
-    size_t count = keeper_live_count(keeper);
-    if (count == 0 || keeper->installing)
+    size_t count = store_node_live_count(node);
+    if (count == 0 || node->installing)
         return;
-    store_read_ahead(keeper->store, keeper_live_ref(keeper, roll(keeper->yard, 0, count - 1)));
-    keeper_read(keeper, keeper_live_ref(keeper, roll(keeper->yard, 0, count - 1)), 3);
+    store_read_ahead(node->store, store_node_live_ref(node, between(node->fixture, 0, count - 1)));
+    store_node_read(node, store_node_live_ref(node, between(node->fixture, 0, count - 1)), 3);
 }
 
-static void maybe_transfer(struct yard *yard)
+static void maybe_transfer(struct store_fixture *fixture)
 {
-    struct keeper *from = &yard->keepers[0], *to = &yard->keepers[1];
+    struct store_node *from = &fixture->nodes[0], *to = &fixture->nodes[1];
     if (from->store != NULL && to->store != NULL && store_snapshot(from->store)->index > 0 &&
-        from->sender == NULL && keeper_transfer_ended(from))
-        keeper_start_transfer(from);
+        from->sender == NULL && store_node_transfer_ended(from))
+        store_node_start_transfer(from);
 }
 
-/* The second keeper follows only now and then, so that it often needs a snapshot. */
-static void work(struct keeper *keeper)
+/* The second node follows only now and then, so that it often needs a snapshot. */
+static void work(struct store_node *node)
 {
-    struct yard *yard = keeper->yard;
-    bool leads = keeper == yard->keepers;
-    uint64_t action = roll(yard, 0, 99);
+    struct store_fixture *fixture = node->fixture;
+    bool leads = node == fixture->nodes;
+    uint64_t action = between(fixture, 0, 99);
     if (action < 40 && (leads || action < 3)) {
-        yard_extend(yard, roll(yard, 1, 5));
-        keeper_follow(keeper);
+        store_fixture_extend(fixture, between(fixture, 1, 5));
+        store_node_follow(node);
     } else if (action >= 40 && action < 45) {
-        yard_overwrite(yard, roll(yard, 0, 6));
+        store_fixture_overwrite(fixture, between(fixture, 0, 6));
         if (leads)
-            keeper_follow(keeper);
+            store_node_follow(node);
     } else if (action >= 45 && action < 75) {
-        keeper_apply(keeper, keeper->applied + roll(yard, 1, 12));
+        store_node_apply(node, node->applied + between(fixture, 1, 12));
     } else if (action >= 75 && action < 90) {
-        read_any(keeper);
+        read_any(node);
     } else if (action >= 95) {
-        maybe_transfer(yard);
+        maybe_transfer(fixture);
     }
 }
 
-static void heal_and_check(struct keeper *keeper)
+static void heal_and_check(struct store_node *node)
 {
-    struct disk_settings *disk = disk_settings(keeper->machine);
+    struct disk_settings *disk = disk_settings(node->machine);
     disk->fail_write_in = disk->fail_sync_in = disk->fail_read_in = 0;
-    machine_stop_after(keeper->machine, 0, STOP_KILL);
+    machine_stop_after(node->machine, 0, STOP_KILL);
     for (int round = 0; round < 2; round++) {
-        if (round > 0 || !machine_running(keeper->machine)) {
-            machine_stop(keeper->machine, STOP_POWER_CUT);
-            assert_true(keeper_boot(keeper));
+        if (round > 0 || !machine_running(node->machine)) {
+            machine_stop(node->machine, STOP_POWER_CUT);
+            assert_true(store_node_boot(node));
         }
-        assert_null(store_damage(keeper->store));
-        keeper_catch_up(keeper);
-        keeper_check(keeper);
+        assert_null(store_damage(node->store));
+        store_node_catch_up(node);
+        store_node_check(node);
     }
 }
 
-static void run_seed(uint64_t seed, void (*fault)(struct keeper *keeper))
+static void run_seed(uint64_t seed, void (*fault)(struct store_node *node))
 {
-    struct yard *yard = varied_yard(seed);
+    struct store_fixture *fixture = varied_fixture(seed);
     for (size_t step = 0; step < STEPS; step++) {
-        struct keeper *keeper = &yard->keepers[world_chance(yard->world, 30)];
-        if (world_chance(yard->world, 5))
-            fault(keeper);
-        if (!machine_running(keeper->machine)) {
-            machine_stop(keeper->machine, any_stop(yard));
-            if (world_chance(yard->world, 20))
-                fault(keeper);
-            if (keeper_boot(keeper))
-                assert_null(store_damage(keeper->store));
+        struct store_node *node = &fixture->nodes[world_chance(fixture->world, 30)];
+        if (world_chance(fixture->world, 5))
+            fault(node);
+        if (!machine_running(node->machine)) {
+            machine_stop(node->machine, any_stop(fixture));
+            if (world_chance(fixture->world, 20))
+                fault(node);
+            if (store_node_boot(node))
+                assert_null(store_damage(node->store));
         }
-        if (machine_running(keeper->machine))
-            work(keeper);
-        world_run_for(yard->world, world_chance(yard->world, 2) ? 1200 : roll(yard, 0, 6));
+        if (machine_running(node->machine))
+            work(node);
+        world_run_for(fixture->world,
+                      world_chance(fixture->world, 2) ? 1200 : between(fixture, 0, 6));
     }
-    assert_true(world_run_until(yard->world, keeper_transfer_ended, yard->keepers, WAIT_MS));
-    for (size_t i = 0; i < KEEPERS; i++)
-        heal_and_check(&yard->keepers[i]);
-    yard_free(yard);
+    assert_true(
+        world_run_until(fixture->world, store_node_transfer_ended, fixture->nodes, WAIT_MS));
+    for (size_t i = 0; i < STORE_NODES; i++)
+        heal_and_check(&fixture->nodes[i]);
+    store_fixture_free(fixture);
 }
 
 static uint64_t running_seed;
 
-static void run_seeds(void (*fault)(struct keeper *keeper))
+static void run_seeds(void (*fault)(struct store_node *node))
 {
     uint64_t first = from_environment("STORE_SEED", 1);
     uint64_t end = first + from_environment("STORE_SEEDS", SEEDS);
@@ -144,13 +147,13 @@ static int name_failed_seed(void **state)
     return 0;
 }
 
-static void crash(struct keeper *keeper)
+static void crash(struct store_node *node)
 {
-    struct yard *yard = keeper->yard;
-    if (machine_running(keeper->machine) && world_chance(yard->world, 30))
-        machine_stop(keeper->machine, any_stop(yard));
+    struct store_fixture *fixture = node->fixture;
+    if (machine_running(node->machine) && world_chance(fixture->world, 30))
+        machine_stop(node->machine, any_stop(fixture));
     else
-        machine_stop_after(keeper->machine, (unsigned)roll(yard, 1, 30), any_stop(yard));
+        machine_stop_after(node->machine, (unsigned)between(fixture, 1, 30), any_stop(fixture));
 }
 
 static void crashes_lose_nothing_that_was_synced(void **state)
@@ -159,12 +162,12 @@ static void crashes_lose_nothing_that_was_synced(void **state)
     run_seeds(crash);
 }
 
-static void fail_disk(struct keeper *keeper)
+static void fail_disk(struct store_node *node)
 {
-    struct disk_settings *disk = disk_settings(keeper->machine);
+    struct disk_settings *disk = disk_settings(node->machine);
     unsigned *countdowns[] = {&disk->fail_write_in, &disk->fail_sync_in, &disk->fail_read_in};
-    *countdowns[roll(keeper->yard, 0, COUNT_OF(countdowns) - 1)] =
-        (unsigned)roll(keeper->yard, 1, 20);
+    *countdowns[between(node->fixture, 0, COUNT_OF(countdowns) - 1)] =
+        (unsigned)between(node->fixture, 1, 20);
 }
 
 static void failed_writes_syncs_and_reads_lose_nothing_that_was_synced(void **state)
@@ -173,48 +176,48 @@ static void failed_writes_syncs_and_reads_lose_nothing_that_was_synced(void **st
     run_seeds(fail_disk);
 }
 
-/* ---- Rot anywhere ---- */
+/* ---- Corruption anywhere ---- */
 
-static void rot_any_byte(struct keeper *keeper)
+static void corrupt_any_byte(struct store_node *node)
 {
     size_t count = 0;
-    while (disk_file_name(keeper->machine, count) != NULL)
+    while (disk_file_name(node->machine, count) != NULL)
         count++;
-    const char *name = disk_file_name(keeper->machine, roll(keeper->yard, 0, count - 1));
-    const struct buffer *file = disk_file(keeper->machine, name);
+    const char *name = disk_file_name(node->machine, between(node->fixture, 0, count - 1));
+    const struct buffer *file = disk_file(node->machine, name);
     if (file->size == 0)
         return;
-    uint64_t offset = roll(keeper->yard, 0, file->size - 1);
+    uint64_t offset = between(node->fixture, 0, file->size - 1);
     while (offset > 0 && file->data[offset] == 0)
         offset--;
-    disk_rot(keeper->machine, name, offset);
+    disk_rot(node->machine, name, offset);
 }
 
-static void rot_is_repaired_or_reported_and_never_served(void **state)
+static void corruption_is_repaired_or_reported_and_never_served(void **state)
 {
     (void)state;
     unsigned damaged = 0, repaired = 0;
     uint64_t seeds = 3 * from_environment("STORE_SEEDS", SEEDS);
     for (running_seed = 1; running_seed <= seeds; running_seed++) {
-        struct yard *yard = varied_yard(running_seed);
-        struct keeper *victim = &yard->keepers[0], *peer = &yard->keepers[1];
-        assert_true(keeper_boot(victim) && keeper_boot(peer));
-        keeper_log(victim, 60);
-        keeper_catch_up(peer);
+        struct store_fixture *fixture = varied_fixture(running_seed);
+        struct store_node *victim = &fixture->nodes[0], *peer = &fixture->nodes[1];
+        assert_true(store_node_boot(victim) && store_node_boot(peer));
+        store_node_log(victim, 60);
+        store_node_catch_up(peer);
         peer->answers_repairs = true;
         machine_stop(victim->machine, STOP_POWER_CUT);
-        rot_any_byte(victim);
-        victim->synced_index--; /* Rot in the last write looks like a torn one. */
-        assert_true(keeper_boot(victim));
+        corrupt_any_byte(victim);
+        victim->synced_index--; /* Corruption in the last write looks like a torn one. */
+        assert_true(store_node_boot(victim));
         if (store_damage(victim->store) != NULL) {
             damaged++;
             store_set_aside(victim->store);
             victim->synced_index = 0;
         }
-        keeper_catch_up(victim);
-        keeper_check(victim);
-        repaired += world_reached(yard->world, "damaged entry found") > 0;
-        yard_free(yard);
+        store_node_catch_up(victim);
+        store_node_check(victim);
+        repaired += world_reached(fixture->world, "damaged entry found") > 0;
+        store_fixture_free(fixture);
     }
     running_seed = 0;
     assert_true(damaged > 0 && repaired > 0);
@@ -226,7 +229,8 @@ int main(void)
         cmocka_unit_test_teardown(crashes_lose_nothing_that_was_synced, name_failed_seed),
         cmocka_unit_test_teardown(failed_writes_syncs_and_reads_lose_nothing_that_was_synced,
                                   name_failed_seed),
-        cmocka_unit_test_teardown(rot_is_repaired_or_reported_and_never_served, name_failed_seed),
+        cmocka_unit_test_teardown(corruption_is_repaired_or_reported_and_never_served,
+                                  name_failed_seed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,127 +10,126 @@ enum { WAIT_MS = 10000, SEGMENT_BYTES = 64 << 10 };
 
 static int set_up(void **state)
 {
-    struct yard *yard = yard_new(1);
-    yard->workload = (struct workload){1, 2000, 10, 20, 0};
-    *state = yard->keepers;
+    struct store_fixture *fixture = store_fixture_new(1);
+    fixture->workload = (struct workload){1, 2000, 10, 20, 0};
+    *state = fixture->nodes;
     return 0;
 }
 
 static int tear_down(void **state)
 {
-    yard_free(((struct keeper *)*state)->yard);
+    store_fixture_free(((struct store_node *)*state)->fixture);
     return 0;
 }
 
-static void boot_and_log(struct keeper *keeper, uint64_t count)
+static void boot_and_log(struct store_node *node, uint64_t count)
 {
-    assert_true(keeper_boot(keeper));
-    keeper_log(keeper, count);
-    world_run_for(keeper->yard->world, 100);
+    assert_true(store_node_boot(node));
+    store_node_log(node, count);
+    world_run_for(node->fixture->world, 100);
 }
 
-static void restart_and_check(struct keeper *keeper)
+static void restart_and_check(struct store_node *node)
 {
-    machine_stop(keeper->machine, STOP_POWER_CUT);
-    assert_true(keeper_boot(keeper));
-    assert_null(store_damage(keeper->store));
-    keeper_catch_up(keeper);
-    keeper_check(keeper);
+    machine_stop(node->machine, STOP_POWER_CUT);
+    assert_true(store_node_boot(node));
+    assert_null(store_damage(node->store));
+    store_node_catch_up(node);
+    store_node_check(node);
 }
 
-static uint64_t reached(const struct keeper *keeper, const char *name)
+static uint64_t reached(const struct store_node *node, const char *name)
 {
-    return world_reached(keeper->yard->world, name);
+    return world_reached(node->fixture->world, name);
 }
 
-static void transfer(struct keeper *from)
+static void transfer(struct store_node *from)
 {
-    keeper_start_transfer(from);
-    assert_true(world_run_until(from->yard->world, keeper_transfer_ended, from, WAIT_MS));
+    store_node_start_transfer(from);
+    assert_true(world_run_until(from->fixture->world, store_node_transfer_ended, from, WAIT_MS));
 }
 
 /* ---- Reclaiming ---- */
 
 static void scattered_survivors_pin_little_disk(void **state)
 {
-    struct keeper *keeper = *state;
-    boot_and_log(keeper, 1000);
-    world_run_for(keeper->yard->world, 10000);
-    assert_true(keeper_live_count(keeper) > 30);
-    assert_true(reached(keeper, "segment reused") > 40);
-    assert_true(disk_used_bytes(keeper->machine) < 8 * SEGMENT_BYTES);
-    assert_in_range(store_space(keeper->store).disk_bytes,
-                    disk_used_bytes(keeper->machine) - 4 * IO_BLOCK,
-                    disk_used_bytes(keeper->machine));
-    restart_and_check(keeper);
+    struct store_node *node = *state;
+    boot_and_log(node, 1000);
+    world_run_for(node->fixture->world, 10000);
+    assert_true(store_node_live_count(node) > 30);
+    assert_true(reached(node, "segment reused") > 40);
+    assert_true(disk_used_bytes(node->machine) < 8 * SEGMENT_BYTES);
+    assert_in_range(store_space(node->store).disk_bytes,
+                    disk_used_bytes(node->machine) - 4 * IO_BLOCK, disk_used_bytes(node->machine));
+    restart_and_check(node);
 }
 
 static void disk_shrinks_after_a_drain_without_further_entries(void **state)
 {
-    struct keeper *keeper = *state;
-    keeper->yard->workload = (struct workload){1, 2000, 10, 1, 1};
-    boot_and_log(keeper, 100);
-    uint64_t full = disk_used_bytes(keeper->machine);
-    keeper->live.size = 0;
-    keeper_log(keeper, 1);
-    world_run_for(keeper->yard->world, 10000);
-    assert_true(disk_used_bytes(keeper->machine) < full / 10);
+    struct store_node *node = *state;
+    node->fixture->workload = (struct workload){1, 2000, 10, 1, 1};
+    boot_and_log(node, 100);
+    uint64_t full = disk_used_bytes(node->machine);
+    node->live.size = 0;
+    store_node_log(node, 1);
+    world_run_for(node->fixture->world, 10000);
+    assert_true(disk_used_bytes(node->machine) < full / 10);
 }
 
 static void dead_record_is_gone_only_after_a_hold_ends(void **state)
 {
-    struct keeper *keeper = *state;
-    keeper->yard->workload.survivor_one_in = 0;
-    boot_and_log(keeper, 2);
-    uint64_t ref = keeper_live_ref(keeper, 0);
-    store_hold(keeper->store);
-    keeper_log(keeper, 100);
-    assert_int_equal(keeper_read(keeper, ref, WAIT_MS), RECORD_READY);
-    store_release(keeper->store);
-    keeper_log(keeper, 100);
-    assert_int_equal(keeper_read(keeper, ref, WAIT_MS), RECORD_GONE);
+    struct store_node *node = *state;
+    node->fixture->workload.survivor_one_in = 0;
+    boot_and_log(node, 2);
+    uint64_t ref = store_node_live_ref(node, 0);
+    store_hold(node->store);
+    store_node_log(node, 100);
+    assert_int_equal(store_node_read(node, ref, WAIT_MS), RECORD_READY);
+    store_release(node->store);
+    store_node_log(node, 100);
+    assert_int_equal(store_node_read(node, ref, WAIT_MS), RECORD_GONE);
 }
 
 static void snapshot_under_way_waits_for_a_hold(void **state)
 {
-    struct keeper *keeper = *state;
-    disk_settings(keeper->machine)->lane_stalled[IO_LANE_BACKGROUND] = true;
-    boot_and_log(keeper, 100);
-    store_hold(keeper->store);
-    disk_settings(keeper->machine)->lane_stalled[IO_LANE_BACKGROUND] = false;
-    world_run_for(keeper->yard->world, 2000);
-    assert_non_null(disk_file(keeper->machine, "snapshot"));
-    assert_int_equal(keeper->snapshot_count, 0);
-    store_release(keeper->store);
-    world_run_for(keeper->yard->world, 100);
-    assert_true(keeper->snapshot_count > 0);
+    struct store_node *node = *state;
+    disk_settings(node->machine)->lane_stalled[IO_LANE_BACKGROUND] = true;
+    boot_and_log(node, 100);
+    store_hold(node->store);
+    disk_settings(node->machine)->lane_stalled[IO_LANE_BACKGROUND] = false;
+    world_run_for(node->fixture->world, 2000);
+    assert_non_null(disk_file(node->machine, "snapshot"));
+    assert_int_equal(node->snapshot_count, 0);
+    store_release(node->store);
+    world_run_for(node->fixture->world, 100);
+    assert_true(node->snapshot_count > 0);
 }
 
 static void snapshot_waits_for_its_entries_to_be_synced(void **state)
 {
-    struct keeper *keeper = *state;
-    boot_and_log(keeper, 1);
-    disk_settings(keeper->machine)->lane_stalled[IO_LANE_LOG] = true;
-    yard_extend(keeper->yard, 100);
-    keeper_follow(keeper);
-    keeper_apply(keeper, 101);
-    world_run_for(keeper->yard->world, 2000);
-    assert_null(disk_file(keeper->machine, "snapshot"));
-    disk_settings(keeper->machine)->lane_stalled[IO_LANE_LOG] = false;
-    world_run_for(keeper->yard->world, 100);
-    assert_int_equal(store_snapshot(keeper->store)->index, 101);
+    struct store_node *node = *state;
+    boot_and_log(node, 1);
+    disk_settings(node->machine)->lane_stalled[IO_LANE_LOG] = true;
+    store_fixture_extend(node->fixture, 100);
+    store_node_follow(node);
+    store_node_apply(node, 101);
+    world_run_for(node->fixture->world, 2000);
+    assert_null(disk_file(node->machine, "snapshot"));
+    disk_settings(node->machine)->lane_stalled[IO_LANE_LOG] = false;
+    world_run_for(node->fixture->world, 100);
+    assert_int_equal(store_snapshot(node->store)->index, 101);
 }
 
 static void read_ahead_spares_the_wait(void **state)
 {
-    struct keeper *keeper = *state;
-    boot_and_log(keeper, 200);
-    uint64_t ref = keeper_live_ref(keeper, 0);
+    struct store_node *node = *state;
+    boot_and_log(node, 200);
+    uint64_t ref = store_node_live_ref(node, 0);
     struct slice record;
-    store_read_ahead(keeper->store, ref);
-    world_run_for(keeper->yard->world, 10);
-    assert_int_equal(store_record(keeper->store, ref, &record), RECORD_READY);
-    assert_int_equal(store_record(keeper->store, keeper_live_ref(keeper, 1), &record),
+    store_read_ahead(node->store, ref);
+    world_run_for(node->fixture->world, 10);
+    assert_int_equal(store_record(node->store, ref, &record), RECORD_READY);
+    assert_int_equal(store_record(node->store, store_node_live_ref(node, 1), &record),
                      RECORD_PENDING);
 }
 
@@ -138,91 +137,91 @@ static void read_ahead_spares_the_wait(void **state)
 
 static void full_disk_can_be_drained_and_then_has_room_again(void **state)
 {
-    struct keeper *keeper = *state;
-    keeper->yard->workload = (struct workload){1, 2000, 1, 1, 2};
-    keeper->config.tuning.reserve_bytes = 1 << 30;
-    keeper->config.tuning.segment_bytes = keeper->config.tuning.snapshot_bytes = 1 << 30;
-    disk_settings(keeper->machine)->capacity_bytes = 2 << 20;
-    assert_true(keeper_boot(keeper));
-    while (!store_space(keeper->store).short_of_disk)
-        keeper_log(keeper, 1);
-    assert_true(disk_used_bytes(keeper->machine) > 1 << 20);
-    machine_stop(keeper->machine, STOP_POWER_CUT);
-    assert_true(keeper_boot(keeper));
-    assert_true(store_space(keeper->store).short_of_disk);
-    keeper_catch_up(keeper);
-    keeper_check(keeper);
+    struct store_node *node = *state;
+    node->fixture->workload = (struct workload){1, 2000, 1, 1, 2};
+    node->config.tuning.reserve_bytes = 1 << 30;
+    node->config.tuning.segment_bytes = node->config.tuning.snapshot_bytes = 1 << 30;
+    disk_settings(node->machine)->capacity_bytes = 2 << 20;
+    assert_true(store_node_boot(node));
+    while (!store_space(node->store).short_of_disk)
+        store_node_log(node, 1);
+    assert_true(disk_used_bytes(node->machine) > 1 << 20);
+    machine_stop(node->machine, STOP_POWER_CUT);
+    assert_true(store_node_boot(node));
+    assert_true(store_space(node->store).short_of_disk);
+    store_node_catch_up(node);
+    store_node_check(node);
 
-    keeper->yard->workload = (struct workload){1, 10, 1, 0, 0};
-    keeper_log(keeper, 1000);
-    keeper->live.size = 0;
-    keeper_log(keeper, 1);
-    world_run_for(keeper->yard->world, 3000);
-    assert_true(machine_running(keeper->machine));
-    assert_false(store_space(keeper->store).short_of_disk);
+    node->fixture->workload = (struct workload){1, 10, 1, 0, 0};
+    store_node_log(node, 1000);
+    node->live.size = 0;
+    store_node_log(node, 1);
+    world_run_for(node->fixture->world, 3000);
+    assert_true(machine_running(node->machine));
+    assert_false(store_space(node->store).short_of_disk);
 }
 
 static void snapshot_without_room_is_tried_again(void **state)
 {
-    struct keeper *keeper = *state;
-    struct disk_settings *disk = disk_settings(keeper->machine);
+    struct store_node *node = *state;
+    struct disk_settings *disk = disk_settings(node->machine);
     disk->lane_stalled[IO_LANE_BACKGROUND] = true;
-    boot_and_log(keeper, 100);
-    disk->capacity_bytes = disk_used_bytes(keeper->machine);
+    boot_and_log(node, 100);
+    disk->capacity_bytes = disk_used_bytes(node->machine);
     disk->lane_stalled[IO_LANE_BACKGROUND] = false;
-    world_run_for(keeper->yard->world, 5000);
-    assert_in_range(reached(keeper, "no room for a snapshot"), 1, 10);
+    world_run_for(node->fixture->world, 5000);
+    assert_in_range(reached(node, "no room for a snapshot"), 1, 10);
     disk->capacity_bytes *= 10;
-    world_run_for(keeper->yard->world, 5000);
-    assert_int_equal(store_snapshot(keeper->store)->index, 100);
-    restart_and_check(keeper);
+    world_run_for(node->fixture->world, 5000);
+    assert_int_equal(store_snapshot(node->store)->index, 100);
+    restart_and_check(node);
 }
 
 /* ---- Transfers ---- */
 
 static void transfer_brings_the_state_and_its_records(void **state)
 {
-    struct keeper *from = *state, *to = from + 1;
-    from->yard->workload = (struct workload){8, 600, 100, 20, 20};
+    struct store_node *from = *state, *to = from + 1;
+    from->fixture->workload = (struct workload){8, 600, 100, 20, 20};
     boot_and_log(to, 60);
     boot_and_log(from, 200);
     transfer(from);
     assert_int_equal(to->applied, store_snapshot(from->store)->index);
     assert_int_equal(store_last_index(to->store), to->applied);
-    keeper_check(to);
+    store_node_check(to);
     restart_and_check(to);
 }
 
 static void install_is_atomic_through_any_crash(void **state)
 {
-    struct keeper *from = *state, *to = from + 1;
+    struct store_node *from = *state, *to = from + 1;
     boot_and_log(to, 60);
     boot_and_log(from, 100);
     for (unsigned changes = 1; to->applied <= 60; changes++) {
         machine_stop_after(to->machine, changes, STOP_POWER_CUT);
         transfer(from);
         machine_stop(to->machine, STOP_POWER_CUT);
-        assert_true(keeper_boot(to));
+        assert_true(store_node_boot(to));
         assert_null(store_damage(to->store));
-        keeper_check(to);
+        store_node_check(to);
     }
     assert_int_equal(to->applied, store_snapshot(from->store)->index);
 }
 
 static void failed_staging_leaves_nothing_behind(void **state)
 {
-    struct keeper *from = *state, *to = from + 1;
+    struct store_node *from = *state, *to = from + 1;
     boot_and_log(to, 1);
     boot_and_log(from, 400);
     uint64_t used = disk_used_bytes(to->machine);
-    from->spoil_chunk_in = 6;
+    from->corrupt_chunk_in = 6;
     transfer(from);
-    world_run_for(from->yard->world, 100);
+    world_run_for(from->fixture->world, 100);
     assert_int_equal(disk_used_bytes(to->machine), used);
 
     disk_settings(to->machine)->capacity_bytes = used + SEGMENT_BYTES;
     transfer(from);
-    world_run_for(from->yard->world, 100);
+    world_run_for(from->fixture->world, 100);
     assert_int_equal(reached(to, "no room to stage a snapshot"), 1);
     assert_int_equal(disk_used_bytes(to->machine), used);
     assert_int_equal(to->applied, 1);
@@ -235,97 +234,97 @@ static void ignore_chunk(void *context, struct slice chunk, bool last)
 
 static void log_keeps_its_start_while_a_sender_is_open(void **state)
 {
-    struct keeper *keeper = *state;
-    boot_and_log(keeper, 100);
-    uint64_t first = store_first_index(keeper->store);
-    struct store_sender *sender = store_sender_open(keeper->store, ignore_chunk, NULL);
-    keeper_log(keeper, 100);
-    assert_int_equal(store_first_index(keeper->store), first);
+    struct store_node *node = *state;
+    boot_and_log(node, 100);
+    uint64_t first = store_first_index(node->store);
+    struct store_sender *sender = store_sender_open(node->store, ignore_chunk, NULL);
+    store_node_log(node, 100);
+    assert_int_equal(store_first_index(node->store), first);
     store_sender_close(sender);
-    world_run_for(keeper->yard->world, 100);
-    assert_true(store_first_index(keeper->store) > first);
+    world_run_for(node->fixture->world, 100);
+    assert_true(store_first_index(node->store) > first);
 }
 
-/* ---- Rot ---- */
+/* ---- Corruption ---- */
 
-static uint64_t rot_oldest_record(struct keeper *keeper)
+static uint64_t corrupt_oldest_record(struct store_node *node)
 {
-    boot_and_log(keeper, 200);
-    boot_and_log(keeper + 1, 1);
-    world_run_for(keeper->yard->world, 10000);
-    keeper_rot_record(keeper, keeper_live_ref(keeper, 0));
-    return keeper_live_ref(keeper, 0);
+    boot_and_log(node, 200);
+    boot_and_log(node + 1, 1);
+    world_run_for(node->fixture->world, 10000);
+    store_node_corrupt_record(node, store_node_live_ref(node, 0));
+    return store_node_live_ref(node, 0);
 }
 
 static void damaged_record_waits_for_a_peer_and_stays_repaired(void **state)
 {
-    struct keeper *keeper = *state, *peer = keeper + 1;
-    uint64_t ref = rot_oldest_record(keeper);
-    assert_int_equal(keeper_read(keeper, ref, 3000), RECORD_PENDING);
-    keeper_log(keeper, 200);
+    struct store_node *node = *state, *peer = node + 1;
+    uint64_t ref = corrupt_oldest_record(node);
+    assert_int_equal(store_node_read(node, ref, 3000), RECORD_PENDING);
+    store_node_log(node, 200);
     peer->answers_repairs = true;
-    assert_int_equal(keeper_read(keeper, ref, 3000), RECORD_READY);
+    assert_int_equal(store_node_read(node, ref, 3000), RECORD_READY);
     peer->answers_repairs = false;
-    world_run_for(keeper->yard->world, 2000);
-    restart_and_check(keeper);
+    world_run_for(node->fixture->world, 2000);
+    restart_and_check(node);
 }
 
 static void scrub_repairs_a_record_that_nobody_reads(void **state)
 {
-    struct keeper *keeper = *state, *peer = keeper + 1;
-    keeper->config.tuning.scrub_bytes_per_s = 100 << 10;
+    struct store_node *node = *state, *peer = node + 1;
+    node->config.tuning.scrub_bytes_per_s = 100 << 10;
     peer->answers_repairs = true;
-    rot_oldest_record(keeper);
-    world_run_for(keeper->yard->world, 10000);
-    assert_int_equal(reached(keeper, "damaged entry found"), 1);
+    corrupt_oldest_record(node);
+    world_run_for(node->fixture->world, 10000);
+    assert_int_equal(reached(node, "damaged entry found"), 1);
     peer->answers_repairs = false;
-    restart_and_check(keeper);
+    restart_and_check(node);
 }
 
 static void scrub_replaces_a_damaged_snapshot_file(void **state)
 {
-    struct keeper *keeper = *state;
-    keeper->config.tuning.scrub_bytes_per_s = 100 << 10;
-    boot_and_log(keeper, 200);
-    disk_rot(keeper->machine, "snapshot", disk_file(keeper->machine, "snapshot")->size / 2);
-    world_run_for(keeper->yard->world, 10000);
-    restart_and_check(keeper);
+    struct store_node *node = *state;
+    node->config.tuning.scrub_bytes_per_s = 100 << 10;
+    boot_and_log(node, 200);
+    disk_rot(node->machine, "snapshot", disk_file(node->machine, "snapshot")->size / 2);
+    world_run_for(node->fixture->world, 10000);
+    restart_and_check(node);
 }
 
-static void transfer_that_meets_rot_succeeds_once_it_is_mended(void **state)
+static void transfer_that_meets_corruption_succeeds_after_the_repair(void **state)
 {
-    struct keeper *from = *state, *to = from + 1;
+    struct store_node *from = *state, *to = from + 1;
     boot_and_log(from, 200);
-    assert_true(keeper_boot(to));
+    assert_true(store_node_boot(to));
     disk_rot(from->machine, "snapshot", 100);
     transfer(from);
     assert_int_equal(to->applied, 0);
-    world_run_for(from->yard->world, 2000);
+    world_run_for(from->fixture->world, 2000);
 
-    uint64_t ref = keeper_live_ref(from, 0);
-    keeper_rot_record(from, ref);
+    uint64_t ref = store_node_live_ref(from, 0);
+    store_node_corrupt_record(from, ref);
     transfer(from);
     assert_int_equal(to->applied, 0);
-    struct entry *copy = yard_entry(from->yard, record_index(ref));
+    struct entry *copy = store_fixture_entry(from->fixture, record_index(ref));
     assert_false(store_repair(from->store, (struct slice){copy->encoded.data, 60}));
     assert_true(store_repair(from->store, copy->encoded));
     assert_false(store_repair(from->store, copy->encoded));
     entry_release(copy);
     transfer(from);
     assert_int_equal(to->applied, 200);
-    keeper_check(to);
+    store_node_check(to);
 }
 
 static void damaged_entry_that_no_peer_has_leaves_the_log(void **state)
 {
-    struct keeper *keeper = *state;
-    keeper->yard->workload = (struct workload){1, 300, 1, 0, 0};
-    boot_and_log(keeper, 10);
-    world_run_for(keeper->yard->world, 10000);
-    keeper_rot_record(keeper, record_ref(5, 0));
-    assert_int_equal(keeper_read(keeper, record_ref(5, 0), WAIT_MS), RECORD_GONE);
-    assert_int_equal(store_first_index(keeper->store), 6);
-    restart_and_check(keeper);
+    struct store_node *node = *state;
+    node->fixture->workload = (struct workload){1, 300, 1, 0, 0};
+    boot_and_log(node, 10);
+    world_run_for(node->fixture->world, 10000);
+    store_node_corrupt_record(node, record_ref(5, 0));
+    assert_int_equal(store_node_read(node, record_ref(5, 0), WAIT_MS), RECORD_GONE);
+    assert_int_equal(store_first_index(node->store), 6);
+    restart_and_check(node);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -348,7 +347,7 @@ int main(void)
         TEST(damaged_record_waits_for_a_peer_and_stays_repaired),
         TEST(scrub_repairs_a_record_that_nobody_reads),
         TEST(scrub_replaces_a_damaged_snapshot_file),
-        TEST(transfer_that_meets_rot_succeeds_once_it_is_mended),
+        TEST(transfer_that_meets_corruption_succeeds_after_the_repair),
         TEST(damaged_entry_that_no_peer_has_leaves_the_log),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
