@@ -187,6 +187,13 @@ qc_status qc_message_set_string(qc_message *message, const char *name, const cha
 qc_status qc_message_set_integer(qc_message *message, const char *name, int64_t value);
 qc_status qc_message_set_float(qc_message *message, const char *name, double value);
 qc_status qc_message_set_boolean(qc_message *message, const char *name, bool value);
+/* A string that came by a protocol without types, as STOMP headers do. A selector that compares it
+ * with a number or a boolean reads it as one. */
+qc_status qc_message_set_untyped(qc_message *message, const char *name, const char *text);
+/* Marks the message as a resend of that dead letter, so that it is stored although its dedupe id is
+ * known; a second resend of the same dead letter is a duplicate. A dead letter that was received or
+ * peeked has the mark already. NULL or a change of the dedupe id removes it, so call this last. */
+qc_status qc_message_set_resent_from(qc_message *message, const char *dead_letter_id);
 
 /* A NUL follows the body, so text can be used as a string. `size` may be NULL. */
 const void *qc_message_body(const qc_message *message, size_t *size);
@@ -200,6 +207,7 @@ bool qc_message_persistent(const qc_message *message);
  * _AMQ_ORIG_ADDRESS, which are not sent on with it. Like an attempt, it is decoded when first asked
  * for, and NULL if there is no memory for that. */
 const qc_row *qc_message_properties(const qc_message *message);
+bool qc_message_untyped(const qc_message *message, const char *name);
 
 /* What the cluster adds; NULL or 0 where it does not apply. Times are milliseconds since 1970. */
 const char *qc_message_id(const qc_message *message);

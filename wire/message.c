@@ -77,6 +77,11 @@ bool message_decode(struct slice bytes, struct message *message)
     return !in.failed && version == MESSAGE_VERSION && parts <= KNOWN_PARTS;
 }
 
+bool property_is_dedupe_id(struct slice name)
+{
+    return slice_is(name, "_HQ_DUPL_ID") || slice_is(name, "_AMQ_DUPL_ID");
+}
+
 struct slice message_dedupe_id(const struct message *message)
 {
     struct slice id = message->headers[HEADER_DEDUPE_ID];
@@ -113,7 +118,7 @@ static bool check_property(const struct field *property, struct problem *problem
         return problem_set(problem, "property '%.*s' must be UTF-8 without NUL", SLICE_ARGS(name));
     if (!__builtin_isfinite(property->real))
         return problem_set(problem, "property '%.*s' must be a finite number", SLICE_ARGS(name));
-    bool names_dedupe_id = slice_is(name, "_HQ_DUPL_ID") || slice_is(name, "_AMQ_DUPL_ID");
+    bool names_dedupe_id = property_is_dedupe_id(name);
     if (names_dedupe_id && property->type != FIELD_STRING)
         return problem_set(problem, "property '%.*s' is a dedupe id; give it as a string",
                            SLICE_ARGS(name));

@@ -25,7 +25,7 @@ struct message {
     bool has_ttl; /* With a `ttl_ms` of 0 it expires at once. */
     uint64_t ttl_ms, delay_ms;
     struct slice headers[HEADER_COUNT];
-    struct slice properties; /* Fields. */
+    struct slice properties; /* Fields, with the annotations among them: see annotation.h. */
     struct slice body;
 };
 
@@ -36,5 +36,6 @@ bool message_decode(struct slice bytes, struct message *message);
 bool message_check(const struct message *message, struct problem *problem);
 /* The header, or else the property _HQ_DUPL_ID or _AMQ_DUPL_ID; empty for none. */
 struct slice message_dedupe_id(const struct message *message);
+bool property_is_dedupe_id(struct slice name);
 
 #endif

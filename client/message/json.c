@@ -1,5 +1,6 @@
 /* Rows and messages as JSON. The output is valid whatever the bytes, and safe on a terminal. */
 #include "client/message/message.h"
+#include "wire/annotation.h"
 #include "wire/base/text.h"
 
 #include <openssl/evp.h>
@@ -198,7 +199,7 @@ static void put_field(struct buffer *out, const struct field *field)
         put_base64(out, field->bytes);
 }
 
-static void put_content(struct buffer *out, const struct message *parts)
+static void put_body(struct buffer *out, const struct message *parts)
 {
     size_t start = out->size;
     put_key(out, "body");
@@ -207,12 +208,28 @@ static void put_content(struct buffer *out, const struct message *parts)
         put_key(out, "body_base64");
         put_base64(out, parts->body);
     }
+}
+
+static void put_properties(struct buffer *out, struct slice properties)
+{
+    struct property_sections sections = properties_split(properties);
+    struct field property;
     put_key(out, "properties");
     put_u8(out, '{');
-    struct reader in = reader_of(parts->properties);
-    for (struct field property; field_next(&in, &property);)
+    for (struct reader in = reader_of(sections.untyped); field_next(&in, &property);)
+        put_field(out, &property);
+    for (struct reader in = reader_of(sections.typed); field_next(&in, &property);)
         put_field(out, &property);
     put_u8(out, '}');
+    if (sections.untyped.size == 0)
+        return;
+    put_key(out, "untyped");
+    put_u8(out, '[');
+    for (struct reader in = reader_of(sections.untyped); field_next(&in, &property);) {
+        put_separator(out);
+        put_quoted(out, property.name, false);
+    }
+    put_u8(out, ']');
 }
 
 static void put_headers(struct buffer *out, const struct message *parts)
@@ -265,7 +282,8 @@ static void put_message_members(struct buffer *out, const qc_message *message)
     put_string_member(out, "id", slice_of(qc_message_id(message)));
     put_string_member(out, "queue", message->queue);
     put_string_member(out, "topic", message->topic);
-    put_content(out, &message->parts);
+    put_body(out, &message->parts);
+    put_properties(out, message->parts.properties);
     if (message->queue.data)
         put_count_member(out, "deliveries", envelope->deliveries);
     put_headers(out, &message->parts);

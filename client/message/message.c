@@ -1,6 +1,7 @@
 /* Making and changing messages. */
 #include "client/message/message.h"
 
+#include "wire/annotation.h"
 #include "wire/limits.h"
 
 #include <stdlib.h>
@@ -55,6 +56,49 @@ qc_message *qc_message_new(const void *body, size_t size)
     return message;
 }
 
+static bool make_editable(qc_message *message)
+{
+    if (message && message->edits == NULL) {
+        message->edits = calloc(1, sizeof *message->edits);
+        if (message->edits == NULL)
+            lack_memory(message);
+    }
+    return message && message->edits;
+}
+
+/* Replaces the properties with `sections`, of which `*edited` is set to the content of `content`.
+ * Releases `content`. */
+static qc_status replace_section(qc_message *message, struct property_sections *sections,
+                                 struct slice *edited, struct buffer *content)
+{
+    struct buffer joined = {.recoverable = true, .failed = content->failed};
+    *edited = buffer_slice(content);
+    properties_join(&joined, sections);
+    buffer_release(content);
+    if (joined.failed || !make_editable(message)) {
+        buffer_release(&joined);
+        return lack_memory(message);
+    }
+    free(message->edits->properties);
+    message->edits->properties = joined.data;
+    message->parts.properties = buffer_slice(&joined);
+    return QC_OK;
+}
+
+/* A `dead_letter_id` of 0 removes the mark. Only a message with a dedupe id needs one. */
+static qc_status mark_resend(qc_message *message, uint64_t dead_letter_id)
+{
+    char id[ID_TEXT_SIZE] = "";
+    if (dead_letter_id != 0 && message_dedupe_id(&message->parts).size > 0)
+        id_format(dead_letter_id, id);
+    else if (message_resent_from(&message->parts) == 0)
+        return QC_OK;
+    struct property_sections sections = properties_split(message->parts.properties);
+    struct buffer annotations = {.recoverable = true};
+    annotation_replace(&annotations, sections.annotations, ANNOTATION_RESENT_FROM, slice_of(id));
+    return replace_section(message, &sections, &sections.annotations, &annotations);
+}
+
 static void adopt(uint8_t **room, struct slice *part)
 {
     *part = part->size ? place_text(room, *part) : (struct slice){0};
@@ -83,6 +127,11 @@ enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message
     adopt(&room, &made->parts.properties);
     for (unsigned h = 0; h < HEADER_COUNT; h++)
         adopt(&room, &made->parts.headers[h]);
+    /* Marked now, since sending may not change a message. A mark that was stored is spent. */
+    if (mark_resend(made, made->envelope.dead_cause != DEAD_NOT ? made->envelope.id : 0) != QC_OK) {
+        qc_message_free(made);
+        return DECODED_NO_MEMORY;
+    }
     *message = made;
     return DECODED;
 }
@@ -109,16 +158,6 @@ void qc_message_free(qc_message *message)
     rows_free(message->properties);
     rows_free(message->attempts);
     free(message);
-}
-
-static bool make_editable(qc_message *message)
-{
-    if (message && message->edits == NULL) {
-        message->edits = calloc(1, sizeof *message->edits);
-        if (message->edits == NULL)
-            lack_memory(message);
-    }
-    return message && message->edits;
 }
 
 /* `bytes` may lie in the part that they replace. */
@@ -150,8 +189,11 @@ qc_status qc_message_set_header(qc_message *message, qc_header header, const cha
         return QC_NO_MEMORY;
     if ((unsigned)header >= HEADER_COUNT)
         return fail(message, QC_INVALID, "there is no such header; use a value of qc_header");
-    return replace(message, &message->parts.headers[header], &message->edits->headers[header],
-                   slice_of(text));
+    bool changes_dedupe_id =
+        header == QC_DEDUPE_ID && !slice_equal(slice_of(text), message_dedupe_id(&message->parts));
+    qc_status status = replace(message, &message->parts.headers[header],
+                               &message->edits->headers[header], slice_of(text));
+    return status == QC_OK && changes_dedupe_id ? mark_resend(message, 0) : status;
 }
 
 qc_status qc_message_set_priority(qc_message *message, int priority)
@@ -193,29 +235,51 @@ qc_status qc_message_set_persistent(qc_message *message, bool persistent)
     return QC_OK;
 }
 
-static qc_status set_property(qc_message *message, const char *name, struct field property)
+static void put_other_fields(struct buffer *out, struct slice fields, struct slice name)
 {
-    if (!make_editable(message))
+    struct reader in = reader_of(fields);
+    for (struct field other; field_next(&in, &other);)
+        if (!slice_equal(other.name, name))
+            field_put(out, &other);
+}
+
+static qc_status put_property(qc_message *message, const char *name, struct field property,
+                              bool untyped)
+{
+    if (message == NULL)
         return QC_NO_MEMORY;
     if (name == NULL || (property.type == FIELD_STRING && property.bytes.data == NULL))
         return fail(message, QC_INVALID, "neither a property's name nor its value may be NULL");
+    if (strcmp(name, ANNOTATION_PROPERTY) == 0)
+        return fail(message, QC_INVALID,
+                    "the property name " ANNOTATION_PROPERTY " is reserved; choose another");
     property.name = slice_of(name);
-    struct buffer fields = {.recoverable = true};
-    struct reader in = reader_of(message->parts.properties);
-    for (struct field other; field_next(&in, &other);)
-        if (!slice_equal(other.name, property.name))
-            field_put(&fields, &other);
-    field_put(&fields, &property);
-    if (fields.failed) {
-        buffer_release(&fields);
-        return lack_memory(message);
-    }
-    free(message->edits->properties);
-    message->edits->properties = fields.data;
-    message->parts.properties = buffer_slice(&fields);
+    bool changes_dedupe_id = message->parts.headers[HEADER_DEDUPE_ID].size == 0 &&
+                             property_is_dedupe_id(property.name) &&
+                             !slice_equal(property.bytes, message_dedupe_id(&message->parts));
+    struct property_sections sections = properties_split(message->parts.properties);
+    struct buffer before = {.recoverable = true}, after = {.recoverable = true};
+    put_other_fields(&before, sections.untyped, property.name);
+    put_other_fields(&after, sections.typed, property.name);
+    field_put(untyped ? &before : &after, &property);
+    sections.untyped = buffer_slice(&before);
+    after.failed |= before.failed;
+    qc_status status = replace_section(message, &sections, &sections.typed, &after);
+    buffer_release(&before);
     rows_free(message->properties);
     message->properties = NULL;
-    return QC_OK;
+    return status == QC_OK && changes_dedupe_id ? mark_resend(message, 0) : status;
+}
+
+static qc_status set_property(qc_message *message, const char *name, struct field property)
+{
+    return put_property(message, name, property, false);
+}
+
+qc_status qc_message_set_untyped(qc_message *message, const char *name, const char *text)
+{
+    return put_property(message, name,
+                        (struct field){.type = FIELD_STRING, .bytes = slice_of(text)}, true);
 }
 
 qc_status qc_message_set_string(qc_message *message, const char *name, const char *value)
@@ -237,4 +301,14 @@ qc_status qc_message_set_float(qc_message *message, const char *name, double val
 qc_status qc_message_set_boolean(qc_message *message, const char *name, bool value)
 {
     return set_property(message, name, (struct field){.type = FIELD_BOOLEAN, .integer = value});
+}
+
+qc_status qc_message_set_resent_from(qc_message *message, const char *dead_letter_id)
+{
+    uint64_t id = 0;
+    if (message == NULL)
+        return QC_NO_MEMORY;
+    if (dead_letter_id && !id_parse(slice_of(dead_letter_id), &id))
+        return fail(message, QC_INVALID, "a dead letter's id is 1 to 16 hexadecimal digits");
+    return mark_resend(message, id);
 }

@@ -1,6 +1,7 @@
 /* Reading messages. What few callers want is decoded when first asked for, and kept in the message;
  * that is why `const` is cast away here. */
 #include "client/message/message.h"
+#include "wire/annotation.h"
 
 static const char *text_or_null(struct slice text)
 {
@@ -49,20 +50,29 @@ bool qc_message_persistent(const qc_message *message)
     return !or_empty(message)->parts.non_persistent;
 }
 
+static void put_unless_hidden(struct buffer *out, struct slice fields, struct slice hiding)
+{
+    struct reader in = reader_of(fields);
+    for (struct field own, same; field_next(&in, &own);)
+        if (!field_find(hiding, own.name, &same))
+            field_put(out, &own);
+}
+
 /* What the cluster says of a dead letter hides the sender's properties of those names. */
-static void decode_dead_properties(qc_message *message)
+static void decode_properties(qc_message *message)
 {
     struct buffer added = {.recoverable = true}, all = {.recoverable = true};
-    field_put_string(&added, "dead_origin", message->envelope.dead_origin);
-    field_put_string(&added, "dead_cause", slice_of(qc_message_dead_cause(message)));
-    field_put_string(&added, "_HQ_ORIG_ADDRESS", message->envelope.dead_origin);
-    field_put_string(&added, "_AMQ_ORIG_ADDRESS", message->envelope.dead_origin);
-    struct reader in = reader_of(message->parts.properties);
-    for (struct field own, same; !added.failed && field_next(&in, &own);)
-        if (!field_find(buffer_slice(&added), own.name, &same))
-            field_put(&all, &own);
+    if (message->envelope.dead_cause != DEAD_NOT) {
+        field_put_string(&added, "dead_origin", message->envelope.dead_origin);
+        field_put_string(&added, "dead_cause", slice_of(qc_message_dead_cause(message)));
+        field_put_string(&added, "_HQ_ORIG_ADDRESS", message->envelope.dead_origin);
+        field_put_string(&added, "_AMQ_ORIG_ADDRESS", message->envelope.dead_origin);
+    }
+    struct property_sections own = properties_split(message->parts.properties);
+    put_unless_hidden(&all, own.untyped, buffer_slice(&added));
+    put_unless_hidden(&all, own.typed, buffer_slice(&added));
     put_raw(&all, added.data, added.size);
-    if (!added.failed && !all.failed)
+    if (all.size > 0 && !added.failed && !all.failed)
         row_decode(buffer_slice(&all), &message->properties);
     buffer_release(&added);
     buffer_release(&all);
@@ -70,14 +80,16 @@ static void decode_dead_properties(qc_message *message)
 
 const qc_row *qc_message_properties(const qc_message *message)
 {
-    qc_message *cache = (qc_message *)message;
-    if (message == NULL || message->properties)
-        return or_empty(message)->properties;
-    if (message->envelope.dead_cause != DEAD_NOT)
-        decode_dead_properties(cache);
-    else if (message->parts.properties.size > 0)
-        row_decode(message->parts.properties, &cache->properties);
-    return message->properties;
+    if (message && message->properties == NULL)
+        decode_properties((qc_message *)message);
+    return or_empty(message)->properties;
+}
+
+bool qc_message_untyped(const qc_message *message, const char *name)
+{
+    struct field property;
+    return field_find(properties_split(or_empty(message)->parts.properties).untyped, slice_of(name),
+                      &property);
 }
 
 const char *qc_message_id(const qc_message *message)
