@@ -32,11 +32,22 @@ static uint64_t wall_of(const struct replica *replica, uint64_t identity)
     return lesser(peer->standing.wall_ms, WALL_MAX_MS) + age_ms;
 }
 
+void clock_follow_leader(struct peer *peer)
+{
+    struct replica *replica = peer->replica;
+    if (peer->standing.time_ms == 0 || replica->leading_term != 0 ||
+        (replica->leader_identity != 0 && replica->leader_identity != peer->identity))
+        return;
+    clock_observe(replica, peer->standing.time_ms);
+}
+
 void clock_follow_majority(struct replica *replica)
 {
     const struct roster *roster = &replica->core.roster;
     uint64_t walls[ROSTER_SEATS_MAX];
-    if (replica->leading_term == 0)
+    /* A leader of version 1.0.0 does not tell its time, so its followers work it out as it does. */
+    const struct peer *leader = peer_find(replica, replica->leader_identity);
+    if (replica->leading_term == 0 && (!leader || peer_speaks(leader, VERSION_1_1)))
         return;
     for (size_t i = 0; i < roster->count; i++)
         walls[i] = wall_of(replica, roster->seats[i].identity);

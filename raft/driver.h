@@ -8,6 +8,7 @@
 #include "raft/core/guard.h"
 #include "raft/net/link.h"
 #include "wire/base/alloc.h"
+#include "wire/version.h"
 
 enum { FEED_FLIGHTS_MAX = 256, BATCH_FLIGHTS_MAX = 1024, REPAIRS_MAX = 8 };
 
@@ -182,6 +183,8 @@ extern const struct link_hooks peer_hooks;
 /* Only one that may belong to this cluster. */
 struct peer *peer_find(const struct replica *replica, uint64_t identity);
 bool peer_is_foreign(const struct peer *peer);
+/* Whether both ends know the messages of this version, whatever the cluster's version is. */
+bool peer_speaks(const struct peer *peer, enum cluster_version version);
 /* True for this node, and for a peer that was heard lately. */
 bool peer_is_alive(const struct replica *replica, uint64_t identity);
 void peers_choose_targets(struct replica *replica);
@@ -196,6 +199,8 @@ void standing_announce(struct replica *replica, bool always);
 void standing_received(struct peer *peer, const struct standing *standing);
 /* Founds the cluster if it falls to this node and all are there. */
 void standing_found(struct replica *replica);
+/* Says which configured node keeps the cluster from being founded, if any does. */
+void standing_explain_wait(const struct replica *replica, struct problem *problem);
 /* A blank node joins the cluster of a peer that treats it as a member. */
 void standing_adopt(struct peer *peer, const struct raft_message *raft);
 
@@ -259,6 +264,8 @@ void reads_turn(struct replica *replica);
 /* Cluster time has been at least this. */
 void clock_observe(struct replica *replica, uint64_t time_ms);
 void clock_follow_majority(struct replica *replica);
+/* Takes the leader's cluster time from its latest standing. */
+void clock_follow_leader(struct peer *peer);
 
 /* ---- members.c, handover.c, repair.c, status.c ---- */
 

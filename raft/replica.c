@@ -271,6 +271,11 @@ void replica_accept(struct replica *replica, struct io_stream *stream)
     links_accept(&replica->links, stream);
 }
 
+void replica_set_version(struct replica *replica, uint32_t version)
+{
+    links_require_version(&replica->links, version);
+}
+
 /* ---- Stored records ---- */
 
 enum record_state replica_record(struct replica *replica, uint64_t ref, struct slice *record)

@@ -122,7 +122,8 @@ void replica_add(struct replica *replica, struct slice head, struct slice tail);
 size_t replica_in_flight(const struct replica *replica);
 
 /* The cluster time that an entry sealed now would carry. It follows the monotonic clock, and steps
- * forward only to a wall time that a majority has reached. */
+ * forward only to a wall time that a majority has reached. On a follower it is an estimate of the
+ * leader's, whatever the follower's own wall clock says. It is 0 until something is known. */
 uint64_t replica_time_ms(struct replica *replica);
 
 /* A linearizable read: take a ticket while serving; once replica_read_confirmed reaches it in the
@@ -170,6 +171,7 @@ struct replica_status {
     uint64_t elections, disk_bytes, free_bytes;
     bool installing; /* A snapshot is replacing the host's state, which matches no index meanwhile.
                       */
+    struct problem waiting; /* While founding, what that waits for. Otherwise empty. */
     struct replica_histogram sync_time, commit_time;
     /* By id, one for each. Before there is a cluster, the configured peers. */
     struct replica_member members[REPLICA_MEMBERS_MAX];
@@ -177,6 +179,13 @@ struct replica_status {
 };
 
 void replica_status(const struct replica *replica, struct replica_status *status);
+
+/* The lowest command_version among the members of the applied and of the latest configuration,
+ * learners included. 0 unless all of them are connected, and while a node is about to be added. */
+uint32_t replica_common_version(const struct replica *replica);
+/* Tells the cluster's version as the host has applied it: call it after replica_open, a load and
+ * an apply. Nodes with an older command_version are refused from then on, and told to upgrade. */
+void replica_set_version(struct replica *replica, uint32_t version);
 
 enum replica_change { CHANGE_DONE, CHANGE_PENDING, CHANGE_REFUSED };
 

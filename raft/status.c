@@ -37,6 +37,28 @@ uint32_t replica_short_of_disk(const struct replica *replica)
     return 0;
 }
 
+static uint32_t lowest_version(const struct replica *replica, const struct roster *roster)
+{
+    uint64_t lowest = replica->links.own.command_version;
+    for (size_t i = 0; i < roster->count; i++) {
+        uint64_t identity = roster->seats[i].identity;
+        if (!peer_is_alive(replica, identity))
+            return 0;
+        if (identity != replica->identity)
+            lowest = lesser(lowest, peer_find(replica, identity)->link->remote.command_version);
+    }
+    return (uint32_t)lowest;
+}
+
+uint32_t replica_common_version(const struct replica *replica)
+{
+    if (replica->applied_roster.count == 0 || replica->goals.newcomer.id != 0 ||
+        replica->applied_roster_index != replica->core.raft.configuration_committed_index)
+        return 0;
+    return (uint32_t)lesser(lowest_version(replica, &replica->applied_roster),
+                            lowest_version(replica, &replica->core.roster));
+}
+
 static const char *role_of(const struct replica *replica)
 {
     const struct seat *seat = roster_find(&replica->core.roster, replica->identity);
@@ -131,4 +153,6 @@ void replica_status(const struct replica *replica, struct replica_status *status
         .commit_time = replica->commit_time,
     };
     list_members(replica, status);
+    if (strcmp(status->role, "founding") == 0)
+        standing_explain_wait(replica, &status->waiting);
 }

@@ -56,6 +56,8 @@ static void merge_view(json_t *nodes, const qc_row *status)
     }
     json_object_set_new(self, "reachable", json_true());
     json_object_set_new(self, "role", json_string(qc_row_string(status, "role")));
+    if (qc_row_type(status, "waiting") == QC_STRING)
+        json_object_set_new(self, "waiting", json_string(qc_row_string(status, "waiting")));
     copy_numbers(self, status);
     json_object_set_new(self, "sees", sees);
 }
@@ -147,6 +149,13 @@ static void print_views(json_t *nodes, const json_t *missing)
         json_int_t id = json_integer_value(json_array_get(missing, i));
         const char *address = string_at(node_with_id(nodes, id), "address");
         say("missing: node %" JSON_INTEGER_FORMAT " at %s", id, address ? address : "?");
+    }
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const char *waiting = string_at(json_array_get(nodes, i), "waiting");
+        if (waiting) {
+            say("%s", waiting);
+            return;
+        }
     }
     if (json_array_size(missing) > 0)
         say("a leader is elected once a majority of the voters can reach each other");

@@ -56,6 +56,8 @@ enum plan status_verb(struct server *server, const struct own_call *call)
         report_put_count(&row, "leader", server->leader.id);
     report_put_count(&row, "node", status.id);
     field_put_string(&row, "role", slice_of(status.role));
+    if (status.waiting.text[0])
+        field_put_string(&row, "waiting", slice_of(status.waiting.text));
     if (status.cluster_id != 0)
         report_put_hex(&row, "cluster", status.cluster_id);
     field_put_string(&row, "version", slice_of(QC_VERSION));

@@ -4,6 +4,7 @@
 #include "raft/driver.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <xxhash.h>
 
 bool standing_is_blank(const struct replica *replica)
@@ -32,7 +33,11 @@ static struct standing own_standing(const struct replica *replica)
 
 void standing_send(struct peer *peer)
 {
-    struct message message = {.type = MESSAGE_STANDING, .standing = own_standing(peer->replica)};
+    bool extended = peer_speaks(peer, VERSION_1_1);
+    struct message message = {.type = extended ? MESSAGE_STANDING : MESSAGE_STANDING_1_0,
+                              .standing = own_standing(peer->replica)};
+    if (peer->replica->leading_term != 0)
+        message.standing.time_ms = replica_time_ms(peer->replica);
     message.standing.peers_digest = peers_digest(peer->replica);
     message.standing.wall_ms = io_wall_ms(peer->replica->io);
     link_send(peer->link, &message);
@@ -106,6 +111,7 @@ void standing_received(struct peer *peer, const struct standing *standing)
         return;
     }
     members_dismiss(peer);
+    clock_follow_leader(peer);
     if (!first)
         return;
     io_log(replica->io, IO_INFO, "connected to node %u at %s", identity_id(peer->identity),
@@ -117,37 +123,54 @@ void standing_received(struct peer *peer, const struct standing *standing)
 
 /* ---- Founding and joining ---- */
 
-static bool may_found_with(struct peer *peer)
+/* The identity of the one node that answers to this id. 0 if there is none, or with a problem if
+ * it is unfit. */
+static uint64_t founder_identity(const struct replica *replica, uint32_t id,
+                                 struct problem *problem)
 {
-    if (!peer->introduced || !peer->standing.blank || peer->standing.damaged)
-        return false;
-    if (peer->standing.peers_digest == peers_digest(peer->replica))
-        return true;
-    notice(&peer->replica->notices,
-           "cannot found a cluster: node %u lists other ids in --peers; give all the same list",
-           identity_id(peer->identity));
-    return false;
-}
-
-/* 0 unless exactly one node answers to this id, and is fit. */
-static uint64_t founder_identity(const struct replica *replica, uint32_t id)
-{
-    struct peer *found = NULL;
+    const struct peer *found = NULL;
+    size_t count = 0;
     if (id == replica->id)
         return replica->identity;
     EACH_PEER(peer, replica)
     {
-        if (identity_id(peer->identity) != id)
-            continue;
-        if (found)
-            return 0;
-        found = peer;
+        if (identity_id(peer->identity) == id && peer->introduced && count++ == 0)
+            found = peer;
     }
-    return found && may_found_with(found) ? found->identity : 0;
+    if (count > 1)
+        problem_set(problem, "several nodes have the id %u; give each its own --id", id);
+    else if (found && found->standing.damaged)
+        problem_set(problem, "node %u has a damaged data directory; give it an empty one", id);
+    else if (found && found->standing.peers_digest != peers_digest(replica))
+        problem_set(problem, "node %u lists other ids in --peers; give all the same list", id);
+    else if (found)
+        return found->identity;
+    return 0;
 }
 
-static bool gather_founders(const struct replica *replica, struct roster *roster)
+void standing_explain_wait(const struct replica *replica, struct problem *problem)
 {
+    char absent[REPLICA_MEMBERS_MAX * sizeof ", node 65535"];
+    size_t size = 0;
+    struct problem unfit = {0};
+    for (size_t i = 0; i < replica->configured_count; i++) {
+        uint32_t id = replica->configured[i].id;
+        if (founder_identity(replica, id, &unfit) == 0)
+            size += (size_t)snprintf(absent + size, sizeof absent - size, "%snode %u",
+                                     size ? ", " : "", id);
+    }
+    if (unfit.text[0])
+        problem_set(problem, "cannot found a cluster: %s", unfit.text);
+    else if (size > 0)
+        problem_set(problem,
+                    "a new cluster is founded only once every node of --peers has started; "
+                    "waiting for %s",
+                    absent);
+}
+
+static bool gather_founders(struct replica *replica, struct roster *roster)
+{
+    struct problem unfit = {0};
     roster->count = 0;
     EACH_PEER(peer, replica)
     {
@@ -155,10 +178,12 @@ static bool gather_founders(const struct replica *replica, struct roster *roster
             return false;
     }
     for (size_t i = 0; i < replica->configured_count; i++) {
-        uint64_t identity = founder_identity(replica, replica->configured[i].id);
+        uint64_t identity = founder_identity(replica, replica->configured[i].id, &unfit);
         if (identity != 0)
             roster_add(roster, identity, replica->configured[i].address, true);
     }
+    if (unfit.text[0])
+        notice(&replica->notices, "cannot found a cluster: %s", unfit.text);
     return roster->count == replica->configured_count;
 }
 

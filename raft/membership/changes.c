@@ -287,6 +287,12 @@ enum replica_change replica_add_member(struct replica *replica, const struct rep
         return members_pending(replica);
     if (!newcomer_check(replica, peer, problem))
         return CHANGE_REFUSED;
+    if (!links_check_version(&replica->links, peer->id, problem)) {
+        /* Forgetting the node makes the next request dial it afresh. */
+        replica->goals.newcomer.id = 0;
+        peers_choose_targets(replica);
+        return CHANGE_REFUSED;
+    }
     const struct seat *seat = roster_find_id(&replica->core.roster, peer->id);
     if (seat) {
         if (replica->goals.newcomer.id == peer->id)

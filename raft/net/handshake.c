@@ -1,6 +1,7 @@
 #include "raft/net/handshake.h"
 
 #include "raft/membership/configuration.h"
+#include "wire/version.h"
 
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
@@ -47,6 +48,16 @@ void handshake_open(struct handshake *handshake, struct buffer *out)
     say_hello(handshake, handshake->wanted_id, out);
 }
 
+bool handshake_check_version(const struct credentials *own, uint32_t id, uint32_t command_version,
+                             struct problem *problem)
+{
+    return command_version >= own->cluster_version ||
+           problem_set(problem,
+                       "node %u runs RaftQ %s, but the cluster has been upgraded to %s; upgrade "
+                       "that node",
+                       id, version_name(command_version), version_name(own->cluster_version));
+}
+
 static bool take_hello(struct handshake *handshake, const struct message *message,
                        struct buffer *out, struct problem *problem)
 {
@@ -59,6 +70,8 @@ static bool take_hello(struct handshake *handshake, const struct message *messag
         return problem_set(problem, "node %u met an unexpected node %u; check --id", own_id, id);
     handshake->identity = hello->identity;
     handshake->command_version = hello->command_version;
+    if (!handshake_check_version(handshake->own, id, hello->command_version, problem))
+        return false;
     address_copy(handshake->address, message->parts[1]);
     message_put_frame(&handshake->hellos, message);
     if (handshake->wanted_id != 0)

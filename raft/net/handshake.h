@@ -10,6 +10,7 @@
 struct credentials {
     uint64_t identity;
     uint32_t command_version;
+    uint32_t cluster_version; /* Peers with an older command_version are refused. */
     char address[REPLICA_ADDRESS_MAX];
     struct buffer secret;
 };
@@ -34,6 +35,9 @@ void handshake_open(struct handshake *handshake, struct buffer *out);
 /* Takes the next message, and appends the answer if there is one. */
 enum handshake_result handshake_step(struct handshake *handshake, const struct message *message,
                                      struct buffer *out, struct problem *problem);
+/* Whether a node with this command version can follow the cluster's log. */
+bool handshake_check_version(const struct credentials *own, uint32_t id, uint32_t command_version,
+                             struct problem *problem);
 void handshake_release(struct handshake *handshake);
 
 #endif

@@ -126,6 +126,9 @@ static bool shake_hands(struct link *link, const struct message *message)
     struct problem problem;
     out->size = 0;
     enum handshake_result result = handshake_step(&link->remote, message, out, &problem);
+    for (size_t i = 0; i < link->links->target_count; i++)
+        if (link->links->targets[i].peer.id == link->remote.wanted_id)
+            link->links->targets[i].command_version = link->remote.command_version;
     if (result == HANDSHAKE_REFUSED)
         return refuse(link, problem.text);
     link_send_frames(link, buffer_slice(out));
@@ -247,7 +250,7 @@ static void pursue(struct links *links, struct link_target *target, uint64_t now
     {
         const struct link *link = link_at(item);
         if (link->state == LINK_UP && identity_id(link->remote.identity) == target->peer.id) {
-            target->dial_at_ms = target->pause_ms = 0;
+            *target = (struct link_target){.peer = target->peer};
             return;
         }
         dialling |= link->state != LINK_UP && link->remote.wanted_id == target->peer.id;
@@ -268,6 +271,16 @@ static bool has_timed_out(const struct link *link, uint64_t now_ms)
     return now_ms - link->since_ms > HANDSHAKE_TIMEOUTS * election_ms;
 }
 
+/* Refuses a peer that connected before the cluster's version rose above its own. */
+static bool refuse_if_outdated(struct link *link)
+{
+    struct problem problem;
+    return link->state == LINK_UP &&
+           !handshake_check_version(&link->links->own, identity_id(link->remote.identity),
+                                    link->remote.command_version, &problem) &&
+           !refuse(link, problem.text);
+}
+
 static void check(void *context)
 {
     struct links *links = context;
@@ -278,7 +291,7 @@ static void check(void *context)
         pursue(links, &links->targets[i], now_ms);
     LIST_EACH(item, &links->all)
     {
-        if (!stalled && has_timed_out(link_at(item), now_ms))
+        if ((!stalled && has_timed_out(link_at(item), now_ms)) || refuse_if_outdated(link_at(item)))
             link_end(link_at(item));
     }
     links->checked_ms = now_ms;
@@ -297,6 +310,23 @@ void links_want(struct links *links, const struct replica_peer *peers, size_t co
         io_timer_set(links->timer, IO_SOON);
     }
     links->target_count = count;
+}
+
+void links_require_version(struct links *links, uint32_t version)
+{
+    if (version > links->own.cluster_version)
+        io_timer_set(links->timer, IO_SOON);
+    links->own.cluster_version = version;
+}
+
+bool links_check_version(const struct links *links, uint32_t id, struct problem *problem)
+{
+    for (size_t i = 0; i < links->target_count; i++) {
+        const struct link_target *target = &links->targets[i];
+        if (target->peer.id == id && target->command_version != 0)
+            return handshake_check_version(&links->own, id, target->command_version, problem);
+    }
+    return true;
 }
 
 void links_start(struct links *links)

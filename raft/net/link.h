@@ -47,6 +47,7 @@ struct links {
     struct link_target {
         struct replica_peer peer;
         uint64_t dial_at_ms, pause_ms;
+        uint32_t command_version; /* From its last answer to a dial, or 0. */
     } targets[LINK_TARGETS_MAX];
     size_t target_count;
     struct io_timer *timer;
@@ -59,6 +60,10 @@ void links_start(struct links *links);
 void links_close(struct links *links);
 /* Whom to keep dialling, each id once. Links to others stay until they end. */
 void links_want(struct links *links, const struct replica_peer *peers, size_t count);
+/* Ends the links of nodes that are older than the cluster, and refuses such nodes from now on. */
+void links_require_version(struct links *links, uint32_t version);
+/* False if this node was dialled, and found too old. */
+bool links_check_version(const struct links *links, uint32_t id, struct problem *problem);
 void links_accept(struct links *links, struct io_stream *stream);
 
 /* Dropped if the peer has long stopped reading. */

@@ -104,14 +104,18 @@ static void code_standing(struct codec *codec, struct standing *standing)
 
 static void code_fields(struct codec *codec, struct message *message)
 {
-    switch (FIELD(message->type, MESSAGE_NOTE)) {
+    switch (FIELD(message->type, MESSAGE_TYPE_MAX)) {
     case MESSAGE_HELLO:
         FIELD(message->hello.identity, UINT64_MAX);
         FIELD(message->hello.wanted_id, REPLICA_NODE_ID_MAX);
         FIELD(message->hello.command_version, UINT32_MAX);
         break;
+    case MESSAGE_STANDING_1_0:
+        code_standing(codec, &message->standing);
+        break;
     case MESSAGE_STANDING:
         code_standing(codec, &message->standing);
+        FIELD(message->standing.time_ms, LARGE_MAX);
         break;
     case MESSAGE_RAFT:
         code_raft(codec, &message->raft);
@@ -192,6 +196,7 @@ static bool is_sound(const struct message *message)
         return has_one_part(message, 1, STORE_CHUNK_MAX);
     case MESSAGE_NOTE:
         return has_one_part(message, 0, REPLICA_NOTE_MAX);
+    case MESSAGE_STANDING_1_0:
     case MESSAGE_STANDING:
         return message->part_count == 0 &&
                (message->standing.blank || message->standing.cluster_id);

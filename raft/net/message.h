@@ -22,7 +22,7 @@ enum message_type {
     MESSAGE_REFUSAL = 1, /* Why the link ends: text. The same in every version. */
     MESSAGE_HELLO,       /* A nonce and the sender's address. */
     MESSAGE_PROOF,       /* The HMAC of both hellos. */
-    MESSAGE_STANDING,
+    MESSAGE_STANDING_1_0,
     MESSAGE_RAFT,  /* Any but InstallSnapshot. An AppendEntries has a part for each entry. */
     MESSAGE_CHUNK, /* The next piece of a snapshot. */
     MESSAGE_STAGED,
@@ -31,6 +31,9 @@ enum message_type {
     MESSAGE_HANDOVER,  /* Asks the leader to make way for a node. */
     MESSAGE_DISMISSAL, /* Why the leader gives the receiver no seat: text. */
     MESSAGE_NOTE,
+    /* Only for peers that speak VERSION_1_1. Version 1.0.0 ends a link on an unknown type. */
+    MESSAGE_STANDING,
+    MESSAGE_TYPE_MAX = MESSAGE_STANDING,
 };
 
 struct hello {
@@ -45,6 +48,8 @@ struct standing {
     uint64_t wall_ms, free_bytes;
     bool blank; /* It has no log, and is free to join any cluster. */
     bool damaged, short_of_disk;
+    /* The rest is zero in a MESSAGE_STANDING_1_0. */
+    uint64_t time_ms; /* Cluster time, if the sender leads. */
 };
 
 struct message {

@@ -8,6 +8,12 @@ bool peer_is_foreign(const struct peer *peer)
            peer->standing.cluster_id != store_meta(peer->replica->store)->cluster_id;
 }
 
+bool peer_speaks(const struct peer *peer, enum cluster_version version)
+{
+    return peer->link->remote.command_version >= version &&
+           peer->replica->links.own.command_version >= version;
+}
+
 /* Whether its messages are about this node's log. */
 static bool shares_cluster(const struct peer *peer)
 {
@@ -185,7 +191,7 @@ static bool on_message(void *context, struct link *link, struct message *message
     struct replica *replica = context;
     struct peer *peer = link->owner;
     driver_enter(replica);
-    if (message->type == MESSAGE_STANDING) {
+    if (message->type == MESSAGE_STANDING || message->type == MESSAGE_STANDING_1_0) {
         standing_received(peer, &message->standing);
         return true;
     }

@@ -37,12 +37,14 @@ static void founding_waits_for_every_listed_peer(void **state)
     struct replica_status status = toy_status(&cluster->nodes[1]);
     assert_string_equal(status.role, "founding");
     assert_true(status.members[1].reachable && !status.members[2].reachable);
+    assert_non_null(strstr(status.waiting.text, "waiting for node 3"));
 
     toy_boot(&cluster->nodes[3]);
     toy_settle(cluster, 3);
     assert_int_not_equal(toy_status(&cluster->nodes[1]).cluster_id, 0);
     assert_int_equal(toy_status(&cluster->nodes[1]).cluster_id,
                      toy_status(&cluster->nodes[3]).cluster_id);
+    assert_string_equal(toy_status(&cluster->nodes[1]).waiting.text, "");
     assert_false(toy_warned(cluster, "\n"));
     toy_cluster_free(cluster);
 }
@@ -73,6 +75,7 @@ static void different_peer_lists_found_nothing(void **state)
     world_run_for(cluster->world, A_WHILE_MS);
     assert_null(toy_serving(cluster));
     assert_true(toy_warned(cluster, "node 2 lists other ids in --peers"));
+    assert_non_null(strstr(toy_status(&cluster->nodes[1]).waiting.text, "node 2 lists other ids"));
     toy_cluster_free(cluster);
 }
 

@@ -174,6 +174,26 @@ static void time_steps_forward_with_a_majority_and_never_back(void **state)
     toy_cluster_free(cluster);
 }
 
+static void restarted_follower_with_a_wrong_clock_knows_the_time(void **state)
+{
+    (void)state;
+    for (uint32_t version = VERSION_1_0; version <= VERSION_NEWEST; version++) {
+        struct toy_cluster *cluster = toy_cluster_found(1, 3);
+        struct toy_node *leader = toy_serving(cluster), *wrong = toy_other(cluster, leader, NULL);
+        wrong->config.command_version = version;
+        for (int64_t skew_ms = -DAY_MS; skew_ms <= DAY_MS; skew_ms += 2 * (int64_t)DAY_MS) {
+            machine_stop(wrong->machine, STOP_KILL);
+            world_run_for(cluster->world, 10000);
+            machine_set_clock(wrong->machine, skew_ms);
+            toy_boot(wrong);
+            world_run_for(cluster->world, 500);
+            uint64_t time_ms = replica_time_ms(leader->host.replica);
+            assert_in_range(replica_time_ms(wrong->host.replica), time_ms - 20, time_ms + 20);
+        }
+        toy_cluster_free(cluster);
+    }
+}
+
 static void leader_learns_which_voter_is_short_of_disk(void **state)
 {
     (void)state;
@@ -211,6 +231,7 @@ int main(void)
         cmocka_unit_test(deposed_leader_confirms_no_read),
         cmocka_unit_test(one_wrong_clock_neither_hurries_nor_freezes_time),
         cmocka_unit_test(time_steps_forward_with_a_majority_and_never_back),
+        cmocka_unit_test(restarted_follower_with_a_wrong_clock_knows_the_time),
         cmocka_unit_test(leader_learns_which_voter_is_short_of_disk),
         cmocka_unit_test(note_reaches_the_peers_host),
     };

@@ -109,6 +109,46 @@ static void unfit_newcomers_are_refused(void **state)
     toy_cluster_free(cluster);
 }
 
+static void restart_as(struct toy_node *node, uint32_t version)
+{
+    machine_stop(node->machine, STOP_KILL);
+    node->config.command_version = version;
+    toy_boot(node);
+}
+
+static void common_version_is_the_lowest_and_needs_every_member(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 3);
+    struct toy_node *leader = toy_serving(cluster), *node = toy_other(cluster, leader, NULL);
+    struct replica *replica = leader->host.replica;
+    assert_int_equal(replica_common_version(replica), VERSION_NEWEST);
+    restart_as(node, VERSION_1_0);
+    TOY_AWAIT(cluster, replica_common_version(replica) == VERSION_1_0);
+    machine_stop(node->machine, STOP_KILL);
+    TOY_AWAIT(cluster, replica_common_version(replica) == 0);
+    restart_as(node, VERSION_NEWEST);
+    TOY_AWAIT(cluster, replica_common_version(replica) == VERSION_NEWEST);
+    replica_add_member(replica, &cluster->nodes[4].peers[3], NULL);
+    assert_int_equal(replica_common_version(replica), 0);
+    toy_cluster_free(cluster);
+}
+
+static void node_older_than_the_cluster_is_told_to_upgrade(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = toy_cluster_found(1, 1);
+    struct toy_node *node = &cluster->nodes[2];
+    restart_as(node, VERSION_1_0);
+    world_run_for(cluster->world, A_WHILE_MS);
+    replica_set_version(cluster->nodes[1].host.replica, VERSION_1_1);
+    TOY_AWAIT(cluster, toy_warned(cluster, "a peer refused this node: node 2 runs RaftQ 1.0.0"));
+    assert_not_added(cluster, node->peers[1], "upgrade that node");
+    restart_as(node, VERSION_1_1);
+    assert_int_equal(toy_add(node, NULL), CHANGE_DONE);
+    toy_cluster_free(cluster);
+}
+
 static void removal_that_would_lose_the_majority_is_refused(void **state)
 {
     (void)state;
@@ -283,6 +323,8 @@ int main(void)
         cmocka_unit_test(node_waits_outside_until_it_is_added),
         cmocka_unit_test(adding_a_node_that_is_not_there_changes_nothing),
         cmocka_unit_test(unfit_newcomers_are_refused),
+        cmocka_unit_test(common_version_is_the_lowest_and_needs_every_member),
+        cmocka_unit_test(node_older_than_the_cluster_is_told_to_upgrade),
         cmocka_unit_test(removal_that_would_lose_the_majority_is_refused),
         cmocka_unit_test(removed_node_stays_out_until_it_is_added_again),
         cmocka_unit_test(second_node_with_a_living_id_is_refused),

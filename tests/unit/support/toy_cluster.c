@@ -95,7 +95,7 @@ struct toy_cluster *toy_cluster_new(uint64_t seed, uint32_t founders)
         node->config = (struct replica_config){.id = id,
                                                .peers = node->peers,
                                                .secret = slice_of("the cluster's secret"),
-                                               .command_version = 1,
+                                               .command_version = VERSION_NEWEST,
                                                .tuning = small_tuning()};
         for (uint32_t peer = 1; peer <= TOY_NODES_MAX; peer++)
             if (peer <= founders || peer == id)

@@ -5,6 +5,7 @@
 
 #include "tests/sim/world/world.h"
 #include "tests/unit/support/toy_host.h"
+#include "wire/version.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
