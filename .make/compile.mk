@@ -15,7 +15,7 @@ sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c 
 objects = $(patsubst %.c,$(1)/obj/%.o,$(2))
 
 LIBRARY = $(filter-out client/examples/%,$(call sources,wire client))
-QCTL = $(call sources,cli)
+QCTL = $(call sources,cli wire/base)
 QNODE = $(call sources,node fsm raft) $(LIBRARY)
 UNIT_TESTS = $(filter-out tests/unit/support/%,$(call sources,tests/unit))
 REAL_IO = $(call sources,node/uv)
@@ -23,7 +23,7 @@ SIMULATED_IO = $(call sources,tests/sim/world)
 QSIM = $(filter-out $(SIMULATED_IO),$(call sources,tests/sim))
 # What a test may link. It is an archive, so each test takes only the objects that it uses.
 PARTS = $(filter-out $(REAL_IO) %/main.c,$(call sources,tests/unit/support) $(SIMULATED_IO) \
-	$(QNODE) $(QSIM) $(QCTL))
+	$(QNODE) $(QSIM) $(call sources,cli))
 
 # Starts a recipe line: names the target, and shows the command only with V=1.
 STEP = $(shell mkdir -p $(@D))$(if $(V),,@echo "  $@";)

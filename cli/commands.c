@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 
 #include "cli/core/say.h"
-#include "cli/core/suggest.h"
+#include "wire/base/suggest.h"
 
 #include <string.h>
 
@@ -73,7 +73,7 @@ static int naming_words(const struct command *command, char *const *words)
     return named ? 2 : 0;
 }
 
-void commands_find(struct call *call)
+void commands_find(struct qctl_call *call)
 {
     const struct command *command;
     for (size_t i = 0; call->word_count > 0 && (command = command_at(i, NULL)); i++) {
@@ -89,36 +89,36 @@ void commands_find(struct call *call)
 
 static int refuse_verb(const char *noun, const char *verb)
 {
-    struct suggestion suggestion = {.typed = verb};
+    struct suggestion suggestion = {.typed = slice_of(verb)};
     const struct command *command;
     for (size_t i = 0; (command = command_at(i, NULL)); i++)
         if (command_has_noun(command, noun))
-            suggestion_offer(&suggestion, verb_of(command));
-    if (suggestion.best)
+            suggestion_consider(&suggestion, verb_of(command));
+    if (suggestion_is_close(&suggestion))
         return say_failure(EXIT_USAGE, "unknown command '%s %s'; did you mean '%s %s'?", noun, verb,
                            noun, suggestion.best);
     return say_failure(EXIT_USAGE, "unknown command '%s %s'; see: qctl help %s", noun, verb, noun);
 }
 
-int commands_refuse(const struct call *call)
+int commands_refuse(const struct qctl_call *call)
 {
     const char *word = call->words[0];
     if (call->word_count > 1 && commands_have_noun(word))
         return refuse_verb(word, call->words[1]);
-    struct suggestion suggestion = {.typed = word};
+    struct suggestion suggestion = {.typed = slice_of(word)};
     const struct command *command;
     char meant[32] = "";
     for (size_t i = 0; (command = command_at(i, NULL)); i++) {
         char first[sizeof meant];
         snprintf(first, sizeof first, "%.*s", (int)strcspn(command->name, " "), command->name);
-        suggestion_offer(&suggestion, first);
+        suggestion_consider(&suggestion, first);
         if (suggestion.best == first)
             suggestion.best = memcpy(meant, first, sizeof meant);
     }
     for (size_t i = 0; i < LENGTH(habits); i++)
         if (strcmp(word, habits[i].typed) == 0)
-            suggestion.best = habits[i].meant;
-    if (suggestion.best)
+            suggestion = (struct suggestion){.best = habits[i].meant};
+    if (suggestion_is_close(&suggestion))
         return say_usage(call, "unknown command '%s'; did you mean '%s'?", word, suggestion.best);
     return say_usage(call, "unknown command '%s'", word);
 }

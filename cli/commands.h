@@ -17,8 +17,8 @@ const struct command *command_at(size_t index, const char **section);
 bool command_has_noun(const struct command *command, const char *noun);
 bool commands_have_noun(const char *noun);
 /* Sets the call's command from its first words, which it drops, if they name one. */
-void commands_find(struct call *call);
+void commands_find(struct qctl_call *call);
 /* Explains why the call's words name no command, and returns the exit code. */
-int commands_refuse(const struct call *call);
+int commands_refuse(const struct qctl_call *call);
 
 #endif

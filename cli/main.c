@@ -21,7 +21,7 @@ static void plug_closed_streams(void)
 }
 
 /* Help goes to stdout when it was asked for; otherwise it explains a command that is missing. */
-static int show_help(const struct call *call, bool asked)
+static int show_help(const struct qctl_call *call, bool asked)
 {
     FILE *out = asked ? stdout : stderr;
     if (call->command)
@@ -35,7 +35,7 @@ static int show_help(const struct call *call, bool asked)
     return asked ? EXIT_DONE : EXIT_USAGE;
 }
 
-static int check_words(const struct call *call)
+static int check_words(const struct qctl_call *call)
 {
     const struct command *command = call->command;
     if (call->word_count < command->least_words)
@@ -46,7 +46,7 @@ static int check_words(const struct call *call)
     return EXIT_DONE;
 }
 
-static int run(struct call *call, char **argv)
+static int run(struct qctl_call *call, char **argv)
 {
     const char *unknown = NULL;
     int code = options_read(call, argv, &unknown);
@@ -98,7 +98,7 @@ int main(int argc, char **argv)
     plug_closed_streams();
     signal(SIGPIPE, SIG_IGN);
     show_start();
-    struct call call = {0};
+    struct qctl_call call = {0};
     int code = finish_output(run(&call, argv + (argc > 0)));
     events_catch_stop(NULL);
     call_end_client(call.client, code);

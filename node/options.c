@@ -16,7 +16,7 @@
 #define KIB(count) (UINT64_C(count) << 10)
 #define GIB(count) (UINT64_C(count) << 30)
 
-const struct option options[] = {
+const struct config_option options[] = {
     {"id", OPTION_NUMBER, AT(server.replica.id), "This node's number (1 when alone)", 1,
      REPLICA_NODE_ID_MAX},
     {"data", OPTION_PATH, AT(data), "Data directory, made if missing (raftq-data)", 0, 0},
@@ -55,9 +55,9 @@ const struct option options[] = {
 const size_t option_count = COUNT_OF(options);
 _Static_assert(COUNT_OF(options) <= OPTIONS_MAX, "a source notes the options it gave in a u64");
 
-const struct option *option_find(struct slice name)
+const struct config_option *option_find(struct slice name)
 {
-    for (const struct option *option = options; option < options + option_count; option++) {
+    for (const struct config_option *option = options; option < options + option_count; option++) {
         size_t same = 0;
         while (same < name.size &&
                option->name[same] == (name.data[same] == '_' ? '-' : tolower(name.data[same])))
@@ -68,7 +68,7 @@ const struct option *option_find(struct slice name)
     return NULL;
 }
 
-static void *field_of(const struct option *option, struct config *config)
+static void *field_of(const struct config_option *option, struct config *config)
 {
     return (char *)config + option->offset;
 }
@@ -152,7 +152,7 @@ static bool set_peers(struct peer_list *peers, const char *value, struct problem
     }
 }
 
-static const char *format_amount(const struct option *option, uint64_t amount,
+static const char *format_amount(const struct config_option *option, uint64_t amount,
                                  char text[UNITS_TEXT_SIZE])
 {
     if (option->kind == OPTION_SIZE)
@@ -163,7 +163,7 @@ static const char *format_amount(const struct option *option, uint64_t amount,
     return text;
 }
 
-static bool set_amount(const struct option *option, void *field, const char *value,
+static bool set_amount(const struct config_option *option, void *field, const char *value,
                        struct problem *problem)
 {
     uint64_t amount = 0;
@@ -184,7 +184,7 @@ static bool set_amount(const struct option *option, void *field, const char *val
     return true;
 }
 
-bool option_set(const struct option *option, struct config *config, const char *value,
+bool option_set(const struct config_option *option, struct config *config, const char *value,
                 struct problem *problem)
 {
     void *field = field_of(option, config);
@@ -208,14 +208,14 @@ bool option_set(const struct option *option, struct config *config, const char *
     }
 }
 
-void option_release(const struct option *option, struct config *config)
+void option_release(const struct config_option *option, struct config *config)
 {
     if (option->kind == OPTION_PATH || option->kind == OPTION_NAMES ||
         option->kind == OPTION_ADDRESS)
         free(*(char **)field_of(option, config));
 }
 
-static void print_option(const struct option *option, struct config *defaults)
+static void print_option(const struct config_option *option, struct config *defaults)
 {
     static const char *const arguments[] = {
         [OPTION_TOGGLE] = "",           [OPTION_PATH] = "PATH",

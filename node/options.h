@@ -4,7 +4,7 @@
 
 #include "node/config.h"
 
-enum option_kind {
+enum config_option_kind {
     OPTION_TOGGLE,   /* enum toggle */
     OPTION_PATH,     /* char * */
     OPTION_NAMES,    /* char * */
@@ -16,9 +16,9 @@ enum option_kind {
     OPTION_SIZE,     /* uint64_t */
 };
 
-struct option {
+struct config_option {
     const char *name;
-    enum option_kind kind;
+    enum config_option_kind kind;
     size_t offset; /* In struct config. */
     const char *help;
     uint64_t least, most; /* Of a number, duration or size. */
@@ -26,14 +26,14 @@ struct option {
 
 enum { OPTIONS_MAX = 64 };
 
-extern const struct option options[];
+extern const struct config_option options[];
 extern const size_t option_count;
 
 /* Letter case does not matter, and '_' stands for '-'. NULL if there is none. */
-const struct option *option_find(struct slice name);
-bool option_set(const struct option *option, struct config *config, const char *value,
+const struct config_option *option_find(struct slice name);
+bool option_set(const struct config_option *option, struct config *config, const char *value,
                 struct problem *problem);
-void option_release(const struct option *option, struct config *config);
+void option_release(const struct config_option *option, struct config *config);
 void options_print_help(void);
 
 #endif

@@ -22,18 +22,18 @@ struct reading {
     bool failed;
 };
 
-static uint64_t bit_of(const struct option *option)
+static uint64_t bit_of(const struct config_option *option)
 {
     return UINT64_C(1) << (option - options);
 }
 
-static bool is_flag_only(const struct option *option)
+static bool is_flag_only(const struct config_option *option)
 {
     return option->offset == offsetof(struct config, help) ||
            option->offset == offsetof(struct config, version);
 }
 
-static bool give(struct reading *reading, const struct option *option, const char *value,
+static bool give(struct reading *reading, const struct config_option *option, const char *value,
                  const char *prefix, const char *source)
 {
     struct problem cause;
@@ -47,7 +47,7 @@ static bool read_flags(struct reading *reading, int argc, char **argv)
     for (int i = 1; i < argc; i++) {
         const char *flag = strcmp(argv[i], "-h") == 0 ? "--help" : argv[i];
         const char *end = strchrnul(flag, '='), *value = *end ? end + 1 : "";
-        const struct option *option = NULL;
+        const struct config_option *option = NULL;
         if (strncmp(flag, "--", 2) == 0)
             option =
                 option_find((struct slice){(const uint8_t *)flag + 2, (size_t)(end - flag) - 2});
@@ -67,7 +67,7 @@ static bool read_flags(struct reading *reading, int argc, char **argv)
 /* Unknown QNODE_* variables are no mistake: Kubernetes sets some for a service of that name. */
 static bool read_variables(struct reading *reading)
 {
-    for (const struct option *option = options; option < options + option_count; option++) {
+    for (const struct config_option *option = options; option < options + option_count; option++) {
         char name[64];
         snprintf(name, sizeof name, "QNODE_%s", option->name);
         for (char *at = name; *at != '\0'; at++)
@@ -133,7 +133,7 @@ static void bare_value(const char *written, char value[INI_LINE_MAX])
 static int take_key(void *context, const char *section, const char *key, const char *written)
 {
     struct reading *reading = context;
-    const struct option *option = option_find(slice_of(key));
+    const struct config_option *option = option_find(slice_of(key));
     struct problem cause;
     char value[INI_LINE_MAX];
     bare_value(written, value);

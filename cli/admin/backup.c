@@ -16,7 +16,7 @@ static void on_progress(void *context, uint64_t done, uint64_t total)
     say_progress("%" PRIu64 " of %" PRIu64 " messages", done, total);
 }
 
-static int run_with_file(const struct call *call, transfer_call *transfer, const char *done,
+static int run_with_file(const struct qctl_call *call, transfer_call *transfer, const char *done,
                          const char *preposition)
 {
     const char *path = call->words[0];
@@ -34,12 +34,12 @@ static int run_with_file(const struct call *call, transfer_call *transfer, const
                     path);
 }
 
-static int run_backup(struct call *call)
+static int run_backup(struct qctl_call *call)
 {
     return run_with_file(call, qc_backup, "saved", "to");
 }
 
-static int run_restore(struct call *call)
+static int run_restore(struct qctl_call *call)
 {
     return run_with_file(call, qc_restore, "restored", "from");
 }

@@ -12,7 +12,7 @@ enum { GOAL_POLL_MS = 20 };
 
 /* Repeats a verb until its goal is reached. A node with much to catch up on may rightly take long,
  * so the timeout counts from the last change in what the cluster says that it waits for. */
-static int pursue(const struct call *call, const char *verb, const char *const *arguments)
+static int pursue(const struct qctl_call *call, const char *verb, const char *const *arguments)
 {
     struct steps steps = {.client = call->client, .verb = verb, .arguments = arguments};
     char *awaited = need(strdup(""));
@@ -37,7 +37,7 @@ static int pursue(const struct call *call, const char *verb, const char *const *
     return code;
 }
 
-static bool read_node_id(const struct call *call, const char *text, int64_t *id)
+static bool read_node_id(const struct qctl_call *call, const char *text, int64_t *id)
 {
     if (parse_integer(text, id) && *id > 0)
         return true;
@@ -61,7 +61,7 @@ static void print_check(const qc_row *check)
             qc_row_integer(check, "index"));
 }
 
-static int run_check(struct call *call)
+static int run_check(struct qctl_call *call)
 {
     int code = pursue(call, "cluster.check", NULL);
     if (code != EXIT_DONE)
@@ -78,7 +78,7 @@ static int run_check(struct call *call)
     return EXIT_DONE;
 }
 
-static int run_add(struct call *call)
+static int run_add(struct qctl_call *call)
 {
     char *address = call->words[1], *equals = strchr(call->words[0], '=');
     if (!address && equals) {
@@ -97,7 +97,7 @@ static int run_add(struct call *call)
                     "node %" PRId64 " is a voter", id);
 }
 
-static int run_remove(struct call *call)
+static int run_remove(struct qctl_call *call)
 {
     int64_t id;
     if (!read_node_id(call, call->words[0], &id))
@@ -109,7 +109,7 @@ static int run_remove(struct call *call)
                     "node %" PRId64 " is removed; you can stop it", id);
 }
 
-static int run_transfer(struct call *call)
+static int run_transfer(struct qctl_call *call)
 {
     int64_t id;
     if (call->words[0] && !read_node_id(call, call->words[0], &id))

@@ -27,7 +27,7 @@ static void add_queue(struct table *table, const qc_row *queue)
     table_text(table, queue_state(queue));
 }
 
-static int run_list(struct call *call)
+static int run_list(struct qctl_call *call)
 {
     struct table table = {.headings = {"QUEUE", ">READY", ">DELAYED", ">HELD", ">PARKED",
                                        ">CONSUMERS", ">OLDEST", ">SIZE", "STATE"}};
@@ -68,12 +68,12 @@ static void print_queue(const qc_row *queue)
         ids ? shown_duration(qc_row_integer(queue, "dedupe_covers_ms")).text : "");
 }
 
-static int on_queue(const struct call *call, const char *verb)
+static int on_queue(const struct qctl_call *call, const char *verb)
 {
     return run_verb(call, verb, QC_ARGS("queue", call->words[0]));
 }
 
-static int run_show(struct call *call)
+static int run_show(struct qctl_call *call)
 {
     int code = on_queue(call, "queue.show");
     if (code == EXIT_DONE)
@@ -81,13 +81,14 @@ static int run_show(struct call *call)
     return code;
 }
 
-static int report_change(const struct call *call, const char *key, bool value, const char *text)
+static int report_change(const struct qctl_call *call, const char *key, bool value,
+                         const char *text)
 {
     const char *name = call->words[0];
     return say_done(call, json_pack("{sssb}", "name", name, key, value), "%s %s", name, text);
 }
 
-static int run_create(struct call *call)
+static int run_create(struct qctl_call *call)
 {
     int code = on_queue(call, "queue.create");
     if (code != EXIT_DONE)
@@ -96,19 +97,19 @@ static int run_create(struct call *call)
     return report_change(call, "created", created, created ? "created" : "exists already");
 }
 
-static int run_pause(struct call *call)
+static int run_pause(struct qctl_call *call)
 {
     int code = on_queue(call, "queue.pause");
     return code ? code : report_change(call, "paused", true, "paused");
 }
 
-static int run_resume(struct call *call)
+static int run_resume(struct qctl_call *call)
 {
     int code = on_queue(call, "queue.resume");
     return code ? code : report_change(call, "paused", false, "resumed");
 }
 
-static int run_delete(struct call *call)
+static int run_delete(struct qctl_call *call)
 {
     int code = ask_consent(call, "delete %s with its messages and subscriptions", call->words[0]);
     if (code == EXIT_DONE)
@@ -116,7 +117,7 @@ static int run_delete(struct call *call)
     return code ? code : report_change(call, "deleted", true, "deleted");
 }
 
-static int run_purge(struct call *call)
+static int run_purge(struct qctl_call *call)
 {
     const char *name = call->words[0];
     const char *selector = call_text(call, OPT_SELECTOR), *id = call_text(call, OPT_ID);

@@ -86,7 +86,7 @@ static void await_answers(qc_client *const *clients, size_t count)
 }
 
 /* All at once, so that those that are down cost one wait between them. */
-static json_t *ask_each_node(const struct call *call)
+static json_t *ask_each_node(const struct qctl_call *call)
 {
     json_t *nodes = need(json_array());
     const char *given = call_text(call, OPT_SERVERS);
@@ -161,7 +161,7 @@ static void print_views(json_t *nodes, const json_t *missing)
         say("a leader is elected once a majority of the voters can reach each other");
 }
 
-static int run_status(struct call *call)
+static int run_status(struct qctl_call *call)
 {
     int code = run_verb(call, "status", NULL);
     if (code == EXIT_DONE && call->json)

@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 #include "cli/core/steps.h"
 
-static int change_subscription(const struct call *call, bool subscribed)
+static int change_subscription(const struct qctl_call *call, bool subscribed)
 {
     const char *topic = call->words[0], *queue = call->words[1];
     const char *selector = call_text(call, OPT_SELECTOR);
@@ -16,12 +16,12 @@ static int change_subscription(const struct call *call, bool subscribed)
                     "%s %s %s", queue, subscribed ? "subscribed to" : "unsubscribed from", topic);
 }
 
-static int run_subscribe(struct call *call)
+static int run_subscribe(struct qctl_call *call)
 {
     return change_subscription(call, true);
 }
 
-static int run_unsubscribe(struct call *call)
+static int run_unsubscribe(struct qctl_call *call)
 {
     return change_subscription(call, false);
 }
@@ -33,7 +33,7 @@ static void add_subscription(struct table *table, const qc_row *row)
     table_text(table, qc_row_string(row, "selector"));
 }
 
-static int run_subscriptions(struct call *call)
+static int run_subscriptions(struct qctl_call *call)
 {
     struct table table = {.headings = {"TOPIC", "QUEUE", "SELECTOR"}};
     int code = list_verb(call, "subscriptions", NULL, &table, add_subscription);

@@ -23,7 +23,7 @@ static const struct {
                           {"dead_lettered", "dead_lettered_per_s"}};
 
 struct top {
-    const struct call *call;
+    const struct qctl_call *call;
     bool on_screen;
     json_t *queues; /* The last sample, by name. */
     int64_t sampled_ms;
@@ -150,7 +150,7 @@ static qc_status draw(struct top *top)
     return QC_OK;
 }
 
-static int run_top(struct call *call)
+static int run_top(struct qctl_call *call)
 {
     struct top top = {.call = call, .on_screen = !call->json && isatty(STDOUT_FILENO)};
     int64_t frames = call_number(call, OPT_COUNT, top.on_screen ? INT64_MAX : 1);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-static int set_password(const struct call *call, const char *verb, const char *outcome)
+static int set_password(const struct qctl_call *call, const char *verb, const char *outcome)
 {
     const char *user = call->words[0];
     char password[PASSWORD_SIZE];
@@ -19,17 +19,17 @@ static int set_password(const struct call *call, const char *verb, const char *o
                     outcome);
 }
 
-static int run_add(struct call *call)
+static int run_add(struct qctl_call *call)
 {
     return set_password(call, "user.add", "added");
 }
 
-static int run_passwd(struct call *call)
+static int run_passwd(struct qctl_call *call)
 {
     return set_password(call, "user.passwd", "changed");
 }
 
-static int run_remove(struct call *call)
+static int run_remove(struct qctl_call *call)
 {
     const char *user = call->words[0];
     int code = run_verb(call, "user.remove", QC_ARGS("user", user));
@@ -39,7 +39,7 @@ static int run_remove(struct call *call)
                     user);
 }
 
-static int change_rights(const struct call *call, bool granted)
+static int change_rights(const struct qctl_call *call, bool granted)
 {
     const char *user = call->words[0], *rights = call->words[1], *pattern = call->words[2];
     int code = run_verb(call, granted ? "user.grant" : "user.revoke",
@@ -53,12 +53,12 @@ static int change_rights(const struct call *call, bool granted)
                     user);
 }
 
-static int run_grant(struct call *call)
+static int run_grant(struct qctl_call *call)
 {
     return change_rights(call, true);
 }
 
-static int run_revoke(struct call *call)
+static int run_revoke(struct qctl_call *call)
 {
     return change_rights(call, false);
 }
@@ -74,7 +74,7 @@ static void add_user(struct table *table, const qc_row *row)
     }
 }
 
-static int run_list(struct call *call)
+static int run_list(struct qctl_call *call)
 {
     struct table table = {.headings = {"USER", "RIGHTS", "PATTERN"}};
     int code = list_verb(call, "user.list", NULL, &table, add_user);

@@ -13,7 +13,7 @@ enum { BENCH_SIZE = 1024, BENCH_MS = 10000, BENCH_COUNT = 20000000, WARM_UP_MS =
 
 static int measure(struct load *load, workload *work, const char *name)
 {
-    const struct call *call = load->call;
+    const struct qctl_call *call = load->call;
     int64_t count = call_number(call, OPT_COUNT, BENCH_COUNT);
     int64_t duration_ms = call_number(call, OPT_SECONDS, BENCH_MS);
     json_t *report = need(json_pack("{sssssssI}", "peer", "raftq", "version", qc_version(),
@@ -31,7 +31,7 @@ static int measure(struct load *load, workload *work, const char *name)
     return code;
 }
 
-static int run_bench(const struct call *call, workload *work, const char *name)
+static int run_bench(const struct qctl_call *call, workload *work, const char *name)
 {
     char *queue = format_text("bench.%" PRIx64 "-%d", (uint64_t)wall_ms(), (int)getpid());
     /* Temporary, so that it goes even if we are killed. It is stored like any other. */
@@ -48,12 +48,12 @@ static int run_bench(const struct call *call, workload *work, const char *name)
     return code;
 }
 
-static int run_stream(struct call *call)
+static int run_stream(struct qctl_call *call)
 {
     return run_bench(call, workload_stream, "stream");
 }
 
-static int run_latency(struct call *call)
+static int run_latency(struct qctl_call *call)
 {
     return run_bench(call, workload_latency, "latency");
 }

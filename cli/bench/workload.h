@@ -6,7 +6,7 @@
 #include "cli/core/say.h"
 
 struct load {
-    const struct call *call; /* Its client owns the queue, and consumes. */
+    const struct qctl_call *call; /* Its client owns the queue, and consumes. */
     qc_client *producer;
     const char *queue;
     struct bodies bodies;

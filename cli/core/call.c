@@ -9,7 +9,7 @@
 
 enum { DEFAULT_TIMEOUT_MS = 10000 };
 
-static const struct given_option *find_given(const struct call *call, enum option option)
+static const struct given_option *find_given(const struct qctl_call *call, enum option option)
 {
     for (size_t i = call->given_count; i-- > 0;)
         if (call->given[i].option == option)
@@ -17,29 +17,29 @@ static const struct given_option *find_given(const struct call *call, enum optio
     return NULL;
 }
 
-bool call_has(const struct call *call, enum option option)
+bool call_has(const struct qctl_call *call, enum option option)
 {
     return find_given(call, option) != NULL;
 }
 
-const char *call_text(const struct call *call, enum option option)
+const char *call_text(const struct qctl_call *call, enum option option)
 {
     const struct given_option *given = find_given(call, option);
     return given ? given->text : NULL;
 }
 
-int64_t call_number(const struct call *call, enum option option, int64_t otherwise)
+int64_t call_number(const struct qctl_call *call, enum option option, int64_t otherwise)
 {
     const struct given_option *given = find_given(call, option);
     return given ? given->number : otherwise;
 }
 
-const char *call_switch(const struct call *call, enum option option)
+const char *call_switch(const struct qctl_call *call, enum option option)
 {
     return call_has(call, option) ? "true" : NULL;
 }
 
-bool call_conflict(const struct call *call, enum option one, enum option other)
+bool call_conflict(const struct qctl_call *call, enum option one, enum option other)
 {
     if (!call_has(call, one) || !call_has(call, other))
         return false;
@@ -57,7 +57,7 @@ static const struct {
     {OPT_SECRET_FILE, qc_options_set_secret_file},
 };
 
-static int set_up_tls(const struct call *call)
+static int set_up_tls(const struct qctl_call *call)
 {
     const char *ca = call_text(call, OPT_TLS_CA), *certificate = call_text(call, OPT_TLS_CERT);
     const char *key = call_text(call, OPT_TLS_KEY);
@@ -69,7 +69,7 @@ static int set_up_tls(const struct call *call)
     return EXIT_DONE;
 }
 
-int call_open(struct call *call)
+int call_open(struct qctl_call *call)
 {
     call->json = call_has(call, OPT_JSON);
     call->timeout_ms = call_number(call, OPT_TIMEOUT, DEFAULT_TIMEOUT_MS);
@@ -89,7 +89,7 @@ int call_open(struct call *call)
     return code;
 }
 
-qc_client *call_new_client(const struct call *call, const char *servers)
+qc_client *call_new_client(const struct qctl_call *call, const char *servers)
 {
     qc_client *client =
         need(qc_open(servers ? servers : call_text(call, OPT_SERVERS), call->login));
@@ -105,7 +105,7 @@ void call_end_client(qc_client *client, int code)
         qc_close(client);
 }
 
-void call_release(struct call *call)
+void call_release(struct qctl_call *call)
 {
     qc_options_free(call->login);
     free(call->given);

@@ -83,13 +83,13 @@ struct flag {
 
 enum { ANY_NUMBER = INT_MAX };
 
-struct call;
+struct qctl_call;
 
 struct command {
     const char *name; /* One word, or a noun and a verb. */
     const char *words;
     int least_words, most_words;
-    int (*run)(struct call *call); /* Returns the exit code. */
+    int (*run)(struct qctl_call *call); /* Returns the exit code. */
     const char *summary;
     const char *details; /* May be NULL, as may `flags`. */
     const struct flag *flags;
@@ -102,7 +102,7 @@ struct given_option {
     int64_t number; /* A duration is in milliseconds. */
 };
 
-struct call {
+struct qctl_call {
     const struct command *command;
     char **words; /* Those after the command's name, then NULL. */
     int word_count;
@@ -114,21 +114,21 @@ struct call {
     qc_client *client;
 };
 
-bool call_has(const struct call *call, enum option option);
+bool call_has(const struct qctl_call *call, enum option option);
 /* NULL if it was not given. */
-const char *call_text(const struct call *call, enum option option);
-int64_t call_number(const struct call *call, enum option option, int64_t otherwise);
+const char *call_text(const struct qctl_call *call, enum option option);
+int64_t call_number(const struct qctl_call *call, enum option option, int64_t otherwise);
 /* "true" or NULL, as a verb takes it. */
-const char *call_switch(const struct call *call, enum option option);
+const char *call_switch(const struct qctl_call *call, enum option option);
 /* Complains and returns true if both were given. */
-bool call_conflict(const struct call *call, enum option one, enum option other);
+bool call_conflict(const struct qctl_call *call, enum option one, enum option other);
 
 /* Opens `client`. Returns an exit code. */
-int call_open(struct call *call);
+int call_open(struct qctl_call *call);
 /* One more client with the same login. NULL `servers` are those of the call. */
-qc_client *call_new_client(const struct call *call, const char *servers);
+qc_client *call_new_client(const struct qctl_call *call, const char *servers);
 /* Ends a client's session, unless `code` says that the cluster would not answer. */
 void call_end_client(qc_client *client, int code);
-void call_release(struct call *call);
+void call_release(struct qctl_call *call);
 
 #endif

@@ -1,8 +1,8 @@
 #include "cli/core/options.h"
 
 #include "cli/core/say.h"
-#include "cli/core/suggest.h"
 #include "cli/core/support.h"
+#include "wire/base/suggest.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -110,7 +110,7 @@ static int refuse_value(const struct option_spec *spec, const char *source, cons
                        dashes, source, spec->least, spec->most, text);
 }
 
-static int give(struct call *call, enum option option, const char *source, const char *text)
+static int give(struct qctl_call *call, enum option option, const char *source, const char *text)
 {
     const struct option_spec *spec = &option_specs[option];
     struct given_option given = {option, text, 0};
@@ -146,7 +146,7 @@ static enum option find_option(const char *word, const char **attached)
 }
 
 /* Moves `next` past the value, if that is a word of its own. */
-static int read_option(struct call *call, enum option option, const char *value, char ***next)
+static int read_option(struct qctl_call *call, enum option option, const char *value, char ***next)
 {
     const struct option_spec *spec = &option_specs[option];
     if (spec->kind == TAKES_NOTHING && value)
@@ -160,7 +160,7 @@ static int read_option(struct call *call, enum option option, const char *value,
     return give(call, option, spec->name, value);
 }
 
-static int read_environment(struct call *call)
+static int read_environment(struct qctl_call *call)
 {
     int code = EXIT_DONE;
     for (enum option option = OPT_NONE + 1; option < OPTION_END && code == EXIT_DONE; option++) {
@@ -172,7 +172,7 @@ static int read_environment(struct call *call)
     return code;
 }
 
-int options_read(struct call *call, char **argv, const char **unknown)
+int options_read(struct qctl_call *call, char **argv, const char **unknown)
 {
     bool only_words = false;
     call->words = argv;
@@ -207,21 +207,19 @@ static bool takes(const struct command *command, enum option option)
     return lists(common_flags, option) || (command && lists(command->flags, option));
 }
 
-static int refuse_unknown(const struct call *call, const char *word)
+static int refuse_unknown(const struct qctl_call *call, const char *word)
 {
     const char *name = word + strspn(word, "-");
-    char *bare = need(strndup(name, strcspn(name, "=")));
-    struct suggestion suggestion = {.typed = bare};
+    struct suggestion suggestion = {.typed = {(const uint8_t *)name, strcspn(name, "=")}};
     for (enum option option = OPT_NONE + 1; option < OPTION_END; option++)
         if (!call->command || takes(call->command, option))
-            suggestion_offer(&suggestion, option_specs[option].name);
-    free(bare);
-    if (suggestion.best)
+            suggestion_consider(&suggestion, option_specs[option].name);
+    if (suggestion_is_close(&suggestion))
         return say_usage(call, "unknown option '%s'; did you mean --%s?", word, suggestion.best);
     return say_usage(call, "unknown option '%s'; put -- before words that start with a dash", word);
 }
 
-int options_check(const struct call *call, const char *unknown)
+int options_check(const struct qctl_call *call, const char *unknown)
 {
     if (unknown)
         return refuse_unknown(call, unknown);

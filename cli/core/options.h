@@ -22,8 +22,8 @@ extern const struct flag common_flags[];
 
 /* Parts `argv`, in place, into the call's words and options. An unknown option is left in
  * `unknown` and ends the reading. Returns an exit code. */
-int options_read(struct call *call, char **argv, const char **unknown);
+int options_read(struct qctl_call *call, char **argv, const char **unknown);
 /* Once the command is known: refuses `unknown`, and any option that the command does not take. */
-int options_check(const struct call *call, const char *unknown);
+int options_check(const struct qctl_call *call, const char *unknown);
 
 #endif

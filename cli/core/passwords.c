@@ -47,7 +47,7 @@ static void ask(const char *prompt, char password[PASSWORD_SIZE])
         explicit_bzero(typed, strlen(typed));
 }
 
-static int read_own(const struct call *call, char password[PASSWORD_SIZE])
+static int read_own(const struct qctl_call *call, char password[PASSWORD_SIZE])
 {
     const char *path = call_text(call, OPT_PASSWORD_FILE), *variable = getenv("QCTL_PASSWORD");
     if (path)
@@ -63,7 +63,7 @@ static int read_own(const struct call *call, char password[PASSWORD_SIZE])
 }
 
 /* Flags come before variables, so a flag overrides the other kind of login in the environment. */
-static bool is_user_login(const struct call *call)
+static bool is_user_login(const struct qctl_call *call)
 {
     for (size_t i = 0; i < call->given_count; i++)
         if (call->given[i].option == OPT_USER || call->given[i].option == OPT_SECRET_FILE)
@@ -71,7 +71,7 @@ static bool is_user_login(const struct call *call)
     return false;
 }
 
-int password_log_in(struct call *call)
+int password_log_in(struct qctl_call *call)
 {
     if (!is_user_login(call) && call_has(call, OPT_PASSWORD_FILE))
         return say_usage(call, "--password-file is for a login with --user in place of "

@@ -8,7 +8,7 @@ enum { PASSWORD_SIZE = 1024 + sizeof "\xef\xbb\xbf\r\n" };
 
 /* Both return an exit code. */
 /* Adds --user, if it was given, and its password to the call's login. */
-int password_log_in(struct call *call);
+int password_log_in(struct qctl_call *call);
 /* The first line of stdin; on a terminal it is asked for twice, unseen. */
 int password_read_new(char password[PASSWORD_SIZE]);
 

@@ -64,7 +64,7 @@ void say_row(const qc_row *row)
     write_json(qc_row_json(row));
 }
 
-int say_done(const struct call *call, json_t *object, const char *format, ...)
+int say_done(const struct qctl_call *call, json_t *object, const char *format, ...)
 {
     if (call->json) {
         /* A name that is not UTF-8 has no JSON form. */
@@ -87,7 +87,7 @@ int say_failure(int code, const char *format, ...)
     return code;
 }
 
-int say_usage(const struct call *call, const char *format, ...)
+int say_usage(const struct qctl_call *call, const char *format, ...)
 {
     WRITE_LINE(stderr, "qctl: ", format);
     fprintf(stderr, "See: qctl help%s%s\n", call->command ? " " : "",
@@ -153,7 +153,7 @@ static int ask(const char *action)
     return say_failure(EXIT_REFUSED, "nothing changed");
 }
 
-int ask_consent(const struct call *call, const char *action, ...)
+int ask_consent(const struct qctl_call *call, const char *action, ...)
 {
     if (call_has(call, OPT_FORCE))
         return EXIT_DONE;

@@ -33,12 +33,12 @@ const qc_row *last_row(const qc_client *client, size_t index)
     return qc_result_row(qc_last(client), index);
 }
 
-int run_verb(const struct call *call, const char *verb, const char *const *arguments)
+int run_verb(const struct qctl_call *call, const char *verb, const char *const *arguments)
 {
     return say_status(call->client, qc_admin(call->client, verb, arguments));
 }
 
-int list_verb(const struct call *call, const char *verb, const char *const *arguments,
+int list_verb(const struct qctl_call *call, const char *verb, const char *const *arguments,
               struct table *table, void (*add)(struct table *table, const qc_row *row))
 {
     struct steps steps = {.client = call->client, .verb = verb, .arguments = arguments};

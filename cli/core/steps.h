@@ -27,9 +27,9 @@ int steps_end(struct steps *steps);
 /* Row `index` of the client's last result. */
 const qc_row *last_row(const qc_client *client, size_t index);
 /* qc_admin, with a failure explained. Returns the exit code. */
-int run_verb(const struct call *call, const char *verb, const char *const *arguments);
+int run_verb(const struct qctl_call *call, const char *verb, const char *const *arguments);
 /* Prints all the rows of a verb: as JSON, or in `table` through `add`. Returns the exit code. */
-int list_verb(const struct call *call, const char *verb, const char *const *arguments,
+int list_verb(const struct qctl_call *call, const char *verb, const char *const *arguments,
               struct table *table, void (*add)(struct table *table, const qc_row *row));
 
 #endif

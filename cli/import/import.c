@@ -87,7 +87,7 @@ static bool repeats_earlier(const struct omission *all, size_t index)
     return false;
 }
 
-void import_print_omissions(const struct import *import, const struct call *call)
+void import_print_omissions(const struct import *import, const struct qctl_call *call)
 {
     if (import->omission_count > 0 && !call->json)
         say("not carried over:");

@@ -22,7 +22,7 @@ struct import {
 
 /* Explains a file that cannot be used, and returns false. Release `import` either way. */
 bool import_read(struct import *import, const struct source *source);
-void import_print_omissions(const struct import *import, const struct call *call);
+void import_print_omissions(const struct import *import, const struct qctl_call *call);
 void import_release(struct import *import);
 
 /* The rules of each family. */

@@ -1,8 +1,8 @@
 #include "cli/messages/compose.h"
 
 #include "cli/core/say.h"
-#include "cli/core/suggest.h"
 #include "cli/core/support.h"
+#include "wire/base/suggest.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -41,7 +41,7 @@ static bool set_property(qc_message *message, const char *name, const json_t *va
     return true;
 }
 
-static int set_property_option(const struct call *call, qc_message *message, const char *pair)
+static int set_property_option(const struct qctl_call *call, qc_message *message, const char *pair)
 {
     size_t size = strcspn(pair, "=");
     bool typed = size > 0 && pair[size - 1] == ':';
@@ -58,7 +58,7 @@ static int set_property_option(const struct call *call, qc_message *message, con
     return EXIT_DONE;
 }
 
-int compose_options(const struct call *call, qc_message *message)
+int compose_options(const struct qctl_call *call, qc_message *message)
 {
     for (size_t i = 0; i < HEADER_NAMES; i++)
         if (call_has(call, header_names[i].option))
@@ -178,12 +178,12 @@ static bool names_field(const char *key, const char *field)
 
 static char *refuse_field(const char *key)
 {
-    struct suggestion suggestion = {.typed = key};
+    struct suggestion suggestion = {.typed = slice_of(key)};
     for (size_t i = 0; i < LENGTH(json_fields); i++)
-        suggestion_offer(&suggestion, json_fields[i].name);
+        suggestion_consider(&suggestion, json_fields[i].name);
     for (size_t i = 0; i < HEADER_NAMES; i++)
-        suggestion_offer(&suggestion, header_names[i].field);
-    if (suggestion.best)
+        suggestion_consider(&suggestion, header_names[i].field);
+    if (suggestion_is_close(&suggestion))
         return format_text("unknown field \"%.64s\"; did you mean \"%s\"?", key, suggestion.best);
     return format_text("unknown field \"%.64s\"; to send each line as a body, use --lines", key);
 }

@@ -15,7 +15,7 @@ enum { HEADER_NAMES = 6 };
 extern const struct header_name header_names[HEADER_NAMES];
 
 /* Sets on `message` what the call's options say. Returns an exit code. */
-int compose_options(const struct call *call, qc_message *message);
+int compose_options(const struct qctl_call *call, qc_message *message);
 /* Sets on `message` what one object of --json output says. Returns NULL, or else what is wrong
  * with the line, to free. */
 char *compose_json(qc_message *message, const char *line, size_t size);

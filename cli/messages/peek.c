@@ -39,7 +39,7 @@ static void add_message(struct table *table, const qc_row *row)
     free(excerpt);
 }
 
-static int run_peek(struct call *call)
+static int run_peek(struct qctl_call *call)
 {
     bool bounded_by_default = !call_has(call, OPT_ALL) && !call_has(call, OPT_COUNT);
     int64_t wanted =

@@ -18,7 +18,7 @@ enum {
     LONGEST_PAUSE_NS = 5000000
 };
 
-void printout_start(struct printout *printout, const struct call *call)
+void printout_start(struct printout *printout, const struct qctl_call *call)
 {
     *printout = (struct printout){.form = isatty(STDOUT_FILENO) ? PRINT_ESCAPED : PRINT_BODY};
     struct stat status;

@@ -20,7 +20,7 @@ struct printout {
     int error;          /* Why the last write fell short. */
 };
 
-void printout_start(struct printout *printout, const struct call *call);
+void printout_start(struct printout *printout, const struct qctl_call *call);
 /* Takes `message` over. */
 void printout_add(struct printout *printout, qc_message *message);
 bool printout_full(const struct printout *printout);

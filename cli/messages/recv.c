@@ -12,7 +12,7 @@
 enum { RECV_PREFETCH = 2000 };
 
 struct receiver {
-    const struct call *call;
+    const struct qctl_call *call;
     qc_client *client;
     qc_settlement how;
     const char *reason;
@@ -122,7 +122,7 @@ static void receive(struct receiver *receiver, qc_consumer *consumer, int64_t wa
     print_batch(receiver);
 }
 
-static int check_recv_options(const struct call *call)
+static int check_recv_options(const struct qctl_call *call)
 {
     static const enum option exclusive[][2] = {
         {OPT_ALL, OPT_FOLLOW},    {OPT_WAIT, OPT_FOLLOW}, {OPT_ROLLBACK, OPT_REJECT},
@@ -138,7 +138,7 @@ static int check_recv_options(const struct call *call)
     return EXIT_DONE;
 }
 
-static qc_settlement chosen_settlement(const struct call *call)
+static qc_settlement chosen_settlement(const struct qctl_call *call)
 {
     if (call_has(call, OPT_ROLLBACK))
         return QC_ROLLBACK;
@@ -150,7 +150,7 @@ static qc_settlement chosen_settlement(const struct call *call)
 static qc_status open_consumer(const struct receiver *receiver, qc_consumer *consumer,
                                int64_t wanted)
 {
-    const struct call *call = receiver->call;
+    const struct qctl_call *call = receiver->call;
     int64_t prefetch = smaller(wanted, call_number(call, OPT_PREFETCH, RECV_PREFETCH));
     qc_status status = qc_consumer_set_prefetch(consumer, (uint32_t)prefetch);
     if (status == QC_OK && wanted < INT64_MAX)
@@ -179,7 +179,7 @@ static int conclude(const struct receiver *receiver)
     return call_has(receiver->call, OPT_FOLLOW) ? EXIT_DONE : EXIT_NOTHING;
 }
 
-static int run_recv(struct call *call)
+static int run_recv(struct qctl_call *call)
 {
     if (check_recv_options(call) != EXIT_DONE)
         return EXIT_USAGE;

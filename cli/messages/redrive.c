@@ -8,7 +8,7 @@
 
 enum { PACED_STEPS_PER_S = 10 };
 
-static void report_redrive(const struct call *call, int64_t redriven, int64_t stayed)
+static void report_redrive(const struct qctl_call *call, int64_t redriven, int64_t stayed)
 {
     bool dry = call_has(call, OPT_DRY_RUN);
     say_done(call,
@@ -22,7 +22,7 @@ static void report_redrive(const struct call *call, int64_t redriven, int64_t st
             stayed, dry ? "would stay" : "stayed");
 }
 
-static int run_redrive(struct call *call)
+static int run_redrive(struct qctl_call *call)
 {
     int64_t rate = call_has(call, OPT_DRY_RUN) ? 0 : call_number(call, OPT_RATE, 0);
     char limit[24];

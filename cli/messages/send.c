@@ -14,8 +14,8 @@
 /* JSON may spell each byte of a body with six. */
 enum { JSON_LINE_LIMIT = 6 * BODY_LIMIT + (1 << 20) };
 
-static bool put_json(const struct call *call, struct sender *sender, const char *line, size_t size,
-                     size_t number)
+static bool put_json(const struct qctl_call *call, struct sender *sender, const char *line,
+                     size_t size, size_t number)
 {
     if (strspn(line, " \t\r") == size)
         return true;
@@ -33,7 +33,7 @@ static bool put_json(const struct call *call, struct sender *sender, const char 
     return good;
 }
 
-static int send_stream(const struct call *call, struct sender *sender, qc_message *message)
+static int send_stream(const struct qctl_call *call, struct sender *sender, qc_message *message)
 {
     bool is_json = call_has(call, OPT_JSONL), good = true;
     struct source source = {.fd = STDIN_FILENO,
@@ -64,7 +64,7 @@ static int send_stream(const struct call *call, struct sender *sender, qc_messag
     return whole ? code : events_exit_code(code);
 }
 
-static int send_one(const struct call *call, struct sender *sender, qc_message *message)
+static int send_one(const struct qctl_call *call, struct sender *sender, qc_message *message)
 {
     const char *body = call->words[1];
     struct source source = {.fd = STDIN_FILENO, .name = "the body on stdin", .limit = BODY_LIMIT};
@@ -80,7 +80,7 @@ static int send_one(const struct call *call, struct sender *sender, qc_message *
     return whole ? code : EXIT_REFUSED;
 }
 
-static int send_to(const struct call *call, bool to_topic)
+static int send_to(const struct qctl_call *call, bool to_topic)
 {
     bool streams = call_has(call, OPT_LINES) || call_has(call, OPT_JSONL);
     if (call_conflict(call, OPT_LINES, OPT_JSONL))
@@ -95,12 +95,12 @@ static int send_to(const struct call *call, bool to_topic)
     return code;
 }
 
-static int run_send(struct call *call)
+static int run_send(struct qctl_call *call)
 {
     return send_to(call, false);
 }
 
-static int run_publish(struct call *call)
+static int run_publish(struct qctl_call *call)
 {
     return send_to(call, true);
 }

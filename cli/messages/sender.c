@@ -24,7 +24,7 @@ struct failed_lines {
 };
 
 struct sender {
-    const struct call *call;
+    const struct qctl_call *call;
     const char *destination;
     bool to_topic;
     bool prints_ids; /* A stream's ids would only flood a terminal. */
@@ -39,12 +39,12 @@ struct sender {
     int code;
 };
 
-static bool is_stream(const struct call *call)
+static bool is_stream(const struct qctl_call *call)
 {
     return call_has(call, OPT_LINES) || call_has(call, OPT_JSONL);
 }
 
-struct sender *sender_new(const struct call *call, bool to_topic)
+struct sender *sender_new(const struct qctl_call *call, bool to_topic)
 {
     struct sender *sender = need(calloc(1, sizeof *sender));
     sender->call = call;
@@ -210,7 +210,7 @@ static void end_transaction(struct sender *sender, bool whole)
 
 static void summarise(const struct sender *sender, bool whole)
 {
-    const struct call *call = sender->call;
+    const struct qctl_call *call = sender->call;
     if (!sender->prints_ids)
         say("%" PRId64 " message%s confirmed", sender->confirmed, plural(sender->confirmed));
     if (sender->duplicates > 0 && !call->json)

@@ -7,7 +7,7 @@
 struct sender;
 
 /* To the queue or topic in the call's first word; with --atomic, in one transaction. */
-struct sender *sender_new(const struct call *call, bool to_topic);
+struct sender *sender_new(const struct qctl_call *call, bool to_topic);
 /* Waits while too many are unconfirmed. `line` is where it stood in the input, or 0. */
 void sender_put(struct sender *sender, const qc_message *message, size_t line);
 /* Prints the confirmations so far, then waits for more or for `fd`. Returns whether `fd` is

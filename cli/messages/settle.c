@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 #include "cli/core/say.h"
 
-static int settle_receipt(const struct call *call, qc_settlement how, enum option time,
+static int settle_receipt(const struct qctl_call *call, qc_settlement how, enum option time,
                           const char *outcome)
 {
     const char *receipt = call->words[0];
@@ -14,22 +14,22 @@ static int settle_receipt(const struct call *call, qc_settlement how, enum optio
                     outcome);
 }
 
-static int run_ack(struct call *call)
+static int run_ack(struct qctl_call *call)
 {
     return settle_receipt(call, QC_ACK, OPT_NONE, "acked");
 }
 
-static int run_rollback(struct call *call)
+static int run_rollback(struct qctl_call *call)
 {
     return settle_receipt(call, QC_ROLLBACK, OPT_DELAY, "rolled back");
 }
 
-static int run_reject(struct call *call)
+static int run_reject(struct qctl_call *call)
 {
     return settle_receipt(call, QC_REJECT, OPT_NONE, "rejected");
 }
 
-static int run_extend(struct call *call)
+static int run_extend(struct qctl_call *call)
 {
     return settle_receipt(call, QC_EXTEND, OPT_LEASE, "extended");
 }

@@ -131,7 +131,7 @@ static void explain(const qc_row *row)
     print_next_step(row, message);
 }
 
-static int run_why(struct call *call)
+static int run_why(struct qctl_call *call)
 {
     struct steps steps = {
         .client = call->client, .verb = "why", .arguments = QC_ARGS("id", call->words[0])};

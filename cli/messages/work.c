@@ -18,7 +18,7 @@ enum {
 };
 
 struct worker {
-    const struct call *call;
+    const struct qctl_call *call;
     qc_client *client;
     struct job *jobs;
     size_t running, most_running;
@@ -222,7 +222,7 @@ static void serve(struct worker *worker, qc_consumer *consumer)
         worker->code = say_status(worker->client, status);
 }
 
-static int run_work(struct call *call)
+static int run_work(struct qctl_call *call)
 {
     struct worker worker = {.call = call,
                             .client = call->client,

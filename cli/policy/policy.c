@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int apply_and_print(const struct settings *settings, const struct call *call)
+static int apply_and_print(const struct settings *settings, const struct qctl_call *call)
 {
     int code = settings_apply(settings, call);
     if (code == EXIT_DONE)
@@ -16,7 +16,7 @@ static int apply_and_print(const struct settings *settings, const struct call *c
     return code;
 }
 
-static int run_set(struct call *call)
+static int run_set(struct qctl_call *call)
 {
     struct settings settings = {0};
     int code = EXIT_DONE;
@@ -36,7 +36,7 @@ static int run_set(struct call *call)
     return code;
 }
 
-static int run_unset(struct call *call)
+static int run_unset(struct qctl_call *call)
 {
     const char *pattern = call->words[0];
     const char **arguments = need(calloc(2 * (size_t)call->word_count + 1, sizeof *arguments));
@@ -52,7 +52,7 @@ static int run_unset(struct call *call)
                     pattern);
 }
 
-static int list_policies(const struct call *call, bool as_file)
+static int list_policies(const struct qctl_call *call, bool as_file)
 {
     struct settings settings = {0};
     int code = run_verb(call, "policy.list", NULL);
@@ -70,12 +70,12 @@ static int list_policies(const struct call *call, bool as_file)
     return code;
 }
 
-static int run_list(struct call *call)
+static int run_list(struct qctl_call *call)
 {
     return list_policies(call, false);
 }
 
-static int run_export(struct call *call)
+static int run_export(struct qctl_call *call)
 {
     return list_policies(call, !call->json);
 }
@@ -88,20 +88,20 @@ static void add_resolved(struct table *table, const qc_row *row)
     table_text(table, pattern ? pattern : "(default)");
 }
 
-static int run_show(struct call *call)
+static int run_show(struct qctl_call *call)
 {
     struct table table = {.headings = {"KEY", "VALUE", "SET ON"}};
     return list_verb(call, "policy.show", QC_ARGS("queue", call->words[0]), &table, add_resolved);
 }
 
-static void summarise(const struct settings *settings, const struct call *call)
+static void summarise(const struct settings *settings, const struct qctl_call *call)
 {
     if (!call->json)
         say("%s %zu value%s", call_has(call, OPT_DRY_RUN) ? "would set" : "set", settings->count,
             plural((int64_t)settings->count));
 }
 
-static int run_apply(struct call *call)
+static int run_apply(struct qctl_call *call)
 {
     struct source source;
     struct settings settings = {0};
@@ -116,7 +116,7 @@ static int run_apply(struct call *call)
     return code;
 }
 
-static int finish_import(const struct import *import, const struct call *call)
+static int finish_import(const struct import *import, const struct qctl_call *call)
 {
     const struct settings *settings = &import->settings;
     if (settings->count > 0 && !call_has(call, OPT_DRY_RUN)) {
@@ -130,7 +130,7 @@ static int finish_import(const struct import *import, const struct call *call)
     return EXIT_DONE;
 }
 
-static int run_import(struct call *call)
+static int run_import(struct qctl_call *call)
 {
     struct source source;
     struct import import = {0};

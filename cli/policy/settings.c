@@ -27,8 +27,8 @@ struct setting *settings_find(const struct settings *settings, const char *patte
     return NULL;
 }
 
-static qc_status set_first(const struct settings *settings, size_t count, const struct call *call,
-                           bool dry_run)
+static qc_status set_first(const struct settings *settings, size_t count,
+                           const struct qctl_call *call, bool dry_run)
 {
     const char **arguments = need(calloc(4 * count + 5, sizeof *arguments)), **at = arguments;
     for (const struct setting *item = settings->items; item < settings->items + count; item++) {
@@ -57,7 +57,7 @@ static int refuse_setting(const struct settings *settings, size_t index, const c
 }
 
 /* The cluster judges values but knows nothing of lines, so find the shortest start it refuses. */
-static int locate_refusal(const struct settings *settings, const struct call *call)
+static int locate_refusal(const struct settings *settings, const struct qctl_call *call)
 {
     char *why = need(strdup(qc_error(call->client)));
     bool has_culprit = qc_result_refusal(qc_last(call->client)) == QC_REFUSAL_INVALID;
@@ -77,7 +77,7 @@ static int locate_refusal(const struct settings *settings, const struct call *ca
     return code;
 }
 
-int settings_apply(const struct settings *settings, const struct call *call)
+int settings_apply(const struct settings *settings, const struct qctl_call *call)
 {
     /* The verb would take these for its own arguments. */
     for (size_t i = 0; i < settings->count; i++)
@@ -90,7 +90,7 @@ int settings_apply(const struct settings *settings, const struct call *call)
     return status == QC_REFUSED ? locate_refusal(settings, call) : say_status(call->client, status);
 }
 
-void settings_print(const struct settings *settings, const struct call *call)
+void settings_print(const struct settings *settings, const struct qctl_call *call)
 {
     struct table table = {.headings = {"PATTERN", "KEY", "VALUE"}};
     for (size_t i = 0; i < settings->count; i++) {

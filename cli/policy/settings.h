@@ -25,9 +25,9 @@ void settings_add(struct settings *settings, const char *pattern, const char *ke
 struct setting *settings_find(const struct settings *settings, const char *pattern,
                               const char *key);
 /* Heeds --replace and --dry-run. A refusal names the line at fault. Returns an exit code. */
-int settings_apply(const struct settings *settings, const struct call *call);
+int settings_apply(const struct settings *settings, const struct qctl_call *call);
 /* As a table, or JSON. */
-void settings_print(const struct settings *settings, const struct call *call);
+void settings_print(const struct settings *settings, const struct qctl_call *call);
 void settings_release(struct settings *settings);
 
 #endif

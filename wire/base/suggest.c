@@ -37,3 +37,11 @@ size_t suggestion_consider(struct suggestion *suggestion, const char *word)
     }
     return distance;
 }
+
+bool suggestion_is_close(const struct suggestion *suggestion)
+{
+    struct slice typed = suggestion->typed, best = slice_of(suggestion->best);
+    bool abbreviates =
+        typed.size >= 3 && typed.size < best.size && memcmp(typed.data, best.data, typed.size) == 0;
+    return best.size > 0 && (abbreviates || suggestion->distance <= typed.size);
+}

@@ -13,5 +13,7 @@ struct suggestion {
 
 /* Returns the distance to `word`, which is 0 if they differ only in letter case or `_` for `-`. */
 size_t suggestion_consider(struct suggestion *suggestion, const char *word);
+/* Whether `best` is near enough to offer, where the typed word may be no slip at all. */
+bool suggestion_is_close(const struct suggestion *suggestion);
 
 #endif
