@@ -36,7 +36,7 @@ qc_client *client_new(const char *servers, const qc_options *options,
     qc_client *client = calloc(1, sizeof *client);
     if (client == NULL)
         return NULL;
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     client->transport = *transport;
     client->context = context;
     client->timeout_ms = DEFAULT_TIMEOUT_MS;
@@ -50,15 +50,15 @@ qc_client *client_new(const char *servers, const qc_options *options,
     list_init(&client->owing);
     list_init(&client->transactions);
     if (!take_options(client, options) ||
-        !servers_parse(&connection->servers, servers, &connection->trouble)) {
+        !servers_parse(&connection->servers, servers, &connection->last_error)) {
         client->transport.release = NULL;
         qc_free(client);
         return NULL;
     }
     /* Going on without the TLS that was asked for would send secrets in the clear. */
-    if (options && options->is_spoilt) {
+    if (options && options->tls_failed) {
         connection->servers.count = 0;
-        connection->trouble = options->problem;
+        connection->last_error = options->problem;
     }
     connection->suspect = connection->servers.count;
     return client;
@@ -139,7 +139,7 @@ qc_status client_check(qc_client *client)
     if (client == NULL)
         return QC_NO_MEMORY;
     if (client->connection.servers.count == 0)
-        return client_fail(client, QC_INVALID, "%s", client->connection.trouble.text);
+        return client_fail(client, QC_INVALID, "%s", client->connection.last_error.text);
     /* A listener that asks to close still finishes its own message. */
     if (client->lifetime > CLIENT_CLOSE_ASKED)
         return client_fail(client, QC_INVALID, "the client is closed; open another");
@@ -169,8 +169,8 @@ qc_status client_check_session(qc_client *client)
 
 void client_note_lack_of_memory(qc_client *client)
 {
-    if (client->unheard.status == QC_OK)
-        failure_set(&client->unheard, QC_NO_MEMORY, "out of memory");
+    if (client->unreported_failure.status == QC_OK)
+        failure_set(&client->unreported_failure, QC_NO_MEMORY, "out of memory");
 }
 
 void client_complete(qc_client *client, qc_done *done, void *context, const qc_result *result)
@@ -180,8 +180,8 @@ void client_complete(qc_client *client, qc_done *done, void *context, const qc_r
         client->in_callback = true;
         done(context, result);
         client->in_callback = was_in_callback;
-    } else if (result->failure.status != QC_OK && client->unheard.status == QC_OK) {
-        client->unheard = result->failure;
+    } else if (result->failure.status != QC_OK && client->unreported_failure.status == QC_OK) {
+        client->unreported_failure = result->failure;
     }
 }
 
@@ -193,20 +193,20 @@ void client_ignore(void *context, const qc_result *result)
 
 void client_explain_timeout(const qc_client *client, bool was_sent, struct failure *failure)
 {
-    const struct connection *connection = &client->connection;
-    const char *trouble = connection->trouble.text;
-    if (trouble[0] == '\0')
-        trouble = servers_at(&connection->servers, connection->current);
+    const struct client_connection *connection = &client->connection;
+    const char *last_error = connection->last_error.text;
+    if (last_error[0] == '\0')
+        last_error = servers_at(&connection->servers, connection->current);
     if (was_sent)
         failure_set(failure, QC_UNKNOWN,
                     "no answer came in time (%s); the request may still take effect, once, so "
                     "check before you repeat it",
-                    trouble);
+                    last_error);
     else
         failure_set(failure, QC_NOT_DONE,
                     "the cluster did not answer in time (%s); nothing changed, so check the "
                     "servers and try again",
-                    trouble);
+                    last_error);
 }
 
 static bool has_memory_to_spare(const qc_client *client)

@@ -31,7 +31,7 @@ struct qc_options {
     bool local;
     char *ca_path, *certificate_path, *key_path;
     SSL_CTX *tls_context; /* Never changed once made, since clients share it. */
-    bool is_spoilt;       /* TLS was asked for and could not be set up. */
+    bool tls_failed;      /* TLS was asked for and could not be set up. */
     struct problem problem;
 };
 
@@ -59,10 +59,10 @@ struct qc_client {
 
     char name[LIMIT_CLIENT_NAME + 1];
     struct buffer login; /* The whole frame. */
-    bool local, strict;
+    bool local, login_required;
     uint64_t timeout_ms;
 
-    struct connection connection;
+    struct client_connection connection;
     struct client_session session;
     struct outbox outbox;
     struct queries queries;
@@ -83,7 +83,7 @@ struct qc_client {
     struct failure *run_ended; /* Inside qc_run, where it wants to hear of a consumer's end. */
     atomic_bool stop;
 
-    struct failure unheard; /* The first of a request without `done`. */
+    struct failure unreported_failure; /* The first of a request without `done`. */
     struct buffer last_sent;
     qc_result last;
 };

@@ -114,13 +114,13 @@ static qc_status set_up_tls(qc_options *options, bool has_paths)
     struct problem *problem = &options->problem;
     SSL_CTX_free(options->tls_context);
     SSL_CTX *context = options->tls_context = has_paths ? tls_context_new(problem) : NULL;
-    options->is_spoilt =
+    options->tls_failed =
         context == NULL || !tls_context_trust(context, options->ca_path, problem) ||
         (options->certificate_path &&
          !tls_context_identify(context, options->certificate_path, options->key_path, problem));
     if (!has_paths)
         problem_set(problem, "out of memory");
-    return !options->is_spoilt ? QC_OK : context ? QC_INVALID : QC_NO_MEMORY;
+    return !options->tls_failed ? QC_OK : context ? QC_INVALID : QC_NO_MEMORY;
 }
 
 qc_status qc_options_set_tls(qc_options *options, const char *ca_file)

@@ -80,7 +80,8 @@ static void list_servers(struct config *config)
 
 /* A gateway's clients reach the node over loopback, and must not inherit the trust given to that.
  */
-static bool guard_gateway(const struct config *config, const char *address, struct problem *problem)
+static bool check_gateway_exposure(const struct config *config, const char *address,
+                                   struct problem *problem)
 {
     bool loopback = true;
     if (address == NULL || config->anonymous != TOGGLE_UNSET || !config->server.anonymous)
@@ -141,6 +142,6 @@ bool config_complete(struct config *config, struct problem *problem)
         return false;
     replica->secret = (struct slice){config->secret.bytes, config->secret.size};
     list_servers(config);
-    return guard_gateway(config, config->stomp, problem) &&
-           guard_gateway(config, config->http, problem);
+    return check_gateway_exposure(config, config->stomp, problem) &&
+           check_gateway_exposure(config, config->http, problem);
 }

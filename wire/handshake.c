@@ -2,15 +2,15 @@
 
 #include "wire/base/text.h"
 
-enum { HELLO_RELAYED = 1, HELLO_STRICT = 2 };
+enum { HELLO_RELAYED = 1, HELLO_LOGIN_REQUIRED = 2 };
 
 void hello_put(struct buffer *out, const struct hello *hello)
 {
     put_raw(out, PROTOCOL_MAGIC, PROTOCOL_MAGIC_SIZE);
     size_t start = frame_begin(out, FRAME_HELLO);
     put_varint(out, hello->version);
-    put_u8(out,
-           (uint8_t)((hello->relayed ? HELLO_RELAYED : 0) | (hello->strict ? HELLO_STRICT : 0)));
+    put_u8(out, (uint8_t)((hello->relayed ? HELLO_RELAYED : 0) |
+                          (hello->login_required ? HELLO_LOGIN_REQUIRED : 0)));
     frame_end(out, start);
 }
 
@@ -20,7 +20,7 @@ bool hello_decode(struct slice payload, struct hello *hello)
     hello->version = get_varint(&in);
     uint8_t flags = get_u8(&in);
     hello->relayed = flags & HELLO_RELAYED;
-    hello->strict = flags & HELLO_STRICT;
+    hello->login_required = flags & HELLO_LOGIN_REQUIRED;
     return !in.failed && hello->version > 0;
 }
 

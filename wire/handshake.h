@@ -6,9 +6,9 @@
 #include "wire/frame.h"
 
 struct hello {
-    uint64_t version; /* The newest that the client speaks. */
-    bool relayed;     /* Sent by a node for a client of its own. */
-    bool strict;      /* It came in through a node that takes no anonymous clients. */
+    uint64_t version;    /* The newest that the client speaks. */
+    bool relayed;        /* Sent by a node for a client of its own. */
+    bool login_required; /* It came in through a node that takes no anonymous clients. */
 };
 
 struct welcome {

@@ -1,14 +1,14 @@
 #include "client/core.h"
 
 enum {
-    GREETING_MS = 500,   /* Doubled after each round of all addresses. */
-    ELECTION_MS = 1000,  /* A node without a leader may be cut off: then try another. */
-    SUSPECT_MS = 500,    /* A leader that failed us may serve others: then be relayed. */
-    BUSY_PING_MS = 300,  /* With answers outstanding. */
-    IDLE_PING_MS = 2000, /* With only deliveries to wait for. */
-    PATIENCE_MS = 1000,  /* After a PING. Doubled each time that the leader was merely slow. */
-    LAGS_OF_PATIENCE = 4,
-    FORGIVE_MS = 60000,
+    GREETING_MS = 500,      /* Doubled after each round of all addresses. */
+    ELECTION_MS = 1000,     /* A node without a leader may be cut off: then try another. */
+    SUSPECT_MS = 500,       /* A leader that failed us may serve others: then be relayed. */
+    BUSY_PING_MS = 300,     /* With answers outstanding. */
+    IDLE_PING_MS = 2000,    /* With only deliveries to wait for. */
+    PING_TIMEOUT_MS = 1000, /* After a PING. Doubled each time that the leader was merely slow. */
+    LAGS_PER_PING_TIMEOUT = 4,
+    FORGET_TIMEOUTS_MS = 60000,
     DOUBLINGS_MAX = 3,
     BACK_OFF_MS = 4,
     BACK_OFF_DOUBLINGS_MAX = 6,
@@ -21,7 +21,7 @@ static uint64_t doubled(uint64_t ms, size_t times, size_t times_max)
     return ms << lesser(times, times_max);
 }
 
-static size_t rounds_failed(const struct connection *connection)
+static size_t rounds_failed(const struct client_connection *connection)
 {
     return connection->failures / connection->servers.count;
 }
@@ -35,7 +35,7 @@ static bool is_needed(const qc_client *client)
 
 void connection_drop(qc_client *client)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     if (connection->state == CONNECTION_DOWN)
         return;
     connection->state = CONNECTION_DOWN;
@@ -52,8 +52,8 @@ void connection_drop(qc_client *client)
 /* All addresses are tried at once; only a whole round of failures is followed by a pause. */
 static void fail(qc_client *client, const char *why, bool try_another)
 {
-    struct connection *connection = &client->connection;
-    problem_set(&connection->trouble, "%s: %s",
+    struct client_connection *connection = &client->connection;
+    problem_set(&connection->last_error, "%s: %s",
                 servers_at(&connection->servers, connection->current), why);
     connection_drop(client);
     if (try_another)
@@ -76,7 +76,7 @@ static void fail_as_suspect(qc_client *client, const char *why)
 /* A node that served us until now is asked first: it says at once who leads, or is seen dead. */
 void connection_lost(qc_client *client, const char *why)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     if (connection->state == CONNECTION_GREETING)
         fail_as_suspect(client, why);
     else if (connection->state != CONNECTION_DOWN)
@@ -85,36 +85,36 @@ void connection_lost(qc_client *client, const char *why)
 
 void connection_rejected(qc_client *client, const char *why)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     connection_lost(client, why);
     if (connection->was_welcomed || ++connection->rejections < connection->servers.count)
         return;
     struct failure failure;
-    failure_refuse(&failure, QC_REFUSAL_PROTOCOL, slice_of(connection->trouble.text));
+    failure_refuse(&failure, QC_REFUSAL_PROTOCOL, slice_of(connection->last_error.text));
     connection->rejections = 0;
     session_refuse(client, &failure);
 }
 
-void client_set_strict(qc_client *client, bool strict)
+void client_set_login_required(qc_client *client, bool login_required)
 {
-    client->strict = strict;
+    client->login_required = login_required;
 }
 
 static void start(qc_client *client, uint64_t now_ms)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     connection->state = CONNECTION_GREETING;
     connection->started_ms = now_ms;
     connection->due_ms = now_ms + doubled(GREETING_MS, rounds_failed(connection), DOUBLINGS_MAX);
     client->transport.connect(client->context,
                               servers_at(&connection->servers, connection->current));
-    hello_put(&connection->out,
-              &(struct hello){.version = PROTOCOL_VERSION, .strict = client->strict});
+    hello_put(&connection->out, &(struct hello){.version = PROTOCOL_VERSION,
+                                                .login_required = client->login_required});
 }
 
 static void log_in(qc_client *client)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     connection->state = CONNECTION_OPEN;
     connection->heard = true;
     connection->pinged_ms = NEVER_MS;
@@ -131,7 +131,7 @@ static void await_leader(qc_client *client, uint64_t wait_ms)
 
 enum decoded connection_welcome(qc_client *client, struct slice payload)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     struct welcome welcome;
     if (!welcome_decode(payload, &welcome) || welcome.version != PROTOCOL_VERSION)
         return DECODED_MALFORMED;
@@ -145,7 +145,7 @@ enum decoded connection_welcome(qc_client *client, struct slice payload)
     bool can_go = leader < connection->servers.count && leader != connection->current &&
                   welcome.leader_id != welcome.node_id && connection->redirects < REDIRECTS_MAX;
     if (welcome.leader_id == 0 && !client->local) {
-        problem_set(&connection->trouble, "%s has no leader, so a majority may be down",
+        problem_set(&connection->last_error, "%s has no leader, so a majority may be down",
                     servers_at(&connection->servers, connection->current));
         await_leader(client, ELECTION_MS);
     } else if (client->local || !can_go) {
@@ -173,7 +173,7 @@ static void give_up_waiting(qc_client *client)
 /* Requests and queries go in the order of their calls. */
 static void fill(qc_client *client)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     struct outbox *outbox = &client->outbox;
     session_attach(client);
     if (connection->attachment == ATTACHING)
@@ -187,7 +187,7 @@ static void fill(qc_client *client)
 /* Requests are taken only while the transport keeps up, so the rest stay certainly unsent. */
 static void write_all(qc_client *client)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     struct buffer *out = &connection->out;
     while (connection->state != CONNECTION_DOWN) {
         if (connection->state == CONNECTION_OPEN && !connection->was_full)
@@ -210,20 +210,20 @@ static void write_all(qc_client *client)
 
 static bool is_busy(const qc_client *client)
 {
-    const struct connection *connection = &client->connection;
+    const struct client_connection *connection = &client->connection;
     return !connection->accepted || connection->attachment == ATTACHING ||
            outbox_awaits_answers(&client->outbox) || client->queries.unanswered > 0;
 }
 
-static uint64_t patience_ms(const struct connection *connection)
+static uint64_t ping_timeout_ms(const struct client_connection *connection)
 {
-    uint64_t earned_ms = doubled(PATIENCE_MS, connection->strikes, DOUBLINGS_MAX);
-    uint64_t observed_ms =
-        lesser(LAGS_OF_PATIENCE * connection->lag_ms, (uint64_t)PATIENCE_MS << DOUBLINGS_MAX);
+    uint64_t earned_ms = doubled(PING_TIMEOUT_MS, connection->timeouts, DOUBLINGS_MAX);
+    uint64_t observed_ms = lesser(LAGS_PER_PING_TIMEOUT * connection->lag_ms,
+                                  (uint64_t)PING_TIMEOUT_MS << DOUBLINGS_MAX);
     return earned_ms > observed_ms ? earned_ms : observed_ms;
 }
 
-static void note_reply(struct connection *connection, uint64_t now_ms)
+static void note_reply(struct client_connection *connection, uint64_t now_ms)
 {
     if (connection->pinged_ms == NEVER_MS)
         return;
@@ -234,9 +234,9 @@ static void note_reply(struct connection *connection, uint64_t now_ms)
 
 static uint64_t silence_due(const qc_client *client)
 {
-    const struct connection *connection = &client->connection;
+    const struct client_connection *connection = &client->connection;
     if (connection->pinged_ms != NEVER_MS)
-        return connection->pinged_ms + patience_ms(connection);
+        return connection->pinged_ms + ping_timeout_ms(connection);
     if (connection->was_busy)
         return connection->quiet_since_ms + BUSY_PING_MS;
     return is_needed(client) ? connection->quiet_since_ms + IDLE_PING_MS : NEVER_MS;
@@ -244,10 +244,10 @@ static uint64_t silence_due(const qc_client *client)
 
 static void leave_silent_node(qc_client *client, uint64_t now_ms)
 {
-    struct connection *connection = &client->connection;
-    connection->strikes++;
-    connection->struck_leader_id = connection->leader_id;
-    connection->struck_ms = now_ms;
+    struct client_connection *connection = &client->connection;
+    connection->timeouts++;
+    connection->timed_out_leader_id = connection->leader_id;
+    connection->timed_out_ms = now_ms;
     connection->leaves_session = connection->attachment != DETACHED;
     fail_as_suspect(client, "it has gone silent");
     connection->leaves_session = false;
@@ -257,7 +257,7 @@ static void leave_silent_node(qc_client *client, uint64_t now_ms)
  * may simply have made no call. */
 static void watch_silence(qc_client *client, uint64_t now_ms)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     bool busy = is_busy(client);
     if (connection->heard || (busy && !connection->was_busy))
         connection->quiet_since_ms = now_ms;
@@ -265,9 +265,9 @@ static void watch_silence(qc_client *client, uint64_t now_ms)
         note_reply(connection, now_ms);
     connection->heard = false;
     connection->was_busy = busy;
-    if (connection->leader_id != connection->struck_leader_id ||
-        now_ms - connection->struck_ms > FORGIVE_MS)
-        connection->strikes = 0;
+    if (connection->leader_id != connection->timed_out_leader_id ||
+        now_ms - connection->timed_out_ms > FORGET_TIMEOUTS_MS)
+        connection->timeouts = 0;
     if (now_ms < silence_due(client))
         return;
     if (connection->pinged_ms != NEVER_MS) {
@@ -281,7 +281,7 @@ static void watch_silence(qc_client *client, uint64_t now_ms)
 
 void connection_work(qc_client *client, uint64_t now_ms)
 {
-    struct connection *connection = &client->connection;
+    struct client_connection *connection = &client->connection;
     bool waits =
         connection->state == CONNECTION_GREETING || connection->state == CONNECTION_CHOOSING;
     if (waits && now_ms >= connection->due_ms)
@@ -295,7 +295,7 @@ void connection_work(qc_client *client, uint64_t now_ms)
 
 uint64_t connection_due(const qc_client *client)
 {
-    const struct connection *connection = &client->connection;
+    const struct client_connection *connection = &client->connection;
     if (connection->state == CONNECTION_OPEN)
         return silence_due(client);
     return connection->state != CONNECTION_DOWN || is_needed(client) ? connection->due_ms

@@ -16,7 +16,7 @@ const char *servers_at(const struct servers *servers, size_t index);
 /* `count` if it is not among them. */
 size_t servers_find(const struct servers *servers, struct slice address);
 
-enum connection_state {
+enum client_connection_state {
     CONNECTION_DOWN,
     CONNECTION_GREETING,
     CONNECTION_CHOOSING, /* The node knows no leader, or one that has just failed us. */
@@ -25,12 +25,12 @@ enum connection_state {
 
 enum attachment { DETACHED, ATTACHING, ATTACHED };
 
-struct connection {
+struct client_connection {
     struct servers servers;
     size_t current;
     size_t suspect; /* The address that last gave no answer, or servers.count. */
 
-    enum connection_state state;
+    enum client_connection_state state;
     enum attachment attachment;
     bool accepted;
     uint64_t leader_id;
@@ -47,10 +47,10 @@ struct connection {
     uint64_t started_ms, lag_ms;        /* How long this node has lately taken to reply. */
     bool leaves_session; /* The connection being dropped may be alive, and have the session. */
     /* Times in a row that the same leader was left for its silence, and when last. */
-    unsigned strikes;
-    uint64_t struck_leader_id, struck_ms;
+    unsigned timeouts;
+    uint64_t timed_out_leader_id, timed_out_ms;
 
-    struct problem trouble; /* The last, for the text of a timeout. */
+    struct problem last_error; /* The last, for the text of a timeout. */
 };
 
 /* Connects, writes and watches for silence. */

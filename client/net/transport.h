@@ -29,7 +29,7 @@ struct transport {
 qc_client *client_new(const char *servers, const qc_options *options,
                       const struct transport *transport, void *context);
 /* For a gateway: even a node that lets anonymous clients in is to check this one's login. */
-void client_set_strict(qc_client *client, bool strict);
+void client_set_login_required(qc_client *client, bool login_required);
 /* Returns how many bytes it consumed; the rest must be offered again, with those that follow. */
 size_t client_received(qc_client *client, struct slice bytes);
 void client_disconnected(qc_client *client);

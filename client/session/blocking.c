@@ -131,10 +131,10 @@ qc_status qc_flush(qc_client *client)
     uint64_t deadline_ms = time_after(now_ms, client->timeout_ms);
     while (qc_in_flight(client) > 0 && now_ms < deadline_ms)
         now_ms = wait_and_work(client, deadline_ms, false);
-    if (client->unheard.status == QC_OK && qc_in_flight(client) > 0)
-        client_explain_timeout(client, true, &client->unheard);
-    status = client_report(client, &client->unheard);
-    client->unheard = (struct failure){0};
+    if (client->unreported_failure.status == QC_OK && qc_in_flight(client) > 0)
+        client_explain_timeout(client, true, &client->unreported_failure);
+    status = client_report(client, &client->unreported_failure);
+    client->unreported_failure = (struct failure){0};
     return status;
 }
 
@@ -157,7 +157,7 @@ qc_status qc_close(qc_client *client)
     catch_up(client, STALE_MS, false);
     while (client->lifetime != CLIENT_CLOSED)
         wait_and_work(client, NEVER_MS, false);
-    status = client->unheard.status;
+    status = client->unreported_failure.status;
     qc_free(client);
     return status;
 }

@@ -24,9 +24,9 @@ static void finish(qc_client *client)
 {
     bool was_asked = client->lifetime != CLIENT_OPEN;
     if (client->lifetime < CLIENT_LEAVING && qc_in_flight(client) > 0 &&
-        client->unheard.status == QC_OK)
+        client->unreported_failure.status == QC_OK)
         client_explain_timeout(client, client->outbox.head < client->outbox.numbered,
-                               &client->unheard);
+                               &client->unreported_failure);
     client->lifetime = CLIENT_CLOSED;
     qc_result result;
     result_init(&result);
@@ -37,7 +37,7 @@ static void finish(qc_client *client)
     outbox_fail_unsent(client, &result);
     queries_fail(client, NULL);
     connection_drop(client);
-    result.failure = client->unheard;
+    result.failure = client->unreported_failure;
     if (was_asked)
         client_complete(client, client->closing.done, client->closing.context, &result);
 }

@@ -128,7 +128,7 @@ static enum decoded take_frame(qc_client *client, const struct frame *frame)
         return take_attached(client, frame->payload);
     case FRAME_ACCEPTED:
         client->connection.accepted = true;
-        client->connection.trouble.text[0] = '\0';
+        client->connection.last_error.text[0] = '\0';
         return DECODED;
     default:
         return DECODED;

@@ -12,7 +12,7 @@ static void leave_lists(struct connection *connection)
     list_remove(&connection->attaching_link);
     list_remove(&connection->waiting_link);
     list_remove(&connection->admin_link);
-    gate_forget(connection);
+    password_check_cancel(connection);
 }
 
 void connection_close(struct connection *connection)

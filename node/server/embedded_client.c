@@ -113,6 +113,6 @@ qc_client *embedded_client_open(struct io *io, struct embedded_servers servers,
         return NULL;
     }
     embedding->client = client;
-    client_set_strict(client, servers.strict);
+    client_set_login_required(client, servers.login_required);
     return client;
 }

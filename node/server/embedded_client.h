@@ -8,7 +8,7 @@
 /* How such a client reaches the cluster. */
 struct embedded_servers {
     const char *addresses;
-    bool strict; /* Its node takes no anonymous clients, whatever the leader allows. */
+    bool login_required; /* Its node takes no anonymous clients, whatever the leader allows. */
 };
 
 /* As qc_open. Only the calls that never block work on it; qc_free releases it. */

@@ -41,7 +41,7 @@ struct connection {
     struct io_timer *deadline;
 
     struct caller caller;
-    struct trial *trial;           /* While its password is being checked. */
+    struct password_attempt *password_attempt; /* While its password is being checked. */
     char *user;                    /* NULL for the administrator, and for an anonymous client. */
     struct password_hash password; /* What that user logged in against. */
     bool administrator;
@@ -79,8 +79,8 @@ struct server {
 
     bool anonymous, has_secret;
     uint8_t secret_proof[SECRET_PROOF_SIZE];
-    struct gate *gate;        /* NULL until the first password comes. */
-    uint64_t passwords_ended; /* When connections were last looked through. */
+    struct password_checker *password_checker; /* NULL until the first password comes. */
+    uint64_t passwords_ended;                  /* When connections were last looked through. */
 
     /* While this node serves as the leader. */
     struct planner *planner;
@@ -154,15 +154,15 @@ void login_welcome(struct connection *connection);
 /* False if the frame is not consumed: it waits for a leader or a verdict, or is to be relayed. */
 bool login_frame(struct connection *connection, struct slice payload);
 
-/* gate.c */
-enum verdict { VERDICT_PENDING, VERDICT_RIGHT, VERDICT_WRONG };
-/* With VERDICT_RIGHT the connection has become the user's. One that is pending is resumed when it
+/* password_check.c */
+enum login_result { LOGIN_PENDING, LOGIN_RIGHT, LOGIN_WRONG };
+/* With LOGIN_RIGHT the connection has become the user's. One that is pending is resumed when it
  * should ask again. */
-enum verdict gate_judge(struct connection *connection, const struct login *login);
-void gate_forget(struct connection *connection);
+enum login_result password_check(struct connection *connection, const struct login *login);
+void password_check_cancel(struct connection *connection);
 /* Closes the connections whose password has been changed or removed. */
-void gate_expel(struct server *server);
-void gate_free(struct gate *gate);
+void password_close_outdated(struct server *server);
+void password_checker_free(struct password_checker *password_checker);
 
 /* relay.c */
 void relay_start(struct connection *connection);

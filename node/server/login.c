@@ -37,23 +37,23 @@ void login_hello(struct connection *connection, struct slice payload)
         return;
     }
     connection->from_relay = hello.relayed;
-    connection->may_be_anonymous = connection->server->anonymous && !hello.strict;
+    connection->may_be_anonymous = connection->server->anonymous && !hello.login_required;
     connection->state = CONNECTION_GREETED;
     login_welcome(connection);
 }
 
 /* Only the node that will serve it judges a password, since another's users may be out of date. */
-static enum verdict judge_user(struct connection *connection, const struct login *login)
+static enum login_result judge_user(struct connection *connection, const struct login *login)
 {
     struct server *server = connection->server;
     bool known = fsm_account(server->fsm, login->user) != NULL;
     if ((!login->local && !server->planner) || (!known && connection->may_be_anonymous)) {
-        gate_forget(connection);
-        return VERDICT_RIGHT;
+        password_check_cancel(connection);
+        return LOGIN_RIGHT;
     }
-    enum verdict verdict = gate_judge(connection, login);
-    if (verdict != VERDICT_WRONG)
-        return verdict;
+    enum login_result login_result = password_check(connection, login);
+    if (login_result != LOGIN_WRONG)
+        return login_result;
     /* A name that is nobody's may be a password typed in the wrong place. */
     if (leading_may_warn(server))
         io_log(server->io, IO_WARNING, "a login failed: %s%.*s",
@@ -62,37 +62,37 @@ static enum verdict judge_user(struct connection *connection, const struct login
     connection_refuse(connection, REFUSAL_LOGIN,
                       "the user or the password is wrong; an administrator can set a new password "
                       "with qctl user passwd");
-    return verdict;
+    return login_result;
 }
 
-static enum verdict judge_secret(struct connection *connection, struct slice proof)
+static enum login_result judge_secret(struct connection *connection, struct slice proof)
 {
     struct server *server = connection->server;
     connection->administrator = proof.size == SECRET_PROOF_SIZE &&
                                 CRYPTO_memcmp(proof.data, server->secret_proof, proof.size) == 0;
     if (connection->administrator)
-        return VERDICT_RIGHT;
+        return LOGIN_RIGHT;
     if (leading_may_warn(server))
         io_log(server->io, IO_WARNING, "a login failed: wrong secret");
     connection_refuse(connection, REFUSAL_LOGIN,
                       "the secret is not this cluster's; use the file that the nodes get as "
                       "--secret-file");
-    return VERDICT_WRONG;
+    return LOGIN_WRONG;
 }
 
 /* One that is wrong has been refused. */
-static enum verdict judge(struct connection *connection, const struct login *login)
+static enum login_result judge(struct connection *connection, const struct login *login)
 {
     if (login->mode == LOGIN_PASSWORD)
         return judge_user(connection, login);
     if (login->mode == LOGIN_SECRET && connection->server->has_secret)
         return judge_secret(connection, login->proof);
     if (connection->may_be_anonymous)
-        return VERDICT_RIGHT;
+        return LOGIN_RIGHT;
     connection_refuse(connection, REFUSAL_LOGIN,
                       "this cluster takes no anonymous clients; log in with --user or its "
                       "--secret-file, or start the nodes with --anonymous");
-    return VERDICT_WRONG;
+    return LOGIN_WRONG;
 }
 
 static void accept_as(struct connection *connection, enum connection_state state)
@@ -129,9 +129,9 @@ bool login_frame(struct connection *connection, struct slice payload)
         connection_refuse(connection, REFUSAL_PROTOCOL, "LOGIN is malformed; see docs/protocol.md");
         return true;
     }
-    enum verdict verdict = judge(connection, &login);
-    if (verdict != VERDICT_RIGHT)
-        return verdict == VERDICT_WRONG;
+    enum login_result login_result = judge(connection, &login);
+    if (login_result != LOGIN_RIGHT)
+        return login_result == LOGIN_WRONG;
     if (!login.local)
         return route(connection);
     accept_as(connection, CONNECTION_LOCAL);

@@ -44,7 +44,7 @@ void relay_start(struct connection *connection)
     server->frame.size = 0;
     hello_put(&server->frame, &(struct hello){.version = PROTOCOL_VERSION,
                                               .relayed = true,
-                                              .strict = !connection->may_be_anonymous});
+                                              .login_required = !connection->may_be_anonymous});
     send_upstream(connection, buffer_slice(&server->frame));
 }
 

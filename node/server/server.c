@@ -93,7 +93,7 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
         return;
     }
     check_entry_applied(server->check, index);
-    gate_expel(server);
+    password_close_outdated(server);
     /* Now, while the entry's bodies are sure to be in memory. */
     outboxes_flush(server);
 }
@@ -269,7 +269,7 @@ void server_free(struct server *server)
     }
     connections_free_closed(server);
     check_free(server->check);
-    gate_free(server->gate);
+    password_checker_free(server->password_checker);
     if (server->replica)
         replica_free(server->replica);
     fsm_free(server->fsm);

@@ -12,10 +12,10 @@
 enum {
     TEXT_MAX = 2048,
     LINE_BYTES = TEXT_MAX + 64, /* Under PIPE_BUF, so a pipe with any room takes it at once. */
-    READER_PATIENCE_MS = 50,
+    READER_TIMEOUT_MS = 50,
 };
 
-static bool write_line(struct io *io, enum io_level level, const char *text, int patience_ms)
+static bool write_line(struct io *io, enum io_level level, const char *text, int timeout_ms)
 {
     static const char *const names[] = {"debug", "info", "warning", "error"};
     char line[LINE_BYTES], date[32];
@@ -27,7 +27,7 @@ static bool write_line(struct io *io, enum io_level level, const char *text, int
                         names[level], text);
     /* O_NONBLOCK would also change the stream for the processes that share it. */
     struct pollfd room = {STDERR_FILENO, POLLOUT, 0};
-    return poll(&room, 1, patience_ms) == 1 && write(STDERR_FILENO, line, (size_t)size) > 0;
+    return poll(&room, 1, timeout_ms) == 1 && write(STDERR_FILENO, line, (size_t)size) > 0;
 }
 
 static bool report_gap(struct io *io, uint64_t lines)
@@ -46,7 +46,7 @@ static void log_line(struct io *io, enum io_level level, const char *format, va_
     uint64_t missing = atomic_exchange(&io->missing_log_lines, 0);
     if (missing > 0 && !report_gap(io, missing))
         io->missing_log_lines += missing + 1;
-    else if (!write_line(io, level, text, READER_PATIENCE_MS))
+    else if (!write_line(io, level, text, READER_TIMEOUT_MS))
         io->missing_log_lines++;
 }
 

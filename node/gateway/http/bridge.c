@@ -10,7 +10,7 @@ struct bridge {
     struct io *io;
     struct io_stream *caller, *daemon;
     struct io_timer *stalled;
-    uint64_t patience_ms;
+    uint64_t timeout_ms;
 };
 
 static void close_bridge(void *context)
@@ -31,7 +31,7 @@ static size_t pass(struct bridge *bridge, struct io_stream *from, struct io_stre
     if (io_unsent(to) > 0)
         io_pause(from, true);
     if (io_unsent(bridge->caller) > 0 && to == bridge->caller)
-        io_timer_set(bridge->stalled, io_monotonic_ms(bridge->io) + bridge->patience_ms);
+        io_timer_set(bridge->stalled, io_monotonic_ms(bridge->io) + bridge->timeout_ms);
     return bytes.size;
 }
 
@@ -59,7 +59,7 @@ static void on_daemon_drained(void *context)
     io_pause(((struct bridge *)context)->caller, false);
 }
 
-int bridge_open(struct io *io, struct list *bridges, struct io_stream *caller, uint64_t patience_ms)
+int bridge_open(struct io *io, struct list *bridges, struct io_stream *caller, uint64_t timeout_ms)
 {
     static const struct io_handler outer = {on_request, on_caller_drained, close_bridge};
     static const struct io_handler inner = {on_response, on_daemon_drained, close_bridge};
@@ -72,7 +72,7 @@ int bridge_open(struct io *io, struct list *bridges, struct io_stream *caller, u
     struct bridge *bridge = must_alloc(sizeof *bridge);
     *bridge = (struct bridge){.io = io, .caller = caller, .daemon = daemon};
     bridge->stalled = io_timer_new(io, close_bridge, bridge);
-    bridge->patience_ms = patience_ms;
+    bridge->timeout_ms = timeout_ms;
     list_init(&bridge->link);
     list_append(bridges, &bridge->link);
     io_set_handler(caller, &outer, bridge);

@@ -7,9 +7,8 @@
 #include "wire/base/list.h"
 
 /* Takes over `caller`. Returns the descriptor to serve, or -1. A caller that does not take what it
- * is sent within `patience_ms` is dropped. */
-int bridge_open(struct io *io, struct list *bridges, struct io_stream *caller,
-                uint64_t patience_ms);
+ * is sent within `timeout_ms` is dropped. */
+int bridge_open(struct io *io, struct list *bridges, struct io_stream *caller, uint64_t timeout_ms);
 void bridges_close(struct list *bridges);
 
 #endif

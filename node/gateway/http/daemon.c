@@ -9,7 +9,7 @@
 enum { CONNECTIONS_MAX = 4096, IDLE_S = 30, HEADER_BYTES = 64 << 10 };
 
 struct http {
-    struct gateway gateway;
+    struct http_gateway gateway;
     struct MHD_Daemon *daemon;
     uv_poll_t poll;
     struct list bridges;
@@ -36,7 +36,7 @@ static void on_events(uv_poll_t *poll, int status, int events)
 static void on_connection(void *context, struct MHD_Connection *connection, void **socket_context,
                           enum MHD_ConnectionNotificationCode what)
 {
-    struct gateway *gateway = context;
+    struct http_gateway *gateway = context;
     (void)socket_context;
     if (what != MHD_CONNECTION_NOTIFY_STARTED)
         return;
@@ -60,7 +60,7 @@ static void admit_secure(void *context, struct io_stream *stream, bool crowded)
 }
 
 /* Without a `socket` it serves only the connections that it is given. */
-static struct MHD_Daemon *start_daemon(struct gateway *gateway, int socket)
+static struct MHD_Daemon *start_daemon(struct http_gateway *gateway, int socket)
 {
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL},
@@ -88,7 +88,7 @@ struct http *http_open(struct io *io, const struct http_config *config,
         return NULL;
     }
     list_init(&http->bridges);
-    http->gateway = (struct gateway){.io = io, .config = *config, .replica = replica};
+    http->gateway = (struct http_gateway){.io = io, .config = *config, .replica = replica};
     list_init(&http->gateway.exchanges);
     http->daemon = start_daemon(&http->gateway, socket);
     if (!http->daemon) {

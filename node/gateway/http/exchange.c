@@ -56,7 +56,7 @@ bool exchange_is_deserted(const struct exchange *exchange)
 
 void exchange_charge(struct exchange *exchange, size_t bytes)
 {
-    struct gateway *gateway = exchange->gateway;
+    struct http_gateway *gateway = exchange->gateway;
     gateway->held_bytes = gateway->held_bytes - exchange->held_bytes + bytes;
     exchange->held_bytes = bytes;
 }
@@ -93,7 +93,7 @@ static void begin(struct exchange *exchange, const char *method)
 {
     uint64_t announced = 0;
     exchange->begun = true;
-    if (!guard_admits(exchange) || !routes_choose(exchange, method) ||
+    if (!origin_check(exchange) || !routes_choose(exchange, method) ||
         !parameters_read_query(exchange))
         return;
     units_parse_count(slice_of(exchange_header(exchange, "Content-Length")), &announced);

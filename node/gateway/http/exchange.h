@@ -23,7 +23,7 @@ struct route {
     bool takes_body;
 };
 
-struct gateway {
+struct http_gateway {
     struct io *io;
     struct http_config config;
     const struct replica *replica;
@@ -37,7 +37,7 @@ struct gateway {
 
 /* One request and its response. */
 struct exchange {
-    struct gateway *gateway;
+    struct http_gateway *gateway;
     struct list link;
     struct MHD_Connection *connection;
     char *target; /* As it came. */
@@ -90,8 +90,9 @@ extern const size_t http_route_count;
 /* Sets the route and the path's parameters, or responds and returns false. */
 bool routes_choose(struct exchange *exchange, const char *method);
 
-/* guard.c: responds and returns false if a web page from elsewhere may have made the request. */
-bool guard_admits(struct exchange *exchange);
+/* origin_check.c: responds and returns false if a web page from elsewhere may have made the
+ * request. */
+bool origin_check(struct exchange *exchange);
 
 /* respond.c: each exchange gets exactly one of these. */
 #define JSON_TYPE "application/json"
@@ -109,13 +110,13 @@ bool respond_if_failed(struct exchange *exchange, const qc_result *result);
 bool respond_if_not_started(struct exchange *exchange, qc_status status);
 
 /* pool.c: clients of the cluster, one for each set of credentials. */
-void pool_open(struct gateway *gateway);
-void pool_close(struct gateway *gateway);
+void pool_open(struct http_gateway *gateway);
+void pool_close(struct http_gateway *gateway);
 /* Lends one to the exchange until it ends, or responds and returns NULL. */
 qc_client *pool_lend(struct exchange *exchange, bool local);
 qc_client *pool_client(const struct exchange *exchange);
 /* Its login was refused, so later requests get a new one. */
-void pool_spoil(struct exchange *exchange);
+void pool_retire(struct exchange *exchange);
 void pool_return(struct exchange *exchange);
 
 /* The routes' handlers. */

@@ -43,7 +43,7 @@ static bool is_same_origin(const char *origin, const char *host)
     return authority && host && strcasecmp(authority + strlen("://"), host) == 0;
 }
 
-bool guard_admits(struct exchange *exchange)
+bool origin_check(struct exchange *exchange)
 {
     const char *host = exchange_header(exchange, MHD_HTTP_HEADER_HOST);
     const char *origin = exchange_header(exchange, MHD_HTTP_HEADER_ORIGIN);

@@ -9,7 +9,7 @@ enum { POOL_MAX = 256, IDLE_MS = 60000, SWEEP_MS = 1000 };
 
 struct pooled {
     struct list link;
-    struct gateway *gateway;
+    struct http_gateway *gateway;
     qc_client *client;
     char *authorization; /* The header, or "". */
     bool local;
@@ -38,7 +38,7 @@ static void note_closed(void *context, const qc_result *result)
 }
 
 /* Those that are in use do not count, or a flood of failing logins would drive out good ones. */
-static size_t count_idle(struct gateway *gateway)
+static size_t count_idle(struct http_gateway *gateway)
 {
     size_t idle = 0;
     LIST_EACH(link, &gateway->pool)
@@ -51,7 +51,7 @@ static size_t count_idle(struct gateway *gateway)
 
 static void sweep(void *context)
 {
-    struct gateway *gateway = context;
+    struct http_gateway *gateway = context;
     uint64_t now_ms = io_monotonic_ms(gateway->io);
     bool crowded = count_idle(gateway) > POOL_MAX / 2;
     LIST_EACH(link, &gateway->pool)
@@ -69,13 +69,13 @@ static void sweep(void *context)
         io_timer_set(gateway->sweep, now_ms + SWEEP_MS);
 }
 
-void pool_open(struct gateway *gateway)
+void pool_open(struct http_gateway *gateway)
 {
     list_init(&gateway->pool);
     gateway->sweep = io_timer_new(gateway->io, sweep, gateway);
 }
 
-void pool_close(struct gateway *gateway)
+void pool_close(struct http_gateway *gateway)
 {
     LIST_EACH(link, &gateway->pool)
     {
@@ -88,7 +88,7 @@ void pool_close(struct gateway *gateway)
     io_timer_free(gateway->sweep);
 }
 
-static struct pooled *find(struct gateway *gateway, const char *authorization, bool local)
+static struct pooled *find(struct http_gateway *gateway, const char *authorization, bool local)
 {
     size_t size = strlen(authorization);
     LIST_EACH(link, &gateway->pool)
@@ -114,7 +114,7 @@ static bool set_credentials(struct exchange *exchange, qc_options *options)
 
 static qc_client *open_client(struct exchange *exchange, bool with_user, bool local)
 {
-    const struct gateway *gateway = exchange->gateway;
+    const struct http_gateway *gateway = exchange->gateway;
     const char *own = gateway->config.own_address;
     struct embedded_servers servers = gateway->config.servers;
     if (local)
@@ -133,7 +133,7 @@ static qc_client *open_client(struct exchange *exchange, bool with_user, bool lo
 
 static struct pooled *add(struct exchange *exchange, const char *authorization, bool local)
 {
-    struct gateway *gateway = exchange->gateway;
+    struct http_gateway *gateway = exchange->gateway;
     qc_client *client =
         gateway->pool_size < POOL_MAX ? open_client(exchange, authorization[0], local) : NULL;
     if (!client && !exchange->response)
@@ -170,7 +170,7 @@ qc_client *pool_client(const struct exchange *exchange)
     return exchange->pooled->client;
 }
 
-void pool_spoil(struct exchange *exchange)
+void pool_retire(struct exchange *exchange)
 {
     exchange->pooled->retired = true;
 }

@@ -5,12 +5,12 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-struct verdict {
+struct http_error {
     unsigned status;
     const char *code;
 };
 
-static const struct verdict refusals[] = {
+static const struct http_error refusals[] = {
     [QC_REFUSAL_INVALID] = {MHD_HTTP_BAD_REQUEST, "invalid"},
     [QC_REFUSAL_NOT_FOUND] = {MHD_HTTP_NOT_FOUND, "not-found"},
     [QC_REFUSAL_QUEUE_FULL] = {MHD_HTTP_TOO_MANY_REQUESTS, "queue-full"},
@@ -22,7 +22,7 @@ static const struct verdict refusals[] = {
     [QC_REFUSAL_LIMIT] = {MHD_HTTP_TOO_MANY_REQUESTS, "limit"},
 };
 
-static const char *const standing_headers[][2] = {
+static const char *const common_headers[][2] = {
     {"Cache-Control", "no-store"},
     {"X-Content-Type-Options", "nosniff"},
     {"Referrer-Policy", "same-origin"},
@@ -42,8 +42,8 @@ void respond(struct exchange *exchange, unsigned status, const char *type, struc
     *body = (struct buffer){0};
     if (type)
         MHD_add_response_header(exchange->response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
-    for (size_t i = 0; i < COUNT_OF(standing_headers); i++)
-        MHD_add_response_header(exchange->response, standing_headers[i][0], standing_headers[i][1]);
+    for (size_t i = 0; i < COUNT_OF(common_headers); i++)
+        MHD_add_response_header(exchange->response, common_headers[i][0], common_headers[i][1]);
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(exchange->response, MHD_HTTP_HEADER_WWW_AUTHENTICATE,
                                 "Basic realm=\"RaftQ\", charset=\"UTF-8\"");
@@ -89,20 +89,20 @@ bool respond_error(struct exchange *exchange, unsigned status, const char *code,
     return false;
 }
 
-static struct verdict verdict_of(const qc_result *result)
+static struct http_error http_error_of(const qc_result *result)
 {
     qc_refusal refusal = qc_result_refusal(result);
     switch (qc_result_status(result)) {
     case QC_REFUSED:
         if (refusal < COUNT_OF(refusals) && refusals[refusal].code)
             return refusals[refusal];
-        return (struct verdict){MHD_HTTP_BAD_GATEWAY, "refused"};
+        return (struct http_error){MHD_HTTP_BAD_GATEWAY, "refused"};
     case QC_INVALID:
         return refusals[QC_REFUSAL_INVALID];
     case QC_UNKNOWN:
-        return (struct verdict){MHD_HTTP_GATEWAY_TIMEOUT, "outcome-unknown"};
+        return (struct http_error){MHD_HTTP_GATEWAY_TIMEOUT, "outcome-unknown"};
     default:
-        return (struct verdict){MHD_HTTP_SERVICE_UNAVAILABLE, "not-done"};
+        return (struct http_error){MHD_HTTP_SERVICE_UNAVAILABLE, "not-done"};
     }
 }
 
@@ -111,9 +111,9 @@ bool respond_if_failed(struct exchange *exchange, const qc_result *result)
     if (qc_result_status(result) == QC_OK)
         return false;
     if (qc_result_refusal(result) == QC_REFUSAL_LOGIN)
-        pool_spoil(exchange);
-    struct verdict verdict = verdict_of(result);
-    respond_error(exchange, verdict.status, verdict.code, "%s", qc_result_text(result));
+        pool_retire(exchange);
+    struct http_error error = http_error_of(result);
+    respond_error(exchange, error.status, error.code, "%s", qc_result_text(result));
     return true;
 }
 
