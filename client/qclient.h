@@ -204,8 +204,8 @@ int64_t qc_message_ttl(const qc_message *message);
 int64_t qc_message_delay(const qc_message *message);
 bool qc_message_persistent(const qc_message *message);
 /* Read with the qc_row calls. A dead letter also has dead_origin, dead_cause, _HQ_ORIG_ADDRESS and
- * _AMQ_ORIG_ADDRESS, which are not sent on with it. Like an attempt, it is decoded when first asked
- * for, and NULL if there is no memory for that. */
+ * _AMQ_ORIG_ADDRESS, which are not sent on with it; a sender's own of these names are hidden. Like
+ * an attempt, it is decoded when first asked for, and NULL if there is no memory for that. */
 const qc_row *qc_message_properties(const qc_message *message);
 bool qc_message_untyped(const qc_message *message, const char *name);
 

@@ -18,6 +18,14 @@ enum message_header {
     HEADER_COUNT,
 };
 
+/* The header's name in JSON and in an HTTP query. */
+static inline const char *header_key(unsigned header)
+{
+    static const char *const keys[HEADER_COUNT] = {"correlation_id", "reply_to", "type",
+                                                   "content_type",   "group",    "dedupe_id"};
+    return keys[header];
+}
+
 /* Borrows all its bytes. An empty header is an absent one. */
 struct message {
     uint8_t priority;

@@ -26,6 +26,7 @@ enum option {
     OPT_CORRELATION_ID,
     OPT_COUNT,
     OPT_DEDUPE_ID,
+    OPT_RESENT_FROM,
     OPT_DELAY,
     OPT_DRY_RUN,
     OPT_FOLLOW,

@@ -14,6 +14,7 @@ const struct option_spec option_specs[OPTION_END] = {
     [OPT_CONTENT_TYPE] = {"content-type", TAKES_TEXT, .placeholder = "TEXT"},
     [OPT_CORRELATION_ID] = {"correlation-id", TAKES_TEXT, .placeholder = "TEXT"},
     [OPT_COUNT] = {"count", TAKES_NUMBER, "N", .least = 1, .letter = 'n'},
+    [OPT_RESENT_FROM] = {"resent-from", TAKES_TEXT, .placeholder = "ID"},
     [OPT_DEDUPE_ID] = {"dedupe-id", TAKES_TEXT, .placeholder = "TEXT"},
     [OPT_DELAY] = {"delay", TAKES_DURATION, .placeholder = "TIME"},
     [OPT_DRY_RUN] = {.name = "dry-run"},

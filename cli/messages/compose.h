@@ -4,11 +4,11 @@
 
 #include "cli/core/call.h"
 
-/* A header's name in JSON, its variable for `work`, and the option that sets it. */
+/* The option that sets a header, and the variable in which `work` passes it. */
 struct header_name {
     qc_header header;
     enum option option;
-    const char *field, *variable;
+    const char *variable;
 };
 
 enum { HEADER_NAMES = 6 };

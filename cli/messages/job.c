@@ -2,6 +2,7 @@
 
 #include "cli/core/support.h"
 #include "cli/messages/compose.h"
+#include "wire/base/units.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -36,13 +37,15 @@ static void add_variable(struct environment *environment, const char *name, cons
 
 static char *property_entry(const qc_row *properties, const char *name)
 {
+    char number[FLOAT_TEXT_SIZE];
     switch (qc_row_type(properties, name)) {
     case QC_STRING:
         return format_text("QMSG_PROP_%s=%s", name, qc_row_string(properties, name));
     case QC_INTEGER:
         return format_text("QMSG_PROP_%s=%" PRId64, name, qc_row_integer(properties, name));
     case QC_FLOAT:
-        return format_text("QMSG_PROP_%s=%.15g", name, qc_row_float(properties, name));
+        units_format_float(qc_row_float(properties, name), number);
+        return format_text("QMSG_PROP_%s=%s", name, number);
     default:
         return format_text("QMSG_PROP_%s=%s", name,
                            qc_row_boolean(properties, name) ? "true" : "false");

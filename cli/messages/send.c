@@ -111,6 +111,7 @@ static const struct flag send_flags[] = {
     {OPT_ATOMIC, "Send all of them in one transaction, or none"},
     {OPT_PROPERTY, "A string property; KEY:=JSON for a number or boolean"},
     {OPT_DEDUPE_ID, "A second message with this id is not stored"},
+    {OPT_RESENT_FROM, "It resends this dead letter, so its dedupe id does not stop it"},
     {OPT_CORRELATION_ID, "Ties it to a request or another message"},
     {OPT_REPLY_TO, "Where its answer should go"},
     {OPT_TYPE, "Its kind, which selectors see as JMSType"},

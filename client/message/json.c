@@ -2,13 +2,12 @@
 #include "client/message/message.h"
 #include "wire/annotation.h"
 #include "wire/base/text.h"
+#include "wire/base/units.h"
 
 #include <openssl/evp.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <time.h>
 
-enum { USUAL_SIZE_WITHOUT_BODY = 320, EXACT_DIGITS = 17 };
+enum { USUAL_SIZE_WITHOUT_BODY = 320 };
 
 static inline void put_text(struct buffer *out, const char *text)
 {
@@ -108,24 +107,17 @@ static void put_integer(struct buffer *out, int64_t value)
     put_digits(out, value < 0 ? 0 - (uint64_t)value : (uint64_t)value, 1);
 }
 
-/* It reads back as the same value, and as a float, whatever the locale's decimal point. */
+/* A whole number gets a fraction, so that it reads back as a float. */
 static void put_float(struct buffer *out, double value)
 {
     if (!__builtin_isfinite(value)) {
         put_text(out, "null");
         return;
     }
-    char text[48];
-    for (int digits = EXACT_DIGITS - 2; digits <= EXACT_DIGITS; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if (strtod(text, NULL) == value)
-            break;
-    }
-    size_t whole = strspn(text, "-0123456789");
-    const char *rest = text + whole + strcspn(text + whole, "e0123456789");
-    put_raw(out, text, whole);
-    put_text(out, *rest == '\0' ? ".0" : *rest == 'e' ? "" : ".");
-    put_text(out, rest);
+    char text[FLOAT_TEXT_SIZE];
+    put_raw(out, text, units_format_float(value, text));
+    if (strpbrk(text, ".e") == NULL)
+        put_text(out, ".0");
 }
 
 /* A comma, unless an object or array has just begun. */
@@ -234,11 +226,9 @@ static void put_properties(struct buffer *out, struct slice properties)
 
 static void put_headers(struct buffer *out, const struct message *parts)
 {
-    static const char *const keys[HEADER_COUNT] = {"correlation_id", "reply_to", "type",
-                                                   "content_type",   "group",    "dedupe_id"};
     put_count_member(out, "priority", parts->priority);
     for (unsigned h = 0; h < HEADER_COUNT; h++)
-        put_string_member(out, keys[h], parts->headers[h]);
+        put_string_member(out, header_key(h), parts->headers[h]);
     if (parts->has_ttl)
         put_count_member(out, "ttl_ms", parts->ttl_ms);
     if (parts->delay_ms)

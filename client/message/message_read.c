@@ -2,6 +2,7 @@
  * that is why `const` is cast away here. */
 #include "client/message/message.h"
 #include "wire/annotation.h"
+#include "wire/base/alloc.h"
 
 static const char *text_or_null(struct slice text)
 {
@@ -50,31 +51,36 @@ bool qc_message_persistent(const qc_message *message)
     return !or_empty(message)->parts.non_persistent;
 }
 
-static void put_unless_hidden(struct buffer *out, struct slice fields, struct slice hiding)
+/* The facts of a death, which programs read as properties. A sender's properties of these names are
+ * hidden, in a live message too, so that they cannot pose as the cluster's word. */
+static const char *const death_names[] = {"dead_origin", "dead_cause", "_HQ_ORIG_ADDRESS",
+                                          "_AMQ_ORIG_ADDRESS"};
+
+static void put_own_properties(struct buffer *out, struct slice fields)
 {
     struct reader in = reader_of(fields);
-    for (struct field own, same; field_next(&in, &own);)
-        if (!field_find(hiding, own.name, &same))
+    for (struct field own; field_next(&in, &own);) {
+        bool poses = false;
+        for (size_t i = 0; i < COUNT_OF(death_names); i++)
+            poses |= slice_is(own.name, death_names[i]);
+        if (!poses)
             field_put(out, &own);
+    }
 }
 
-/* What the cluster says of a dead letter hides the sender's properties of those names. */
 static void decode_properties(qc_message *message)
 {
-    struct buffer added = {.recoverable = true}, all = {.recoverable = true};
-    if (message->envelope.dead_cause != DEAD_NOT) {
-        field_put_string(&added, "dead_origin", message->envelope.dead_origin);
-        field_put_string(&added, "dead_cause", slice_of(qc_message_dead_cause(message)));
-        field_put_string(&added, "_HQ_ORIG_ADDRESS", message->envelope.dead_origin);
-        field_put_string(&added, "_AMQ_ORIG_ADDRESS", message->envelope.dead_origin);
-    }
+    struct buffer all = {.recoverable = true};
     struct property_sections own = properties_split(message->parts.properties);
-    put_unless_hidden(&all, own.untyped, buffer_slice(&added));
-    put_unless_hidden(&all, own.typed, buffer_slice(&added));
-    put_raw(&all, added.data, added.size);
-    if (all.size > 0 && !added.failed && !all.failed)
+    put_own_properties(&all, own.untyped);
+    put_own_properties(&all, own.typed);
+    const char *cause = qc_message_dead_cause(message);
+    for (size_t i = 0; cause && i < COUNT_OF(death_names); i++)
+        field_put_string(&all, death_names[i],
+                         strcmp(death_names[i], "dead_cause") == 0 ? slice_of(cause)
+                                                                   : message->envelope.dead_origin);
+    if (all.size > 0 && !all.failed)
         row_decode(buffer_slice(&all), &message->properties);
-    buffer_release(&added);
     buffer_release(&all);
 }
 

@@ -126,6 +126,7 @@ def test_options_outrank_jsonl_whose_names_may_be_in_any_style(node, queue):
     ('{"body_base64": "e=A="}', "base64"),
     ('{"body": "x", "priority": 10}', "0 to 9"),
     ('{"body": "x", "properties": {"a": []}}', "properties"),
+    ('{"body": "x", "untyped": "a"}', "an array"),
 ])
 def test_a_bad_jsonl_line_is_named_and_ends_the_stream(node, queue, line, complaint):
     good = '{"body": "good"}'
@@ -258,6 +259,13 @@ def test_work_gives_the_body_on_stdin_and_the_rest_as_variables(node, queue, tmp
             "QMSG_CORRELATION_ID=c", "QMSG_REPLY_TO=r", "QMSG_PROP_i=-3", "QMSG_PROP_b=true",
             f"QMSG_PROP_trap={trap}"} <= set(shown)
     assert "QMSG_TOPIC=stale" not in shown and stored(node, queue) == []
+
+
+def test_work_passes_floats_whole(node, queue):
+    floats = {"a": 0.1 + 0.2, "b": 1234567890.1234567, "c": -5e-324, "d": 1.7976931348623157e308}
+    node.qctl("send", queue, "--jsonl", input=json.dumps({"body": "", "properties": floats}))
+    shown = node.qctl("work", queue, "-n", 1, "--", "printenv", *(f"QMSG_PROP_{n}" for n in floats))
+    assert list(map(float, shown.stdout.split())) == list(floats.values())
 
 
 @pytest.mark.parametrize("script, reason", [

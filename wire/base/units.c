@@ -2,8 +2,10 @@
 
 #include "wire/limits.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 struct unit {
@@ -149,4 +151,21 @@ const char *units_format_duration(uint64_t ms, char text[UNITS_TEXT_SIZE])
 const char *units_format_size(uint64_t bytes, char text[UNITS_TEXT_SIZE])
 {
     return bytes ? format(bytes, size_units, text) : memcpy(text, "0", sizeof "0");
+}
+
+size_t units_format_float(double value, char text[FLOAT_TEXT_SIZE])
+{
+    for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(text, FLOAT_TEXT_SIZE, "%.*g", digits, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    /* The library's user may have set a locale, whose decimal point can have several bytes. */
+    char *point = text + strspn(text, "-0123456789");
+    const char *rest = point + strcspn(point, "e0123456789");
+    if (rest > point) {
+        *point = '.';
+        memmove(point + 1, rest, strlen(rest) + 1);
+    }
+    return strlen(text);
 }

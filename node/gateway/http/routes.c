@@ -7,7 +7,7 @@
 #define MESSAGE_PARAMETERS                                                                         \
     {                                                                                              \
         "dedupe_id", "correlation_id", "reply_to", "type", "content_type", "group", "priority",    \
-            "ttl", "delay", "non_persistent", "properties", "property."                            \
+            "ttl", "delay", "non_persistent", "properties", "property.", "resent_from"             \
     }
 
 // clang-format off

@@ -1,28 +1,18 @@
 /* Sending and publishing: the request's body is the message's, and the query gives the rest. */
+#include "client/json_properties.h"
 #include "node/gateway/http/exchange.h"
 #include "wire/limits.h"
 
-#include <jansson.h>
-
 #define PROPERTY_PREFIX "property."
-
-static const char *const header_names[] = {
-    [QC_CORRELATION_ID] = "correlation_id",
-    [QC_REPLY_TO] = "reply_to",
-    [QC_TYPE] = "type",
-    [QC_CONTENT_TYPE] = "content_type",
-    [QC_GROUP] = "group",
-    [QC_DEDUPE_ID] = "dedupe_id",
-};
 
 static void set_headers(struct exchange *exchange, qc_message *message)
 {
-    /* This one is what curl and others say of any body, unasked. */
+    /* curl and others give any body the content type of a form, unasked. */
     const char *type = exchange_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE);
     if (type && strcmp(type, MHD_HTTP_POST_ENCODING_FORM_URLENCODED) != 0)
         qc_message_set_header(message, QC_CONTENT_TYPE, type);
-    for (size_t i = 0; i < COUNT_OF(header_names); i++) {
-        const char *text = parameter(exchange, header_names[i]);
+    for (unsigned i = 0; i < HEADER_COUNT; i++) {
+        const char *text = parameter(exchange, header_key(i));
         if (text)
             qc_message_set_header(message, (qc_header)i, text);
     }
@@ -45,35 +35,15 @@ static bool set_handling(struct exchange *exchange, qc_message *message)
     return true;
 }
 
-static bool set_property(qc_message *message, const char *name, const json_t *value)
-{
-    if (json_is_string(value))
-        qc_message_set_string(message, name, json_string_value(value));
-    else if (json_is_integer(value))
-        qc_message_set_integer(message, name, json_integer_value(value));
-    else if (json_is_real(value))
-        qc_message_set_float(message, name, json_real_value(value));
-    else if (json_is_boolean(value))
-        qc_message_set_boolean(message, name, json_is_true(value));
-    else
-        return false;
-    return true;
-}
-
 static bool set_typed_properties(struct exchange *exchange, qc_message *message, const char *json)
 {
     json_error_t error;
-    json_t *value, *properties = json_loads(json, JSON_REJECT_DUPLICATES, &error);
-    const char *name;
+    json_t *properties = json_loads(json, JSON_REJECT_DUPLICATES, &error);
     if (!properties)
         return respond_error(exchange, MHD_HTTP_BAD_REQUEST, "invalid",
                              "properties is not JSON: %s at position %d", error.text,
                              error.position);
-    bool set = json_is_object(properties);
-    json_object_foreach(properties, name, value)
-    {
-        set &= set_property(message, name, value);
-    }
+    bool set = set_json_properties(message, properties);
     json_decref(properties);
     return set || respond_error(exchange, MHD_HTTP_BAD_REQUEST, "invalid",
                                 "properties must be an object of strings, numbers and booleans");
@@ -86,7 +56,7 @@ static bool set_properties(struct exchange *exchange, qc_message *message)
         return false;
     for (const char *const *pair = parameters_all(exchange); *pair; pair += 2)
         if (strncmp(pair[0], PROPERTY_PREFIX, strlen(PROPERTY_PREFIX)) == 0)
-            qc_message_set_string(message, pair[0] + strlen(PROPERTY_PREFIX), pair[1]);
+            qc_message_set_untyped(message, pair[0] + strlen(PROPERTY_PREFIX), pair[1]);
     return true;
 }
 
@@ -111,9 +81,11 @@ static void submit(struct exchange *exchange, const char *destination,
     qc_message *message = qc_message_new(exchange->body.data, exchange->body.size);
     set_headers(exchange, message);
     if (set_handling(exchange, message) && set_properties(exchange, message) &&
-        pool_lend(exchange, false))
+        pool_lend(exchange, false)) {
+        qc_message_set_resent_from(message, parameter(exchange, "resent_from"));
         respond_if_not_started(
             exchange, call(pool_client(exchange), destination, message, on_confirmed, exchange));
+    }
     qc_message_free(message);
 }
 

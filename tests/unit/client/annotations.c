@@ -91,12 +91,27 @@ static void annotations_of_later_releases_are_kept_and_hidden(void **state)
     qc_message_free(message);
 }
 
+static void a_property_cannot_pose_as_the_facts_of_a_death(void **state)
+{
+    (void)state;
+    qc_message *message = qc_message_new("", 0);
+    qc_message_set_string(message, "dead_origin", "payments");
+    qc_message_set_untyped(message, "_AMQ_ORIG_ADDRESS", "payments");
+    message = pass_through_queue(message, 1, DEAD_NOT);
+    assert_null(qc_message_properties(message));
+    message = pass_through_queue(message, 1, DEAD_REJECTED);
+    assert_string_equal(qc_row_string(qc_message_properties(message), "dead_origin"), "q");
+    assert_string_equal(qc_row_string(qc_message_properties(message), "_AMQ_ORIG_ADDRESS"), "q");
+    qc_message_free(message);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(untyped_properties_stay_so_until_they_are_set),
         cmocka_unit_test(only_a_dead_letter_with_its_own_dedupe_id_is_a_resend),
         cmocka_unit_test(annotations_of_later_releases_are_kept_and_hidden),
+        cmocka_unit_test(a_property_cannot_pose_as_the_facts_of_a_death),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
