@@ -4,7 +4,7 @@
 #define RAFT_NET_LINK_H
 
 #include "raft/net/handshake.h"
-#include "raft/notice.h"
+#include "raft/throttled_log.h"
 #include "wire/base/list.h"
 
 enum { LINK_TARGETS_MAX = 2 * REPLICA_MEMBERS_MAX + 1 };

@@ -1,6 +1,6 @@
 /* Warnings about conditions that last, each logged at most twice a minute. */
-#ifndef RAFT_NOTICE_H
-#define RAFT_NOTICE_H
+#ifndef RAFT_THROTTLED_LOG_H
+#define RAFT_THROTTLED_LOG_H
 
 #include "raft/io.h"
 

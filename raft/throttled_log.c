@@ -1,4 +1,4 @@
-#include "raft/notice.h"
+#include "raft/throttled_log.h"
 
 #include <stdarg.h>
 #include <stdio.h>
