@@ -1,4 +1,3 @@
-/* Committed entries, to the host. */
 #include "raft/driver.h"
 
 /* What a record and an entry cost to apply, as bytes. */
@@ -11,58 +10,58 @@ static uint64_t cost_of(const struct entry *entry)
 
 void apply_expect(struct replica *replica, const struct entry *entry)
 {
-    replica->arrived_cost += cost_of(entry);
+    replica->applied.arrived_cost += cost_of(entry);
 }
 
 static void apply_entry(struct replica *replica, const struct entry *entry)
 {
-    replica->applied_index = entry->index;
-    replica->applied_time_ms = greater(replica->applied_time_ms, entry->time_ms);
-    replica->news = true;
+    replica->applied.index = entry->index;
+    replica->applied.time_ms = greater(replica->applied.time_ms, entry->time_ms);
+    replica->notify_host = true;
     clock_observe(replica, entry->time_ms);
     if (entry->type == ENTRY_COMMAND) {
         batch_applied(replica, entry->index);
-        replica->host.apply(replica->context, entry->index, replica->applied_time_ms,
+        replica->host.apply(replica->context, entry->index, replica->applied.time_ms,
                             entry->records, entry->count);
         return;
     }
     if (entry->type == ENTRY_CHANGE) {
-        roster_decode(&replica->applied_roster, entry->records[0]);
-        replica->applied_roster_index = entry->index;
+        configuration_decode(&replica->applied.configuration, entry->records[0]);
+        replica->applied.configuration_index = entry->index;
     }
     if (entry->term == replica->leading_term)
         replica->serving_term = entry->term;
-    replica->review = true;
+    replica->membership.changed = true;
 }
 
 void apply_turn(struct replica *replica)
 {
     uint64_t budget = (uint64_t)ENTRIES_PER_TURN * replica->tuning.entry_bytes, cost = 0;
-    budget += replica->arrived_cost;
-    replica->arrived_cost = 0;
-    replica->behind = false;
-    while (replica->applied_index < driver_commit_index(replica) && !driver_installing(replica)) {
+    budget += replica->applied.arrived_cost;
+    replica->applied.arrived_cost = 0;
+    replica->applied.behind = false;
+    while (replica->applied.index < driver_commit_index(replica) && !driver_installing(replica)) {
         if (cost >= budget) {
-            replica->behind = true;
+            replica->applied.behind = true;
             return;
         }
-        struct entry *entry = store_entry(replica->store, replica->applied_index + 1);
+        struct entry *entry = store_entry(replica->store, replica->applied.index + 1);
         if (!entry)
             return;
         entry_retain(entry);
         apply_entry(replica, entry);
         cost += cost_of(entry);
         entry_release(entry);
-        store_applied(replica->store, replica->applied_index);
+        store_applied(replica->store, replica->applied.index);
     }
 }
 
 void apply_restart(struct replica *replica, const struct core_snapshot *snapshot, uint64_t time_ms)
 {
-    replica->applied_index = snapshot->index;
-    replica->applied_time_ms = time_ms;
-    replica->applied_roster = snapshot->roster;
-    replica->applied_roster_index = snapshot->roster_index;
-    replica->news = true;
+    replica->applied.index = snapshot->index;
+    replica->applied.time_ms = time_ms;
+    replica->applied.configuration = snapshot->configuration;
+    replica->applied.configuration_index = snapshot->configuration_index;
+    replica->notify_host = true;
     clock_observe(replica, time_ms);
 }

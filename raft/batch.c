@@ -1,8 +1,4 @@
-/* The open entry. It grows while the disk is busy with the one before, so batches size themselves
- * and a lone record waits for nothing. */
 #include "raft/driver.h"
-
-#include <assert.h>
 
 static void seal(struct replica *replica)
 {
@@ -12,7 +8,7 @@ static void seal(struct replica *replica)
     batch->sealing = false;
 
     uint64_t index = store_last_index(replica->store) + 1;
-    size_t slot = (batch->first_flight + batch->flight_count++) % BATCH_FLIGHTS_MAX;
+    size_t slot = (batch->first_flight + batch->flight_count++) % BATCHES_IN_FLIGHT_MAX;
     batch->flights[slot].index = index;
     batch->flights[slot].bytes = batch->open.size;
     batch->flights[slot].sealed_us = io_monotonic_us(replica->io);
@@ -23,11 +19,11 @@ static void seal(struct replica *replica)
     store_write(replica->store);
 }
 
-/* One flight is kept free for the open entry. */
+/* A slot of the ring is kept free for the open entry. */
 static bool has_room(const struct replica *replica)
 {
-    return replica->serving_term != 0 && replica->goals.heir == 0 &&
-           replica->batch.flight_count + 2 <= BATCH_FLIGHTS_MAX &&
+    return replica->serving_term != 0 && replica->transfer.transferee == 0 &&
+           replica->batch.flight_count + 2 <= BATCHES_IN_FLIGHT_MAX &&
            replica->batch.flight_bytes < replica->tuning.backlog_bytes;
 }
 
@@ -35,7 +31,7 @@ bool replica_begin(struct replica *replica, size_t count, size_t bytes)
 {
     struct batch *batch = &replica->batch;
     struct entry_builder *open = &batch->open;
-    assert(bytes <= REPLICA_GROUP_MAX && count <= RECORDS_PER_ENTRY_MAX - REPLICA_SEAL_RECORDS);
+    INVARIANT(bytes <= REPLICA_GROUP_MAX && count <= RECORDS_PER_ENTRY_MAX - REPLICA_SEAL_RECORDS);
     if (batch->sealing)
         return entry_fits(open, count, bytes);
     if (!has_room(replica)) {
@@ -47,14 +43,14 @@ bool replica_begin(struct replica *replica, size_t count, size_t bytes)
          !entry_fits(open, count + REPLICA_SEAL_RECORDS, bytes + REPLICA_SEAL_BYTES))) {
         driver_enter(replica);
         seal(replica);
-        feed_all(replica);
+        replication_send_all(replica);
     }
     return true;
 }
 
 void replica_add(struct replica *replica, struct slice head, struct slice tail)
 {
-    assert(replica->serving_term != 0);
+    INVARIANT(replica->serving_term != 0);
     if (replica->batch.open.count == 0)
         driver_enter(replica);
     entry_add(&replica->batch.open, head, tail);
@@ -68,7 +64,7 @@ size_t replica_in_flight(const struct replica *replica)
 void batch_turn(struct replica *replica)
 {
     const struct entry_builder *open = &replica->batch.open;
-    if (open->count > 0 && (!store_writing(replica->store) || replica->goals.heir != 0 ||
+    if (open->count > 0 && (!store_writing(replica->store) || replica->transfer.transferee != 0 ||
                             open->size >= replica->tuning.entry_bytes))
         seal(replica);
 }
@@ -77,10 +73,10 @@ void batch_applied(struct replica *replica, uint64_t index)
 {
     struct batch *batch = &replica->batch;
     size_t slot =
-        (batch->first_flight + batch->flight_count - batch->unapplied) % BATCH_FLIGHTS_MAX;
+        (batch->first_flight + batch->flight_count - batch->unapplied) % BATCHES_IN_FLIGHT_MAX;
     if (batch->unapplied == 0)
         return;
-    assert(batch->flights[slot].index == index);
+    INVARIANT(batch->flights[slot].index == index);
     batch->unapplied--;
     histogram_add(&replica->commit_time,
                   io_monotonic_us(replica->io) - batch->flights[slot].sealed_us);
@@ -89,15 +85,15 @@ void batch_applied(struct replica *replica, uint64_t index)
 void batch_retire(struct replica *replica)
 {
     struct batch *batch = &replica->batch;
-    uint64_t done = lesser(replica->applied_index, store_synced_index(replica->store));
+    uint64_t done = lesser(replica->applied.index, store_synced_index(replica->store));
     while (batch->flight_count > 0 && batch->flights[batch->first_flight].index <= done) {
         batch->flight_bytes -= batch->flights[batch->first_flight].bytes;
-        batch->first_flight = (batch->first_flight + 1) % BATCH_FLIGHTS_MAX;
+        batch->first_flight = (batch->first_flight + 1) % BATCHES_IN_FLIGHT_MAX;
         batch->flight_count--;
     }
     if (batch->refused && has_room(replica)) {
         batch->refused = false;
-        replica->news = true;
+        replica->notify_host = true;
     }
 }
 

@@ -1,5 +1,3 @@
-/* Cluster time. Every node runs it on from the last entry by its monotonic clock, so a new leader
- * goes on where the old one stopped; only a majority of wall clocks can make it jump. */
 #include "raft/driver.h"
 
 /* Some 140,000 years, which leaves room for any sum. */
@@ -7,17 +5,17 @@
 
 uint64_t replica_time_ms(struct replica *replica)
 {
-    if (replica->clock_ms == 0)
+    if (replica->clock.time_ms == 0)
         return 0;
-    return replica->clock_ms + (io_monotonic_ms(replica->io) - replica->clock_read_ms);
+    return replica->clock.time_ms + (io_monotonic_ms(replica->io) - replica->clock.read_ms);
 }
 
 void clock_observe(struct replica *replica, uint64_t time_ms)
 {
     if (time_ms <= replica_time_ms(replica))
         return;
-    replica->clock_ms = time_ms;
-    replica->clock_read_ms = io_monotonic_ms(replica->io);
+    replica->clock.time_ms = time_ms;
+    replica->clock.read_ms = io_monotonic_ms(replica->io);
 }
 
 /* What a voter's wall clock has at least reached, or 0 if it has not said so lately. */
@@ -26,30 +24,30 @@ static uint64_t wall_of(const struct replica *replica, uint64_t identity)
     if (identity == replica->identity)
         return lesser(io_wall_ms(replica->io), WALL_MAX_MS);
     const struct peer *peer = peer_find(replica, identity);
-    uint64_t age_ms = peer ? driver_now_ms(replica) - peer->standing_ms : UINT64_MAX;
+    uint64_t age_ms = peer ? driver_now_ms(replica) - peer->state_ms : UINT64_MAX;
     if (age_ms > replica->tuning.election_ms)
         return 0;
-    return lesser(peer->standing.wall_ms, WALL_MAX_MS) + age_ms;
+    return lesser(peer->state.wall_ms, WALL_MAX_MS) + age_ms;
 }
 
 void clock_follow_leader(struct peer *peer)
 {
     struct replica *replica = peer->replica;
-    if (peer->standing.time_ms == 0 || replica->leading_term != 0 ||
+    if (peer->state.time_ms == 0 || replica->leading_term != 0 ||
         (replica->leader_identity != 0 && replica->leader_identity != peer->identity))
         return;
-    clock_observe(replica, peer->standing.time_ms);
+    clock_observe(replica, peer->state.time_ms);
 }
 
 void clock_follow_majority(struct replica *replica)
 {
-    const struct roster *roster = &replica->core.roster;
-    uint64_t walls[ROSTER_SEATS_MAX];
+    const struct configuration *configuration = &replica->core.configuration;
+    uint64_t walls[CONFIGURATION_MAX];
     /* A leader of version 1.0.0 does not tell its time, so its followers work it out as it does. */
     const struct peer *leader = peer_find(replica, replica->leader_identity);
     if (replica->leading_term == 0 && (!leader || peer_speaks(leader, VERSION_1_1)))
         return;
-    for (size_t i = 0; i < roster->count; i++)
-        walls[i] = wall_of(replica, roster->seats[i].identity);
-    clock_observe(replica, greater(roster_majority_value(roster, walls), 1));
+    for (size_t i = 0; i < configuration->count; i++)
+        walls[i] = wall_of(replica, configuration->members[i].identity);
+    clock_observe(replica, greater(configuration_majority_value(configuration, walls), 1));
 }

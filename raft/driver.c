@@ -1,6 +1,5 @@
 #include "raft/driver.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -16,7 +15,7 @@ void driver_enter(struct replica *replica)
 
 void driver_send(struct peer *peer, const struct raft_message *raft)
 {
-    struct message message = {.type = MESSAGE_RAFT, .raft = *raft, .round = peer->round};
+    struct peer_message message = {.type = MESSAGE_RAFT, .raft = *raft, .round = peer->round};
     if (raft->type == RAFT_APPEND_ENTRIES_RESULT) {
         peer->echoed_round = peer->round;
         peer->answered_ms = driver_now_ms(peer->replica);
@@ -55,7 +54,7 @@ static void append(void *context, uint64_t index, const struct raft_entry *entri
 {
     struct replica *replica = context;
     if (!replica->offered) {
-        assert(count == 1 && entries->type == RAFT_BARRIER);
+        INVARIANT(count == 1 && entries->type == RAFT_BARRIER);
         struct entry *barrier = entry_barrier(index, entries->term, replica_time_ms(replica));
         store_append(replica->store, barrier);
         entry_release(barrier);
@@ -69,14 +68,14 @@ static void append(void *context, uint64_t index, const struct raft_entry *entri
 
 static void install(void *context)
 {
-    intake_install(context);
+    snapshot_receive_install(context);
 }
 
 static void send(void *context, const struct raft_message *raft)
 {
     struct replica *replica = context;
     struct peer *peer = peer_find(replica, raft->server_id);
-    /* feed.c says why it sends these in the core's place. */
+    /* AppendEntries and snapshots are sent by replication/, for the reasons in append.h. */
     if (!peer || raft->type == RAFT_APPEND_ENTRIES || raft->type == RAFT_INSTALL_SNAPSHOT)
         return;
     if (raft->type == RAFT_REQUEST_VOTE_RESULT && raft->request_vote_result.pre_vote &&
@@ -97,7 +96,7 @@ static const struct core_hooks hooks = {save_vote, append, install, send, broken
 
 void driver_submit(struct replica *replica, struct entry *entry)
 {
-    assert(entry->index == store_last_index(replica->store) + 1);
+    INVARIANT(entry->index == store_last_index(replica->store) + 1);
     struct raft_entry raft = entry_for_core(entry);
     replica->offered = &entry;
     replica->offered_index = entry->index;
@@ -115,20 +114,22 @@ static void change_leadership(struct replica *replica, uint64_t term)
         io_log(replica->io, IO_INFO, "no longer leading");
     replica->leading_term = term;
     replica->serving_term = 0;
-    /* Another leader may reach these goals and undo them before this node leads again. */
-    replica->goals.heir = 0;
-    replica->goals.newcomer.id = 0;
+    /* Requests are forgotten, since another leader may fulfil and undo them before this node leads
+     * again. */
+    replica->transfer.transferee = 0;
+    replica->membership.to_add.id = 0;
     replica->reads.proved = replica->reads.confirmed;
-    replica->news = true;
+    replica->notify_host = true;
     batch_reset(replica);
     EACH_PEER(peer, replica)
     {
-        feed_reset(peer);
+        replication_reset(peer);
     }
     if (term == 0)
         return;
     clock_follow_majority(replica);
-    /* Until an entry of its own term commits, a leader cannot tell what else has. */
+    /* Until an entry of its own term commits, a leader cannot tell which earlier entries are
+     * committed. */
     uint64_t last = store_last_index(replica->store);
     if (store_term(replica->store, last) != term)
         driver_submit(replica, entry_barrier(last + 1, term, replica_time_ms(replica)));
@@ -137,13 +138,14 @@ static void change_leadership(struct replica *replica, uint64_t term)
 
 static void change_leader(struct replica *replica, uint64_t identity)
 {
-    const struct seat *seat = roster_find(&replica->core.roster, identity);
+    const struct cluster_member *member =
+        configuration_find(&replica->core.configuration, identity);
     const struct peer *peer = peer_find(replica, identity);
     replica->leader_identity = identity;
     replica->leader.id = identity_id(identity);
-    replica->news = true;
-    if (seat)
-        replica->leader = seat->peer;
+    replica->notify_host = true;
+    if (member)
+        replica->leader = member->peer;
     else if (peer)
         memcpy(replica->leader.address, peer->link->remote.address, REPLICA_ADDRESS_MAX);
 }
@@ -152,9 +154,9 @@ void driver_settle(struct replica *replica)
 {
     struct core *core = &replica->core;
     uint64_t term = core_term(core), leader = core_leader(core);
-    if (replica->roster_changes != core->roster_changes) {
-        replica->roster_changes = core->roster_changes;
-        replica->news = replica->review = true;
+    if (replica->configuration_changes != core->configuration_changes) {
+        replica->configuration_changes = core->configuration_changes;
+        replica->notify_host = replica->membership.changed = true;
         peers_choose_targets(replica);
     }
     if (replica->leader_identity != leader)
@@ -164,8 +166,8 @@ void driver_settle(struct replica *replica)
         replica->election.count++;
         io_log(replica->io, IO_INFO, "node %u leads in term %" PRIu64, identity_id(leader), term);
     }
-    if (replica->intake.from && replica->intake.term != term)
-        intake_stop(replica);
+    if (replica->snapshot_receive.from && replica->snapshot_receive.term != term)
+        snapshot_receive_stop(replica);
     if (replica->leading_term != (core_leads(core) ? term : 0))
         change_leadership(replica, core_leads(core) ? term : 0);
 }
@@ -176,14 +178,15 @@ bool driver_read_snapshot(struct core_snapshot *snapshot, const struct store_sna
 {
     snapshot->index = stored->index;
     snapshot->term = stored->term;
-    snapshot->roster_index = stored->configuration_index;
-    snapshot->roster.count = 0;
-    return stored->index == 0 || roster_decode(&snapshot->roster, stored->configuration);
+    snapshot->configuration_index = stored->configuration_index;
+    snapshot->configuration.count = 0;
+    return stored->index == 0 ||
+           configuration_decode(&snapshot->configuration, stored->configuration);
 }
 
 static bool read_entries(struct store *store, uint64_t first, struct core_stored *stored)
 {
-    struct roster roster;
+    struct configuration configuration;
     for (size_t i = 0; i < stored->entry_count; i++) {
         struct store_entry_info info = store_entry_info(store, first + i);
         struct raft_entry *entry = &stored->entries[i];
@@ -191,7 +194,7 @@ static bool read_entries(struct store *store, uint64_t first, struct core_stored
         if (info.type != ENTRY_CHANGE)
             continue;
         *entry = entry_for_core(store_entry(store, first + i));
-        if (!roster_decode(&roster, (struct slice){entry->buf.base, entry->buf.len}))
+        if (!configuration_decode(&configuration, (struct slice){entry->buf.base, entry->buf.len}))
             return false;
     }
     return true;
@@ -204,12 +207,12 @@ void driver_start(struct replica *replica)
                                      replica->tuning.heartbeat_ms};
     io_random(replica->io, &settings.seed, sizeof settings.seed);
     core_init(&replica->core, &settings, &hooks, replica);
-    replica->roster_changes = 0;
+    replica->configuration_changes = 0;
     driver_enter(replica);
 
     struct core_snapshot snapshot;
     struct core_stored stored = {0};
-    bool sound = driver_read_snapshot(&snapshot, store_snapshot(store));
+    bool valid = driver_read_snapshot(&snapshot, store_snapshot(store));
     if (!store_damage(store)) {
         stored.term = store_meta(store)->term;
         stored.voted_for = store_meta(store)->voted_for;
@@ -217,11 +220,11 @@ void driver_start(struct replica *replica)
     stored.snapshot = snapshot.index ? &snapshot : NULL;
     stored.entry_count = store_last_index(store) - snapshot.index;
     stored.entries = must_alloc((stored.entry_count + 1) * sizeof *stored.entries);
-    if (sound && read_entries(store, snapshot.index + 1, &stored)) {
+    if (valid && read_entries(store, snapshot.index + 1, &stored)) {
         apply_restart(replica, &snapshot, store_snapshot(store)->time_ms);
         guard_start(&replica->core, &stored);
         driver_settle(replica);
-        election_hurry(replica);
+        election_start_fast(replica);
     } else {
         io_fail(replica->io, "the data directory holds a list of members that cannot be read; "
                              "start this node on an empty directory");

@@ -1,8 +1,3 @@
-/* Random timeouts keep candidates apart, but make clients wait. So a node that knows itself to be
- * without a leader starts pre-votes at once and often, which disturbs nobody who still has one.
- * Two rules then keep candidates apart: of equal logs the lower id goes first, and whoever grants a
- * pre-vote stands back for a moment. Both last for one election timeout and one term at most, so
- * they cannot keep Raft's own way from working. */
 #include "raft/driver.h"
 
 static uint64_t retry_ms(const struct replica *replica)
@@ -10,18 +5,18 @@ static uint64_t retry_ms(const struct replica *replica)
     return greater(replica->tuning.heartbeat_ms / 10, 1);
 }
 
-static bool in_a_hurry(const struct replica *replica)
+static bool in_fast_election(const struct replica *replica)
 {
-    return driver_now_ms(replica) < replica->election.hurry_until_ms &&
-           core_term(&replica->core) == replica->election.hurry_term &&
+    return driver_now_ms(replica) < replica->election.fast_until_ms &&
+           core_term(&replica->core) == replica->election.fast_term &&
            core_leader(&replica->core) == 0;
 }
 
-void election_hurry(struct replica *replica)
+void election_start_fast(struct replica *replica)
 {
     struct election *election = &replica->election;
-    election->hurry_until_ms = driver_now_ms(replica) + replica->tuning.election_ms;
-    election->hurry_term = core_term(&replica->core);
+    election->fast_until_ms = driver_now_ms(replica) + replica->tuning.election_ms;
+    election->fast_term = core_term(&replica->core);
     election->campaign_ms = driver_now_ms(replica);
 }
 
@@ -30,12 +25,13 @@ void election_pre_vote_granted(struct replica *replica)
     replica->election.yield_until_ms = driver_now_ms(replica) + 3 * retry_ms(replica);
 }
 
-/* A rival's request took a sync and a trip to come, and the votes for either take as much again.
- * If nobody has won by then they are split, and waiting out the timeout would help nobody. */
+/* A rival candidate's request took a sync and a network trip to arrive, and the votes take as long
+ * again. If no candidate has won by then the vote is split, and waiting for the timeout gains
+ * nothing. */
 void election_vote_requested(struct replica *replica, const struct raft_request_vote *request)
 {
     struct core *core = &replica->core;
-    /* Whoever asks for votes leads no longer. */
+    /* A leader that asks for votes has stopped leading. */
     if (request->candidate_id == core_leader(core))
         core_leader_lost(core);
     if (request->pre_vote || request->term != core_term(core) || !core_awaits_votes(core))
@@ -45,7 +41,7 @@ void election_vote_requested(struct replica *replica, const struct raft_request_
     replica->election.split_ms = core->now_ms + 2 * (taken_ms + retry_ms(replica));
 }
 
-/* Returns when to look again. */
+/* Starts a new election if the vote is split. Returns when to check again. */
 static uint64_t end_split_vote(struct replica *replica)
 {
     struct core *core = &replica->core;
@@ -54,14 +50,14 @@ static uint64_t end_split_vote(struct replica *replica)
     if (core->now_ms < replica->election.split_ms)
         return replica->election.split_ms;
     io_reached(replica->io, "split vote");
-    election_hurry(replica);
+    election_start_fast(replica);
     core_campaign_anew(core);
     return IO_NEVER;
 }
 
 bool election_ignores(const struct replica *replica, const struct raft_message *raft)
 {
-    if (!in_a_hurry(replica) || !core_in_pre_vote(&replica->core))
+    if (!in_fast_election(replica) || !core_in_pre_vote(&replica->core))
         return false;
     if (raft->type == RAFT_REQUEST_VOTE_RESULT)
         return raft->request_vote_result.vote_granted &&
@@ -74,9 +70,9 @@ bool election_ignores(const struct replica *replica, const struct raft_message *
            request->last_log_term == store_term(replica->store, last);
 }
 
-/* Chores bring a turn three times in an election timeout. After a longer gap it was this process
- * that stood still, perhaps with its peers, so their silence means nothing until they have had time
- * to speak. Stalls that follow one another get no more grace, or nobody would ever time out. */
+/* The tick brings a turn three times in an election timeout. A longer gap means that this process
+ * stalled, perhaps together with its peers, so their silence means nothing until they have had time
+ * to speak. Back-to-back stalls get no more grace, or no node would ever time out. */
 static bool in_grace(struct replica *replica)
 {
     struct election *election = &replica->election;
@@ -94,24 +90,24 @@ uint64_t election_turn(struct replica *replica)
     struct core *core = &replica->core;
     struct election *election = &replica->election;
     uint64_t now_ms = driver_now_ms(replica);
-    if (replica->founding)
+    if (replica->membership.bootstrapping)
         return IO_NEVER;
     bool followed = core->raft.state == RAFT_FOLLOWER;
     core_persisted(core, store_synced_index(replica->store));
     if (!in_grace(replica))
         core_tick(core);
     if (followed && core_in_pre_vote(core)) {
-        election_hurry(replica);
+        election_start_fast(replica);
         election->campaign_ms += retry_ms(replica);
     }
-    uint64_t hurry_ms = end_split_vote(replica);
-    if (in_a_hurry(replica)) {
+    uint64_t fast_ms = end_split_vote(replica);
+    if (in_fast_election(replica)) {
         if (now_ms >= greater(election->campaign_ms, election->yield_until_ms)) {
             election->campaign_ms = now_ms + retry_ms(replica);
             core_campaign(core);
         }
-        hurry_ms = lesser(hurry_ms, greater(election->campaign_ms, election->yield_until_ms));
+        fast_ms = lesser(fast_ms, greater(election->campaign_ms, election->yield_until_ms));
     }
     driver_settle(replica);
-    return lesser(hurry_ms, greater(core_deadline_ms(core), election->grace_until_ms));
+    return lesser(fast_ms, greater(core_deadline_ms(core), election->grace_until_ms));
 }

@@ -1,5 +1,5 @@
 /* The seam: everything that raft/ and the serving logic of node/ know of disks, networks, clocks
- * and chance. It has two implementations, chosen at link time: node/uv/ and tests/sim/.
+ * and randomness. It has two implementations, chosen at link time: node/uv/ and tests/sim/.
  *
  * Callbacks run on the loop, and never from inside the call that asked for them. */
 #ifndef RAFT_IO_H
@@ -10,7 +10,7 @@
 /* One node's view of the world. */
 struct io;
 
-/* ---- Clock, chance and the log of events. Loop only. ---- */
+/* ---- Clock, randomness and the log of events. Loop only. ---- */
 
 uint64_t io_monotonic_us(struct io *io);
 /* Since 1970. May be wrong, and may jump. */

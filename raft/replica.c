@@ -1,4 +1,4 @@
-/* Opening and closing, the store's events, and the turn. */
+/* Opening and closing a replica, the store's events, and the work at the end of each turn. */
 #include "raft/driver.h"
 
 #include <stdlib.h>
@@ -22,40 +22,41 @@ struct replica_tuning replica_default_tuning(void)
 
 /* ---- The turn ---- */
 
-static void tell_host(struct replica *replica)
+static void notify_host(struct replica *replica)
 {
-    if (!replica->news)
+    if (!replica->notify_host)
         return;
-    replica->news = false;
+    replica->notify_host = false;
     replica->host.progress(replica->context);
 }
 
-static void do_chores(struct replica *replica)
+static void tick(struct replica *replica)
 {
     uint64_t now_ms = driver_now_ms(replica);
-    bool due = now_ms >= replica->chores_ms;
-    standing_found(replica);
-    standing_announce(replica, due);
+    bool due = now_ms >= replica->tick_ms;
+    bootstrap_turn(replica);
+    peers_announce_state(replica, due);
     if (!due)
         return;
-    replica->chores_ms = now_ms + replica->tuning.election_ms / 3;
-    replica->review = true;
-    replica->news |= now_ms < replica->goals.pending_until_ms;
-    if (now_ms >= replica->goals.newcomer_until_ms)
-        replica->goals.newcomer.id = 0;
+    replica->tick_ms = now_ms + replica->tuning.election_ms / 3;
+    replica->membership.changed = true;
+    replica->notify_host |= now_ms < replica->membership.pending_until_ms;
+    if (now_ms >= replica->membership.to_add_until_ms)
+        replica->membership.to_add.id = 0;
     peers_choose_targets(replica);
     clock_follow_majority(replica);
-    handover_if_disk_hangs(replica);
+    transfer_if_disk_hangs(replica);
 }
 
-/* The disks and the peers can be at work while this thread applies. */
+/* Starts writes and sends first, so that the disk and the followers work while this thread applies.
+ */
 static void start_work_before_applying(struct replica *replica)
 {
-    if (replica->applied_index >= driver_commit_index(replica))
+    if (replica->applied.index >= driver_commit_index(replica))
         return;
     batch_turn(replica);
     store_write(replica->store);
-    feed_all(replica);
+    replication_send_all(replica);
 }
 
 static void turn(void *context)
@@ -63,24 +64,25 @@ static void turn(void *context)
     struct replica *replica = context;
     replica->awake = true;
     driver_enter(replica);
-    do_chores(replica);
+    tick(replica);
     uint64_t due_ms = election_turn(replica);
     /* A host hears that it no longer serves before it sees another leader's entries. */
-    tell_host(replica);
+    notify_host(replica);
     start_work_before_applying(replica);
     apply_turn(replica);
     batch_retire(replica);
     reads_turn(replica);
-    tell_host(replica);
+    notify_host(replica);
 
     /* What the host asks for from here on needs another turn. */
     replica->awake = false;
     batch_turn(replica);
-    handover_turn(replica);
-    members_review(replica);
+    transfer_turn(replica);
+    membership_turn(replica);
     store_write(replica->store);
-    due_ms = lesser(due_ms, lesser(feed_all(replica), replica->chores_ms));
-    if (replica->news || replica->behind || replica->reads.wanted > replica->reads.round)
+    due_ms = lesser(due_ms, lesser(replication_send_all(replica), replica->tick_ms));
+    if (replica->notify_host || replica->applied.behind ||
+        replica->reads.wanted > replica->reads.round)
         driver_enter(replica);
     if (!replica->awake)
         io_timer_set(replica->turn, due_ms);
@@ -92,29 +94,29 @@ static void on_written(void *context, uint64_t duration_us)
 {
     struct replica *replica = context;
     driver_enter(replica);
-    replica->disk_ok_ms = driver_now_ms(replica);
+    replica->transfer.disk_ok_ms = driver_now_ms(replica);
     histogram_add(&replica->sync_time, duration_us);
     driver_send_held(replica);
-    if (!replica->founding) {
+    if (!replica->membership.bootstrapping) {
         core_persisted(&replica->core, store_synced_index(replica->store));
         driver_settle(replica);
     } else if (store_synced_index(replica->store) > 0) {
-        replica->founding = false;
+        replica->membership.bootstrapping = false;
         core_close(&replica->core);
         driver_start(replica);
     }
 }
 
-/* The entry may leave the cache once this returns, so all who wait for it take it now. */
+/* The entry may leave the cache once this returns, so everything that waits for it takes it now. */
 static void on_loaded(void *context, uint64_t index)
 {
     struct replica *replica = context;
     driver_enter(replica);
     replica->host.loaded(replica->context, index);
     repair_loaded(replica, index);
-    feed_all(replica);
-    if (index == replica->applied_index + 1) {
-        tell_host(replica);
+    replication_send_all(replica);
+    if (index == replica->applied.index + 1) {
+        notify_host(replica);
         apply_turn(replica);
     }
 }
@@ -127,11 +129,11 @@ static void on_damaged(void *context, uint64_t index)
 static void on_describe(void *context, struct store_snapshot *snapshot)
 {
     struct replica *replica = context;
-    replica->described.size = 0;
-    roster_encode(&replica->applied_roster, &replica->described);
-    snapshot->time_ms = replica->applied_time_ms;
-    snapshot->configuration_index = replica->applied_roster_index;
-    snapshot->configuration = buffer_slice(&replica->described);
+    replica->applied.encoded_configuration.size = 0;
+    configuration_encode(&replica->applied.configuration, &replica->applied.encoded_configuration);
+    snapshot->time_ms = replica->applied.time_ms;
+    snapshot->configuration_index = replica->applied.configuration_index;
+    snapshot->configuration = buffer_slice(&replica->applied.encoded_configuration);
 }
 
 static void on_snapshot_taken(void *context)
@@ -140,7 +142,8 @@ static void on_snapshot_taken(void *context)
     struct core_snapshot snapshot;
     driver_enter(replica);
     driver_read_snapshot(&snapshot, store_snapshot(replica->store));
-    /* One that only reclaims or repairs may be at the index of the one before. */
+    /* A snapshot that only reclaims space or repairs may have the same index as the previous one.
+     */
     if (snapshot.index > replica->core.raft.trail.snapshot.index)
         core_snapshot_taken(&replica->core, &snapshot);
 }
@@ -148,14 +151,14 @@ static void on_snapshot_taken(void *context)
 static void on_installed(void *context)
 {
     driver_enter(context);
-    intake_installed(context);
+    snapshot_receive_installed(context);
 }
 
 static void on_space_changed(void *context)
 {
     struct replica *replica = context;
     driver_enter(replica);
-    replica->news = true;
+    replica->notify_host = true;
 }
 
 static const struct store_events store_events = {
@@ -186,7 +189,7 @@ static bool choose_identity(struct replica *replica, struct problem *problem)
         store_save_meta(store, &meta);
         return store_write_blocking(store, problem);
     }
-    if (replica->configured_count == 1)
+    if (replica->membership.configured_count == 1)
         return problem_set(problem,
                            "the data directory is damaged (%s), and --peers names no other node to "
                            "copy from; name the others, or restore a backup in an empty directory",
@@ -204,7 +207,7 @@ static void start_links(struct replica *replica, const struct replica_config *co
 {
     struct links *links = &replica->links;
     links->io = replica->io;
-    links->notices = &replica->notices;
+    links->warnings = &replica->warnings;
     links->own.identity = replica->identity;
     links->own.command_version = config->command_version;
     memcpy(links->own.address, self->address, REPLICA_ADDRESS_MAX);
@@ -229,13 +232,14 @@ struct replica *replica_open(struct io *io, const struct replica_config *config,
     if (!self)
         return NULL;
     struct replica *replica = must_alloc(sizeof *replica);
-    replica->io = replica->notices.io = io;
+    replica->io = replica->warnings.io = io;
     replica->host = *host;
     replica->context = context;
     replica->id = config->id;
-    replica->configured_count = config->peer_count;
-    memcpy(replica->configured, config->peers, config->peer_count * sizeof *config->peers);
-    qsort(replica->configured, config->peer_count, sizeof *config->peers, by_id);
+    replica->membership.configured_count = config->peer_count;
+    memcpy(replica->membership.configured, config->peers,
+           config->peer_count * sizeof *config->peers);
+    qsort(replica->membership.configured, config->peer_count, sizeof *config->peers, by_id);
     list_init(&replica->peers);
 
     struct store_config store_config = {config->id, config->tuning, &store_events,
@@ -262,7 +266,7 @@ void replica_free(struct replica *replica)
     store_free(replica->store);
     core_close(&replica->core);
     io_timer_free(replica->turn);
-    buffer_release(&replica->described);
+    buffer_release(&replica->applied.encoded_configuration);
     free(replica);
 }
 

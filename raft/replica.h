@@ -46,7 +46,8 @@ struct replica_tuning replica_default_tuning(void);
 /* Copied by replica_open. */
 struct replica_config {
     uint32_t id;
-    /* Includes this node. Founds or finds the cluster; stored membership wins. */
+    /* Includes this node. Used to create or find the cluster; after that the stored members count.
+     */
     const struct replica_peer *peers;
     size_t peer_count;
     struct slice secret;      /* Empty for none. */
@@ -113,8 +114,8 @@ uint64_t replica_serving_term(const struct replica *replica);
 const struct replica_peer *replica_leader(const struct replica *replica);
 
 /* Makes room for `count` records of `bytes` in all, next to one another in one entry. False while
- * not serving, during a handover or with too much in flight; `progress` follows. The open entry is
- * sealed when full, or at the end of a turn in which the disk can take it. */
+ * not serving, during a leadership transfer or with too much in flight; `progress` follows. The
+ * open entry is sealed when full, or at the end of a turn in which the disk can take it. */
 bool replica_begin(struct replica *replica, size_t count, size_t bytes);
 /* Adds one record: `head` followed by `tail`. */
 void replica_add(struct replica *replica, struct slice head, struct slice tail);
@@ -169,9 +170,8 @@ struct replica_status {
     const char *role; /* "leader", "follower", "candidate", "joining" or "founding". */
     uint64_t cluster_id, term, last_index, commit_index, applied_index, snapshot_index;
     uint64_t elections, disk_bytes, free_bytes;
-    bool installing; /* A snapshot is replacing the host's state, which matches no index meanwhile.
-                      */
-    struct problem waiting; /* While founding, what that waits for. Otherwise empty. */
+    bool installing;        /* A snapshot is replacing the host's state, which matches no index. */
+    struct problem waiting; /* In the role "founding", what the bootstrap waits for. */
     struct replica_histogram sync_time, commit_time;
     /* By id, one for each. Before there is a cluster, the configured peers. */
     struct replica_member members[REPLICA_MEMBERS_MAX];
@@ -189,9 +189,9 @@ void replica_set_version(struct replica *replica, uint32_t version);
 
 enum replica_change { CHANGE_DONE, CHANGE_PENDING, CHANGE_REFUSED };
 
-/* Each states a goal on the leader and says how it stands: call it again, on this leader or the
- * next, until it is no longer pending. An added node is done once it votes. Removing the leader
- * first hands leadership over. A change that would lose the majority is refused. */
+/* Each function asks the leader for a change and says how far it has come: call it again, on this
+ * leader or the next, until it is no longer pending. An added node is done once it votes. Removing
+ * the leader first transfers leadership. A change that would lose the majority is refused. */
 enum replica_change replica_add_member(struct replica *replica, const struct replica_peer *peer,
                                        struct problem *problem);
 enum replica_change replica_remove_member(struct replica *replica, uint32_t id,
@@ -199,7 +199,7 @@ enum replica_change replica_remove_member(struct replica *replica, uint32_t id,
 /* Done when `id` leads; with 0, when this node does not. Any node may ask. */
 enum replica_change replica_transfer(struct replica *replica, uint32_t id, struct problem *problem);
 
-/* Sends a few bytes to a peer's host. They may be lost. */
+/* Sends a few bytes to a peer's host. Delivery is not guaranteed. */
 void replica_send_note(struct replica *replica, uint32_t to, struct slice note);
 
 #endif

@@ -1,4 +1,4 @@
-/* What a replica tells of itself. */
+/* What a replica reports about itself and the members. */
 #include "raft/driver.h"
 
 #include <stdlib.h>
@@ -28,20 +28,22 @@ uint32_t replica_short_of_disk(const struct replica *replica)
         return replica->id;
     EACH_PEER(peer, replica)
     {
-        if (!peer->standing.short_of_disk)
+        if (!peer->state.short_of_disk)
             continue;
-        const struct seat *seat = roster_find(&replica->core.roster, peer->identity);
-        if (seat && seat->voter)
-            return seat->peer.id;
+        const struct cluster_member *member =
+            configuration_find(&replica->core.configuration, peer->identity);
+        if (member && member->voter)
+            return member->peer.id;
     }
     return 0;
 }
 
-static uint32_t lowest_version(const struct replica *replica, const struct roster *roster)
+static uint32_t lowest_version(const struct replica *replica,
+                               const struct configuration *configuration)
 {
     uint64_t lowest = replica->links.own.command_version;
-    for (size_t i = 0; i < roster->count; i++) {
-        uint64_t identity = roster->seats[i].identity;
+    for (size_t i = 0; i < configuration->count; i++) {
+        uint64_t identity = configuration->members[i].identity;
         if (!peer_is_alive(replica, identity))
             return 0;
         if (identity != replica->identity)
@@ -52,66 +54,71 @@ static uint32_t lowest_version(const struct replica *replica, const struct roste
 
 uint32_t replica_common_version(const struct replica *replica)
 {
-    if (replica->applied_roster.count == 0 || replica->goals.newcomer.id != 0 ||
-        replica->applied_roster_index != replica->core.raft.configuration_committed_index)
+    if (replica->applied.configuration.count == 0 || replica->membership.to_add.id != 0 ||
+        replica->applied.configuration_index != replica->core.raft.configuration_committed_index)
         return 0;
-    return (uint32_t)lesser(lowest_version(replica, &replica->applied_roster),
-                            lowest_version(replica, &replica->core.roster));
+    return (uint32_t)lesser(lowest_version(replica, &replica->applied.configuration),
+                            lowest_version(replica, &replica->core.configuration));
 }
 
 static const char *role_of(const struct replica *replica)
 {
-    const struct seat *seat = roster_find(&replica->core.roster, replica->identity);
+    const struct cluster_member *member =
+        configuration_find(&replica->core.configuration, replica->identity);
     if (replica->leading_term != 0)
         return "leader";
-    if (seat && seat->voter && !replica->dismissed)
+    if (member && member->voter && !replica->membership.not_member)
         return replica->core.raft.state == RAFT_CANDIDATE ? "candidate" : "follower";
-    bool cluster_exists = replica->core.roster.count > 0 || store_damage(replica->store);
+    bool cluster_exists = replica->core.configuration.count > 0 || store_damage(replica->store);
     EACH_PEER(peer, replica)
     {
-        cluster_exists |= peer->introduced && !peer->standing.blank;
+        cluster_exists |= peer->introduced && !peer->state.empty;
     }
     return cluster_exists ? "joining" : "founding";
 }
 
-/* A promotion that is not committed can be lost, so it is no sign that the node has healed. */
-static bool is_sure_voter(const struct replica *replica, const struct seat *seat)
+/* A promotion that is not committed can be lost, so the node is not shown as a voter until then. */
+static bool is_committed_voter(const struct replica *replica, const struct cluster_member *member)
 {
-    const struct seat *applied = roster_find(&replica->applied_roster, seat->identity);
-    return seat->voter && (!applied || applied->voter);
+    const struct cluster_member *applied =
+        configuration_find(&replica->applied.configuration, member->identity);
+    return member->voter && (!applied || applied->voter);
 }
 
-static struct replica_member describe(const struct replica *replica, const struct seat *seat)
+static struct replica_member describe(const struct replica *replica,
+                                      const struct cluster_member *member)
 {
-    struct replica_member member = {.peer = seat->peer, .voter = is_sure_voter(replica, seat)};
-    const struct peer *peer = peer_find(replica, seat->identity);
+    struct replica_member shown = {.peer = member->peer,
+                                   .voter = is_committed_voter(replica, member)};
+    const struct peer *peer = peer_find(replica, member->identity);
     raft_index match;
-    member.reachable = peer_is_alive(replica, seat->identity);
-    if (seat->identity == replica->identity) {
-        member.free_bytes = store_space(replica->store).free_bytes;
-        member.command_version = replica->links.own.command_version;
-        return member;
+    shown.reachable = peer_is_alive(replica, member->identity);
+    if (member->identity == replica->identity) {
+        shown.free_bytes = store_space(replica->store).free_bytes;
+        shown.command_version = replica->links.own.command_version;
+        return shown;
     }
     if (peer) {
-        member.free_bytes = peer->standing.free_bytes;
-        member.command_version = peer->link->remote.command_version;
+        shown.free_bytes = peer->state.free_bytes;
+        shown.command_version = peer->link->remote.command_version;
     }
-    if (raft_match_index(&replica->core.raft, seat->identity, &match) == 0)
-        member.lag = store_last_index(replica->store) - match;
-    return member;
+    if (raft_match_index(&replica->core.raft, member->identity, &match) == 0)
+        shown.lag = store_last_index(replica->store) - match;
+    return shown;
 }
 
-static struct seat expected_seat(const struct replica *replica, const struct replica_peer *expected)
+static struct cluster_member expected_member(const struct replica *replica,
+                                             const struct replica_peer *expected)
 {
-    struct seat seat = {.peer = *expected};
+    struct cluster_member member = {.peer = *expected};
     if (expected->id == replica->id)
-        seat.identity = replica->identity;
+        member.identity = replica->identity;
     EACH_PEER(peer, replica)
     {
         if (identity_id(peer->identity) == expected->id)
-            seat.identity = peer->identity;
+            member.identity = peer->identity;
     }
-    return seat;
+    return member;
 }
 
 static int by_id(const void *a, const void *b)
@@ -122,13 +129,14 @@ static int by_id(const void *a, const void *b)
 
 static void list_members(const struct replica *replica, struct replica_status *status)
 {
-    const struct roster *roster = &replica->core.roster;
-    for (size_t i = 0; i < roster->count; i++)
-        if (&roster->seats[i] == roster_find_id(roster, roster->seats[i].peer.id))
-            status->members[status->member_count++] = describe(replica, &roster->seats[i]);
-    for (size_t i = 0; roster->count == 0 && i < replica->configured_count; i++) {
-        struct seat seat = expected_seat(replica, &replica->configured[i]);
-        status->members[status->member_count++] = describe(replica, &seat);
+    const struct configuration *configuration = &replica->core.configuration;
+    for (size_t i = 0; i < configuration->count; i++)
+        if (&configuration->members[i] ==
+            configuration_find_id(configuration, configuration->members[i].peer.id))
+            status->members[status->member_count++] = describe(replica, &configuration->members[i]);
+    for (size_t i = 0; configuration->count == 0 && i < replica->membership.configured_count; i++) {
+        struct cluster_member member = expected_member(replica, &replica->membership.configured[i]);
+        status->members[status->member_count++] = describe(replica, &member);
     }
     qsort(status->members, status->member_count, sizeof *status->members, by_id);
 }
@@ -143,7 +151,7 @@ void replica_status(const struct replica *replica, struct replica_status *status
         .term = core_term(&replica->core),
         .last_index = store_last_index(store),
         .commit_index = driver_commit_index(replica),
-        .applied_index = replica->applied_index,
+        .applied_index = replica->applied.index,
         .snapshot_index = store_snapshot(store)->index,
         .elections = replica->election.count,
         .disk_bytes = store_space(store).disk_bytes,
@@ -154,5 +162,5 @@ void replica_status(const struct replica *replica, struct replica_status *status
     };
     list_members(replica, status);
     if (strcmp(status->role, "founding") == 0)
-        standing_explain_wait(replica, &status->waiting);
+        bootstrap_explain_wait(replica, &status->waiting);
 }

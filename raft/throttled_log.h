@@ -4,17 +4,18 @@
 
 #include "raft/io.h"
 
-enum { NOTICES_MAX = 16 };
+enum { THROTTLED_LINES_MAX = 16 };
 
-/* Zero but for `io` at first. */
-struct notices {
+/* The owner sets `io`, and zeroes the rest. */
+struct throttled_log {
     struct io *io;
     struct {
         uint64_t digest, quiet_until_ms;
-    } recent[NOTICES_MAX];
+    } recent[THROTTLED_LINES_MAX];
 };
 
-/* Logs nothing while NOTICES_MAX other lines are recent, so that no peer can flood the log. */
-__attribute__((format(printf, 2, 3))) void notice(struct notices *notices, const char *format, ...);
+/* Drops the line while THROTTLED_LINES_MAX others are recent, so that no peer can flood the log. */
+__attribute__((format(printf, 2, 3))) void log_throttled(struct throttled_log *warnings,
+                                                         const char *format, ...);
 
 #endif

@@ -1,6 +1,7 @@
 #include "raft/core/core.h"
 
-#include <assert.h>
+#include "wire/base/invariant.h"
+
 #include <stdlib.h>
 
 /* Links find peers by identity, so the core's addresses only have to exist. */
@@ -34,7 +35,7 @@ static void *new_batch(void)
     return batch;
 }
 
-static bool changes_roster(const struct raft_event *event, const struct raft_update *update)
+static bool changes_configuration(const struct raft_event *event, const struct raft_update *update)
 {
     if (event->type == RAFT_START || event->type == RAFT_PERSISTED_SNAPSHOT)
         return true;
@@ -52,10 +53,10 @@ static int try_step(struct core *core, struct raft_event *event, struct raft_upd
     int error = raft_step(&core->raft, event, update);
     if (error != 0)
         update->flags = 0;
-    if (changes_roster(event, update) ||
+    if (changes_configuration(event, update) ||
         uncommitted != core->raft.configuration_uncommitted_index) {
-        roster_from_configuration(&core->roster, &core->raft.configuration);
-        core->roster_changes++;
+        configuration_from_raft(&core->configuration, &core->raft.configuration);
+        core->configuration_changes++;
     }
     return error;
 }
@@ -87,12 +88,12 @@ static void call_hooks(struct core *core, const struct raft_update *update)
             hooks->send(core->context, &update->messages.batch[i]);
 }
 
-void core_commit_roster(struct core *core)
+void core_commit_configuration(struct core *core)
 {
     struct raft_event event = {.type = RAFT_CONFIGURATION};
     struct raft_update update;
     event.configuration.index = core->raft.configuration_uncommitted_index;
-    roster_to_configuration(&core->roster, &event.configuration.conf);
+    configuration_to_raft(&core->configuration, &event.configuration.conf);
     must_step(core, &event, &update);
     call_hooks(core, &update);
 }
@@ -100,9 +101,9 @@ void core_commit_roster(struct core *core)
 void core_finish(struct core *core, const struct raft_update *update)
 {
     call_hooks(core, update);
-    if (!core_roster_committed(core) && !core->raft.snapshot.installing &&
+    if (!core_configuration_committed(core) && !core->raft.snapshot.installing &&
         core->raft.configuration_uncommitted_index <= raft_commit_index(&core->raft))
-        core_commit_roster(core);
+        core_commit_configuration(core);
 }
 
 static void step(struct core *core, struct raft_event *event)
@@ -116,8 +117,8 @@ static struct raft_snapshot_metadata metadata_of(const struct core_snapshot *sna
 {
     struct raft_snapshot_metadata metadata = {.index = snapshot->index,
                                               .term = snapshot->term,
-                                              .configuration_index = snapshot->roster_index};
-    roster_to_configuration(&snapshot->roster, &metadata.configuration);
+                                              .configuration_index = snapshot->configuration_index};
+    configuration_to_raft(&snapshot->configuration, &metadata.configuration);
     return metadata;
 }
 
@@ -150,7 +151,7 @@ void core_receive(struct core *core, struct raft_message *message, struct raft_u
             append->entries[i].batch = batch;
         leader_term = append->term;
     } else if (message->type == RAFT_INSTALL_SNAPSHOT) {
-        assert(!core->raft.snapshot.installing);
+        INVARIANT(!core->raft.snapshot.installing);
         leader_term = message->install_snapshot.term;
     }
     must_step(core, &event, update);
@@ -176,7 +177,7 @@ void core_campaign(struct core *core)
 
 void core_campaign_anew(struct core *core)
 {
-    assert(core_awaits_votes(core));
+    INVARIANT(core_awaits_votes(core));
     core->raft.candidate_state.in_pre_vote = true;
     core->raft.candidate_state.disrupt_leader = false;
     core_campaign(core);
@@ -187,7 +188,7 @@ void core_persisted(struct core *core, uint64_t index)
     struct raft *raft = &core->raft;
     if (index <= raft->last_stored || raft->state == RAFT_CANDIDATE || raft->snapshot.installing)
         return;
-    assert(index <= raft_last_index(raft));
+    INVARIANT(index <= raft_last_index(raft));
     step(core,
          &(struct raft_event){.type = RAFT_PERSISTED_ENTRIES, .persisted_entries.index = index});
 }
@@ -195,7 +196,7 @@ void core_persisted(struct core *core, uint64_t index)
 bool core_submit(struct core *core, enum raft_entry_type type, struct raft_buffer payload)
 {
     if (!core_leads(core) || raft_transferee(&core->raft) != 0 ||
-        (type == RAFT_CHANGE && !core_roster_committed(core)))
+        (type == RAFT_CHANGE && !core_configuration_committed(core)))
         return false;
     struct raft_entry entry = {core_term(core), type, payload, new_batch()};
     step(core, &(struct raft_event){.type = RAFT_SUBMIT, .submit = {&entry, 1}});
@@ -212,15 +213,15 @@ void core_transfer(struct core *core, uint64_t identity)
 
 void core_snapshot_taken(struct core *core, const struct core_snapshot *snapshot)
 {
-    assert(!core->raft.snapshot.installing && snapshot->index > core->raft.trail.snapshot.index);
-    assert(core_term_at(core, snapshot->index) == snapshot->term);
+    INVARIANT(!core->raft.snapshot.installing && snapshot->index > core->raft.trail.snapshot.index);
+    INVARIANT(core_term_at(core, snapshot->index) == snapshot->term);
     step(core,
          &(struct raft_event){.type = RAFT_SNAPSHOT, .snapshot.metadata = metadata_of(snapshot)});
 }
 
 void core_installed(struct core *core, const struct core_snapshot *snapshot)
 {
-    assert(core->raft.snapshot.installing && snapshot->index == core->raft.trail.snapshot.index);
+    INVARIANT(core->raft.snapshot.installing && snapshot->index == core->raft.trail.snapshot.index);
     struct raft_event event = {.type = RAFT_PERSISTED_SNAPSHOT};
     event.persisted_snapshot.metadata = metadata_of(snapshot);
     event.persisted_snapshot.last = true;

@@ -6,7 +6,7 @@
 
 #include "raft/membership/configuration.h"
 
-/* Called in this order, and none may step the core. */
+/* The hooks are called in this order, and none may step the core. */
 struct core_hooks {
     /* Must be durable before any later entry is written or message leaves. */
     void (*save_vote)(void *context, uint64_t term, uint64_t voted_for);
@@ -26,15 +26,15 @@ struct core_settings {
 };
 
 struct core_snapshot {
-    uint64_t index, term, roster_index;
-    struct roster roster;
+    uint64_t index, term, configuration_index;
+    struct configuration configuration;
 };
 
 /* What the disk holds. */
 struct core_stored {
     uint64_t term, voted_for;
     const struct core_snapshot *snapshot; /* Or NULL. */
-    struct raft_entry *entries;           /* All that follow it. Only changes need a payload. */
+    struct raft_entry *entries; /* The log after the snapshot. Only changes need a payload. */
     size_t entry_count;
 };
 
@@ -44,8 +44,8 @@ struct core {
     void *context;
     uint64_t now_ms; /* Set by the owner before each call. */
 
-    struct roster roster;    /* The latest, committed or not. */
-    uint64_t roster_changes; /* Rises whenever it may have changed. */
+    struct configuration configuration; /* The latest, committed or not. */
+    uint64_t configuration_changes;     /* Rises whenever the configuration may have changed. */
 
     /* When a leader was last heard, and its term; that is 0 once its connection has closed. */
     uint64_t heard_ms, heard_term;
@@ -65,7 +65,8 @@ void core_campaign(struct core *core);
 void core_campaign_anew(struct core *core);
 /* The log is durable up to `index`. If the core cannot take that yet, say it again later. */
 void core_persisted(struct core *core, uint64_t index);
-/* Sets the term. False if this node does not lead, hands over, or awaits an earlier change. */
+/* Appends an entry in the current term. False if this node does not lead, is transferring
+ * leadership, or has an uncommitted change when given another. */
 bool core_submit(struct core *core, enum raft_entry_type type, struct raft_buffer payload);
 /* Asks a voter that has the whole log to take over. */
 void core_transfer(struct core *core, uint64_t identity);
@@ -105,7 +106,7 @@ static inline bool core_awaits_votes(const struct core *core)
     return core->raft.state == RAFT_CANDIDATE && !core->raft.candidate_state.in_pre_vote;
 }
 
-static inline bool core_roster_committed(const struct core *core)
+static inline bool core_configuration_committed(const struct core *core)
 {
     return core->raft.configuration_uncommitted_index == 0;
 }
@@ -117,7 +118,7 @@ void core_start(struct core *core, const struct core_stored *stored);
  * be amended, and must go to core_finish before any other call. */
 void core_receive(struct core *core, struct raft_message *message, struct raft_update *update);
 void core_finish(struct core *core, const struct raft_update *update);
-/* Says that the latest roster is committed. */
-void core_commit_roster(struct core *core);
+/* Tells the core that the latest configuration is committed. */
+void core_commit_configuration(struct core *core);
 
 #endif

@@ -1,10 +1,10 @@
 #include "raft/core/guard.h"
 
-#include <assert.h>
+#include "wire/base/invariant.h"
 
 /* Guard 1. The answer to a leader of an old term can look like an acknowledgement, with an
  * uninitialised index. If that node leads the newer term by now, it commits what only it holds. */
-static void blank_stale_reply(struct raft_append_entries_result *reply)
+static void clear_stale_reply(struct raft_append_entries_result *reply)
 {
     reply->rejected = 0;
     reply->last_log_index = 0;
@@ -23,7 +23,7 @@ static void finish(struct core *core, struct raft_update *update, bool stale)
     for (unsigned i = 0; (update->flags & (RAFT_UPDATE_MESSAGES)) && i < update->messages.n; i++) {
         struct raft_message *reply = &update->messages.batch[i];
         if (reply->type == RAFT_APPEND_ENTRIES_RESULT && stale)
-            blank_stale_reply(&reply->append_entries_result);
+            clear_stale_reply(&reply->append_entries_result);
         if (reply->type == RAFT_REQUEST_VOTE_RESULT)
             tell_term_in_refusal(core, &reply->request_vote_result);
     }
@@ -55,15 +55,17 @@ static void skip_committed(const struct core *core, struct raft_append_entries *
     append->prev_log_term = core_term_at(core, settled);
 }
 
-/* Guard 6. The core keeps one roster to roll back to. A leader makes a change only when the one
- * before is committed, so a second change proves the first, which must be noted before it comes. */
-static void commit_roster_before_next(struct core *core, const struct raft_append_entries *append)
+/* Guard 6. The core keeps only one configuration to roll back to. A leader makes a change only when
+ * the previous change is committed, so a second change proves the first committed, and the core
+ * must be told that before it sees the second. */
+static void commit_configuration_before_next(struct core *core,
+                                             const struct raft_append_entries *append)
 {
     if (append->n_entries > 0 && append->entries[0].type == RAFT_CHANGE &&
-        !core_roster_committed(core) && !core->raft.snapshot.installing &&
+        !core_configuration_committed(core) && !core->raft.snapshot.installing &&
         core->raft.configuration_uncommitted_index <= append->prev_log_index &&
         core_term_at(core, append->prev_log_index) == append->prev_log_term)
-        core_commit_roster(core);
+        core_commit_configuration(core);
 }
 
 /* Guard 5. The core records a change at the index of the message's first new entry, so each change
@@ -88,7 +90,7 @@ static void receive_entries(struct core *core, struct raft_message *message)
         message->append_entries = rest;
         message->append_entries.n_entries = count;
         skip_committed(core, &message->append_entries);
-        commit_roster_before_next(core, &message->append_entries);
+        commit_configuration_before_next(core, &message->append_entries);
         deliver(core, message, false);
         if (count == rest.n_entries)
             return;
@@ -142,7 +144,7 @@ static void receive_snapshot(struct core *core, struct raft_message *message)
 
 void guard_receive(struct core *core, struct raft_message *message)
 {
-    assert(message->server_id != core->raft.id);
+    INVARIANT(message->server_id != core->raft.id);
     switch (message->type) {
     case RAFT_APPEND_ENTRIES:
         receive_entries(core, message);
@@ -169,16 +171,16 @@ void guard_receive(struct core *core, struct raft_message *message)
 
 static bool is_sole_voter(const struct core *core, const struct core_stored *stored)
 {
-    struct roster roster = {0};
+    struct configuration configuration = {0};
     if (stored->snapshot)
-        roster = stored->snapshot->roster;
+        configuration = stored->snapshot->configuration;
     for (size_t i = 0; i < stored->entry_count; i++) {
         const struct raft_entry *entry = &stored->entries[i];
         if (entry->type == RAFT_CHANGE)
-            roster_decode(&roster, (struct slice){entry->buf.base, entry->buf.len});
+            configuration_decode(&configuration, (struct slice){entry->buf.base, entry->buf.len});
     }
-    const struct seat *self = roster_find(&roster, core->raft.id);
-    return self && self->voter && roster_voters(&roster) == 1;
+    const struct cluster_member *self = configuration_find(&configuration, core->raft.id);
+    return self && self->voter && configuration_voters(&configuration) == 1;
 }
 
 /* Guard 8. A sole voter leads again in its old term, and may then write another entry where a

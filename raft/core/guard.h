@@ -1,5 +1,5 @@
 /* Nine guards against faults of libraft 0.22.1's core. Without them it can lose acknowledged
- * entries, let logs diverge, or never elect a leader; tests/unit/guards*.c show each fault. */
+ * entries, let logs diverge, or never elect a leader; tests/unit/raft/guards.c shows each fault. */
 #ifndef RAFT_CORE_GUARD_H
 #define RAFT_CORE_GUARD_H
 

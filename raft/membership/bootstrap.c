@@ -1,132 +1,29 @@
-/* The lowest of the configured ids founds the cluster, once every one of them has shown itself
- * blank. The first entry lists their identities, and its hash is the cluster id. The others take
- * that id from the first message that treats them as members, as any later newcomer does. */
+/* Bootstrap, which users see as the role "founding". The node with the lowest configured id creates
+ * the cluster once every configured node has reported an empty log. The first entry lists their
+ * identities, and its hash is the cluster id. The other nodes take that id from the first message
+ * that treats them as members, as any node that is added later does. */
 #include "raft/driver.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
 
-bool standing_is_blank(const struct replica *replica)
+bool bootstrap_is_empty(const struct replica *replica)
 {
     return store_last_index(replica->store) == 0;
 }
 
-static uint64_t peers_digest(const struct replica *replica)
+uint64_t bootstrap_peers_digest(const struct replica *replica)
 {
     uint8_t ids[REPLICA_MEMBERS_MAX * sizeof(uint32_t)] = {0};
-    for (size_t i = 0; i < replica->configured_count; i++)
-        store_u32(ids + i * sizeof(uint32_t), replica->configured[i].id);
+    for (size_t i = 0; i < replica->membership.configured_count; i++)
+        store_u32(ids + i * sizeof(uint32_t), replica->membership.configured[i].id);
     return XXH3_64bits(ids, sizeof ids);
 }
 
-static struct standing own_standing(const struct replica *replica)
-{
-    struct store_space space = store_space(replica->store);
-    bool damaged = store_damage(replica->store) != NULL;
-    return (struct standing){.cluster_id = damaged ? 0 : store_meta(replica->store)->cluster_id,
-                             .free_bytes = space.free_bytes,
-                             .blank = standing_is_blank(replica),
-                             .damaged = damaged,
-                             .short_of_disk = space.short_of_disk};
-}
-
-void standing_send(struct peer *peer)
-{
-    bool extended = peer_speaks(peer, VERSION_1_1);
-    struct message message = {.type = extended ? MESSAGE_STANDING : MESSAGE_STANDING_1_0,
-                              .standing = own_standing(peer->replica)};
-    if (peer->replica->leading_term != 0)
-        message.standing.time_ms = replica_time_ms(peer->replica);
-    message.standing.peers_digest = peers_digest(peer->replica);
-    message.standing.wall_ms = io_wall_ms(peer->replica->io);
-    link_send(peer->link, &message);
-}
-
-static bool differs(const struct standing *a, const struct standing *b)
-{
-    return a->cluster_id != b->cluster_id || a->blank != b->blank || a->damaged != b->damaged ||
-           a->short_of_disk != b->short_of_disk;
-}
-
-void standing_announce(struct replica *replica, bool always)
-{
-    struct standing standing = own_standing(replica);
-    if (!always && !differs(&standing, &replica->told))
-        return;
-    replica->told = standing;
-    EACH_PEER(peer, replica)
-    {
-        standing_send(peer);
-    }
-}
-
-/* ---- Other clusters ---- */
-
-static bool is_outnumbered(const struct replica *replica, uint64_t cluster_id)
-{
-    size_t foreign = 0;
-    for (size_t i = 0; i < replica->configured_count; i++) {
-        bool found = false;
-        EACH_PEER(peer, replica)
-        {
-            if (peer->introduced && !peer->standing.blank && !peer_is_foreign(peer))
-                return false;
-            found |= identity_id(peer->identity) == replica->configured[i].id &&
-                     peer_is_foreign(peer) && peer->standing.cluster_id == cluster_id;
-        }
-        foreign += found;
-    }
-    return foreign > replica->configured_count / 2;
-}
-
-static void meet_foreigner(struct peer *peer)
-{
-    struct replica *replica = peer->replica;
-    uint64_t ours = store_meta(replica->store)->cluster_id, theirs = peer->standing.cluster_id;
-    io_reached(replica->io, "met another cluster");
-    if (is_outnumbered(replica, theirs))
-        io_fail(replica->io,
-                "the data directory belongs to cluster %016" PRIx64 ", but most of --peers to "
-                "another cluster, %016" PRIx64 "; give this node its own directory or an empty one",
-                ours, theirs);
-    else
-        notice(&replica->notices,
-               "ignoring node %u at %s, which belongs to another cluster (%016" PRIx64
-               ", not %016" PRIx64 "); check its --data and --peers",
-               identity_id(peer->identity), peer->link->remote.address, theirs, ours);
-}
-
-void standing_received(struct peer *peer, const struct standing *standing)
-{
-    struct replica *replica = peer->replica;
-    bool first = !peer->introduced;
-    if (first || differs(standing, &peer->standing))
-        replica->news = replica->review = true;
-    peer->standing = *standing;
-    peer->standing_ms = driver_now_ms(replica);
-    peer->introduced = true;
-    if (peer_is_foreign(peer)) {
-        meet_foreigner(peer);
-        return;
-    }
-    members_dismiss(peer);
-    clock_follow_leader(peer);
-    if (!first)
-        return;
-    io_log(replica->io, IO_INFO, "connected to node %u at %s", identity_id(peer->identity),
-           peer->link->remote.address);
-    clock_follow_majority(replica);
-    if (replica->leader_identity == 0)
-        election_hurry(replica);
-}
-
-/* ---- Founding and joining ---- */
-
-/* The identity of the one node that answers to this id. 0 if there is none, or with a problem if
- * it is unfit. */
-static uint64_t founder_identity(const struct replica *replica, uint32_t id,
-                                 struct problem *problem)
+/* The identity of the connected node with this id. 0 if there is none, and 0 with a problem if the
+ * node cannot take part. */
+static uint64_t initial_member(const struct replica *replica, uint32_t id, struct problem *problem)
 {
     const struct peer *found = NULL;
     size_t count = 0;
@@ -139,23 +36,23 @@ static uint64_t founder_identity(const struct replica *replica, uint32_t id,
     }
     if (count > 1)
         problem_set(problem, "several nodes have the id %u; give each its own --id", id);
-    else if (found && found->standing.damaged)
+    else if (found && found->state.damaged)
         problem_set(problem, "node %u has a damaged data directory; give it an empty one", id);
-    else if (found && found->standing.peers_digest != peers_digest(replica))
+    else if (found && found->state.peers_digest != bootstrap_peers_digest(replica))
         problem_set(problem, "node %u lists other ids in --peers; give all the same list", id);
     else if (found)
         return found->identity;
     return 0;
 }
 
-void standing_explain_wait(const struct replica *replica, struct problem *problem)
+void bootstrap_explain_wait(const struct replica *replica, struct problem *problem)
 {
     char absent[REPLICA_MEMBERS_MAX * sizeof ", node 65535"];
     size_t size = 0;
     struct problem unfit = {0};
-    for (size_t i = 0; i < replica->configured_count; i++) {
-        uint32_t id = replica->configured[i].id;
-        if (founder_identity(replica, id, &unfit) == 0)
+    for (size_t i = 0; i < replica->membership.configured_count; i++) {
+        uint32_t id = replica->membership.configured[i].id;
+        if (initial_member(replica, id, &unfit) == 0)
             size += (size_t)snprintf(absent + size, sizeof absent - size, "%snode %u",
                                      size ? ", " : "", id);
     }
@@ -168,53 +65,55 @@ void standing_explain_wait(const struct replica *replica, struct problem *proble
                     absent);
 }
 
-static bool gather_founders(struct replica *replica, struct roster *roster)
+static bool gather_initial_members(struct replica *replica, struct configuration *configuration)
 {
     struct problem unfit = {0};
-    roster->count = 0;
+    configuration->count = 0;
     EACH_PEER(peer, replica)
     {
-        if (peer->introduced && !peer->standing.blank)
+        if (peer->introduced && !peer->state.empty)
             return false;
     }
-    for (size_t i = 0; i < replica->configured_count; i++) {
-        uint64_t identity = founder_identity(replica, replica->configured[i].id, &unfit);
+    for (size_t i = 0; i < replica->membership.configured_count; i++) {
+        uint64_t identity = initial_member(replica, replica->membership.configured[i].id, &unfit);
         if (identity != 0)
-            roster_add(roster, identity, replica->configured[i].address, true);
+            configuration_add(configuration, identity, replica->membership.configured[i].address,
+                              true);
     }
     if (unfit.text[0])
-        notice(&replica->notices, "cannot found a cluster: %s", unfit.text);
-    return roster->count == replica->configured_count;
+        log_throttled(&replica->warnings, "cannot found a cluster: %s", unfit.text);
+    return configuration->count == replica->membership.configured_count;
 }
 
-void standing_found(struct replica *replica)
+void bootstrap_turn(struct replica *replica)
 {
-    struct roster roster;
-    if (!standing_is_blank(replica) || store_damage(replica->store) ||
-        !gather_founders(replica, &roster) || replica->configured[0].id != replica->id)
+    struct configuration configuration;
+    if (!bootstrap_is_empty(replica) || store_damage(replica->store) ||
+        !gather_initial_members(replica, &configuration) ||
+        replica->membership.configured[0].id != replica->id)
         return;
     struct buffer encoded = {0};
-    roster_encode(&roster, &encoded);
+    configuration_encode(&configuration, &encoded);
     struct store_meta meta = *store_meta(replica->store);
     meta.cluster_id = greater(XXH3_64bits(encoded.data, encoded.size), 1);
     meta.term = greater(meta.term, 1);
-    intake_stop(replica);
+    snapshot_receive_stop(replica);
     store_save_meta(replica->store, &meta);
 
     struct entry *first = entry_change(1, 1, 0, buffer_slice(&encoded));
     store_append(replica->store, first);
     entry_release(first);
     buffer_release(&encoded);
-    replica->founding = true;
+    replica->membership.bootstrapping = true;
     io_log(replica->io, IO_INFO, "founding cluster %016" PRIx64, meta.cluster_id);
 }
 
-void standing_adopt(struct peer *peer, const struct raft_message *raft)
+void bootstrap_join(struct peer *peer, const struct raft_message *raft)
 {
     struct replica *replica = peer->replica;
     struct store *store = replica->store;
     bool from_leader = raft->type == RAFT_APPEND_ENTRIES;
-    if (!standing_is_blank(replica) || peer->standing.blank ||
+    if (!bootstrap_is_empty(replica) || peer->state.empty ||
         (!from_leader && raft->type != RAFT_REQUEST_VOTE))
         return;
     if (store_damage(store) && from_leader) {
@@ -223,13 +122,13 @@ void standing_adopt(struct peer *peer, const struct raft_message *raft)
         store_set_aside(store);
     }
     struct store_meta meta = *store_meta(store);
-    if (store_damage(store) || meta.cluster_id == peer->standing.cluster_id)
+    if (store_damage(store) || meta.cluster_id == peer->state.cluster_id)
         return;
     meta.node_id = replica->id;
     meta.incarnation = replica->identity >> IDENTITY_ID_BITS;
-    meta.cluster_id = peer->standing.cluster_id;
-    intake_stop(replica);
+    meta.cluster_id = peer->state.cluster_id;
+    snapshot_receive_stop(replica);
     store_save_meta(store, &meta);
     io_log(replica->io, IO_INFO, "joining cluster %016" PRIx64, meta.cluster_id);
-    standing_announce(replica, true);
+    peers_announce_state(replica, true);
 }

@@ -1,7 +1,7 @@
-/* Changes of membership, one seat at a time. The leader keeps no plan: each step follows from the
- * roster and from who is connected, so the next leader goes on where this one stopped.
+/* Changes of the configuration, one member at a time. The leader keeps no plan: each step follows
+ * from the configuration and from who is connected, so the next leader goes on where this stopped.
  *
- * A successor is seated without a vote, catches up, and is promoted after its predecessor is
+ * A node's new incarnation joins as a learner, catches up, and is promoted after the old one is
  * removed. In the other order a dead voter would raise the quorum for a while. */
 #include "raft/driver.h"
 
@@ -9,8 +9,8 @@
 
 #include <inttypes.h>
 
-/* A goal that is not stated again for this many election timeouts is dropped. */
-enum { GOAL_TIMEOUTS = 5 };
+/* A request that the host does not repeat for this many election timeouts is dropped. */
+enum { REQUEST_TIMEOUTS = 5 };
 
 static bool peer_check(const struct replica_peer *peer, struct problem *problem)
 {
@@ -51,64 +51,70 @@ const struct replica_peer *config_check(const struct replica_config *config,
 
 /* ---- Steps ---- */
 
-static bool has_living_majority(const struct replica *replica, const struct roster *roster)
+static bool has_live_majority(const struct replica *replica,
+                              const struct configuration *configuration)
 {
-    uint64_t alive[ROSTER_SEATS_MAX];
-    for (size_t i = 0; i < roster->count; i++)
-        alive[i] = peer_is_alive(replica, roster->seats[i].identity);
-    return roster_majority_value(roster, alive) == 1;
+    uint64_t alive[CONFIGURATION_MAX];
+    for (size_t i = 0; i < configuration->count; i++)
+        alive[i] = peer_is_alive(replica, configuration->members[i].identity);
+    return configuration_majority_value(configuration, alive) == 1;
 }
 
-/* A leader that wakes from a stall may have an old roster, and must not call a goal reached. */
+/* Changes need a live majority: a leader that wakes from a stall may have an old configuration, and
+ * must not report a change as done. */
 static bool may_change(const struct replica *replica)
 {
-    return replica->serving_term != 0 && replica->goals.heir == 0 &&
-           has_living_majority(replica, &replica->core.roster) &&
-           core_roster_committed(&replica->core) &&
-           replica->applied_roster_index == replica->core.raft.configuration_committed_index;
+    return replica->serving_term != 0 && replica->transfer.transferee == 0 &&
+           has_live_majority(replica, &replica->core.configuration) &&
+           core_configuration_committed(&replica->core) &&
+           replica->applied.configuration_index == replica->core.raft.configuration_committed_index;
 }
 
-static void submit(struct replica *replica, const struct roster *roster)
+static void submit(struct replica *replica, const struct configuration *configuration)
 {
     struct buffer encoded = {0};
-    roster_encode(roster, &encoded);
+    configuration_encode(configuration, &encoded);
     driver_submit(replica, entry_change(store_last_index(replica->store) + 1, replica->serving_term,
                                         replica_time_ms(replica), buffer_slice(&encoded)));
     buffer_release(&encoded);
 }
 
-static bool unseat(struct replica *replica, const struct seat *seat, const char *why)
+static bool remove_member(struct replica *replica, const struct cluster_member *member,
+                          const char *why)
 {
-    struct roster roster = replica->core.roster;
-    roster_remove(&roster, seat->identity);
-    if (!has_living_majority(replica, &roster))
+    struct configuration configuration = replica->core.configuration;
+    configuration_remove(&configuration, member->identity);
+    if (!has_live_majority(replica, &configuration))
         return false;
-    io_log(replica->io, IO_INFO, "removing node %u: %s", seat->peer.id, why);
-    submit(replica, &roster);
+    io_log(replica->io, IO_INFO, "removing node %u: %s", member->peer.id, why);
+    submit(replica, &configuration);
     return true;
 }
 
-static bool has_caught_up(const struct replica *replica, const struct seat *seat)
+static bool has_caught_up(const struct replica *replica, const struct cluster_member *member)
 {
-    const struct peer *peer = peer_find(replica, seat->identity);
-    return feed_is_current(peer) && peer->feed.match >= replica->applied_roster_index &&
-           peer_is_alive(replica, seat->identity);
+    const struct peer *peer = peer_find(replica, member->identity);
+    return replication_is_current(peer) &&
+           peer->replication.match >= replica->applied.configuration_index &&
+           peer_is_alive(replica, member->identity);
 }
 
-static bool settle_succession(struct replica *replica)
+static bool replace_incarnation(struct replica *replica)
 {
-    const struct roster *roster = &replica->core.roster;
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct seat *old = &roster->seats[i], *new = roster_find_id(roster, old->peer.id);
+    const struct configuration *configuration = &replica->core.configuration;
+    for (size_t i = 0; i < configuration->count; i++) {
+        const struct cluster_member *old = &configuration->members[i],
+                                    *new = configuration_find_id(configuration, old->peer.id);
         if (old == new)
             continue;
         if (!old->voter)
-            return unseat(replica, old, "a later incarnation takes its place");
+            return remove_member(replica, old, "a later incarnation takes its place");
         if (peer_is_alive(replica, old->identity)) {
             io_reached(replica->io, "predecessor came back");
-            return unseat(replica, new, "its earlier incarnation is back");
+            return remove_member(replica, new, "its earlier incarnation is back");
         }
-        if (has_caught_up(replica, new) && unseat(replica, old, "its successor has caught up")) {
+        if (has_caught_up(replica, new) &&
+            remove_member(replica, old, "its new incarnation has caught up")) {
             io_reached(replica->io, "predecessor replaced");
             return true;
         }
@@ -116,24 +122,25 @@ static bool settle_succession(struct replica *replica)
     return false;
 }
 
-static size_t seats_of(const struct roster *roster, uint32_t id)
+static size_t members_of(const struct configuration *configuration, uint32_t id)
 {
     size_t count = 0;
-    for (size_t i = 0; i < roster->count; i++)
-        count += roster->seats[i].peer.id == id;
+    for (size_t i = 0; i < configuration->count; i++)
+        count += configuration->members[i].peer.id == id;
     return count;
 }
 
 static bool promote(struct replica *replica)
 {
-    const struct roster *roster = &replica->core.roster;
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct seat *seat = &roster->seats[i];
-        if (seat->voter || seats_of(roster, seat->peer.id) > 1 || !has_caught_up(replica, seat))
+    const struct configuration *configuration = &replica->core.configuration;
+    for (size_t i = 0; i < configuration->count; i++) {
+        const struct cluster_member *member = &configuration->members[i];
+        if (member->voter || members_of(configuration, member->peer.id) > 1 ||
+            !has_caught_up(replica, member))
             continue;
-        struct roster changed = *roster;
-        changed.seats[i].voter = true;
-        io_log(replica->io, IO_INFO, "node %u has caught up, and becomes a voter", seat->peer.id);
+        struct configuration changed = *configuration;
+        changed.members[i].voter = true;
+        io_log(replica->io, IO_INFO, "node %u has caught up, and becomes a voter", member->peer.id);
         io_reached(replica->io, "node promoted");
         submit(replica, &changed);
         return true;
@@ -141,19 +148,21 @@ static bool promote(struct replica *replica)
     return false;
 }
 
-static bool may_be_seated(const struct peer *peer, struct problem *problem)
+static bool may_join(const struct peer *peer, struct problem *problem)
 {
     const struct replica *replica = peer->replica;
-    const struct roster *roster = &replica->core.roster;
+    const struct configuration *configuration = &replica->core.configuration;
     uint32_t id = identity_id(peer->identity);
-    for (size_t i = 0; i < roster->count; i++)
-        if (roster->seats[i].peer.id == id && peer_is_alive(replica, roster->seats[i].identity))
+    for (size_t i = 0; i < configuration->count; i++)
+        if (configuration->members[i].peer.id == id &&
+            peer_is_alive(replica, configuration->members[i].identity))
             return problem_set(problem,
                                "the cluster already has a running node %u, at %s; give this one "
                                "another --id, or stop that one",
-                               id, roster->seats[i].peer.address);
-    if (roster_find_id(roster, id) ||
-        (replica->goals.newcomer.id == id && roster_members(roster) < REPLICA_MEMBERS_MAX))
+                               id, configuration->members[i].peer.address);
+    if (configuration_find_id(configuration, id) ||
+        (replica->membership.to_add.id == id &&
+         configuration_id_count(configuration) < REPLICA_MEMBERS_MAX))
         return true;
     return problem_set(problem,
                        "node %u is not a member of the cluster; it joins after "
@@ -161,120 +170,122 @@ static bool may_be_seated(const struct peer *peer, struct problem *problem)
                        id, id, peer->link->remote.address);
 }
 
-static bool wants_seat(const struct peer *peer)
+static bool wants_to_join(const struct peer *peer)
 {
-    return !roster_find(&peer->replica->core.roster, peer->identity) &&
+    return !configuration_find(&peer->replica->core.configuration, peer->identity) &&
            peer_is_alive(peer->replica, peer->identity);
 }
 
-static void admit(struct replica *replica)
+static void add_learner(struct replica *replica)
 {
     EACH_PEER(peer, replica)
     {
-        if (!wants_seat(peer) || !may_be_seated(peer, NULL) ||
-            replica->core.roster.count == ROSTER_SEATS_MAX)
+        if (!wants_to_join(peer) || !may_join(peer, NULL) ||
+            replica->core.configuration.count == CONFIGURATION_MAX)
             continue;
         uint32_t id = identity_id(peer->identity);
-        struct roster roster = replica->core.roster;
-        roster_add(&roster, peer->identity,
-                   replica->goals.newcomer.id == id ? replica->goals.newcomer.address
-                                                    : peer->link->remote.address,
-                   false);
-        io_log(replica->io, IO_INFO, "admitting node %u, without a vote until it catches up", id);
+        struct configuration configuration = replica->core.configuration;
+        configuration_add(&configuration, peer->identity,
+                          replica->membership.to_add.id == id ? replica->membership.to_add.address
+                                                              : peer->link->remote.address,
+                          false);
+        io_log(replica->io, IO_INFO,
+               "adding node %u as a learner, without a vote until it catches up", id);
         io_reached(replica->io, "node admitted");
-        submit(replica, &roster);
+        submit(replica, &configuration);
         return;
     }
 }
 
-/* Other nodes move by being removed and added, which a lone one cannot be. It may have been founded
- * on loopback, where those who join it would never find it. */
+/* Updates the address of a cluster's only member, which cannot move by being removed and added as
+ * others do. A cluster made on loopback could otherwise never be joined. */
 static bool move_lone_member(struct replica *replica)
 {
-    const struct roster *roster = &replica->core.roster;
+    const struct configuration *configuration = &replica->core.configuration;
     const char *address = replica->links.own.address;
-    if (roster->count != 1 || strcmp(roster->seats[0].peer.address, address) == 0)
+    if (configuration->count != 1 || strcmp(configuration->members[0].peer.address, address) == 0)
         return false;
-    struct roster moved = {0};
-    roster_add(&moved, replica->identity, address, true);
+    struct configuration moved = {0};
+    configuration_add(&moved, replica->identity, address, true);
     io_log(replica->io, IO_INFO, "this node's address in the cluster is now %s", address);
     submit(replica, &moved);
     return true;
 }
 
-void members_review(struct replica *replica)
+void membership_turn(struct replica *replica)
 {
-    if (!replica->review || !may_change(replica))
+    if (!replica->membership.changed || !may_change(replica))
         return;
-    replica->review = false;
-    if (!move_lone_member(replica) && !settle_succession(replica) && !promote(replica))
-        admit(replica);
+    replica->membership.changed = false;
+    if (!move_lone_member(replica) && !replace_incarnation(replica) && !promote(replica))
+        add_learner(replica);
 }
 
-void members_dismiss(struct peer *peer)
+void membership_refuse(struct peer *peer)
 {
     struct problem problem;
-    /* A predecessor that lost its power seems alive for a timeout. */
+    /* Wait first: an old incarnation that lost its power seems alive for an election timeout. */
     if (driver_now_ms(peer->replica) - peer->since_ms <= peer->replica->tuning.election_ms ||
-        !may_change(peer->replica) || !wants_seat(peer) || may_be_seated(peer, &problem))
+        !may_change(peer->replica) || !wants_to_join(peer) || may_join(peer, &problem))
         return;
-    io_reached(peer->replica->io, "node dismissed");
-    link_send(peer->link, &(struct message){
-                              .type = MESSAGE_DISMISSAL,
+    io_reached(peer->replica->io, "non-member refused");
+    link_send(peer->link, &(struct peer_message){
+                              .type = MESSAGE_NOT_MEMBER,
                               .part_count = 1,
                               .parts = {text_cut(slice_of(problem.text), MESSAGE_TEXT_MAX)},
                           });
 }
 
-/* ---- Goals ---- */
+/* ---- The host's requests ---- */
 
-enum replica_change members_pending(struct replica *replica)
+enum replica_change membership_pending(struct replica *replica)
 {
-    replica->goals.pending_until_ms =
-        io_monotonic_ms(replica->io) + (uint64_t)GOAL_TIMEOUTS * replica->tuning.election_ms;
+    replica->membership.pending_until_ms =
+        io_monotonic_ms(replica->io) + (uint64_t)REQUEST_TIMEOUTS * replica->tuning.election_ms;
     return CHANGE_PENDING;
 }
 
-static bool newcomer_check(const struct replica *replica, const struct replica_peer *newcomer,
+static bool addition_check(const struct replica *replica, const struct replica_peer *to_add,
                            struct problem *problem)
 {
-    const struct roster *roster = &replica->core.roster;
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct replica_peer *member = &roster->seats[i].peer;
-        if (&roster->seats[i] == roster_find_id(roster, member->id) &&
-            (member->id == newcomer->id) != (strcmp(member->address, newcomer->address) == 0))
+    const struct configuration *configuration = &replica->core.configuration;
+    for (size_t i = 0; i < configuration->count; i++) {
+        const struct replica_peer *known = &configuration->members[i].peer;
+        if (&configuration->members[i] == configuration_find_id(configuration, known->id) &&
+            (known->id == to_add->id) != (strcmp(known->address, to_add->address) == 0))
             return problem_set(problem, "node %u is already a member, at %s; remove it first",
-                               member->id, member->address);
+                               known->id, known->address);
     }
-    if (roster_find_id(roster, newcomer->id))
+    if (configuration_find_id(configuration, to_add->id))
         return true;
-    if (roster_members(roster) == REPLICA_MEMBERS_MAX)
+    if (configuration_id_count(configuration) == REPLICA_MEMBERS_MAX)
         return problem_set(problem, "a cluster has at most %d nodes; remove one first",
                            REPLICA_MEMBERS_MAX);
     EACH_PEER(peer, replica)
     {
-        if (identity_id(peer->identity) == newcomer->id && peer_is_foreign(peer))
+        if (identity_id(peer->identity) == to_add->id && peer_in_other_cluster(peer))
             return problem_set(problem,
                                "node %u belongs to another cluster; start it on an empty "
                                "directory, with this cluster's nodes in --peers",
-                               newcomer->id);
+                               to_add->id);
     }
     return true;
 }
 
-/* The words change only with progress, by which a caller tells a long wait from a vain one. */
-static void tell_progress(const struct replica *replica, const struct seat *seat,
+/* The text changes only with progress, which lets a caller tell a long wait from a stuck one. */
+static void tell_progress(const struct replica *replica, const struct cluster_member *member,
                           struct problem *problem)
 {
-    const struct peer *peer = peer_find(replica, seat->identity);
+    const struct peer *peer = peer_find(replica, member->identity);
     if (!peer)
-        problem_set(problem, "node %u does not answer at %s", seat->peer.id, seat->peer.address);
-    else if (peer->stream.sender && !peer->stream.delivered)
+        problem_set(problem, "node %u does not answer at %s", member->peer.id,
+                    member->peer.address);
+    else if (peer->snapshot_send.sender && !peer->snapshot_send.delivered)
         problem_set(problem, "node %u is catching up, and has %" PRIu64 " chunks of the snapshot",
-                    seat->peer.id, peer->stream.staged);
+                    member->peer.id, peer->snapshot_send.staged);
     else
         problem_set(problem, "node %u is catching up, and has the log up to entry %" PRIu64,
-                    seat->peer.id, peer->feed.match);
+                    member->peer.id, peer->replication.match);
 }
 
 enum replica_change replica_add_member(struct replica *replica, const struct replica_peer *peer,
@@ -284,27 +295,28 @@ enum replica_change replica_add_member(struct replica *replica, const struct rep
         return CHANGE_REFUSED;
     problem_set(problem, "another change of members or of the leader is under way");
     if (!may_change(replica))
-        return members_pending(replica);
-    if (!newcomer_check(replica, peer, problem))
+        return membership_pending(replica);
+    if (!addition_check(replica, peer, problem))
         return CHANGE_REFUSED;
     if (!links_check_version(&replica->links, peer->id, problem)) {
         /* Forgetting the node makes the next request dial it afresh. */
-        replica->goals.newcomer.id = 0;
+        replica->membership.to_add.id = 0;
         peers_choose_targets(replica);
         return CHANGE_REFUSED;
     }
-    const struct seat *seat = roster_find_id(&replica->core.roster, peer->id);
-    if (seat) {
-        if (replica->goals.newcomer.id == peer->id)
-            replica->goals.newcomer.id = 0;
-        tell_progress(replica, seat, problem);
-        return seat->voter ? CHANGE_DONE : members_pending(replica);
+    const struct cluster_member *member =
+        configuration_find_id(&replica->core.configuration, peer->id);
+    if (member) {
+        if (replica->membership.to_add.id == peer->id)
+            replica->membership.to_add.id = 0;
+        tell_progress(replica, member, problem);
+        return member->voter ? CHANGE_DONE : membership_pending(replica);
     }
     problem_set(problem, "node %u has not answered at %s", peer->id, peer->address);
-    members_pending(replica);
-    replica->goals.newcomer = *peer;
-    replica->goals.newcomer_until_ms = replica->goals.pending_until_ms;
-    replica->review = true;
+    membership_pending(replica);
+    replica->membership.to_add = *peer;
+    replica->membership.to_add_until_ms = replica->membership.pending_until_ms;
+    replica->membership.changed = true;
     peers_choose_targets(replica);
     driver_enter(replica);
     return CHANGE_PENDING;
@@ -312,12 +324,12 @@ enum replica_change replica_add_member(struct replica *replica, const struct rep
 
 static bool removal_check(const struct replica *replica, uint32_t id, struct problem *problem)
 {
-    struct roster rest = replica->core.roster;
-    for (const struct seat *seat; (seat = roster_find_id(&rest, id));)
-        roster_remove(&rest, seat->identity);
-    if (roster_voters(&rest) == 0)
+    struct configuration rest = replica->core.configuration;
+    for (const struct cluster_member *member; (member = configuration_find_id(&rest, id));)
+        configuration_remove(&rest, member->identity);
+    if (configuration_voters(&rest) == 0)
         return problem_set(problem, "node %u is the only voter; add another node first", id);
-    return has_living_majority(replica, &rest) ||
+    return has_live_majority(replica, &rest) ||
            problem_set(problem,
                        "without node %u, too few of the voters are running to make a majority; "
                        "start or remove those that are down first",
@@ -327,23 +339,24 @@ static bool removal_check(const struct replica *replica, uint32_t id, struct pro
 enum replica_change replica_remove_member(struct replica *replica, uint32_t id,
                                           struct problem *problem)
 {
-    const struct roster *roster = &replica->core.roster;
+    const struct configuration *configuration = &replica->core.configuration;
     problem_set(problem, "a change of members or of the leader is under way");
     if (!may_change(replica))
-        return members_pending(replica);
-    if (replica->goals.newcomer.id == id)
-        replica->goals.newcomer.id = 0;
-    if (!roster_find_id(roster, id))
+        return membership_pending(replica);
+    if (replica->membership.to_add.id == id)
+        replica->membership.to_add.id = 0;
+    if (!configuration_find_id(configuration, id))
         return CHANGE_DONE;
     if (!removal_check(replica, id, problem))
         return CHANGE_REFUSED;
     if (id == replica->id)
         return replica_transfer(replica, 0, problem);
-    /* The earliest seat goes first, since a node whose id still has one would be admitted again. */
-    const struct seat *seat = roster->seats;
-    while (seat->peer.id != id)
-        seat++;
+    /* The oldest incarnation goes first, since a node whose id is still listed would be added
+     * again. */
+    const struct cluster_member *member = configuration->members;
+    while (member->peer.id != id)
+        member++;
     driver_enter(replica);
-    unseat(replica, seat, "as asked");
-    return members_pending(replica);
+    remove_member(replica, member, "as asked");
+    return membership_pending(replica);
 }

@@ -1,8 +1,8 @@
 #include "raft/membership/configuration.h"
 
+#include "wire/base/invariant.h"
 #include "wire/base/text.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -23,82 +23,89 @@ bool address_copy(char address[REPLICA_ADDRESS_MAX], struct slice text)
     return true;
 }
 
-const struct seat *roster_find(const struct roster *roster, uint64_t identity)
+const struct cluster_member *configuration_find(const struct configuration *configuration,
+                                                uint64_t identity)
 {
-    for (size_t i = 0; i < roster->count; i++)
-        if (roster->seats[i].identity == identity)
-            return &roster->seats[i];
+    for (size_t i = 0; i < configuration->count; i++)
+        if (configuration->members[i].identity == identity)
+            return &configuration->members[i];
     return NULL;
 }
 
-const struct seat *roster_find_id(const struct roster *roster, uint32_t id)
+const struct cluster_member *configuration_find_id(const struct configuration *configuration,
+                                                   uint32_t id)
 {
-    for (size_t i = roster->count; i-- > 0;)
-        if (roster->seats[i].peer.id == id)
-            return &roster->seats[i];
+    for (size_t i = configuration->count; i-- > 0;)
+        if (configuration->members[i].peer.id == id)
+            return &configuration->members[i];
     return NULL;
 }
 
-size_t roster_voters(const struct roster *roster)
+size_t configuration_voters(const struct configuration *configuration)
 {
     size_t voters = 0;
-    for (size_t i = 0; i < roster->count; i++)
-        voters += roster->seats[i].voter;
+    for (size_t i = 0; i < configuration->count; i++)
+        voters += configuration->members[i].voter;
     return voters;
 }
 
-size_t roster_members(const struct roster *roster)
+size_t configuration_id_count(const struct configuration *configuration)
 {
     size_t members = 0;
-    for (size_t i = 0; i < roster->count; i++)
-        members += roster_find_id(roster, roster->seats[i].peer.id) == &roster->seats[i];
+    for (size_t i = 0; i < configuration->count; i++)
+        members += configuration_find_id(configuration, configuration->members[i].peer.id) ==
+                   &configuration->members[i];
     return members;
 }
 
-uint64_t roster_majority_value(const struct roster *roster, const uint64_t *values)
+uint64_t configuration_majority_value(const struct configuration *configuration,
+                                      const uint64_t *values)
 {
-    size_t majority = roster_voters(roster) / 2 + 1;
+    size_t majority = configuration_voters(configuration) / 2 + 1;
     uint64_t best = 0;
-    for (size_t i = 0; i < roster->count; i++) {
+    for (size_t i = 0; i < configuration->count; i++) {
         size_t reached = 0;
-        for (size_t j = 0; j < roster->count; j++)
-            reached += roster->seats[j].voter && values[j] >= values[i];
+        for (size_t j = 0; j < configuration->count; j++)
+            reached += configuration->members[j].voter && values[j] >= values[i];
         if (reached >= majority && values[i] > best)
             best = values[i];
     }
     return best;
 }
 
-void roster_add(struct roster *roster, uint64_t identity, const char *address, bool voter)
+void configuration_add(struct configuration *configuration, uint64_t identity, const char *address,
+                       bool voter)
 {
-    assert(roster->count < ROSTER_SEATS_MAX && !roster_find(roster, identity));
-    struct seat *seat = &roster->seats[roster->count++];
-    *seat = (struct seat){.identity = identity, .peer.id = identity_id(identity), .voter = voter};
-    snprintf(seat->peer.address, sizeof seat->peer.address, "%s", address);
+    INVARIANT(configuration->count < CONFIGURATION_MAX &&
+              !configuration_find(configuration, identity));
+    struct cluster_member *member = &configuration->members[configuration->count++];
+    *member = (struct cluster_member){
+        .identity = identity, .peer.id = identity_id(identity), .voter = voter};
+    snprintf(member->peer.address, sizeof member->peer.address, "%s", address);
 }
 
-void roster_remove(struct roster *roster, uint64_t identity)
+void configuration_remove(struct configuration *configuration, uint64_t identity)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < roster->count; i++)
-        if (roster->seats[i].identity != identity)
-            roster->seats[kept++] = roster->seats[i];
-    roster->count = kept;
+    for (size_t i = 0; i < configuration->count; i++)
+        if (configuration->members[i].identity != identity)
+            configuration->members[kept++] = configuration->members[i];
+    configuration->count = kept;
 }
 
-void roster_encode(const struct roster *roster, struct buffer *out)
+void configuration_encode(const struct configuration *configuration, struct buffer *out)
 {
-    struct raft_configuration configuration;
+    struct raft_configuration raft;
     struct raft_buffer encoded;
-    roster_to_configuration(roster, &configuration);
-    if (raft_configuration_encode(&configuration, &encoded) != 0)
+    configuration_to_raft(configuration, &raft);
+    if (raft_configuration_encode(&raft, &encoded) != 0)
         abort();
     put_raw(out, encoded.base, encoded.len);
     raft_free(encoded.base);
-    raft_configuration_close(&configuration);
+    raft_configuration_close(&raft);
 }
 
-static bool decode_seat(struct roster *roster, struct reader *in)
+static bool decode_member(struct configuration *configuration, struct reader *in)
 {
     char tag[TAG_SIZE + 1], address[REPLICA_ADDRESS_MAX];
     uint64_t identity = get_u64(in);
@@ -110,47 +117,49 @@ static bool decode_seat(struct roster *roster, struct reader *in)
     get_u8(in);
     uint8_t role = get_u8(in);
     if (in->failed || (role != RAFT_VOTER && role != RAFT_STANDBY) || identity_id(identity) == 0 ||
-        roster_find(roster, identity))
+        configuration_find(configuration, identity))
         return false;
-    roster_add(roster, identity, address, role == RAFT_VOTER);
+    configuration_add(configuration, identity, address, role == RAFT_VOTER);
     return true;
 }
 
-bool roster_decode(struct roster *roster, struct slice bytes)
+bool configuration_decode(struct configuration *configuration, struct slice bytes)
 {
     struct reader in = reader_of(bytes);
     uint8_t format = get_u8(&in);
     uint64_t count = get_u64(&in);
-    roster->count = 0;
-    if (format != CONFIGURATION_FORMAT || count > ROSTER_SEATS_MAX)
+    configuration->count = 0;
+    if (format != CONFIGURATION_FORMAT || count > CONFIGURATION_MAX)
         return false;
     for (uint64_t i = 0; i < count; i++)
-        if (!decode_seat(roster, &in))
+        if (!decode_member(configuration, &in))
             return false;
-    return in.left < CONFIGURATION_ALIGNMENT && roster_voters(roster) > 0 &&
-           roster_members(roster) <= REPLICA_MEMBERS_MAX;
+    return in.left < CONFIGURATION_ALIGNMENT && configuration_voters(configuration) > 0 &&
+           configuration_id_count(configuration) <= REPLICA_MEMBERS_MAX;
 }
 
-void roster_to_configuration(const struct roster *roster, struct raft_configuration *configuration)
+void configuration_to_raft(const struct configuration *configuration,
+                           struct raft_configuration *raft)
 {
-    raft_configuration_init(configuration);
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct seat *seat = &roster->seats[i];
+    raft_configuration_init(raft);
+    for (size_t i = 0; i < configuration->count; i++) {
+        const struct cluster_member *member = &configuration->members[i];
         char address[TAG_SIZE + REPLICA_ADDRESS_MAX];
-        write_tag(address, seat->identity);
-        memcpy(address + TAG_SIZE, seat->peer.address, REPLICA_ADDRESS_MAX);
-        if (raft_configuration_add(configuration, seat->identity, address,
-                                   seat->voter ? RAFT_VOTER : RAFT_STANDBY) != 0)
+        write_tag(address, member->identity);
+        memcpy(address + TAG_SIZE, member->peer.address, REPLICA_ADDRESS_MAX);
+        if (raft_configuration_add(raft, member->identity, address,
+                                   member->voter ? RAFT_VOTER : RAFT_STANDBY) != 0)
             abort();
     }
 }
 
-void roster_from_configuration(struct roster *roster,
-                               const struct raft_configuration *configuration)
+void configuration_from_raft(struct configuration *configuration,
+                             const struct raft_configuration *raft)
 {
-    roster->count = 0;
-    for (unsigned i = 0; i < configuration->n; i++) {
-        const struct raft_server *server = &configuration->servers[i];
-        roster_add(roster, server->id, server->address + TAG_SIZE, server->role == RAFT_VOTER);
+    configuration->count = 0;
+    for (unsigned i = 0; i < raft->n; i++) {
+        const struct raft_server *server = &raft->servers[i];
+        configuration_add(configuration, server->id, server->address + TAG_SIZE,
+                          server->role == RAFT_VOTER);
     }
 }

@@ -1,5 +1,5 @@
-/* Starting over from one survivor. The cluster id changes, so the old members, whose logs may
- * differ from here on, are never listened to again. */
+/* --recover: a new cluster made from one surviving directory. The cluster id changes, so the old
+ * members, whose logs may differ from here on, are never listened to again. */
 #include "raft/driver.h"
 
 #include <inttypes.h>
@@ -17,11 +17,12 @@ static void append_new_start(struct store *store, const struct replica_peer *sel
 {
     const struct store_meta *meta = store_meta(store);
     uint64_t index = store_last_index(store), time_ms = latest_time_ms(store);
-    struct roster roster = {0};
+    struct configuration configuration = {0};
     struct buffer encoded = {0};
     struct entry_builder builder = {0};
-    roster_add(&roster, identity_of(self->id, meta->incarnation), self->address, true);
-    roster_encode(&roster, &encoded);
+    configuration_add(&configuration, identity_of(self->id, meta->incarnation), self->address,
+                      true);
+    configuration_encode(&configuration, &encoded);
     entry_add(&builder, first_record, (struct slice){0});
     /* The record goes first: a write that is cut short must not leave a node that can lead. */
     struct entry *entries[] = {

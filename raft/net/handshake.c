@@ -10,7 +10,7 @@
 static void say_hello(struct handshake *handshake, uint32_t wanted_id, struct buffer *out)
 {
     const struct credentials *own = handshake->own;
-    struct message hello = {
+    struct peer_message hello = {
         .type = MESSAGE_HELLO,
         .hello = {own->identity, wanted_id, own->command_version},
         .part_count = 2,
@@ -36,9 +36,9 @@ static void prove(struct handshake *handshake, struct buffer *out)
 {
     uint8_t proof[MESSAGE_PROOF_BYTES];
     make_proof(handshake, handshake->wanted_id != 0, proof);
-    message_put_frame(out, &(struct message){.type = MESSAGE_PROOF,
-                                             .part_count = 1,
-                                             .parts = {{proof, sizeof proof}}});
+    message_put_frame(out, &(struct peer_message){.type = MESSAGE_PROOF,
+                                                  .part_count = 1,
+                                                  .parts = {{proof, sizeof proof}}});
 }
 
 void handshake_open(struct handshake *handshake, struct buffer *out)
@@ -58,10 +58,10 @@ bool handshake_check_version(const struct credentials *own, uint32_t id, uint32_
                        id, version_name(command_version), version_name(own->cluster_version));
 }
 
-static bool take_hello(struct handshake *handshake, const struct message *message,
+static bool take_hello(struct handshake *handshake, const struct peer_message *message,
                        struct buffer *out, struct problem *problem)
 {
-    const struct hello *hello = &message->hello;
+    const struct peer_hello *hello = &message->hello;
     uint32_t own_id = identity_id(handshake->own->identity), id = identity_id(hello->identity);
     if (hello->wanted_id != own_id)
         return problem_set(problem, "node %u looked for node %u and found node %u; check --peers",
@@ -95,8 +95,9 @@ static bool take_proof(struct handshake *handshake, struct slice proof, struct b
     return true;
 }
 
-enum handshake_result handshake_step(struct handshake *handshake, const struct message *message,
-                                     struct buffer *out, struct problem *problem)
+enum handshake_result handshake_step(struct handshake *handshake,
+                                     const struct peer_message *message, struct buffer *out,
+                                     struct problem *problem)
 {
     bool greeted = handshake->identity != 0;
     if (!greeted && message->type == MESSAGE_HELLO)

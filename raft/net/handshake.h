@@ -1,6 +1,6 @@
 /* How two peers prove that they share the secret, without I/O. Each sends a hello with a fresh
- * nonce, then an HMAC-SHA256 of its role and both hellos. The dialler goes first each time, so a
- * stranger who connects gets nothing to guess the secret from. */
+ * nonce, then an HMAC-SHA256 of its role and both hellos. The dialler proves itself first, so an
+ * attacker who connects gets nothing to guess the secret from. */
 #ifndef RAFT_NET_HANDSHAKE_H
 #define RAFT_NET_HANDSHAKE_H
 
@@ -15,7 +15,7 @@ struct credentials {
     struct buffer secret;
 };
 
-/* Zero but for `own`, `nonce` and `wanted_id` at first. */
+/* The owner sets `own`, `nonce` and `wanted_id`, and zeroes the rest. */
 struct handshake {
     const struct credentials *own;
     uint8_t nonce[MESSAGE_NONCE_BYTES];
@@ -33,8 +33,9 @@ enum handshake_result { HANDSHAKE_MORE, HANDSHAKE_DONE, HANDSHAKE_REFUSED };
 /* Appends the dialler's first bytes. */
 void handshake_open(struct handshake *handshake, struct buffer *out);
 /* Takes the next message, and appends the answer if there is one. */
-enum handshake_result handshake_step(struct handshake *handshake, const struct message *message,
-                                     struct buffer *out, struct problem *problem);
+enum handshake_result handshake_step(struct handshake *handshake,
+                                     const struct peer_message *message, struct buffer *out,
+                                     struct problem *problem);
 /* Whether a node with this command version can follow the cluster's log. */
 bool handshake_check_version(const struct credentials *own, uint32_t id, uint32_t command_version,
                              struct problem *problem);

@@ -2,12 +2,12 @@
 
 #include "raft/membership/configuration.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 enum {
-    LINKS_MAX = 64, /* Of those that are up, and again of those that are not. */
+    LINKS_MAX = 64, /* For established links, and again for those still in their handshake. */
     PREAMBLE_BYTES = 8,
     UNSENT_BYTES_MAX = 2 * MESSAGE_BYTES_MAX,
     /* In election timeouts. */
@@ -29,7 +29,7 @@ static struct link *link_new(struct links *links, uint32_t wanted_id)
     link->remote.own = &links->own;
     link->remote.wanted_id = wanted_id;
     io_random(links->io, link->remote.nonce, sizeof link->remote.nonce);
-    link->state = wanted_id ? LINK_SHAKES_HANDS : LINK_AWAITS_VERSION;
+    link->state = wanted_id ? LINK_HANDSHAKE : LINK_AWAITS_VERSION;
     link->since_ms = link->heard_ms = io_monotonic_ms(links->io);
     list_init(&link->in_links);
     list_append(&links->all, &link->in_links);
@@ -59,7 +59,7 @@ void link_send_frames(struct link *link, struct slice frames)
         io_send(link->stream, &frames, 1);
 }
 
-void link_send(struct link *link, const struct message *message)
+void link_send(struct link *link, const struct peer_message *message)
 {
     struct buffer *head = &link->links->out;
     struct slice parts[1 + MESSAGE_PARTS_MAX];
@@ -81,8 +81,8 @@ bool link_idle(const struct link *link)
 
 static bool refuse(struct link *link, const char *reason)
 {
-    notice(link->links->notices, "refused a peer's connection: %s", reason);
-    link_send(link, &(struct message){
+    log_throttled(link->links->warnings, "refused a peer's connection: %s", reason);
+    link_send(link, &(struct peer_message){
                         .type = MESSAGE_REFUSAL, .part_count = 1, .parts = {slice_of(reason)}});
     return false;
 }
@@ -92,8 +92,9 @@ static bool dialled_by_lower(const struct link *link)
     return (link->remote.wanted_id != 0) == (link->links->own.identity < link->remote.identity);
 }
 
-/* A new link replaces an old one, which is likely dead. But when both ends dialled at once they
- * may see the two in either order, and must keep the same. */
+/* A new link to a node replaces the old one, which is probably dead. But when both ends dial at
+ * once they may see the two links in either order, so both keep the one that the lower identity
+ * dialled. */
 static bool come_up(struct link *link)
 {
     struct links *links = link->links;
@@ -120,7 +121,7 @@ static bool come_up(struct link *link)
     return true;
 }
 
-static bool shake_hands(struct link *link, const struct message *message)
+static bool step_handshake(struct link *link, const struct peer_message *message)
 {
     struct buffer *out = &link->links->out;
     struct problem problem;
@@ -138,15 +139,16 @@ static bool shake_hands(struct link *link, const struct message *message)
 static bool take_frame(struct link *link, struct slice frame)
 {
     struct links *links = link->links;
-    struct message message;
+    struct peer_message message;
     if (!message_decode_frame(&message, frame))
         return refuse(link, "a message is malformed");
     if (message.type == MESSAGE_REFUSAL) {
-        notice(links->notices, "a peer refused this node: %.*s", SLICE_ARGS(message.parts[0]));
+        log_throttled(links->warnings, "a peer refused this node: %.*s",
+                      SLICE_ARGS(message.parts[0]));
         return false;
     }
     if (link->state != LINK_UP)
-        return shake_hands(link, &message);
+        return step_handshake(link, &message);
     return links->hooks->message(links->context, link, &message) ||
            refuse(link, "a message is damaged or out of place");
 }
@@ -156,7 +158,7 @@ static bool take_preamble(struct link *link, struct reader *in)
     struct problem problem;
     bool ours = slice_is(get_raw(in, strlen(REPLICA_MAGIC)), REPLICA_MAGIC);
     uint32_t version = get_u32(in);
-    link->state = LINK_SHAKES_HANDS;
+    link->state = LINK_HANDSHAKE;
     if (ours && version == MESSAGE_VERSION)
         return true;
     problem_set(&problem,
@@ -175,10 +177,10 @@ static bool take_frames(struct link *link, struct reader *in)
     }
     while (in->left >= MESSAGE_SIZE_BYTES) {
         size_t size = load_u32(in->at);
-        if (size > (link->state == LINK_UP ? MESSAGE_BYTES_MAX : MESSAGE_STRANGER_BYTES_MAX))
+        if (size > (link->state == LINK_UP ? MESSAGE_BYTES_MAX : MESSAGE_HANDSHAKE_BYTES_MAX))
             return refuse(link, "a message is too long");
         if (size > in->left - MESSAGE_SIZE_BYTES) {
-            if (size > MESSAGE_STRANGER_BYTES_MAX)
+            if (size > MESSAGE_HANDSHAKE_BYTES_MAX)
                 link->links->hooks->arriving(link->links->context, link);
             break;
         }
@@ -216,17 +218,17 @@ static const struct io_handler handler = {on_received, on_drained, on_closed};
 void links_accept(struct links *links, struct io_stream *stream)
 {
     struct link *oldest = NULL;
-    size_t strangers = 0;
+    size_t unproved = 0;
     LIST_EACH(item, &links->all)
     {
         struct link *link = link_at(item);
-        if (link->state != LINK_UP && link->remote.wanted_id == 0 && strangers++ == 0)
+        if (link->state != LINK_UP && link->remote.wanted_id == 0 && unproved++ == 0)
             oldest = link;
     }
     struct link *link = link_new(links, 0);
     link->stream = stream;
     io_set_handler(stream, &handler, link);
-    if (strangers >= LINKS_MAX)
+    if (unproved >= LINKS_MAX)
         link_end(oldest);
 }
 
@@ -241,8 +243,9 @@ static void dial(struct links *links, const struct replica_peer *peer)
     link_send_frames(link, buffer_slice(&links->out));
 }
 
-/* The pause may grow, since a peer that comes back dials us. */
-static void pursue(struct links *links, struct link_target *target, uint64_t now_ms)
+/* Dials a target that has no link. The pause between dials can grow without delaying recovery,
+ * since a peer that comes back dials us. */
+static void dial_if_due(struct links *links, struct link_target *target, uint64_t now_ms)
 {
     bool dialling = false;
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed link has left the list.
@@ -288,7 +291,7 @@ static void check(void *context)
     /* After a stall of this process, what peers sent meanwhile has yet to be read. */
     bool stalled = now_ms - links->checked_ms > links->election_ms;
     for (size_t i = 0; i < links->target_count; i++)
-        pursue(links, &links->targets[i], now_ms);
+        dial_if_due(links, &links->targets[i], now_ms);
     LIST_EACH(item, &links->all)
     {
         if ((!stalled && has_timed_out(link_at(item), now_ms)) || refuse_if_outdated(link_at(item)))
@@ -300,7 +303,7 @@ static void check(void *context)
 
 void links_want(struct links *links, const struct replica_peer *peers, size_t count)
 {
-    assert(count <= LINK_TARGETS_MAX);
+    INVARIANT(count <= LINK_TARGETS_MAX);
     for (size_t i = 0; i < count; i++) {
         struct link_target *target = &links->targets[i];
         if (i < links->target_count && target->peer.id == peers[i].id &&

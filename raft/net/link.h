@@ -18,16 +18,16 @@ struct link {
     struct links *links;
     struct list in_links;
     struct io_stream *stream;
-    enum { LINK_AWAITS_VERSION, LINK_SHAKES_HANDS, LINK_UP } state;
+    enum { LINK_AWAITS_VERSION, LINK_HANDSHAKE, LINK_UP } state;
     uint64_t since_ms;
 };
 
-/* Only links that are up are shown. They never end inside a call of the owner's. */
+/* The hooks see only links that are up. A link never ends inside a call made by the owner. */
 struct link_hooks {
     void (*up)(void *context, struct link *link);
     void (*down)(void *context, struct link *link);
     /* False means that the message breaks the protocol, and ends the link. */
-    bool (*message)(void *context, struct link *link, struct message *message);
+    bool (*message)(void *context, struct link *link, struct peer_message *message);
     /* More of a long message has arrived, but not its end. */
     void (*arriving)(void *context, struct link *link);
     /* link_idle has become true. */
@@ -37,7 +37,7 @@ struct link_hooks {
 /* The owner fills in the first group, and zeroes the rest. */
 struct links {
     struct io *io;
-    struct notices *notices;
+    struct throttled_log *warnings;
     struct credentials own; /* Its secret is freed by links_close. */
     uint32_t election_ms, heartbeat_ms;
     const struct link_hooks *hooks;
@@ -58,19 +58,20 @@ struct links {
 void links_start(struct links *links);
 /* Calls no hook. */
 void links_close(struct links *links);
-/* Whom to keep dialling, each id once. Links to others stay until they end. */
+/* Sets the nodes to keep dialling, each id once. Links to other nodes stay until they end. */
 void links_want(struct links *links, const struct replica_peer *peers, size_t count);
 /* Ends the links of nodes that are older than the cluster, and refuses such nodes from now on. */
 void links_require_version(struct links *links, uint32_t version);
-/* False if this node was dialled, and found too old. */
+/* False if the node with this id answered a dial with too old a version. */
 bool links_check_version(const struct links *links, uint32_t id, struct problem *problem);
 void links_accept(struct links *links, struct io_stream *stream);
 
-/* Dropped if the peer has long stopped reading. */
-void link_send(struct link *link, const struct message *message);
+/* Drops the message if the peer has long stopped reading. */
+void link_send(struct link *link, const struct peer_message *message);
 /* Whole frames, from message_put_frame. */
 void link_send_frames(struct link *link, struct slice frames);
-/* Whether the kernel has taken all that was sent. Bulk waits for this, which bounds the copies. */
+/* Whether the kernel has taken all that was sent. Entries and chunks wait for this, which bounds
+ * the memory spent on copies. */
 bool link_idle(const struct link *link);
 
 #endif

@@ -3,7 +3,7 @@
 #include "raft/membership/configuration.h"
 
 #define INDEX_MAX ((UINT64_C(1) << (64 - RECORD_POSITION_BITS)) - 1 - MESSAGE_PARTS_MAX)
-#define LARGE_MAX (UINT64_C(1) << 62) /* Terms and times, which are added to. */
+#define LARGE_MAX (UINT64_C(1) << 62) /* For terms and times, so that sums cannot overflow. */
 
 /* Each layout is described once, for both directions. */
 struct codec {
@@ -91,18 +91,18 @@ static void code_raft(struct codec *codec, struct raft_message *raft)
         reader_fail(&codec->in);
 }
 
-static void code_standing(struct codec *codec, struct standing *standing)
+static void code_state(struct codec *codec, struct peer_state *state)
 {
-    FIELD(standing->cluster_id, UINT64_MAX);
-    FIELD(standing->peers_digest, UINT64_MAX);
-    FIELD(standing->wall_ms, UINT64_MAX);
-    FIELD(standing->free_bytes, UINT64_MAX);
-    FIELD(standing->blank, 1);
-    FIELD(standing->damaged, 1);
-    FIELD(standing->short_of_disk, 1);
+    FIELD(state->cluster_id, UINT64_MAX);
+    FIELD(state->peers_digest, UINT64_MAX);
+    FIELD(state->wall_ms, UINT64_MAX);
+    FIELD(state->free_bytes, UINT64_MAX);
+    FIELD(state->empty, 1);
+    FIELD(state->damaged, 1);
+    FIELD(state->short_of_disk, 1);
 }
 
-static void code_fields(struct codec *codec, struct message *message)
+static void code_fields(struct codec *codec, struct peer_message *message)
 {
     switch (FIELD(message->type, MESSAGE_TYPE_MAX)) {
     case MESSAGE_HELLO:
@@ -110,12 +110,12 @@ static void code_fields(struct codec *codec, struct message *message)
         FIELD(message->hello.wanted_id, REPLICA_NODE_ID_MAX);
         FIELD(message->hello.command_version, UINT32_MAX);
         break;
-    case MESSAGE_STANDING_1_0:
-        code_standing(codec, &message->standing);
+    case MESSAGE_STATE_1_0:
+        code_state(codec, &message->state);
         break;
-    case MESSAGE_STANDING:
-        code_standing(codec, &message->standing);
-        FIELD(message->standing.time_ms, LARGE_MAX);
+    case MESSAGE_STATE:
+        code_state(codec, &message->state);
+        FIELD(message->state.time_ms, LARGE_MAX);
         break;
     case MESSAGE_RAFT:
         code_raft(codec, &message->raft);
@@ -123,19 +123,19 @@ static void code_fields(struct codec *codec, struct message *message)
         break;
     case MESSAGE_CHUNK:
         FIELD(message->chunk.term, LARGE_MAX);
-        FIELD(message->chunk.stream, UINT64_MAX);
+        FIELD(message->chunk.number, UINT64_MAX);
         FIELD(message->chunk.sequence, LARGE_MAX);
         break;
     case MESSAGE_STAGED:
-        FIELD(message->staged.stream, UINT64_MAX);
+        FIELD(message->staged.number, UINT64_MAX);
         FIELD(message->staged.count, LARGE_MAX);
         FIELD(message->staged.failed, 1);
         break;
     case MESSAGE_REPAIR_REQUEST:
         FIELD(message->repair_index, INDEX_MAX);
         break;
-    case MESSAGE_HANDOVER:
-        FIELD(message->handover_id, REPLICA_NODE_ID_MAX);
+    case MESSAGE_TRANSFER:
+        FIELD(message->transferee_id, REPLICA_NODE_ID_MAX);
         break;
     default:
         break;
@@ -145,9 +145,9 @@ static void code_fields(struct codec *codec, struct message *message)
         FIELD(message->parts[i].size, MESSAGE_BYTES_MAX);
 }
 
-void message_put_head(struct buffer *out, const struct message *message)
+void message_put_head(struct buffer *out, const struct peer_message *message)
 {
-    struct message copy = *message;
+    struct peer_message copy = *message;
     size_t start = out->size, part_bytes = 0;
     put_u32(out, 0);
     code_fields(&(struct codec){.out = out}, &copy);
@@ -156,20 +156,20 @@ void message_put_head(struct buffer *out, const struct message *message)
     store_u32(out->data + start, (uint32_t)(out->size - start - MESSAGE_SIZE_BYTES + part_bytes));
 }
 
-void message_put_frame(struct buffer *out, const struct message *message)
+void message_put_frame(struct buffer *out, const struct peer_message *message)
 {
     message_put_head(out, message);
     for (size_t i = 0; i < message->part_count; i++)
         put_raw(out, message->parts[i].data, message->parts[i].size);
 }
 
-static bool has_one_part(const struct message *message, size_t min_bytes, size_t max_bytes)
+static bool has_one_part(const struct peer_message *message, size_t min_bytes, size_t max_bytes)
 {
     return message->part_count == 1 && message->parts[0].size >= min_bytes &&
            message->parts[0].size <= max_bytes;
 }
 
-static bool raft_is_sound(const struct message *message)
+static bool raft_is_valid(const struct peer_message *message)
 {
     const struct raft_append_entries *append = &message->raft.append_entries;
     if (message->raft.type != RAFT_APPEND_ENTRIES)
@@ -177,7 +177,7 @@ static bool raft_is_sound(const struct message *message)
     return append->term > 0 && (append->prev_log_index == 0) == (append->prev_log_term == 0);
 }
 
-static bool is_sound(const struct message *message)
+static bool is_valid(const struct peer_message *message)
 {
     char address[REPLICA_ADDRESS_MAX];
     switch (message->type) {
@@ -187,35 +187,34 @@ static bool is_sound(const struct message *message)
     case MESSAGE_PROOF:
         return has_one_part(message, MESSAGE_PROOF_BYTES, MESSAGE_PROOF_BYTES);
     case MESSAGE_REFUSAL:
-    case MESSAGE_DISMISSAL:
+    case MESSAGE_NOT_MEMBER:
         return has_one_part(message, 1, MESSAGE_TEXT_MAX);
     case MESSAGE_RAFT:
-        return raft_is_sound(message);
+        return raft_is_valid(message);
     case MESSAGE_CHUNK:
     case MESSAGE_REPAIR:
         return has_one_part(message, 1, STORE_CHUNK_MAX);
     case MESSAGE_NOTE:
         return has_one_part(message, 0, REPLICA_NOTE_MAX);
-    case MESSAGE_STANDING_1_0:
-    case MESSAGE_STANDING:
-        return message->part_count == 0 &&
-               (message->standing.blank || message->standing.cluster_id);
+    case MESSAGE_STATE_1_0:
+    case MESSAGE_STATE:
+        return message->part_count == 0 && (message->state.empty || message->state.cluster_id);
     case MESSAGE_STAGED:
     case MESSAGE_REPAIR_REQUEST:
-    case MESSAGE_HANDOVER:
+    case MESSAGE_TRANSFER:
         return message->part_count == 0;
     }
     return false;
 }
 
-bool message_decode_frame(struct message *message, struct slice frame)
+bool message_decode_frame(struct peer_message *message, struct slice frame)
 {
     struct codec codec = {.in = reader_of(frame)};
     memset(message, 0, sizeof *message);
     code_fields(&codec, message);
     for (size_t i = 0; i < message->part_count; i++)
         message->parts[i] = get_raw(&codec.in, message->parts[i].size);
-    return reader_done(&codec.in) && is_sound(message);
+    return reader_done(&codec.in) && is_valid(message);
 }
 
 struct raft_entry entry_for_core(const struct entry *entry)
@@ -229,14 +228,14 @@ struct raft_entry entry_for_core(const struct entry *entry)
 static bool entry_follows(const struct entry *entry, uint64_t index, uint64_t min_term,
                           uint64_t max_term)
 {
-    struct roster roster;
+    struct configuration configuration;
     return entry->index == index && entry->term > 0 && entry->term >= min_term &&
            entry->term <= max_term && entry->time_ms <= LARGE_MAX &&
            (entry->type != ENTRY_CHANGE ||
-            (entry->count == 1 && roster_decode(&roster, entry->records[0])));
+            (entry->count == 1 && configuration_decode(&configuration, entry->records[0])));
 }
 
-bool message_decode_entries(struct message_entries *entries, const struct message *message)
+bool message_decode_entries(struct message_entries *entries, const struct peer_message *message)
 {
     const struct raft_append_entries *append = &message->raft.append_entries;
     uint64_t term = append->prev_log_term;

@@ -14,73 +14,75 @@ enum {
     MESSAGE_TEXT_MAX = 512,
     MESSAGE_NONCE_BYTES = 32,
     MESSAGE_PROOF_BYTES = 32,
-    MESSAGE_STRANGER_BYTES_MAX = 1024, /* Of a frame, until the secret is proved. */
+    MESSAGE_HANDSHAKE_BYTES_MAX = 1024, /* Of a frame, until the secret is proved. */
     MESSAGE_BYTES_MAX = STORE_CHUNK_MAX + 1024,
 };
 
-enum message_type {
+enum peer_message_type {
     MESSAGE_REFUSAL = 1, /* Why the link ends: text. The same in every version. */
     MESSAGE_HELLO,       /* A nonce and the sender's address. */
     MESSAGE_PROOF,       /* The HMAC of both hellos. */
-    MESSAGE_STANDING_1_0,
-    MESSAGE_RAFT,  /* Any but InstallSnapshot. An AppendEntries has a part for each entry. */
+    MESSAGE_STATE_1_0,
+    MESSAGE_RAFT,  /* Any Raft message but InstallSnapshot. An AppendEntries has a part for each
+                      entry. */
     MESSAGE_CHUNK, /* The next piece of a snapshot. */
     MESSAGE_STAGED,
     MESSAGE_REPAIR_REQUEST,
-    MESSAGE_REPAIR,    /* An entry. */
-    MESSAGE_HANDOVER,  /* Asks the leader to make way for a node. */
-    MESSAGE_DISMISSAL, /* Why the leader gives the receiver no seat: text. */
+    MESSAGE_REPAIR,     /* An entry. */
+    MESSAGE_TRANSFER,   /* Asks the leader to transfer leadership to a node. */
+    MESSAGE_NOT_MEMBER, /* Why the leader does not accept the receiver as a member: text. */
     MESSAGE_NOTE,
     /* Only for peers that speak VERSION_1_1. Version 1.0.0 ends a link on an unknown type. */
-    MESSAGE_STANDING,
-    MESSAGE_TYPE_MAX = MESSAGE_STANDING,
+    MESSAGE_STATE,
+    MESSAGE_TYPE_MAX = MESSAGE_STATE,
 };
 
-struct hello {
+struct peer_hello {
     uint64_t identity;
     uint32_t wanted_id, command_version;
 };
 
-/* Sent first, on every change, and as a sign of life. */
-struct standing {
+/* What a node tells a peer about itself: first on each link, then on every change and every tick.
+ */
+struct peer_state {
     uint64_t cluster_id;
-    uint64_t peers_digest; /* Of the configured ids, on which founders must agree. */
+    uint64_t peers_digest; /* See bootstrap_peers_digest. */
     uint64_t wall_ms, free_bytes;
-    bool blank; /* It has no log, and is free to join any cluster. */
+    bool empty; /* The sender has no log, and is free to join any cluster. */
     bool damaged, short_of_disk;
-    /* The rest is zero in a MESSAGE_STANDING_1_0. */
+    /* The rest is zero in a MESSAGE_STATE_1_0. */
     uint64_t time_ms; /* Cluster time, if the sender leads. */
 };
 
-struct message {
-    enum message_type type;
+struct peer_message {
+    enum peer_message_type type;
     union {
-        struct hello hello;
-        struct standing standing;
+        struct peer_hello hello;
+        struct peer_state state;
         struct {
             struct raft_message raft; /* Without sender, and without `entries`. */
-            uint64_t round;           /* The leader's count of reads, which answers echo. */
+            uint64_t round;           /* The leader's round of reads, which answers echo. */
         };
         struct {
-            uint64_t term, stream, sequence;
+            uint64_t term, number, sequence;
         } chunk;
         struct {
-            uint64_t stream, count;
+            uint64_t number, count;
             bool failed;
         } staged;
         uint64_t repair_index;
-        uint32_t handover_id;
+        uint32_t transferee_id;
     };
     size_t part_count;
     struct slice parts[MESSAGE_PARTS_MAX];
 };
 
 /* Appends the frame up to the bytes of its parts. */
-void message_put_head(struct buffer *out, const struct message *message);
+void message_put_head(struct buffer *out, const struct peer_message *message);
 /* Appends the whole frame. */
-void message_put_frame(struct buffer *out, const struct message *message);
+void message_put_frame(struct buffer *out, const struct peer_message *message);
 /* Takes a frame without its size, and checks all that needs no state. Parts borrow from it. */
-bool message_decode_frame(struct message *message, struct slice frame);
+bool message_decode_frame(struct peer_message *message, struct slice frame);
 
 /* The entries of a decoded AppendEntries, in both forms. */
 struct message_entries {
@@ -89,8 +91,8 @@ struct message_entries {
     struct raft_entry raft[MESSAGE_PARTS_MAX];
 };
 
-/* Checks checksums, indexes, terms and rosters. On failure nothing is left to release. */
-bool message_decode_entries(struct message_entries *entries, const struct message *message);
+/* Checks checksums, indexes, terms and configurations. A failure leaves nothing to release. */
+bool message_decode_entries(struct message_entries *entries, const struct peer_message *message);
 void message_release_entries(struct message_entries *entries);
 
 /* What the core needs to know of an entry. Borrows the payload of a change. */

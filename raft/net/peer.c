@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-bool peer_is_foreign(const struct peer *peer)
+bool peer_in_other_cluster(const struct peer *peer)
 {
-    return peer->introduced && !peer->standing.blank && !standing_is_blank(peer->replica) &&
-           peer->standing.cluster_id != store_meta(peer->replica->store)->cluster_id;
+    return peer->introduced && !peer->state.empty && !bootstrap_is_empty(peer->replica) &&
+           peer->state.cluster_id != store_meta(peer->replica->store)->cluster_id;
 }
 
 bool peer_speaks(const struct peer *peer, enum cluster_version version)
@@ -14,19 +14,19 @@ bool peer_speaks(const struct peer *peer, enum cluster_version version)
            peer->replica->links.own.command_version >= version;
 }
 
-/* Whether its messages are about this node's log. */
+/* Whether the peer's messages are about the same log as this node's. */
 static bool shares_cluster(const struct peer *peer)
 {
     struct store *store = peer->replica->store;
-    return !store_damage(store) && !peer->replica->founding && peer->standing.cluster_id != 0 &&
-           peer->standing.cluster_id == store_meta(store)->cluster_id;
+    return !store_damage(store) && !peer->replica->membership.bootstrapping &&
+           peer->state.cluster_id != 0 && peer->state.cluster_id == store_meta(store)->cluster_id;
 }
 
 struct peer *peer_find(const struct replica *replica, uint64_t identity)
 {
     EACH_PEER(peer, replica)
     {
-        if (peer->identity == identity && peer->introduced && !peer_is_foreign(peer))
+        if (peer->identity == identity && peer->introduced && !peer_in_other_cluster(peer))
             return peer;
     }
     return NULL;
@@ -42,43 +42,44 @@ bool peer_is_alive(const struct replica *replica, uint64_t identity)
 
 void peers_choose_targets(struct replica *replica)
 {
-    const struct roster *roster = &replica->core.roster;
-    const struct replica_peer *newcomer = &replica->goals.newcomer;
+    const struct configuration *configuration = &replica->core.configuration;
+    const struct replica_peer *to_add = &replica->membership.to_add;
     struct replica_peer targets[LINK_TARGETS_MAX];
     size_t count = 0;
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct seat *seat = &roster->seats[i];
-        if (seat->peer.id != replica->id && seat == roster_find_id(roster, seat->peer.id))
-            targets[count++] = seat->peer;
+    for (size_t i = 0; i < configuration->count; i++) {
+        const struct cluster_member *member = &configuration->members[i];
+        if (member->peer.id != replica->id &&
+            member == configuration_find_id(configuration, member->peer.id))
+            targets[count++] = member->peer;
     }
-    if (!roster_find(roster, replica->identity)) {
-        for (size_t i = 0; i < replica->configured_count; i++) {
-            const struct replica_peer *peer = &replica->configured[i];
-            if (peer->id != replica->id && !roster_find_id(roster, peer->id))
+    if (!configuration_find(configuration, replica->identity)) {
+        for (size_t i = 0; i < replica->membership.configured_count; i++) {
+            const struct replica_peer *peer = &replica->membership.configured[i];
+            if (peer->id != replica->id && !configuration_find_id(configuration, peer->id))
                 targets[count++] = *peer;
         }
-    } else if (newcomer->id != 0 && !roster_find_id(roster, newcomer->id)) {
-        targets[count++] = *newcomer;
+    } else if (to_add->id != 0 && !configuration_find_id(configuration, to_add->id)) {
+        targets[count++] = *to_add;
     }
     links_want(&replica->links, targets, count);
 }
 
 void replica_send_note(struct replica *replica, uint32_t to, struct slice note)
 {
-    const struct seat *seat = roster_find_id(&replica->core.roster, to);
-    struct peer *peer = seat ? peer_find(replica, seat->identity) : NULL;
+    const struct cluster_member *member = configuration_find_id(&replica->core.configuration, to);
+    struct peer *peer = member ? peer_find(replica, member->identity) : NULL;
     if (to == replica->leader.id)
         peer = peer_find(replica, replica->leader_identity);
     if (peer && note.size <= REPLICA_NOTE_MAX)
         link_send(peer->link,
-                  &(struct message){.type = MESSAGE_NOTE, .part_count = 1, .parts = {note}});
+                  &(struct peer_message){.type = MESSAGE_NOTE, .part_count = 1, .parts = {note}});
 }
 
 /* ---- Raft's messages ---- */
 
-/* Acknowledgements wait for the disk and for the end of a long message. Meanwhile an empty one
- * tells the leader that it still has this follower. */
-static void reassure_leader(struct peer *peer)
+/* Acknowledgements wait for the disk and for the end of a long message. Meanwhile an empty
+ * acknowledgement keeps the leader from stepping down for lack of a majority. */
+static void keep_leader_alive(struct peer *peer)
 {
     struct replica *replica = peer->replica;
     if (core_leader(&replica->core) != peer->identity)
@@ -93,18 +94,19 @@ static void reassure_leader(struct peer *peer)
                       });
 }
 
-static bool receive_entries(struct peer *peer, struct message *message)
+static bool receive_entries(struct peer *peer, struct peer_message *message)
 {
     struct replica *replica = peer->replica;
     struct raft_append_entries *append = &message->raft.append_entries;
     struct message_entries entries;
-    /* The core takes for granted that a term has one leader. */
+    /* The core assumes that a term has one leader, so a second leader of our term must not reach
+     * it. */
     if (append->term == replica->leading_term || !message_decode_entries(&entries, message))
         return false;
     append->entries = entries.raft;
     append->n_entries = (unsigned)entries.count;
     peer->round = message->round;
-    replica->dismissed &= append->term < core_term(&replica->core);
+    replica->membership.not_member &= append->term < core_term(&replica->core);
     replica->offered = entries.stored;
     replica->offered_index = append->prev_log_index + 1;
     guard_receive(&replica->core, &message->raft);
@@ -113,11 +115,11 @@ static bool receive_entries(struct peer *peer, struct message *message)
         apply_expect(replica, entries.stored[i]);
     message_release_entries(&entries);
     driver_settle(replica);
-    reassure_leader(peer);
+    keep_leader_alive(peer);
     return true;
 }
 
-static void receive_result(struct peer *peer, struct message *message)
+static void receive_result(struct peer *peer, struct peer_message *message)
 {
     struct replica *replica = peer->replica;
     struct raft_append_entries_result result = message->raft.append_entries_result;
@@ -126,12 +128,12 @@ static void receive_result(struct peer *peer, struct message *message)
     driver_settle(replica);
     /* The newer term may be that of a candidate who cannot win. */
     if (deposed)
-        election_hurry(replica);
-    else if (result.term == replica->leading_term && peer->feed.next != 0)
-        feed_result(peer, &result, message->round);
+        election_start_fast(replica);
+    else if (result.term == replica->leading_term && peer->replication.next != 0)
+        replication_result(peer, &result, message->round);
 }
 
-static bool receive_raft(struct peer *peer, struct message *message)
+static bool receive_raft(struct peer *peer, struct peer_message *message)
 {
     struct replica *replica = peer->replica;
     struct raft_message *raft = &message->raft;
@@ -154,18 +156,18 @@ static bool receive_raft(struct peer *peer, struct message *message)
 
 /* ---- The links' hooks ---- */
 
-static bool receive_from_own_cluster(struct peer *peer, struct message *message)
+static bool receive_from_own_cluster(struct peer *peer, struct peer_message *message)
 {
     struct replica *replica = peer->replica;
     switch (message->type) {
     case MESSAGE_RAFT:
         return receive_raft(peer, message);
     case MESSAGE_CHUNK:
-        intake_chunk(peer, message);
-        reassure_leader(peer);
+        snapshot_receive_chunk(peer, message);
+        keep_leader_alive(peer);
         return true;
     case MESSAGE_STAGED:
-        stream_staged(peer, message);
+        snapshot_send_staged(peer, message);
         return true;
     case MESSAGE_REPAIR_REQUEST:
         repair_serve(peer, message->repair_index);
@@ -174,9 +176,9 @@ static bool receive_from_own_cluster(struct peer *peer, struct message *message)
         if (store_repair(replica->store, message->parts[0]))
             io_reached(replica->io, "entry repaired from a peer");
         return true;
-    case MESSAGE_HANDOVER:
+    case MESSAGE_TRANSFER:
         if (replica->leading_term != 0)
-            replica_transfer(replica, message->handover_id, NULL);
+            replica_transfer(replica, message->transferee_id, NULL);
         return true;
     case MESSAGE_NOTE:
         replica->host.note(replica->context, identity_id(peer->identity), message->parts[0]);
@@ -186,24 +188,24 @@ static bool receive_from_own_cluster(struct peer *peer, struct message *message)
     }
 }
 
-static bool on_message(void *context, struct link *link, struct message *message)
+static bool on_message(void *context, struct link *link, struct peer_message *message)
 {
     struct replica *replica = context;
     struct peer *peer = link->owner;
     driver_enter(replica);
-    if (message->type == MESSAGE_STANDING || message->type == MESSAGE_STANDING_1_0) {
-        standing_received(peer, &message->standing);
+    if (message->type == MESSAGE_STATE || message->type == MESSAGE_STATE_1_0) {
+        peer_receive_state(peer, &message->state);
         return true;
     }
     if (!peer->introduced)
         return false;
-    if (message->type == MESSAGE_DISMISSAL && !peer_is_foreign(peer)) {
-        notice(&replica->notices, "%.*s", SLICE_ARGS(message->parts[0]));
-        replica->dismissed = true;
+    if (message->type == MESSAGE_NOT_MEMBER && !peer_in_other_cluster(peer)) {
+        log_throttled(&replica->warnings, "%.*s", SLICE_ARGS(message->parts[0]));
+        replica->membership.not_member = true;
         return true;
     }
     if (message->type == MESSAGE_RAFT)
-        standing_adopt(peer, &message->raft);
+        bootstrap_join(peer, &message->raft);
     return !shares_cluster(peer) || receive_from_own_cluster(peer, message);
 }
 
@@ -211,7 +213,7 @@ static void on_arriving(void *context, struct link *link)
 {
     struct replica *replica = context;
     replica->core.now_ms = link->heard_ms;
-    reassure_leader(link->owner);
+    keep_leader_alive(link->owner);
 }
 
 static void on_drained(void *context, struct link *link)
@@ -232,7 +234,7 @@ static void on_up(void *context, struct link *link)
     link->owner = peer;
     list_init(&peer->in_peers);
     list_append(&replica->peers, &peer->in_peers);
-    standing_send(peer);
+    peer_send_state(peer);
 }
 
 static void peer_free(struct peer *peer)
@@ -248,16 +250,16 @@ static void on_down(void *context, struct link *link)
     struct peer *peer = link->owner;
     driver_enter(replica);
     io_log(replica->io, IO_INFO, "lost the connection to node %u", identity_id(peer->identity));
-    stream_stop(peer);
-    if (replica->intake.from == peer)
-        intake_stop(replica);
+    snapshot_send_stop(peer);
+    if (replica->snapshot_receive.from == peer)
+        snapshot_receive_stop(replica);
     if (core_leader(&replica->core) == peer->identity) {
         io_reached(replica->io, "leader's connection closed");
         core_leader_lost(&replica->core);
-        election_hurry(replica);
+        election_start_fast(replica);
     }
     peer_free(peer);
-    replica->news = replica->review = true;
+    replica->notify_host = replica->membership.changed = true;
     driver_settle(replica);
 }
 

@@ -1,13 +1,9 @@
-/* Raft lets a leader send any stretch of its log at any time, and this file chooses in the core's
- * place. The core counts entries where bytes matter, cannot wait for a disk or a socket, and on a
- * timer falls back to one message a heartbeat. A link loses nothing while it lasts, so here each
- * entry goes once. The core still sees every answer, and alone decides what is committed. */
 #include "raft/driver.h"
 
-void feed_reset(struct peer *peer)
+void replication_reset(struct peer *peer)
 {
-    stream_stop(peer);
-    memset(&peer->feed, 0, sizeof peer->feed);
+    snapshot_send_stop(peer);
+    memset(&peer->replication, 0, sizeof peer->replication);
 }
 
 static bool log_reaches(const struct store *store, uint64_t next)
@@ -17,15 +13,15 @@ static bool log_reaches(const struct store *store, uint64_t next)
 
 static bool awaits_snapshot(const struct peer *peer)
 {
-    return (peer->stream.sender && !peer->stream.delivered) ||
-           !log_reaches(peer->replica->store, peer->feed.next);
+    return (peer->snapshot_send.sender && !peer->snapshot_send.delivered) ||
+           !log_reaches(peer->replica->store, peer->replication.next);
 }
 
 /* Sends the parts of `message`, if any, as the entries after `previous`. */
-static void send_append(struct peer *peer, struct message *message, uint64_t previous)
+static void send_append(struct peer *peer, struct peer_message *message, uint64_t previous)
 {
     struct replica *replica = peer->replica;
-    struct feed *feed = &peer->feed;
+    struct replication *replication = &peer->replication;
     message->type = MESSAGE_RAFT;
     message->raft.type = RAFT_APPEND_ENTRIES;
     message->raft.append_entries = (struct raft_append_entries){
@@ -36,26 +32,27 @@ static void send_append(struct peer *peer, struct message *message, uint64_t pre
     };
     message->round = replica->reads.round;
     link_send(peer->link, message);
-    feed->sent_ms = driver_now_ms(replica);
-    feed->sent_commit = driver_commit_index(replica);
-    feed->sent_round = replica->reads.round;
+    replication->sent_ms = driver_now_ms(replica);
+    replication->sent_commit = driver_commit_index(replica);
+    replication->sent_round = replica->reads.round;
 }
 
-/* Index 0 matches every log. */
+/* A follower that awaits a snapshot gets previous index 0, which matches every log. */
 static void send_heartbeat(struct peer *peer)
 {
-    send_append(peer, &(struct message){0}, awaits_snapshot(peer) ? 0 : peer->feed.next - 1);
+    send_append(peer, &(struct peer_message){0},
+                awaits_snapshot(peer) ? 0 : peer->replication.next - 1);
 }
 
 static bool send_entries(struct peer *peer)
 {
     struct replica *replica = peer->replica;
-    struct feed *feed = &peer->feed;
+    struct replication *replication = &peer->replication;
     struct entry *entries[MESSAGE_PARTS_MAX];
-    struct message message = {0};
+    struct peer_message message = {0};
     uint64_t last = store_last_index(replica->store), bytes = 0;
     size_t count = 0;
-    for (uint64_t index = feed->next; index <= last && count < MESSAGE_PARTS_MAX; index++) {
+    for (uint64_t index = replication->next; index <= last && count < MESSAGE_PARTS_MAX; index++) {
         size_t size = store_entry_info(replica->store, index).encoded_bytes;
         if (count > 0 && bytes + size > replica->tuning.entry_bytes)
             break;
@@ -69,62 +66,63 @@ static bool send_entries(struct peer *peer)
     if (count == 0)
         return false;
     message.part_count = count;
-    send_append(peer, &message, feed->next - 1);
+    send_append(peer, &message, replication->next - 1);
     for (size_t i = 0; i < count; i++)
         entry_release(entries[i]);
 
-    size_t slot = (feed->first_flight + feed->flight_count++) % FEED_FLIGHTS_MAX;
-    feed->next += count;
-    feed->flights[slot].last_index = feed->next - 1;
-    feed->flights[slot].bytes = bytes;
-    feed->flight_bytes += bytes;
+    size_t slot = (replication->first_flight + replication->flight_count++) % APPENDS_IN_FLIGHT_MAX;
+    replication->next += count;
+    replication->flights[slot].last_index = replication->next - 1;
+    replication->flights[slot].bytes = bytes;
+    replication->flight_bytes += bytes;
     return true;
 }
 
 static bool may_send_entries(const struct peer *peer)
 {
-    const struct feed *feed = &peer->feed;
-    return !feed->probing && feed->next <= store_last_index(peer->replica->store) &&
-           feed->flight_count < FEED_FLIGHTS_MAX &&
-           feed->flight_bytes < peer->replica->tuning.backlog_bytes && link_idle(peer->link) &&
-           !awaits_snapshot(peer);
+    const struct replication *replication = &peer->replication;
+    return !replication->probing && replication->next <= store_last_index(peer->replica->store) &&
+           replication->flight_count < APPENDS_IN_FLIGHT_MAX &&
+           replication->flight_bytes < peer->replica->tuning.backlog_bytes &&
+           link_idle(peer->link) && !awaits_snapshot(peer);
 }
 
-/* News of a commit rides with the next entry, or goes alone a little later. */
+/* A new commit index travels with the next entry, or alone in a heartbeat a little later. */
 static uint64_t heartbeat_due_ms(const struct peer *peer)
 {
     const struct replica *replica = peer->replica;
-    const struct feed *feed = &peer->feed;
+    const struct replication *replication = &peer->replication;
     uint64_t pause_ms = replica->tuning.heartbeat_ms;
-    if (feed->sent_ms == 0 || feed->sent_round < replica->reads.round)
+    if (replication->sent_ms == 0 || replication->sent_round < replica->reads.round)
         return 0;
-    if (feed->sent_commit < driver_commit_index(replica) && feed_is_current(peer))
+    if (replication->sent_commit < driver_commit_index(replica) && replication_is_current(peer))
         pause_ms = greater(pause_ms / 20, 1);
-    return feed->sent_ms + pause_ms;
+    return replication->sent_ms + pause_ms;
 }
 
-void feed_probe(struct peer *peer, uint64_t next)
+void replication_probe(struct peer *peer, uint64_t next)
 {
-    struct feed *feed = &peer->feed;
-    feed->next = next;
-    feed->probing = next - 1 > feed->match;
-    feed->sent_ms = feed->flight_bytes = feed->flight_count = 0;
+    struct replication *replication = &peer->replication;
+    replication->next = next;
+    replication->probing = next - 1 > replication->match;
+    replication->sent_ms = replication->flight_bytes = replication->flight_count = 0;
 }
 
-static uint64_t feed_one(struct peer *peer)
+static uint64_t send_to_follower(struct peer *peer)
 {
     struct replica *replica = peer->replica;
-    struct feed *feed = &peer->feed;
-    /* Most followers have all that is committed or are about to, so start without asking. */
-    if (feed->next == 0)
-        feed->next = replica->serving_term ? store_last_index(replica->store) + 1
-                                           : replica->term_start_index;
-    if (!log_reaches(replica->store, feed->next))
-        stream_start(peer);
-    stream_continue(peer);
+    struct replication *replication = &peer->replication;
+    /* Most followers have, or are about to have, all that is committed, so start without a probe.
+     */
+    if (replication->next == 0)
+        replication->next = replica->serving_term ? store_last_index(replica->store) + 1
+                                                  : replica->term_start_index;
+    if (!log_reaches(replica->store, replication->next))
+        snapshot_send_start(peer);
+    snapshot_send_continue(peer);
     while (may_send_entries(peer) && send_entries(peer))
         continue;
-    /* Bytes on their way do for heartbeats, and a turn follows when they have left. */
+    /* Bytes still being sent serve as a heartbeat, and a turn follows once they have left. */
     if (!link_idle(peer->link))
         return IO_NEVER;
     if (driver_now_ms(replica) >= heartbeat_due_ms(peer))
@@ -132,57 +130,61 @@ static uint64_t feed_one(struct peer *peer)
     return heartbeat_due_ms(peer);
 }
 
-uint64_t feed_all(struct replica *replica)
+uint64_t replication_send_all(struct replica *replica)
 {
     uint64_t due_ms = IO_NEVER;
     if (replica->leading_term == 0 || !store_meta_synced(replica->store))
         return due_ms;
     EACH_PEER(peer, replica)
     {
-        if (peer->introduced && !peer_is_foreign(peer) &&
-            roster_find(&replica->core.roster, peer->identity))
-            due_ms = lesser(due_ms, feed_one(peer));
-        else if (peer->feed.next != 0)
-            feed_reset(peer);
+        if (peer->introduced && !peer_in_other_cluster(peer) &&
+            configuration_find(&replica->core.configuration, peer->identity))
+            due_ms = lesser(due_ms, send_to_follower(peer));
+        else if (peer->replication.next != 0)
+            replication_reset(peer);
     }
     return due_ms;
 }
 
 static void take_rejection(struct peer *peer, const struct raft_append_entries_result *result)
 {
-    struct feed *feed = &peer->feed;
-    /* Everything that was on its way behind the first rejected message is rejected too. */
-    if (result->rejected <= feed->match || result->rejected >= feed->next ||
-        (feed->probing && result->rejected != feed->next - 1) ||
-        (peer->stream.sender && !peer->stream.delivered))
+    struct replication *replication = &peer->replication;
+    /* Ignore the rejections of messages that were sent behind the first rejected one. */
+    if (result->rejected <= replication->match || result->rejected >= replication->next ||
+        (replication->probing && result->rejected != replication->next - 1) ||
+        (peer->snapshot_send.sender && !peer->snapshot_send.delivered))
         return;
     io_reached(peer->replica->io, "follower rejected entries");
-    feed_probe(peer,
-               greater(feed->match, lesser(result->rejected - 1, result->last_log_index)) + 1);
+    replication_probe(
+        peer,
+        greater(replication->match, lesser(result->rejected - 1, result->last_log_index)) + 1);
 }
 
 static void take_acknowledgement(struct peer *peer, uint64_t index)
 {
     struct replica *replica = peer->replica;
-    struct feed *feed = &peer->feed;
-    if (index <= feed->match)
+    struct replication *replication = &peer->replication;
+    if (index <= replication->match)
         return;
-    feed->match = index;
-    feed->probing &= index < feed->next - 1;
-    feed->next = greater(feed->next, index + 1);
-    while (feed->flight_count > 0 && feed->flights[feed->first_flight].last_index <= index) {
-        feed->flight_bytes -= feed->flights[feed->first_flight].bytes;
-        feed->first_flight = (feed->first_flight + 1) % FEED_FLIGHTS_MAX;
-        feed->flight_count--;
+    replication->match = index;
+    replication->probing &= index < replication->next - 1;
+    replication->next = greater(replication->next, index + 1);
+    while (replication->flight_count > 0 &&
+           replication->flights[replication->first_flight].last_index <= index) {
+        replication->flight_bytes -= replication->flights[replication->first_flight].bytes;
+        replication->first_flight = (replication->first_flight + 1) % APPENDS_IN_FLIGHT_MAX;
+        replication->flight_count--;
     }
-    stream_follower_advanced(peer);
-    const struct seat *seat = roster_find(&replica->core.roster, peer->identity);
-    replica->review |= seat && !seat->voter;
+    snapshot_send_follower_advanced(peer);
+    const struct cluster_member *member =
+        configuration_find(&replica->core.configuration, peer->identity);
+    replica->membership.changed |= member && !member->voter;
 }
 
-void feed_result(struct peer *peer, const struct raft_append_entries_result *result, uint64_t round)
+void replication_result(struct peer *peer, const struct raft_append_entries_result *result,
+                        uint64_t round)
 {
-    peer->feed.answered_round = greater(peer->feed.answered_round, round);
+    peer->replication.answered_round = greater(peer->replication.answered_round, round);
     if (result->rejected > 0)
         take_rejection(peer, result);
     else
@@ -190,8 +192,8 @@ void feed_result(struct peer *peer, const struct raft_append_entries_result *res
             peer, lesser(result->last_log_index, store_last_index(peer->replica->store)));
 }
 
-bool feed_is_current(const struct peer *peer)
+bool replication_is_current(const struct peer *peer)
 {
-    return peer && peer->feed.match > 0 && !peer->feed.probing &&
-           peer->feed.next > driver_commit_index(peer->replica);
+    return peer && peer->replication.match > 0 && !peer->replication.probing &&
+           peer->replication.next > driver_commit_index(peer->replica);
 }

@@ -5,9 +5,9 @@ void repair_request(struct replica *replica, uint64_t index)
 {
     EACH_PEER(peer, replica)
     {
-        if (peer->introduced && !peer_is_foreign(peer))
-            link_send(peer->link,
-                      &(struct message){.type = MESSAGE_REPAIR_REQUEST, .repair_index = index});
+        if (peer->introduced && !peer_in_other_cluster(peer))
+            link_send(peer->link, &(struct peer_message){.type = MESSAGE_REPAIR_REQUEST,
+                                                         .repair_index = index});
     }
 }
 
@@ -19,8 +19,8 @@ void repair_serve(struct peer *peer, uint64_t index)
     if (state == RECORD_PENDING)
         peer->repairs[index % REPAIRS_MAX] = index;
     else if (state == RECORD_READY && link_idle(peer->link))
-        link_send(peer->link,
-                  &(struct message){.type = MESSAGE_REPAIR, .part_count = 1, .parts = {encoded}});
+        link_send(peer->link, &(struct peer_message){
+                                  .type = MESSAGE_REPAIR, .part_count = 1, .parts = {encoded}});
 }
 
 void repair_loaded(struct replica *replica, uint64_t index)

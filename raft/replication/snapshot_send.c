@@ -1,113 +1,114 @@
-/* The leader's end of a snapshot's journey. The store keeps the log behind the snapshot for as
- * long as the sender is open, so it stays open while the follower gains on the leader. */
+/* Sending a snapshot. The store keeps the log after the snapshot for as long as its sender is open,
+ * so the sender stays open while the follower is still gaining on the leader. */
 #include "raft/driver.h"
 
 #include <inttypes.h>
 
 enum { UNSTAGED_CHUNKS_MAX = 8, STALL_TIMEOUTS = 20 };
 
-void stream_stop(struct peer *peer)
+void snapshot_send_stop(struct peer *peer)
 {
-    if (peer->stream.sender)
-        store_sender_close(peer->stream.sender);
-    peer->stream = (struct stream){0};
+    if (peer->snapshot_send.sender)
+        store_sender_close(peer->snapshot_send.sender);
+    peer->snapshot_send = (struct snapshot_send){0};
 }
 
 static void give_up(struct peer *peer, const char *reason)
 {
     struct replica *replica = peer->replica;
-    notice(&replica->notices, "sending a snapshot to node %u failed, and will be tried again: %s",
-           identity_id(peer->identity), reason);
-    io_reached(replica->io, "snapshot stream given up");
-    stream_stop(peer);
-    peer->stream.retry_ms = driver_now_ms(replica) + replica->tuning.election_ms;
+    log_throttled(&replica->warnings,
+                  "sending a snapshot to node %u failed, and will be tried again: %s",
+                  identity_id(peer->identity), reason);
+    io_reached(replica->io, "snapshot send given up");
+    snapshot_send_stop(peer);
+    peer->snapshot_send.retry_ms = driver_now_ms(replica) + replica->tuning.election_ms;
 }
 
 static void on_chunk(void *context, struct slice chunk, bool last)
 {
     struct peer *peer = context;
     struct replica *replica = peer->replica;
-    struct stream *stream = &peer->stream;
+    struct snapshot_send *send = &peer->snapshot_send;
     driver_enter(replica);
     if (chunk.size == 0) {
         give_up(peer, "it could not be read");
         return;
     }
-    link_send(peer->link, &(struct message){
+    link_send(peer->link, &(struct peer_message){
                               .type = MESSAGE_CHUNK,
-                              .chunk = {replica->leading_term, stream->number, stream->sent++},
+                              .chunk = {replica->leading_term, send->number, send->sent++},
                               .part_count = 1,
                               .parts = {chunk},
                           });
-    stream->snapshot_index = store_snapshot(replica->store)->index;
-    stream->progress_ms = driver_now_ms(replica);
-    stream->reading = false;
-    stream->sent_all = last;
+    send->snapshot_index = store_snapshot(replica->store)->index;
+    send->progress_ms = driver_now_ms(replica);
+    send->reading = false;
+    send->sent_all = last;
 }
 
-void stream_start(struct peer *peer)
+void snapshot_send_start(struct peer *peer)
 {
     struct replica *replica = peer->replica;
-    struct stream *stream = &peer->stream;
-    if (stream->delivered)
+    struct snapshot_send *send = &peer->snapshot_send;
+    if (send->delivered)
         give_up(peer, "it was not installed");
-    if (stream->sender || driver_now_ms(replica) < stream->retry_ms)
+    if (send->sender || driver_now_ms(replica) < send->retry_ms)
         return;
     io_log(replica->io, IO_INFO, "sending a snapshot to node %u", identity_id(peer->identity));
-    io_reached(replica->io, "snapshot stream started");
-    *stream = (struct stream){.sender = store_sender_open(replica->store, on_chunk, peer),
-                              .number = ++replica->streams,
-                              .progress_ms = driver_now_ms(replica)};
+    io_reached(replica->io, "snapshot send started");
+    *send = (struct snapshot_send){.sender = store_sender_open(replica->store, on_chunk, peer),
+                                   .number = ++replica->snapshots_sent,
+                                   .progress_ms = driver_now_ms(replica)};
 }
 
-void stream_continue(struct peer *peer)
+void snapshot_send_continue(struct peer *peer)
 {
     struct replica *replica = peer->replica;
-    struct stream *stream = &peer->stream;
-    if (!stream->sender)
+    struct snapshot_send *send = &peer->snapshot_send;
+    if (!send->sender)
         return;
-    if (driver_now_ms(replica) - stream->progress_ms >
+    if (driver_now_ms(replica) - send->progress_ms >
         (uint64_t)STALL_TIMEOUTS * replica->tuning.election_ms) {
         give_up(peer, "it made no progress");
-    } else if (!stream->reading && !stream->sent_all && link_idle(peer->link) &&
-               stream->sent - stream->staged < UNSTAGED_CHUNKS_MAX) {
-        stream->reading = true;
-        store_sender_next(stream->sender);
+    } else if (!send->reading && !send->sent_all && link_idle(peer->link) &&
+               send->sent - send->staged < UNSTAGED_CHUNKS_MAX) {
+        send->reading = true;
+        store_sender_next(send->sender);
     }
 }
 
-void stream_staged(struct peer *peer, const struct message *message)
+void snapshot_send_staged(struct peer *peer, const struct peer_message *message)
 {
-    struct stream *stream = &peer->stream;
-    if (!stream->sender || stream->delivered || message->staged.stream != stream->number)
+    struct snapshot_send *send = &peer->snapshot_send;
+    if (!send->sender || send->delivered || message->staged.number != send->number)
         return;
     if (message->staged.failed) {
         give_up(peer, "that node could not store it");
         return;
     }
-    stream->staged = lesser(message->staged.count, stream->sent);
-    stream->progress_ms = driver_now_ms(peer->replica);
-    if (stream->sent_all && stream->staged == stream->sent) {
-        stream->delivered = true;
-        stream->goal_index = stream->snapshot_index;
-        stream->goal_lag = UINT64_MAX;
-        feed_probe(peer, greater(stream->snapshot_index, peer->feed.match) + 1);
+    send->staged = lesser(message->staged.count, send->sent);
+    send->progress_ms = driver_now_ms(peer->replica);
+    if (send->sent_all && send->staged == send->sent) {
+        send->delivered = true;
+        send->goal_index = send->snapshot_index;
+        send->goal_lag = UINT64_MAX;
+        replication_probe(peer, greater(send->snapshot_index, peer->replication.match) + 1);
     }
 }
 
-void stream_follower_advanced(struct peer *peer)
+void snapshot_send_follower_advanced(struct peer *peer)
 {
-    struct stream *stream = &peer->stream;
-    if (!stream->delivered)
+    struct snapshot_send *send = &peer->snapshot_send;
+    if (!send->delivered)
         return;
-    stream->progress_ms = driver_now_ms(peer->replica);
-    if (peer->feed.match < stream->goal_index)
+    send->progress_ms = driver_now_ms(peer->replica);
+    if (peer->replication.match < send->goal_index)
         return;
-    uint64_t last = store_last_index(peer->replica->store), lag = last - peer->feed.match;
-    if (peer->feed.next > last || lag >= stream->goal_lag) {
-        stream_stop(peer);
+    uint64_t last = store_last_index(peer->replica->store), lag = last - peer->replication.match;
+    if (peer->replication.next > last || lag >= send->goal_lag) {
+        snapshot_send_stop(peer);
         return;
     }
-    stream->goal_index = last;
-    stream->goal_lag = lag;
+    send->goal_index = last;
+    send->goal_lag = lag;
 }

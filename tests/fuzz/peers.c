@@ -1,4 +1,4 @@
-/* What peers send, down to the entries and rosters inside. */
+/* What peers send, down to the entries and configurations inside. */
 #include "raft/membership/configuration.h"
 #include "raft/net/message.h"
 #include "tests/fuzz/target.h"
@@ -22,7 +22,7 @@ static void show_to_libraft(const struct raft_entry *change)
         raft_configuration_close(&configuration);
 }
 
-static bool read_entries(const struct message *message)
+static bool read_entries(const struct peer_message *message)
 {
     struct message_entries entries;
     if (!message_decode_entries(&entries, message))
@@ -48,7 +48,7 @@ static bool read_repair(struct slice encoded)
 
 static bool run(struct slice input)
 {
-    struct message message;
+    struct peer_message message;
     if (!message_decode_frame(&message, input))
         return false;
     if (message.type == MESSAGE_RAFT && message.raft.type == RAFT_APPEND_ENTRIES)
@@ -56,7 +56,7 @@ static bool run(struct slice input)
     return message.type != MESSAGE_REPAIR || read_repair(message.parts[0]);
 }
 
-static void seed_with(struct buffer *seeds, const struct message *message)
+static void seed_with(struct buffer *seeds, const struct peer_message *message)
 {
     struct buffer frame = {0};
     message_put_frame(&frame, message);
@@ -66,25 +66,25 @@ static void seed_with(struct buffer *seeds, const struct message *message)
 
 static void seed_entries(struct buffer *seeds)
 {
-    struct roster roster = {0};
+    struct configuration configuration = {0};
     struct buffer members = {0};
-    roster_add(&roster, identity_of(1, 77), "one:7400", true);
-    roster_add(&roster, identity_of(2, 99), "two:7400", false);
-    roster_encode(&roster, &members);
+    configuration_add(&configuration, identity_of(1, 77), "one:7400", true);
+    configuration_add(&configuration, identity_of(2, 99), "two:7400", false);
+    configuration_encode(&configuration, &members);
     struct entry_builder builder = {0};
     for (size_t i = 0; i < 200; i++)
         entry_add(&builder, slice_of("a record"), slice_of(" that compresses well"));
     struct entry *entries[4] = {entry_seal(&builder, 6, 3, 1), entry_barrier(7, 3, 1),
                                 entry_change(8, 3, 1, buffer_slice(&members))};
     entries[3] = entry_compact(entries[0], (const uint8_t[]){0x55}, 8);
-    struct message append = {.type = MESSAGE_RAFT, .part_count = 3};
+    struct peer_message append = {.type = MESSAGE_RAFT, .part_count = 3};
     append.raft.type = RAFT_APPEND_ENTRIES;
     append.raft.append_entries =
         (struct raft_append_entries){.term = 3, .prev_log_index = 5, .prev_log_term = 2};
     for (size_t i = 0; i < append.part_count; i++)
         append.parts[i] = entries[i]->encoded;
     seed_with(seeds, &append);
-    seed_with(seeds, &(struct message){
+    seed_with(seeds, &(struct peer_message){
                          .type = MESSAGE_REPAIR, .part_count = 1, .parts = {entries[3]->encoded}});
     for (size_t i = 0; i < COUNT_OF(entries); i++)
         entry_release(entries[i]);
@@ -95,9 +95,9 @@ static void seed_entries(struct buffer *seeds)
 static void seed(struct buffer *seeds)
 {
     const struct slice text = slice_of("a nonce or a proof has this size");
-    const struct message messages[] = {
+    const struct peer_message messages[] = {
         {.type = MESSAGE_HELLO, .hello = {0x70001, 2, 1}, .part_count = 2, .parts = {text, text}},
-        {.type = MESSAGE_STANDING, .standing = {.cluster_id = 1, .wall_ms = 3, .blank = true}},
+        {.type = MESSAGE_STATE, .state = {.cluster_id = 1, .wall_ms = 3, .empty = true}},
         {.type = MESSAGE_RAFT,
          .raft = {.type = RAFT_REQUEST_VOTE, .request_vote = {2, 9, 8, 7, 6, true, true}}},
         {.type = MESSAGE_CHUNK, .chunk = {1, 2, 3}, .part_count = 1, .parts = {text}},

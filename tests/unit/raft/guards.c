@@ -8,30 +8,36 @@
 
 #include <cmocka.h>
 
-enum { ELECTION_MS = 1000, HEARTBEAT_MS = 100, LOG_MAX = 32, OUTBOX_MAX = 64, ROSTERS_MAX = 4 };
+enum {
+    ELECTION_MS = 1000,
+    HEARTBEAT_MS = 100,
+    LOG_MAX = 32,
+    OUTBOX_MAX = 64,
+    CONFIGURATIONS_MAX = 4
+};
 
 static const bool BARE = false, GUARDED = true;
 
-struct node {
+struct core_node {
     struct core core;
     bool guarded;
     uint64_t saved_term, appended_index;
     size_t appended_count;
     struct raft_message outbox[OUTBOX_MAX];
     size_t sent;
-    struct buffer rosters[ROSTERS_MAX];
-    size_t roster_count;
+    struct buffer configurations[CONFIGURATIONS_MAX];
+    size_t configuration_count;
 };
 
 static void save_vote(void *context, uint64_t term, uint64_t voted_for)
 {
     (void)voted_for;
-    ((struct node *)context)->saved_term = term;
+    ((struct core_node *)context)->saved_term = term;
 }
 
 static void append(void *context, uint64_t index, const struct raft_entry *entries, size_t count)
 {
-    struct node *node = context;
+    struct core_node *node = context;
     (void)entries;
     node->appended_index = index;
     node->appended_count = count;
@@ -45,7 +51,7 @@ static void install(void *context)
 
 static void send(void *context, const struct raft_message *message)
 {
-    struct node *node = context;
+    struct core_node *node = context;
     assert_true(node->sent < OUTBOX_MAX);
     node->outbox[node->sent++] = *message;
 }
@@ -57,21 +63,21 @@ static void broken(void *context, const char *reason)
 }
 
 /* A letter for each of nodes 1, 2 and so on: 'v' for a voter and 's' for a standby. */
-static struct roster roster_of(const char *roles)
+static struct configuration configuration_of(const char *roles)
 {
-    struct roster roster = {0};
+    struct configuration configuration = {0};
     for (size_t i = 0; roles[i]; i++)
-        roster_add(&roster, i + 1, "host:1", roles[i] == 'v');
-    return roster;
+        configuration_add(&configuration, i + 1, "host:1", roles[i] == 'v');
+    return configuration;
 }
 
 /* Its payload lasts as long as the node. */
-static struct raft_entry change(struct node *node, uint64_t term, const char *roles)
+static struct raft_entry change(struct core_node *node, uint64_t term, const char *roles)
 {
-    struct roster roster = roster_of(roles);
-    assert_true(node->roster_count < ROSTERS_MAX);
-    struct buffer *encoded = &node->rosters[node->roster_count++];
-    roster_encode(&roster, encoded);
+    struct configuration configuration = configuration_of(roles);
+    assert_true(node->configuration_count < CONFIGURATIONS_MAX);
+    struct buffer *encoded = &node->configurations[node->configuration_count++];
+    configuration_encode(&configuration, encoded);
     return (struct raft_entry){term, RAFT_CHANGE, {encoded->data, encoded->size}, NULL};
 }
 
@@ -80,7 +86,7 @@ static struct raft_entry command(uint64_t term)
     return (struct raft_entry){.term = term, .type = RAFT_COMMAND};
 }
 
-static void start_from(struct node *node, uint64_t id, const struct core_stored *stored)
+static void start_from(struct core_node *node, uint64_t id, const struct core_stored *stored)
 {
     static const struct core_hooks hooks = {save_vote, append, install, send, broken};
     core_init(&node->core, &(struct core_settings){id, (unsigned)id, ELECTION_MS, HEARTBEAT_MS},
@@ -89,8 +95,9 @@ static void start_from(struct node *node, uint64_t id, const struct core_stored 
     (node->guarded ? guard_start : core_start)(&node->core, stored);
 }
 
-/* With a log of `length` entries of term 1, the first of which is the roster. */
-static void start(struct node *node, uint64_t id, const char *roles, uint64_t term, size_t length)
+/* Starts a node with `length` entries of term 1, the first of which is the configuration. */
+static void start(struct core_node *node, uint64_t id, const char *roles, uint64_t term,
+                  size_t length)
 {
     struct raft_entry log[LOG_MAX] = {change(node, 1, roles)};
     for (size_t i = 1; i < length; i++)
@@ -99,14 +106,14 @@ static void start(struct node *node, uint64_t id, const char *roles, uint64_t te
                &(struct core_stored){.term = term, .entries = log, .entry_count = length});
 }
 
-static void stop(struct node *node)
+static void stop(struct core_node *node)
 {
     core_close(&node->core);
-    while (node->roster_count > 0)
-        buffer_release(&node->rosters[--node->roster_count]);
+    while (node->configuration_count > 0)
+        buffer_release(&node->configurations[--node->configuration_count]);
 }
 
-static void receive(struct node *node, uint64_t from, struct raft_message message)
+static void receive(struct core_node *node, uint64_t from, struct raft_message message)
 {
     struct raft_update update;
     message.server_id = from;
@@ -118,14 +125,15 @@ static void receive(struct node *node, uint64_t from, struct raft_message messag
     }
 }
 
-static void receive_append(struct node *node, uint64_t from, struct raft_append_entries entries)
+static void receive_append(struct core_node *node, uint64_t from,
+                           struct raft_append_entries entries)
 {
     receive(node, from,
             (struct raft_message){.type = RAFT_APPEND_ENTRIES, .append_entries = entries});
 }
 
 /* One entry, from node 1 as the leader of that entry's term. */
-static void receive_entry(struct node *node, uint64_t index, struct raft_entry entry)
+static void receive_entry(struct core_node *node, uint64_t index, struct raft_entry entry)
 {
     receive_append(node, 1,
                    (struct raft_append_entries){
@@ -137,7 +145,7 @@ static void receive_entry(struct node *node, uint64_t index, struct raft_entry e
                    });
 }
 
-static void receive_result(struct node *leader, uint64_t rejected, uint64_t last_log_index)
+static void receive_result(struct core_node *leader, uint64_t rejected, uint64_t last_log_index)
 {
     receive(leader, 2,
             (struct raft_message){.type = RAFT_APPEND_ENTRIES_RESULT,
@@ -146,7 +154,7 @@ static void receive_result(struct node *leader, uint64_t rejected, uint64_t last
                                                             .last_log_index = last_log_index}});
 }
 
-static void receive_vote(struct node *node, uint64_t term, bool pre_vote)
+static void receive_vote(struct core_node *node, uint64_t term, bool pre_vote)
 {
     receive(node, 2,
             (struct raft_message){
@@ -155,7 +163,7 @@ static void receive_vote(struct node *node, uint64_t term, bool pre_vote)
                     .version = 2, .term = term, .vote_granted = true, .pre_vote = pre_vote}});
 }
 
-static struct raft_message last_sent_to(const struct node *node, uint64_t id)
+static struct raft_message last_sent_to(const struct core_node *node, uint64_t id)
 {
     size_t i = node->sent;
     while (i > 0 && node->outbox[i - 1].server_id != id)
@@ -164,13 +172,13 @@ static struct raft_message last_sent_to(const struct node *node, uint64_t id)
     return node->outbox[i - 1];
 }
 
-static void time_out(struct node *node)
+static void time_out(struct core_node *node)
 {
     node->core.now_ms = core_deadline_ms(&node->core);
     core_tick(&node->core);
 }
 
-static void elect(struct node *node)
+static void elect(struct core_node *node)
 {
     uint64_t term = core_term(&node->core) + 1;
     time_out(node);
@@ -179,7 +187,7 @@ static void elect(struct node *node)
     assert_true(core_leads(&node->core));
 }
 
-static void submit(struct node *leader)
+static void submit(struct core_node *leader)
 {
     assert_true(core_submit(&leader->core, RAFT_COMMAND, (struct raft_buffer){0}));
 }
@@ -195,7 +203,7 @@ __attribute__((noinline, no_sanitize_address)) static void dirty_the_stack(void)
 
 static uint64_t commit_after_reply_to_own_old_message(bool guarded)
 {
-    struct node leader = {.guarded = guarded}, follower = {.guarded = guarded};
+    struct core_node leader = {.guarded = guarded}, follower = {.guarded = guarded};
     start(&leader, 1, "vvv", 2, 1);
     start(&follower, 2, "vvv", 3, 1);
     elect(&leader);
@@ -223,8 +231,8 @@ static void reply_to_an_old_term_commits_nothing(void **state)
 
 static size_t appended_of_twelve_over_snapshot_of_ten(bool guarded)
 {
-    struct node node = {.guarded = guarded};
-    struct core_snapshot snapshot = {10, 1, 1, roster_of("vvv")};
+    struct core_node node = {.guarded = guarded};
+    struct core_snapshot snapshot = {10, 1, 1, configuration_of("vvv")};
     start_from(&node, 2, &(struct core_stored){.term = 1, .snapshot = &snapshot});
     /* Longer than the message says, so that the overrun stays inside. */
     struct raft_entry entries[LOG_MAX];
@@ -238,7 +246,7 @@ static size_t appended_of_twelve_over_snapshot_of_ten(bool guarded)
 
 static uint64_t commit_after_message_that_ends_early(bool guarded)
 {
-    struct node node = {.guarded = guarded};
+    struct core_node node = {.guarded = guarded};
     start(&node, 2, "vvv", 1, 8);
     struct raft_append_entries heartbeat = {
         .term = 1, .prev_log_index = 6, .prev_log_term = 1, .leader_commit = 6};
@@ -264,7 +272,7 @@ static void entries_below_what_is_settled_are_skipped(void **state)
 
 static unsigned entries_sent_after_late_rejection(bool guarded)
 {
-    struct node leader = {.guarded = guarded};
+    struct core_node leader = {.guarded = guarded};
     start(&leader, 1, "vvv", 1, 7);
     elect(&leader);
     receive_result(&leader, 0, 6);
@@ -285,7 +293,7 @@ static void late_rejection_does_not_starve_a_follower(void **state)
 
 /* ---- 4 ---- */
 
-static void carry_votes(struct node *from, struct node *to)
+static void carry_votes(struct core_node *from, struct core_node *to)
 {
     for (size_t i = 0; i < from->sent; i++)
         if (from->outbox[i].server_id == to->core.raft.id &&
@@ -296,7 +304,7 @@ static void carry_votes(struct node *from, struct node *to)
 
 static bool long_log_with_old_term_wins(bool guarded)
 {
-    struct node a = {.guarded = guarded}, b = {.guarded = guarded};
+    struct core_node a = {.guarded = guarded}, b = {.guarded = guarded};
     start(&a, 1, "vvv", 2, 3);
     start(&b, 2, "vvv", 5, 1);
     for (int round = 0; round < 20 && !core_leads(&a.core); round++) {
@@ -323,9 +331,9 @@ static void refused_pre_vote_tells_the_newer_term(void **state)
 
 /* ---- 5 ---- */
 
-static size_t seats_after_overwriting_change_behind_command(bool guarded)
+static size_t members_after_overwriting_change_behind_command(bool guarded)
 {
-    struct node node = {.guarded = guarded};
+    struct core_node node = {.guarded = guarded};
     start(&node, 2, "vvv", 2, 1);
     struct raft_entry entries[] = {command(2), change(&node, 2, "vvvv")};
     receive_append(&node, 1,
@@ -334,44 +342,44 @@ static size_t seats_after_overwriting_change_behind_command(bool guarded)
                                                 .prev_log_term = 1,
                                                 .entries = entries,
                                                 .n_entries = 2});
-    assert_int_equal(node.core.roster.count, 4);
+    assert_int_equal(node.core.configuration.count, 4);
     receive_entry(&node, 3, command(3));
     stop(&node);
-    return node.core.roster.count;
+    return node.core.configuration.count;
 }
 
 static void overwritten_change_is_rolled_back(void **state)
 {
     (void)state;
-    assert_int_equal(seats_after_overwriting_change_behind_command(BARE), 4);
-    assert_int_equal(seats_after_overwriting_change_behind_command(GUARDED), 3);
+    assert_int_equal(members_after_overwriting_change_behind_command(BARE), 4);
+    assert_int_equal(members_after_overwriting_change_behind_command(GUARDED), 3);
 }
 
 /* ---- 6 ---- */
 
-static size_t seats_after_overwriting_second_change(bool guarded)
+static size_t members_after_overwriting_second_change(bool guarded)
 {
-    struct node node = {.guarded = guarded};
+    struct core_node node = {.guarded = guarded};
     start(&node, 2, "vvv", 2, 1);
     receive_entry(&node, 2, change(&node, 2, "vvvv"));
     receive_entry(&node, 3, change(&node, 2, "vvvvv"));
     receive_entry(&node, 3, command(3));
     stop(&node);
-    return node.core.roster.count;
+    return node.core.configuration.count;
 }
 
 static void rollback_undoes_only_the_last_change(void **state)
 {
     (void)state;
-    assert_int_equal(seats_after_overwriting_second_change(BARE), 3);
-    assert_int_equal(seats_after_overwriting_second_change(GUARDED), 4);
+    assert_int_equal(members_after_overwriting_second_change(BARE), 3);
+    assert_int_equal(members_after_overwriting_second_change(GUARDED), 4);
 }
 
 /* ---- 7 ---- */
 
 static bool standby_votes_after_silence(bool guarded, uint64_t silence_ms)
 {
-    struct node node = {.guarded = guarded};
+    struct core_node node = {.guarded = guarded};
     start(&node, 3, "vvs", 2, 1);
     receive_entry(&node, 2, command(2));
     node.core.now_ms += silence_ms;
@@ -398,7 +406,7 @@ static void node_that_missed_its_promotion_votes(void **state)
 
 static bool standby_takes_entry_written_after_crash(bool guarded)
 {
-    struct node voter = {.guarded = guarded, .saved_term = 1}, standby = {.guarded = guarded};
+    struct core_node voter = {.guarded = guarded, .saved_term = 1}, standby = {.guarded = guarded};
     start(&standby, 2, "vs", 1, 1);
     for (int life = 0; life < 2; life++) {
         start(&voter, 1, "vs", voter.saved_term, 1);
@@ -422,7 +430,7 @@ static void sole_voter_starts_in_a_new_term(void **state)
 
 static uint64_t term_after_late_pre_vote(bool guarded)
 {
-    struct node node = {.guarded = guarded};
+    struct core_node node = {.guarded = guarded};
     start(&node, 1, "vvv", 1, 1);
     receive_vote(&node, 2, true);
     stop(&node);

@@ -108,13 +108,14 @@ static void candidate_that_returns_with_a_later_term_costs_no_timeout(void **sta
 {
     (void)state;
     struct toy_cluster *cluster = toy_cluster_found(1, 3);
-    struct toy_node *old = toy_serving(cluster), *heir = toy_other(cluster, old, NULL);
-    uint64_t term = toy_status(heir).term;
-    disk_settings(heir->machine)->job_min_us = disk_settings(heir->machine)->job_max_us = 10000;
-    replica_transfer(old->host.replica, heir->config.id, NULL);
-    TOY_AWAIT(cluster, toy_status(heir).term > term);
-    net_isolate(heir->machine, true);
-    net_cut(heir->machine, NULL);
+    struct toy_node *old = toy_serving(cluster), *transferee = toy_other(cluster, old, NULL);
+    uint64_t term = toy_status(transferee).term;
+    disk_settings(transferee->machine)->job_min_us =
+        disk_settings(transferee->machine)->job_max_us = 10000;
+    replica_transfer(old->host.replica, transferee->config.id, NULL);
+    TOY_AWAIT(cluster, toy_status(transferee).term > term);
+    net_isolate(transferee->machine, true);
+    net_cut(transferee->machine, NULL);
     toy_write(cluster, 10);
     world_run_for(cluster->world, A_WHILE_MS);
 
@@ -211,17 +212,17 @@ static enum replica_change transfer(struct toy_node *asked, uint32_t id, struct 
     return change;
 }
 
-static void handover_under_load_loses_no_record(void **state)
+static void transfer_under_load_loses_no_record(void **state)
 {
     (void)state;
     struct toy_cluster *cluster = busy_cluster(1, 3);
     for (uint32_t round = 0; round < 9; round++) {
-        struct toy_node *heir = &cluster->nodes[round % 3 + 1];
+        struct toy_node *transferee = &cluster->nodes[round % 3 + 1];
         uint64_t start_us = world_now_us(cluster->world);
-        assert_int_equal(transfer(&cluster->nodes[round / 3 + 1], heir->config.id, NULL),
+        assert_int_equal(transfer(&cluster->nodes[round / 3 + 1], transferee->config.id, NULL),
                          CHANGE_DONE);
         toy_write(cluster, 20);
-        assert_ptr_equal(toy_serving(cluster), heir);
+        assert_ptr_equal(toy_serving(cluster), transferee);
         assert_in_range(world_now_us(cluster->world) - start_us, 0, 200000);
     }
     toy_settle(cluster, 3);
@@ -229,21 +230,21 @@ static void handover_under_load_loses_no_record(void **state)
     toy_cluster_free(cluster);
 }
 
-static void handover_to_a_node_that_cannot_lead_is_refused(void **state)
+static void transfer_to_a_node_that_cannot_lead_is_refused(void **state)
 {
     (void)state;
     struct toy_cluster *cluster = toy_cluster_found(1, 3);
-    struct toy_node *leader = toy_serving(cluster), *heir = toy_other(cluster, leader, NULL);
+    struct toy_node *leader = toy_serving(cluster), *transferee = toy_other(cluster, leader, NULL);
     struct problem problem;
     assert_int_equal(transfer(leader, 5, &problem), CHANGE_REFUSED);
     assert_non_null(strstr(problem.text, "not a member"));
 
-    machine_stop(heir->machine, STOP_POWER_CUT);
-    assert_int_equal(transfer(leader, heir->config.id, &problem), CHANGE_REFUSED);
+    machine_stop(transferee->machine, STOP_POWER_CUT);
+    assert_int_equal(transfer(leader, transferee->config.id, &problem), CHANGE_REFUSED);
     assert_non_null(strstr(problem.text, "does not answer"));
     toy_write(cluster, 10);
     assert_int_equal(transfer(leader, 0, &problem), CHANGE_DONE);
-    assert_ptr_equal(toy_await_leader(cluster), toy_other(cluster, leader, heir));
+    assert_ptr_equal(toy_await_leader(cluster), toy_other(cluster, leader, transferee));
     toy_cluster_free(cluster);
 }
 
@@ -261,8 +262,8 @@ int main(void)
         cmocka_unit_test(slow_disks_cause_no_election),
         cmocka_unit_test(leader_whose_disk_hangs_makes_way),
         cmocka_unit_test(large_entries_on_a_slow_link_cause_no_election),
-        cmocka_unit_test(handover_under_load_loses_no_record),
-        cmocka_unit_test(handover_to_a_node_that_cannot_lead_is_refused),
+        cmocka_unit_test(transfer_under_load_loses_no_record),
+        cmocka_unit_test(transfer_to_a_node_that_cannot_lead_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

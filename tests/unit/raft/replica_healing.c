@@ -50,7 +50,7 @@ static void snapshot_transfer_survives_the_receivers_death(void **state)
         TOY_AWAIT(cluster, !machine_running(node->machine) || node->host.count >= PAST_A_SNAPSHOT);
     }
     machine_stop_after(node->machine, 0, STOP_KILL);
-    assert_true(reached(cluster, "snapshot stream started") > 3);
+    assert_true(reached(cluster, "snapshot send started") > 3);
     read_everywhere(cluster);
     toy_cluster_free(cluster);
 }
@@ -62,7 +62,7 @@ static void snapshot_transfer_survives_the_senders_death(void **state)
     struct toy_node *node = leave_behind(cluster);
     toy_boot(node);
     for (uint64_t attempt = 1; attempt <= 3; attempt++) {
-        TOY_AWAIT(cluster, reached(cluster, "snapshot stream started") >= attempt);
+        TOY_AWAIT(cluster, reached(cluster, "snapshot send started") >= attempt);
         world_run_for(cluster->world, attempt);
         assert_int_equal(reached(cluster, "snapshot installed"), 0);
         for (uint32_t id = 1; id <= 3; id++) {
@@ -81,19 +81,19 @@ static void snapshot_that_finds_no_room_or_stalls_is_sent_again(void **state)
     (void)state;
     struct toy_cluster *cluster = toy_cluster_found(1, 3);
     struct toy_node *node = leave_behind(cluster);
-    struct disk_settings *disk = disk_settings(node->machine), sound = *disk;
+    struct disk_settings *disk = disk_settings(node->machine), valid = *disk;
     toy_boot(node);
     disk->capacity_bytes = disk_used_bytes(node->machine);
     TOY_AWAIT(cluster, toy_warned(cluster, "that node could not store it"));
-    *disk = sound;
+    *disk = valid;
     disk->lane_stalled[IO_LANE_BACKGROUND] = true;
     TOY_AWAIT(cluster, toy_warned(cluster, "it made no progress"));
-    *disk = sound;
+    *disk = valid;
     read_everywhere(cluster);
     toy_cluster_free(cluster);
 }
 
-static void node_that_returns_before_it_is_replaced_keeps_its_seat(void **state)
+static void node_that_returns_before_it_is_replaced_stays_a_member(void **state)
 {
     (void)state;
     struct toy_cluster *cluster = toy_cluster_found(1, 3);
@@ -101,7 +101,7 @@ static void node_that_returns_before_it_is_replaced_keeps_its_seat(void **state)
     successor->config = node->config;
     disk_settings(successor->machine)->lane_stalled[IO_LANE_BACKGROUND] = true;
     toy_boot(successor);
-    TOY_AWAIT(cluster, reached(cluster, "snapshot stream started") > 0);
+    TOY_AWAIT(cluster, reached(cluster, "snapshot send started") > 0);
     toy_boot(node);
     read_everywhere(cluster);
     assert_int_equal(reached(cluster, "predecessor came back"), 1);
@@ -253,7 +253,7 @@ int main(void)
         cmocka_unit_test(snapshot_transfer_survives_the_receivers_death),
         cmocka_unit_test(snapshot_transfer_survives_the_senders_death),
         cmocka_unit_test(snapshot_that_finds_no_room_or_stalls_is_sent_again),
-        cmocka_unit_test(node_that_returns_before_it_is_replaced_keeps_its_seat),
+        cmocka_unit_test(node_that_returns_before_it_is_replaced_stays_a_member),
         cmocka_unit_test(each_disk_is_wiped_in_turn),
         cmocka_unit_test(each_disk_is_damaged_in_turn),
         cmocka_unit_test(wiped_node_does_not_help_a_stale_one_to_lead),

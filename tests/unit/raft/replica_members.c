@@ -93,7 +93,7 @@ static void assert_not_added(struct toy_cluster *cluster, struct replica_peer pe
     assert_non_null(strstr(problem.text, words));
 }
 
-static void unfit_newcomers_are_refused(void **state)
+static void unfit_new_members_are_refused(void **state)
 {
     (void)state;
     struct toy_cluster *cluster = toy_cluster_found(1, 1);
@@ -222,10 +222,10 @@ static void addition_goes_on_under_the_next_leader(void **state)
     }
 }
 
-static void hand_over(struct toy_cluster *cluster, struct toy_node *heir)
+static void transfer_to(struct toy_cluster *cluster, struct toy_node *transferee)
 {
-    TOY_AWAIT(cluster, replica_transfer(toy_await_leader(cluster)->host.replica, heir->config.id,
-                                        NULL) == CHANGE_DONE);
+    TOY_AWAIT(cluster, replica_transfer(toy_await_leader(cluster)->host.replica,
+                                        transferee->config.id, NULL) == CHANGE_DONE);
 }
 
 static void earlier_leader_does_not_bring_back_a_removed_node(void **state)
@@ -234,10 +234,10 @@ static void earlier_leader_does_not_bring_back_a_removed_node(void **state)
     struct toy_cluster *cluster = toy_cluster_found(1, 3);
     struct toy_node *first = toy_serving(cluster), *node = &cluster->nodes[4];
     replica_add_member(first->host.replica, &node->peers[3], NULL);
-    hand_over(cluster, toy_other(cluster, first, NULL));
+    transfer_to(cluster, toy_other(cluster, first, NULL));
     join(node);
     assert_int_equal(toy_remove(node, NULL), CHANGE_DONE);
-    hand_over(cluster, first);
+    transfer_to(cluster, first);
     world_run_for(cluster->world, A_WHILE_MS);
     assert_int_equal(toy_status(first).member_count, 3);
     toy_cluster_free(cluster);
@@ -322,7 +322,7 @@ int main(void)
         cmocka_unit_test(lone_node_takes_its_new_address_into_the_cluster),
         cmocka_unit_test(node_waits_outside_until_it_is_added),
         cmocka_unit_test(adding_a_node_that_is_not_there_changes_nothing),
-        cmocka_unit_test(unfit_newcomers_are_refused),
+        cmocka_unit_test(unfit_new_members_are_refused),
         cmocka_unit_test(common_version_is_the_lowest_and_needs_every_member),
         cmocka_unit_test(node_older_than_the_cluster_is_told_to_upgrade),
         cmocka_unit_test(removal_that_would_lose_the_majority_is_refused),

@@ -13,10 +13,10 @@ static struct slice body_of(const struct buffer *frame)
     return (struct slice){frame->data + MESSAGE_SIZE_BYTES, frame->size - MESSAGE_SIZE_BYTES};
 }
 
-static void assert_only_the_whole_frame_decodes(const struct message *message)
+static void assert_only_the_whole_frame_decodes(const struct peer_message *message)
 {
     struct buffer frame = {0}, again = {0};
-    struct message decoded;
+    struct peer_message decoded;
     message_put_frame(&frame, message);
     struct slice body = body_of(&frame);
     assert_int_equal(load_u32(frame.data), body.size);
@@ -37,18 +37,18 @@ static void frames_that_are_cut_or_padded_are_refused(void **state)
 {
     (void)state;
     const struct slice text = slice_of("thirty-two bytes, no more or few");
-    const struct message messages[] = {
+    const struct peer_message messages[] = {
         {.type = MESSAGE_REFUSAL, .part_count = 1, .parts = {text}},
         {.type = MESSAGE_HELLO, .hello = {0x70001, 2, 3}, .part_count = 2, .parts = {text, text}},
         {.type = MESSAGE_PROOF, .part_count = 1, .parts = {text}},
-        {.type = MESSAGE_STANDING, .standing = {1, 2, 3, 4, false, true, true}},
+        {.type = MESSAGE_STATE, .state = {1, 2, 3, 4, false, true, true}},
         {.type = MESSAGE_RAFT,
          .raft = {.type = RAFT_REQUEST_VOTE, .request_vote = {2, 9, 8, 7, 6, true, true}}},
         {.type = MESSAGE_RAFT, .raft = {.type = RAFT_TIMEOUT_NOW, .timeout_now = {0, 9, 8, 7}}},
         {.type = MESSAGE_CHUNK, .chunk = {1, 2, 300}, .part_count = 1, .parts = {text}},
         {.type = MESSAGE_STAGED, .staged = {1, 2, true}},
         {.type = MESSAGE_REPAIR_REQUEST, .repair_index = 1000},
-        {.type = MESSAGE_HANDOVER, .handover_id = 3},
+        {.type = MESSAGE_TRANSFER, .transferee_id = 3},
     };
     for (size_t i = 0; i < COUNT_OF(messages); i++)
         assert_only_the_whole_frame_decodes(&messages[i]);
@@ -65,7 +65,7 @@ static void messages_that_no_node_would_send_are_refused(void **state)
         {.type = RAFT_REQUEST_VOTE, .request_vote = {.term = 2, .last_log_term = 3}},
     };
     for (size_t i = 0; i < COUNT_OF(impossible); i++) {
-        struct message message = {.type = MESSAGE_RAFT, .raft = impossible[i]};
+        struct peer_message message = {.type = MESSAGE_RAFT, .raft = impossible[i]};
         struct buffer frame = {0};
         message_put_frame(&frame, &message);
         assert_false(message_decode_frame(&message, body_of(&frame)));
@@ -76,7 +76,7 @@ static void messages_that_no_node_would_send_are_refused(void **state)
 /* As sent by the leader of term 3, after entry 5 of term 2. Releases the entry. */
 static bool is_accepted(struct entry *entry)
 {
-    struct message message = {
+    struct peer_message message = {
         .raft.append_entries = {.term = 3, .prev_log_index = 5, .prev_log_term = 2},
         .part_count = 1,
         .parts = {entry->encoded},
@@ -95,29 +95,30 @@ static void entries_must_follow_the_one_before(void **state)
     assert_false(is_accepted(entry_barrier(7, 3, 0)));
     assert_false(is_accepted(entry_barrier(6, 1, 0)));
     assert_false(is_accepted(entry_barrier(6, 4, 0)));
-    assert_false(is_accepted(entry_change(6, 3, 0, slice_of("not a roster"))));
+    assert_false(is_accepted(entry_change(6, 3, 0, slice_of("not a configuration"))));
 }
 
-static void roster_that_we_accept_is_one_that_libraft_reads_alike(void **state)
+static void configuration_that_we_accept_is_one_that_libraft_reads_alike(void **state)
 {
     (void)state;
-    struct roster roster = {0}, theirs;
+    struct configuration configuration = {0}, theirs;
     struct buffer encoded = {0};
     size_t accepted = 0;
-    roster_add(&roster, identity_of(1, 77), "one:7400", true);
-    roster_add(&roster, identity_of(2, 99), "two:7400", false);
-    roster_encode(&roster, &encoded);
+    configuration_add(&configuration, identity_of(1, 77), "one:7400", true);
+    configuration_add(&configuration, identity_of(2, 99), "two:7400", false);
+    configuration_encode(&configuration, &encoded);
     for (size_t bit = 0; bit < encoded.size * 8; bit++) {
         encoded.data[bit / 8] ^= (uint8_t)(1 << bit % 8);
-        if (roster_decode(&roster, buffer_slice(&encoded))) {
-            struct raft_configuration configuration;
+        if (configuration_decode(&configuration, buffer_slice(&encoded))) {
+            struct raft_configuration raft;
             struct raft_buffer bytes = {encoded.data, encoded.size};
-            assert_int_equal(raft_configuration_decode(&bytes, &configuration), 0);
-            roster_from_configuration(&theirs, &configuration);
-            raft_configuration_close(&configuration);
-            assert_int_equal(theirs.count, roster.count);
-            assert_string_equal(theirs.seats[0].peer.address, roster.seats[0].peer.address);
-            assert_int_equal(roster_voters(&theirs), roster_voters(&roster));
+            assert_int_equal(raft_configuration_decode(&bytes, &raft), 0);
+            configuration_from_raft(&theirs, &raft);
+            raft_configuration_close(&raft);
+            assert_int_equal(theirs.count, configuration.count);
+            assert_string_equal(theirs.members[0].peer.address,
+                                configuration.members[0].peer.address);
+            assert_int_equal(configuration_voters(&theirs), configuration_voters(&configuration));
             accepted++;
         }
         encoded.data[bit / 8] ^= (uint8_t)(1 << bit % 8);
@@ -132,7 +133,7 @@ int main(void)
         cmocka_unit_test(frames_that_are_cut_or_padded_are_refused),
         cmocka_unit_test(messages_that_no_node_would_send_are_refused),
         cmocka_unit_test(entries_must_follow_the_one_before),
-        cmocka_unit_test(roster_that_we_accept_is_one_that_libraft_reads_alike),
+        cmocka_unit_test(configuration_that_we_accept_is_one_that_libraft_reads_alike),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
