@@ -107,7 +107,11 @@ void io_run(struct io *io, enum io_lane lane, struct io_job *job);
 
 struct io_file;
 
-enum { IO_BLOCK = 4096 };
+enum { IO_BLOCK = 4096, IO_SECTOR_MAX = 64 << 10 };
+
+/* How much the disk rewrites at once, and a power cut may therefore destroy around a write: a power
+ * of two from IO_BLOCK to IO_SECTOR_MAX. May be called on the loop too. */
+uint32_t io_sector_bytes(struct io *io);
 
 enum io_open_flags {
     IO_CREATE = 1, /* Make it if missing. */

@@ -278,6 +278,9 @@ void replica_accept(struct replica *replica, struct io_stream *stream)
 void replica_set_version(struct replica *replica, uint32_t version)
 {
     links_require_version(&replica->links, version);
+    /* While the store opens and loads its snapshot, the directory has that version already. */
+    if (replica->store != NULL)
+        store_set_version(replica->store, version);
 }
 
 /* ---- Stored records ---- */

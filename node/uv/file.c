@@ -4,14 +4,20 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <linux/magic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 enum { DIRECTORY_MODE = 0700, FILE_MODE = 0600, PARTS_AT_ONCE = 256 };
+
+#define LOCK_NAME "lock"
 
 struct io_file {
     struct io *io;
@@ -54,6 +60,20 @@ static int make_path(const char *path)
     return error;
 }
 
+/* NFS and FUSE pass a lock to other hosts only for a regular file that is open for writing. A disk
+ * with no room even for an empty file must not keep the node from starting. */
+static int lock_file(struct io *io)
+{
+    io->lock_file = openat(io->directory, LOCK_NAME, O_RDWR | O_CREAT | O_CLOEXEC, FILE_MODE);
+    if (io->lock_file < 0)
+        return errno == ENOSPC || errno == EDQUOT ? 0 : -errno;
+    int error = outcome(flock(io->lock_file, LOCK_EX | LOCK_NB));
+    if (error != 0)
+        close(io->lock_file);
+    return error;
+}
+
+/* The directory itself is locked too, because that is the only lock that 1.0.0 takes. */
 static int open_locked(struct io *io, const char *path)
 {
     io->directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -62,9 +82,53 @@ static int open_locked(struct io *io, const char *path)
     int error = outcome(access(path, W_OK | X_OK));
     if (error == 0)
         error = outcome(flock(io->directory, LOCK_EX | LOCK_NB));
+    if (error == 0)
+        error = lock_file(io);
     if (error != 0)
         close(io->directory);
     return error;
+}
+
+/* 0 if the filesystem has no block device. A partition's queue is that of the disk above it. */
+static uint64_t physical_sector_bytes(dev_t device)
+{
+    static const char *const parents[] = {".", ".."};
+    char path[96], text[24] = "";
+    for (size_t i = 0; i < COUNT_OF(parents) && text[0] == '\0'; i++) {
+        snprintf(path, sizeof path, "/sys/dev/block/%u:%u/%s/queue/physical_block_size",
+                 major(device), minor(device), parents[i]);
+        int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+        if (descriptor < 0)
+            continue;
+        if (read(descriptor, text, sizeof text - 1) < 0)
+            text[0] = '\0';
+        close(descriptor);
+    }
+    return strtoull(text, NULL, 10);
+}
+
+/* A filesystem on a block device writes whole blocks of its own, which may exceed the device's. */
+static void inspect_filesystem(struct io *io, const char *path)
+{
+    struct stat status;
+    struct statfs filesystem;
+    io->sector_bytes = IO_BLOCK;
+    if (fstat(io->directory, &status) != 0 || fstatfs(io->directory, &filesystem) != 0)
+        return;
+    uint64_t physical = physical_sector_bytes(status.st_dev);
+    uint64_t unit = physical > 0 ? greater(physical, (uint64_t)filesystem.f_bsize) : 0;
+    while (io->sector_bytes < lesser(unit, IO_SECTOR_MAX))
+        io->sector_bytes *= 2;
+    if (filesystem.f_type == TMPFS_MAGIC || (uint32_t)filesystem.f_type == RAMFS_MAGIC)
+        io_log(io, IO_WARNING,
+               "the data directory %s is in memory (tmpfs or ramfs), so a reboot erases its "
+               "messages; give --data a directory on a disk",
+               path);
+}
+
+uint32_t io_sector_bytes(struct io *io)
+{
+    return io->sector_bytes;
 }
 
 bool directory_open(struct io *io, const char *path, struct problem *problem)
@@ -84,6 +148,7 @@ bool directory_open(struct io *io, const char *path, struct problem *problem)
                            path, strerror(-error));
     /* Whoever made the directory may not have synced its name. The parent need not be readable. */
     sync_directory_at(io->directory, "..");
+    inspect_filesystem(io, path);
     return true;
 }
 
@@ -93,15 +158,14 @@ void directory_close(struct io *io)
     {
         io_file_close(CONTAINER_OF(link, struct io_file, link));
     }
+    if (io->lock_file >= 0)
+        close(io->lock_file);
     close(io->directory);
 }
 
-/* After a failed sync Linux goes on showing pages that never reached the disk, as if they had. A
- * file that cannot bypass the cache therefore starts without them. */
 static bool use_page_cache(struct io_file *file)
 {
     file->direct = false;
-    posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
     return fcntl(file->descriptor, F_SETFL, 0) == 0;
 }
 
@@ -117,8 +181,10 @@ int io_open(struct io *io, const char *name, unsigned flags, struct io_file **fi
     (*file)->io = io;
     (*file)->descriptor = descriptor;
     (*file)->direct = (flags & IO_DIRECT) && fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
-    if ((flags & IO_DIRECT) && !(*file)->direct)
-        use_page_cache(*file);
+    /* After a failed sync Linux goes on showing pages that never reached the disk. O_DIRECT is no
+     * protection from them: ext4 with data=journal accepts the flag and ignores it. */
+    if (flags & IO_DIRECT)
+        posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
     list_init(&(*file)->link);
     pthread_mutex_lock(&io->lock);
     list_append(&io->files, &(*file)->link);

@@ -57,7 +57,8 @@ struct io {
     struct buffer arrived, sealed; /* Encrypted bytes, only while one stream is served. */
     uint64_t next_tls_warning_ms[2];
 
-    int directory;
+    int directory, lock_file;
+    uint32_t sector_bytes;
     uv_async_t jobs_finished;
     pthread_mutex_t lock; /* Guards all that follows. */
     struct lane lanes[IO_LANES];

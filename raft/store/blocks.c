@@ -29,6 +29,12 @@ void blocks_release(struct blocks *blocks)
     *blocks = (struct blocks){0};
 }
 
+struct slice blocks_of_zeroes(size_t bytes)
+{
+    static _Alignas(IO_BLOCK) uint8_t zeroes[IO_SECTOR_MAX];
+    return (struct slice){zeroes, bytes};
+}
+
 uint64_t region_seal(uint8_t *region, size_t size, uint64_t seed)
 {
     uint64_t checksum = XXH3_64bits_withSeed(region + SEAL_BYTES, size - SEAL_BYTES, seed);

@@ -25,6 +25,9 @@ struct blocks {
 void blocks_reserve(struct blocks *blocks, size_t bytes, size_t kept_bytes);
 void blocks_release(struct blocks *blocks);
 
+/* Up to IO_SECTOR_MAX zeroes that start on a block. */
+struct slice blocks_of_zeroes(size_t bytes);
+
 /* A sealed region starts with the XXH3 of the rest of it. */
 enum { SEAL_BYTES = 8 };
 

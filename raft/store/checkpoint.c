@@ -10,7 +10,7 @@ enum {
 };
 
 enum checkpoint_phase {
-    PHASE_FROZEN, /* Waits for the log to be synced up to the snapshot. */
+    PHASE_FROZEN, /* Waits until the log up to it, and the cluster's version, are synced. */
     PHASE_DUMPING,
     PHASE_COMPACTING,
     PHASE_DURABLE, /* Waits for holds to end. */
@@ -291,7 +291,7 @@ void checkpoint_advance(struct store *store)
         store_run(store, &checkpoint->task, IO_LANE_BACKGROUND, checkpoint, abandon, abandoned);
         return;
     }
-    if (checkpoint->phase == PHASE_FROZEN &&
+    if (checkpoint->phase == PHASE_FROZEN && store->writer.saved_version == store->version &&
         store->log.synced >= checkpoint->description.snapshot.index) {
         gather(store, checkpoint);
         checkpoint->phase = PHASE_DUMPING;

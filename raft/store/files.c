@@ -1,6 +1,7 @@
 #include "raft/store/files.h"
 
 #include "wire/base/alloc.h"
+#include "wire/version.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -88,10 +89,15 @@ static void store_magic(uint8_t *at, const char *kind)
     memcpy(at + sizeof product, kind, MAGIC_BYTES - sizeof product);
 }
 
-void preamble_store(uint8_t *at, const char *kind)
+uint32_t preamble_version(const uint8_t *at)
+{
+    return (uint32_t)lesser(load_u64(at + VERSION_AT), UINT32_MAX);
+}
+
+void preamble_store(uint8_t *at, const char *kind, uint32_t version)
 {
     store_magic(at, kind);
-    store_u64(at + VERSION_AT, STORE_FORMAT_VERSION);
+    store_u64(at + VERSION_AT, version);
     region_seal(at + MAGIC_BYTES, PREAMBLE_BYTES - MAGIC_BYTES, 0);
 }
 
@@ -103,8 +109,7 @@ enum integrity preamble_check(struct slice bytes, const char *kind)
         !region_is_sealed((struct slice){bytes.data + MAGIC_BYTES, PREAMBLE_BYTES - MAGIC_BYTES},
                           0))
         return INTEGRITY_DAMAGED;
-    return load_u64(bytes.data + VERSION_AT) > STORE_FORMAT_VERSION ? INTEGRITY_NEWER
-                                                                    : INTEGRITY_OK;
+    return preamble_version(bytes.data) > VERSION_NEWEST ? INTEGRITY_NEWER : INTEGRITY_OK;
 }
 
 /* ---- Reading ---- */
@@ -151,8 +156,8 @@ struct slice file_reader_read(struct file_reader *reader, uint32_t id, uint64_t 
 
 enum integrity file_reader_integrity(const struct file_reader *reader)
 {
-    return reader->error == 0 || reader->error == -ENOENT ? INTEGRITY_DAMAGED
-                                                          : INTEGRITY_UNREADABLE;
+    return reader->error == 0 || error_is_damage(reader->error) ? INTEGRITY_DAMAGED
+                                                                : INTEGRITY_UNREADABLE;
 }
 
 bool file_reader_check_entry(struct file_reader *reader, uint64_t index,
@@ -203,6 +208,11 @@ int file_write_synced(struct io_file *file, uint64_t offset, struct slice bytes)
 {
     int error = io_write(file, offset, &bytes, 1);
     return error != 0 ? error : io_sync(file);
+}
+
+bool error_is_damage(int error)
+{
+    return error == -EIO || error == -EBADMSG || error == -EUCLEAN || error == -ENOENT;
 }
 
 bool error_is_full_disk(int error)

@@ -56,7 +56,8 @@ enum integrity { INTEGRITY_OK, INTEGRITY_DAMAGED, INTEGRITY_NEWER, INTEGRITY_UNR
  * corruption is never taken for a newer format. `kind` has three letters. */
 enum { PREAMBLE_BYTES = 24, STORE_FORMAT_VERSION = 1 };
 
-void preamble_store(uint8_t *at, const char *kind);
+void preamble_store(uint8_t *at, const char *kind, uint32_t version);
+uint32_t preamble_version(const uint8_t *at);
 enum integrity preamble_check(struct slice bytes, const char *kind);
 
 /* Reads past the page cache, and remembers the last stretch that it read. Set only `io` to begin.
@@ -88,5 +89,7 @@ void file_reader_close(struct file_reader *reader);
 void file_close(struct io_file **file);
 int file_write_synced(struct io_file *file, uint64_t offset, struct slice bytes);
 bool error_is_full_disk(int error);
+/* Whether a read failed because the bytes are gone. Btrfs and ZFS report a bad checksum so. */
+bool error_is_damage(int error);
 
 #endif

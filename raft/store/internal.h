@@ -9,6 +9,7 @@
 #include "raft/store/segment.h"
 #include "wire/base/alloc.h"
 #include "wire/base/invariant.h"
+#include "wire/version.h"
 
 enum { STORE_TICK_MS = 1000 };
 
@@ -56,11 +57,13 @@ struct disk_space {
 struct log_writer {
     struct store_task task;
     bool meta_changed, quarantine_wanted, reporting;
+    bool awaits_room; /* The task met a full disk. It counts as running until it is tried again. */
+    uint32_t saved_version;
     uint64_t started_us;
     uint64_t intact_index; /* Entries of the stripe above it have since been discarded. */
 
     /* Owned by the task while it runs. */
-    bool quarantines, saves_meta, starts_segment, measured;
+    bool quarantines, quarantined, saves_meta, starts_segment, measured;
     struct metafile metafile;
     struct io_file *meta_file;
     struct log_tail tail;
@@ -102,7 +105,7 @@ struct space_manager {
     struct store_task task;
     struct disk_space disk;
     struct file_list spares, to_remove;
-    bool short_of_disk, stale;
+    bool short_of_disk, full, stale;
     /* Owned by the task while it runs. */
     struct file_list removing;
     struct disk_space found;
@@ -118,6 +121,7 @@ struct store {
     unsigned idle_ticks;
     struct problem damage;
     struct store_meta meta;
+    uint32_t version; /* The cluster's. */
 
     struct journal log;
     struct log_writer writer;
@@ -175,6 +179,8 @@ void journal_move_to_cache(struct store *store);
 
 /* ---- writer.c and quarantine.c ---- */
 
+/* Tries a write that met a full disk again. */
+void writer_tick(struct store *store);
 void writer_free(struct log_writer *writer);
 int quarantine_move_files(struct io *io);
 
@@ -222,6 +228,8 @@ void receivers_free(struct store *store);
 
 void space_start(struct store *store, struct disk_space disk);
 void space_measured(struct store *store, struct disk_space disk);
+/* Takes the outcome of a write that the node cannot go on without, and sets `full` from it. */
+void space_note_write(struct store *store, int error);
 /* These files are dead: they become spares or are removed. */
 void space_retire(struct store *store, const struct file_list *files);
 void space_advance(struct store *store);

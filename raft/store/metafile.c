@@ -4,11 +4,18 @@ enum { BODY_BYTES = SEAL_BYTES + 40 };
 
 #define KIND "met"
 
+static const uint32_t copy_offsets[] = {0, IO_BLOCK, IO_SECTOR_MAX};
+
+static size_t copy_count(struct io *io)
+{
+    return io_sector_bytes(io) > IO_BLOCK ? 3 : 2;
+}
+
 static struct slice encode_copy(struct blocks *memory, const struct metafile *content)
 {
     blocks_reserve(memory, IO_BLOCK, 0);
     uint8_t *body = (uint8_t *)memset(memory->data, 0, IO_BLOCK) + PREAMBLE_BYTES;
-    preamble_store(memory->data, KIND);
+    preamble_store(memory->data, KIND, content->version);
     store_u32(body + 8, content->meta.node_id);
     store_u32(body + 12, content->newest_segment);
     store_u64(body + 16, content->meta.incarnation);
@@ -19,15 +26,23 @@ static struct slice encode_copy(struct blocks *memory, const struct metafile *co
     return (struct slice){memory->data, IO_BLOCK};
 }
 
-static struct slice copy_at(struct slice bytes, size_t offset)
+/* Returns no bytes for a copy that is cut off or unreadable. A read error may pass, so it tries
+ * twice. */
+static struct slice read_copy(struct io_file *file, size_t number, struct blocks *memory,
+                              int *error)
 {
-    return bytes.size < offset + IO_BLOCK ? (struct slice){0}
-                                          : (struct slice){bytes.data + offset, IO_BLOCK};
+    blocks_reserve(memory, IO_BLOCK, 0);
+    int64_t size = -1;
+    for (int tries = 0; tries < 2 && size < 0; tries++)
+        size = io_read(file, copy_offsets[number], memory->data, IO_BLOCK);
+    if (size < 0 && !error_is_damage((int)size))
+        *error = (int)size;
+    return (struct slice){memory->data, size == IO_BLOCK ? IO_BLOCK : 0};
 }
 
 static enum integrity parse_copy(struct slice copy, struct metafile *content)
 {
-    enum integrity integrity = copy.data ? preamble_check(copy, KIND) : INTEGRITY_DAMAGED;
+    enum integrity integrity = preamble_check(copy, KIND);
     if (integrity != INTEGRITY_OK)
         return integrity;
     const uint8_t *body = copy.data + PREAMBLE_BYTES;
@@ -40,44 +55,58 @@ static enum integrity parse_copy(struct slice copy, struct metafile *content)
                  .term = load_u64(body + 32),
                  .voted_for = load_u64(body + 40)},
         .newest_segment = load_u32(body + 12),
+        .version = preamble_version(copy.data),
     };
     return INTEGRITY_OK;
 }
 
-/* The first copy is written first, so it is never the older one. */
-enum integrity metafile_parse(struct slice bytes, struct metafile *content)
-{
-    enum integrity second = parse_copy(copy_at(bytes, IO_BLOCK), content);
-    enum integrity first = parse_copy(copy_at(bytes, 0), content);
-    return first == INTEGRITY_DAMAGED || second == INTEGRITY_NEWER ? second : first;
-}
-
-static int write_copies(struct io_file *file, struct slice present, const struct metafile *content)
+/* The copies are written in order, so an earlier one is never the older. */
+enum integrity metafile_read(struct io *io, struct io_file *file, struct metafile *content,
+                             int *error)
 {
     struct blocks memory = {0};
+    enum integrity result = INTEGRITY_DAMAGED;
+    for (size_t number = copy_count(io); number-- > 0 && result != INTEGRITY_NEWER;) {
+        enum integrity found = parse_copy(read_copy(file, number, &memory, error), content);
+        if (found != INTEGRITY_DAMAGED)
+            result = found;
+    }
+    blocks_release(&memory);
+    return *error != 0 ? INTEGRITY_UNREADABLE : result;
+}
+
+static int write_copies(struct io *io, struct io_file *file, const struct metafile *content,
+                        bool only_differing)
+{
+    struct blocks memory = {0}, present = {0};
     struct slice copy = encode_copy(&memory, content);
     int error = 0;
-    for (size_t offset = 0; offset < METAFILE_BYTES && error == 0; offset += IO_BLOCK)
-        if (!slice_equal(copy_at(present, offset), copy))
-            error = file_write_synced(file, offset, copy);
+    for (size_t number = 0; number < copy_count(io) && error == 0; number++)
+        if (!only_differing || !slice_equal(read_copy(file, number, &present, &error), copy))
+            error = file_write_synced(file, copy_offsets[number], copy);
     blocks_release(&memory);
+    blocks_release(&present);
     return error;
 }
 
 int metafile_save(struct io *io, struct io_file **file, const struct metafile *content)
 {
     if (*file != NULL)
-        return write_copies(*file, (struct slice){0}, content);
+        return write_copies(io, *file, content, false);
     int error = io_open(io, NAME_NEW_META, IO_CREATE | IO_DIRECT, file);
     if (error == 0)
-        error = write_copies(*file, (struct slice){0}, content);
+        error = write_copies(io, *file, content, false);
     if (error == 0)
         error = io_rename(io, NAME_NEW_META, NAME_META);
-    return error != 0 ? error : io_sync_directory(io, ".");
+    if (error == 0)
+        error = io_sync_directory(io, ".");
+    if (error != 0)
+        file_close(file);
+    return error;
 }
 
-int metafile_repair(struct io_file *file, struct slice bytes, const struct metafile *content)
+int metafile_repair(struct io *io, struct io_file *file, const struct metafile *content)
 {
     int error = io_sync(file);
-    return error != 0 ? error : write_copies(file, bytes, content);
+    return error != 0 ? error : write_copies(io, file, content, true);
 }

@@ -1,6 +1,6 @@
 /* The file of identity, term and vote. The file holds two copies, overwritten one after the other:
  * saving needs no free space, and neither a torn write nor corruption of one copy brings back an
- * older vote. */
+ * older vote. Where both lie in one sector of the disk, a third lies further on. */
 #ifndef RAFT_STORE_METAFILE_H
 #define RAFT_STORE_METAFILE_H
 
@@ -13,12 +13,16 @@ struct metafile {
     struct store_meta meta;
     /* A segment belongs to the log once it is named here, so a missing one is noticed. */
     uint32_t newest_segment;
+    /* The cluster's version is the file's format version, so that older programs stay out. */
+    uint32_t version;
 };
 
-enum integrity metafile_parse(struct slice bytes, struct metafile *content);
-/* Writes and syncs both copies. Creates the file if `*file` is NULL. */
+/* Reads the newest intact copy. With INTEGRITY_UNREADABLE, `error` says why. */
+enum integrity metafile_read(struct io *io, struct io_file *file, struct metafile *content,
+                             int *error);
+/* Writes and syncs each copy. Creates the file if `*file` is NULL. */
 int metafile_save(struct io *io, struct io_file **file, const struct metafile *content);
-/* Syncs the file, whose content is `bytes`, and overwrites a copy that differs from `content`. */
-int metafile_repair(struct io_file *file, struct slice bytes, const struct metafile *content);
+/* Syncs the file, and overwrites the copies that differ from `content`. */
+int metafile_repair(struct io *io, struct io_file *file, const struct metafile *content);
 
 #endif

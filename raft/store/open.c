@@ -48,17 +48,15 @@ static bool read_meta(struct recovery_scan *scan)
     if (!scan->has_meta)
         return scan->files.count == 0 ||
                scan_reject(scan, INTEGRITY_DAMAGED, NAME_META, "is missing");
-    blocks_reserve(&scan->meta_memory, METAFILE_BYTES, 0);
-    int64_t size = io_open(store->io, NAME_META, IO_DIRECT, &writer->meta_file);
-    if (size == 0)
-        size = io_read(writer->meta_file, 0, scan->meta_memory.data, METAFILE_BYTES);
-    if (size < 0)
-        return cannot_read(scan, NAME_META, size);
-    scan->meta_bytes = (struct slice){scan->meta_memory.data, (size_t)size};
-    enum integrity integrity = metafile_parse(scan->meta_bytes, &writer->metafile);
+    int error = io_open(store->io, NAME_META, IO_DIRECT, &writer->meta_file);
+    enum integrity integrity = INTEGRITY_UNREADABLE;
+    if (error == 0)
+        integrity = metafile_read(store->io, writer->meta_file, &writer->metafile, &error);
+    scan->reader.error = error;
     if (integrity != INTEGRITY_OK)
         return scan_reject(scan, integrity, NAME_META, "has no intact copy");
     store->meta = writer->metafile.meta;
+    store->version = writer->saved_version = writer->metafile.version;
     if (store->meta.node_id == store->config.node_id)
         return true;
     scan->integrity = INTEGRITY_UNREADABLE;
@@ -136,16 +134,6 @@ static bool check_kept_files(struct recovery_scan *scan)
 
 /* ---- Finishing recovery ---- */
 
-static int erase_block(struct io_file *file, uint64_t offset)
-{
-    struct blocks zeroes = {0};
-    blocks_reserve(&zeroes, IO_BLOCK, 0);
-    memset(zeroes.data, 0, IO_BLOCK);
-    int error = file_write_synced(file, offset, (struct slice){zeroes.data, IO_BLOCK});
-    blocks_release(&zeroes);
-    return error;
-}
-
 static int open_tail(struct recovery_scan *scan)
 {
     struct store *store = scan->store;
@@ -157,7 +145,7 @@ static int open_tail(struct recovery_scan *scan)
         return io_sync(tail->file);
     io_log(store->io, IO_INFO, "dropped an unfinished write at the end of the log");
     io_reached(store->io, "torn write cut off");
-    return erase_block(tail->file, tail->end);
+    return file_write_synced(tail->file, tail->end, blocks_of_zeroes(IO_BLOCK));
 }
 
 /* Segments past the newest go at once: their names are about to be used again. */
@@ -192,7 +180,7 @@ static int finish_recovery(struct recovery_scan *scan)
     struct log_writer *writer = &store->writer;
     int error = io_sync_directory(store->io, ".");
     if (error == 0 && scan->has_meta)
-        error = metafile_repair(writer->meta_file, scan->meta_bytes, &writer->metafile);
+        error = metafile_repair(store->io, writer->meta_file, &writer->metafile);
     if (error == 0 && store->log.segments.count > 0)
         error = open_tail(scan);
     return error != 0 ? error : retire_unused_files(scan);
@@ -228,7 +216,6 @@ struct store *store_open(struct io *io, const struct store_config *config, struc
                   check_kept_files(&scan) && scan_log(&scan);
     file_reader_close(&scan.reader);
     int error = intact ? finish_recovery(&scan) : 0;
-    blocks_release(&scan.meta_memory);
     file_list_release(&scan.files);
 
     struct store *store = scan.store;

@@ -17,6 +17,7 @@ struct store_receiver {
     store_chunk_staged *staged;
     void *context;
     bool closed, committed;
+    uint64_t retry_ms; /* When to try the install again on a full disk. */
 
     /* Owned by the task while it runs. */
     struct received_chunk *pending;
@@ -100,7 +101,7 @@ static bool stage_chunk(struct store_receiver *receiver, const struct snapshot_c
     }
 }
 
-/* The log must still find room for a segment, or the node would stop. */
+/* The log must still find room for a segment, or the node would stall. */
 static void check_room(struct store_receiver *receiver, struct io *io)
 {
     struct disk_space disk;
@@ -237,6 +238,12 @@ static void commit(void *owner, struct io *io)
 static void committed(struct store *store, void *owner)
 {
     struct store_receiver *receiver = owner;
+    space_note_write(store, receiver->output.error);
+    if (store->space.full) {
+        receiver->output.error = 0;
+        receiver->retry_ms = store->tick_ms;
+        return;
+    }
     if (receiver->output.error != 0) {
         store_fail(store, "write a snapshot", receiver->output.error);
         return;
@@ -288,7 +295,7 @@ static void state_read(struct store *store, void *owner)
 
 static void install_advance(struct store *store, struct store_receiver *receiver)
 {
-    if (receiver->task.running)
+    if (receiver->task.running || io_monotonic_ms(store->io) < receiver->retry_ms)
         return;
     if (receiver->committed) {
         store_run(store, &receiver->task, IO_LANE_BACKGROUND, receiver, read_state, state_read);

@@ -9,8 +9,6 @@ struct recovery_scan {
     struct file_reader reader;
     struct file_list files; /* Sorted: the snapshot, segments and packs. */
     bool has_meta;
-    struct blocks meta_memory;
-    struct slice meta_bytes;
     bool torn; /* The tail ends in a stripe that has its table but not all of its entries. */
 
     enum integrity integrity;

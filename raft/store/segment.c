@@ -11,7 +11,7 @@ enum {
 void segment_store_header(uint8_t *block, const struct segment_header *header)
 {
     uint8_t *body = (uint8_t *)memset(block, 0, IO_BLOCK) + PREAMBLE_BYTES;
-    preamble_store(block, KIND);
+    preamble_store(block, KIND, STORE_FORMAT_VERSION);
     store_u32(body + 8, header->id);
     store_u32(body + 12, header->previous_end);
     store_u64(body + 16, header->salt);
@@ -40,7 +40,7 @@ static size_t table_bytes(size_t count)
 size_t stripe_bytes(const struct stripe *stripe)
 {
     return blocks_ceiling(table_bytes(stripe->count) + stripe->copied_bytes) +
-           stripe->in_place_bytes;
+           stripe->in_place_bytes + stripe->padding_bytes;
 }
 
 bool stripe_add(struct stripe *stripe, struct entry *entry, uint64_t room)
@@ -59,7 +59,7 @@ bool stripe_add(struct stripe *stripe, struct entry *entry, uint64_t room)
     return true;
 }
 
-void stripe_encode(struct stripe *stripe, uint64_t salt, uint32_t offset)
+void stripe_encode(struct stripe *stripe, uint64_t salt, uint32_t offset, uint32_t sector_bytes)
 {
     size_t copied_end = table_bytes(stripe->count);
     size_t front_bytes = blocks_ceiling(copied_end + stripe->copied_bytes), end = front_bytes;
@@ -83,8 +83,11 @@ void stripe_encode(struct stripe *stripe, uint64_t salt, uint32_t offset)
         stripe->offsets[i] = offset + (uint32_t)at;
     }
     memset(front + copied_end, 0, front_bytes - copied_end);
+    stripe->padding_bytes = (sector_bytes - (offset + end) % sector_bytes) % sector_bytes;
+    if (stripe->padding_bytes > 0)
+        stripe->parts[stripe->part_count++] = blocks_of_zeroes(stripe->padding_bytes);
     store_u32(front + 8, (uint32_t)stripe->count);
-    store_u32(front + 12, (uint32_t)end);
+    store_u32(front + 12, (uint32_t)(end + stripe->padding_bytes));
     region_seal(front, table_bytes(stripe->count), salt + offset);
 }
 
@@ -92,7 +95,7 @@ void stripe_clear(struct stripe *stripe)
 {
     for (size_t i = 0; i < stripe->count; i++)
         entry_release(stripe->entries[i]);
-    stripe->count = stripe->copied_bytes = stripe->in_place_bytes = 0;
+    stripe->count = stripe->copied_bytes = stripe->in_place_bytes = stripe->padding_bytes = 0;
     if (stripe->memory.capacity > KEPT_MEMORY_BYTES)
         blocks_release(&stripe->memory);
 }

@@ -24,15 +24,16 @@ struct stripe {
     size_t count, copied_bytes, in_place_bytes;
     /* From stripe_encode: each entry's offset in the segment, and the bytes to write. */
     uint32_t offsets[STRIPE_ENTRIES_MAX];
-    struct slice parts[STRIPE_ENTRIES_MAX + 1];
-    size_t part_count;
+    struct slice parts[STRIPE_ENTRIES_MAX + 2];
+    size_t part_count, padding_bytes;
     struct blocks memory;
 };
 
 size_t stripe_bytes(const struct stripe *stripe);
 /* Adds an entry. False, and no change, if the stripe would be larger than `room`. */
 bool stripe_add(struct stripe *stripe, struct entry *entry, uint64_t room);
-void stripe_encode(struct stripe *stripe, uint64_t salt, uint32_t offset);
+/* Pads the stripe to the end of a sector, so that the next write cannot endanger this one. */
+void stripe_encode(struct stripe *stripe, uint64_t salt, uint32_t offset, uint32_t sector_bytes);
 void stripe_clear(struct stripe *stripe);
 
 /* A stripe's table as read. It borrows the bytes that it was parsed from. */

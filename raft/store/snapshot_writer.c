@@ -48,7 +48,7 @@ static void buffered_open(struct snapshot_writer *output, struct buffered_file *
     if (output->error == 0 && io_file_size(file->file) != 0)
         output->error = io_truncate(file->file, 0);
     file->size = file->synced_size = 0;
-    preamble_store(preamble, kind);
+    preamble_store(preamble, kind, STORE_FORMAT_VERSION);
     buffered_put(output, file, (struct slice){preamble, sizeof preamble});
 }
 
@@ -127,19 +127,26 @@ void snapshot_writer_put_catalog(struct snapshot_writer *output, struct catalog 
     }
     catalog_put_files(catalog, &output->plain);
     put_plain(output, CHUNK_FILES);
-    buffered_write(output, &output->snapshot, (struct slice){0});
+    buffered_sync(output, &output->snapshot);
 }
 
 void snapshot_writer_commit(struct snapshot_writer *output, struct log_start start)
 {
+    uint64_t size = output->snapshot.size, chain = output->chain;
     log_start_put(start, &output->plain);
     put_plain(output, CHUNK_END);
-    buffered_finish(output, &output->snapshot);
-    if (output->error == 0)
+    buffered_sync(output, &output->snapshot);
+    if (output->error == 0 && !output->renamed)
         output->error = io_rename(output->io, output->name, file_name(FILE_SNAPSHOT).text);
-    output->renamed = output->error == 0;
-    if (output->renamed)
+    output->renamed |= output->error == 0;
+    if (output->error == 0)
         output->error = io_sync_directory(output->io, ".");
+    if (output->error == 0) {
+        file_close(&output->snapshot.file);
+        return;
+    }
+    output->snapshot.size = output->snapshot.synced_size = size;
+    output->chain = chain;
 }
 
 void snapshot_writer_abandon(struct snapshot_writer *output)

@@ -34,9 +34,10 @@ void snapshot_writer_put_description(struct snapshot_writer *output,
 void snapshot_writer_put_sealed(struct snapshot_writer *output, const struct snapshot_chunk *chunk);
 struct entry_location snapshot_writer_pack(struct snapshot_writer *output,
                                            const struct entry *entry);
-/* Adds the packs to the catalog's files, syncs them, and writes the catalog. */
+/* Adds the packs to the catalog's files, writes the catalog, and syncs everything so far. */
 void snapshot_writer_put_catalog(struct snapshot_writer *output, struct catalog *catalog);
-/* Syncs the file and renames it over the snapshot in effect. */
+/* Syncs the file and renames it over the snapshot in effect. After a full disk, clear the error to
+ * try again. */
 void snapshot_writer_commit(struct snapshot_writer *output, struct log_start start);
 /* Removes the unfinished file. The packs are the caller's to remove. */
 void snapshot_writer_abandon(struct snapshot_writer *output);

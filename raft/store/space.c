@@ -15,8 +15,9 @@ static uint64_t reserve_bytes(const struct store *store)
 static bool is_short(const struct store *store)
 {
     const struct space_manager *space = &store->space;
-    return space->disk.free_bytes + space->spares.bytes <
-           reserve_bytes(store) + (space->short_of_disk ? store->config.tuning.segment_bytes : 0);
+    return space->full || space->disk.free_bytes + space->spares.bytes <
+                              reserve_bytes(store) +
+                                  (space->short_of_disk ? store->config.tuning.segment_bytes : 0);
 }
 
 /* The log must leave most of a small filesystem to messages, and what is in flight when the disk
@@ -60,13 +61,35 @@ void space_measured(struct store *store, struct disk_space disk)
     store->config.events->space_changed(store->config.context);
 }
 
+void space_note_write(struct store *store, int error)
+{
+    struct space_manager *space = &store->space;
+    if (space->full == error_is_full_disk(error))
+        return;
+    space->full = !space->full;
+    if (space->full) {
+        io_log(store->io, IO_ERROR,
+               "the disk is full (%s), so this node stores nothing; free some space, and it goes "
+               "on by itself",
+               strerror(-error));
+        io_reached(store->io, "write waits for room");
+    } else if (error == 0) {
+        io_log(store->io, IO_INFO, "the disk takes writes again");
+    }
+    space->short_of_disk |= space->full;
+    space->stale = true;
+    store_wake(store);
+    store->config.events->space_changed(store->config.context);
+}
+
 struct store_space store_space(const struct store *store)
 {
     const struct space_manager *space = &store->space;
     uint64_t disk_bytes = METAFILE_BYTES + store->snapshot_file_bytes + store->log.segments.bytes +
                           store->catalog->files.bytes + space->spares.bytes +
                           space->to_remove.bytes + space->removing.bytes;
-    return (struct store_space){disk_bytes, space->disk.free_bytes, space->short_of_disk};
+    return (struct store_space){disk_bytes, space->full ? 0 : space->disk.free_bytes,
+                                space->short_of_disk, space->full};
 }
 
 struct snapshot_writer space_new_snapshot_writer(struct store *store, const char *name)
@@ -83,7 +106,7 @@ struct snapshot_writer space_new_snapshot_writer(struct store *store, const char
 static size_t spares_wanted(const struct store *store)
 {
     const struct replica_tuning *tuning = &store->config.tuning;
-    if (store->space.disk.free_bytes < reserve_bytes(store))
+    if (store->space.full || store->space.disk.free_bytes < reserve_bytes(store))
         return 0;
     return store_is_idle(store) ? 1 : tuning->snapshot_bytes / tuning->segment_bytes + 2;
 }
@@ -116,6 +139,12 @@ static void remove_and_measure(void *owner, struct io *io)
 static void removed_and_measured(struct store *store, void *owner)
 {
     struct space_manager *space = owner;
+    /* A filesystem that never overwrites in place needs room even to remove a file. */
+    if (error_is_full_disk(space->error)) {
+        file_list_add_all(&space->to_remove, &space->removing);
+        file_list_release(&space->removing);
+        return;
+    }
     if (space->error != 0) {
         store_fail(store, "remove a file", space->error);
         return;

@@ -18,6 +18,7 @@ static void tick(struct store *store)
     cache_move_all(&store->cache, CACHE_AHEAD, CACHE_USED);
     if (store_is_idle(store))
         cache_remove_all(&store->cache, CACHE_USED);
+    writer_tick(store);
     scrub_tick(store);
     repair_tick(store);
 }
@@ -54,6 +55,7 @@ struct store *store_new(struct io *io, const struct store_config *config)
     store->io = io;
     store->config = *config;
     store->catalog = catalog_new();
+    store->version = VERSION_1_0;
     store->next_pack = FILE_FIRST_PACK;
     store->log.first = store->log.first_segment = 1;
     cache_init(&store->cache);

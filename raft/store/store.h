@@ -2,8 +2,8 @@
  * records that the snapshot keeps alive. docs/storage.md describes the files.
  *
  * All calls are for the loop, and none blocks unless it says so. Callbacks come from the store's
- * own jobs and timers, never from inside a call, and may call anything but store_free. A failed
- * write or sync ends in io_fail. */
+ * own jobs and timers, never from inside a call, and may call anything but store_free. A write that
+ * meets a full disk is tried again every second; any other failed write or sync ends in io_fail. */
 #ifndef RAFT_STORE_STORE_H
 #define RAFT_STORE_STORE_H
 
@@ -45,7 +45,7 @@ struct store_events {
     void (*snapshot_taken)(void *context);
     /* store_install is durable and the host has loaded it. */
     void (*installed)(void *context);
-    /* store_space has a new `short_of_disk`. */
+    /* store_space has a new `short_of_disk` or `full`. */
     void (*space_changed)(void *context);
 };
 
@@ -88,6 +88,9 @@ const struct store_meta *store_meta(const struct store *store);
  * Metadata must be saved once before the first entry. */
 void store_save_meta(struct store *store, const struct store_meta *meta);
 bool store_meta_synced(const struct store *store);
+/* Queues the cluster's version with the metadata, after which older programs refuse the directory.
+ * The version never falls. */
+void store_set_version(struct store *store, uint32_t version);
 
 /* Discards the log from entry->index on, and appends the entry, with a reference of the store's
  * own. The index is above the applied one and at most store_last_index + 1. Not during an install.
@@ -210,6 +213,7 @@ struct store_space {
     /* Less is free than the reserve: tuning.reserve_bytes or a quarter of the filesystem, whichever
      * is less, plus room for the next snapshot. */
     bool short_of_disk;
+    bool full; /* A write waits for room. The disk then counts as short, with no free bytes. */
 };
 
 struct store_space store_space(const struct store *store);

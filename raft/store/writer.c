@@ -6,7 +6,7 @@ enum {
      * zeroes, for those after it to land on. They also keep a quiet node going for a while on a
      * disk that something else has filled. */
     SMALL_WRITE_BYTES = 64 << 10,
-    ZEROES_BYTES = 64 << 10,
+    ZEROES_BYTES = IO_SECTOR_MAX,
     ZEROES_PARTS_MAX = 32,
     ZEROES_AHEAD_BYTES = ZEROES_PARTS_MAX * ZEROES_BYTES,
 };
@@ -34,17 +34,12 @@ static int open_segment(struct log_writer *writer, struct io *io)
 static int write_zeroes(struct log_tail *tail, uint64_t segment_bytes, uint64_t most_parts)
 {
     struct slice parts[ZEROES_PARTS_MAX];
-    struct blocks zeroes = {0};
     size_t count = 0;
-    blocks_reserve(&zeroes, ZEROES_BYTES, 0);
-    memset(zeroes.data, 0, ZEROES_BYTES);
     for (; count < most_parts && tail->size < segment_bytes; count++) {
-        parts[count] =
-            (struct slice){zeroes.data, lesser(ZEROES_BYTES, segment_bytes - tail->size)};
+        parts[count] = blocks_of_zeroes(lesser(ZEROES_BYTES, segment_bytes - tail->size));
         tail->size += parts[count].size;
     }
     int error = count > 0 ? io_write(tail->file, tail->end, parts, count) : 0;
-    blocks_release(&zeroes);
     if (!error_is_full_disk(error))
         return error;
     int64_t size = io_file_size(tail->file);
@@ -67,13 +62,15 @@ static int write_stripe(struct log_writer *writer, struct io *io)
 {
     struct log_tail *tail = &writer->tail;
     struct stripe *stripe = &writer->stripe;
-    stripe_encode(stripe, tail->header.salt, (uint32_t)tail->end);
+    stripe_encode(stripe, tail->header.salt, (uint32_t)tail->end, io_sector_bytes(io));
     int error = io_write(tail->file, tail->end, stripe->parts, stripe->part_count);
+    if (error != 0)
+        return error;
     tail->end += stripe_bytes(stripe);
     bool grew = tail->end > tail->size;
     tail->size = greater(tail->size, tail->end);
     uint64_t parts = allow_zeroes(writer, stripe_bytes(stripe));
-    if (error == 0 && grew && parts > 0)
+    if (grew && parts > 0)
         error = write_zeroes(tail, writer->segment_bytes, parts);
     if (error == 0)
         error = io_sync(tail->file);
@@ -94,14 +91,20 @@ static int write_new_segment(struct log_writer *writer, struct io *io)
     return error != 0 ? error : metafile_save(io, &writer->meta_file, &writer->metafile);
 }
 
+/* After a failure this can run again, and then writes all of its bytes again: a failed sync may
+ * have dropped them. */
 static void write_all(void *owner, struct io *io)
 {
     struct log_writer *writer = owner;
-    int error = writer->quarantines ? quarantine_move_files(io) : 0;
+    uint64_t end = writer->tail.end;
+    int error = writer->quarantines && !writer->quarantined ? quarantine_move_files(io) : 0;
+    writer->quarantined = writer->quarantines && error == 0;
     if (error == 0 && writer->saves_meta)
         error = metafile_save(io, &writer->meta_file, &writer->metafile);
     if (error == 0 && writer->stripe.count > 0)
         error = writer->starts_segment ? write_new_segment(writer, io) : write_stripe(writer, io);
+    if (error != 0)
+        writer->tail.end = end;
     writer->error = error;
 }
 
@@ -135,7 +138,7 @@ static void gather_entries(struct store *store)
     if (index > last)
         return;
     struct entry *first = journal_slot(&store->log, index)->entry;
-    if (store->log.segments.count == 0 ||
+    if (store->log.segments.count == 0 || writer->tail.end % io_sector_bytes(store->io) != 0 ||
         !stripe_add(&writer->stripe, first, room_in_tail(writer))) {
         choose_segment(store);
         stripe_add(&writer->stripe, first, UINT64_MAX);
@@ -153,7 +156,9 @@ static bool prepare(struct store *store)
     writer->saves_meta = writer->meta_changed;
     writer->quarantine_wanted = writer->meta_changed = writer->starts_segment = writer->measured =
         false;
+    writer->quarantined = false;
     writer->metafile.meta = store->meta;
+    writer->metafile.version = store->version;
     writer->segment_bytes = store->config.tuning.segment_bytes;
     writer->intact_index = UINT64_MAX;
     gather_entries(store);
@@ -164,6 +169,8 @@ static void finish(struct store *store)
 {
     struct log_writer *writer = &store->writer;
     struct stripe *stripe = &writer->stripe;
+    if (writer->saves_meta)
+        writer->saved_version = writer->metafile.version;
     if (stripe->count == 0)
         return;
     if (!writer->starts_segment)
@@ -183,10 +190,13 @@ static void finish(struct store *store)
 static void written(struct store *store, void *owner)
 {
     struct log_writer *writer = owner;
+    /* Nothing may follow a failed write, and its metadata must not count as synced. */
+    writer->task.running = writer->error != 0;
+    writer->awaits_room = error_is_full_disk(writer->error);
+    space_note_write(store, writer->error);
     if (writer->error != 0) {
-        /* Nothing may follow a failed write, and its metadata must never count as synced. */
-        writer->task.running = true;
-        store_fail(store, "write the log", writer->error);
+        if (!writer->awaits_room)
+            store_fail(store, "write the log", writer->error);
         return;
     }
     finish(store);
@@ -206,6 +216,16 @@ void store_write(struct store *store)
     struct log_writer *writer = &store->writer;
     if (writer->task.running || writer->reporting || !prepare(store))
         return;
+    writer->started_us = io_monotonic_us(store->io);
+    store_run(store, &writer->task, IO_LANE_LOG, writer, write_all, written);
+}
+
+void writer_tick(struct store *store)
+{
+    struct log_writer *writer = &store->writer;
+    if (!writer->awaits_room)
+        return;
+    writer->awaits_room = writer->task.running = false;
     writer->started_us = io_monotonic_us(store->io);
     store_run(store, &writer->task, IO_LANE_LOG, writer, write_all, written);
 }
@@ -249,6 +269,14 @@ void store_save_meta(struct store *store, const struct store_meta *meta)
 {
     INVARIANT(store_damage(store) == NULL);
     store->meta = *meta;
+    store->writer.meta_changed = true;
+}
+
+void store_set_version(struct store *store, uint32_t version)
+{
+    if (version <= store->version || store_damage(store) != NULL)
+        return;
+    store->version = version;
     store->writer.meta_changed = true;
 }
 

@@ -189,7 +189,7 @@ def test_newer_format_is_refused_untouched(single, queue):
     node.stop()
     xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
     xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uint64
-    version, meta = struct.pack("<Q", 2), (node.data / "meta").read_bytes()
+    version, meta = struct.pack("<Q", 99), (node.data / "meta").read_bytes()
     (node.data / "meta").write_bytes(
         meta[:8] + struct.pack("<Q", xxh3(version, len(version))) + version + meta[24:])
     before = files_of(node)

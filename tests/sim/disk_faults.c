@@ -38,14 +38,13 @@ void stall_disk(struct faults *faults)
         faults->heal_disk_ms[node->id - 1] += 5000;
 }
 
-/* A disk that fills gradually leaves a node its reserve, and the node must then keep running. */
+/* The node must keep running, whether the disk fills down to its reserve or altogether. */
 void fill_disk(struct faults *faults)
 {
     struct node *node = fault_victim(faults);
     uint64_t reserve = faults->cluster->tuning.reserve_bytes;
     bool gradual = world_chance(faults->world, 70);
     uint64_t left = gradual ? reserve - 4096 : world_between(faults->world, 0, 32768);
-    node->may_fail |= !gradual;
     disturb(faults, gradual ? "fault: disk down to its reserve" : "fault: disk filled at once",
             node)
         ->capacity_bytes = disk_used_bytes(node->machine) + left;

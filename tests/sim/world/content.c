@@ -59,6 +59,8 @@ static void record(struct content *content, bool is_truncation, size_t start, si
 uint8_t *content_write(struct content *content, size_t offset, size_t size)
 {
     record(content, false, offset, offset + size);
+    if (offset + IO_BLOCK <= content->unreadable_end && offset + size >= content->unreadable_end)
+        content->unreadable_end = 0;
     if (offset + size > content->bytes.size)
         resize(&content->bytes, offset + size);
     return content->bytes.data + offset;
@@ -119,6 +121,16 @@ static size_t size_after(const struct content *content, struct world *world, siz
         return next->size_before;
     size_t torn = world_between(world, next->size_before, next->end) / SECTOR * SECTOR;
     return torn > next->size_before ? torn : next->size_before;
+}
+
+void content_tear_sectors(struct content *content, size_t sector_bytes)
+{
+    for (size_t i = 0; i < content->change_count; i++) {
+        size_t start = content->changes[i].start / sector_bytes * sector_bytes;
+        size_t end = smaller(start + sector_bytes, content->bytes.size);
+        if (!content->changes[i].is_truncation && start < end)
+            memset(content->bytes.data + start, 0, end - start);
+    }
 }
 
 void content_lose(struct content *content, struct world *world, enum power_loss loss)

@@ -13,6 +13,7 @@ struct content {
     struct content_change *changes; /* Since the last sync, oldest first. */
     size_t change_count, change_capacity;
     struct buffer overwritten;
+    size_t unreadable_end; /* Where the block that cannot be read ends, or 0. */
 };
 
 /* With no reference yet. */
@@ -24,6 +25,8 @@ void content_release(struct content *content);
 uint8_t *content_write(struct content *content, size_t offset, size_t size);
 void content_truncate(struct content *content, size_t size);
 void content_sync(struct content *content);
+/* Wipes the sectors that unsynced writes touch, as a large sector that is torn reads back. */
+void content_tear_sectors(struct content *content, size_t sector_bytes);
 /* Leaves what a disk might hold after a power cut, and counts it as synced. */
 void content_lose(struct content *content, struct world *world, enum power_loss loss);
 

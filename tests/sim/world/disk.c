@@ -16,6 +16,7 @@ void disk_init(struct machine *machine)
     machine->disk.settings = (struct disk_settings){
         .job_min_us = 100,
         .job_max_us = 1000,
+        .sector_bytes = IO_BLOCK,
         .capacity_bytes = UINT64_C(1) << 40,
     };
     list_init(&machine->disk.files);
@@ -80,13 +81,27 @@ void disk_rot(struct machine *machine, const char *name, uint64_t offset)
     world_count(machine->world, "fault: bit rot");
 }
 
+void disk_break_block(struct machine *machine, const char *name, uint64_t offset)
+{
+    names_find(&machine->disk.names, name)->unreadable_end = whole_blocks(offset + 1);
+    world_count(machine->world, "fault: unreadable block");
+}
+
+uint32_t io_sector_bytes(struct io *io)
+{
+    return io->machine->disk.settings.sector_bytes;
+}
+
 void disk_lose_power(struct machine *machine)
 {
     struct names *names = &machine->disk.names;
     enum power_loss loss = machine->disk.settings.power_loss;
     names_lose(names, machine->world, loss);
-    for (size_t i = 0; i < names->seen.count; i++)
+    for (size_t i = 0; i < names->seen.count; i++) {
+        if (loss == LOSE_SOME && machine->disk.settings.sector_bytes > IO_BLOCK)
+            content_tear_sectors(names->seen.names[i].content, machine->disk.settings.sector_bytes);
         content_lose(names->seen.names[i].content, machine->world, loss);
+    }
 }
 
 void disk_close_files(struct machine *machine)
@@ -198,6 +213,11 @@ int64_t io_read(struct io_file *file, uint64_t offset, void *bytes, size_t size)
     require_aligned(file, offset, (struct slice){bytes, size});
     if (!can_use_file(file) ||
         fails(file->machine, &disk->settings.fail_read_in, "fault: failed read"))
+        return -EIO;
+    if (disk->settings.read_error != 0)
+        return disk->settings.read_error;
+    size_t unreadable_end = file->content->unreadable_end;
+    if (offset < unreadable_end && offset + size + IO_BLOCK > unreadable_end)
         return -EIO;
     const struct buffer *stored = &file->content->bytes;
     size = offset < stored->size ? smaller(size, stored->size - offset) : 0;

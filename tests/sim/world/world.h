@@ -120,6 +120,9 @@ struct disk_settings {
     uint32_t job_min_us, job_max_us; /* How long a job takes. */
     uint64_t capacity_bytes;         /* Growing past it gives -ENOSPC. */
     enum power_loss power_loss;
+    /* Above IO_BLOCK, a power cut also destroys the rest of each sector that was being written. */
+    uint32_t sector_bytes;
+    int read_error; /* If not 0, every read gives this. */
     /* If not 0, counts down with each such call, and the one that brings it to 0 gives -EIO. A
      * failed write writes a part; a failed sync of a file loses as a power cut does. */
     unsigned fail_write_in, fail_sync_in, fail_read_in;
@@ -141,6 +144,8 @@ const char *disk_file_name(const struct machine *machine, size_t index);
 struct buffer *disk_file(struct machine *machine, const char *name);
 /* Flips one bit of the byte at `offset`. */
 void disk_rot(struct machine *machine, const char *name, uint64_t offset);
+/* Reading the block at `offset` gives -EIO until the block is written again. */
+void disk_break_block(struct machine *machine, const char *name, uint64_t offset);
 
 /* ---- The network ---- */
 

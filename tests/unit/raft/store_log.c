@@ -2,7 +2,9 @@
 #include "tests/unit/support/store_fixture.h"
 
 #include "raft/store/files.h"
+#include "wire/version.h"
 
+#include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
 
@@ -197,6 +199,74 @@ static void vote_survives_corruption_of_either_copy(void **state)
     }
 }
 
+static void vote_survives_a_read_error_in_either_copy(void **state)
+{
+    struct store_node *node = *state;
+    for (uint64_t round = 0; round < 4; round++) {
+        store_fixture_overwrite(node->fixture, 0);
+        log_and_stop(node, 1);
+        disk_break_block(node->machine, "meta", round % 2 * IO_BLOCK);
+        assert_true(store_node_boot(node));
+        assert_null(store_damage(node->store));
+        assert_int_equal(store_meta(node->store)->term, node->fixture->term);
+    }
+}
+
+static void version_of_the_cluster_becomes_the_format_of_the_directory(void **state)
+{
+    struct store_node *node = *state;
+    store_node_log(node, 1);
+    assert_int_equal(preamble_version(disk_file(node->machine, "meta")->data), VERSION_1_0);
+    store_set_version(node->store, VERSION_1_1);
+    for (int round = 0; round < 2; round++) {
+        store_fixture_overwrite(node->fixture, 0);
+        log_and_stop(node, 1);
+        assert_int_equal(preamble_version(disk_file(node->machine, "meta")->data), VERSION_1_1);
+        assert_true(store_node_boot(node));
+    }
+}
+
+/* Booting checks that no synced entry or vote is missing. */
+static void power_cut_on_large_sectors_destroys_nothing_that_was_synced(void **state)
+{
+    struct store_node *node = with_large_segments(*state);
+    log_and_stop(node, 2);
+    disk_settings(node->machine)->sector_bytes = 16 << 10;
+    for (unsigned round = 0; round < 24; round++) {
+        assert_true(store_node_boot(node));
+        assert_null(store_damage(node->store));
+        store_node_log(node, 1);
+        machine_stop_after(node->machine, 1 + round % 8, STOP_POWER_CUT);
+        store_fixture_overwrite(node->fixture, 0);
+        store_node_catch_up(node);
+        machine_stop(node->machine, STOP_POWER_CUT);
+    }
+}
+
+static void write_to_a_full_disk_waits_for_room(void **state)
+{
+    struct store_node *node = *state;
+    struct disk_settings *disk = disk_settings(node->machine);
+    for (uint64_t spare_blocks = 0; spare_blocks < 4; spare_blocks++) {
+        disk->capacity_bytes = disk_used_bytes(node->machine) + spare_blocks * IO_BLOCK;
+        while (!store_space(node->store).full) {
+            store_fixture_extend(node->fixture, 12);
+            store_node_follow(node);
+            world_run_for(node->fixture->world, 2500);
+        }
+        assert_true(store_space(node->store).short_of_disk);
+        assert_true(node->synced_index < node->fixture->last_index);
+        disk->capacity_bytes = 1 << 30;
+        store_node_catch_up(node);
+        assert_true(machine_running(node->machine));
+        assert_false(store_space(node->store).full);
+    }
+    machine_stop(node->machine, STOP_POWER_CUT);
+    assert_true(store_node_boot(node));
+    store_node_catch_up(node);
+    store_node_check(node);
+}
+
 static void start_and_vote_need_no_free_space(void **state)
 {
     struct store_node *node = *state;
@@ -253,7 +323,7 @@ static void newer_format_is_refused_untouched(void **state)
     log_and_stop(node, 12);
     static const char *const names[] = {"meta", "snapshot", FIRST_SEGMENT};
     for (size_t i = 0; i < 3; i++) {
-        swap_version(node, names[i], STORE_FORMAT_VERSION + 1);
+        swap_version(node, names[i], VERSION_NEWEST + 1);
         expect_refusal(node, "newer format");
         swap_version(node, names[i], STORE_FORMAT_VERSION);
     }
@@ -265,7 +335,7 @@ static void unreadable_directory_is_refused_untouched(void **state)
 {
     struct store_node *node = *state;
     log_and_stop(node, 3);
-    disk_settings(node->machine)->fail_read_in = 1;
+    disk_settings(node->machine)->read_error = -EACCES;
     expect_refusal(node, "cannot read meta");
 }
 
@@ -308,6 +378,10 @@ int main(void)
         TEST(bad_last_write_of_an_older_segment_is_damage),
         TEST(missing_newest_segment_is_damage),
         TEST(vote_survives_corruption_of_either_copy),
+        TEST(vote_survives_a_read_error_in_either_copy),
+        TEST(version_of_the_cluster_becomes_the_format_of_the_directory),
+        TEST(power_cut_on_large_sectors_destroys_nothing_that_was_synced),
+        TEST(write_to_a_full_disk_waits_for_room),
         TEST(start_and_vote_need_no_free_space),
         TEST(failed_sync_stops_the_node_and_promises_nothing),
         TEST(entry_corrupted_before_it_is_applied_stops_the_node),
