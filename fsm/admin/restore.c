@@ -164,7 +164,8 @@ static bool load_subscription(struct loader *loader, struct reader *in)
     struct slice text = get_bytes(in);
     if (loader->queue == NULL || !pattern_check(topic, "pattern", NULL))
         return false;
-    struct selector *selector = text.size > 0 ? selector_parse(text, text_numbers, NULL) : NULL;
+    struct selector *selector =
+        text.size > 0 ? selector_parse(text, text_numbers, loader->fsm->version, NULL) : NULL;
     subscription_set(loader->fsm, topic, loader->queue, selector);
     return text.size == 0 || selector != NULL;
 }

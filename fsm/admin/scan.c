@@ -52,7 +52,7 @@ static bool is_selected(struct scan *scan)
     struct envelope envelope = copy_envelope(&scan->copy);
     scan->effort +=
         (scan->send.encoded.size - message->body.size) * selector_text(scan->selector).size / 8;
-    return selector_matches(scan->selector, message, &envelope);
+    return selector_matches(scan->selector, message, &envelope, scan->task->fsm->version);
 }
 
 bool scan_next(struct scan *scan)

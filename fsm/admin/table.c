@@ -11,7 +11,7 @@ enum { ARGUMENTS_BYTES_MAX = 2 << 20, QUOTED_MAX = 64 };
 /* clang-format off */
 #define QUEUE {"queue", ARGUMENT_QUEUE, REQUIRED}
 #define TOPIC {"topic", ARGUMENT_PATTERN, REQUIRED}
-#define SELECTOR {"selector", ARGUMENT_TEXT, OPTIONAL}
+#define SELECTOR {"selector", ARGUMENT_SELECTOR, OPTIONAL}
 #define REASON {"reason", ARGUMENT_TEXT, OPTIONAL}
 #define ID {"id", ARGUMENT_ID, OPTIONAL}
 #define USER {"user", ARGUMENT_USER, REQUIRED}
@@ -140,6 +140,8 @@ static bool check_value(struct task *task, const struct argument *argument,
         return task_refuse(task, REFUSAL_INVALID, "give '%.*s' as %s",
                            SLICE_ARGS(text_cut(field->name, QUOTED_MAX)),
                            binary ? "binary, as qc_restore does" : "a string");
+    if (argument->kind == ARGUMENT_SELECTOR && task->planner != NULL)
+        return task_valid(task, selector_check(field->bytes, task->fsm->version, &task->problem));
     if (argument->kind == ARGUMENT_QUEUE)
         return task_valid(task, name_check(field->bytes, "queue name", &task->problem));
     if (argument->kind == ARGUMENT_PATTERN)

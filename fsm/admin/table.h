@@ -12,6 +12,7 @@ enum argument_kind {
     ARGUMENT_FLAG,
     ARGUMENT_COUNT,
     ARGUMENT_ID,
+    ARGUMENT_SELECTOR,
     ARGUMENT_BINARY, /* Seen by the plan alone, and not logged. */
 };
 

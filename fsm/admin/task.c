@@ -94,7 +94,8 @@ bool task_selector(struct task *task, struct selector **selector)
     *selector = NULL;
     if (text_trim(text).size == 0)
         return true;
-    *selector = selector_parse(text, task_flag(task, "text_numbers"), &task->problem);
+    *selector =
+        selector_parse(text, task_flag(task, "text_numbers"), task->fsm->version, &task->problem);
     return task_valid(task, *selector != NULL);
 }
 

@@ -156,6 +156,7 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
                                                       : PLAN_MALFORMED;
     }
     struct validation validation;
+    validation.version = planner->fsm->version;
     enum refusal refusal = validate_request(request, &validation);
     if (refusal == REFUSAL_PROTOCOL)
         return PLAN_MALFORMED;

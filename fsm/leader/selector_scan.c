@@ -125,7 +125,9 @@ static enum scan_result match(const struct planner *planner, const struct consum
     struct envelope envelope = copy_envelope(copy);
     *work += (1 + send.message.properties.size / 256) *
              (1 + selector_text(consumer->selector).size / 64);
-    return selector_matches(consumer->selector, &send.message, &envelope) ? FOUND : NOTHING;
+    /* A scan does not look again at what it has passed, so its rules must not change under it. */
+    return selector_matches(consumer->selector, &send.message, &envelope, VERSION_NEWEST) ? FOUND
+                                                                                          : NOTHING;
 }
 
 static bool is_free_for(const struct consumer *consumer, uint64_t sort_key, struct copy *copy)

@@ -1,5 +1,6 @@
 #include "fsm/leader/validate.h"
 
+#include "fsm/selector/selector.h"
 #include "wire/name.h"
 
 static enum refusal validate_send(enum frame_type type, struct slice operation,
@@ -78,7 +79,8 @@ static enum refusal validate_consume(struct slice operation, struct validation *
     struct consume consume;
     if (!consume_decode(operation, &consume))
         return REFUSAL_PROTOCOL;
-    bool valid = name_check(consume.queue, "queue name", &validation->problem);
+    bool valid = name_check(consume.queue, "queue name", &validation->problem) &&
+                 selector_check(consume.selector, validation->version, &validation->problem);
     return valid ? REFUSAL_NONE : REFUSAL_INVALID;
 }
 

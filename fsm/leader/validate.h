@@ -3,10 +3,12 @@
 #define FSM_LEADER_VALIDATE_H
 
 #include "wire/request.h"
+#include "wire/version.h"
 
 struct validation {
-    bool stores;  /* It holds a message. */
-    size_t parts; /* Of a transaction. */
+    enum cluster_version version; /* The cluster's, which the caller sets. */
+    bool stores;                  /* It holds a message. */
+    size_t parts;                 /* Of a transaction. */
     struct problem problem;
 };
 

@@ -244,7 +244,8 @@ enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session,
         return refusal;
     struct selector *selector = NULL;
     if (consume.selector.size > 0) {
-        selector = selector_parse(consume.selector, consume.flags & CONSUME_TEXT_NUMBERS, problem);
+        selector = selector_parse(consume.selector, consume.flags & CONSUME_TEXT_NUMBERS,
+                                  fsm->version, problem);
         if (selector == NULL)
             return REFUSAL_INVALID;
     }

@@ -97,18 +97,28 @@ void subscription_add_virtual(struct fsm *fsm, struct queue *queue)
 
 /* A publication on its way through the subscriptions. */
 struct routing {
+    const struct fsm *fsm;
     const struct message *message;
     const struct envelope *envelope;
     struct buffer *queues;
     uint64_t stamp;
 };
 
+static bool is_selected(const struct routing *routing, const struct subscription *subscription)
+{
+    if (routing->message == NULL || subscription->selector == NULL)
+        return true;
+    struct envelope envelope = *routing->envelope;
+    envelope.expires_ms =
+        queue_expiry_ms(routing->fsm, subscription->queue, routing->message, false);
+    return selector_matches(subscription->selector, routing->message, &envelope,
+                            routing->fsm->version);
+}
+
 static void offer(const struct routing *routing, const struct subscription *subscription)
 {
     struct queue *queue = subscription->queue;
-    if (queue->route_stamp == routing->stamp ||
-        (routing->message != NULL && subscription->selector != NULL &&
-         !selector_matches(subscription->selector, routing->message, routing->envelope)))
+    if (queue->route_stamp == routing->stamp || !is_selected(routing, subscription))
         return;
     queue->route_stamp = routing->stamp;
     put_raw(routing->queues, &queue, sizeof(struct queue *));
@@ -117,7 +127,7 @@ static void offer(const struct routing *routing, const struct subscription *subs
 void topic_route(struct fsm *fsm, struct slice topic, const struct message *message,
                  const struct envelope *envelope, struct buffer *queues)
 {
-    struct routing routing = {message, envelope, queues, ++fsm->stamp};
+    struct routing routing = {fsm, message, envelope, queues, ++fsm->stamp};
     const struct sorted_array *exact = &fsm->subscriptions[0];
     const struct sorted_array *wild = &fsm->subscriptions[1];
     for (size_t i = sorted_array_seek(exact, topic); i < exact->count; i++) {

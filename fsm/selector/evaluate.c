@@ -2,16 +2,22 @@
  * computed from one; values of unlike types compare as false. */
 #include "fsm/selector/like.h"
 #include "fsm/selector/number.h"
+#include "wire/annotation.h"
+#include "wire/base/invariant.h"
 #include "wire/base/text.h"
 #include "wire/field.h"
+#include "wire/limits.h"
 
-#include <assert.h>
+#include <math.h>
+#include <stdio.h>
 
 struct subject {
     const struct message *message;
     const struct envelope *envelope;
+    struct property_sections properties;
+    enum cluster_version version;
     bool text_numbers;
-    char id[ID_TEXT_SIZE];
+    char id[ID_TEXT_SIZE], reply_to[sizeof "queue://" + LIMIT_HEADER];
 };
 
 static const struct value unknown = {.type = VALUE_UNKNOWN};
@@ -36,6 +42,35 @@ static struct value text_unless_empty(struct slice text)
     return text.size > 0 ? (struct value){VALUE_TEXT, .text = text} : unknown;
 }
 
+static struct value property_value(const struct subject *subject, struct slice name)
+{
+    struct field field;
+    bool untyped = field_find(subject->properties.untyped, name, &field);
+    if (!untyped && !field_find(subject->properties.typed, name, &field))
+        return unknown;
+    if (field.type == FIELD_INTEGER)
+        return integer((uint64_t)field.integer);
+    if (field.type == FIELD_FLOAT)
+        return real(field.real);
+    if (field.type == FIELD_BOOLEAN)
+        return boolean(field.integer != 0);
+    return (struct value){VALUE_TEXT, .untyped = untyped, .text = field.bytes};
+}
+
+/* As ActiveMQ writes a destination. A reply-to names a topic by STOMP's prefix. */
+static struct value reply_to_value(struct subject *subject)
+{
+    struct reader in = reader_of(subject->message->headers[HEADER_REPLY_TO]), rest = in;
+    if (in.left == 0)
+        return unknown;
+    struct slice prefix = get_raw(&rest, strlen("/topic/"));
+    bool is_topic = slice_is(prefix, "/topic/");
+    struct slice name = get_rest(is_topic || slice_is(prefix, "/queue/") ? &rest : &in);
+    snprintf(subject->reply_to, sizeof subject->reply_to, "%s://%.*s", is_topic ? "topic" : "queue",
+             SLICE_ARGS(name));
+    return text_unless_empty(slice_of(subject->reply_to));
+}
+
 static struct value builtin_value(struct subject *subject, enum builtin builtin)
 {
     const struct message *message = subject->message;
@@ -47,6 +82,20 @@ static struct value builtin_value(struct subject *subject, enum builtin builtin)
         return text_unless_empty(message->headers[HEADER_CORRELATION_ID]);
     case BUILTIN_GROUP:
         return text_unless_empty(message->headers[HEADER_GROUP]);
+    case BUILTIN_GROUP_SEQUENCE: {
+        struct value given = property_value(subject, slice_of("JMSXGroupSeq"));
+        return given.type == VALUE_UNKNOWN ? integer(0) : given;
+    }
+    case BUILTIN_CONTENT_TYPE:
+        return text_unless_empty(message->headers[HEADER_CONTENT_TYPE]);
+    case BUILTIN_DEDUPE_ID:
+        return text_unless_empty(message_dedupe_id(message));
+    case BUILTIN_REPLY_TO:
+        return reply_to_value(subject);
+    case BUILTIN_EXPIRATION:
+        return integer(envelope->expires_ms);
+    case BUILTIN_DURABLE:
+        return text_unless_empty(slice_of(message->non_persistent ? "NON_DURABLE" : "DURABLE"));
     case BUILTIN_PRIORITY:
         return integer(message->priority);
     case BUILTIN_TIMESTAMP:
@@ -61,25 +110,19 @@ static struct value builtin_value(struct subject *subject, enum builtin builtin)
         return envelope->dead_cause ? text_unless_empty(envelope->dead_origin) : unknown;
     case BUILTIN_DEAD_CAUSE:
         return text_unless_empty(slice_of(dead_cause_name(envelope->dead_cause)));
-    default:
-        return unknown;
     }
+    return unknown;
 }
 
 static struct value look_up(struct subject *subject, const struct step *step)
 {
-    struct value value = builtin_value(subject, step->builtin);
-    struct field field;
-    if (value.type != VALUE_UNKNOWN ||
-        !field_find(subject->message->properties, step->value.text, &field))
-        return value;
-    if (field.type == FIELD_INTEGER)
-        return integer((uint64_t)field.integer);
-    if (field.type == FIELD_FLOAT)
-        return real(field.real);
-    if (field.type == FIELD_BOOLEAN)
-        return boolean(field.integer != 0);
-    return (struct value){VALUE_TEXT, .text = field.bytes};
+    if (step->builtin != NULL && step->builtin->since <= subject->version) {
+        struct value value = builtin_value(subject, step->builtin->builtin);
+        /* In 1.0.0, a property of the same name stands in for an absent header. */
+        if (value.type != VALUE_UNKNOWN || subject->version > VERSION_1_0)
+            return value;
+    }
+    return property_value(subject, step->value.text);
 }
 
 static bool is_number(struct value value)
@@ -94,14 +137,14 @@ static double real_of(struct value number)
 
 static struct value as_number(const struct subject *subject, struct value value)
 {
-    if (value.type == VALUE_TEXT && subject->text_numbers)
+    if (value.type == VALUE_TEXT && (value.untyped || subject->text_numbers))
         return number_of_text(value.text);
     return is_number(value) ? value : unknown;
 }
 
 static struct value as_boolean(const struct subject *subject, struct value value)
 {
-    if (value.type == VALUE_TEXT && subject->text_numbers) {
+    if (value.type == VALUE_TEXT && (value.untyped || subject->text_numbers)) {
         bool truth = text_is_any_case(value.text, "true");
         return truth || text_is_any_case(value.text, "false") ? boolean(truth) : unknown;
     }
@@ -125,6 +168,8 @@ static struct value calculate_exactly(enum operation operation, int64_t left, in
         return integer((uint64_t)left + (uint64_t)right);
     if (operation == STEP_SUBTRACT)
         return integer((uint64_t)left - (uint64_t)right);
+    if (operation == STEP_REMAINDER)
+        return right == 0 ? unknown : integer(right == -1 ? 0 : (uint64_t)(left % right));
     if (operation == STEP_MULTIPLY || right == -1)
         return integer((uint64_t)left * (uint64_t)right);
     return right == 0 ? unknown : integer((uint64_t)(left / right));
@@ -139,6 +184,9 @@ static struct value calculate(enum operation operation, struct value left, struc
     double a = real_of(left), b = real_of(right);
     if (operation == STEP_ADD || operation == STEP_SUBTRACT)
         return real(operation == STEP_ADD ? a + b : a - b);
+    /* fmod is exact, so replicas agree whatever their libm. */
+    if (operation == STEP_REMAINDER)
+        return real(fmod(a, b));
     return real(operation == STEP_MULTIPLY ? a * b : a / b);
 }
 
@@ -256,22 +304,30 @@ static struct value run_step(struct subject *subject, const struct step *step,
 }
 
 bool selector_matches(const struct selector *selector, const struct message *message,
-                      const struct envelope *envelope)
+                      const struct envelope *envelope, enum cluster_version version)
 {
     if (selector == NULL || selector->count == 0)
         return true;
-    struct subject subject = {message, envelope, selector->text_numbers, ""};
+    /* Set one by one, since clearing the buffers would cost more than most selectors. */
+    struct subject subject;
+    subject.message = message;
+    subject.envelope = envelope;
+    subject.version = version;
+    subject.text_numbers = selector->text_numbers;
+    subject.properties = version > VERSION_1_0
+                             ? properties_split(message->properties)
+                             : (struct property_sections){.typed = message->properties};
     struct value stack[SELECTOR_STACK_MAX];
     size_t depth = 0;
     for (const struct step *step = selector->steps; step < selector->steps + selector->count;
          step++) {
         size_t operands = operands_of(step->operation);
-        assert(operands <= depth && depth - operands < SELECTOR_STACK_MAX);
+        INVARIANT(operands <= depth && depth - operands < SELECTOR_STACK_MAX);
         depth -= operands;
         stack[depth] = run_step(&subject, step, stack + depth);
         depth++;
     }
-    assert(depth == 1);
+    INVARIANT(depth == 1);
     struct value result = as_boolean(&subject, stack[0]);
     return result.type == VALUE_BOOLEAN && result.truth;
 }

@@ -27,23 +27,6 @@ struct infix {
     enum operation operation;
 };
 
-static const struct {
-    const char *name;
-    enum builtin builtin;
-} builtins[] = {
-    {"JMSType", BUILTIN_TYPE},
-    {"JMSCorrelationID", BUILTIN_CORRELATION_ID},
-    {"JMSXGroupID", BUILTIN_GROUP},
-    {"JMSPriority", BUILTIN_PRIORITY},
-    {"JMSTimestamp", BUILTIN_TIMESTAMP},
-    {"JMSMessageID", BUILTIN_MESSAGE_ID},
-    {"JMSDeliveryMode", BUILTIN_DELIVERY_MODE},
-    {"dead_origin", BUILTIN_DEAD_ORIGIN},
-    {"_HQ_ORIG_ADDRESS", BUILTIN_DEAD_ORIGIN},
-    {"_AMQ_ORIG_ADDRESS", BUILTIN_DEAD_ORIGIN},
-    {"dead_cause", BUILTIN_DEAD_CAUSE},
-};
-
 static rule parse_or, parse_not, parse_signed;
 
 static void add_step(struct parser *parser, struct step step)
@@ -69,7 +52,7 @@ static void require(struct parser *parser, struct operand operand, enum value_ty
         [VALUE_TEXT] = "LIKE and IN take text; compare a number with = or BETWEEN",
     };
     if (operand.type != VALUE_UNKNOWN && operand.type != type)
-        lexer_fail(&parser->lexer, operand.at, reasons[type]);
+        lexer_fail(&parser->lexer, operand.at, "%s", reasons[type]);
 }
 
 static void expect(struct parser *parser, const char *symbol)
@@ -107,13 +90,38 @@ static void add_number(struct parser *parser, bool negative)
     lexer_advance(&parser->lexer);
 }
 
-static void add_identifier(struct parser *parser, struct slice name)
+/* Refuses the name just passed if it means something on another broker that it cannot mean here. */
+static void check_name(struct lexer *lexer, struct token name)
 {
-    struct step step = {.operation = STEP_IDENTIFIER, .value = {VALUE_TEXT, .text = name}};
-    for (size_t i = 0; i < COUNT_OF(builtins); i++)
-        if (slice_is(name, builtins[i].name))
-            step.builtin = builtins[i].builtin;
-    add_step(parser, step);
+    struct slice shown = text_cut(name.source, TOKEN_QUOTED_MAX);
+    const char *advice = unsupported_name_advice(name.source);
+    bool reads_body = text_is_any_case(shown, "XPATH") || text_is_any_case(shown, "XQUERY");
+    if (reads_body && lexer->token.kind == TOKEN_TEXT)
+        lexer_fail(lexer, name.at,
+                   "%.*s is not supported, since selectors do not read the body; have the sender "
+                   "set a property",
+                   SLICE_ARGS(shown));
+    else if (slice_is(lexer->token.source, "("))
+        lexer_fail(
+            lexer, name.at,
+            "the function %.*s is not supported, nor is any other; use LIKE, IN or a comparison",
+            SLICE_ARGS(shown));
+    else if (advice)
+        lexer_fail(
+            lexer, name.at,
+            "%.*s is not supported; %s. For a property of that name, put it in double quotes",
+            SLICE_ARGS(shown), advice);
+}
+
+static void add_identifier(struct parser *parser)
+{
+    struct token token = lexer_advance(&parser->lexer);
+    bool quoted = token.kind == TOKEN_QUOTED_NAME;
+    struct slice name = quoted ? (struct slice){token.literal, token.literal_size} : token.source;
+    if (parser->lexer.checking && !quoted)
+        check_name(&parser->lexer, token);
+    add_step(parser,
+             (struct step){STEP_IDENTIFIER, builtin_find(name), {VALUE_TEXT, .text = name}});
 }
 
 static struct operand parse_primary(struct parser *parser)
@@ -135,8 +143,8 @@ static struct operand parse_primary(struct parser *parser)
         add_with_text(parser, STEP_LITERAL, (struct slice){token.literal, token.literal_size});
         lexer_advance(lexer);
         result.type = VALUE_TEXT;
-    } else if (token.kind == TOKEN_IDENTIFIER) {
-        add_identifier(parser, lexer_advance(lexer).source);
+    } else if (token.kind == TOKEN_IDENTIFIER || token.kind == TOKEN_QUOTED_NAME) {
+        add_identifier(parser);
     } else if (lexer_accept(lexer, "NULL")) {
         lexer_fail(lexer, token.at, "write IS NULL or IS NOT NULL to test for an absent value");
     } else {
@@ -184,8 +192,10 @@ static struct operand parse_chain(struct parser *parser, rule *next, const struc
 
 static struct operand parse_product(struct parser *parser)
 {
-    static const struct infix choices[] = {{"*", STEP_MULTIPLY}, {"/", STEP_DIVIDE}, {0}};
-    return parse_chain(parser, parse_signed, choices, VALUE_INTEGER);
+    static const struct infix choices[] = {
+        {"%", STEP_REMAINDER}, {"*", STEP_MULTIPLY}, {"/", STEP_DIVIDE}, {0}};
+    bool has_remainder = parser->lexer.version >= VERSION_1_1;
+    return parse_chain(parser, parse_signed, has_remainder ? choices : choices + 1, VALUE_INTEGER);
 }
 
 static struct operand parse_sum(struct parser *parser)
@@ -257,6 +267,36 @@ static bool parse_test(struct parser *parser, struct operand left)
     return true;
 }
 
+/* `trace-id` subtracts id from trace. Before a test that makes no sense for a difference, it can
+ * only have been meant as a name. */
+static void check_hyphens(struct lexer *lexer, struct operand left, size_t end)
+{
+    struct slice source = text_trim((struct slice){lexer->text.data + left.at, end - left.at});
+    if (left.type != VALUE_INTEGER || source.size == 0 || source.data[0] <= '9' ||
+        !memchr(source.data, '-', source.size) || memchr(source.data, ' ', source.size))
+        return;
+    source = text_cut(source, TOKEN_QUOTED_MAX);
+    lexer_fail(lexer, left.at, "%.*s is a subtraction; write \"%.*s\" for a name with a hyphen",
+               SLICE_ARGS(source), SLICE_ARGS(source));
+}
+
+/* Refuses slips with quotes, which would parse and then match nothing. `symbol` has been passed
+ * if it is a comparison. */
+static void check_quotes(struct lexer *lexer, struct operand left, struct token symbol)
+{
+    static const char *const textual[] = {"IS", "IN", "LIKE", "TRUE", "FALSE"};
+    bool wants_name = lexer->token.kind == TOKEN_TEXT;
+    for (size_t i = 0; i < COUNT_OF(textual); i++)
+        wants_name |= text_is_any_case(lexer->token.source, textual[i]);
+    if (wants_name)
+        check_hyphens(lexer, left, symbol.at);
+    bool equality = slice_is(symbol.source, "=") || slice_is(symbol.source, "<>");
+    if (equality && left.type == VALUE_UNKNOWN && lexer->token.kind == TOKEN_QUOTED_NAME)
+        lexer_fail(lexer, lexer->token.at,
+                   "text goes in single quotes, as in color = 'red'; to compare with a property, "
+                   "put its quoted name in brackets");
+}
+
 static struct operand parse_comparison(struct parser *parser)
 {
     static const struct infix choices[] = {
@@ -269,7 +309,10 @@ static struct operand parse_comparison(struct parser *parser)
         {0},
     };
     struct operand left = parse_sum(parser);
+    struct token symbol = parser->lexer.token;
     const struct infix *infix = accept_infix(parser, choices);
+    if (parser->lexer.checking && !parser->lexer.failed)
+        check_quotes(&parser->lexer, left, symbol);
     if (infix) {
         struct operand right = parse_sum(parser);
         if (infix->operation != STEP_EQUAL && infix->operation != STEP_UNEQUAL) {
@@ -316,10 +359,11 @@ static void parse_whole(struct parser *parser)
     require(parser, whole, VALUE_BOOLEAN);
 }
 
-struct selector *selector_parse(struct slice text, bool text_numbers, struct problem *problem)
+/* `lexer` has the options and the problem. */
+static struct selector *compile(struct slice text, struct lexer lexer)
 {
     if (text.size > LIMIT_SELECTOR) {
-        problem_set(problem, "the selector has %zu bytes; the limit is %d", text.size,
+        problem_set(lexer.problem, "the selector has %zu bytes; the limit is %d", text.size,
                     LIMIT_SELECTOR);
         return NULL;
     }
@@ -327,17 +371,35 @@ struct selector *selector_parse(struct slice text, bool text_numbers, struct pro
     if (text.size > 0)
         memcpy(selector->storage, text.data, text.size);
     selector->text = (struct slice){selector->storage, text.size};
-    selector->text_numbers = text_numbers;
-    struct parser parser = {.lexer = {.text = selector->text,
-                                      .literals = selector->storage + text.size,
-                                      .problem = problem}};
+    lexer.text = selector->text;
+    lexer.literals = selector->storage + text.size;
+    struct parser parser = {.lexer = lexer};
     parse_whole(&parser);
+    selector->text_numbers = parser.lexer.text_numbers;
     selector->steps = must_realloc(parser.steps.data, parser.steps.size);
     selector->count = parser.steps.size / sizeof(struct step);
     if (!parser.lexer.failed)
         return selector;
     selector_free(selector);
     return NULL;
+}
+
+struct selector *selector_parse(struct slice text, bool text_numbers, enum cluster_version version,
+                                struct problem *problem)
+{
+    return compile(
+        text, (struct lexer){.problem = problem, .version = version, .text_numbers = text_numbers});
+}
+
+bool selector_check(struct slice text, enum cluster_version version, struct problem *problem)
+{
+    if (version == VERSION_1_0 || text.size == 0)
+        return true;
+    struct selector *selector =
+        compile(text, (struct lexer){.problem = problem, .version = version, .checking = true});
+    bool good = selector != NULL;
+    selector_free(selector);
+    return good;
 }
 
 void selector_free(struct selector *selector)

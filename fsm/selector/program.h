@@ -2,6 +2,7 @@
 #ifndef FSM_SELECTOR_PROGRAM_H
 #define FSM_SELECTOR_PROGRAM_H
 
+#include "fsm/selector/names.h"
 #include "fsm/selector/selector.h"
 
 /* In a parser, VALUE_UNKNOWN is the type of what only a message can tell. */
@@ -9,6 +10,7 @@ enum value_type { VALUE_UNKNOWN, VALUE_BOOLEAN, VALUE_INTEGER, VALUE_FLOAT, VALU
 
 struct value {
     enum value_type type;
+    bool untyped; /* Text that is read as a number or boolean when it meets one. */
     union {
         bool truth;
         int64_t integer;
@@ -18,51 +20,38 @@ struct value {
 };
 
 enum operation {
-    /* These take no operand. */
+    /* Without an operand. */
     STEP_LITERAL,
     STEP_IDENTIFIER,
-    /* One. */
+    /* With one operand. */
     STEP_NOT,
     STEP_NEGATE,
     STEP_AS_NUMBER,
     STEP_IS_NULL,
     STEP_LIKE, /* The step's text is a pattern from like_compile. */
     STEP_IN,   /* The step's text is the list, with a NUL after each. */
-    /* Two. */
+    /* With two operands. */
     STEP_AND,
     STEP_OR,
     STEP_ADD,
     STEP_SUBTRACT,
     STEP_MULTIPLY,
     STEP_DIVIDE,
+    STEP_REMAINDER,
     STEP_EQUAL,
     STEP_UNEQUAL,
     STEP_LESS,
     STEP_LESS_OR_EQUAL,
     STEP_GREATER,
     STEP_GREATER_OR_EQUAL,
-    /* Three. */
+    /* With three operands. */
     STEP_BETWEEN,
     STEP_NOT_BETWEEN,
 };
 
-/* The identifiers that name something other than a property. */
-enum builtin {
-    BUILTIN_NONE,
-    BUILTIN_TYPE,
-    BUILTIN_CORRELATION_ID,
-    BUILTIN_GROUP,
-    BUILTIN_PRIORITY,
-    BUILTIN_TIMESTAMP,
-    BUILTIN_MESSAGE_ID,
-    BUILTIN_DELIVERY_MODE,
-    BUILTIN_DEAD_ORIGIN,
-    BUILTIN_DEAD_CAUSE,
-};
-
 struct step {
     enum operation operation;
-    enum builtin builtin;
+    const struct builtin_name *builtin; /* Of an identifier; NULL for a property. */
     struct value value;
 };
 

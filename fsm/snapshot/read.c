@@ -46,7 +46,8 @@ static struct selector *get_selector(struct reader *in)
     if (!(flags & HAS_SELECTOR))
         return NULL;
     struct problem problem;
-    struct selector *selector = selector_parse(text, flags & HAS_TEXT_NUMBERS, &problem);
+    struct selector *selector =
+        selector_parse(text, flags & HAS_TEXT_NUMBERS, VERSION_NEWEST, &problem);
     require(in, selector != NULL);
     return selector;
 }

@@ -1,5 +1,6 @@
 /* The rules of JMS selectors, one by one. */
 #include "fsm/selector/selector.h"
+#include "wire/annotation.h"
 #include "wire/base/alloc.h"
 #include "wire/field.h"
 #include "wire/limits.h"
@@ -22,6 +23,7 @@ struct sample {
     struct buffer properties;
     struct message message;
     struct envelope envelope;
+    enum cluster_version version;
 };
 
 static int make_sample(void **state)
@@ -30,6 +32,11 @@ static int make_sample(void **state)
                                            {"word", "_føø%"}, {"count", "12"},   {"ratio", "1.5e1"},
                                            {"flag", "True"},  {"größe", "L"},    {"$a_1", "x"}};
     struct sample *sample = *state = must_alloc(sizeof *sample);
+    sample->version = VERSION_NEWEST;
+    field_put_string(&sample->properties, "amount", slice_of("5000"));
+    field_put_string(&sample->properties, "rush", slice_of("true"));
+    field_put_string(&sample->properties, "trace-id", slice_of("t1"));
+    field_put_string(&sample->properties, ANNOTATION_PROPERTY, slice_of("r7"));
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         field_put_string(&sample->properties, texts[i][0], slice_of(texts[i][1]));
     field_put_integer(&sample->properties, "weight", 2600);
@@ -54,10 +61,12 @@ static int free_sample(void **state)
 static bool selects(const struct sample *sample, const char *text, bool text_numbers)
 {
     struct problem problem;
-    struct selector *selector = selector_parse(slice_of(text), text_numbers, &problem);
-    if (selector == NULL)
+    struct selector *selector =
+        selector_parse(slice_of(text), text_numbers, sample->version, &problem);
+    if (selector == NULL || !selector_check(slice_of(text), sample->version, &problem))
         fail_msg("%s: %s", text, problem.text);
-    bool selected = selector_matches(selector, &sample->message, &sample->envelope);
+    bool selected =
+        selector_matches(selector, &sample->message, &sample->envelope, sample->version);
     selector_free(selector);
     return selected;
 }
@@ -240,6 +249,120 @@ static void with_text_numbers_text_meets_a_number_as_one(void **state)
     check(*state, examples, COUNT_OF(examples), true);
 }
 
+static void untyped_text_meets_a_number_or_boolean_as_one(void **state)
+{
+    static const struct example examples[] = {
+        {"amount > 1000", YES},
+        {"amount = 5e3", YES},
+        {"amount BETWEEN weight AND 5000", YES},
+        {"-amount / 2 = -2500", YES},
+        {"amount = '5000'", YES},
+        {"amount LIKE '5%'", YES},
+        {"amount = '5e3'", NO},
+        {"amount > count", NO},
+        {"rush AND rush = TRUE", YES},
+        {"rush > 0", NO},
+        {"\"x-raftq\" IS NULL", YES},
+    };
+    CHECK(examples);
+}
+
+static void any_name_can_be_quoted(void **state)
+{
+    static const struct example examples[] = {
+        {"\"trace-id\" = 't1'", YES},         {"'t1' = \"trace-id\"", YES},
+        {"\"trace-id\" IN ('a', 't1')", YES}, {"\"JMSType\" = 'car'", YES},
+        {"color = (\"color\")", YES},         {"\"a\"\"b.c\" IS NULL AND \"and\" IS NULL", YES},
+        {"\"JMSXUserID\" IS NULL", YES},      {"amount-weight = 2400", YES},
+    };
+    CHECK(examples);
+}
+
+static void other_brokers_names_and_operators_work(void **state)
+{
+    static const struct example examples[] = {
+        {"AMQPriority = 7 AND HQPriority = 7 AND AMQDurable = 'DURABLE'", YES},
+        {"AMQTimestamp = 1234 AND JMSActiveMQBrokerInTime = 1234", YES},
+        {"JMSExpiration = 99 AND AMQExpiration = 99 AND JMSXGroupSeq = 0", YES},
+        {"AMQGroupID = 'g' AND JMSReplyTo = 'queue://answers'", YES},
+        {"\"content-type\" = 'a/b' AND \"message-id\" = '7f3a19'", YES},
+        {"weight % 7 = 3 AND -7 % 2 = -1 AND 7.5 % 2 = 1.5 AND least % -1 = 0", YES},
+        {"1 % 0 = 0", UNKNOWN},
+    };
+    struct sample *sample = *state;
+    sample->envelope.expires_ms = 99;
+    sample->message.headers[HEADER_GROUP] = slice_of("g");
+    sample->message.headers[HEADER_CONTENT_TYPE] = slice_of("a/b");
+    sample->message.headers[HEADER_REPLY_TO] = slice_of("answers");
+    CHECK(examples);
+    sample->message.headers[HEADER_REPLY_TO] = slice_of("/topic/news");
+    sample->message.non_persistent = true;
+    assert_true(
+        selects(sample, "JMSReplyTo = 'topic://news' AND HQDurable = 'NON_DURABLE'", false));
+    assert_true(selects(sample, "convert_string_expressions:count = 12", false));
+    assert_false(selects(sample, "no_convert_string_expressions:count = 12", true));
+    assert_true(selects(
+        sample, "hyphenated_props:convert_string_expressions: trace-id = 't1' AND count - 2 = 10",
+        false));
+}
+
+static void add_posing_properties(struct sample *sample)
+{
+    static const char *const names[] = {"JMSCorrelationID", "dead_origin", "_HQ_ORIG_ADDRESS",
+                                        "AMQPriority"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        field_put_string(&sample->properties, names[i], slice_of("x"));
+    sample->message.properties = buffer_slice(&sample->properties);
+}
+
+static void a_property_cannot_pose_as_a_header(void **state)
+{
+    static const struct example examples[] = {
+        {"JMSCorrelationID = 'x'", UNKNOWN},
+        {"\"dead_origin\" = 'x'", UNKNOWN},
+        {"_HQ_ORIG_ADDRESS = 'x'", UNKNOWN},
+        {"AMQPriority = 'x'", NO},
+    };
+    add_posing_properties(*state);
+    CHECK(examples);
+}
+
+static void a_cluster_of_the_first_version_selects_as_its_old_nodes_do(void **state)
+{
+    static const struct example examples[] = {
+        {"JMSCorrelationID = 'x' AND dead_origin = 'x' AND AMQPriority = 'x'", YES},
+        {"amount > 1000", NO},
+        {"JMSExpiration = 0", UNKNOWN},
+        {"JMSXDeliveryCount = 1", UNKNOWN},
+        {"trace-id = 't1'", UNKNOWN},
+        {"1--1 = 2", YES},
+    };
+    static const char *const refusals[][2] = {
+        {"\"a\" = 1", "1: text goes in single quotes, as in color = 'red'"},
+        {"a % 2 = 0", "3: expected an operator such as =, AND or OR, but found %"},
+        {"hyphenated_props:a", "17: expected an operator such as =, AND or OR, but found :"},
+        {"REGEX('a', b)", "6: expected an operator such as =, AND or OR, but found ("},
+    };
+    struct sample *sample = *state;
+    struct problem problem;
+    sample->version = VERSION_1_0;
+    add_posing_properties(sample);
+    CHECK(examples);
+    for (size_t i = 0; i < COUNT_OF(refusals); i++) {
+        assert_null(selector_parse(slice_of(refusals[i][0]), false, VERSION_1_0, &problem));
+        assert_string_equal(problem.text + strlen("the selector is wrong at position "),
+                            refusals[i][1]);
+    }
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        struct selector *loaded =
+            selector_parse(slice_of(examples[i].text), false, VERSION_NEWEST, NULL);
+        assert_non_null(loaded);
+        assert_int_equal(selector_matches(loaded, &sample->message, &sample->envelope, VERSION_1_0),
+                         examples[i].truth == YES);
+        selector_free(loaded);
+    }
+}
+
 static void blank_text_selects_everything(void **state)
 {
     assert_true(selects(*state, "", false));
@@ -249,7 +372,7 @@ static void blank_text_selects_everything(void **state)
 static void assert_refused(struct slice text, const char *words)
 {
     struct problem problem;
-    if (selector_parse(text, false, &problem) != NULL || strstr(problem.text, words) == NULL)
+    if (selector_check(text, VERSION_NEWEST, &problem) || strstr(problem.text, words) == NULL)
         fail_msg("%.*s should be refused with '%s'", SLICE_ARGS(text), words);
 }
 
@@ -295,6 +418,29 @@ static void a_mistake_is_refused_with_its_position(void **state)
     assert_refused((struct slice){(const uint8_t *)"a\0", 2}, "position 2");
 }
 
+static void what_works_only_elsewhere_is_refused_by_name(void **state)
+{
+    static const char *const refusals[][2] = {
+        {"a AND JMSXDeliveryCount < 3", "position 7: JMSXDeliveryCount is not supported"},
+        {"JMSRedelivered", "JMSRedelivered is not"},
+        {"JMSDestination = 'queue://a'", "JMSDestination is not"},
+        {"AMQSize > 1", "AMQSize is not"},
+        {"JMSCorrelationId = 'a'", "JMSCorrelationId is not"},
+        {"xpath '//a'", "xpath is not"},
+        {"REGEX('^a', b)", "function REGEX"},
+        {"p.creation_time > UTC()", "p.subject"},
+        {"[a b] = 1", "names in brackets"},
+        {"a = 1 -- note", "position 7: comments"},
+        {"a = 1 /* note */", "position 7: comments"},
+        {"trace-id = 't1'", "write \"trace-id\""},
+        {"x-b3-flag IS NULL", "write \"x-b3-flag\""},
+        {"\"trace-id = 1", "this name lacks its closing quote"},
+    };
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        assert_refused(slice_of(refusals[i][0]), refusals[i][1]);
+}
+
 static const char *repeat(struct buffer *out, const char *piece, size_t times)
 {
     for (size_t i = 0; i < times; i++)
@@ -313,7 +459,7 @@ static void length_and_nesting_work_up_to_their_limits(void **state)
     repeat(&text, "x OR urgent AND (", SELECTOR_NESTING_MAX);
     repeat(&text, "1 BETWEEN 1 AND 1 + 1 * 1", 1);
     assert_true(selects(*state, repeat(&text, ")", SELECTOR_NESTING_MAX), false));
-    static const char *const openers[] = {"(", "NOT ", "-"};
+    static const char *const openers[] = {"(", "NOT ", "- "};
     for (size_t i = 0; i < COUNT_OF(openers); i++) {
         text.size = 0;
         assert_refused(slice_of(repeat(&text, openers[i], SELECTOR_NESTING_MAX + 1)), "64 deep");
@@ -351,6 +497,12 @@ int main(void)
         TEST(between_in_and_like_test_as_specified),
         TEST(headers_and_the_facts_of_death_can_be_selected),
         TEST(with_text_numbers_text_meets_a_number_as_one),
+        TEST(untyped_text_meets_a_number_or_boolean_as_one),
+        TEST(any_name_can_be_quoted),
+        TEST(other_brokers_names_and_operators_work),
+        TEST(a_property_cannot_pose_as_a_header),
+        TEST(a_cluster_of_the_first_version_selects_as_its_old_nodes_do),
+        TEST(what_works_only_elsewhere_is_refused_by_name),
         TEST(blank_text_selects_everything),
         TEST(a_mistake_is_refused_with_its_position),
         TEST(length_and_nesting_work_up_to_their_limits),

@@ -272,10 +272,11 @@ static void random_selectors_agree_with_a_naive_evaluator(void **state)
         make_properties(&writer, &fields);
         int expected = degree(write_condition(&writer, LEVEL_OR, DEPTH));
         struct problem problem = {"it gives another result"};
-        struct selector *selector = selector_parse(buffer_slice(&writer.text), false, &problem);
+        struct selector *selector =
+            selector_parse(buffer_slice(&writer.text), false, VERSION_NEWEST, &problem);
         struct message message = {.properties = buffer_slice(&fields)};
-        if (!selector ||
-            selector_matches(selector, &message, &(struct envelope){0}) != (expected == 2))
+        if (!selector || selector_matches(selector, &message, &(struct envelope){0},
+                                          VERSION_NEWEST) != (expected == 2))
             fail_msg("seed %" PRIu64 ": %.*s: %s", seed, SLICE_ARGS(writer.text), problem.text);
         outcomes[expected]++;
         selector_free(selector);
@@ -298,10 +299,11 @@ static void a_mangled_selector_is_refused_with_a_position_or_else_runs(void **st
         if (dice_one_in(&writer.dice, 3))
             writer.text.size = dice_below(&writer.dice, writer.text.size);
         struct problem problem;
-        struct selector *selector = selector_parse(buffer_slice(&writer.text), true, &problem);
+        struct selector *selector =
+            selector_parse(buffer_slice(&writer.text), true, VERSION_NEWEST, &problem);
         if (selector == NULL)
             assert_non_null(strstr(problem.text, "at position"));
-        selector_matches(selector, &(struct message){0}, &(struct envelope){0});
+        selector_matches(selector, &(struct message){0}, &(struct envelope){0}, VERSION_NEWEST);
         selector_free(selector);
         buffer_release(&writer.text);
     }
