@@ -32,9 +32,9 @@ void field_put_bytes(struct buffer *out, const char *name, enum field_type type,
 
 /* False at the end, and for malformed bytes, which also fail the reader. */
 bool field_next(struct reader *in, struct field *field);
-/* The first of that name. */
+/* Finds the first field of that name. */
 bool field_find(struct slice fields, struct slice name, struct field *field);
-/* The first of that name if it is a string, or else the empty slice. */
+/* The first field of that name if it is a string, or else the empty slice. */
 struct slice field_string(struct slice fields, const char *name);
 
 #endif

@@ -40,7 +40,7 @@ struct message {
 void message_put(struct buffer *out, const struct message *message);
 /* Checks the structure alone; message_check does the rest. */
 bool message_decode(struct slice bytes, struct message *message);
-/* Limits, and that all text is UTF-8 without NUL. */
+/* Checks the limits, and that all text is UTF-8 without NUL. */
 bool message_check(const struct message *message, struct problem *problem);
 /* The header, or else the property _HQ_DUPL_ID or _AMQ_DUPL_ID; empty for none. */
 struct slice message_dedupe_id(const struct message *message);

@@ -162,7 +162,7 @@ static const char *const cluster_fields[] = {
     "dead", "dead_since", "history", "state",     "holder",  "until_ms", "policy",
 };
 
-/* Whatever the letter case, dashes and underscores: "correlationId" is "correlation_id". */
+/* Letter case, dashes and underscores do not matter: "correlationId" is "correlation_id". */
 static bool names_field(const char *key, const char *field)
 {
     for (;; key++, field++) {

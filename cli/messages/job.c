@@ -182,7 +182,7 @@ bool job_ended(struct job *job)
 {
     if (waitpid(job->pid, &job->status, WNOHANG) != job->pid)
         return false;
-    /* Bounded, since a process that it left behind may write for ever. */
+    /* The relays are bounded, since a process that the command left behind may write for ever. */
     for (int relays = 0; relays < LAST_RELAYS && job_relay(job);)
         relays++;
     close_stderr(job);

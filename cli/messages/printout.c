@@ -57,7 +57,7 @@ bool printout_full(const struct printout *printout)
     return printout->count == PRINTOUT_MESSAGES || printout->bytes >= PRINTOUT_BYTES;
 }
 
-/* One write of what follows the first `skipped` bytes. */
+/* Makes a single write of what follows the first `skipped` bytes. */
 static ssize_t write_rest(struct printout *printout, size_t skipped)
 {
     size_t first = 0;

@@ -98,7 +98,7 @@ static void print_batch(struct receiver *receiver)
             fprintf(stderr, "receipt: %s\n", qc_message_receipt(message));
     }
     printout_clear(printout);
-    /* The next write may block for long, and these must not wait for it. */
+    /* The next write may block for long, and the settlements must not wait for it. */
     qc_step(receiver->client);
 }
 

@@ -1,4 +1,4 @@
-/* send and publish. */
+/* send and publish: read messages from the arguments or stdin, and hand them to the sender. */
 #include "cli/commands.h"
 #include "cli/core/events.h"
 #include "cli/core/say.h"

@@ -11,13 +11,13 @@
 
 enum { SENDER_WINDOW = 4096 };
 
-struct parcel {
+struct pending_send {
     struct sender *sender;
     size_t line;
     bool in_flight;
 };
 
-/* Neighbours that failed alike are reported together. */
+/* Adjacent lines that failed with the same text are reported together. */
 struct failed_lines {
     size_t first, last;
     char *text;
@@ -32,7 +32,7 @@ struct sender {
     char *output;
     size_t output_size;
     qc_tx *tx;
-    struct parcel parcels[SENDER_WINDOW];
+    struct pending_send pending[SENDER_WINDOW];
     size_t put, last_line;
     int64_t confirmed, duplicates, unrouted;
     struct failed_lines failed;
@@ -118,13 +118,13 @@ static void note_result(struct sender *sender, const qc_result *result, size_t l
 
 static void on_answer(void *context, const qc_result *result)
 {
-    struct parcel *parcel = context;
-    parcel->in_flight = false;
-    note_result(parcel->sender, result, parcel->line);
+    struct pending_send *pending = context;
+    pending->in_flight = false;
+    note_result(pending->sender, result, pending->line);
 }
 
-/* In pieces that a pipe takes without blocking, so that the sends in flight do not time out while
- * the reader is slow. */
+/* Writes in pieces that a pipe takes without blocking, so that the sends in flight do not time out
+ * while the reader is slow. */
 static void write_output(struct sender *sender)
 {
     qc_client *client = sender->call->client;
@@ -162,25 +162,26 @@ static void drain(struct sender *sender)
     write_output(sender);
 }
 
-static qc_status submit(struct sender *sender, const qc_message *message, struct parcel *parcel)
+static qc_status submit(struct sender *sender, const qc_message *message,
+                        struct pending_send *pending)
 {
     if (sender->tx)
         return (sender->to_topic ? qc_tx_publish : qc_tx_send)(sender->tx, sender->destination,
                                                                message);
     qc_status status = (sender->to_topic ? qc_publish_async : qc_send_async)(
-        sender->call->client, sender->destination, message, on_answer, parcel);
-    parcel->in_flight = status == QC_OK;
+        sender->call->client, sender->destination, message, on_answer, pending);
+    pending->in_flight = status == QC_OK;
     return status;
 }
 
 void sender_put(struct sender *sender, const qc_message *message, size_t line)
 {
-    struct parcel *parcel = &sender->parcels[sender->put++ % SENDER_WINDOW];
+    struct pending_send *pending = &sender->pending[sender->put++ % SENDER_WINDOW];
     qc_status status = QC_BUSY;
     while (!sender_failed(sender)) {
-        if (!parcel->in_flight) {
-            *parcel = (struct parcel){sender, line, false};
-            status = submit(sender, message, parcel);
+        if (!pending->in_flight) {
+            *pending = (struct pending_send){sender, line, false};
+            status = submit(sender, message, pending);
         }
         if (status != QC_BUSY)
             break;

@@ -25,7 +25,7 @@ struct worker {
     struct pollfd *watched;
     qc_message **waiting; /* Oldest first. */
     size_t waiting_count;
-    int64_t left; /* Of -n. */
+    int64_t left; /* How many more jobs -n allows. */
     int64_t renewal_ms, renew_at_ms, refresh_at_ms;
     bool refreshing;
     int code;
@@ -133,7 +133,7 @@ static void renew_leases(struct worker *worker)
     if (steady_ms() < worker->renew_at_ms)
         return;
     worker->renew_at_ms = steady_ms() + worker->renewal_ms;
-    /* In an outage these would only pile up, and a new leader restarts all leases. */
+    /* In an outage renewals would only pile up, and a new leader restarts all leases. */
     if (qc_in_flight(worker->client) > 4 * worker->most_running)
         return;
     for (size_t i = 0; i < worker->running; i++)
@@ -173,7 +173,7 @@ static void refresh_policy(struct worker *worker)
                                                  on_policy, worker) == QC_OK;
 }
 
-static void attend(struct worker *worker)
+static void poll_once(struct worker *worker)
 {
     int64_t due_ms = smaller(worker->renew_at_ms, worker->refresh_at_ms);
     int64_t timeout_ms = worker->running ? larger(due_ms - steady_ms(), 0) : -1;
@@ -213,7 +213,7 @@ static void serve(struct worker *worker, qc_consumer *consumer)
     /* Finished work is worth reporting however long the cluster is away. */
     qc_set_timeout(worker->client, OUTAGE_MS);
     while (taking(worker) || worker->running > 0)
-        attend(worker);
+        poll_once(worker);
     qc_set_timeout(worker->client, worker->call->timeout_ms);
     for (size_t i = 0; i < worker->waiting_count; i++)
         settle(worker, worker->waiting[i], QC_RELEASE, NULL);
@@ -239,7 +239,7 @@ static int run_work(struct qctl_call *call)
     worker.jobs = need(calloc(worker.most_running, sizeof *worker.jobs));
     worker.watched = need(calloc(worker.most_running + 1, sizeof *worker.watched));
     serve(&worker, consumer);
-    /* Now, since the callback of a request in flight needs the worker. */
+    /* The client ends before the worker, which the callbacks of requests in flight use. */
     events_catch_stop(NULL);
     call_end_client(call->client, worker.code);
     call->client = NULL;

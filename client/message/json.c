@@ -64,7 +64,7 @@ static bool put_special(struct buffer *out, struct reader *in)
     return size > 0;
 }
 
-/* With `strict` it gives up, returning false, at the first byte that is not UTF-8. */
+/* With `strict`, returns false at the first byte that is not UTF-8. */
 static bool put_quoted(struct buffer *out, struct slice text, bool strict)
 {
     put_u8(out, '"');
@@ -135,7 +135,7 @@ static inline void put_key(struct buffer *out, const char *key)
     put_text(out, "\":");
 }
 
-/* Left out if it is empty. */
+/* Empty text is left out. */
 static inline void put_string_member(struct buffer *out, const char *key, struct slice text)
 {
     if (text.size == 0)
@@ -150,7 +150,7 @@ static inline void put_count_member(struct buffer *out, const char *key, uint64_
     put_digits(out, count, 1);
 }
 
-/* As in RFC 3339, in UTC. Left out if it is 0. */
+/* As in RFC 3339, in UTC. A time of 0 is left out. */
 static void put_time_member(struct buffer *out, const char *key, uint64_t ms)
 {
     time_t seconds = (time_t)(ms / 1000);

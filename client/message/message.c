@@ -66,8 +66,8 @@ static bool make_editable(qc_message *message)
     return message && message->edits;
 }
 
-/* Replaces the properties with `sections`, of which `*edited` is set to the content of `content`.
- * Releases `content`. */
+/* Sets `*edited`, a member of `sections`, to `content`, and makes `sections` the message's
+ * properties. Releases `content`. */
 static qc_status replace_section(qc_message *message, struct property_sections *sections,
                                  struct slice *edited, struct buffer *content)
 {
@@ -99,7 +99,7 @@ static qc_status mark_resend(qc_message *message, uint64_t dead_letter_id)
     return replace_section(message, &sections, &sections.annotations, &annotations);
 }
 
-static void adopt(uint8_t **room, struct slice *part)
+static void copy_part(uint8_t **room, struct slice *part)
 {
     *part = part->size ? place_text(room, *part) : (struct slice){0};
 }
@@ -121,13 +121,14 @@ enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message
     uint8_t *room = made->bytes;
     made->parts.body = place_text(&room, made->parts.body);
     made->queue = place_text(&room, queue);
-    adopt(&room, &made->topic);
-    adopt(&room, &made->envelope.dead_origin);
-    adopt(&room, &made->envelope.history);
-    adopt(&room, &made->parts.properties);
+    copy_part(&room, &made->topic);
+    copy_part(&room, &made->envelope.dead_origin);
+    copy_part(&room, &made->envelope.history);
+    copy_part(&room, &made->parts.properties);
     for (unsigned h = 0; h < HEADER_COUNT; h++)
-        adopt(&room, &made->parts.headers[h]);
-    /* Marked now, since sending may not change a message. A mark that was stored is spent. */
+        copy_part(&room, &made->parts.headers[h]);
+    /* A dead letter is marked as it arrives, since sending may not change a message. A live message
+     * loses the mark that it was stored with, which would let a repeat pass dedupe. */
     if (mark_resend(made, made->envelope.dead_cause != DEAD_NOT ? made->envelope.id : 0) != QC_OK) {
         qc_message_free(made);
         return DECODED_NO_MEMORY;

@@ -24,8 +24,8 @@ struct qc_message {
     struct message_edits *edits;
 
     struct envelope envelope;
-    struct slice queue, topic; /* No queue: it did not come from the cluster. */
-    uint64_t tag;              /* 0 unless it was delivered. */
+    struct slice queue, topic; /* A message that was made here has no queue. */
+    uint64_t tag;              /* Of the delivery; 0 for a message that was not delivered. */
     uint64_t token;            /* Of the session that it was delivered to. */
     qc_message *next;          /* In its consumer's buffer. */
 

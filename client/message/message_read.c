@@ -52,7 +52,7 @@ bool qc_message_persistent(const qc_message *message)
 }
 
 /* The facts of a death, which programs read as properties. A sender's properties of these names are
- * hidden, in a live message too, so that they cannot pose as the cluster's word. */
+ * hidden, in a live message too, so that they cannot pose as those facts. */
 static const char *const death_names[] = {"dead_origin", "dead_cause", "_HQ_ORIG_ADDRESS",
                                           "_AMQ_ORIG_ADDRESS"};
 

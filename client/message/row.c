@@ -116,7 +116,7 @@ static const struct row_value *find(const qc_row *row, const char *name)
     return NULL;
 }
 
-/* All zero if it is absent or of another type. */
+/* A value that is absent or of another type reads as all zero. */
 static const struct row_value *typed(const qc_row *row, const char *name, enum field_type type)
 {
     static const struct row_value absent;

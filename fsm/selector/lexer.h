@@ -1,4 +1,4 @@
-/* Cuts a selector into tokens, and words its errors. */
+/* Cuts a selector into tokens, and formats its errors. */
 #ifndef FSM_SELECTOR_LEXER_H
 #define FSM_SELECTOR_LEXER_H
 
@@ -27,7 +27,7 @@ struct lexer {
     struct slice text;
     uint8_t *literals; /* Room for as many bytes as the text has. */
     struct problem *problem;
-    struct token token; /* The next. After a failure it is always TOKEN_END. */
+    struct token token; /* The next token. After a failure, always TOKEN_END. */
     bool failed;
     enum cluster_version version;
     bool checking;                 /* For selector_check, which refuses more. */

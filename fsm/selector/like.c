@@ -2,7 +2,7 @@
 
 #include "wire/base/text.h"
 
-/* Bytes that UTF-8 never has. */
+/* A compiled pattern marks `_` and `%` with bytes that UTF-8 never has. */
 enum { ANY_ONE = 0xfe, ANY_RUN = 0xff };
 
 static size_t character_at(struct slice text, size_t at)
@@ -34,7 +34,7 @@ bool like_compile(uint8_t *pattern, size_t *size, struct slice escape)
     return !escaped;
 }
 
-/* Only the latest run is ever tried again: whatever an earlier one could take, it can take too. */
+/* Backtracks only to the latest `%`, which can take any text that an earlier `%` could. */
 bool like_matches(struct slice pattern, struct slice text)
 {
     size_t wanted = 0, at = 0;

@@ -2,7 +2,7 @@
  * with one line of JSON: the message, true for success, null for no message, or the name of a
  * failure.
  *
- *     receive QUEUE WAIT_MS | send QUEUE BODY | commit | rollback REASON
+ *     receive QUEUE WAIT_MS | send QUEUE BODY | forward QUEUE TARGET | commit | rollback REASON
  */
 #include "qclient.h"
 
@@ -38,6 +38,13 @@ static qc_status send_text(const struct script *script, const char *queue, const
     return status;
 }
 
+/* Sends the next message on as it was received, outside the transaction. */
+static qc_status forward(struct script *script, const char *queue, const char *target)
+{
+    qc_status status = receive(script, queue, "30000");
+    return status == QC_OK ? qc_send(script->client, target, script->received) : status;
+}
+
 static qc_status take_step(struct script *script, const char *line)
 {
     char verb[16] = "", first[256] = "", second[256] = "";
@@ -47,6 +54,8 @@ static qc_status take_step(struct script *script, const char *line)
         return receive(script, first, second);
     if (strcmp(verb, "send") == 0)
         return send_text(script, first, second);
+    if (strcmp(verb, "forward") == 0)
+        return forward(script, first, second);
     qc_status status =
         strcmp(verb, "commit") == 0 ? qc_tx_commit(script->tx) : qc_tx_rollback(script->tx, first);
     script->tx = qc_tx_begin(script->client);

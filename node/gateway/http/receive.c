@@ -1,5 +1,5 @@
 /* The long poll, and settling by receipt. A poll is a consumer of one message. That message is
- * parted from it before the response leaves, so that only its lease holds it. */
+ * detached from its consumer before the response leaves, so that only its lease holds it. */
 #include "node/gateway/http/exchange.h"
 
 #include <stdlib.h>
@@ -7,14 +7,14 @@
 enum { WAIT_MAX_MS = 5 * 60 * 1000, WATCH_MS = 500 };
 
 struct poll {
-    struct exchange *exchange; /* NULL once it has its response. */
+    struct exchange *exchange; /* NULL once the request has its response. */
     qc_consumer *consumer;
     qc_message *message;
     struct io_timer *timer;
     uint64_t until_ms;
     int64_t lease_ms;
     bool searched;
-    size_t callbacks; /* Still to come, each with this as its context. */
+    size_t callbacks; /* How many are still to come with the poll as their context. */
 };
 
 static void close_consumer(struct poll *poll)
@@ -25,8 +25,8 @@ static void close_consumer(struct poll *poll)
     io_timer_set(poll->timer, IO_NEVER);
 }
 
-/* Every callback ends in this. */
-static void tidy(struct poll *poll)
+/* Every callback ends with this call, since any of them may be the last to use the poll. */
+static void release_if_done(struct poll *poll)
 {
     if (poll->exchange && poll->exchange->response) {
         close_consumer(poll);
@@ -46,7 +46,7 @@ static void on_held(void *context, const qc_result *result)
     poll->callbacks--;
     if (poll->exchange && !respond_if_failed(poll->exchange, result))
         respond_json(poll->exchange, MHD_HTTP_OK, qc_message_json(poll->message));
-    tidy(poll);
+    release_if_done(poll);
 }
 
 static const char *on_message(void *context, qc_message *message, qc_tx *tx)
@@ -68,7 +68,7 @@ static const char *on_message(void *context, qc_message *message, qc_tx *tx)
         poll->callbacks++;
     }
     close_consumer(poll);
-    tidy(poll);
+    release_if_done(poll);
     return NULL;
 }
 
@@ -77,7 +77,7 @@ static void on_ended(void *context, const qc_result *result)
     struct poll *poll = context;
     if (!poll->message)
         respond_if_failed(poll->exchange, result);
-    tidy(poll);
+    release_if_done(poll);
 }
 
 static void watch(struct poll *poll)
@@ -93,7 +93,7 @@ static void watch(struct poll *poll)
 static void on_timer(void *context)
 {
     watch(context);
-    tidy(context);
+    release_if_done(context);
 }
 
 static void on_searched(void *context, const qc_result *result)
@@ -103,13 +103,13 @@ static void on_searched(void *context, const qc_result *result)
     poll->searched = true;
     if (poll->consumer && !respond_if_failed(poll->exchange, result))
         watch(poll);
-    tidy(poll);
+    release_if_done(poll);
 }
 
 static void abandon(struct exchange *exchange)
 {
     respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done", "this node is stopping");
-    tidy(exchange->work);
+    release_if_done(exchange->work);
 }
 
 static qc_status start(struct poll *poll, const char *selector)
@@ -148,7 +148,7 @@ void serve_receive(struct exchange *exchange)
     exchange->work = poll;
     exchange->abandon = abandon;
     respond_if_not_started(exchange, start(poll, parameter(exchange, "selector")));
-    tidy(poll);
+    release_if_done(poll);
 }
 
 /* ---- Settling ---- */
