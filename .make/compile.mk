@@ -7,7 +7,7 @@ LANGUAGE = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Iclient $(file <$(
 SANITIZERS = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 CLIENT_LIBS = -lssl -lcrypto
-QCTL_LIBS = -ljansson -linih -lexpat $(CLIENT_LIBS) -lm -pthread
+QCTL_LIBS = -ljansson -lexpat $(CLIENT_LIBS) -lm -pthread
 NODE_LIBS = $(file <$(LIBRAFT)/libs) -luv -llz4 -lxxhash -lmicrohttpd $(QCTL_LIBS)
 
 sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c \

@@ -12,7 +12,6 @@ client binutils objcopy
 client libc6-dev stdio.h
 client libssl-dev openssl/ssl.h
 client libjansson-dev jansson.h
-client libinih-dev ini.h
 client libexpat1-dev expat.h
 node libuv1-dev uv.h
 node liblz4-dev lz4.h

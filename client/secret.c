@@ -1,43 +1,26 @@
 #include "client/secret.h"
 
 #include "wire/base/text.h"
-
-#include <errno.h>
-#include <stdio.h>
+#include "wire/base/text_reader.h"
 
 #define ADVICE "make one with: openssl rand -hex 32 >FILE"
 
-static void trim(struct secret *secret)
-{
-    struct slice kept = text_trim(text_without_bom((struct slice){secret->bytes, secret->size}));
-    secret->size = kept.size;
-    if (kept.size > 0)
-        memmove(secret->bytes, kept.data, kept.size);
-}
-
-static int read_file(const char *path, struct secret *secret)
-{
-    secret->size = 0;
-    FILE *file = fopen(path, "rbe");
-    if (file == NULL)
-        return errno;
-    secret->size = fread(secret->bytes, 1, sizeof secret->bytes, file);
-    int error = ferror(file) ? errno : 0;
-    fclose(file);
-    return error;
-}
-
 bool secret_read(const char *path, struct secret *secret, struct problem *problem)
 {
-    int error = read_file(path, secret);
-    if (error != 0)
-        return problem_set(problem, "cannot read the secret file %s: %s", path, strerror(error));
-    if (secret->size > SECRET_MAX)
-        return problem_set(problem, "the secret file %s is over %d bytes; " ADVICE, path,
-                           SECRET_MAX);
-    trim(secret);
-    if (secret->size < SECRET_MIN)
-        return problem_set(problem, "the secret in %s is under %d bytes; " ADVICE, path,
-                           SECRET_MIN);
-    return true;
+    /* A secret may be random bytes, and every version must make the same secret of a file. So it is
+     * never converted, even if it starts like UTF-16. */
+    struct text_reader file = {.name = path, .limit = SECRET_MAX, .binary = true};
+    bool whole = text_reader_open(&file) && text_reader_all(&file);
+    struct slice kept = text_trim(text_without_bom(buffer_slice(&file.text)));
+    secret->size = whole && kept.size >= SECRET_MIN ? kept.size : 0;
+    if (secret->size > 0)
+        memcpy(secret->bytes, kept.data, kept.size);
+    else if (file.text.size > SECRET_MAX)
+        problem_set(problem, "the secret file %s is over %d bytes; " ADVICE, path, SECRET_MAX);
+    else if (whole)
+        problem_set(problem, "the secret in %s is under %d bytes; " ADVICE, path, SECRET_MIN);
+    else
+        problem_set(problem, "no secret: %s", file.problem.text);
+    text_reader_release(&file);
+    return secret->size > 0;
 }

@@ -8,7 +8,7 @@
 enum { SECRET_MIN = 16, SECRET_MAX = 4096 };
 
 struct secret {
-    uint8_t bytes[SECRET_MAX + 1];
+    uint8_t bytes[SECRET_MAX];
     size_t size;
 };
 

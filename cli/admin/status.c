@@ -4,6 +4,7 @@
 #include "cli/core/events.h"
 #include "cli/core/steps.h"
 #include "cli/core/support.h"
+#include "wire/base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -95,7 +96,7 @@ static json_t *ask_each_node(const struct qctl_call *call)
     size_t count = 0;
     qc_options_set_local(call->login, true);
     for (char *rest = servers; rest && count < SERVERS_LIMIT; count++) {
-        clients[count] = call_new_client(call, trim(strsep(&rest, ",")));
+        clients[count] = call_new_client(call, text_trim_string(strsep(&rest, ",")));
         qc_set_timeout(clients[count], smaller(call->timeout_ms, PROBE_TIMEOUT_MS));
         qc_admin_step_async(clients[count], "status", NULL, NULL, on_view, nodes);
     }

@@ -17,10 +17,10 @@ struct option_spec {
 };
 
 extern const struct option_spec option_specs[OPTION_END];
-/* Those that every command takes. */
+/* The options that every command takes. */
 extern const struct flag common_flags[];
 
-/* Parts `argv`, in place, into the call's words and options. An unknown option is left in
+/* Splits `argv`, in place, into the call's words and options. An unknown option is left in
  * `unknown` and ends the reading. Returns an exit code. */
 int options_read(struct qctl_call *call, char **argv, const char **unknown);
 /* Once the command is known: refuses `unknown`, and any option that the command does not take. */

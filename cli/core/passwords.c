@@ -1,41 +1,45 @@
 #include "cli/core/passwords.h"
 
 #include "cli/core/say.h"
+#include "wire/base/text_reader.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* One that is too long is cut to a length that the library still refuses. */
+enum { PASSWORD_LINE_LIMIT = 64 << 10 };
+
+/* A password that is too long is cut to a length that the library still refuses. */
 static void keep(char password[PASSWORD_SIZE], const char *text)
 {
     snprintf(password, PASSWORD_SIZE, "%s", text ? text : "");
 }
 
-/* The first line that is not empty, without a byte order mark or the line's end. */
-static int read_line(FILE *file, const char *source, char password[PASSWORD_SIZE])
+/* Takes the first line that is not empty, from stdin if there is no `path`. */
+static int read_line(const char *path, char password[PASSWORD_SIZE])
 {
-    static const char mark[] = "\xef\xbb\xbf";
-    while (fgets(password, PASSWORD_SIZE, file)) {
-        if (strncmp(password, mark, strlen(mark)) == 0)
-            memmove(password, password + strlen(mark), strlen(password) - strlen(mark) + 1);
-        password[strcspn(password, "\r\n")] = '\0';
-        if (password[0])
-            return EXIT_DONE;
+    struct text_reader file = {.name = path ? path : "stdin", .limit = PASSWORD_LINE_LIMIT};
+    char *line = NULL;
+    size_t size = 0;
+    if (path)
+        text_reader_open(&file);
+    while (!file.failed && size == 0 && ((line = text_reader_line(&file, &size)) || !file.ended)) {
+        if (!line && !file.failed) {
+            size = 0;
+            text_reader_fill(&file);
+        }
     }
-    if (ferror(file))
-        return say_failure(EXIT_USAGE, "cannot read %s: %s", source, strerror(errno));
-    return say_failure(EXIT_USAGE, "%s holds no password; give it as one line", source);
-}
-
-static int read_file(const char *path, char password[PASSWORD_SIZE])
-{
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return say_failure(EXIT_USAGE, "cannot read %s: %s", path, strerror(errno));
-    int code = read_line(file, path, password);
-    fclose(file);
+    int code = EXIT_DONE;
+    if (file.failed)
+        code = say_failure(EXIT_USAGE, "%s", file.problem.text);
+    else if (line && strlen(line) < size)
+        code = say_failure(EXIT_USAGE, "%s holds NUL bytes, which text does not; save it as UTF-8",
+                           file.name);
+    else if (!line || !*(line += strspn(line, "\r")))
+        code = say_failure(EXIT_USAGE, "%s holds no password; give it as one line", file.name);
+    else
+        keep(password, strsep(&line, "\r"));
+    text_reader_release(&file);
     return code;
 }
 
@@ -51,7 +55,7 @@ static int read_own(const struct qctl_call *call, char password[PASSWORD_SIZE])
 {
     const char *path = call_text(call, OPT_PASSWORD_FILE), *variable = getenv("QCTL_PASSWORD");
     if (path)
-        return read_file(path, password);
+        return read_line(path, password);
     if (variable && *variable)
         keep(password, variable);
     else if (isatty(STDIN_FILENO) || isatty(STDERR_FILENO))
@@ -90,7 +94,7 @@ int password_log_in(struct qctl_call *call)
 int password_read_new(char password[PASSWORD_SIZE])
 {
     if (!isatty(STDIN_FILENO))
-        return read_line(stdin, "stdin", password);
+        return read_line(NULL, password);
     char again[PASSWORD_SIZE];
     ask("New password: ", password);
     ask("Once more: ", again);

@@ -4,7 +4,8 @@
 
 #include "cli/core/call.h"
 
-enum { PASSWORD_SIZE = 1024 + sizeof "\xef\xbb\xbf\r\n" };
+/* The longest password, one byte more by which the library knows a longer one, and a NUL. */
+enum { PASSWORD_SIZE = 1024 + 2 };
 
 /* Both return an exit code. */
 /* Adds --user, if it was given, and its password to the call's login. */

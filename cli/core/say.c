@@ -2,6 +2,7 @@
 
 #include "cli/core/show.h"
 #include "cli/core/support.h"
+#include "wire/base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -147,7 +148,7 @@ static int ask(const char *action)
     fputs("Really ", stderr);
     show_escaped(stderr, action, strlen(action), false);
     fputs("? [y/N] ", stderr);
-    const char *word = fgets(answer, sizeof answer, stdin) ? trim(answer) : "";
+    const char *word = fgets(answer, sizeof answer, stdin) ? text_trim_string(answer) : "";
     if (strcasecmp(word, "y") == 0 || strcasecmp(word, "yes") == 0)
         return EXIT_DONE;
     return say_failure(EXIT_REFUSED, "nothing changed");

@@ -2,7 +2,6 @@
 
 #include "cli/core/call.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,15 +35,6 @@ char *format_text(const char *format, ...)
     va_start(arguments, format);
     char *text = format_list(format, arguments);
     va_end(arguments);
-    return text;
-}
-
-char *trim(char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    for (size_t size = strlen(text); size > 0 && isspace((unsigned char)text[size - 1]);)
-        text[--size] = '\0';
     return text;
 }
 

@@ -17,8 +17,6 @@ __attribute__((returns_nonnull)) void *grow_array(void *array, size_t count, siz
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *format_text(const char *format, ...);
 __attribute__((format(printf, 1, 0), returns_nonnull)) char *format_list(const char *format,
                                                                          va_list arguments);
-/* Cuts white space off both ends, in place. */
-char *trim(char *text);
 bool parse_integer(const char *text, int64_t *number);
 /* "" for one, else "s". */
 const char *plural(int64_t count);

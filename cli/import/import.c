@@ -3,83 +3,143 @@
 #include "cli/core/support.h"
 
 #include <stdlib.h>
-#include <string.h>
+#include <strings.h>
 
 /* What to do instead, for the settings that people will look for. */
 static const struct {
-    const char *name, *advice;
+    const char *names, *advice;
 } advices[] = {
-    {"destinations", "queues come into being on first use"},
-    {"addresses", "queues come into being on first use; for multicast, use qctl subscribe"},
-    {"queues", "queues come into being on first use"},
     {"diverts", "publish to a topic, and use qctl subscribe"},
-    {"destinationInterceptors", "Consumer.NAME.VirtualTopic.> queues subscribe by themselves; for "
-                                "other virtual or composite destinations, use qctl subscribe"},
-    {"memoryLimit", "a backlog is kept on disk; to bound it, set max-bytes"},
-    {"producerFlowControl", "a backlog is kept on disk; to bound it, set max-bytes"},
-    {"max-size-bytes", "a backlog is kept on disk; to bound it, set max-bytes"},
+    {"compositeQueue", "a queue does not forward; publish to a topic, and use qctl subscribe"},
+    {"memoryLimit|producerFlowControl|max-size-bytes|max-size-messages",
+     "a backlog is kept on disk; to refuse sends past a size, set max-bytes"},
     {"prioritizedMessages", "priorities always count"},
     {"persist-id-cache", "dedupe ids are always stored"},
     {"expiration", "for dead letters to expire, set ttl on their queue's exact name"},
-    {"include", "import that file too"},
-    {"import", "import that file too"},
-    {"entity", "an entity from another file is never fetched; write its text in its place"},
+    {"include|import", "other files are never read; paste its content in its place"},
+    {"ref|parent", "that bean is not followed; write its content in its place"},
 };
 
 static const char *advice_for(const struct xml *node)
 {
     for (size_t i = 0; i < LENGTH(advices); i++)
-        if (xml_is(node, advices[i].name))
+        if (xml_is(node, advices[i].names))
             return advices[i].advice;
-    return "no policy corresponds";
+    return node->hidden ? "it belongs to Camel, not to the broker" : "no policy corresponds";
 }
 
-/* What holds settings is opened up, even if none of them was used; an id only labels. */
-static void use_frames(struct xml *root)
+void import_add_omission(struct import *import, size_t line, char *what, char *why)
 {
-    static const char *const frames[] = {"beans", "broker", "configuration", "core", "policyEntry"};
+    import->omissions =
+        grow_array(import->omissions, import->omission_count, sizeof *import->omissions);
+    import->omissions[import->omission_count] =
+        (struct import_omission){line, import->omission_count, what, why};
+    import->omission_count++;
+}
+
+static char *describe(const struct xml *node)
+{
+    static const char *const labels[] = {"match", "name", "queue", "topic", "physicalName"};
+    for (size_t i = 0; i < LENGTH(labels); i++) {
+        const struct xml *label = xml_child(node, labels[i]);
+        if (label && label->is_attribute)
+            return format_text("<%.60s %s=\"%.80s\">", node->name, label->name, label->text);
+    }
+    if (node->first || (!*node->text && !node->is_attribute))
+        return format_text("<%.60s>", node->name);
+    return format_text("%.60s=%.80s", node->name, node->text);
+}
+
+void import_omit(struct import *import, struct xml *node, const char *why, ...)
+{
+    if (node->omitted)
+        return;
+    node->omitted = true;
+    va_list arguments;
+    va_start(arguments, why);
+    import_add_omission(import, node->line, describe(node), format_list(why, arguments));
+    va_end(arguments);
+    xml_use_all(node);
+}
+
+bool import_boolean(struct import *import, struct xml *node, bool *truth)
+{
+    if (!xml_use(node))
+        return true;
+    bool is_true = strcasecmp(node->text, "true") == 0 || strcmp(node->text, "1") == 0;
+    if (is_true || strcasecmp(node->text, "false") == 0 || strcmp(node->text, "0") == 0) {
+        *truth = is_true;
+        return true;
+    }
+    import_omit(import, node, "expected true or false");
+    return false;
+}
+
+static void omit_unused(struct import *import)
+{
+    struct xml *root = import->root;
+    /* Containers are opened up, so that their settings are named one by one. An id only labels. */
     for (struct xml *node = root; node; node = xml_next(root, node)) {
-        for (size_t i = 0; i < LENGTH(frames); i++)
-            if (xml_is(node, frames[i]) && !node->is_attribute)
-                xml_use(node);
+        if (xml_is_object(node, "fragment|beans|broker|configuration|core"))
+            xml_use(node);
         if (node->is_attribute && xml_is(node, "id"))
             node->used = true;
+    }
+    for (struct xml *node = xml_next(root, root); node; node = xml_next(root, node)) {
+        if (!node->used)
+            import_omit(import, node, "%s", advice_for(node));
+        else if (!node->omitted && node->first && !node->is_attribute && strstr(node->text, "${"))
+            import_add_omission(
+                import, node->line, format_text("%.80s in <%.60s>", node->text, node->name),
+                need(strdup("other files are never read; write the text in its place")));
     }
 }
 
 static int compare_omissions(const void *left, const void *right)
 {
-    const struct omission *a = left, *b = right;
+    const struct import_omission *a = left, *b = right;
     if (a->line != b->line)
         return a->line < b->line ? -1 : 1;
     return (a->order > b->order) - (a->order < b->order);
 }
 
-bool import_read(struct import *import, const struct source *source)
+static void apply_rules(struct import *import)
 {
-    struct xml *root = import->root = xml_parse(source);
-    if (!root)
+    size_t brokers = 0;
+    import_unwrap_spring(import);
+    for (const struct xml *node = import->root; node; node = xml_next(import->root, node))
+        brokers +=
+            xml_is_object(node, "broker|BrokerService") || xml_child(node, "address-setting");
+    if (!import->fault)
+        import_activemq(import);
+    size_t from_classic = import->settings.count;
+    if (!import->fault)
+        import_artemis(import);
+    if (brokers > 1 || (from_classic > 0 && import->settings.count > from_classic))
+        import->fault = "it configures several brokers, whose settings would mix; cut one out and "
+                        "import that";
+}
+
+bool import_read(struct import *import, struct text_reader *file)
+{
+    import->root = xml_parse(file);
+    if (!import->root)
         return false;
-    import->settings.file = source->name;
-    import_activemq(import);
-    import_artemis(import);
-    if (import->too_large) {
-        say_note("%s gives more than the limit of 20,000 settings; nothing was changed",
-                 source->name);
+    import->settings.file = file->name;
+    apply_rules(import);
+    if (import->fault) {
+        say_note("%s: %s; nothing was changed", file->name, import->fault);
         return false;
     }
-    use_frames(root);
-    for (struct xml *node = root->first; node; node = xml_next(root, node))
-        if (!node->used)
-            import_omit(import, node, "%s", advice_for(node));
+    omit_unused(import);
     if (import->omission_count > 0)
         qsort(import->omissions, import->omission_count, sizeof *import->omissions,
               compare_omissions);
     return true;
 }
 
-/* A node that several patterns share is met once for each. */
-static bool repeats_earlier(const struct omission *all, size_t index)
+/* A bean is met once for each reference to it. */
+static bool repeats_earlier(const struct import_omission *all, size_t index)
 {
     for (size_t i = index; i-- > 0 && all[i].line == all[index].line && index - i < 64;)
         if (strcmp(all[i].what, all[index].what) == 0)
@@ -92,7 +152,7 @@ void import_print_omissions(const struct import *import, const struct qctl_call 
     if (import->omission_count > 0 && !call->json)
         say("not carried over:");
     for (size_t i = 0; i < import->omission_count; i++) {
-        const struct omission *omission = &import->omissions[i];
+        const struct import_omission *omission = &import->omissions[i];
         if (repeats_earlier(import->omissions, i))
             continue;
         json_t *line = json_pack("{so?sIss}", "not_carried", json_string(omission->what), "line",
@@ -107,7 +167,13 @@ void import_release(struct import *import)
         free(import->omissions[i].what);
         free(import->omissions[i].why);
     }
+    for (size_t i = 0; i < import->queue_count; i++) {
+        free(import->queues[i].name);
+        free(import->queues[i].topic);
+        free(import->queues[i].selector);
+    }
     free(import->omissions);
+    free(import->queues);
     settings_release(&import->settings);
     xml_free(import->root);
 }

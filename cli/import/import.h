@@ -1,5 +1,5 @@
-/* Turns another broker's configuration into policies. Whatever no rule used is named afterwards, so
- * nothing is dropped in silence. */
+/* Turns another broker's configuration into policies, queues and subscriptions. Whatever no rule
+ * used is named afterwards, so nothing is dropped in silence. */
 #ifndef CLI_IMPORT_IMPORT_H
 #define CLI_IMPORT_IMPORT_H
 
@@ -7,59 +7,68 @@
 #include "cli/import/xml.h"
 #include "cli/policy/settings.h"
 
-struct omission {
+/* Classic's objects, by their names as elements and as Spring beans. */
+#define CLASSIC_QUEUES "queue|ActiveMQQueue"
+#define CLASSIC_TOPICS "topic|ActiveMQTopic"
+#define CLASSIC_STRATEGIES                                                                         \
+    "individualDeadLetterStrategy|sharedDeadLetterStrategy|discarding|"                            \
+    "discardingDeadLetterStrategy"
+#define CLASSIC_PLUGINS "redeliveryPlugin|discardingDLQBrokerPlugin|timeStampingBrokerPlugin"
+
+struct import_omission {
     size_t line, order;
     char *what, *why;
+};
+
+/* A queue that the file declares, and the topic that feeds it, if any. */
+struct import_queue {
+    char *name, *topic, *selector;
+    const char *address; /* In Artemis, as written; else NULL. */
+    struct xml *node;
 };
 
 struct import {
     struct xml *root;
     struct settings settings;
-    struct omission *omissions;
+    struct import_queue *queues;
+    size_t queue_count;
+    const struct xml *unread_queues; /* Where the file may declare queues that we cannot read. */
+    struct import_omission *omissions;
     size_t omission_count;
-    bool too_large;
+    const char *fault; /* Why the whole file is refused. */
 };
 
 /* Explains a file that cannot be used, and returns false. Release `import` either way. */
-bool import_read(struct import *import, const struct source *source);
+bool import_read(struct import *import, struct text_reader *file);
 void import_print_omissions(const struct import *import, const struct qctl_call *call);
 void import_release(struct import *import);
 
-/* The rules of each family. */
+/* ---- The steps of import_read ---- */
+
+void import_unwrap_spring(struct import *import);
 void import_activemq(struct import *import);
 void import_artemis(struct import *import);
 
+/* ---- queues.c ---- */
+
+/* Copies the name, topic and selector. A queue that we cannot have is named as not carried over. */
+void import_add_queue(struct import *import, struct xml *node, const char *name, const char *topic,
+                      const char *selector, const char *address);
+/* The node that holds the name of a Classic destination, or else the destination itself. */
+struct xml *classic_name_of(struct xml *destination);
+void import_classic_queues(struct import *import, struct xml *broker);
+/* Creates and subscribes the queues, unless this is a dry run, and prints them. Returns an exit
+ * code. */
+int import_create_queues(const struct import *import, const struct qctl_call *call);
+
 /* ---- For the rules ---- */
 
-/* The settings inside `node` go to `pattern`. */
-struct scope {
-    struct import *import;
-    struct xml *node;
-    const char *pattern;
-};
-
+/* Takes both texts over. */
+void import_add_omission(struct import *import, size_t line, char *what, char *why);
 /* Names `node`, with all inside it, as not carried over. */
 FORMATS(3) void import_omit(struct import *import, struct xml *node, const char *why, ...);
-/* Whether `text` is a name, or with `wildcards` a pattern, that the cluster takes. If not, `node`
- * is named as not carried over. */
-bool import_check_name(struct import *import, struct xml *node, const char *text, bool wildcards);
-
-/* Sets a key, on account of `from`. The last value wins, and one that loses is named. */
-FORMATS(4)
-void scope_set(const struct scope *scope, const struct xml *from, const char *key,
-               const char *format, ...);
-void scope_set_duration(const struct scope *scope, const struct xml *from, const char *key,
-                        int64_t ms);
-/* Sets a key to the queue or topic `prefix` `name` `suffix`, if that is a name. */
-void scope_set_target(const struct scope *scope, struct xml *from, const char *key, bool is_topic,
-                      const char *prefix, const char *name, const char *suffix);
-
-/* Each reads the child `name` of the scope's node and returns it, marked as used. They return NULL
- * and leave the value alone if it is absent, or unreadable, in which case it is named. */
-struct xml *scope_text(const struct scope *scope, const char *name, const char **text);
-struct xml *scope_integer(const struct scope *scope, const char *name, int64_t *number);
-struct xml *scope_number(const struct scope *scope, const char *name, double least, double most,
-                         double *number);
-struct xml *scope_boolean(const struct scope *scope, const char *name, bool *truth);
+/* Reads true or false into `truth`. An absent node leaves it alone, and so does an unreadable one,
+ * which is named and gives false. */
+bool import_boolean(struct import *import, struct xml *node, bool *truth);
 
 #endif

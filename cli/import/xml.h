@@ -1,37 +1,48 @@
 /* A broker's configuration as a tree of named values. Attributes are children like any other, since
- * the same setting is an element in one product and an attribute in the next. Spring's <bean> and
- * <property> read as the elements that they stand for. Names match whatever their case and prefix.
- */
+ * the same setting is an element in one product and an attribute in the next. Names match whatever
+ * their case and prefix. An entity that is defined in another file reads as "${name}". */
 #ifndef CLI_IMPORT_XML_H
 #define CLI_IMPORT_XML_H
 
-#include "cli/core/source.h"
+#include "wire/base/text_reader.h"
+
+enum { XML_NODE_LIMIT = 200000 };
 
 struct xml {
     char *name;
     char *text; /* Trimmed. */
     size_t text_size;
     size_t line;
-    bool is_attribute;
-    bool used; /* It, or something inside it, has been dealt with. */
+    bool is_attribute, is_property;
+    bool hidden;  /* It matches no name. */
+    bool used;    /* It, or something inside it, has been dealt with. */
+    bool omitted; /* It has been named as not carried over. */
     struct xml *parent, *first, *last, *next;
 };
 
 /* A nameless root that holds a document, or the several elements of a fragment. Nothing is ever
  * fetched. Explains a fault, and returns NULL. */
-struct xml *xml_parse(const struct source *source);
+struct xml *xml_parse(struct text_reader *file);
 void xml_free(struct xml *root);
+struct xml *xml_add(struct xml *parent, const char *name, const char *text, size_t line);
 
-/* These accept a NULL node. */
-bool xml_is(const struct xml *node, const char *name);
-struct xml *xml_child(const struct xml *node, const char *name);
+/* The functions below accept a NULL node. `names` are alternatives, as in "queue|topic". */
+bool xml_is(const struct xml *node, const char *names);
+/* The same, but false for an attribute or a Spring property, which can only hold such an object. */
+bool xml_is_object(const struct xml *node, const char *names);
+struct xml *xml_child(const struct xml *node, const char *names);
+/* The node itself, or its nearest ancestor, of such a name. */
+struct xml *xml_enclosing(struct xml *node, const char *names);
 /* What follows `node` in the document, within `top`; `top` itself starts the walk. */
 struct xml *xml_next(const struct xml *top, const struct xml *node);
-/* The first of that name at any depth. */
-struct xml *xml_find(const struct xml *top, const char *name);
-/* Marks it as used, and returns it. */
+/* The first object of such a name, at any depth. */
+struct xml *xml_find(const struct xml *top, const char *names);
+/* Whether some of the element's content is elsewhere: in an include, entity, reference or parent
+ * bean that was not followed. */
+bool xml_has_gap(const struct xml *node);
+/* Marks the node as used, and returns it. */
 struct xml *xml_use(struct xml *node);
-/* The same, with all that is inside it. */
+/* The same, with all that is inside the node. */
 void xml_use_all(struct xml *node);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "cli/core/support.h"
 #include "cli/messages/compose.h"
+#include "wire/base/text.h"
 #include "wire/base/units.h"
 
 #include <errno.h>
@@ -195,7 +196,7 @@ const char *job_reason(struct job *job)
         if (job->tail[i] == '\0')
             job->tail[i] = ' ';
     job->tail[job->tail_size] = '\0';
-    char *reason = trim(job->tail);
+    char *reason = text_trim_string(job->tail);
     if (job->tail_cut && strchr(reason, '\n'))
         reason = strchr(reason, '\n') + 1;
     while ((*reason & 0xc0) == 0x80)

@@ -2,10 +2,10 @@
 #include "cli/commands.h"
 #include "cli/core/events.h"
 #include "cli/core/say.h"
-#include "cli/core/source.h"
 #include "cli/core/support.h"
 #include "cli/messages/compose.h"
 #include "cli/messages/sender.h"
+#include "wire/base/text_reader.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,28 +36,27 @@ static bool put_json(const struct qctl_call *call, struct sender *sender, const 
 static int send_stream(const struct qctl_call *call, struct sender *sender, qc_message *message)
 {
     bool is_json = call_has(call, OPT_JSONL), good = true;
-    struct source source = {.fd = STDIN_FILENO,
-                            .name = "stdin",
-                            .is_text = true,
-                            .limit = is_json ? JSON_LINE_LIMIT : BODY_LIMIT};
+    struct text_reader input = {.name = "stdin", .limit = is_json ? JSON_LINE_LIMIT : BODY_LIMIT};
     events_catch_stop(call->client);
-    while (good && !source.failed && !sender_failed(sender) && !events_stop_signal()) {
+    while (good && !input.failed && !sender_failed(sender) && !events_stop_signal()) {
         size_t size;
-        const char *line = source_line(&source, &size);
+        const char *line = text_reader_line(&input, &size);
         if (line && is_json) {
-            good = put_json(call, sender, line, size, source.line_number);
+            good = put_json(call, sender, line, size, input.line_number);
         } else if (line) {
             qc_message_set_body(message, line, size);
-            sender_put(sender, message, source.line_number);
-        } else if (source.ended || source.failed) {
+            sender_put(sender, message, input.line_number);
+        } else if (input.ended || input.failed) {
             break;
-        } else if (sender_wait(sender, source.fd)) {
-            source_fill(&source);
+        } else if (sender_wait(sender, input.fd)) {
+            text_reader_fill(&input);
         }
     }
-    good = good && !source.failed;
-    bool whole = good && source.ended && source.start == source.end && !events_stop_signal();
-    source_release(&source);
+    if (input.failed)
+        say_note("%s", input.problem.text);
+    good = good && !input.failed;
+    bool whole = good && input.ended && input.start == input.text.size && !events_stop_signal();
+    text_reader_release(&input);
     int code = sender_finish(sender, whole);
     if (code == EXIT_DONE && !good)
         return EXIT_REFUSED;
@@ -67,15 +66,18 @@ static int send_stream(const struct qctl_call *call, struct sender *sender, qc_m
 static int send_one(const struct qctl_call *call, struct sender *sender, qc_message *message)
 {
     const char *body = call->words[1];
-    struct source source = {.fd = STDIN_FILENO, .name = "the body on stdin", .limit = BODY_LIMIT};
+    struct text_reader input = {.name = "the body on stdin", .limit = BODY_LIMIT, .binary = true};
     if (!body && isatty(STDIN_FILENO))
         say_note("type the body, then Ctrl-D");
-    bool whole = body || source_read_all(&source);
+    bool whole = body || text_reader_all(&input);
     if (whole) {
-        qc_message_set_body(message, body ? body : source.data, body ? strlen(body) : source.end);
+        qc_message_set_body(message, body ? body : (const char *)input.text.data,
+                            body ? strlen(body) : input.text.size);
         sender_put(sender, message, 0);
+    } else {
+        say_note("%s", input.problem.text);
     }
-    source_release(&source);
+    text_reader_release(&input);
     int code = sender_finish(sender, whole);
     return whole ? code : EXIT_REFUSED;
 }

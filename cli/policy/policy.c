@@ -8,9 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { POLICY_FILE_LIMIT = 16 << 20 };
+
 static int apply_and_print(const struct settings *settings, const struct qctl_call *call)
 {
-    int code = settings_apply(settings, call);
+    int code = settings_apply(settings, call, call_has(call, OPT_DRY_RUN));
     if (code == EXIT_DONE)
         settings_print(settings, call);
     return code;
@@ -101,29 +103,45 @@ static void summarise(const struct settings *settings, const struct qctl_call *c
             plural((int64_t)settings->count));
 }
 
+/* Reads the file that the command names, or stdin for "-". Release `file` whatever the result. */
+static bool load(struct text_reader *file, const struct qctl_call *call)
+{
+    bool is_stdin = strcmp(call->words[0], "-") == 0;
+    *file = (struct text_reader){.name = is_stdin ? "stdin" : call->words[0],
+                                 .limit = POLICY_FILE_LIMIT};
+    if ((is_stdin || text_reader_open(file)) && text_reader_all(file))
+        return true;
+    say_note("%s", file->problem.text);
+    return false;
+}
+
 static int run_apply(struct qctl_call *call)
 {
-    struct source source;
+    struct text_reader file;
     struct settings settings = {0};
     int code = EXIT_REFUSED;
-    if (source_load(&source, call->words[0]) && policy_file_read(&source, &settings))
+    if (load(&file, call) && policy_file_read(&file, &settings))
         code = settings.count > 0 || call_has(call, OPT_REPLACE) ? apply_and_print(&settings, call)
                                                                  : EXIT_DONE;
     if (code == EXIT_DONE)
         summarise(&settings, call);
     settings_release(&settings);
-    source_release(&source);
+    text_reader_release(&file);
     return code;
 }
 
+/* The policies are checked first and set last, so that none refuses a queue that is yet to come. */
 static int finish_import(const struct import *import, const struct qctl_call *call)
 {
     const struct settings *settings = &import->settings;
-    if (settings->count > 0 && !call_has(call, OPT_DRY_RUN)) {
-        int code = settings_apply(settings, call);
-        if (code != EXIT_DONE)
-            return code;
-    }
+    bool sets = settings->count > 0 && !call_has(call, OPT_DRY_RUN);
+    int code = sets ? settings_apply(settings, call, true) : EXIT_DONE;
+    if (code == EXIT_DONE)
+        code = import_create_queues(import, call);
+    if (code == EXIT_DONE && sets)
+        code = settings_apply(settings, call, false);
+    if (code != EXIT_DONE)
+        return code;
     settings_print(settings, call);
     summarise(settings, call);
     import_print_omissions(import, call);
@@ -132,12 +150,12 @@ static int finish_import(const struct import *import, const struct qctl_call *ca
 
 static int run_import(struct qctl_call *call)
 {
-    struct source source;
+    struct text_reader file;
     struct import import = {0};
-    bool read = source_load(&source, call->words[0]) && import_read(&import, &source);
+    bool read = load(&file, call) && import_read(&import, &file);
     int code = read ? finish_import(&import, call) : EXIT_REFUSED;
     import_release(&import);
-    source_release(&source);
+    text_reader_release(&file);
     return code;
 }
 
@@ -165,8 +183,8 @@ const struct command policy_commands[] = {
            {OPT_DRY_RUN, "Only check it"}),
      "qctl policy apply policies.ini --replace"},
     {"policy import", "FILE", 1, 1, run_import, "Carry over ActiveMQ, Artemis or HornetQ settings",
-     "FILE is a whole XML configuration or a fragment of one, or - for stdin. It prints what it\n"
-     "set, and names what it could not carry over.",
+     "FILE is a whole XML configuration or a fragment of one, or - for stdin. It sets policies,\n"
+     "creates and subscribes the queues that the file declares, and names what it left out.",
      FLAGS({OPT_DRY_RUN, "Only print; this needs no cluster"}),
      "qctl policy import activemq.xml --dry-run\n"
      "qctl policy import broker.xml"},

@@ -77,7 +77,7 @@ static int locate_refusal(const struct settings *settings, const struct qctl_cal
     return code;
 }
 
-int settings_apply(const struct settings *settings, const struct qctl_call *call)
+int settings_apply(const struct settings *settings, const struct qctl_call *call, bool dry_run)
 {
     /* The verb would take these for its own arguments. */
     for (size_t i = 0; i < settings->count; i++)
@@ -86,7 +86,7 @@ int settings_apply(const struct settings *settings, const struct qctl_call *call
             return refuse_setting(settings, i,
                                   "'pattern' and 'replace' are not policy keys; for the keys, see: "
                                   "qctl help policy set");
-    qc_status status = set_first(settings, settings->count, call, call_has(call, OPT_DRY_RUN));
+    qc_status status = set_first(settings, settings->count, call, dry_run);
     return status == QC_REFUSED ? locate_refusal(settings, call) : say_status(call->client, status);
 }
 

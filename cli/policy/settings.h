@@ -21,11 +21,11 @@ struct settings {
 /* Copies the texts. A key may have any letter case, and underscores or spaces for its dashes. */
 void settings_add(struct settings *settings, const char *pattern, const char *key,
                   const char *value, size_t line);
-/* The first with this pattern and key, or NULL. */
+/* The first setting with this pattern and key, or NULL. */
 struct setting *settings_find(const struct settings *settings, const char *pattern,
                               const char *key);
-/* Heeds --replace and --dry-run. A refusal names the line at fault. Returns an exit code. */
-int settings_apply(const struct settings *settings, const struct qctl_call *call);
+/* Heeds --replace. A refusal names the line at fault. Returns an exit code. */
+int settings_apply(const struct settings *settings, const struct qctl_call *call, bool dry_run);
 /* As a table, or JSON. */
 void settings_print(const struct settings *settings, const struct qctl_call *call);
 void settings_release(struct settings *settings);

@@ -41,14 +41,21 @@ CLASSIC = """\
  </amq:broker>
 </beans>
 """
+STEADY = {"retry-multiplier": "1", "retry-max-delay": "none", "retry-jitter": "0"}
+DEAD = {"dead-letter": "Dead.{queue}", "expiry": "discard", "dead-letter-non-persistent": "true"}
+
+
+def dead_letters(target):
+    return {**DEAD, "dead-letter": target, "expiry": target}
+
+
 CLASSIC_VALUES = {
-    ">": {"dead-letter": "ActiveMQ.DLQ", "dead-letter-non-persistent": "true",
-          "max-deliveries": "unlimited", "retry-delay": "3s"},
-    "orders.>": {"dead-letter": "Dead.{queue}", "expiry": "discard", "max-deliveries": "5",
-                 "retry-delay": "500ms", "retry-multiplier": "5", "retry-max-delay": "1m",
-                 "retry-jitter": "0.15"},
-    "café": {"dead-letter": "Dead.{queue}", "expiry": "discard"},
-    "noise": {"dead-letter": "discard"},
+    ">": {**dead_letters("ActiveMQ.DLQ"), "max-deliveries": "unlimited", "retry-delay": "3s",
+          **STEADY},
+    "orders.>": {**DEAD, "max-deliveries": "5", "retry-delay": "500ms", "retry-multiplier": "5",
+                 "retry-max-delay": "1m", "retry-jitter": "0.15"},
+    "café": DEAD,
+    "noise": dead_letters("discard"),
 }
 
 ARTEMIS = """\
@@ -73,11 +80,15 @@ ARTEMIS = """\
  </address-settings>
 </core></configuration>
 """
+TEN = {"max-deliveries": "10"}
+EVERYWHERE = {"dedupe-size": "5000", "dedupe-window": "5m", "dead-letter": "DLQ.{queue}",
+              "ttl": "1h", "auto-create": "false", "max-deliveries": "unlimited"}
 ARTEMIS_VALUES = {
-    ">": {"dedupe-size": "5000", "dead-letter": "DLQ.{queue}", "ttl": "1h", "auto-create": "false"},
-    "orders.>": {"dead-letter": "Dead", "expiry": "topic:Late", "max-deliveries": "4",
+    ">": EVERYWHERE,
+    "a.>": {**EVERYWHERE, "ttl": "none", "auto-create": "true"},
+    "orders.>": {**EVERYWHERE, "expiry": "topic:Late", "max-deliveries": "4",
                  "retry-delay": "1500ms", "retry-multiplier": "2", "retry-max-delay": "15s",
-                 "max-bytes": "10MiB"},
+                 "retry-jitter": "0", "max-bytes": "10MiB"},
 }
 
 SAVINGS = {
@@ -126,7 +137,8 @@ def test_a_file_gives_the_same_however_it_was_saved(node, tmp_path, saving, verb
 
 
 def test_an_export_applies_back_whatever_the_names(node):
-    for name in ["x" * 255, "a]b]", "[a] ;b", '"quoted"', "it's # fine", "k=v:w", "a\u00a0b"]:
+    for name in ["x" * 255, "a]b]", "[a] ;b", '"quoted"', "it's # fine", "k=v:w", "a\u00a0b",
+                 "#a", ";"]:
         node.qctl("policy", "set", name, f"dead-letter={name}", "ttl=90s")
     before, exported = policies(node), node.qctl("policy", "export").raw
     node.qctl("policy", "apply", "-", input="[extra]\nttl=1s")
@@ -146,7 +158,7 @@ def test_a_dry_run_changes_nothing(node):
     ("lease = soon", "soon"),
     ("ttl = 2s", "another value"),
     ("replace = true", "not policy keys"),
-    ("just words", "expected [PATTERN] or KEY = VALUE"),
+    ("just words", "write KEY = VALUE"),
     ("[open", "expected ]"),
     ('expiry = "open', "quote is not closed"),
     ("<broker/>", "policy import"),
@@ -171,7 +183,9 @@ def test_a_file_that_cannot_be_read_is_named(node, tmp_path, verb):
 @pytest.mark.parametrize("text, omitted", [
     (CLASSIC, [(3, "brokerName=shop"), (5, "memoryLimit=1mb"), (12, '<policyEntry topic=">">'),
                (21, "<transportConnectors>")]),
-    (ARTEMIS, [(15, "max-size-bytes=1000"), (16, "max-delivery-attempts=${attempts}"),
+    (ARTEMIS, [(14, "ttl=1h on a.>"), (14, "auto-create=false on a.>"),
+               (15, "max-size-bytes=1000"), (16, "max-delivery-attempts=${attempts}"),
+               (16, "max-deliveries=10 on a.>"), (16, "max-deliveries=10 on >"),
                (18, '<address-setting match="a.#.b">')])], ids=["classic", "artemis"])
 def test_import_names_what_it_could_not_carry_over(text, omitted):
     assert [(row["line"], row["not_carried"]) for row in dry_import(text).rows
@@ -181,19 +195,22 @@ def test_import_names_what_it_could_not_carry_over(text, omitted):
 @pytest.mark.parametrize("text, values", [
     ('<address-setting name="jms.queue.a" max-delivery-attempts="2"/>\n'
      '<address-setting match="b.*"><dead-letter-address/></address-setting>',
-     {"a": {"max-deliveries": "2"}, "b.*": {"dead-letter": "discard"}}),
+     {"a": {"max-deliveries": "2"}, "b.*": {**TEN, "dead-letter": "discard"}}),
     ('<address-setting match="jms.queue.#" redelivery-delay="1"/>'
-     '<address-setting match="jms.topic.#" redelivery-delay="2"/>', {">": {"retry-delay": "1ms"}}),
+     '<address-setting match="jms.topic.#" redelivery-delay="2"/>',
+     {">": {**TEN, **STEADY, "retry-delay": "1ms"}}),
     ('<bean id="p" class="org.apache.activemq.RedeliveryPolicy">'
-     '<property name="maximumRedeliveries" value="0"/></bean>', {">": {"max-deliveries": "1"}}),
+     '<property name="maximumRedeliveries" value="0"/></bean>',
+     {">": {**STEADY, "max-deliveries": "1", "retry-delay": "1s"}}),
     ('<amq:policyEntry queue="a"><deadLetterStrategy><sharedDeadLetterStrategy><deadLetterQueue>'
      '<queue physicalName="Dead"/></deadLetterQueue></sharedDeadLetterStrategy>'
-     '</deadLetterStrategy></amq:policyEntry>', {"a": {"dead-letter": "Dead"}}),
+     '</deadLetterStrategy></amq:policyEntry>', {"a": dead_letters("Dead")}),
     ('<individualDeadLetterStrategy queuePrefix="" queueSuffix=".dead" '
-     'useQueueForQueueMessages="false"/>', {">": {"dead-letter": "topic:{queue}.dead"}}),
-    ('<address-setting match="a" dead-letter-address="discard"/>', {}),
+     'useQueueForQueueMessages="false"/>', {">": dead_letters("topic:{queue}.dead")}),
+    ('<address-setting match="a" dead-letter-address="discard"/>',
+     {"a": {**TEN, "dead-letter": "DLQ.{queue}"}}),
     ('<?xml version="1.0" encoding="windows-1252"?><address-setting match="€" expiry-delay="1"/>'
-     .encode("cp1252"), {"€": {"ttl": "1ms"}}),
+     .encode("cp1252"), {"€": {**TEN, "ttl": "1ms"}}),
 ], ids=["wildfly", "queue-over-topic", "spring", "shared", "suffix", "named-discard", "ansi"])
 def test_import_takes_a_pasted_fragment(text, values):
     assert by_pattern(dry_import(text).rows) == values
@@ -216,7 +233,7 @@ def test_import_expands_the_entities_that_the_file_defines():
     result = dry_import('<!DOCTYPE a [<!ENTITY q "orders"><!ENTITY dead "&q;.dead">]>'
                         '<address-setting match="&q;"><expiry-address>&dead;</expiry-address>'
                         '</address-setting>')
-    assert by_pattern(result.rows) == {"orders": {"expiry": "orders.dead"}}
+    assert by_pattern(result.rows) == {"orders": {**TEN, "expiry": "orders.dead"}}
 
 
 @pytest.mark.parametrize("doctype", ['[<!ENTITY e SYSTEM "file://{}">]', 'SYSTEM "file://{}"'],
@@ -225,8 +242,9 @@ def test_import_names_an_entity_from_another_file_and_never_reads_it(tmp_path, d
     (tmp_path / "other").write_text('<!ENTITY e "unseen">' if doctype[0] == "S" else "unseen")
     result = dry_import(f'<!DOCTYPE a {doctype.format(tmp_path / "other")}>\n'
                         '<address-setting match="a" expiry-delay="1">\n'
-                        '<expiry-address>&e;</expiry-address>\n&e;</address-setting>')
-    assert by_pattern(result.rows) == {"a": {"ttl": "1ms"}}
+                        '<expiry-address>&e;</expiry-address></address-setting>\n'
+                        '<address-setting match="b" expiry-delay="1">&e;</address-setting>')
+    assert by_pattern(result.rows) == {"a": {**TEN, "ttl": "1ms", "expiry": "DLQ.{queue}"}}
     assert [row["line"] for row in result.rows if "not_carried" in row] == [3, 4]
     assert "unseen" not in result.stdout + result.stderr
 

@@ -49,7 +49,7 @@ def test_a_body_from_stdin_is_taken_byte_for_byte(node, queue):
 def test_the_largest_body_passes_and_one_more_byte_is_refused(node, queue):
     body = b"x" * (16 << 20)
     for mode in ([], ["--lines"]):
-        assert "16 MiB" in node.qctl("send", queue, *mode, input=body + b"x", code=1).stderr
+        assert "16MiB" in node.qctl("send", queue, *mode, input=body + b"x", code=1).stderr
     node.qctl("send", queue, input=body)
     assert node.qctl("recv", queue, "--all", "--raw").raw == body
 

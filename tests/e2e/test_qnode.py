@@ -68,8 +68,8 @@ def test_bad_flags_are_refused_before_anything_is_made(tmp_path, arguments, word
     (b"# one\nanonymous\n", "line 2: write KEY = VALUE"),
     (b"id = one\n", "line 1: id: 'one' is not from 1"),
     (b"config = other.ini\n", "cannot name another"),
-    (b"data = " + b"x" * 5000, "too long"),
-    ("id = 1\n".encode("utf-16"), "save the file as UTF-8"),
+    (b"#" * (1 << 21), "larger than the limit of 1MiB"),
+    ("id = 1\n".encode("utf-16-le"), "save the file as UTF-8"),
 ], ids=range(8))
 def test_bad_file_is_refused_with_its_line(tmp_path, content, words):
     (tmp_path / "qnode.ini").write_bytes(content)

@@ -79,6 +79,14 @@ struct slice text_trim(struct slice text)
     return text;
 }
 
+char *text_trim_string(char *text)
+{
+    struct slice kept = text_trim((struct slice){(const uint8_t *)text, strlen(text)});
+    text += kept.data - (const uint8_t *)text;
+    text[kept.size] = '\0';
+    return text;
+}
+
 static int lower(int byte)
 {
     return byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte;

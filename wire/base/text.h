@@ -15,6 +15,8 @@ struct slice text_cut(struct slice text, size_t limit);
 struct slice text_without_bom(struct slice text);
 /* Without the ASCII white space at its ends. */
 struct slice text_trim(struct slice text);
+/* The same for a string, which it cuts in place. */
+char *text_trim_string(char *text);
 /* Whether it is `word`, with ASCII letters in either case. */
 bool text_is_any_case(struct slice text, const char *word);
 /* Replaces each byte of a control character or of broken UTF-8 with '?'. */
