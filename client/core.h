@@ -45,6 +45,7 @@ struct client_session {
 enum lifetime { CLIENT_OPEN, CLIENT_CLOSE_ASKED, CLIENT_DRAINING, CLIENT_LEAVING, CLIENT_CLOSED };
 
 struct closing {
+    bool as_lost;
     qc_done *done;
     void *context;
     uint64_t deadline_ms;
@@ -58,6 +59,7 @@ struct qc_client {
     void *context;
 
     char name[LIMIT_CLIENT_NAME + 1];
+    bool gateway;
     struct buffer login; /* The whole frame. */
     bool local, login_required;
     uint64_t timeout_ms;
@@ -84,6 +86,8 @@ struct qc_client {
     atomic_bool stop;
 
     struct failure unreported_failure; /* The first of a request without `done`. */
+    qc_done *settle_failed;
+    void *settle_failed_context;
     struct buffer last_sent;
     qc_result last;
 };

@@ -29,7 +29,7 @@
 extern "C" {
 #endif
 
-#define QC_VERSION "1.0.0"
+#define QC_VERSION "1.1.0"
 /* As a time to wait. */
 #define QC_FOREVER INT64_MAX
 /* As a delay, lease or time to live: what the queue's policy says. */
@@ -217,6 +217,8 @@ int64_t qc_message_timestamp(const qc_message *message);
 int64_t qc_message_expires(const qc_message *message);
 /* In this queue; 1 at the first delivery. */
 uint64_t qc_message_deliveries(const qc_message *message);
+/* Whether an application may have seen it before, also in a delivery that was not counted. */
+bool qc_message_redelivered(const qc_message *message);
 /* Names this delivery to qc_settle, in any process. */
 const char *qc_message_receipt(const qc_message *message);
 const char *qc_message_dead_origin(const qc_message *message);
@@ -279,6 +281,9 @@ qc_status qc_consumer_set_prefetch(qc_consumer *consumer, uint32_t prefetch);
 qc_status qc_consumer_set_limit(qc_consumer *consumer, uint64_t limit);
 /* Whether it passes over messages that it has had before. */
 qc_status qc_consumer_set_once(qc_consumer *consumer, bool once);
+/* With this, what the consumer holds stays its own for as long as the client's connection is open,
+ * however long the work takes and without qc_extend. Only the policy max-hold ends a hang. */
+qc_status qc_consumer_set_keep_leases(qc_consumer *consumer, bool keep);
 /* A consumer whose lease has lapsed gets nothing until it shows life, which a listener does by
  * itself. With this, for one that passes messages on to another program, it takes a settlement or
  * qc_consumer_wake. A proxy must keep its client running: after the loss of a node it has ten
@@ -308,6 +313,10 @@ typedef const char *qc_listener(void *context, qc_message *message, qc_tx *tx);
 /* Never blocks. `ended`, which may be NULL, is called once if the cluster refuses or ends the
  * consumer; qc_run reports that too. */
 qc_status qc_listen(qc_consumer *consumer, qc_listener *listener, qc_done *ended, void *context);
+/* `refused` is called as soon as an ack, rollback or commit that the library made for one of the
+ * client's listeners or QC_AUTO consumers has failed. Its message will come again. qc_flush still
+ * reports the first such failure. */
+void qc_on_settle_failed(qc_client *client, qc_done *refused, void *context);
 /* For a listener: `done` comes once the leader has searched the whole queue, and the listener has
  * had what it found. */
 qc_status qc_consumer_poll_async(qc_consumer *consumer, qc_done *done, void *context);
@@ -355,8 +364,8 @@ qc_status qc_tx_ack(qc_tx *tx, const qc_message *message);
 /* QC_ACK, QC_ROLLBACK or QC_REJECT, at the commit. */
 qc_status qc_tx_settle(qc_tx *tx, const char *receipt, qc_settlement how, const char *reason,
                        int64_t time_ms);
-/* These end and free the transaction, unless they return QC_BUSY. A commit that fails rolls back
- * what it received. */
+/* These end and free the transaction, unless they return QC_BUSY. A commit that fails returns
+ * what it received: as a failed attempt, unless the cause was lack of room or an outage. */
 qc_status qc_tx_commit(qc_tx *tx);
 qc_status qc_tx_commit_async(qc_tx *tx, qc_done *done, void *context);
 /* Drops its sends and rolls back what it received. */

@@ -7,6 +7,7 @@
 #include "fsm/queue/send.h"
 #include "fsm/session.h"
 #include "fsm/timer.h"
+#include "wire/base/invariant.h"
 
 /* A record, and the parts that belong to it. */
 struct logged_command {
@@ -28,7 +29,8 @@ static enum refusal repeat_refusal(struct slice operation, struct problem *probl
 static enum refusal apply_long(struct fsm *fsm, struct session *session,
                                const struct logged_command *command, struct problem *problem)
 {
-    if (session->answers.size - session->answers_start > LIMIT_KEPT_ANSWERS) {
+    if (session_kept_bytes(fsm, session) > LIMIT_KEPT_ANSWERS) {
+        lease_excuse_parts(fsm, session, command->parts, command->count);
         problem_set(problem, "over 4 MiB of answers wait for this client; read them first");
         return REFUSAL_LIMIT;
     }
@@ -61,8 +63,10 @@ static enum refusal perform(struct fsm *fsm, struct session *session,
     case COMMAND_CANCEL:
         return consumer_apply_cancel(fsm, session, operation, problem);
     case COMMAND_REFUSE:
+        lease_excuse_parts(fsm, session, command->parts, command->count);
         return repeat_refusal(operation, problem);
     default:
+        INVARIANT(command->head.command == COMMAND_SKIP || command->head.command == COMMAND_BYE);
         return REFUSAL_NONE;
     }
 }
@@ -86,14 +90,28 @@ static void apply_request(struct fsm *fsm, const struct logged_command *command)
     }
     session_answer(fsm, session, buffer_slice(&fsm->answer));
     if (head->command == COMMAND_BYE)
-        session_end(fsm, session);
+        session_end(fsm, session, ENDED_BY_CLIENT);
 }
 
 static void recover(struct fsm *fsm, uint64_t wall_ms)
 {
     while (fsm->sessions.count > 0)
-        session_end(fsm, btree_target(btree_first(&fsm->sessions)));
+        session_end(fsm, btree_target(btree_first(&fsm->sessions)), ENDED_BY_CLUSTER);
     fsm_jump_ids(fsm, 0, wall_ms);
+}
+
+/* A leader may log the same raise twice, since it sees only what has been applied. */
+static void upgrade(struct fsm *fsm, enum cluster_version version)
+{
+    if (version <= fsm->version)
+        return;
+    fsm->version = version;
+    policies_set_version(fsm->policies, version);
+    policy_changes_forget(&fsm->policy_changes, fsm->now_ms);
+    for (const struct btree_link *link = btree_first(&fsm->consumers); link != NULL;
+         link = btree_seek(&fsm->consumers, key_of(link->id + 1)))
+        ((struct consumer *)link->target)->oldest_since_ms = fsm->now_ms;
+    fsm_policies_changed(fsm);
 }
 
 static void apply_command(struct fsm *fsm, const struct record *record)
@@ -124,15 +142,29 @@ static void apply_command(struct fsm *fsm, const struct record *record)
     case COMMAND_RECOVERY:
         recover(fsm, get_varint(&in));
         break;
-    default:
+    case COMMAND_UPGRADE:
+        upgrade(fsm, (enum cluster_version)get_u8(&in));
         break;
+    default:
+        INVARIANT(record->command == COMMAND_RENEW);
+        lease_apply_renew(fsm, record->operation);
     }
 }
 
 static bool is_part(struct slice record)
 {
-    return record.size > 0 && record.data[0] >= COMMAND_PART_SEND &&
-           record.data[0] <= COMMAND_PART_SETTLE;
+    return record.size >= COMMAND_HEAD_BYTES && record.data[0] >= COMMAND_PART_SEND &&
+           record.data[0] <= COMMAND_PART_SETTLE && record.data[1] == VERSION_1_0;
+}
+
+/* Passing over what is unknown would let this replica differ from those that know it. */
+static bool is_known(const struct fsm *fsm, const struct record *record)
+{
+    if (record->version == 0 || record->version != command_version(record->command))
+        return false;
+    if (record->command == COMMAND_UPGRADE)
+        return record->operation.size == 1 && record->operation.data[0] <= VERSION_NEWEST;
+    return record->version <= fsm->version;
 }
 
 bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct slice *records,
@@ -141,8 +173,8 @@ bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct s
     fsm->now_ms = time_ms;
     for (size_t position = 0; position < count;) {
         struct logged_command command = {.parts = records + position + 1};
-        if (!record_decode(records[position], &command.head) ||
-            command.head.version > FSM_COMMAND_VERSION)
+        if (!record_decode(records[position], &command.head) || is_part(records[position]) ||
+            !is_known(fsm, &command.head))
             return false;
         fsm->ref = record_ref(index, position);
         while (++position < count && is_part(records[position]))

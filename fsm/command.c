@@ -32,6 +32,6 @@ void fsm_put_stored(struct buffer *out, struct slice record)
 void fsm_put_recovery(struct buffer *record, uint64_t wall_ms)
 {
     put_u8(record, COMMAND_RECOVERY);
-    put_u8(record, FSM_COMMAND_VERSION);
+    put_u8(record, (uint8_t)command_version(COMMAND_RECOVERY));
     put_varint(record, wall_ms);
 }

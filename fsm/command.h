@@ -3,6 +3,7 @@
 #define FSM_COMMAND_H
 
 #include "wire/request.h"
+#include "wire/version.h"
 
 enum command {
     COMMAND_NEW_LEADER = 1,
@@ -18,6 +19,9 @@ enum command {
     COMMAND_PART_SEND = 9,
     COMMAND_PART_PUBLISH = 10,
     COMMAND_PART_SETTLE = 11,
+
+    COMMAND_UPGRADE = 12,
+    COMMAND_RENEW = 13,
 
     /* Numbered requests, with the numbers of their frames. */
     COMMAND_ENQUEUE = FRAME_SEND,
@@ -43,6 +47,17 @@ struct record {
     uint64_t session, epoch, number, oldest_unanswered;
     struct slice operation;
 };
+
+/* The cluster version that introduced a command, which its records carry; 0 for an unknown one. */
+static inline unsigned command_version(enum command command)
+{
+    if (command == COMMAND_UPGRADE || command == COMMAND_RENEW)
+        return VERSION_1_1;
+    bool known = (command >= COMMAND_NEW_LEADER && command <= COMMAND_PART_SETTLE) ||
+                 (command >= COMMAND_ENQUEUE && command <= COMMAND_BYE) ||
+                 command == COMMAND_REFUSE;
+    return known ? VERSION_1_0 : 0;
+}
 
 static inline bool command_is_request(enum command command)
 {

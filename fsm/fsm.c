@@ -26,7 +26,8 @@ struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_se
     fsm->context = context;
     fsm->hash_seed = hash_seed;
     fsm->version = VERSION_1_0;
-    fsm->policies = policies_new();
+    fsm->policies = policies_new(fsm->version);
+    fsm->ended_temporary_queues = dedupe_new(hash_seed);
     list_init(&fsm->changed_queues);
     list_init(&fsm->changed_topics);
     list_init(&fsm->unscanned);
@@ -46,11 +47,13 @@ void fsm_free(struct fsm *fsm)
     while (fsm->topics.count > 0)
         topic_delete(fsm, fsm->topics.items[fsm->topics.count - 1]);
     while (fsm->sessions.count > 0)
-        session_end(fsm, btree_target(btree_first(&fsm->sessions)));
+        session_end(fsm, btree_target(btree_first(&fsm->sessions)), ENDED_BY_CLUSTER);
     while (fsm->users.count > 0)
         user_delete(fsm, fsm->users.items[fsm->users.count - 1]);
     btree_sweep(&fsm->trash, SIZE_MAX);
     policies_free(fsm->policies);
+    dedupe_free(fsm->ended_temporary_queues);
+    buffer_release(&fsm->policy_changes.bytes);
     struct sorted_array *arrays[] = {&fsm->users, &fsm->queues, &fsm->topics,
                                      &fsm->subscriptions[0], &fsm->subscriptions[1]};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
@@ -65,6 +68,11 @@ void fsm_free(struct fsm *fsm)
 enum cluster_version fsm_version(const struct fsm *fsm)
 {
     return fsm->version;
+}
+
+uint64_t fsm_unrouted_publications(const struct fsm *fsm)
+{
+    return fsm->unrouted_publications;
 }
 
 uint64_t fsm_live_bytes(const struct fsm *fsm)
@@ -88,6 +96,13 @@ enum refusal fsm_check_not_restoring(const struct fsm *fsm, struct problem *prob
     return REFUSAL_CONFLICT;
 }
 
+enum refusal fsm_refuse_newer(const char *feature, struct problem *problem)
+{
+    problem_set(problem, "%s needs every node to run %s; qctl status shows which do not", feature,
+                version_name(VERSION_NEWEST));
+    return REFUSAL_CONFLICT;
+}
+
 /* Whoever may be affected is made due, so that ticks resolve the policies a slice at a time. */
 void fsm_policies_changed(struct fsm *fsm)
 {
@@ -104,7 +119,7 @@ void fsm_policies_changed(struct fsm *fsm)
     for (const struct btree_link *link = btree_first(&fsm->consumers); link != NULL;
          link = btree_seek(&fsm->consumers, key_of(link->id + 1))) {
         struct consumer *consumer = link->target;
-        if (consumer->due_ms != NEVER) {
+        if (consumer->due_ms != NEVER || consumer->held.count > 0) {
             consumer->check_ms = fsm->now_ms;
             timer_set(fsm, TIMER_CONSUMER, consumer->id, consumer, &consumer->due_ms, fsm->now_ms);
         }

@@ -6,9 +6,6 @@
 #include "wire/record.h"
 #include "wire/version.h"
 
-/* The newest version of commands that this code applies. */
-enum { FSM_COMMAND_VERSION = 1 };
-
 struct fsm;
 struct fsm_frozen;
 
@@ -39,12 +36,15 @@ struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_se
 /* Frozen states may outlive it. */
 void fsm_free(struct fsm *fsm);
 
-/* Applies one entry. False means a command of a newer version: this replica must stop. */
+/* Applies one entry. False means a record that this code does not know: the replica must stop. */
 bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct slice *records,
                size_t count);
 
 /* The cluster's version, as of the entry last applied. It never falls. */
 enum cluster_version fsm_version(const struct fsm *fsm);
+
+/* How many publications have reached no queue, since the cluster's version became 1.1.0. */
+uint64_t fsm_unrouted_publications(const struct fsm *fsm);
 
 /* Forgets a session's owner, if it is this one. */
 void fsm_disown(struct fsm *fsm, uint64_t session, const void *owner);
@@ -57,6 +57,9 @@ void fsm_put_stored(struct buffer *out, struct slice record);
 /* Snapshots, as in struct replica_host. Several frozen states may exist at once. Replicas at one
  * index dump the same bytes for the same `size`, whether they replayed or loaded their state. */
 struct fsm_frozen *fsm_freeze(struct fsm *fsm);
+/* For comparing replicas, and not for loading: it leaves out the wording of refusals, which may
+ * differ between releases and has no effect on any later state. */
+struct fsm_frozen *fsm_freeze_comparable(struct fsm *fsm);
 bool fsm_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunk, struct buffer *live);
 void fsm_thaw(struct fsm_frozen *frozen);
 /* Into a new state machine, chunk by chunk. False for a malformed one. */

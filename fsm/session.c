@@ -68,6 +68,38 @@ static struct reader kept_answers(const struct session *session)
     return in;
 }
 
+/* What a refusal's text adds to its kept form, the length in front included. */
+static size_t wording_bytes(struct slice answer)
+{
+    uint8_t length[VARINT_MAX];
+    if (answer.size == 0 || answer.data[0] == REFUSAL_NONE)
+        return 0;
+    return store_varint(length, answer.size) - 1 + answer.size - 1;
+}
+
+size_t session_kept_bytes(const struct fsm *fsm, const struct session *session)
+{
+    size_t bytes = session->answers.size - session->answers_start;
+    return fsm->version == VERSION_1_0 ? bytes : bytes - session->refusal_text_bytes;
+}
+
+void session_keep_answer(struct session *session, struct slice answer)
+{
+    put_bytes(&session->answers, answer);
+    session->refusal_text_bytes += wording_bytes(answer);
+    session->next_number++;
+}
+
+void session_put_answers(struct buffer *out, const struct session *session, bool wording)
+{
+    struct reader in = kept_answers(session);
+    while (!wording && session->refusal_text_bytes > 0 && in.left > 0) {
+        struct slice answer = get_bytes(&in);
+        put_bytes(out, wording_bytes(answer) > 0 ? (struct slice){answer.data, 1} : answer);
+    }
+    put_raw(out, in.at, in.left);
+}
+
 void session_forget_answers(struct session *session, uint64_t oldest_unanswered)
 {
     uint64_t first = lesser(oldest_unanswered, session->next_number);
@@ -75,7 +107,7 @@ void session_forget_answers(struct session *session, uint64_t oldest_unanswered)
         return;
     struct reader in = kept_answers(session);
     for (; session->first_kept < first; session->first_kept++)
-        get_bytes(&in);
+        session->refusal_text_bytes -= wording_bytes(get_bytes(&in));
     session->answers_start = session->answers.size - in.left;
     if (session->answers_start < in.left)
         return;
@@ -96,10 +128,9 @@ static void emit_answer(struct fsm *fsm, const struct session *session, uint64_t
 
 void session_answer(struct fsm *fsm, struct session *session, struct slice answer)
 {
-    put_bytes(&session->answers, answer);
     if (session->owner != NULL)
         emit_answer(fsm, session, session->next_number, answer);
-    session->next_number++;
+    session_keep_answer(session, answer);
 }
 
 uint64_t session_absent_since_ms(const struct fsm *fsm, const struct session *session)
@@ -124,18 +155,9 @@ void session_refresh(struct fsm *fsm, struct session *session)
               session->connection != 0 ? NEVER : session->detached_ms + grace_ms);
 }
 
-static size_t count_held(const struct session *session)
-{
-    size_t held = 0;
-    for (const struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
-         consumer = session_consumer_after(session, consumer))
-        held += consumer->held.count;
-    return held;
-}
-
 bool session_holds_several(const struct session *session)
 {
-    return count_held(session) > 1;
+    return session->held_count > 1;
 }
 
 /* It has come or gone. */
@@ -145,6 +167,9 @@ static void presence_changed(struct fsm *fsm, struct session *session)
     for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
          consumer = session_consumer_after(session, consumer)) {
         consumer->lost = consumer->lost && session->connection == 0;
+        /* Kept leases run only while the session is away, so they may have no timer yet. */
+        if (lease_is_kept(consumer))
+            consumer->check_ms = fsm->now_ms;
         consumer_changed(fsm, consumer);
     }
     LIST_EACH(link, &session->queues)
@@ -204,14 +229,14 @@ void session_apply_new_leader(struct fsm *fsm)
         btree_clear(&((struct queue *)fsm->queues.items[i])->proposed);
 }
 
-void session_end(struct fsm *fsm, struct session *session)
+void session_end(struct fsm *fsm, struct session *session, enum session_ender ender)
 {
     if (fsm->restoring == session->id)
         verbs_abandon_restore(fsm);
     drop_connection(fsm, session);
     bool shared = session_holds_several(session);
     for (struct consumer *consumer; (consumer = session_consumer_after(session, NULL)) != NULL;)
-        consumer_lose_session(fsm, consumer, shared);
+        consumer_lose_session(fsm, consumer, shared, ender == ENDED_BY_CLUSTER);
     LIST_EACH(link, &session->queues)
     {
         queue_delete(fsm, CONTAINER_OF(link, struct queue, session_link));
@@ -230,7 +255,7 @@ void session_end(struct fsm *fsm, struct session *session)
 static bool is_needed(const struct fsm *fsm, const struct session *session)
 {
     return fsm->restoring != session->id &&
-           (count_held(session) > 0 || !list_empty(&session->queues));
+           (session->held_count > 0 || !list_empty(&session->queues));
 }
 
 size_t session_run_timer(struct fsm *fsm, struct session *session)
@@ -240,7 +265,7 @@ size_t session_run_timer(struct fsm *fsm, struct session *session)
         timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms,
                   fsm->now_ms + FORGET_MS);
     else
-        session_end(fsm, session);
+        session_end(fsm, session, ENDED_BY_CLUSTER);
     return work;
 }
 
@@ -251,7 +276,7 @@ static struct session *start(struct fsm *fsm, const struct attach *attach, struc
         struct session *oldest = timer_first(fsm, TIMER_SESSION);
         if (oldest == NULL)
             return NULL;
-        session_end(fsm, oldest);
+        session_end(fsm, oldest, ENDED_BY_CLUSTER);
     }
     struct session *session = session_open(fsm, ++fsm->last_id, attach->name, user);
     session->token = attach->token;
@@ -311,6 +336,7 @@ void session_apply_attach(struct fsm *fsm, struct slice operation)
     }
     session->connection = connection;
     session->attempt = attach.attempt;
+    session->gateway = attach.gateway && fsm->version >= VERSION_1_1;
     session->epoch++;
     btree_link(&fsm->connections, connection, session);
     session_forget_answers(session, attach.oldest_unanswered);

@@ -4,6 +4,7 @@
 #define FSM_STATE_H
 
 #include "fsm/fsm.h"
+#include "fsm/policy/changes.h"
 #include "fsm/policy/policies.h"
 #include "fsm/queue/dedupe.h"
 #include "fsm/queue/message_index.h"
@@ -25,6 +26,7 @@ enum {
     LIMIT_IDLE_GROUPS = 65536,
     LIMIT_HELD_BYTES = 128 << 20, /* A consumer that holds as much gets no more. */
     LIMIT_KEPT_ANSWERS = 4 << 20,
+    LIMIT_ENDED_TEMPORARY_QUEUES = 100000,
 };
 
 /* Snapshots hold these numbers. */
@@ -105,6 +107,9 @@ struct selector_scan {
     uint64_t named;                  /* Deliveries in flight. */
 };
 
+/* Why a consumer has no queue. */
+enum consumer_ending { ENDING_QUEUE_DELETED, ENDING_DENIED, ENDING_MAX_HOLD };
+
 struct consumer {
     uint64_t id;
     uint64_t number; /* Its session's name for it. */
@@ -117,13 +122,16 @@ struct consumer {
     uint64_t renewed_ms;       /* Of all its leases. */
     uint64_t check_ms;         /* No lease ends earlier; NEVER while it holds nothing. */
     uint64_t due_ms;
-    bool once, proxy, stalled, lost;
-    bool denied;         /* It has no queue because its user lost the right to that. */
-    bool isolating;      /* It gets nothing more until it holds nothing. */
-    bool releasing;      /* Its groups are being handed back. */
-    struct btree held;   /* struct lease */
-    struct btree groups; /* Those that stay with it. */
-    struct btree seen;   /* With `once`, the places that it has had. */
+    uint64_t oldest_since_ms; /* When its oldest delivery became the oldest. */
+    uint64_t pause_until_ms;  /* While not 0, its session's other consumers get nothing. */
+    enum consumer_ending ending;
+    bool once, proxy, keeps_leases, stalled, lost;
+    bool pause_timed_out; /* The next isolated copy does not wait for its session to drain. */
+    bool isolating;       /* It gets nothing more until it holds nothing. */
+    bool releasing;       /* Its groups are being handed back. */
+    struct btree held;    /* struct lease */
+    struct btree groups;  /* Those that stay with it. */
+    struct btree seen;    /* With `once`, the places that it has had. */
 
     /* Derived. */
     uint64_t held_bytes;
@@ -140,6 +148,7 @@ struct session {
     uint64_t connection; /* 0 while detached. */
     uint64_t detached_ms;
     bool closed;      /* Its own socket closed, rather than a node being lost. */
+    bool gateway;     /* It reports the loss of its client itself, so its own loss is no failure. */
     bool shared_loss; /* It held several deliveries then. */
     struct slice name, user;
     uint64_t next_number, first_kept;
@@ -151,7 +160,9 @@ struct session {
     /* Derived. */
     struct btree consumers; /* Links, by number. */
     struct list queues;     /* Temporary ones, by id. */
-    uint64_t stalled_count;
+    uint64_t stalled_count, held_count;
+    size_t refusal_text_bytes;        /* What the wording of refusals adds to `answers`. */
+    struct consumer *paused_for;      /* The consumer whose pause_until_ms is set, or NULL. */
     struct consumer *isolated_holder; /* The one that holds a copy that goes alone, or NULL. */
 
     /* This node's own. */
@@ -178,7 +189,10 @@ struct fsm {
     /* The session that is restoring a backup, or 0. Meanwhile nothing is sent, consumed or timed
      * out. */
     uint64_t restoring;
+    uint64_t unrouted_publications;
+    struct dedupe *ended_temporary_queues; /* Their names, each with the time of its end. */
     struct policies *policies;
+    struct policy_changes policy_changes;
     struct sorted_array users;            /* By name. */
     struct sorted_array queues, topics;   /* struct queue and struct destination, by name. */
     struct sorted_array subscriptions[2]; /* Without and with wildcards; by topic, then queue. */
@@ -212,6 +226,8 @@ static inline uint64_t fsm_message_id(const struct fsm *fsm, uint64_t ref)
 void fsm_jump_ids(struct fsm *fsm, uint64_t last_id, uint64_t wall_ms);
 /* Refuses sends and new consumers during a restore. */
 enum refusal fsm_check_not_restoring(const struct fsm *fsm, struct problem *problem);
+/* The refusal of a feature that the cluster's version does not have yet. */
+enum refusal fsm_refuse_newer(const char *feature, struct problem *problem);
 /* Call it after changing fsm->policies: leases and timers follow at once. */
 void fsm_policies_changed(struct fsm *fsm);
 /* Tells the host, if the session's connection is on this node. */

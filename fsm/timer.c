@@ -7,6 +7,7 @@
 #include "fsm/queue/transition.h"
 #include "fsm/session.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 
 /* A tick does about TICK_WORK things of each kind, and at most a slice of them for one queue before
  * the others that are due have had their turn. */
@@ -131,7 +132,7 @@ static size_t run_queue(struct fsm *fsm, void *target)
     for (size_t i = 0; i < SLICE_WORK && first_ms(&queue->timers) <= fsm->now_ms; i++, work++) {
         const struct btree_key *timer = btree_first(&queue->timers);
         struct copy copy;
-        transition_remove_waiting(fsm, queue, timer->low, &copy);
+        INVARIANT(transition_remove_waiting(fsm, queue, timer->low, &copy));
         if (copy_has_expired(&copy, fsm->now_ms))
             work += dead_letter(fsm, queue, copy, DEAD_EXPIRED);
         else

@@ -67,7 +67,7 @@ static bool place_in_cluster(struct config *config, struct problem *problem)
 
 static void list_servers(struct config *config)
 {
-    config->servers = (struct embedded_servers){config->addresses, !config->server.anonymous};
+    config->servers = (struct embedded_servers){config->addresses, !config->server.anonymous, true};
     snprintf(config->addresses, sizeof config->addresses, "%s", config->listen);
     for (size_t i = 0; i < config->peers.count; i++) {
         const struct replica_peer *peer = &config->peers.items[i];

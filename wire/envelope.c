@@ -1,6 +1,6 @@
 #include "wire/envelope.h"
 
-enum { HAS_EXPIRY = 1, IS_DEAD = 2, HAS_HISTORY = 4 };
+enum { HAS_EXPIRY = 1, IS_DEAD = 2, HAS_HISTORY = 4, IS_RETURNED = 8 };
 
 void envelope_put(struct buffer *out, const struct envelope *envelope)
 {
@@ -9,7 +9,8 @@ void envelope_put(struct buffer *out, const struct envelope *envelope)
     put_varint(out, envelope->deliveries);
     put_u8(out, (uint8_t)((envelope->expires_ms ? HAS_EXPIRY : 0) |
                           (envelope->dead_cause ? IS_DEAD : 0) |
-                          (envelope->history.size ? HAS_HISTORY : 0)));
+                          (envelope->history.size ? HAS_HISTORY : 0) |
+                          (envelope->returned ? IS_RETURNED : 0)));
     if (envelope->expires_ms)
         put_varint(out, envelope->expires_ms);
     if (envelope->dead_cause) {
@@ -27,6 +28,7 @@ void envelope_get(struct reader *in, struct envelope *envelope)
     envelope->timestamp_ms = get_u64(in);
     envelope->deliveries = get_varint(in);
     uint8_t parts = get_u8(in);
+    envelope->returned = parts & IS_RETURNED;
     if (parts & HAS_EXPIRY)
         envelope->expires_ms = get_varint(in);
     if (parts & IS_DEAD) {

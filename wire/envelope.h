@@ -29,6 +29,7 @@ struct envelope {
     struct slice dead_origin;
     uint64_t dead_ms;
     struct slice history; /* Attempts, oldest first. */
+    bool returned;        /* An application has seen it in a delivery that was not counted. */
 };
 
 void envelope_put(struct buffer *out, const struct envelope *envelope);

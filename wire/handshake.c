@@ -67,6 +67,8 @@ bool login_decode(struct slice payload, struct login *login)
     return !in.failed && mode <= LOGIN_SECRET;
 }
 
+enum { ATTACH_GATEWAY = 1 };
+
 void attach_put(struct buffer *out, const struct attach *attach)
 {
     size_t start = frame_begin(out, FRAME_ATTACH);
@@ -76,6 +78,8 @@ void attach_put(struct buffer *out, const struct attach *attach)
     put_varint(out, attach->oldest_unanswered);
     put_varint(out, attach->last_tag);
     put_bytes(out, attach->name);
+    if (attach->gateway)
+        put_u8(out, ATTACH_GATEWAY);
     frame_end(out, start);
 }
 
@@ -88,6 +92,7 @@ bool attach_decode(struct slice payload, struct attach *attach)
     attach->oldest_unanswered = get_varint(&in);
     attach->last_tag = get_varint(&in);
     attach->name = get_bytes(&in);
+    attach->gateway = in.left > 0 && get_u8(&in) & ATTACH_GATEWAY;
     return !in.failed && attach->name.size <= LIMIT_CLIENT_NAME && text_is_printable(attach->name);
 }
 

@@ -34,6 +34,7 @@ struct attach {
     uint64_t attempt; /* Rises with each, so that a late one cannot displace its successor. */
     uint64_t oldest_unanswered, last_tag;
     struct slice name;
+    bool gateway; /* The session is a gateway's, which answers for a client of its own. */
 };
 
 struct attached {

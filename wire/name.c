@@ -89,3 +89,25 @@ bool pattern_matches(struct slice pattern, struct slice name)
     }
     return name.size == 0;
 }
+
+bool name_check_foreign_syntax(struct slice name, struct problem *problem)
+{
+    for (struct slice rest = name; rest.size > 0;)
+        if (slice_is(name_take_segment(&rest), "#"))
+            return problem_set(problem,
+                               "'%.*s' uses # as a wildcard; write > for any number of segments at "
+                               "the end of a pattern, or * for one segment",
+                               SLICE_ARGS(name));
+    if (memmem(name.data, name.size, "::", 2))
+        return problem_set(problem,
+                           "'%.*s' has the form address::queue, which RaftQ does not have; use the "
+                           "queue's own name, and subscribe it to the topic",
+                           SLICE_ARGS(name));
+    const uint8_t *mark = memchr(name.data, '?', name.size);
+    if (mark && memchr(mark, '=', name.size - (size_t)(mark - name.data)))
+        return problem_set(problem,
+                           "'%.*s' has options after the name, which RaftQ does not read; set them "
+                           "on the consumer or as a policy",
+                           SLICE_ARGS(name));
+    return true;
+}

@@ -10,6 +10,10 @@
 bool name_check(struct slice name, const char *what, struct problem *problem);
 bool pattern_check(struct slice pattern, const char *what, struct problem *problem);
 
+/* Refuses a valid name or pattern that means something else to another broker: `address::queue`,
+ * options after a `?`, and `#` as a wildcard. */
+bool name_check_foreign_syntax(struct slice name, struct problem *problem);
+
 /* These take what the checks above accept. A `name` that is a pattern matches if all of its
  * names do. */
 bool pattern_matches(struct slice pattern, struct slice name);

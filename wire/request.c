@@ -83,8 +83,7 @@ bool consume_decode(struct slice operation, struct consume *consume)
     consume->credit = get_varint(&in);
     consume->queue = get_bytes(&in);
     consume->selector = get_bytes(&in);
-    return reader_done(&in) && consume->flags <= (CONSUME_ONCE | CONSUME_LIMITED |
-                                                  CONSUME_TEXT_NUMBERS | CONSUME_PROXY);
+    return reader_done(&in) && consume->flags <= CONSUME_FLAGS;
 }
 
 void call_put(struct buffer *out, const struct call *call)

@@ -79,7 +79,7 @@ struct settle {
     uint64_t id;   /* From a receipt; 0 if the delivery is this session's own. */
     bool has_time; /* Otherwise the policy's retry delay, or lease. */
     uint64_t time_ms;
-    struct slice reason;
+    struct slice reason; /* For an ack in a commit, the dedupe id of the acked message. */
 };
 
 void settle_put(struct buffer *out, const struct settle *settle);
@@ -96,6 +96,8 @@ enum consume_flags {
     CONSUME_LIMITED = 2,      /* Only `credit` deliveries, and what FRAME_CREDIT adds. */
     CONSUME_TEXT_NUMBERS = 4, /* The selector compares text with numbers as a number. */
     CONSUME_PROXY = 8,        /* Its client is never too busy to resume. */
+    CONSUME_KEEP_LEASES = 16, /* Its leases last while its session is connected. From 1.1.0. */
+    CONSUME_FLAGS = 31,
 };
 
 struct consume {

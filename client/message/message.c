@@ -14,7 +14,7 @@ static qc_message *allocate(size_t room)
     atomic_init(&message->references, 1);
     message->fault = QC_OK;
     message->edits = NULL;
-    message->queue = message->topic = (struct slice){0};
+    message->queue = message->topic = message->received_dedupe_id = (struct slice){0};
     message->tag = message->token = 0;
     message->next = NULL;
     message->properties = message->attempts = NULL;
@@ -127,6 +127,7 @@ enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message
     copy_part(&room, &made->parts.properties);
     for (unsigned h = 0; h < HEADER_COUNT; h++)
         copy_part(&room, &made->parts.headers[h]);
+    made->received_dedupe_id = message_dedupe_id(&made->parts);
     /* A dead letter is marked as it arrives, since sending may not change a message. A live message
      * loses the mark that it was stored with, which would let a repeat pass dedupe. */
     if (mark_resend(made, made->envelope.dead_cause != DEAD_NOT ? made->envelope.id : 0) != QC_OK) {

@@ -24,10 +24,11 @@ struct qc_message {
     struct message_edits *edits;
 
     struct envelope envelope;
-    struct slice queue, topic; /* A message that was made here has no queue. */
-    uint64_t tag;              /* Of the delivery; 0 for a message that was not delivered. */
-    uint64_t token;            /* Of the session that it was delivered to. */
-    qc_message *next;          /* In its consumer's buffer. */
+    struct slice queue, topic;       /* A message that was made here has no queue. */
+    uint64_t tag;                    /* Of the delivery; 0 for a message that was not delivered. */
+    uint64_t token;                  /* Of the session that it was delivered to. */
+    struct slice received_dedupe_id; /* As it came, whatever has been set since. */
+    qc_message *next;                /* In its consumer's buffer. */
 
     /* Made when first asked for. */
     qc_row *properties, *attempts;

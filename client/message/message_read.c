@@ -132,6 +132,12 @@ uint64_t qc_message_deliveries(const qc_message *message)
     return or_empty(message)->envelope.deliveries;
 }
 
+bool qc_message_redelivered(const qc_message *message)
+{
+    const struct envelope *envelope = &or_empty(message)->envelope;
+    return envelope->returned || envelope->deliveries > 1;
+}
+
 const char *qc_message_receipt(const qc_message *message)
 {
     if (message == NULL || message->tag == 0)

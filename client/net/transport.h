@@ -30,6 +30,11 @@ qc_client *client_new(const char *servers, const qc_options *options,
                       const struct transport *transport, void *context);
 /* For a gateway: even a node that lets anonymous clients in is to check this one's login. */
 void client_set_login_required(qc_client *client, bool login_required);
+/* Marks the session as a gateway's, whose own disappearance costs its messages no attempt. */
+void client_set_gateway(qc_client *client, bool gateway);
+/* For a gateway whose client has died: the qc_close_async that follows cancels no consumer, so what
+ * they hold fails as it does for a lost consumer. */
+void client_close_as_lost(qc_client *client);
 /* Returns how many bytes it consumed; the rest must be offered again, with those that follow. */
 size_t client_received(qc_client *client, struct slice bytes);
 void client_disconnected(qc_client *client);

@@ -7,6 +7,11 @@
 /* The cluster forgets an empty session by itself, so its end is not worth a long wait. */
 enum { FAREWELL_MS = 1000 };
 
+void client_close_as_lost(qc_client *client)
+{
+    client->closing.as_lost = true;
+}
+
 qc_status qc_close_async(qc_client *client, qc_done *done, void *context)
 {
     if (client == NULL)
@@ -14,8 +19,8 @@ qc_status qc_close_async(qc_client *client, qc_done *done, void *context)
     if (client->lifetime != CLIENT_OPEN)
         return client_fail(client, QC_INVALID, "the client is closed already; call qc_free");
     client->lifetime = CLIENT_CLOSE_ASKED;
-    client->closing =
-        (struct closing){done, context, time_after(client_now(client), client->timeout_ms)};
+    client->closing = (struct closing){client->closing.as_lost, done, context,
+                                       time_after(client_now(client), client->timeout_ms)};
     client_hurry(client);
     return QC_OK;
 }
@@ -56,10 +61,12 @@ void closing_advance(qc_client *client, uint64_t now_ms)
 {
     if (client->lifetime == CLIENT_CLOSE_ASKED) {
         client->lifetime = CLIENT_DRAINING;
-        tx_abandon_all(client);
+        if (!client->closing.as_lost)
+            tx_abandon_all(client);
         consumers_cancel(client);
     }
-    bool must_attach = client->session.id != 0 && client->session.has_queues &&
+    bool must_attach = client->session.id != 0 &&
+                       (client->session.has_queues || client->closing.as_lost) &&
                        client->connection.attachment != ATTACHED;
     if (client->lifetime == CLIENT_DRAINING && qc_in_flight(client) == 0 && !must_attach)
         say_goodbye(client, now_ms);

@@ -140,6 +140,19 @@ qc_status qc_consumer_set_proxy(qc_consumer *consumer, bool proxy)
     return status;
 }
 
+qc_status qc_consumer_set_keep_leases(qc_consumer *consumer, bool keep)
+{
+    qc_status status = check_settable(consumer);
+    if (status == QC_OK)
+        set_flag(consumer, CONSUME_KEEP_LEASES, keep);
+    return status;
+}
+
+void consumer_set_seen(qc_consumer *consumer, uint64_t tag)
+{
+    consumer->seen_tag = tag;
+}
+
 static bool is_started(const qc_consumer *consumer)
 {
     return consumer->phase != CONSUMER_NEW && consumer->phase != CONSUMER_OVER;
@@ -299,7 +312,7 @@ static bool cancel(qc_consumer *consumer)
         is_known = false;
     consumer->awaits_answer = false;
     bool told = client->lifetime == CLIENT_CLOSED || consumer_ack_owed(consumer);
-    if (is_known)
+    if (is_known && !client->closing.as_lost)
         told = tell(consumer, FRAME_CANCEL, consumer->seen_tag) && told;
     struct failure closed;
     failure_set(&closed, QC_NOT_DONE, "the consumer was closed first");

@@ -64,6 +64,9 @@ qc_message *consumer_take(qc_consumer *consumer);
 bool consumer_ack_owed(qc_consumer *consumer);
 void consumer_drop_buffered(qc_consumer *consumer);
 void consumer_end(qc_consumer *consumer, const struct failure *failure);
+/* For a gateway, before it closes the consumer: the deliveries up to this tag are rolled back, and
+ * the rest return uncounted. */
+void consumer_set_seen(qc_consumer *consumer, uint64_t tag);
 /* Cancels and frees it. False if there was no memory to tell the cluster. */
 bool consumer_close(qc_consumer *consumer);
 
@@ -79,6 +82,8 @@ void consumers_end(qc_client *client, const struct failure *failure);
 void consumers_cancel(qc_client *client);
 void consumers_free(qc_client *client);
 
+/* The `done` of what the library settles for the application. Its context is the client. */
+void settle_report(void *context, const qc_result *result);
 /* Runs listeners for a moment, and returns the time after that. */
 uint64_t listeners_run(qc_client *client, uint64_t now_ms);
 

@@ -141,6 +141,24 @@ void consumers_settled(qc_client *client, uint64_t tag)
     }
 }
 
+void qc_on_settle_failed(qc_client *client, qc_done *refused, void *context)
+{
+    if (client == NULL)
+        return;
+    client->settle_failed = refused;
+    client->settle_failed_context = context;
+}
+
+void settle_report(void *context, const qc_result *result)
+{
+    qc_client *client = context;
+    if (result->failure.status == QC_OK)
+        return;
+    client_complete(client, NULL, NULL, result);
+    if (client->settle_failed)
+        client_complete(client, client->settle_failed, client->settle_failed_context, result);
+}
+
 static bool settle_owed(qc_consumer *consumer, const char *failure)
 {
     struct settle settle = {
@@ -149,7 +167,9 @@ static bool settle_owed(qc_consumer *consumer, const char *failure)
         .reason = slice_of(failure),
     };
     return settle.tag == 0 ||
-           settle_enqueue(consumer->client, &settle, &(struct order){.patient = true});
+           settle_enqueue(consumer->client, &settle,
+                          &(struct order){
+                              .done = settle_report, .context = consumer->client, .patient = true});
 }
 
 bool consumer_ack_owed(qc_consumer *consumer)

@@ -143,13 +143,28 @@ bool outbox_resume(struct outbox *outbox, uint64_t next_number)
     return outbox->next_number == next_number;
 }
 
+/* An outage is no failure of the messages, so they return uncounted. */
+static void release_deliveries(qc_client *client, struct slice deliveries)
+{
+    for (struct reader in = reader_of(deliveries); in.left > 0;) {
+        struct settle settle = {.how = SETTLE_RELEASE, .tag = get_varint(&in)};
+        settle.id = get_varint(&in);
+        size_t start = outbox_begin(&client->outbox);
+        settle_put(&client->outbox.records, &settle);
+        outbox_end(client, start, &(struct order){FRAME_SETTLE, client_ignore, .patient = true});
+    }
+}
+
 /* Without the memory for this, their leases still bring the messages back. */
 static void abort_failed_commit(qc_client *client, const struct outbox_record *record,
-                                const char *reason)
+                                const qc_result *result)
 {
     struct buffer deliveries = {.recoverable = true};
     put_raw(&deliveries, (const uint8_t *)(record + 1) + record->size, record->trailer_size);
-    outbox_abort(client, reason, buffer_slice(&deliveries));
+    if (result->failure.status == QC_REFUSED)
+        outbox_abort(client, result->failure.problem.text, buffer_slice(&deliveries));
+    else
+        release_deliveries(client, buffer_slice(&deliveries));
     buffer_release(&deliveries);
 }
 
@@ -165,7 +180,7 @@ static void complete(qc_client *client, size_t offset, const qc_result *result)
     void *context = record->context;
     if (record->trailer_size > 0 && result->failure.status != QC_OK &&
         client->lifetime != CLIENT_CLOSED)
-        abort_failed_commit(client, record, result->failure.problem.text);
+        abort_failed_commit(client, record, result);
     client_complete(client, done, context, result);
 }
 

@@ -1,6 +1,11 @@
 /* The frames that a node sends, and the session that outlives connections. */
 #include "client/session/consumer.h"
 
+void client_set_gateway(qc_client *client, bool gateway)
+{
+    client->gateway = gateway;
+}
+
 void session_attach(qc_client *client)
 {
     struct client_session *session = &client->session;
@@ -17,6 +22,7 @@ void session_attach(qc_client *client)
                                             .oldest_unanswered = client->outbox.head_number,
                                             .last_tag = session->last_tag,
                                             .name = slice_of(client->name),
+                                            .gateway = client->gateway,
                                         });
 }
 

@@ -126,6 +126,8 @@ qc_status qc_tx_ack(qc_tx *tx, const qc_message *message)
         return QC_NO_MEMORY;
     struct settle settle = {.how = SETTLE_ACK};
     qc_status status = settle_name_message(tx->client, &settle, message);
+    if (message)
+        settle.reason = message->received_dedupe_id;
     return note(tx, status != QC_OK ? status : add_settle(tx, &settle));
 }
 
@@ -281,8 +283,10 @@ void tx_conclude(qc_tx *tx, const qc_message *message, const char *failure)
         if (!roll_back(tx, reason.text))
             client_note_lack_of_memory(client);
         destroy(tx);
-    } else if (commit(tx, (struct order){.patient = true}) != QC_OK) {
-        client_complete(client, NULL, NULL, &client->last);
+    } else if (commit(tx,
+                      (struct order){.done = settle_report, .context = client, .patient = true}) !=
+               QC_OK) {
+        settle_report(client, &client->last);
     }
 }
 

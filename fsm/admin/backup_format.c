@@ -2,7 +2,7 @@
 
 #include "wire/name.h"
 
-enum { IS_DELAYED = 1, IS_PARKED = 2, IS_ISOLATED = 4 };
+enum { IS_DELAYED = 1, IS_PARKED = 2, IS_ISOLATED = 4, HAS_COUNTS = 8 };
 
 /* Far beyond any real time, and far from overflowing. */
 #define TIME_MAX_MS (1ULL << 48)
@@ -26,12 +26,17 @@ void backup_put_copy(struct buffer *out, const struct copy *copy)
 {
     struct envelope envelope = copy_envelope(copy);
     envelope_put(out, &envelope);
+    bool has_counts = copy->shared_losses | copy->isolated_retries;
     put_u8(out, (uint8_t)((copy->state == COPY_DELAYED ? IS_DELAYED : 0) |
                           (copy->state == COPY_PARKED ? IS_PARKED : 0) |
-                          (copy->isolated ? IS_ISOLATED : 0)));
+                          (copy->isolated ? IS_ISOLATED : 0) | (has_counts ? HAS_COUNTS : 0)));
     if (copy->state == COPY_DELAYED)
         put_varint(out, copy->until_ms);
     put_u8(out, copy->shared_failures);
+    if (has_counts) {
+        put_u8(out, copy->shared_losses);
+        put_u8(out, copy->isolated_retries);
+    }
     put_bytes(out, copy->history ? copy->history->visited_queues : (struct slice){0});
 }
 
@@ -70,15 +75,20 @@ bool backup_get_copy(struct slice bytes, const struct message *message, uint64_t
     copy->isolated = flags & IS_ISOLATED;
     copy->until_ms = flags & IS_DELAYED ? get_varint(&in) : 0;
     copy->shared_failures = get_u8(&in);
+    if (flags & HAS_COUNTS) {
+        copy->shared_losses = (uint8_t)lesser(get_u8(&in), copy->shared_failures);
+        copy->isolated_retries = get_u8(&in);
+    }
+    copy->returned = envelope.returned;
     copy->expires_ms = envelope.expires_ms;
     copy->deliveries = (uint32_t)envelope.deliveries;
     struct slice visited_queues = get_bytes(&in);
     if (!reader_done(&in) || !is_sound(&envelope, visited_queues) || copy->until_ms >= TIME_MAX_MS)
         return false;
-    copy->history = history_new(&(struct history){.cause = envelope.dead_cause,
-                                                  .dead_ms = envelope.dead_ms,
-                                                  .origin = envelope.dead_origin,
-                                                  .attempts = envelope.history,
-                                                  .visited_queues = visited_queues});
+    copy->history = copy_history_new(&(struct copy_history){.cause = envelope.dead_cause,
+                                                            .dead_ms = envelope.dead_ms,
+                                                            .origin = envelope.dead_origin,
+                                                            .attempts = envelope.history,
+                                                            .visited_queues = visited_queues});
     return true;
 }

@@ -6,7 +6,7 @@
 #include "fsm/queue/copy.h"
 #include "wire/request.h"
 
-enum { BACKUP_VERSION = 1, BACKUP_CHUNK_MESSAGES = 4096 };
+enum { BACKUP_CHUNK_MESSAGES = 4096 };
 
 enum backup_item_kind {
     BACKUP_ITEM_START = 1,
@@ -18,6 +18,7 @@ enum backup_item_kind {
     BACKUP_ITEM_DEDUPE_IDS = 6,
     BACKUP_ITEM_MESSAGE = 7,
     BACKUP_ITEM_USER = 8,
+    BACKUP_ITEM_POLICY_CHANGES = 9,
 };
 
 struct backup_item {

@@ -3,6 +3,7 @@
 #include "fsm/admin/table.h"
 
 #include "fsm/queue/queue.h"
+#include "wire/name.h"
 
 enum { QUEUES_PER_STEP = 4096, GROUPS_PER_STEP = 128 };
 
@@ -36,7 +37,7 @@ static void put_copy(struct task *task, const struct queue *queue, const struct 
     uint64_t until_ms = copy->until_ms;
     if (copy->state == COPY_HELD)
         field_put_string(&task->row, "holder", lease_holder(task->fsm, copy, &until_ms));
-    if (copy->state == COPY_HELD || copy->state == COPY_DELAYED)
+    if ((copy->state == COPY_HELD && until_ms != NEVER) || copy->state == COPY_DELAYED)
         task_put_count(task, "until_ms", until_ms);
 }
 
@@ -71,24 +72,46 @@ static uint32_t deciding_keys(const struct copy *copy, const struct message *mes
     }
 }
 
+/* Appends a row for each of `keys`, as it was set for the queue at that time. */
+static void put_settings_at(struct buffer *rows, const struct fsm *fsm, struct slice queue,
+                            uint32_t keys, uint64_t time_ms)
+{
+    struct policies *then = policies_new(fsm->version);
+    struct policy_setting settings[POLICY_KEY_COUNT];
+    for (size_t position = 0; policies_next(fsm->policies, &position, settings);)
+        if (pattern_matches(settings->pattern, queue))
+            policies_set(then, settings);
+    policy_changes_undo(&fsm->policy_changes, then, time_ms);
+    policies_explain(then, queue, settings);
+    struct buffer row = {0};
+    for (unsigned key = 0; key < POLICY_KEY_COUNT; key++) {
+        if (!(keys >> key & 1))
+            continue;
+        row.size = 0;
+        setting_put(&row, &settings[key]);
+        if (fsm->version == VERSION_1_0 ? time_ms != NEVER : time_ms < fsm->policy_changes.since_ms)
+            field_put_string(
+                &row, "note",
+                slice_of("as far back as is on record; it may have been different then"));
+        put_bytes(rows, buffer_slice(&row));
+    }
+    buffer_release(&row);
+    policies_free(then);
+}
+
+/* The time to live was fixed when the message was sent, and the rest decided when it died. */
 static void put_deciding_policy(struct task *task, const struct queue *queue,
                                 const struct copy *copy, const struct message *message)
 {
-    struct policy_setting settings[POLICY_KEY_COUNT];
-    policies_explain(task->fsm->policies,
-                     copy_is_dead(copy) ? copy->history->origin : queue->base.name, settings);
-    uint32_t keys = deciding_keys(copy, message);
-    struct buffer rows = {0}, row = {0};
-    for (unsigned key = 0; key < POLICY_KEY_COUNT; key++) {
-        if (keys >> key & 1) {
-            row.size = 0;
-            setting_put(&row, &settings[key]);
-            put_bytes(&rows, buffer_slice(&row));
-        }
-    }
+    bool dead = copy_is_dead(copy);
+    struct slice name = dead ? copy->history->origin : queue->base.name;
+    uint32_t keys = deciding_keys(copy, message), ttl = keys & 1U << POLICY_TTL;
+    struct buffer rows = {0};
+    put_settings_at(&rows, task->fsm, name, keys & ~ttl, dead ? copy->history->dead_ms : NEVER);
+    if (ttl)
+        put_settings_at(&rows, task->fsm, name, ttl, copy->timestamp_ms);
     field_put_bytes(&task->row, "policy", FIELD_ROWS, buffer_slice(&rows));
     buffer_release(&rows);
-    buffer_release(&row);
 }
 
 /* False if the step has to end at the copy that the walk stands at. */

@@ -1,5 +1,7 @@
 /* The verbs that read and change policies. */
 #include "fsm/admin/table.h"
+#include "fsm/queue/dead_letter.h"
+#include "fsm/queue/queue.h"
 
 void setting_put(struct buffer *row, const struct policy_setting *setting)
 {
@@ -25,12 +27,52 @@ bool read_policy_list(struct task *task)
     return true;
 }
 
+static bool takes_dead_letters(const struct fsm *fsm, const struct queue *queue, struct slice name)
+{
+    if ((queue != NULL && queue->counters[COUNTER_DEAD_RECEIVED] > 0) ||
+        target_may_be(target_default(), name))
+        return true;
+    struct policy_setting setting;
+    for (size_t position = 0; policies_next(fsm->policies, &position, &setting);)
+        if (policy_key_is_target(setting.key) && target_may_be(target_of(setting.value), name))
+            return true;
+    return false;
+}
+
+/* Puts a row with the value that takes effect in the place of `setting`, and a note on why. */
+static void put_overridden(struct task *task, const struct policy_setting *setting,
+                           struct policy_value value, const char *why)
+{
+    char text[POLICY_TEXT_SIZE];
+    struct problem note;
+    setting_put(&task->row, &(struct policy_setting){.key = setting->key, .value = value});
+    problem_set(&note, "%s from %.*s %s", policy_value_format(setting->key, setting->value, text),
+                SLICE_ARGS(setting->pattern.size > 0 ? setting->pattern : slice_of("the defaults")),
+                why);
+    field_put_string(&task->row, "note", slice_of(note.text));
+}
+
 bool read_policy_show(struct task *task)
 {
+    const struct fsm *fsm = task->fsm;
+    struct slice name = task_text(task, "queue");
+    const struct queue *queue = queue_find(fsm, name);
+    bool dead_letters = takes_dead_letters(fsm, queue, name);
     struct policy_setting settings[POLICY_KEY_COUNT];
-    policies_explain(task->fsm->policies, task_text(task, "queue"), settings);
-    for (size_t key = 0; key < POLICY_KEY_COUNT; key++) {
-        setting_put(&task->row, &settings[key]);
+    policies_explain(fsm->policies, name, settings);
+    for (enum policy_key key = 0; key < policy_key_count(fsm->version); key++) {
+        const struct policy_setting *setting = &settings[key];
+        if (dead_letters && (key == POLICY_MAX_DELIVERIES || key == POLICY_TTL) &&
+            setting->value.number != POLICY_NONE && !slice_equal(setting->pattern, name))
+            put_overridden(
+                task, setting, (struct policy_value){.number = POLICY_NONE},
+                "is for messages sent here directly; for dead letters, set it on this very queue");
+        else if (queue != NULL && policy_key_is_target(key) &&
+                 dead_letter_is_discarded_with_queue(fsm, queue, target_of(setting->value)))
+            put_overridden(task, setting, (struct policy_value){.number = TARGET_DISCARD},
+                           "would outlast this temporary queue; name a target without {queue}");
+        else
+            setting_put(&task->row, setting);
         task_end_row(task);
     }
     return true;
@@ -40,9 +82,9 @@ static bool may_set(struct task *task, const struct policy_setting *setting)
 {
     if (!task_may(task, RIGHT_ADMIN, setting->pattern))
         return false;
-    if (setting->key != POLICY_DEAD_LETTER && setting->key != POLICY_EXPIRY)
+    if (!policy_key_is_target(setting->key))
         return true;
-    struct target target = {(enum target_kind)setting->value.number, setting->value.name};
+    struct target target = target_of(setting->value);
     return task_passed(task, rights_check_target(task->fsm, task->caller, setting->pattern, target,
                                                  &task->problem));
 }
@@ -56,7 +98,7 @@ static bool set_one(struct task *task, struct policies *draft, struct slice patt
         return task_refuse(
             task, REFUSAL_INVALID,
             "policy.set needs the argument 'pattern' before the keys that it is for");
-    if (!policy_key_parse(field->name, &setting.key, &cause) ||
+    if (!policy_key_parse(task->fsm->version, field->name, &setting.key, &cause) ||
         !policy_value_parse(setting.key, field->bytes, &setting.value, &cause))
         return task_refuse(task, REFUSAL_INVALID, "policy for %.*s: %s", SLICE_ARGS(pattern),
                            cause.text);
@@ -88,18 +130,24 @@ static bool set_all(struct task *task, struct policies *draft)
                                          "value, such as max-deliveries=3");
 }
 
+static void adopt(struct fsm *fsm, const struct policies *draft)
+{
+    if (fsm->version >= VERSION_1_1)
+        policy_changes_record(&fsm->policy_changes, fsm->policies, draft, fsm->now_ms);
+    policies_assign(fsm->policies, draft);
+    fsm_policies_changed(fsm);
+}
+
 bool change_policy_set(struct task *task, const struct change *change)
 {
     if (task_flag(task, "replace") && !task_may(task, RIGHT_ADMIN, EVERY_NAME))
         return false;
-    struct policies *draft = policies_new();
+    struct policies *draft = policies_new(task->fsm->version);
     if (!task_flag(task, "replace"))
         policies_assign(draft, change->fsm->policies);
     bool valid = set_all(task, draft);
-    if (valid && !task_flag(task, "dry_run")) {
-        policies_assign(change->fsm->policies, draft);
-        fsm_policies_changed(change->fsm);
-    }
+    if (valid && !task_flag(task, "dry_run"))
+        adopt(change->fsm, draft);
     policies_free(draft);
     return valid;
 }
@@ -115,14 +163,18 @@ bool change_policy_unset(struct task *task, const struct change *change)
         enum policy_key key;
         if (!slice_is(field.name, "key"))
             continue;
-        if (!task_valid(task, policy_key_parse(field.bytes, &key, &task->problem)))
+        if (!task_valid(task,
+                        policy_key_parse(task->fsm->version, field.bytes, &key, &task->problem)))
             return false;
         keys |= 1U << key;
     }
-    if (!policies_unset(change->fsm->policies, pattern, keys ? keys : UINT32_MAX))
-        return task_refuse(task, REFUSAL_NOT_FOUND,
-                           "%s is set on '%.*s'; qctl policy list shows what is",
-                           keys ? "no such key" : "nothing", SLICE_ARGS(pattern));
-    fsm_policies_changed(change->fsm);
-    return true;
+    struct policies *draft = policies_new(task->fsm->version);
+    policies_assign(draft, change->fsm->policies);
+    bool was_set = policies_unset(draft, pattern, keys ? keys : UINT32_MAX);
+    if (was_set)
+        adopt(change->fsm, draft);
+    policies_free(draft);
+    return was_set || task_refuse(task, REFUSAL_NOT_FOUND,
+                                  "%s is set on '%.*s'; qctl policy list shows what is",
+                                  keys ? "no such key" : "nothing", SLICE_ARGS(pattern));
 }

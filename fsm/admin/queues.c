@@ -2,6 +2,7 @@
 #include "fsm/admin/table.h"
 
 #include "fsm/queue/queue.h"
+#include "wire/base/alloc.h"
 #include "wire/name.h"
 
 enum { QUEUES_PER_STEP = 1000 };
@@ -39,6 +40,19 @@ static struct dedupe_extent dedupe_extent_of(const struct task *task, struct que
     return dedupe_measure(queue->base.dedupe, rule);
 }
 
+/* The longest that any consumer has been on its oldest delivery. */
+static uint64_t oldest_held_ms(const struct task *task, struct queue *queue)
+{
+    uint64_t since_ms = task->now_ms;
+    LIST_EACH(link, &queue->consumers)
+    {
+        const struct consumer *consumer = CONTAINER_OF(link, struct consumer, queue_link);
+        if (consumer->held.count > 0 && consumer->oldest_since_ms != 0)
+            since_ms = lesser(since_ms, consumer->oldest_since_ms);
+    }
+    return task->now_ms - since_ms;
+}
+
 static void put_queue(struct task *task, struct queue *queue)
 {
     const struct message_index *messages = &queue->messages;
@@ -53,6 +67,7 @@ static void put_queue(struct task *task, struct queue *queue)
     task_put_count(task, "parked", counts[COPY_PARKED]);
     task_put_count(task, "consumers", queue->consumer_count);
     task_put_count(task, "oldest_age_ms", oldest_age_ms(messages, task->now_ms));
+    task_put_count(task, "oldest_held_ms", oldest_held_ms(task, queue));
     task_put_count(task, "bytes", messages->bytes);
     field_put_boolean(&task->row, "paused", queue->paused);
     field_put_boolean(&task->row, "temporary", queue->session != NULL);

@@ -69,7 +69,7 @@ static uint64_t purge_named(struct fsm *fsm, struct queue *queue, struct reader 
     for (uint64_t sort_key, ttl_ms; next_named(in, &sort_key, &ttl_ms);) {
         struct copy copy;
         if (queue_remove(fsm, queue, sort_key, &copy)) {
-            history_release(copy.history);
+            copy_history_release(copy.history);
             purged++;
         }
     }

@@ -65,9 +65,10 @@ void verbs_abandon_restore(struct fsm *fsm)
         queue_delete(fsm, fsm->queues.items[fsm->queues.count - 1]);
     while (fsm->topics.count > 0)
         topic_delete(fsm, fsm->topics.items[fsm->topics.count - 1]);
-    struct policies *none = policies_new();
+    struct policies *none = policies_new(fsm->version);
     policies_assign(fsm->policies, none);
     policies_free(none);
+    policy_changes_forget(&fsm->policy_changes, fsm->now_ms);
     users_end_restore(fsm, false);
     fsm->restoring = 0;
     fsm_policies_changed(fsm);
@@ -99,11 +100,11 @@ static bool begin_restore(struct task *task, const struct change *change, struct
     uint64_t version = get_varint(&in);
     uint64_t taken_ms = get_varint(&in);
     uint64_t last_id = get_u64(&in);
-    if (version > BACKUP_VERSION)
+    if (version > fsm->version)
         return task_refuse(task, REFUSAL_INVALID,
                            "the backup has version %" PRIu64
                            " and this cluster reads %d; upgrade the nodes",
-                           version, BACKUP_VERSION);
+                           version, fsm->version);
     if (!reader_done(&in) || last_id > UINT64_MAX - (UINT64_MAX >> 3))
         return refuse_malformed(task);
     if (fsm->restoring)
@@ -111,6 +112,7 @@ static bool begin_restore(struct task *task, const struct change *change, struct
     if (!check_empty(task, fsm))
         return false;
     fsm_jump_ids(fsm, last_id, fsm->now_ms);
+    policy_changes_forget(&fsm->policy_changes, taken_ms);
     fsm->restoring = change->session->id;
     fsm_event(fsm, change->session, false, "restore of a backup taken at %" PRIu64 " ms begins",
               taken_ms);
@@ -200,6 +202,12 @@ static bool load_policies(struct loader *loader, struct reader *in)
     return policies_load(loader->fsm->policies, get_rest(in));
 }
 
+static bool load_policy_changes(struct loader *loader, struct reader *in)
+{
+    return loader->fsm->version >= VERSION_1_1 &&
+           policy_changes_load(&loader->fsm->policy_changes, get_rest(in));
+}
+
 static bool load_user(struct loader *loader, struct reader *in)
 {
     return user_load(loader->fsm, in, true);
@@ -215,6 +223,7 @@ static bool load_item(struct loader *loader, const struct backup_item *item)
         [BACKUP_ITEM_DEDUPE_IDS] = load_dedupe_ids,
         [BACKUP_ITEM_MESSAGE] = load_message,
         [BACKUP_ITEM_USER] = load_user,
+        [BACKUP_ITEM_POLICY_CHANGES] = load_policy_changes,
     };
     struct reader in = reader_of(item->payload);
     return item->kind < COUNT_OF(loads) && loads[item->kind] && loads[item->kind](loader, &in) &&

@@ -45,6 +45,7 @@ struct verb {
     bool local; /* Any node answers it. */
     bool takes_policy_keys;
     bool while_restoring;
+    bool removes; /* Its pattern names something that exists already. */
 };
 
 /* NULL after a refusal. */

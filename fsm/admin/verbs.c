@@ -2,7 +2,9 @@
  * and apply decides from those alone. */
 #include "fsm/admin/table.h"
 
+#include "fsm/queue/queue.h"
 #include "wire/base/text.h"
+#include "wire/name.h"
 
 enum { EVENT_VALUE_MAX = 256, EVENT_BYTES_MAX = 512 };
 
@@ -25,6 +27,24 @@ static bool check_available(struct task *task, const struct verb *verb)
     return task_resume(task);
 }
 
+/* What only the leader refuses, since nodes of 1.0.0 would apply it. A pattern that 1.0.0 took as a
+ * plain name can still be unset, and a queue of such a name can still have a policy. */
+static bool check_at_leader(struct task *task, const struct verb *verb)
+{
+    struct field field;
+    for (struct reader in = reader_of(task->arguments); field_next(&in, &field);) {
+        enum policy_key key;
+        bool is_pattern = slice_is(field.name, "pattern") || slice_is(field.name, "topic");
+        if (is_pattern && !verb->removes && queue_find(task->fsm, field.bytes) == NULL &&
+            !task_valid(task, name_check_foreign_syntax(field.bytes, &task->problem)))
+            return false;
+        if (verb->takes_policy_keys && policy_key_parse(VERSION_NEWEST, field.name, &key, NULL) &&
+            key >= policy_key_count(task->fsm->version))
+            return task_passed(task, fsm_refuse_newer(policy_key_name(key), &task->problem));
+    }
+    return true;
+}
+
 /* NULL after a refusal. */
 static const struct verb *admit(struct task *task, const struct call *call, bool numbered)
 {
@@ -39,7 +59,7 @@ static const struct verb *admit(struct task *task, const struct call *call, bool
         task_refuse(task, REFUSAL_INVALID,
                     "a local connection takes only status and queue.list; ask the leader for %s",
                     verb->name);
-    else if (verb_check(task, verb))
+    else if (verb_check(task, verb) && check_at_leader(task, verb))
         return verb;
     return NULL;
 }

@@ -8,6 +8,7 @@
 /* What verbs keep between calls, in planner->verbs. */
 struct verbs *verbs_new(void);
 void verbs_free(struct planner *planner);
+void verbs_forget(struct planner *planner, uint64_t connection);
 /* Drops backups that their clients have left alone, and returns when to call it again. */
 uint64_t verbs_step(struct planner *planner, uint64_t now_ms);
 

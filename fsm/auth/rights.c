@@ -180,5 +180,5 @@ void rights_end_logins(struct fsm *fsm, const struct user *user, const struct se
     uint64_t id = 0;
     for (struct session *session; (session = next_session(fsm, user, &id)) != NULL;)
         if (session != spared)
-            session_end(fsm, session);
+            session_end(fsm, session, ENDED_BY_CLUSTER);
 }

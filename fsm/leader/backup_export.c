@@ -82,12 +82,16 @@ static struct backup_section *section_of_queue(const struct queue *queue, struct
 static struct backup_section *first_section(const struct task *task, struct buffer *payload)
 {
     struct backup_section *section = must_alloc(sizeof *section);
-    put_varint(payload, BACKUP_VERSION);
+    put_varint(payload, task->fsm->version);
     put_varint(payload, task->now_ms);
     put_u64(payload, fsm_message_id(task->fsm, task->fsm->ref));
     end_item(&section->items, BACKUP_ITEM_START, payload);
     policies_dump(task->fsm->policies, payload);
     end_item(&section->items, BACKUP_ITEM_POLICIES, payload);
+    if (task->fsm->version >= VERSION_1_1) {
+        policy_changes_put(payload, &task->fsm->policy_changes);
+        end_item(&section->items, BACKUP_ITEM_POLICY_CHANGES, payload);
+    }
     for (size_t at = 0; at < task->fsm->users.count; at++) {
         user_put(payload, task->fsm->users.items[at]);
         end_item(&section->items, BACKUP_ITEM_USER, payload);
@@ -259,7 +263,7 @@ static bool begin_backup(struct task *task)
 bool read_backup(struct task *task)
 {
     if (!task->resumed || task_flag(task, "cancel")) {
-        planner_forget(task->planner, task->caller->connection);
+        verbs_forget(task->planner, task->caller->connection);
         return task_flag(task, "cancel") || begin_backup(task);
     }
     struct backup *backup = find_backup(task, task->cursor.numbers[CURSOR_BACKUP]);
@@ -271,7 +275,7 @@ bool read_backup(struct task *task)
     return true;
 }
 
-void planner_forget(struct planner *planner, uint64_t connection)
+void verbs_forget(struct planner *planner, uint64_t connection)
 {
     struct backup *backups = planner->verbs->backups;
     for (struct backup *backup = backups; backup < backups + BACKUPS_MAX; backup++)

@@ -11,15 +11,22 @@ struct planner {
     struct planner_host host;
     void *context;
     struct verbs *verbs;
-    bool announced;      /* The new leader has been logged. */
-    uint64_t ticks;      /* What fsm->ticks will be once nothing is in flight. */
-    struct buffer bytes; /* Scratch. */
+    bool announced;               /* The new leader has been logged. */
+    uint64_t ticks;               /* What fsm->ticks will be once nothing is in flight. */
+    enum cluster_version version; /* The newest that has been applied or logged. */
+    uint64_t due_ms;              /* When the next tick is due, or NEVER. */
+    bool stalled;                 /* The node has overslept a tick, so acks may wait unread. */
+    struct btree late_deliveries; /* By connection. */
+    struct buffer bytes;          /* Scratch. */
 };
 
 /* Makes room, as the host's `begin` does, once the new leader has been logged. */
 bool planner_begin(struct planner *planner, size_t count, size_t bytes);
 /* Adds a record that is not a numbered request. */
 void planner_add(struct planner *planner, enum command command, struct slice operation);
+
+/* Both at once. False while the log has no room. */
+bool planner_log(struct planner *planner, enum command command, struct slice operation);
 
 /* A message to be stored, as in struct send. The topic may be empty. */
 struct stored {

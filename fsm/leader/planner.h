@@ -21,6 +21,7 @@ struct planner_host {
     void (*read_ahead)(void *context, uint64_t ref);
     void (*hold_records)(void *context);
     void (*release_records)(void *context);
+    uint32_t (*common_version)(void *context);
 };
 
 /* Who is asking. */
@@ -56,11 +57,16 @@ bool planner_attach(struct planner *planner, const struct caller *caller,
 bool planner_detach(struct planner *planner, const struct caller *caller, bool by_client);
 bool planner_check(struct planner *planner, uint64_t token);
 
+/* The deliveries to this connection from `first_tag` on have been held up by the leader itself. If
+ * they are not `sent` yet, call it again when they are. */
+void planner_deliveries_late(struct planner *planner, uint64_t connection, uint64_t first_tag,
+                             bool sent);
+
 /* Answers a query from the applied state in bounded time, appending a refusal code and then its
  * text or a report (docs/protocol.md). The host has confirmed that it still leads. */
 enum plan planner_query(struct planner *planner, const struct caller *caller,
                         const struct call *call, struct buffer *answer);
-/* Drops what queries of an ended connection kept, such as a backup in progress. */
+/* Drops what is kept for an ended connection, such as a backup in progress. */
 void planner_forget(struct planner *planner, uint64_t connection);
 /* The same for the few verbs that any node answers from its own state, which may be old. */
 void fsm_local_query(const struct fsm *fsm, uint64_t now_ms, const struct caller *caller,

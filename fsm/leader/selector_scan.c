@@ -3,6 +3,7 @@
 #include "fsm/command.h"
 #include "fsm/queue/consumer.h"
 #include "fsm/queue/delivery.h"
+#include "fsm/queue/isolation.h"
 #include "fsm/queue/queue.h"
 #include "fsm/session.h"
 #include "wire/base/alloc.h"
@@ -159,7 +160,7 @@ static enum scan_result find(const struct planner *planner, const struct consume
         if (finding == NOTHING)
             continue;
         if (finding == FOUND && copy.isolated &&
-            (scan->named > 0 || !consumer_may_isolate(consumer)))
+            (scan->named > 0 || !isolation_is_possible(consumer)))
             return NOTHING;
         return finding;
     }

@@ -1,6 +1,7 @@
 #include "fsm/leader/validate.h"
 
 #include "fsm/selector/selector.h"
+#include "fsm/state.h"
 #include "wire/name.h"
 
 static enum refusal validate_send(enum frame_type type, struct slice operation,
@@ -79,6 +80,8 @@ static enum refusal validate_consume(struct slice operation, struct validation *
     struct consume consume;
     if (!consume_decode(operation, &consume))
         return REFUSAL_PROTOCOL;
+    if (consume.flags & CONSUME_KEEP_LEASES && validation->version == VERSION_1_0)
+        return fsm_refuse_newer("keeping leases", &validation->problem);
     bool valid = name_check(consume.queue, "queue name", &validation->problem) &&
                  selector_check(consume.selector, validation->version, &validation->problem);
     return valid ? REFUSAL_NONE : REFUSAL_INVALID;
@@ -89,6 +92,7 @@ enum refusal validate_request(const struct request *request, struct validation *
     struct reader in = reader_of(request->operation);
     validation->stores = false;
     validation->parts = 0;
+
     switch (request->type) {
     case FRAME_SEND:
     case FRAME_PUBLISH:

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { DEFAULT_DEDUPE_WINDOW_MS = 5 * 60 * 1000 };
+
 /* What is set on one pattern. It owns the bytes of its slices. */
 struct pattern_policy {
     struct slice pattern;
@@ -14,6 +16,7 @@ struct pattern_policy {
 
 struct policies {
     uint64_t generation;
+    enum cluster_version version;
     struct pattern_policy **patterns; /* Most specific first. */
     size_t count;
 };
@@ -46,11 +49,17 @@ static void clear(struct policies *policies)
     policies->generation++;
 }
 
-struct policies *policies_new(void)
+struct policies *policies_new(enum cluster_version version)
 {
     struct policies *policies = must_alloc(sizeof *policies);
-    policies->generation = 1;
+    policies_set_version(policies, version);
     return policies;
+}
+
+void policies_set_version(struct policies *policies, enum cluster_version version)
+{
+    policies->version = version;
+    policies->generation++;
 }
 
 void policies_free(struct policies *policies)
@@ -121,15 +130,14 @@ void policies_explain(const struct policies *policies, struct slice queue,
                 settings[key] = (struct policy_setting){pattern_policy->pattern, key,
                                                         pattern_policy->values[key]};
     }
+    /* A count alone is too short a memory for a client that sends thousands at once. */
+    if (policies->version >= VERSION_1_1 &&
+        !(decided & (1U << POLICY_DEDUPE_SIZE | 1U << POLICY_DEDUPE_WINDOW)))
+        settings[POLICY_DEDUPE_WINDOW].value.number = DEFAULT_DEDUPE_WINDOW_MS;
     if (!(decided >> POLICY_EXPIRY & 1)) {
         settings[POLICY_EXPIRY] = settings[POLICY_DEAD_LETTER];
         settings[POLICY_EXPIRY].key = POLICY_EXPIRY;
     }
-}
-
-static struct target target_of(struct policy_value value)
-{
-    return (struct target){(enum target_kind)value.number, value.name};
 }
 
 void policies_resolve(const struct policies *policies, struct slice queue, struct policy *policy)
@@ -143,6 +151,16 @@ void policies_resolve(const struct policies *policies, struct slice queue, struc
         policy->values[key] = settings[key].value.number;
         policy->exact_keys |= (uint32_t)slice_equal(settings[key].pattern, queue) << key;
     }
+}
+
+bool policies_find(const struct policies *policies, struct policy_setting *setting)
+{
+    size_t position;
+    if (!locate(policies, setting->pattern, &position) ||
+        !(policies->patterns[position]->keys >> setting->key & 1))
+        return false;
+    setting->value = policies->patterns[position]->values[setting->key];
+    return true;
 }
 
 bool policies_next(const struct policies *policies, size_t *position,
@@ -231,7 +249,7 @@ bool policies_load(struct policies *policies, struct slice bytes)
         struct policy_setting setting = {.pattern = get_bytes(&in)};
         setting.key = (enum policy_key)get_u8(&in);
         struct slice text = get_bytes(&in);
-        if (in.failed || setting.key >= POLICY_KEY_COUNT ||
+        if (in.failed || setting.key >= policy_key_count(policies->version) ||
             !pattern_check(setting.pattern, "pattern", NULL) ||
             !policy_value_parse(setting.key, text, &setting.value, NULL) ||
             !policies_set(policies, &setting))

@@ -8,7 +8,9 @@ enum { POLICIES_PATTERNS_MAX = 2000 };
 
 struct policies;
 
-struct policies *policies_new(void);
+/* The version decides which keys there are, and their defaults. */
+struct policies *policies_new(enum cluster_version version);
+void policies_set_version(struct policies *policies, enum cluster_version version);
 void policies_free(struct policies *policies);
 
 /* Changes with every change, and is never 0. It is no part of the replicated state. */
@@ -26,6 +28,8 @@ struct policy_setting {
 /* What decides each key for a queue. */
 void policies_explain(const struct policies *policies, struct slice queue,
                       struct policy_setting settings[POLICY_KEY_COUNT]);
+/* Gives the value of a key that is set on this very pattern, and says whether it is. */
+bool policies_find(const struct policies *policies, struct policy_setting *setting);
 /* Steps through the settings, most specific pattern first. `place` starts at 0. */
 bool policies_next(const struct policies *policies, size_t *position,
                    struct policy_setting *setting);

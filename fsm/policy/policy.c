@@ -38,6 +38,7 @@ static const struct key_rule rules[POLICY_KEY_COUNT] = {
     {"max-length", KIND_COUNT, POLICY_NONE, 0, INT64_MAX, "none"},
     {"max-bytes", KIND_SIZE, POLICY_NONE, 0, 1ULL << 60, "none"},
     {"auto-create", KIND_BOOLEAN, 1, 0, 1, NULL},
+    {"max-hold", KIND_DURATION, POLICY_NONE, 1, LIMIT_DURATION_MS, "none"},
 };
 
 /* Products of numbers in millionths, stopping at `most`. */
@@ -103,6 +104,31 @@ struct slice target_name(struct target target, struct slice queue, uint8_t name[
     return (struct slice){name, size - (size > 0 && name[size - 1] == '.')};
 }
 
+/* The size of the name if it has no placeholder. */
+static size_t placeholder_position(struct slice name)
+{
+    size_t at = 0;
+    while (at < name.size && !starts_with(skip(name, at), PLACEHOLDER))
+        at++;
+    return at;
+}
+
+bool target_is_fixed(struct target target)
+{
+    return placeholder_position(target.name) == target.name.size;
+}
+
+bool target_may_be(struct target target, struct slice name)
+{
+    if (target.kind != TARGET_QUEUE || target_is_fixed(target))
+        return target.kind == TARGET_QUEUE && slice_equal(target.name, name);
+    struct slice prefix = {target.name.data, placeholder_position(target.name)};
+    struct slice suffix = skip(target.name, prefix.size + strlen(PLACEHOLDER));
+    return name.size > prefix.size + suffix.size && prefix.size + suffix.size > 0 &&
+           slice_equal((struct slice){name.data, prefix.size}, prefix) &&
+           slice_equal(skip(name, name.size - suffix.size), suffix);
+}
+
 struct target target_default(void)
 {
     return (struct target){TARGET_QUEUE, slice_of("DLQ." PLACEHOLDER)};
@@ -113,10 +139,11 @@ const char *policy_key_name(enum policy_key key)
     return rules[key].name;
 }
 
-bool policy_key_parse(struct slice text, enum policy_key *key, struct problem *problem)
+bool policy_key_parse(enum cluster_version version, struct slice text, enum policy_key *key,
+                      struct problem *problem)
 {
     struct suggestion nearest = {.typed = text};
-    for (*key = 0; *key < POLICY_KEY_COUNT; (*key)++)
+    for (*key = 0; *key < policy_key_count(version); (*key)++)
         if (suggestion_consider(&nearest, rules[*key].name) == 0)
             return true;
     return problem_set(problem, "'%.*s' is no policy key; did you mean %s?",

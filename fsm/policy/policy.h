@@ -5,6 +5,7 @@
 #include "wire/base/bytes.h"
 #include "wire/base/problem.h"
 #include "wire/limits.h"
+#include "wire/version.h"
 
 /* Snapshots hold these numbers. */
 enum policy_key {
@@ -23,6 +24,7 @@ enum policy_key {
     POLICY_MAX_LENGTH,
     POLICY_MAX_BYTES,
     POLICY_AUTO_CREATE,
+    POLICY_MAX_HOLD,
     POLICY_KEY_COUNT,
 };
 
@@ -61,6 +63,10 @@ uint64_t policy_retry_delay_ms(const struct policy *policy, uint64_t id, uint64_
 /* The target's name for messages of `queue`, written to `name`. Always valid: one that is too long
  * is cut. */
 struct slice target_name(struct target target, struct slice queue, uint8_t name[LIMIT_NAME]);
+/* Whether the target is the same for every queue, having no {queue} in its name. */
+bool target_is_fixed(struct target target);
+/* Whether the target is the queue of this name for some queue. */
+bool target_may_be(struct target target, struct slice name);
 /* DLQ.{queue}, which also stands in for a topic without subscriptions. */
 struct target target_default(void);
 
@@ -70,11 +76,28 @@ struct policy_value {
     struct slice name;
 };
 
+static inline bool policy_key_is_target(enum policy_key key)
+{
+    return key == POLICY_DEAD_LETTER || key == POLICY_EXPIRY;
+}
+
+static inline struct target target_of(struct policy_value value)
+{
+    return (struct target){(enum target_kind)value.number, value.name};
+}
+
 enum { POLICY_TEXT_SIZE = LIMIT_NAME + 16 };
 
 const char *policy_key_name(enum policy_key key);
+/* Keys are only ever added, so a cluster of this version knows the first so many. */
+static inline enum policy_key policy_key_count(enum cluster_version version)
+{
+    return version == VERSION_1_0 ? POLICY_MAX_HOLD : POLICY_KEY_COUNT;
+}
+
 /* Takes any letter case, and `_` for `-`. The problem suggests the nearest key. */
-bool policy_key_parse(struct slice text, enum policy_key *key, struct problem *problem);
+bool policy_key_parse(enum cluster_version version, struct slice text, enum policy_key *key,
+                      struct problem *problem);
 struct policy_value policy_default(enum policy_key key);
 bool policy_value_parse(enum policy_key key, struct slice text, struct policy_value *value,
                         struct problem *problem);

@@ -2,6 +2,7 @@
 
 #include "fsm/auth/rights.h"
 #include "fsm/leader/selector_scan.h"
+#include "fsm/queue/isolation.h"
 #include "fsm/queue/lease.h"
 #include "fsm/queue/transition.h"
 #include "fsm/session.h"
@@ -63,7 +64,8 @@ uint64_t consumer_room(const struct consumer *consumer)
     if (consumer->session == NULL || consumer->session->connection == 0 ||
         consumer->queue == NULL || consumer->stalled || consumer->isolating ||
         consumer->releasing || consumer->queue->isolation_consumer == consumer->id ||
-        consumer->held.count >= consumer->prefetch || consumer->held_bytes >= LIMIT_HELD_BYTES)
+        consumer->held.count >= consumer->prefetch || consumer->held_bytes >= LIMIT_HELD_BYTES ||
+        isolation_pauses(consumer))
         return 0;
     return lesser(consumer->prefetch - consumer->held.count, consumer->credit);
 }
@@ -137,6 +139,8 @@ void consumer_refresh(struct fsm *fsm, struct consumer *consumer)
     if (consumer->queue != NULL)
         register_with_queue(consumer, consumer->queue, consumer->session != NULL);
     uint64_t due_ms = consumer->releasing ? 0 : lesser(consumer->check_ms, loss_ms(fsm, consumer));
+    if (consumer->pause_until_ms != 0)
+        due_ms = lesser(due_ms, consumer->pause_until_ms);
     if (due_ms != consumer->due_ms)
         timer_set(fsm, TIMER_CONSUMER, consumer->id, consumer, &consumer->due_ms, due_ms);
 }
@@ -150,28 +154,12 @@ static void consumer_free(struct fsm *fsm, struct consumer *consumer)
     free(consumer);
 }
 
-/* For one that holds nothing: if it held a copy that goes alone, the next may now come. */
-static void end_isolation(struct fsm *fsm, const struct consumer *consumer)
-{
-    struct session *session = consumer->session;
-    if (session == NULL || session->isolated_holder != consumer)
-        return;
-    session->isolated_holder = NULL;
-    for (struct consumer *other = session_consumer_after(session, NULL); other != NULL;
-         other = session_consumer_after(session, other)) {
-        other->isolating = other->isolating && other->held.count > 0;
-        consumer_refresh(fsm, other);
-        if (other->queue != NULL)
-            queue_changed(fsm, other->queue);
-    }
-}
-
 void consumer_changed(struct fsm *fsm, struct consumer *consumer)
 {
     struct queue *queue = consumer->queue;
     bool empty = consumer->held.count == 0;
     if (empty) {
-        end_isolation(fsm, consumer);
+        isolation_consumer_emptied(fsm, consumer);
         consumer->isolating = false;
         consumer->check_ms = NEVER;
     }
@@ -195,6 +183,16 @@ void consumer_set_stalled(struct consumer *consumer, bool stalled)
 
 void consumer_notify(struct fsm *fsm, const struct consumer *consumer)
 {
+    static const struct {
+        enum refusal refusal;
+        const char *text;
+    } endings[] = {
+        [ENDING_QUEUE_DELETED] = {REFUSAL_NOT_FOUND, "the queue was deleted; start a new consumer"},
+        [ENDING_DENIED] = {REFUSAL_DENIED,
+                           "this user's right to receive was revoked; ask an administrator"},
+        [ENDING_MAX_HOLD] = {REFUSAL_LIMIT, "the consumer held a message for longer than the "
+                                            "policy max-hold allows; start a new consumer"},
+    };
     if (consumer->session == NULL || consumer->session->owner == NULL)
         return;
     bool ended = consumer->queue == NULL;
@@ -202,13 +200,8 @@ void consumer_notify(struct fsm *fsm, const struct consumer *consumer)
     struct buffer *out = session_frame(fsm, FRAME_NOTICE);
     put_varint(out, consumer->number);
     put_u8(out, (uint8_t)(ended ? CONSUMER_ENDED : state));
-    if (consumer->denied) {
-        put_u8(out, REFUSAL_DENIED);
-        put_bytes(out, slice_of("this user's right to receive was revoked; ask an administrator"));
-    } else {
-        put_u8(out, ended ? REFUSAL_NOT_FOUND : REFUSAL_NONE);
-        put_bytes(out, slice_of(ended ? "the queue was deleted; start a new consumer" : ""));
-    }
+    put_u8(out, (uint8_t)(ended ? endings[consumer->ending].refusal : REFUSAL_NONE));
+    put_bytes(out, slice_of(ended ? endings[consumer->ending].text : ""));
     for (const struct lease *lease = btree_first(&consumer->held); lease != NULL;
          lease = lease_after(consumer, lease->tag))
         put_varint(out, lease->tag);
@@ -262,6 +255,7 @@ enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session,
     consumer->credit = consume.flags & CONSUME_LIMITED ? lesser(consume.credit, NEVER - 1) : NEVER;
     consumer->once = consume.flags & CONSUME_ONCE;
     consumer->proxy = consume.flags & CONSUME_PROXY;
+    consumer->keeps_leases = consume.flags & CONSUME_KEEP_LEASES;
     consumer_changed(fsm, consumer);
     return REFUSAL_NONE;
 }
@@ -301,7 +295,8 @@ static size_t release_groups(struct fsm *fsm, struct consumer *consumer)
 static void leave_session(struct fsm *fsm, struct consumer *consumer)
 {
     consumer_set_stalled(consumer, false);
-    end_isolation(fsm, consumer);
+    isolation_consumer_emptied(fsm, consumer);
+    isolation_end_pause(fsm, consumer);
     btree_take(&consumer->session->consumers, key_of(consumer->number), NULL);
     consumer->session = NULL;
     timer_discard(fsm, &consumer->seen);
@@ -320,50 +315,80 @@ enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, str
         return consumer_refuse_unknown(number, problem);
     const struct lease *first = btree_first(&consumer->held);
     const struct lease *second = first ? lease_after(consumer, first->tag) : NULL;
-    struct delivery_failure closed = {OUTCOME_ROLLED_BACK,
-                                      slice_of("the consumer closed without settling"),
-                                      second != NULL && second->tag <= last_seen, NEVER};
+    struct delivery_failure closed = {.outcome = OUTCOME_ROLLED_BACK,
+                                      .reason = slice_of("the consumer closed without settling"),
+                                      .shared = second != NULL && second->tag <= last_seen,
+                                      .delay_ms = NEVER};
     consumer->once = false;
     while ((first = btree_first(&consumer->held)) != NULL) {
         if (first->tag <= last_seen)
             lease_fail(fsm, consumer, first->tag, &closed);
         else
-            lease_release(fsm, consumer, first->tag);
+            lease_release(fsm, consumer, first->tag, false);
     }
     leave_session(fsm, consumer);
     return REFUSAL_NONE;
 }
 
-static size_t lose_deliveries(struct fsm *fsm, struct consumer *consumer, bool shared)
+static size_t lose_deliveries(struct fsm *fsm, struct consumer *consumer, bool shared, bool excused)
 {
     struct delivery_failure loss = {
-        .outcome = OUTCOME_CONSUMER_LOST, .shared = shared, .delay_ms = NEVER};
+        .outcome = OUTCOME_CONSUMER_LOST, .shared = shared, .excused = excused, .delay_ms = NEVER};
     size_t work = 0;
     for (const struct lease *first; (first = btree_first(&consumer->held)) != NULL;)
         work += 1 + lease_fail(fsm, consumer, first->tag, &loss);
     return work;
 }
 
-void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared)
+void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared, bool excused)
 {
     consumer->once = false;
-    lose_deliveries(fsm, consumer, shared);
+    lose_deliveries(fsm, consumer, shared, excused);
     leave_session(fsm, consumer);
 }
 
-struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer)
+/* Returns what the consumer holds uncounted, and puts one that has ended in its place, so that the
+ * client hears why even if it is away now. */
+static struct consumer *end_consumer(struct fsm *fsm, struct consumer *consumer,
+                                     enum consumer_ending ending)
 {
     struct session *session = consumer->session;
     uint64_t number = consumer->number;
     consumer->once = false;
     for (const struct lease *first; (first = btree_first(&consumer->held)) != NULL;)
-        lease_release(fsm, consumer, first->tag);
+        lease_release(fsm, consumer, first->tag, true);
     leave_session(fsm, consumer);
     struct consumer *ended =
         consumer_open(fsm, ++fsm->last_id, session, number, NULL, session->name);
-    ended->denied = true;
+    ended->ending = ending;
     consumer_notify(fsm, ended);
     return ended;
+}
+
+struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer)
+{
+    return end_consumer(fsm, consumer, ENDING_DENIED);
+}
+
+/* A client that hangs on one consumer's message stops its other consumers too. So the failure is
+ * shared while another holds a message, and the ended consumer counts as stalled. */
+static size_t end_for_max_hold(struct fsm *fsm, struct consumer *consumer)
+{
+    const struct session *session = consumer->session;
+    size_t work = consumer->held.count;
+    struct delivery_failure hang = {.outcome = OUTCOME_LEASE_LAPSED,
+                                    .reason = slice_of("held for longer than max-hold"),
+                                    .shared = session != NULL &&
+                                              (session->held_count > consumer->held.count ||
+                                               session->stalled_count > consumer->stalled),
+                                    .excused = session != NULL && session_is_cut_off(session),
+                                    .delay_ms = NEVER};
+    work += lease_fail(fsm, consumer, lease_after(consumer, 0)->tag, &hang);
+    if (session != NULL)
+        consumer_set_stalled(end_consumer(fsm, consumer, ENDING_MAX_HOLD), true);
+    else
+        consumer_changed(fsm, consumer);
+    return work;
 }
 
 void consumer_lose_queue(struct fsm *fsm, struct consumer *consumer)
@@ -371,6 +396,10 @@ void consumer_lose_queue(struct fsm *fsm, struct consumer *consumer)
     for (const struct lease *lease = btree_first(&consumer->held); lease != NULL;
          lease = lease_after(consumer, lease->tag))
         btree_take(&fsm->holders, key_of(lease->tag), NULL);
+    if (consumer->session != NULL) {
+        consumer->session->held_count -= consumer->held.count;
+        isolation_end_pause(fsm, consumer);
+    }
     btree_clear(&consumer->held);
     timer_discard(fsm, &consumer->groups);
     register_with_queue(consumer, consumer->queue, false);
@@ -390,7 +419,14 @@ size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer)
         /* Without its node a client may still be at work: only its leases end its deliveries.
          * A proxy does no work of its own, so it would be back if it lived. */
         if (consumer->session->closed || consumer->proxy)
-            work += lose_deliveries(fsm, consumer, consumer->session->shared_loss);
+            work += lose_deliveries(fsm, consumer, consumer->session->shared_loss,
+                                    session_is_cut_off(consumer->session));
+    }
+    if (lease_max_hold_ms(fsm, consumer) <= fsm->now_ms)
+        return work + end_for_max_hold(fsm, consumer);
+    if (consumer->pause_until_ms != 0 && consumer->pause_until_ms <= fsm->now_ms) {
+        consumer->pause_timed_out = consumer->held.count == 0 && consumer->session->held_count > 0;
+        isolation_end_pause(fsm, consumer);
     }
     size_t held = consumer->held.count;
     if (consumer->check_ms <= fsm->now_ms)

@@ -22,13 +22,6 @@ void consumer_changed(struct fsm *fsm, struct consumer *consumer);
 
 /* How many more it may be given now. */
 uint64_t consumer_room(const struct consumer *consumer);
-/* Whether it may be given a copy that goes alone. What ends one delivery can end all of a
- * session's, so a session holds one such copy at a time. Other copies still reach its other
- * consumers, since the work on this one may wait for them. */
-static inline bool consumer_may_isolate(const struct consumer *consumer)
-{
-    return consumer->held.count == 0 && consumer->session->isolated_holder == NULL;
-}
 
 void consumer_set_stalled(struct consumer *consumer, bool stalled);
 /* Tells its client its state and what it holds. */
@@ -45,7 +38,7 @@ enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, str
                                    struct problem *problem);
 
 /* Its session is ending. What it holds is lost. */
-void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared);
+void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared, bool excused);
 /* Its user may not receive any more. What it holds returns uncounted, and it makes way for one of
  * the same number that has ended, which is returned. */
 struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer);

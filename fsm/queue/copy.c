@@ -5,7 +5,15 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-enum { IS_ISOLATED = 1, IS_NON_PERSISTENT = 2, HAS_HISTORY = 4 };
+enum {
+    IS_ISOLATED = 1,
+    IS_NON_PERSISTENT = 2,
+    HAS_HISTORY = 4,
+    IS_RETURNED = 8,
+    IS_EXCUSED = 16,
+    HAS_COUNTS = 32,
+    KNOWN_FLAGS = 63
+};
 
 static struct slice keep(uint8_t **at, struct slice bytes)
 {
@@ -16,34 +24,35 @@ static struct slice keep(uint8_t **at, struct slice bytes)
     return kept;
 }
 
-struct history *history_new(const struct history *parts)
+struct copy_history *copy_history_new(const struct copy_history *parts)
 {
     size_t size = parts->origin.size + parts->attempts.size + parts->visited_queues.size;
     if (size == 0 && parts->cause == DEAD_NOT)
         return NULL;
-    struct history *history = must_realloc(NULL, sizeof *history + size);
+    struct copy_history *history = must_realloc(NULL, sizeof *history + size);
     uint8_t *at = (uint8_t *)(history + 1);
-    *history = (struct history){.references = 1, .cause = parts->cause, .dead_ms = parts->dead_ms};
+    *history =
+        (struct copy_history){.references = 1, .cause = parts->cause, .dead_ms = parts->dead_ms};
     history->origin = keep(&at, parts->origin);
     history->attempts = keep(&at, parts->attempts);
     history->visited_queues = keep(&at, parts->visited_queues);
     return history;
 }
 
-struct history *history_retain(struct history *history)
+struct copy_history *copy_history_retain(struct copy_history *history)
 {
     if (history != NULL)
         history->references++;
     return history;
 }
 
-void history_release(struct history *history)
+void copy_history_release(struct copy_history *history)
 {
     if (history != NULL && --history->references == 0)
         free(history);
 }
 
-void history_put(struct buffer *out, const struct history *history)
+void copy_history_put(struct buffer *out, const struct copy_history *history)
 {
     put_u8(out, (uint8_t)history->cause);
     put_varint(out, history->dead_ms);
@@ -62,9 +71,9 @@ static bool is_history(struct slice attempts)
     return !in.failed && count <= LIMIT_HISTORY;
 }
 
-struct history *history_get(struct reader *in)
+struct copy_history *copy_history_get(struct reader *in)
 {
-    struct history parts = {.cause = (enum dead_cause)get_u8(in)};
+    struct copy_history parts = {.cause = (enum dead_cause)get_u8(in)};
     parts.dead_ms = get_varint(in);
     parts.origin = get_bytes(in);
     parts.attempts = get_bytes(in);
@@ -73,7 +82,7 @@ struct history *history_get(struct reader *in)
         !is_history(parts.attempts) || parts.visited_queues.size % sizeof(uint64_t) != 0 ||
         parts.visited_queues.size > VISITED_QUEUES_MAX * sizeof(uint64_t))
         reader_fail(in);
-    return in->failed ? NULL : history_new(&parts);
+    return in->failed ? NULL : copy_history_new(&parts);
 }
 
 uint64_t name_hash(struct slice name)
@@ -115,6 +124,7 @@ struct envelope copy_envelope(const struct copy *copy)
     struct envelope envelope = {.id = copy->id,
                                 .timestamp_ms = copy->timestamp_ms,
                                 .deliveries = copy->deliveries,
+                                .returned = copy->returned,
                                 .expires_ms = copy->expires_ms};
     if (copy->history != NULL) {
         envelope.dead_cause = copy->history->cause;
@@ -138,11 +148,18 @@ void copy_put(struct buffer *out, const struct copy *copy)
     put_varint(out, copy->deliveries);
     put_u8(out, copy->state);
     put_u8(out, copy->shared_failures);
+    bool has_counts = copy->shared_losses | copy->isolated_retries | copy->refused_commits;
     put_u8(out, (uint8_t)((copy->isolated ? IS_ISOLATED : 0) |
                           (copy->non_persistent ? IS_NON_PERSISTENT : 0) |
-                          (copy->history ? HAS_HISTORY : 0)));
+                          (copy->history ? HAS_HISTORY : 0) | (copy->returned ? IS_RETURNED : 0) |
+                          (copy->excused ? IS_EXCUSED : 0) | (has_counts ? HAS_COUNTS : 0)));
+    if (has_counts) {
+        put_u8(out, copy->shared_losses);
+        put_u8(out, copy->isolated_retries);
+        put_u8(out, copy->refused_commits);
+    }
     if (copy->history != NULL)
-        history_put(out, copy->history);
+        copy_history_put(out, copy->history);
 }
 
 void copy_get(struct reader *in, struct copy *copy)
@@ -161,8 +178,16 @@ void copy_get(struct reader *in, struct copy *copy)
     uint8_t flags = get_u8(in);
     copy->isolated = flags & IS_ISOLATED;
     copy->non_persistent = flags & IS_NON_PERSISTENT;
-    if (copy->state >= COPY_STATES || sort_key_class(copy->sort_key) >= PRIORITY_CLASSES)
+    copy->returned = flags & IS_RETURNED;
+    copy->excused = flags & IS_EXCUSED;
+    if (flags & HAS_COUNTS) {
+        copy->shared_losses = get_u8(in);
+        copy->isolated_retries = get_u8(in);
+        copy->refused_commits = get_u8(in);
+    }
+    if (flags > KNOWN_FLAGS || copy->shared_losses > copy->shared_failures ||
+        copy->state >= COPY_STATES || sort_key_class(copy->sort_key) >= PRIORITY_CLASSES)
         reader_fail(in);
     if (flags & HAS_HISTORY)
-        copy->history = history_get(in);
+        copy->history = copy_history_get(in);
 }

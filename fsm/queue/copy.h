@@ -28,7 +28,7 @@ static inline uint64_t sort_key_arrival(uint64_t sort_key)
 enum { VISITED_QUEUES_MAX = 16 };
 
 /* What has gone wrong for a message. It never changes, so copies and snapshots share it. */
-struct history {
+struct copy_history {
     size_t references;
     enum dead_cause cause; /* DEAD_NOT unless it is a dead letter. */
     uint64_t dead_ms;
@@ -40,13 +40,13 @@ struct history {
 
 /* Copies `parts` and what it points to. The result has one reference; it is NULL if all is empty.
  */
-struct history *history_new(const struct history *parts);
+struct copy_history *copy_history_new(const struct copy_history *parts);
 /* Both accept NULL. */
-struct history *history_retain(struct history *history);
-void history_release(struct history *history);
-void history_put(struct buffer *out, const struct history *history);
+struct copy_history *copy_history_retain(struct copy_history *history);
+void copy_history_release(struct copy_history *history);
+void copy_history_put(struct buffer *out, const struct copy_history *history);
 /* Fails the reader for malformed bytes. */
-struct history *history_get(struct reader *in);
+struct copy_history *copy_history_get(struct reader *in);
 
 /* Users see the first four as ready. Snapshots hold these numbers. */
 enum copy_state {
@@ -69,11 +69,17 @@ struct copy {
         uint64_t consumer; /* COPY_RESERVED */
         uint64_t tag;      /* COPY_HELD */
     };
-    struct history *history;
+    struct copy_history *history;
     uint32_t size; /* Body, properties and headers. */
     uint32_t deliveries;
-    uint8_t state, shared_failures;
-    bool isolated, non_persistent;
+    uint8_t state;
+    uint8_t shared_failures;  /* Counted deliveries that failed together with others. */
+    uint8_t shared_losses;    /* How many of those were a lost consumer or a lapsed lease. */
+    uint8_t isolated_retries; /* Isolated deliveries that failed with another consumer's. */
+    uint8_t refused_commits;  /* In a row; they set its back-off. */
+    bool isolated : 1, non_persistent : 1;
+    bool returned : 1; /* An application has seen it in a delivery that was not counted. */
+    bool excused : 1;  /* The cluster has refused the commit of its present delivery. */
 };
 
 /* The same on every node, and never 0. */

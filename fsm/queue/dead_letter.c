@@ -4,17 +4,17 @@
 #include "fsm/queue/transition.h"
 #include "wire/base/text.h"
 
-enum { SHARED_FAILURES_MAX = 2 };
+enum { SHARED_FAILURES_MAX = 2, ISOLATED_RETRIES_MAX = 6 };
 
-static struct history history_or_empty(const struct copy *copy)
+static struct copy_history history_or_empty(const struct copy *copy)
 {
-    return copy->history != NULL ? *copy->history : (struct history){0};
+    return copy->history != NULL ? *copy->history : (struct copy_history){0};
 }
 
-static void replace_history(struct copy *copy, const struct history *parts)
+static void replace_history(struct copy *copy, const struct copy_history *parts)
 {
-    struct history *history = history_new(parts);
-    history_release(copy->history);
+    struct copy_history *history = copy_history_new(parts);
+    copy_history_release(copy->history);
     copy->history = history;
 }
 
@@ -34,13 +34,61 @@ static struct slice latest_attempts(struct slice attempts)
 
 static void record_attempt(struct fsm *fsm, struct copy *copy, const struct attempt *attempt)
 {
-    struct history parts = history_or_empty(copy);
+    struct copy_history parts = history_or_empty(copy);
     struct slice kept = latest_attempts(parts.attempts);
     fsm->scratch.size = 0;
     put_raw(&fsm->scratch, kept.data, kept.size);
     attempt_put(&fsm->scratch, attempt);
     parts.attempts = buffer_slice(&fsm->scratch);
     replace_history(copy, &parts);
+}
+
+static bool is_loss(enum outcome outcome)
+{
+    return outcome == OUTCOME_CONSUMER_LOST || outcome == OUTCOME_LEASE_LAPSED;
+}
+
+/* A shared failure is charged to a copy only once the copy has failed in the same way by itself.
+ * So a poison dies at its limit, and a bystander keeps all its attempts. */
+static bool is_used_up(const struct policy *policy, const struct copy *copy, enum outcome outcome)
+{
+    uint64_t of_others =
+        is_loss(outcome) ? copy->shared_failures - copy->shared_losses : copy->shared_losses;
+    return copy->deliveries - lesser(of_others, copy->deliveries) >=
+           policy_limit(policy, POLICY_MAX_DELIVERIES, copy_is_dead(copy));
+}
+
+/* Version 1.0.0 charged every shared failure, and blamed an isolated copy for any. */
+static bool judge_as_1_0(const struct policy *policy, struct copy *copy, bool shared)
+{
+    bool used_up =
+        copy->deliveries >= policy_limit(policy, POLICY_MAX_DELIVERIES, copy_is_dead(copy));
+    if (!shared || copy->isolated)
+        return used_up;
+    copy->isolated = ++copy->shared_failures >= SHARED_FAILURES_MAX || used_up;
+    return false;
+}
+
+/* Updates the copy's counts, and returns whether this failure was its last. */
+static bool judge(const struct policy *policy, struct copy *copy,
+                  const struct delivery_failure *failure)
+{
+    bool used_up = is_used_up(policy, copy, failure->outcome);
+    copy->refused_commits = 0;
+    if (failure->shared && !copy->isolated) {
+        copy->shared_losses += is_loss(failure->outcome);
+        copy->isolated = ++copy->shared_failures >= SHARED_FAILURES_MAX || used_up;
+        return false;
+    }
+    /* The cause may be a message of another consumer of the same client. The retries are bounded,
+     * since a program may be unable to work on one message without another. */
+    if (failure->shared && copy->isolated_retries < ISOLATED_RETRIES_MAX) {
+        copy->isolated_retries++;
+        copy->deliveries--;
+        copy->returned = true;
+        return false;
+    }
+    return used_up;
 }
 
 size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, struct slice consumer,
@@ -53,12 +101,8 @@ size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, st
         return dead_letter(fsm, queue, copy, DEAD_REJECTED);
 
     const struct policy *policy = destination_policy(fsm, &queue->base);
-    bool used_up =
-        copy.deliveries >= policy_limit(policy, POLICY_MAX_DELIVERIES, copy_is_dead(&copy));
-    /* One that went alone has no excuse: whatever failed with it was not yet a suspect. */
-    if (failure->shared && !copy.isolated)
-        copy.isolated = ++copy.shared_failures >= SHARED_FAILURES_MAX || used_up;
-    else if (used_up)
+    if (fsm->version == VERSION_1_0 ? judge_as_1_0(policy, &copy, failure->shared)
+                                    : judge(policy, &copy, failure))
         return dead_letter(fsm, queue, copy, DEAD_MAX_DELIVERIES);
 
     uint64_t delay_ms = failure->delay_ms != NEVER
@@ -78,25 +122,25 @@ static bool has_died_in(struct slice visited_queues, struct slice queue)
 }
 
 /* Its past as it leaves `queue`, or NULL if it has died too often to go on. */
-static struct history *history_after_death(struct fsm *fsm, const struct queue *queue,
-                                           const struct copy *copy, enum dead_cause cause)
+static struct copy_history *history_after_death(struct fsm *fsm, const struct queue *queue,
+                                                const struct copy *copy, enum dead_cause cause)
 {
-    struct history parts = history_or_empty(copy);
+    struct copy_history parts = history_or_empty(copy);
     if (parts.visited_queues.size == VISITED_QUEUES_MAX * sizeof(uint64_t))
         return NULL;
     fsm->scratch.size = 0;
     put_raw(&fsm->scratch, parts.visited_queues.data, parts.visited_queues.size);
     put_u64(&fsm->scratch, name_hash(queue->base.name));
-    return history_new(&(struct history){.cause = cause,
-                                         .dead_ms = fsm->now_ms,
-                                         .origin = queue->base.name,
-                                         .attempts = parts.attempts,
-                                         .visited_queues = buffer_slice(&fsm->scratch)});
+    return copy_history_new(&(struct copy_history){.cause = cause,
+                                                   .dead_ms = fsm->now_ms,
+                                                   .origin = queue->base.name,
+                                                   .attempts = parts.attempts,
+                                                   .visited_queues = buffer_slice(&fsm->scratch)});
 }
 
 static void store_dead_letter(struct fsm *fsm, struct queue *target, struct copy letter)
 {
-    history_retain(letter.history);
+    copy_history_retain(letter.history);
     letter.expires_ms = queue_expiry_ms(fsm, target, NULL, true);
     target->counters[COUNTER_DEAD_RECEIVED]++;
     queue_enqueue(fsm, target, letter);
@@ -126,13 +170,19 @@ static size_t store_in_topic(struct fsm *fsm, struct slice name, const struct co
     return copies;
 }
 
+bool dead_letter_is_discarded_with_queue(const struct fsm *fsm, const struct queue *queue,
+                                         struct target target)
+{
+    return queue->session != NULL && fsm->version >= VERSION_1_1 && !target_is_fixed(target);
+}
+
 static size_t store_in_target(struct fsm *fsm, const struct queue *queue, struct target target,
                               const struct copy *letter)
 {
     uint8_t name[LIMIT_NAME];
     if (target.kind == TARGET_TOPIC) {
         size_t copies = store_in_topic(fsm, target_name(target, queue->base.name, name), letter);
-        if (copies > 0)
+        if (copies > 0 || dead_letter_is_discarded_with_queue(fsm, queue, target_default()))
             return copies;
         target = target_default();
     }
@@ -140,7 +190,8 @@ static size_t store_in_target(struct fsm *fsm, const struct queue *queue, struct
 }
 
 /* A dead letter keeps its origin, so that a redrive still takes it home. */
-static void park(struct fsm *fsm, struct queue *queue, struct copy *copy, struct history *death)
+static void park(struct fsm *fsm, struct queue *queue, struct copy *copy,
+                 struct copy_history *death)
 {
     if (!copy_is_dead(copy) && death != NULL)
         replace_history(copy, death);
@@ -156,10 +207,10 @@ size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum 
     struct target target = cause == DEAD_EXPIRED ? policy->expiry : policy->dead_letter;
     queue->counters[COUNTER_EXPIRED] += cause == DEAD_EXPIRED;
     transition_leave_queue(fsm, queue, &copy);
-    if (target.kind == TARGET_DISCARD ||
+    if (target.kind == TARGET_DISCARD || dead_letter_is_discarded_with_queue(fsm, queue, target) ||
         (copy.non_persistent && !policy->values[POLICY_DEAD_LETTER_NON_PERSISTENT])) {
         queue->counters[COUNTER_DISCARDED]++;
-        history_release(copy.history);
+        copy_history_release(copy.history);
         return 0;
     }
     struct copy letter = copy_afresh(&copy);
@@ -167,10 +218,13 @@ size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum 
     size_t copies = letter.history != NULL ? store_in_target(fsm, queue, target, &letter) : 0;
     if (copies > 0) {
         queue->counters[COUNTER_DEAD_LETTERED]++;
-        history_release(copy.history);
+        copy_history_release(copy.history);
+    } else if (dead_letter_is_discarded_with_queue(fsm, queue, target_default())) {
+        queue->counters[COUNTER_DISCARDED]++;
+        copy_history_release(copy.history);
     } else {
         park(fsm, queue, &copy, letter.history);
     }
-    history_release(letter.history);
+    copy_history_release(letter.history);
     return copies;
 }

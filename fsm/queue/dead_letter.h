@@ -8,6 +8,7 @@ struct delivery_failure {
     enum outcome outcome;
     struct slice reason;
     bool shared;       /* Other deliveries end with it, so it may be innocent. */
+    bool excused;      /* The cluster caused it, so it costs the message no attempt. */
     uint64_t delay_ms; /* NEVER for the policy's. */
 };
 
@@ -19,5 +20,10 @@ size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, st
                       const struct delivery_failure *failure);
 /* Moves it to the policy's target, discards it, or parks it. */
 size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum dead_cause cause);
+
+/* Whether the queue is temporary and the target is named after it. Such a target would outlast the
+ * queue, and nobody would look there. */
+bool dead_letter_is_discarded_with_queue(const struct fsm *fsm, const struct queue *queue,
+                                         struct target target);
 
 #endif

@@ -24,7 +24,7 @@ void dedupe_free(struct dedupe *dedupe);
 /* Gives the id of the message that first came with `key`. */
 bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct slice key,
                  uint64_t *message_id);
-/* For a key that was not found. It also drops a few that no longer count. */
+/* Takes the place of an earlier entry of the key, and drops a few that no longer count. */
 void dedupe_add(struct dedupe *dedupe, struct dedupe_rule rule, struct slice key,
                 uint64_t message_id);
 

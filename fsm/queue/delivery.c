@@ -2,9 +2,11 @@
 
 #include "fsm/leader/selector_scan.h"
 #include "fsm/queue/consumer.h"
+#include "fsm/queue/isolation.h"
 #include "fsm/queue/lease.h"
 #include "fsm/queue/transition.h"
 #include "fsm/timer.h"
+#include "wire/base/invariant.h"
 
 enum {
     DELIVER_WORK = 12288,
@@ -91,7 +93,14 @@ static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum state_i
                         uint64_t sort_key)
 {
     struct copy copy;
-    transition_remove(fsm, consumer->queue, index, sort_key, &copy);
+    if (index >= INDEX_ISOLATED || consumer->pause_until_ms != 0) {
+        INVARIANT(message_index_next_in(&consumer->queue->messages, index, sort_key, &copy));
+        if (!isolation_admit(fsm, consumer, &copy)) {
+            selector_scan_offer(consumer->queue, sort_key);
+            return 1;
+        }
+    }
+    INVARIANT(transition_remove(fsm, consumer->queue, index, sort_key, &copy));
     if (copy_has_expired(&copy, fsm->now_ms))
         return 4 * (1 + dead_letter(fsm, consumer->queue, copy, DEAD_EXPIRED));
     lease_begin(fsm, consumer, &copy);
@@ -102,7 +111,7 @@ static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum state_i
 static bool must_wait_for_isolation(const struct consumer *consumer, enum state_index index,
                                     uint64_t sort_key)
 {
-    if (index < INDEX_ISOLATED || consumer_may_isolate(consumer))
+    if (index < INDEX_ISOLATED || isolation_is_possible(consumer))
         return false;
     const struct copy *copy =
         btree_find(&consumer->queue->messages.by_state[index], key_of(sort_key));

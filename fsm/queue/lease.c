@@ -1,9 +1,14 @@
 #include "fsm/queue/lease.h"
 
 #include "fsm/auth/rights.h"
+#include "fsm/command.h"
 #include "fsm/queue/consumer.h"
 #include "fsm/queue/transition.h"
 #include "fsm/session.h"
+#include "wire/base/invariant.h"
+
+/* The wait after a refused commit doubles from the first to the last of these. */
+enum { REFUSED_FIRST_MS = 250, REFUSED_DOUBLINGS = 4 };
 
 static const struct btree_shape lease_shape = {.item_size = sizeof(struct lease)};
 
@@ -36,10 +41,30 @@ static uint64_t length_ms(const struct fsm *fsm, const struct consumer *consumer
     return destination_policy(fsm, &consumer->queue->base)->values[POLICY_LEASE];
 }
 
+/* When all the consumer's leases were last renewed; NEVER while they do not run. */
+static uint64_t common_renewal_ms(const struct fsm *fsm, const struct consumer *consumer)
+{
+    uint64_t renewed_ms = greater(fsm->leader_ms, consumer->renewed_ms);
+    if (!lease_is_kept(consumer))
+        return renewed_ms;
+    const struct session *session = consumer->session;
+    return session->connection != 0 ? NEVER : greater(renewed_ms, session->detached_ms);
+}
+
+uint64_t lease_max_hold_ms(const struct fsm *fsm, const struct consumer *consumer)
+{
+    if (consumer->held.count == 0)
+        return NEVER;
+    uint64_t max_hold_ms = destination_policy(fsm, &consumer->queue->base)->values[POLICY_MAX_HOLD];
+    return max_hold_ms == POLICY_NONE
+               ? NEVER
+               : greater(consumer->oldest_since_ms, fsm->leader_ms) + max_hold_ms;
+}
+
 /* When that lease was last renewed, by itself or by any before it. */
 static uint64_t renewal_ms(const struct fsm *fsm, const struct consumer *consumer, uint64_t tag)
 {
-    uint64_t renewed_ms = greater(fsm->leader_ms, consumer->renewed_ms);
+    uint64_t renewed_ms = common_renewal_ms(fsm, consumer);
     size_t count;
     for (const struct lease *run = btree_run(&consumer->held, key_of(0), &count);
          run != NULL && run->tag <= tag;
@@ -52,8 +77,10 @@ static uint64_t renewal_ms(const struct fsm *fsm, const struct consumer *consume
 struct slice lease_holder(const struct fsm *fsm, const struct copy *copy, uint64_t *until_ms)
 {
     const struct consumer *consumer = holder_of(fsm, copy->tag);
-    *until_ms = renewal_ms(fsm, consumer, copy->tag) +
-                length_ms(fsm, consumer, lease_of(consumer, copy->tag));
+    uint64_t renewed_ms = renewal_ms(fsm, consumer, copy->tag);
+    *until_ms = renewed_ms == NEVER
+                    ? NEVER
+                    : renewed_ms + length_ms(fsm, consumer, lease_of(consumer, copy->tag));
     return consumer->name;
 }
 
@@ -80,12 +107,16 @@ void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *l
     *lease_edit(consumer, lease->tag) = *lease;
     btree_link(&fsm->holders, lease->tag, consumer);
     consumer->held_bytes += lease->size;
+    if (consumer->session != NULL)
+        consumer->session->held_count++;
 }
 
 static void watch(const struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
 {
     consumer->check_ms =
         lesser(consumer->check_ms, lease->renewed_ms + length_ms(fsm, consumer, lease));
+    if (consumer->held.count == 1)
+        consumer->check_ms = lesser(consumer->check_ms, lease_max_hold_ms(fsm, consumer));
 }
 
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
@@ -99,6 +130,8 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
     transition_insert(fsm, queue, copy);
     if (copy->group != 0)
         transition_assign_group(consumer, copy->group);
+    if (consumer->held.count == 0)
+        consumer->oldest_since_ms = fsm->now_ms;
     lease_add(fsm, consumer, &lease);
     watch(fsm, consumer, &lease);
     consumer->isolating = copy->isolated;
@@ -112,13 +145,16 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
 static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool renew)
 {
     struct lease lease;
-    btree_take(&consumer->held, key_of(tag), &lease);
-    btree_take(&fsm->holders, key_of(tag), NULL);
+    INVARIANT(btree_take(&consumer->held, key_of(tag), &lease));
+    INVARIANT(btree_take(&fsm->holders, key_of(tag), NULL));
+    if (consumer->session != NULL)
+        consumer->session->held_count--;
     consumer->held_bytes -= lease.size;
     uint64_t renewed_ms = renew ? fsm->now_ms : lease.renewed_ms;
     const struct lease *next = btree_first(&consumer->held);
     if (next == NULL || next->tag > tag) {
         consumer->renewed_ms = greater(consumer->renewed_ms, renewed_ms);
+        consumer->oldest_since_ms = fsm->now_ms;
     } else if ((next = lease_after(consumer, tag)) != NULL && next->renewed_ms < renewed_ms) {
         lease_edit(consumer, next->tag)->renewed_ms = renewed_ms;
     }
@@ -128,8 +164,8 @@ static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t ta
 static void take_copy(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool renew,
                       struct copy *copy)
 {
-    transition_remove(fsm, consumer->queue, INDEX_HELD, take(fsm, consumer, tag, renew).sort_key,
-                      copy);
+    uint64_t sort_key = take(fsm, consumer, tag, renew).sort_key;
+    INVARIANT(transition_remove(fsm, consumer->queue, INDEX_HELD, sort_key, copy));
 }
 
 /* The copy may stay in the queue. */
@@ -141,6 +177,30 @@ static void remember(struct fsm *fsm, struct consumer *consumer, uint64_t sort_k
     consumer_refresh(fsm, consumer);
 }
 
+static void uncount(const struct fsm *fsm, struct queue *queue, struct copy *copy, bool seen)
+{
+    copy->deliveries--;
+    copy->returned = copy->returned || (seen && fsm->version >= VERSION_1_1);
+    copy->excused = false;
+    /* Monitoring takes a counter that falls for one that was reset. */
+    if (fsm->version == VERSION_1_0)
+        queue->counters[COUNTER_REDELIVERED] -= copy->deliveries > 0;
+}
+
+/* After a refused commit the copy backs off, since the cause takes time to go away. */
+static void return_excused(struct fsm *fsm, struct queue *queue, struct copy *copy,
+                           uint64_t asked_ms)
+{
+    uint64_t delay_ms = 0;
+    if (copy->excused) {
+        delay_ms = (uint64_t)REFUSED_FIRST_MS << lesser(copy->refused_commits, REFUSED_DOUBLINGS);
+        copy->refused_commits = (uint8_t)lesser(copy->refused_commits + 1U, REFUSED_DOUBLINGS);
+    }
+    uncount(fsm, queue, copy, true);
+    transition_make_ready_at(fsm, queue, copy,
+                             fsm->now_ms + (asked_ms != NEVER ? asked_ms : delay_ms));
+}
+
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
                   const struct delivery_failure *failure)
 {
@@ -148,17 +208,42 @@ size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
     take_copy(fsm, consumer, tag, failure->outcome != OUTCOME_LEASE_LAPSED, &copy);
     if (failure->outcome != OUTCOME_REJECTED)
         remember(fsm, consumer, copy.sort_key);
+    bool excused = copy.excused || (failure->excused && fsm->version >= VERSION_1_1);
+    if (excused && failure->outcome != OUTCOME_REJECTED) {
+        return_excused(fsm, consumer->queue, &copy, failure->delay_ms);
+        return 1;
+    }
+    copy.excused = false;
     return attempt_failed(fsm, consumer->queue, copy, consumer->name, failure);
 }
 
-void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
+void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool seen)
 {
     struct copy copy;
     take_copy(fsm, consumer, tag, true, &copy);
     remember(fsm, consumer, copy.sort_key);
-    copy.deliveries--;
-    consumer->queue->counters[COUNTER_REDELIVERED] -= copy.deliveries > 0;
+    if (copy.excused) {
+        return_excused(fsm, consumer->queue, &copy, NEVER);
+        return;
+    }
+    uncount(fsm, consumer->queue, &copy, seen);
     transition_make_ready(fsm, consumer->queue, &copy);
+}
+
+void lease_excuse_parts(struct fsm *fsm, const struct session *session, const struct slice *parts,
+                        size_t count)
+{
+    for (size_t i = 0; i < count && fsm->version >= VERSION_1_1; i++) {
+        struct settle settle;
+        const struct consumer *consumer = lease_find_part(fsm, session, parts[i], &settle);
+        if (consumer == NULL)
+            continue;
+        struct copy copy;
+        INVARIANT(transition_remove(fsm, consumer->queue, INDEX_HELD,
+                                    lease_of(consumer, settle.tag)->sort_key, &copy));
+        copy.excused = true;
+        transition_insert(fsm, consumer->queue, &copy);
+    }
 }
 
 static void acknowledge(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
@@ -167,7 +252,7 @@ static void acknowledge(struct fsm *fsm, struct consumer *consumer, uint64_t tag
     take_copy(fsm, consumer, tag, true, &copy);
     transition_leave_queue(fsm, consumer->queue, &copy);
     consumer->queue->counters[COUNTER_ACKED]++;
-    history_release(copy.history);
+    copy_history_release(copy.history);
 }
 
 static void extend(struct fsm *fsm, struct consumer *consumer, const struct settle *settle)
@@ -185,6 +270,7 @@ static void hold(struct fsm *fsm, struct consumer *consumer, const struct settle
         consumer_open(fsm, ++fsm->last_id, NULL, 0, consumer->queue, consumer->name);
     struct lease lease = take(fsm, consumer, settle->tag, true);
     remember(fsm, consumer, lease.sort_key);
+    stand_in->oldest_since_ms = fsm->now_ms;
     lease_add(fsm, stand_in, &lease);
     extend(fsm, stand_in, settle);
     consumer_changed(fsm, stand_in);
@@ -197,7 +283,7 @@ void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settl
     } else if (settle->how == SETTLE_EXTEND) {
         extend(fsm, consumer, settle);
     } else if (settle->how == SETTLE_RELEASE) {
-        lease_release(fsm, consumer, settle->tag);
+        lease_release(fsm, consumer, settle->tag, true);
     } else if (settle->how == SETTLE_HOLD) {
         hold(fsm, consumer, settle);
     } else {
@@ -219,14 +305,24 @@ static bool is_lapse_shared(const struct consumer *consumer)
     return session != NULL && (session->stalled_count > 0 || session_holds_several(session));
 }
 
+/* A consumer that relies on its connection, and not on the lease, has lost it through the cluster.
+ */
+static bool is_lapse_excused(const struct consumer *consumer)
+{
+    const struct session *session = consumer->session;
+    return session != NULL && session_is_cut_off(session) &&
+           (consumer->keeps_leases || session->gateway);
+}
+
 size_t lease_check(struct fsm *fsm, struct consumer *consumer)
 {
-    struct delivery_failure lapse = {.outcome = OUTCOME_LEASE_LAPSED, .delay_ms = NEVER};
+    struct delivery_failure lapse = {
+        .outcome = OUTCOME_LEASE_LAPSED, .excused = is_lapse_excused(consumer), .delay_ms = NEVER};
     size_t work = consumer->held.count / 16;
-    uint64_t renewed_ms = greater(fsm->leader_ms, consumer->renewed_ms);
+    uint64_t renewed_ms = common_renewal_ms(fsm, consumer);
     consumer->check_ms = NEVER;
     const struct lease *lease;
-    for (uint64_t tag = 0; (lease = lease_after(consumer, tag)) != NULL;) {
+    for (uint64_t tag = 0; renewed_ms != NEVER && (lease = lease_after(consumer, tag)) != NULL;) {
         tag = lease->tag;
         renewed_ms = greater(renewed_ms, lease->renewed_ms);
         uint64_t until_ms = renewed_ms + length_ms(fsm, consumer, lease);
@@ -237,7 +333,34 @@ size_t lease_check(struct fsm *fsm, struct consumer *consumer)
         lapse.shared = lapse.shared || is_lapse_shared(consumer);
         work += 1 + lease_fail(fsm, consumer, tag, &lapse);
     }
+    consumer->check_ms = lesser(consumer->check_ms, lease_max_hold_ms(fsm, consumer));
     return work;
+}
+
+static void renew_from(struct consumer *consumer, uint64_t first_tag, uint64_t renewed_ms)
+{
+    const struct lease *first = lease_after(consumer, first_tag - 1);
+    if (first == NULL)
+        return;
+    if (first == lease_after(consumer, 0))
+        consumer->oldest_since_ms = greater(consumer->oldest_since_ms, renewed_ms);
+    if (first->renewed_ms < renewed_ms)
+        lease_edit(consumer, first->tag)->renewed_ms = renewed_ms;
+}
+
+void lease_apply_renew(struct fsm *fsm, struct slice operation)
+{
+    if (operation.size == 0)
+        fsm->leader_ms = fsm->now_ms;
+    for (struct reader in = reader_of(operation); in.left > 0;) {
+        const struct session *session =
+            btree_target(btree_find(&fsm->connections, key_of(get_varint(&in))));
+        uint64_t first_tag = get_varint(&in);
+        uint64_t renewed_ms = lesser(get_varint(&in), fsm->now_ms);
+        for (struct consumer *consumer = session ? session_consumer_after(session, NULL) : NULL;
+             consumer != NULL; consumer = session_consumer_after(session, consumer))
+            renew_from(consumer, first_tag, renewed_ms);
+    }
 }
 
 static struct consumer *named_holder(const struct fsm *fsm, const struct session *session,
@@ -266,6 +389,16 @@ struct consumer *lease_find(const struct fsm *fsm, const struct session *session
 {
     struct consumer *holder = named_holder(fsm, session, tag, id);
     return holder != NULL && may_settle(fsm, session, holder, NULL) ? holder : NULL;
+}
+
+struct consumer *lease_find_part(const struct fsm *fsm, const struct session *session,
+                                 struct slice part, struct settle *settle)
+{
+    struct record record;
+    record_decode(part, &record);
+    if (record.command != COMMAND_PART_SETTLE || !settle_decode(record.operation, settle))
+        return NULL;
+    return lease_find(fsm, session, settle->tag, settle->id);
 }
 
 /* A client that settles too late is alive, and its stalled consumers may go on. */
@@ -316,7 +449,8 @@ static struct consumer *next_held(const struct fsm *fsm, const struct session *s
 void lease_apply_abort(struct fsm *fsm, const struct session *session, struct slice operation)
 {
     struct reader in = reader_of(operation);
-    struct delivery_failure failure = {OUTCOME_ROLLED_BACK, get_bytes(&in), false, NEVER};
+    struct delivery_failure failure = {
+        .outcome = OUTCOME_ROLLED_BACK, .reason = get_bytes(&in), .delay_ms = NEVER};
     struct reader ahead = in;
     uint64_t first = 0;
     uint64_t tag;

@@ -21,8 +21,21 @@ void lease_resend(struct fsm *fsm, uint64_t tag);
 /* Returns how many copies came of it. */
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
                   const struct delivery_failure *failure);
-/* Returns the copy uncounted. */
-void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag);
+/* Returns the copy uncounted. `seen` says that the application may have seen it. */
+void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool seen);
+/* The commit of these parts has been refused through no fault of the messages that it settles.
+ * They stay held, and the failure that ends their delivery will not be counted. */
+void lease_excuse_parts(struct fsm *fsm, const struct session *session, const struct slice *parts,
+                        size_t count);
+/* Whether the consumer's leases last for as long as its session is connected. */
+static inline bool lease_is_kept(const struct consumer *consumer)
+{
+    const struct session *session = consumer->session;
+    return session != NULL && (consumer->keeps_leases || (consumer->proxy && session->gateway));
+}
+
+/* When the consumer will have held its oldest delivery for longer than max-hold, or NEVER. */
+uint64_t lease_max_hold_ms(const struct fsm *fsm, const struct consumer *consumer);
 /* Ends those that have lapsed and sets check_ms. Returns about how much work that was. */
 size_t lease_check(struct fsm *fsm, struct consumer *consumer);
 
@@ -30,6 +43,9 @@ size_t lease_check(struct fsm *fsm, struct consumer *consumer);
  * receipt and with the right to receive from its queue. */
 struct consumer *lease_find(const struct fsm *fsm, const struct session *session, uint64_t tag,
                             uint64_t id);
+/* The same for a part of a commit, which it decodes. NULL also if the part is no settlement. */
+struct consumer *lease_find_part(const struct fsm *fsm, const struct session *session,
+                                 struct slice part, struct settle *settle);
 /* The copy of a delivery that lease_find has found. */
 const struct copy *lease_copy(const struct consumer *consumer, uint64_t tag);
 /* The refusal for one that it has not. */
@@ -41,6 +57,8 @@ void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settl
 /* Requests. */
 enum refusal lease_apply_settle(struct fsm *fsm, struct session *session, struct slice operation,
                                 struct problem *problem);
+/* COMMAND_RENEW: restarts the leases of deliveries that the leader was late to send. */
+void lease_apply_renew(struct fsm *fsm, struct slice operation);
 void lease_apply_abort(struct fsm *fsm, const struct session *session, struct slice operation);
 
 #endif

@@ -11,12 +11,12 @@ enum { PLAIN_SIZE_BITS = 24, PLAIN_TIME_BITS = 39 };
 
 static void retain_copy(const void *item)
 {
-    history_retain(((const struct copy *)item)->history);
+    copy_history_retain(((const struct copy *)item)->history);
 }
 
 static void release_copy(const void *item)
 {
-    history_release(((const struct copy *)item)->history);
+    copy_history_release(((const struct copy *)item)->history);
 }
 
 static const struct btree_shape plain_shape = {.item_size = offsetof(struct plain_copy, id)};
@@ -31,7 +31,8 @@ static bool needs_id_entry(const struct message_index *messages, const struct co
 
 static bool is_plain(const struct message_index *messages, const struct copy *copy)
 {
-    return copy->history == NULL && (copy->expires_ms | copy->group | copy->deliveries) == 0 &&
+    return copy->history == NULL && !copy->returned &&
+           (copy->expires_ms | copy->group | copy->deliveries) == 0 &&
            sort_key_arrival(copy->sort_key) == copy->ref && copy->size >> PLAIN_SIZE_BITS == 0 &&
            (copy->timestamp_ms - messages->epoch_ms) >> PLAIN_TIME_BITS == 0;
 }

@@ -10,6 +10,8 @@
 
 #include <stdlib.h>
 
+enum { ENDED_TEMPORARY_QUEUE_MS = 24 * 3600 * 1000 };
+
 const struct policy *destination_policy(const struct fsm *fsm, struct destination *destination)
 {
     if (destination->policy.generation != policies_generation(fsm->policies))
@@ -74,6 +76,8 @@ enum refusal queue_check_new(const struct fsm *fsm, struct slice name, bool impl
                     SLICE_ARGS(name));
         return REFUSAL_NOT_FOUND;
     }
+    if (implicit && fsm->version >= VERSION_1_1 && !name_check_foreign_syntax(name, problem))
+        return REFUSAL_INVALID;
     if (fsm->queues.count < LIMIT_QUEUES)
         return REFUSAL_NONE;
     problem_set(problem, "the cluster has its limit of %d queues; delete some", LIMIT_QUEUES);
@@ -96,8 +100,33 @@ struct queue *queue_open(struct fsm *fsm, struct slice name, uint64_t id, struct
     return queue;
 }
 
+static struct dedupe_rule ended_rule(const struct fsm *fsm)
+{
+    return (struct dedupe_rule){.size = LIMIT_ENDED_TEMPORARY_QUEUES, .now_ms = fsm->now_ms};
+}
+
+/* The gateways never use a name twice, so theirs need not be remembered. */
+static bool is_gateway_name(struct slice name)
+{
+    return pattern_matches(slice_of("temp.stomp.*.>"), name);
+}
+
+static bool has_ended_lately(const struct fsm *fsm, struct slice name)
+{
+    uint64_t ended_ms;
+    return dedupe_find(fsm->ended_temporary_queues, ended_rule(fsm), name, &ended_ms) &&
+           ended_ms + ENDED_TEMPORARY_QUEUE_MS > fsm->now_ms;
+}
+
+bool queue_has_ended(const struct fsm *fsm, struct slice name)
+{
+    return fsm->version >= VERSION_1_1 && (is_gateway_name(name) || has_ended_lately(fsm, name));
+}
+
 struct queue *queue_create(struct fsm *fsm, struct slice name, struct session *session)
 {
+    if (session == NULL && has_ended_lately(fsm, name))
+        dedupe_add(fsm->ended_temporary_queues, ended_rule(fsm), name, 0);
     struct queue *queue = queue_open(fsm, name, ++fsm->last_id, session);
     subscription_add_virtual(fsm, queue);
     return queue;
@@ -119,6 +148,8 @@ enum refusal queue_use(struct fsm *fsm, struct slice name, struct queue **queue,
 
 void queue_delete(struct fsm *fsm, struct queue *queue)
 {
+    if (queue->session != NULL && fsm->version >= VERSION_1_1 && !is_gateway_name(queue->base.name))
+        dedupe_add(fsm->ended_temporary_queues, ended_rule(fsm), queue->base.name, fsm->now_ms);
     queue_purge(fsm, queue);
     LIST_EACH(link, &queue->consumers)
     {
@@ -229,10 +260,11 @@ bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t sort_key, struc
     if (!queue_remove(fsm, from, sort_key, &old))
         return false;
     struct copy copy = copy_afresh(&old);
-    copy.history = history_new(&(struct history){.attempts = copy_envelope(&old).history});
+    copy.history =
+        copy_history_new(&(struct copy_history){.attempts = copy_envelope(&old).history});
     struct message lifetime = {.has_ttl = ttl_ms != POLICY_NONE, .ttl_ms = ttl_ms};
     copy.expires_ms = queue_expiry_ms(fsm, to, &lifetime, false);
-    history_release(old.history);
+    copy_history_release(old.history);
     queue_enqueue(fsm, to, copy);
     return true;
 }

@@ -25,6 +25,9 @@ enum refusal queue_check_new(const struct fsm *fsm, struct slice name, bool impl
 /* For a valid name that is not in use. It is temporary if `session` is not NULL. A virtual topic's
  * queue is subscribed. */
 struct queue *queue_create(struct fsm *fsm, struct slice name, struct session *session);
+/* Whether a name that no queue has was that of a temporary queue, so that a send to it is a reply
+ * that has come too late. */
+bool queue_has_ended(const struct fsm *fsm, struct slice name);
 /* The bare queue, for a snapshot. */
 struct queue *queue_open(struct fsm *fsm, struct slice name, uint64_t id, struct session *session);
 /* The queue of that name, created if this is a first use that is allowed. */

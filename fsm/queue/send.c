@@ -1,6 +1,7 @@
 #include "fsm/queue/send.h"
 
 #include "fsm/auth/rights.h"
+#include "fsm/queue/duplicates.h"
 #include "fsm/queue/lease.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/topic.h"
@@ -17,15 +18,8 @@ struct send_operation {
         struct send send;
     };
     struct copy copy;
-    struct slice dedupe_id;
-    struct destination *destination; /* Whose ids count, if it has one. */
-    uint64_t first_id;               /* Of the message that it duplicates, or 0. */
+    struct duplicate_verdict verdict;
     size_t first_route, route_count; /* Its queues, in fsm->routes. */
-};
-
-struct keyed {
-    struct btree_key key;
-    const struct send_operation *first;
 };
 
 /* A request being checked. */
@@ -34,19 +28,22 @@ struct send_check {
     struct session *session;
     struct problem *problem;
     uint64_t stamp;
-    uint64_t last_id;    /* Queues with a later id were created for it. */
-    struct btree *keyed; /* In a transaction, its sends so far that have a dedupe id. */
+    uint64_t last_id; /* Queues with a later id were created for it. */
+    struct duplicate_filter filter;
+    bool too_many_copies;
 };
 
 static struct send_check check_begin(struct fsm *fsm, struct session *session,
                                      struct problem *problem)
 {
     fsm->routes.size = 0;
-    return (struct send_check){fsm, session, problem, ++fsm->stamp, fsm->last_id, NULL};
+    return (struct send_check){fsm,          session,
+                               problem,      ++fsm->stamp,
+                               fsm->last_id, .filter = {.fsm = fsm, .session = session}};
 }
 
 /* A refused request leaves no queue behind. */
-static enum refusal check_fail(const struct send_check *check, enum refusal refusal)
+static enum refusal check_fail(struct send_check *check, enum refusal refusal)
 {
     const void *link;
     while ((link = btree_seek(&check->fsm->queue_ids, key_of(check->last_id + 1))) != NULL)
@@ -65,8 +62,7 @@ static struct queue *route_at(const struct fsm *fsm, size_t position)
 }
 
 /* Counts wrap below zero for what the request acknowledges, and back again in the sum. */
-static void plan_change(const struct send_check *check, struct queue *queue, int64_t sign,
-                        uint32_t size)
+static void plan_change(struct send_check *check, struct queue *queue, int64_t sign, uint32_t size)
 {
     if (queue->plan_stamp != check->stamp) {
         queue->plan_stamp = check->stamp;
@@ -76,7 +72,7 @@ static void plan_change(const struct send_check *check, struct queue *queue, int
     queue->planned_bytes += (uint64_t)(sign * size);
 }
 
-static enum refusal refuse_full(const struct send_check *check, struct queue *queue)
+static enum refusal refuse_full(struct send_check *check, struct queue *queue)
 {
     const uint64_t *values = destination_policy(check->fsm, &queue->base)->values;
     bool by_length = queue->messages.count + queue->planned_count > values[POLICY_MAX_LENGTH];
@@ -89,7 +85,7 @@ static enum refusal refuse_full(const struct send_check *check, struct queue *qu
     return REFUSAL_QUEUE_FULL;
 }
 
-static enum refusal check_room(const struct send_check *check)
+static enum refusal check_room(struct send_check *check)
 {
     for (size_t i = 0; i < route_total(check->fsm); i++) {
         struct queue *queue = route_at(check->fsm, i);
@@ -99,57 +95,38 @@ static enum refusal check_room(const struct send_check *check)
     return REFUSAL_NONE;
 }
 
-/* The first send of the transaction to this destination with this dedupe id. The key holds a hash
- * of the id, and counts up past any other id that has the same. */
-static const struct send_operation *first_with_id(struct btree *keyed,
-                                                  const struct send_operation *operation)
+static bool is_duplicate(struct send_check *check, struct send_operation *operation,
+                         struct destination *destination)
 {
-    static const struct btree_shape shape = {.item_size = sizeof(struct keyed), .wide = true};
-    for (struct btree_key key = {operation->destination->id, name_hash(operation->dedupe_id)};;
-         key.low++) {
-        size_t known = keyed->count;
-        struct keyed *entry = btree_put(keyed, &shape, key);
-        if (keyed->count > known)
-            entry->first = operation;
-        if (slice_equal(entry->first->dedupe_id, operation->dedupe_id))
-            return entry->first;
-    }
+    if (operation->verdict.dedupe_id.size > 0)
+        duplicate_filter_judge(&check->filter, destination, &operation->send.message,
+                               operation->copy.id, &operation->verdict);
+    return operation->verdict.first_id != 0;
 }
 
-/* Judged by the cache as the request found it, and by the request's own earlier sends. */
-static bool is_duplicate(const struct send_check *check, struct send_operation *operation)
+static enum refusal route_to_queue(struct send_check *check, struct send_operation *operation)
 {
-    if (operation->dedupe_id.size == 0)
-        return false;
-    struct destination *destination = operation->destination;
-    struct dedupe_rule rule = destination_dedupe_rule(check->fsm, destination);
-    if (dedupe_find(destination->dedupe, rule, operation->dedupe_id, &operation->first_id))
-        return true;
-    if (check->keyed == NULL || (rule.size == 0 && rule.window_ms == 0))
-        return false;
-    const struct send_operation *first = first_with_id(check->keyed, operation);
-    operation->first_id = first != operation ? first->copy.id : 0;
-    return first != operation;
-}
-
-static enum refusal route_to_queue(const struct send_check *check, struct send_operation *operation)
-{
-    struct queue *queue;
+    struct slice name = operation->send.destination;
+    struct queue *queue = queue_find(check->fsm, name);
+    /* A reply that comes after its temporary queue has ended makes no copy, and is no failure. */
+    if (queue == NULL && queue_has_ended(check->fsm, name))
+        return REFUSAL_NONE;
+    check->fsm->last_queue = queue;
     enum refusal refusal =
-        queue_use(check->fsm, operation->send.destination, &queue, check->problem);
+        queue ? REFUSAL_NONE : queue_use(check->fsm, name, &queue, check->problem);
     if (refusal != REFUSAL_NONE)
         return refusal;
-    operation->destination = &queue->base;
-    if (!is_duplicate(check, operation))
+    if (!is_duplicate(check, operation, &queue->base))
         put_raw(&check->fsm->routes, &queue, sizeof(struct queue *));
     return REFUSAL_NONE;
 }
 
-static enum refusal route_to_topic(const struct send_check *check, struct send_operation *operation)
+static enum refusal route_to_topic(struct send_check *check, struct send_operation *operation)
 {
     struct fsm *fsm = check->fsm;
     struct slice topic = operation->send.destination;
-    if (operation->dedupe_id.size > 0) {
+    struct destination *destination = NULL;
+    if (operation->verdict.dedupe_id.size > 0) {
         if (fsm->topics.count >= LIMIT_TOPICS && sorted_array_find(&fsm->topics, topic) == NULL) {
             problem_set(check->problem,
                         "%d topics remember dedupe ids, which is the limit; set dedupe-size=0 on "
@@ -157,20 +134,21 @@ static enum refusal route_to_topic(const struct send_check *check, struct send_o
                         LIMIT_TOPICS);
             return REFUSAL_LIMIT;
         }
-        operation->destination = topic_use(fsm, topic);
+        destination = topic_use(fsm, topic);
     }
     struct envelope envelope = copy_envelope(&operation->copy);
-    if (!is_duplicate(check, operation))
+    if (!is_duplicate(check, operation, destination))
         topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->routes);
     if (route_total(fsm) <= LIMIT_COPIES)
         return REFUSAL_NONE;
+    check->too_many_copies = true;
     problem_set(check->problem, "one request may make %d copies; publish less in each transaction",
                 LIMIT_COPIES);
     return REFUSAL_LIMIT;
 }
 
 /* Every send and publication passes here. */
-static enum refusal check_send(const struct send_check *check, struct send_operation *operation,
+static enum refusal check_send(struct send_check *check, struct send_operation *operation,
                                struct slice bytes)
 {
     struct fsm *fsm = check->fsm;
@@ -184,9 +162,7 @@ static enum refusal check_send(const struct send_check *check, struct send_opera
     const struct message *message = &operation->send.message;
     operation->copy =
         copy_of(message, operation->ref, fsm_message_id(fsm, operation->ref), fsm->now_ms);
-    operation->dedupe_id = message_dedupe_id(message);
-    operation->destination = NULL;
-    operation->first_id = 0;
+    operation->verdict = (struct duplicate_verdict){.dedupe_id = message_dedupe_id(message)};
     operation->first_route = route_total(fsm);
     enum refusal refusal =
         operation->publishes ? route_to_topic(check, operation) : route_to_queue(check, operation);
@@ -200,21 +176,20 @@ static void skip_duplicate(struct fsm *fsm, const struct session *session,
                            const struct send_operation *operation)
 {
     if (!operation->publishes)
-        ((struct queue *)operation->destination)->counters[COUNTER_DUPLICATES]++;
+        ((struct queue *)operation->verdict.destination)->counters[COUNTER_DUPLICATES]++;
     fsm_event(fsm, session, true, "duplicate of message %" PRIx64 " not routed to %.*s: id '%.*s'",
-              operation->first_id, SLICE_ARGS(operation->send.destination),
-              SLICE_ARGS(operation->dedupe_id));
-    sent_put(&fsm->answer, &(struct sent){.id = operation->first_id, .duplicate = true});
+              operation->verdict.first_id, SLICE_ARGS(operation->send.destination),
+              SLICE_ARGS(operation->verdict.dedupe_id));
+    sent_put(&fsm->answer, &(struct sent){.id = operation->verdict.first_id, .duplicate = true});
 }
 
 static void enqueue(struct fsm *fsm, struct send_operation *operation)
 {
     const struct message *message = &operation->send.message;
     struct copy *copy = &operation->copy;
-    if (operation->dedupe_id.size > 0)
-        dedupe_add(destination_dedupe(fsm, operation->destination),
-                   destination_dedupe_rule(fsm, operation->destination), operation->dedupe_id,
-                   copy->id);
+    duplicate_verdict_remember(fsm, &operation->verdict, copy->id);
+    if (operation->publishes && operation->route_count == 0 && fsm->version >= VERSION_1_1)
+        fsm->unrouted_publications++;
     if (message->delay_ms > 0) {
         copy->state = COPY_DELAYED;
         copy->until_ms = fsm->now_ms + message->delay_ms;
@@ -234,21 +209,21 @@ enum refusal send_one(struct fsm *fsm, struct session *session, const struct rec
     struct send_check check = check_begin(fsm, session, problem);
     struct send_operation operation;
     operation.ref = fsm->ref;
-    operation.first_id = 0;
+
     operation.publishes = record->command == COMMAND_PUBLISH;
     enum refusal refusal = check_send(&check, &operation, record->operation);
     if (refusal == REFUSAL_NONE)
         refusal = check_room(&check);
     if (refusal != REFUSAL_NONE)
         return check_fail(&check, refusal);
-    if (operation.first_id != 0)
+    if (operation.verdict.first_id != 0)
         skip_duplicate(fsm, session, &operation);
     else
         enqueue(fsm, &operation);
     return REFUSAL_NONE;
 }
 
-static enum refusal check_settle(const struct send_check *check, struct settle *settle,
+static enum refusal check_settle(struct send_check *check, struct settle *settle,
                                  struct slice bytes, struct btree *tags)
 {
     settle_decode(bytes, settle);
@@ -263,7 +238,7 @@ static enum refusal check_settle(const struct send_check *check, struct settle *
     return REFUSAL_NONE;
 }
 
-static enum refusal check_parts(const struct send_check *check, const struct slice *parts,
+static enum refusal check_parts(struct send_check *check, const struct slice *parts,
                                 struct send_operation *operations, size_t count)
 {
     enum refusal refusal = REFUSAL_NONE;
@@ -283,16 +258,26 @@ static enum refusal check_parts(const struct send_check *check, const struct sli
     return refusal != REFUSAL_NONE ? refusal : check_room(check);
 }
 
+/* Whether the refusal of a commit says nothing against the messages that it settles. One that is
+ * invalid, denied or too large would be refused for ever, so it has to count. */
+static bool excuses_inputs(const struct send_check *check, enum refusal refusal)
+{
+    return refusal == REFUSAL_QUEUE_FULL || refusal == REFUSAL_CONFLICT ||
+           refusal == REFUSAL_NOT_HELD || (refusal == REFUSAL_LIMIT && !check->too_many_copies);
+}
+
 enum refusal send_commit(struct fsm *fsm, struct session *session, const struct slice *parts,
                          size_t count, struct problem *problem)
 {
     struct send_check check = check_begin(fsm, session, problem);
     buffer_reserve(&fsm->operations, count * sizeof(struct send_operation));
     struct send_operation *operations = (struct send_operation *)(void *)fsm->operations.data;
-    struct btree keyed = {0};
-    check.keyed = &keyed;
+    check.filter.parts = parts;
+    check.filter.part_count = count;
     enum refusal refusal = check_parts(&check, parts, operations, count);
-    btree_clear(&keyed);
+    duplicate_filter_release(&check.filter);
+    if (excuses_inputs(&check, refusal))
+        lease_excuse_parts(fsm, session, parts, count);
     if (refusal != REFUSAL_NONE)
         return check_fail(&check, refusal);
     for (size_t i = 0; i < count; i++) {
@@ -301,7 +286,7 @@ enum refusal send_commit(struct fsm *fsm, struct session *session, const struct 
         fsm->ref = operation->ref;
         if (operation->settles)
             lease_settle(fsm, lease_find(fsm, session, settle->tag, settle->id), settle);
-        else if (operation->first_id != 0)
+        else if (operation->verdict.first_id != 0)
             skip_duplicate(fsm, session, operation);
         else
             enqueue(fsm, operation);

@@ -3,7 +3,7 @@
 #ifndef FSM_SNAPSHOT_FORMAT_H
 #define FSM_SNAPSHOT_FORMAT_H
 
-enum { SNAPSHOT_VERSION = 1, ITEM_HEAD_BYTES = 5 };
+enum { ITEM_HEAD_BYTES = 5 };
 
 enum snapshot_item {
     ITEM_GLOBALS = 1,
@@ -24,10 +24,14 @@ enum snapshot_item {
     ITEM_SEEN,
 
     ITEM_USER,
+
+    /* From 1.1.0. */
+    ITEM_POLICY_CHANGES,
+    ITEM_ENDED_TEMPORARY_QUEUES,
     ITEM_KINDS,
 };
 
-enum { SESSION_CLOSED = 1, SESSION_SHARED_LOSS = 2 };
+enum { SESSION_CLOSED = 1, SESSION_SHARED_LOSS = 2, SESSION_GATEWAY = 4 };
 enum { QUEUE_PAUSED = 1, QUEUE_DISPATCHABLE = 2 };
 enum {
     IS_ONCE = 1,
@@ -36,7 +40,10 @@ enum {
     IS_ISOLATING = 8,
     IS_RELEASING = 16,
     IS_DENIED = 32,
-    IS_PROXY = 64
+    IS_PROXY = 64,
+    KEEPS_LEASES = 128,
+    PASSED_MAX_HOLD = 256,
+    PAUSE_TIMED_OUT = 512,
 };
 enum { HAS_SELECTOR = 1, HAS_TEXT_NUMBERS = 2 };
 

@@ -58,8 +58,25 @@ static void load_globals(struct fsm *fsm, struct reader *in)
         &fsm->now_ms,   &fsm->ref,       &fsm->id_offset,         &fsm->last_id,
         &fsm->last_tag, &fsm->leader_ms, &fsm->last_served_queue, &fsm->garbage,
         &fsm->restoring};
-    if (require(in, get_varint(in) == SNAPSHOT_VERSION))
-        get_each(in, fields, COUNT_OF(fields));
+    uint64_t version = get_varint(in);
+    if (!require(in, version >= VERSION_1_0 && version <= VERSION_NEWEST))
+        return;
+    fsm->version = (enum cluster_version)version;
+    policies_set_version(fsm->policies, fsm->version);
+    get_each(in, fields, COUNT_OF(fields));
+    if (version >= VERSION_1_1)
+        fsm->unrouted_publications = get_varint(in);
+}
+
+static void load_policy_changes(struct fsm *fsm, struct reader *in)
+{
+    require(in, policy_changes_load(&fsm->policy_changes, get_rest(in)));
+}
+
+static void load_ended_temporary_queues(struct fsm *fsm, struct reader *in)
+{
+    get_varint(in);
+    require(in, dedupe_load(fsm->ended_temporary_queues, get_rest(in)));
 }
 
 static void load_policies(struct fsm *fsm, struct reader *in)
@@ -88,11 +105,11 @@ static void load_session(struct fsm *fsm, struct reader *in)
     uint64_t flags = get_varint(in);
     session->closed = flags & SESSION_CLOSED;
     session->shared_loss = flags & SESSION_SHARED_LOSS;
+    session->gateway = flags & SESSION_GATEWAY;
     if (session->connection != 0)
         btree_link(&fsm->connections, session->connection, session);
-    put_raw(&session->answers, in->at, in->left);
-    for (session->next_number = session->first_kept; in->left > 0; session->next_number++)
-        get_bytes(in);
+    for (session->next_number = session->first_kept; in->left > 0;)
+        session_keep_answer(session, get_bytes(in));
 }
 
 static void load_queue(struct fsm *fsm, struct reader *in)
@@ -147,6 +164,26 @@ static void refresh(struct fsm *fsm, struct consumer *consumer, uint64_t due_ms)
     timer_set(fsm, TIMER_CONSUMER, consumer->id, consumer, &consumer->due_ms, due_ms);
 }
 
+/* A pause takes the credit of the session's consumers, also of those that are loaded already. */
+static void refresh_session(struct fsm *fsm, const struct session *session)
+{
+    for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+         consumer = session_consumer_after(session, consumer))
+        refresh(fsm, consumer, consumer->due_ms);
+}
+
+static void load_pause(struct fsm *fsm, struct consumer *consumer, struct reader *in)
+{
+    uint64_t until_ms = get_varint(in);
+    struct session *session = consumer->session;
+    if (until_ms == 0 || !require(in, session != NULL && session->paused_for == NULL) ||
+        session == NULL)
+        return;
+    consumer->pause_until_ms = until_ms;
+    session->paused_for = consumer;
+    refresh_session(fsm, session);
+}
+
 static void load_consumer(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
@@ -167,11 +204,19 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     consumer->once = flags & IS_ONCE;
     consumer->proxy = flags & IS_PROXY;
     consumer->lost = flags & IS_LOST;
-    consumer->denied = flags & IS_DENIED;
+    consumer->ending = flags & IS_DENIED         ? ENDING_DENIED
+                       : flags & PASSED_MAX_HOLD ? ENDING_MAX_HOLD
+                                                 : ENDING_QUEUE_DELETED;
+    consumer->keeps_leases = flags & KEEPS_LEASES;
+    consumer->pause_timed_out = flags & PAUSE_TIMED_OUT;
     consumer->isolating = flags & IS_ISOLATING;
     consumer->releasing = flags & IS_RELEASING;
     consumer_set_stalled(consumer, flags & IS_STALLED);
     consumer->selector = get_selector(in);
+    if (fsm->version >= VERSION_1_1) {
+        consumer->oldest_since_ms = get_varint(in);
+        load_pause(fsm, consumer, in);
+    }
     refresh(fsm, consumer, due_ms);
 }
 
@@ -202,7 +247,7 @@ static void load_copy(struct fsm *fsm, struct queue *queue, struct reader *in)
     struct consumer *owner = reserved ? consumer_by_id(fsm, copy.consumer) : NULL;
     if (!require(in, (!reserved || (owner != NULL && owner->queue == queue)) &&
                          !message_index_find(&queue->messages, copy.sort_key, &other))) {
-        history_release(copy.history);
+        copy_history_release(copy.history);
         return;
     }
     uint64_t due_ms = owner != NULL ? owner->due_ms : NEVER;
@@ -266,17 +311,27 @@ static void load_consumer_run(struct fsm *fsm, enum snapshot_item kind, struct r
             btree_put(&consumer->seen, &btree_of_numbers, key_of(get_u64(in)));
     }
     refresh(fsm, consumer, consumer->due_ms);
+    if (consumer->session != NULL && consumer->session->paused_for != NULL)
+        refresh_session(fsm, consumer->session);
 }
 
 static void load_item(struct fsm *fsm, enum snapshot_item kind, struct reader *in)
 {
     static void (*const loaders[ITEM_KINDS])(struct fsm * fsm, struct reader * in) = {
-        [ITEM_GLOBALS] = load_globals,     [ITEM_POLICIES] = load_policies,
-        [ITEM_SESSION] = load_session,     [ITEM_QUEUE] = load_queue,
-        [ITEM_TOPIC] = load_topic,         [ITEM_SUBSCRIPTION] = load_subscription,
-        [ITEM_CONSUMER] = load_consumer,   [ITEM_PLAIN_COPIES] = load_plain_copies,
-        [ITEM_COPIES] = load_copies,       [ITEM_QUEUE_IDS] = load_queue_ids,
-        [ITEM_TOPIC_IDS] = load_topic_ids, [ITEM_USER] = load_user,
+        [ITEM_GLOBALS] = load_globals,
+        [ITEM_POLICIES] = load_policies,
+        [ITEM_SESSION] = load_session,
+        [ITEM_QUEUE] = load_queue,
+        [ITEM_TOPIC] = load_topic,
+        [ITEM_SUBSCRIPTION] = load_subscription,
+        [ITEM_CONSUMER] = load_consumer,
+        [ITEM_PLAIN_COPIES] = load_plain_copies,
+        [ITEM_COPIES] = load_copies,
+        [ITEM_QUEUE_IDS] = load_queue_ids,
+        [ITEM_TOPIC_IDS] = load_topic_ids,
+        [ITEM_USER] = load_user,
+        [ITEM_POLICY_CHANGES] = load_policy_changes,
+        [ITEM_ENDED_TEMPORARY_QUEUES] = load_ended_temporary_queues,
     };
     if (kind < ITEM_GLOBALS || kind >= ITEM_KINDS)
         reader_fail(in);

@@ -1,5 +1,6 @@
 /* Freezing encodes what is small at once, and shares the trees that can be large. */
 #include "fsm/auth/user.h"
+#include "fsm/session.h"
 #include "fsm/snapshot/format.h"
 #include "wire/base/alloc.h"
 
@@ -16,6 +17,8 @@ struct snapshot_section {
 };
 
 struct fsm_frozen {
+    enum cluster_version version;
+    bool wording; /* Whether refusals keep their text. */
     struct buffer items, sections;
     size_t items_done, sections_done;
     uint64_t from; /* The next key in the present section. */
@@ -74,12 +77,19 @@ static void add_ids(struct fsm_frozen *frozen, enum snapshot_item kind, uint64_t
 static void freeze_globals(struct buffer *out, const struct fsm *fsm)
 {
     size_t start = item_begin(out, ITEM_GLOBALS);
-    PUT_NUMBERS(out, SNAPSHOT_VERSION, fsm->now_ms, fsm->ref, fsm->id_offset, fsm->last_id,
+    PUT_NUMBERS(out, fsm->version, fsm->now_ms, fsm->ref, fsm->id_offset, fsm->last_id,
                 fsm->last_tag, fsm->leader_ms, fsm->last_served_queue, fsm->garbage,
                 fsm->restoring);
+    if (fsm->version >= VERSION_1_1)
+        put_varint(out, fsm->unrouted_publications);
     frame_end(out, start);
     start = item_begin(out, ITEM_POLICIES);
     policies_dump(fsm->policies, out);
+    frame_end(out, start);
+    if (fsm->version == VERSION_1_0)
+        return;
+    start = item_begin(out, ITEM_POLICY_CHANGES);
+    policy_changes_put(out, &fsm->policy_changes);
     frame_end(out, start);
 }
 
@@ -92,10 +102,9 @@ static void freeze_session(struct fsm_frozen *frozen, const void *target)
     PUT_NUMBERS(out, session->id, session->token, session->attempt, session->epoch,
                 session->connection, session->detached_ms, session->first_kept, session->due_ms + 1,
                 flag(session->closed, SESSION_CLOSED) |
-                    flag(session->shared_loss, SESSION_SHARED_LOSS));
-    if (session->answers.size > 0)
-        put_raw(out, session->answers.data + session->answers_start,
-                session->answers.size - session->answers_start);
+                    flag(session->shared_loss, SESSION_SHARED_LOSS) |
+                    flag(session->gateway, SESSION_GATEWAY));
+    session_put_answers(out, session, frozen->wording);
 }
 
 static void freeze_queue(struct fsm_frozen *frozen, const void *target)
@@ -124,15 +133,20 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
     const struct consumer *consumer = target;
     struct buffer *out = &frozen->items;
     put_bytes(out, consumer->name);
-    PUT_NUMBERS(out, consumer->id, consumer->session ? consumer->session->id : 0, consumer->number,
-                consumer->queue ? consumer->queue->base.id : 0, consumer->prefetch,
-                consumer->credit + 1, consumer->renewed_ms, consumer->check_ms + 1,
-                consumer->due_ms + 1,
-                flag(consumer->once, IS_ONCE) | flag(consumer->stalled, IS_STALLED) |
-                    flag(consumer->lost, IS_LOST) | flag(consumer->isolating, IS_ISOLATING) |
-                    flag(consumer->releasing, IS_RELEASING) | flag(consumer->denied, IS_DENIED) |
-                    flag(consumer->proxy, IS_PROXY));
+    PUT_NUMBERS(
+        out, consumer->id, consumer->session ? consumer->session->id : 0, consumer->number,
+        consumer->queue ? consumer->queue->base.id : 0, consumer->prefetch, consumer->credit + 1,
+        consumer->renewed_ms, consumer->check_ms + 1, consumer->due_ms + 1,
+        flag(consumer->once, IS_ONCE) | flag(consumer->stalled, IS_STALLED) |
+            flag(consumer->lost, IS_LOST) | flag(consumer->isolating, IS_ISOLATING) |
+            flag(consumer->releasing, IS_RELEASING) |
+            flag(consumer->ending == ENDING_DENIED, IS_DENIED) |
+            flag(consumer->ending == ENDING_MAX_HOLD, PASSED_MAX_HOLD) |
+            flag(consumer->keeps_leases, KEEPS_LEASES) |
+            flag(consumer->pause_timed_out, PAUSE_TIMED_OUT) | flag(consumer->proxy, IS_PROXY));
     put_selector(out, consumer->selector);
+    if (frozen->version >= VERSION_1_1)
+        PUT_NUMBERS(out, consumer->oldest_since_ms, consumer->pause_until_ms);
     add_tree(frozen, ITEM_LEASES, consumer->id, consumer->held);
     add_tree(frozen, ITEM_GROUPS, consumer->id, consumer->groups);
     add_tree(frozen, ITEM_SEEN, consumer->id, consumer->seen);
@@ -140,14 +154,14 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
 
 static void freeze_each(struct fsm_frozen *frozen, const struct btree *links,
                         enum snapshot_item kind,
-                        void (*freeze)(struct fsm_frozen *frozen, const void *target))
+                        void (*freeze_one)(struct fsm_frozen *frozen, const void *target))
 {
     size_t count;
     for (const struct btree_link *run = btree_run(links, key_of(0), &count); run != NULL;
          run = btree_run(links, key_of(run[count - 1].id + 1), &count)) {
         for (size_t i = 0; i < count; i++) {
             size_t start = item_begin(&frozen->items, kind);
-            freeze(frozen, run[i].target);
+            freeze_one(frozen, run[i].target);
             frame_end(&frozen->items, start);
         }
     }
@@ -188,9 +202,12 @@ static void freeze_users(struct buffer *out, const struct sorted_array *users)
     }
 }
 
-struct fsm_frozen *fsm_freeze(struct fsm *fsm)
+static struct fsm_frozen *freeze(const struct fsm *fsm, bool wording)
 {
     struct fsm_frozen *frozen = must_alloc(sizeof *frozen);
+    frozen->version = fsm->version;
+    frozen->wording = wording;
+    add_ids(frozen, ITEM_ENDED_TEMPORARY_QUEUES, 0, fsm->ended_temporary_queues);
     freeze_globals(&frozen->items, fsm);
     freeze_users(&frozen->items, &fsm->users);
     freeze_each(frozen, &fsm->sessions, ITEM_SESSION, freeze_session);
@@ -200,6 +217,17 @@ struct fsm_frozen *fsm_freeze(struct fsm *fsm)
         freeze_subscriptions(&frozen->items, &fsm->subscriptions[i]);
     freeze_each(frozen, &fsm->consumers, ITEM_CONSUMER, freeze_consumer);
     return frozen;
+}
+
+struct fsm_frozen *fsm_freeze(struct fsm *fsm)
+{
+    return freeze(fsm, true);
+}
+
+/* Nodes of 1.0.0 compare the wording too, so while there can be any, this node does as well. */
+struct fsm_frozen *fsm_freeze_comparable(struct fsm *fsm)
+{
+    return freeze(fsm, fsm->version == VERSION_1_0);
 }
 
 static void dump_item(struct fsm_frozen *frozen, struct buffer *chunk)

@@ -16,7 +16,7 @@ struct digest {
 struct digest *digest_start(struct fsm *fsm)
 {
     struct digest *digest = must_alloc(sizeof *digest);
-    digest->frozen = fsm_freeze(fsm);
+    digest->frozen = fsm_freeze_comparable(fsm);
     return digest;
 }
 

@@ -26,6 +26,8 @@ static void put_nodes(struct buffer *row, const struct server *server,
         field_put_string(&node, "role", slice_of(role_of(server, status, member)));
         field_put_boolean(&node, "voter", member->voter);
         field_put_boolean(&node, "reachable", member->reachable);
+        if (member->command_version != 0)
+            field_put_string(&node, "version", slice_of(version_name(member->command_version)));
         report_put_count(&node, "lag", member->lag);
         if (member->reachable)
             report_put_count(&node, "free_bytes", member->free_bytes);
@@ -61,6 +63,7 @@ enum plan status_verb(struct server *server, const struct own_call *call)
     if (status.cluster_id != 0)
         report_put_hex(&row, "cluster", status.cluster_id);
     field_put_string(&row, "version", slice_of(QC_VERSION));
+    field_put_string(&row, "cluster_version", slice_of(version_name(fsm_version(server->fsm))));
     report_put_count(&row, "term", status.term);
     report_put_count(&row, "commit_index", status.commit_index);
     report_put_count(&row, "last_index", status.last_index);
@@ -70,6 +73,7 @@ enum plan status_verb(struct server *server, const struct own_call *call)
     report_put_count(&row, "disk_bytes", status.disk_bytes);
     report_put_count(&row, "free_bytes", status.free_bytes);
     report_put_count(&row, "connections", server->connection_count);
+    report_put_count(&row, "unrouted_publications", fsm_unrouted_publications(server->fsm));
     put_nodes(&row, server, &status);
     if (call->local) {
         put_histogram(&row, "sync_time", "sync_time_sum_us", &status.sync_time);

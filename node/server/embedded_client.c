@@ -114,5 +114,6 @@ qc_client *embedded_client_open(struct io *io, struct embedded_servers servers,
     }
     embedding->client = client;
     client_set_login_required(client, servers.login_required);
+    client_set_gateway(client, servers.gateway);
     return client;
 }

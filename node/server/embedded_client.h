@@ -9,6 +9,7 @@
 struct embedded_servers {
     const char *addresses;
     bool login_required; /* Its node takes no anonymous clients, whatever the leader allows. */
+    bool gateway;        /* The client stands in for one that came in by another protocol. */
 };
 
 /* As qc_open. Only the calls that never block work on it; qc_free releases it. */

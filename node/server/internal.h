@@ -49,6 +49,7 @@ struct connection {
     bool from_relay;
     bool client_gone; /* The client's own socket has closed, or will. */
     bool attached;    /* An attach has been logged, so a detach must be. */
+    bool gateway;     /* Its attach said that it is a gateway's. */
     uint64_t next_number;
     struct list attaching_link;
 
@@ -62,6 +63,9 @@ struct connection {
     /* Frames that wait, each after the u64 reference of the record that completes it, or 0. */
     struct buffer outbox;
     size_t outbox_start;
+    uint64_t stalled_tag; /* Of the delivery that waits for its body or for memory, or 0. */
+    uint64_t late_index;  /* The last entry whose deliveries were reported as late. */
+
     struct list outbox_link;
 
     struct share input, output;
@@ -85,6 +89,7 @@ struct server {
     /* While this node serves as the leader. */
     struct planner *planner;
     uint64_t term, connection_serial;
+    uint64_t late_index; /* Of the entry being applied, if it was slow to commit; otherwise 0. */
     struct list attaching, departures, queries, admins;
 
     struct list connections, closed;
@@ -118,6 +123,7 @@ void server_wake(struct server *server);
 extern const struct fsm_host leading_fsm_host;
 void leading_start(struct server *server, uint64_t term);
 void leading_stop(struct server *server);
+void leading_reattach_gateways(struct server *server);
 void leading_admit(struct connection *connection);
 /* False while the log has no room. */
 bool leading_attach(struct connection *connection, const struct attach *attach);

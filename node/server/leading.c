@@ -60,6 +60,11 @@ static void host_release_records(void *context)
     replica_release_records(context);
 }
 
+static uint32_t host_common_version(void *context)
+{
+    return replica_common_version(context);
+}
+
 static const struct planner_host planner_host = {
     .begin = host_begin,
     .add = host_add,
@@ -70,6 +75,7 @@ static const struct planner_host planner_host = {
     .read_ahead = host_read_ahead,
     .hold_records = host_hold_records,
     .release_records = host_release_records,
+    .common_version = host_common_version,
 };
 
 /* ---- The state machine's host ---- */
@@ -177,6 +183,18 @@ void leading_start(struct server *server, uint64_t term)
     server->planner = planner_new(server->fsm, &planner_host, server->replica);
 }
 
+/* Version 1.0.0 did not record which sessions are a gateway's. A gateway resumes at once, unseen by
+ * its client, and that records it. */
+void leading_reattach_gateways(struct server *server)
+{
+    LIST_EACH(link, &server->connections)
+    {
+        struct connection *connection = CONTAINER_OF(link, struct connection, link);
+        if (connection->gateway && connection->attached)
+            connection_close(connection);
+    }
+}
+
 void leading_stop(struct server *server)
 {
     if (!server->planner)
@@ -211,6 +229,7 @@ bool leading_attach(struct connection *connection, const struct attach *attach)
     if (!planner_attach(server->planner, &connection->caller, attach))
         return false;
     connection->attached = true;
+    connection->gateway = attach->gateway;
     list_append(&server->attaching, &connection->attaching_link);
     return true;
 }

@@ -26,12 +26,26 @@ static struct outbox_item item_at(const struct buffer *outbox, size_t offset)
                                 {frame, FRAME_SIZE_BYTES + load_u32(frame)}};
 }
 
+static uint64_t delivery_tag(struct slice frame)
+{
+    struct reader in = reader_of(frame);
+    get_raw(&in, FRAME_SIZE_BYTES + 1);
+    get_varint(&in);
+    return get_varint(&in);
+}
+
 void outbox_put(struct connection *connection, struct slice frame, uint64_t ref)
 {
+    struct server *server = connection->server;
+    if (ref != 0 && server->late_index > connection->late_index) {
+        connection->late_index = server->late_index;
+        planner_deliveries_late(server->planner, connection->caller.connection, delivery_tag(frame),
+                                connection->stalled_tag == 0);
+    }
     put_u64(&connection->outbox, ref);
     put_raw(&connection->outbox, frame.data, frame.size);
     if (list_empty(&connection->outbox_link))
-        list_append(&connection->server->outboxes, &connection->outbox_link);
+        list_append(&server->outboxes, &connection->outbox_link);
 }
 
 bool outbox_is_full(const struct connection *connection)
@@ -103,6 +117,19 @@ static void drop_sent(struct connection *connection)
         buffer_release(outbox);
 }
 
+/* A lease must not run while its delivery waits here for a reason of the leader's. */
+static void report_stall(struct connection *connection, bool stalled)
+{
+    struct planner *planner = connection->server->planner;
+    uint64_t tag =
+        stalled ? delivery_tag(item_at(&connection->outbox, connection->outbox_start).frame) : 0;
+    if (tag != connection->stalled_tag)
+        planner_deliveries_late(planner, connection->caller.connection,
+                                connection->stalled_tag != 0 ? connection->stalled_tag : tag,
+                                !stalled);
+    connection->stalled_tag = tag;
+}
+
 static void flush(struct connection *connection)
 {
     struct server *server = connection->server;
@@ -118,6 +145,7 @@ static void flush(struct connection *connection)
             connection_send(connection, buffer_slice(out));
         written += out->size;
     }
+    report_stall(connection, gathered == GATHERED_STALLED);
     drop_sent(connection);
     if (gathered == GATHERED_STALLED)
         list_append(&server->stalled_outboxes, &connection->outbox_link);

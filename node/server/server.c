@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { STOP_POLL_MS = 5, STOP_WITHIN_MS = 3000 };
+enum { STOP_POLL_MS = 5, STOP_WITHIN_MS = 3000, LATE_COMMIT_MS = 25 };
 
 void server_wake(struct server *server)
 {
@@ -88,9 +88,18 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
 {
     struct server *server = context;
     stop_if_deposed(server);
+    enum cluster_version version = fsm_version(server->fsm);
+    bool late = server->planner && replica_time_ms(server->replica) > time_ms + LATE_COMMIT_MS;
+    server->late_index = late ? index : 0;
     if (!fsm_apply(server->fsm, index, time_ms, records, count)) {
         io_fail(server->io, "the log holds a command of a newer version of RaftQ; upgrade qnode");
         return;
+    }
+    if (fsm_version(server->fsm) != version) {
+        io_log(server->io, IO_INFO, "the cluster's version is now %s",
+               version_name(fsm_version(server->fsm)));
+        replica_set_version(server->replica, fsm_version(server->fsm));
+        leading_reattach_gateways(server);
     }
     check_entry_applied(server->check, index);
     password_close_outdated(server);
@@ -170,7 +179,10 @@ static void on_reset(void *context)
 static bool on_load(void *context, struct slice chunk)
 {
     struct server *server = context;
-    return fsm_load(server->fsm, chunk);
+    bool loaded = fsm_load(server->fsm, chunk);
+    if (server->replica)
+        replica_set_version(server->replica, fsm_version(server->fsm));
+    return loaded;
 }
 
 static const struct replica_host replica_host = {
@@ -229,7 +241,7 @@ void server_stop(struct server *server, void (*stopped)(void *context), void *co
 static struct replica_config replica_config_of(const struct server_config *config)
 {
     struct replica_config replica = config->replica;
-    replica.command_version = FSM_COMMAND_VERSION;
+    replica.command_version = VERSION_NEWEST;
     return replica;
 }
 
@@ -254,10 +266,12 @@ struct server *server_open(struct io *io, const struct server_config *config,
 
     struct replica_config replica = replica_config_of(config);
     server->replica = replica_open(io, &replica, &replica_host, server, problem);
-    if (server->replica)
-        return server;
-    server_free(server);
-    return NULL;
+    if (!server->replica) {
+        server_free(server);
+        return NULL;
+    }
+    replica_set_version(server->replica, fsm_version(server->fsm));
+    return server;
 }
 
 void server_free(struct server *server)

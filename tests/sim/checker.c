@@ -79,7 +79,7 @@ static const char *fault_of_step(const struct history *history, const struct sig
         return "was delivered again after it was rejected";
     if (earlier->dead != later->dead)
         return NULL;
-    if (later->count < earlier->count + !maybe_settled(earlier, QC_RELEASE))
+    if (later->count < earlier->count + !(maybe_settled(earlier, QC_RELEASE) || later->returned))
         return "had a delivery that was not counted";
     if (settled(earlier, QC_ROLLBACK) && earlier->delay_ms > 0 &&
         later->at_ms + history->time_slack_ms <
@@ -94,8 +94,8 @@ static const char *fault_of_delivery(const struct history *history, const struct
     const struct sent *message = delivery->message;
     if (delivery->count == 0)
         return "had a delivery that was not counted";
-    /* One more than the limit is the delivery alone that a bystander is owed. */
-    if (!delivery->dead && delivery->count > history->max_deliveries + 1)
+    /* A bystander is not charged with the two failures that it may share before it is isolated. */
+    if (!delivery->dead && delivery->count > history->max_deliveries + 2)
         return "was delivered beyond its limit";
     if (delivery->cause == 'r' && !maybe_rejected)
         return "is dead as rejected, but nobody rejected it";
@@ -147,6 +147,18 @@ static bool same_dedupe_id(const struct sent *a, const struct sent *b)
     return a != b && a->dedupe_key != 0 && a->dedupe_key == b->dedupe_key && a->target == b->target;
 }
 
+/* Whether its transaction acks a message with the same dedupe id, which makes it no repeat. */
+static bool is_sent_again(const struct history *history, const struct sent *message)
+{
+    for (size_t i = 0; i < history->message_count; i++)
+        for (const struct sighting *each = history->messages[i]->deliveries; each;
+             each = each->next)
+            if (each->settlement == message->request && each->how == QC_ACK &&
+                each->message->dedupe_key == message->dedupe_key)
+                return true;
+    return false;
+}
+
 static void judge_dedupe(struct history *history, const struct sent *message)
 {
     bool has_original = false;
@@ -155,7 +167,8 @@ static void judge_dedupe(struct history *history, const struct sent *message)
         if (!same_dedupe_id(message, other))
             continue;
         if (message->id != 0 && other->id != 0 && message->target != WORK &&
-            message->target != PURGED)
+            message->target != PURGED && !is_sent_again(history, message) &&
+            !is_sent_again(history, other))
             history_fail(history, "messages %zu and %zu were both stored under one dedupe id",
                          message->serial, other->serial);
         has_original |= other->id == message->original_id ||

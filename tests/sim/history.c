@@ -1,5 +1,6 @@
 #include "tests/sim/history.h"
 
+#include "client/message/message.h"
 #include "wire/base/alloc.h"
 
 #include <inttypes.h>
@@ -208,6 +209,7 @@ struct sighting *history_delivered(struct history *history, const qc_message *me
         .message = sent,
         .home = home_of(message),
         .dead = cause != NULL,
+        .returned = message->envelope.returned,
         .cause = (cause ? cause : "")[0],
         .tag = strtoull(qc_message_receipt(message), NULL, 16),
         .count = qc_message_deliveries(message),

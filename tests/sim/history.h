@@ -42,7 +42,7 @@ struct sighting {
     struct sighting *next;
     struct sent *message;
     enum place home; /* The queue that the copy was made for. */
-    bool dead;
+    bool dead, returned;
     char cause; /* The first letter of a dead letter's cause. */
     uint64_t tag, count, moment, at_ms;
     struct request *settlement; /* NULL while none was tried. */

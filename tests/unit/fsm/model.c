@@ -255,6 +255,8 @@ static void commit(struct trial *trial)
         sendings[i] = put_sending(trial, &parts, i == 0);
     enum refusal refusal = fixture_request(trial->workers[worker], FRAME_COMMIT, &parts);
     AGREE(trial, refusal, expected_refusal(trial, sendings, sent, changes));
+    for (size_t i = 0; i < settled && refusal == REFUSAL_QUEUE_FULL; i++)
+        model_held(&trial->model, worker, settles[i].tag - 1)->excused = true;
     if (refusal != REFUSAL_NONE)
         return;
     for (size_t i = 0; i < settled; i++)
@@ -262,7 +264,7 @@ static void commit(struct trial *trial)
     confirm(trial, trial->workers[worker], sendings, sent);
 }
 
-static void sorted_array_back_together(struct trial *trial)
+static void roll_back_together(struct trial *trial)
 {
     int worker = any(trial, MODEL_CONSUMERS);
     struct fixture_delivery deliveries[PARTS_MAX];
@@ -410,7 +412,7 @@ static const struct move {
     COMMAND(receive, 36),
     COMMAND(settle_one, 14),
     COMMAND(commit, 5),
-    COMMAND(sorted_array_back_together, 5),
+    COMMAND(roll_back_together, 5),
     COMMAND(wait_a_while, 9),
     COMMAND(change_policy, 5),
     COMMAND(change_subscription, 2),

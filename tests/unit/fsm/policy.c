@@ -11,7 +11,7 @@
 
 static int make_policies(void **state)
 {
-    *state = policies_new();
+    *state = policies_new(VERSION_NEWEST);
     return 0;
 }
 
@@ -24,7 +24,7 @@ static int free_policies(void **state)
 static bool parse(const char *key, const char *value, struct policy_setting *setting,
                   struct problem *problem)
 {
-    return policy_key_parse(slice_of(key), &setting->key, problem) &&
+    return policy_key_parse(VERSION_NEWEST, slice_of(key), &setting->key, problem) &&
            policy_value_parse(setting->key, slice_of(value), &setting->value, problem);
 }
 
@@ -56,7 +56,7 @@ static void the_defaults_are_those_of_the_manual(void **state)
 {
     static const char *const defaults[POLICY_KEY_COUNT] = {
         "7",    "1s", "1",    "none", "0",    "DLQ.{queue}", "DLQ.{queue}", "true",
-        "none", "5m", "2000", "0s",   "none", "none",        "true"};
+        "none", "5m", "2000", "5m",   "none", "none",        "true",        "none"};
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++)
         assert_decided(*state, "q", key, defaults[key], "");
 }
@@ -227,7 +227,7 @@ static void patterns_are_limited_and_all_of_them_survive_a_dump(void **state)
     assert_false(set(*state, "one.more", "ttl", "1s"));
     assert_true(set(*state, "q7.>", "retry-jitter", "0.000001"));
     struct buffer first = {0}, second = {0};
-    struct policies *loaded = policies_new();
+    struct policies *loaded = policies_new(VERSION_NEWEST);
     policies_dump(*state, &first);
     assert_true(policies_load(loaded, buffer_slice(&first)));
     policies_dump(loaded, &second);

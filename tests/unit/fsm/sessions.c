@@ -136,9 +136,7 @@ static void a_proxy_that_goes_with_its_node_is_lost_after_ten_seconds(void **sta
     assert_int_equal(queue_named(fixture, "q")->messages.counts[COPY_HELD], 2);
     fixture_advance(fixture, 1);
     step_ack(back, step_expect(back, "kept"));
-    struct attempt attempts[LIMIT_HISTORY];
-    assert_int_equal(history_of(step_expect(back, "freed"), attempts), 1);
-    assert_int_equal(attempts[0].outcome, OUTCOME_CONSUMER_LOST);
+    step_expect_uncounted(back, "freed");
 }
 
 static void a_session_is_forgotten_after_an_hour_unless_it_holds_something(void **state)
@@ -204,7 +202,7 @@ static void a_check_reaches_the_host_and_a_newer_command_stops_the_replica(void 
     assert_true(planner_check(fixture->planner, 42));
     fixture_run(fixture);
     assert_int_equal(fixture->last_check, 42);
-    struct slice newer = {(const uint8_t[]){COMMAND_TICK, FSM_COMMAND_VERSION + 1}, 2};
+    struct slice newer = {(const uint8_t[]){COMMAND_TICK, VERSION_NEWEST + 1}, 2};
     assert_false(fsm_apply(fixture->fsm, 100, fixture->now_ms, &newer, 1));
 }
 

@@ -191,10 +191,14 @@ static void log_release(void *context)
     ((struct fsm_fixture *)context)->holds--;
 }
 
+static uint32_t log_common_version(void *context)
+{
+    return ((struct fsm_fixture *)context)->common_version;
+}
+
 static const struct planner_host planner_host = {
     log_begin,  log_add,        log_in_flight, log_time_ms, log_short_of_disk,
-    log_record, log_read_ahead, log_hold,      log_release,
-};
+    log_record, log_read_ahead, log_hold,      log_release, log_common_version};
 
 void fixture_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunks,
                   struct buffer *live)
@@ -309,15 +313,21 @@ void fixture_fail_over(struct fsm_fixture *fixture)
     fixture_run(fixture);
 }
 
-struct fsm_fixture *fixture_new(void)
+struct fsm_fixture *fixture_new_at(enum cluster_version version)
 {
     struct fsm_fixture *fixture = must_alloc(sizeof *fixture);
+    fixture->common_version = version;
     fixture->now_ms = FIXTURE_START_MS;
     fixture->fsm = fsm_new(&fsm_host, fixture, 1000000);
     fixture->mirror = fsm_new(&fsm_host, NULL, 1);
     fixture->planner = planner_new(fixture->fsm, &planner_host, fixture);
     fixture_run(fixture);
     return fixture;
+}
+
+struct fsm_fixture *fixture_new(void)
+{
+    return fixture_new_at(VERSION_NEWEST);
 }
 
 static void client_free(struct fixture_client *client)
@@ -369,7 +379,8 @@ bool fixture_resume(struct fixture_client *client)
     client->deaf = false;
     struct attach attach = {client->caller.session, TOKEN,
                             ++client->attempt,      client->next_answer,
-                            client->last_tag,       slice_of(client->name)};
+                            client->last_tag,       slice_of(client->name),
+                            client->gateway};
     assert_true(planner_attach(fixture->planner, &client->caller, &attach));
     fixture_run(fixture);
     return client->attached;

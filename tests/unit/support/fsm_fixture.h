@@ -33,6 +33,7 @@ struct fsm_fixture {
     bool unmirrored; /* For large states. */
     bool full;       /* The log has no room. */
     uint32_t short_of_disk;
+    uint32_t common_version; /* What all members report. */
 };
 
 struct fixture_delivery {
@@ -49,7 +50,8 @@ struct fixture_client {
     const char *name;
     uint64_t attempt, next_number, next_answer, last_tag, last_consumer;
     bool attached;
-    bool deaf; /* Frames for it are lost. */
+    bool gateway; /* For its next attach. */
+    bool deaf;    /* Frames for it are lost. */
 
     /* The latest answer or result. */
     enum refusal refusal;
@@ -63,6 +65,7 @@ struct fixture_client {
 };
 
 struct fsm_fixture *fixture_new(void);
+struct fsm_fixture *fixture_new_at(enum cluster_version version);
 void fixture_free(struct fsm_fixture *fixture);
 /* A cmocka test whose state is a new rig. */
 int fixture_setup(void **state);

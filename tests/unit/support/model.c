@@ -148,9 +148,26 @@ static void die(struct model *model, struct model_copy *copy, enum dead_cause ca
     }
 }
 
-static void fail(struct model *model, struct model_copy *copy, bool shared, uint64_t delay_ms)
+static void back_off(const struct model *model, struct model_copy *copy, uint64_t delay_ms)
 {
-    bool used_up = copy->deliveries >= limit_of(model, copy, KEY_MAX_DELIVERIES);
+    copy->holder = MODEL_NOBODY;
+    copy->deliveries--;
+    copy->until_ms = model->now_ms +
+                     (delay_ms != MODEL_NONE ? delay_ms : 250U << least(copy->refused_commits, 4));
+    copy->refused_commits++;
+}
+
+/* `lost` tells a lost consumer or a lapsed lease from a rollback. */
+static void fail(struct model *model, struct model_copy *copy, bool shared, bool lost,
+                 uint64_t delay_ms)
+{
+    if (copy->excused) {
+        back_off(model, copy, delay_ms);
+        return;
+    }
+    copy->refused_commits = 0;
+    bool used_up = copy->deliveries - copy->shared_failures[!lost] >=
+                   limit_of(model, copy, KEY_MAX_DELIVERIES);
     if (delay_ms == MODEL_NONE) {
         delay_ms = policy(model, copy->queue, KEY_RETRY_DELAY);
         for (uint64_t attempt = 1; attempt < copy->deliveries; attempt++)
@@ -160,9 +177,10 @@ static void fail(struct model *model, struct model_copy *copy, bool shared, uint
     copy->holder = MODEL_NOBODY;
     copy->attempts++;
     copy->until_ms = model->now_ms + delay_ms;
-    if (shared && !copy->isolated)
-        copy->isolated = ++copy->shared_failures == 2 || used_up;
-    else if (used_up)
+    if (shared && !copy->isolated) {
+        copy->shared_failures[lost]++;
+        copy->isolated = copy->shared_failures[0] + copy->shared_failures[1] == 2 || used_up;
+    } else if (used_up)
         die(model, copy, DEAD_MAX_DELIVERIES);
 }
 
@@ -217,6 +235,7 @@ void model_deliver(struct model *model, int consumer, struct model_copy *copy, u
 {
     copy->holder = consumer;
     copy->tag = tag;
+    copy->excused = false;
     copy->deliveries++;
     copy->renewed_ms = model->now_ms;
     copy->lease_ms = MODEL_NONE;
@@ -245,9 +264,11 @@ void model_settle(struct model *model, int consumer, const struct settle *settle
         model->destinations[copy->queue].acked++;
         drop(model, copy);
     } else if (settle->how == SETTLE_ROLLBACK) {
-        fail(model, copy, shared, time_ms);
+        fail(model, copy, shared, model->consumers[consumer].lost_ms <= model->now_ms, time_ms);
     } else if (settle->how == SETTLE_EXTEND) {
         copy->lease_ms = time_ms;
+    } else if (settle->how == SETTLE_RELEASE && copy->excused) {
+        back_off(model, copy, MODEL_NONE);
     } else if (settle->how == SETTLE_RELEASE) {
         copy->holder = MODEL_NOBODY;
         copy->deliveries--;
@@ -333,7 +354,7 @@ static void run_consumer(struct model *model, int consumer)
     for (struct model_copy *copy; (copy = model_held(model, consumer, tag));) {
         tag = copy->tag;
         if (lease_end_ms(model, copy) <= model->now_ms) {
-            fail(model, copy, shared, MODEL_NONE);
+            fail(model, copy, shared, true, MODEL_NONE);
             holder->stalled = true;
             release_groups(model, consumer);
         }

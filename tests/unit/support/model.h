@@ -37,11 +37,13 @@ struct model_copy {
     struct model_message message;
     int queue, holder, origin;
     uint64_t id, arrival, expires_ms, until_ms;
-    uint64_t deliveries, attempts, shared_failures;
+    uint64_t deliveries, attempts;
+    uint64_t shared_failures[2]; /* Rollbacks, and losses. */
     uint64_t tag, renewed_ms, lease_ms;
     enum dead_cause cause;
     unsigned visited_queues;
-    bool isolated, parked;
+    unsigned refused_commits;
+    bool isolated, parked, excused;
 };
 
 struct model_consumer {

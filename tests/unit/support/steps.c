@@ -99,6 +99,16 @@ const struct fixture_delivery *step_expect(struct fixture_client *client, const 
     return delivery;
 }
 
+const struct fixture_delivery *step_expect_uncounted(struct fixture_client *client,
+                                                     const char *body)
+{
+    const struct fixture_delivery *delivery = step_expect(client, body);
+    assert_int_equal(delivery->envelope.deliveries, 1);
+    assert_int_equal(delivery->envelope.history.size, 0);
+    assert_true(delivery->envelope.returned);
+    return delivery;
+}
+
 enum refusal step_settle(struct fixture_client *client, struct settle settle)
 {
     struct buffer operation = {0};

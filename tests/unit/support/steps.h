@@ -36,6 +36,10 @@ void step_consumer(struct fixture_client *client, enum frame_type type, uint64_t
 /* Takes the next delivery, which must have that body. */
 const struct fixture_delivery *step_expect(struct fixture_client *client, const char *body);
 
+/* The same for one that has been seen before, in deliveries that were all uncounted. */
+const struct fixture_delivery *step_expect_uncounted(struct fixture_client *client,
+                                                     const char *body);
+
 enum refusal step_settle(struct fixture_client *client, struct settle settle);
 void step_ack(struct fixture_client *client, const struct fixture_delivery *delivery);
 void step_roll_back(struct fixture_client *client, const struct fixture_delivery *delivery,

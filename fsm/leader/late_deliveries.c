@@ -1,0 +1,62 @@
+#include "fsm/leader/late_deliveries.h"
+
+#include "fsm/timer.h"
+
+enum {
+    RENEWALS_PER_RECORD = 1024,
+    TICK_SEALED_WITHIN_MS = 1000, /* A tick judges leases by the time of its entry's sealing. */
+};
+
+struct late_delivery {
+    uint64_t connection, first_tag;
+    uint64_t sent_ms; /* NEVER while the leader is still waiting to send it. */
+};
+
+void planner_deliveries_late(struct planner *planner, uint64_t connection, uint64_t first_tag,
+                             bool sent)
+{
+    static const struct btree_shape shape = {.item_size = sizeof(struct late_delivery)};
+    size_t known = planner->late_deliveries.count;
+    struct late_delivery *late = btree_put(&planner->late_deliveries, &shape, key_of(connection));
+    late->first_tag =
+        planner->late_deliveries.count > known ? first_tag : lesser(late->first_tag, first_tag);
+    late->sent_ms = sent ? planner->host.time_ms(planner->context) : NEVER;
+}
+
+/* Logs one record for the connections from `*from` on, and moves that past them. */
+static bool log_renewals(struct planner *planner, uint64_t *from, uint64_t now_ms)
+{
+    if (!planner_begin(planner, 1, COMMAND_HEAD_BYTES + RENEWALS_PER_RECORD * 3 * VARINT_MAX))
+        return false;
+    planner->bytes.size = 0;
+    const struct late_delivery *late;
+    for (size_t count = 0; count < RENEWALS_PER_RECORD &&
+                           (late = btree_seek(&planner->late_deliveries, key_of(*from))) != NULL;
+         count++) {
+        put_varint(&planner->bytes, late->connection);
+        put_varint(&planner->bytes, late->first_tag);
+        put_varint(&planner->bytes, lesser(late->sent_ms, now_ms));
+        *from = late->connection + 1;
+        if (late->sent_ms != NEVER)
+            btree_take(&planner->late_deliveries, key_of(late->connection), NULL);
+    }
+    planner_add(planner, COMMAND_RENEW, buffer_slice(&planner->bytes));
+    return true;
+}
+
+bool late_deliveries_log(struct planner *planner, uint64_t now_ms)
+{
+    const struct consumer *first = timer_first(planner->fsm, TIMER_CONSUMER);
+    if (planner->fsm->version == VERSION_1_0)
+        return true;
+    if (planner->stalled && first != NULL &&
+        !planner_log(planner, COMMAND_RENEW, (struct slice){0}))
+        return false;
+    planner->stalled = false;
+    if (first == NULL || first->due_ms > now_ms + TICK_SEALED_WITHIN_MS)
+        return true;
+    for (uint64_t from = 0; btree_seek(&planner->late_deliveries, key_of(from)) != NULL;)
+        if (!log_renewals(planner, &from, now_ms))
+            return false;
+    return true;
+}

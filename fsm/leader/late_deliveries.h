@@ -1,0 +1,12 @@
+/* A lease starts when its delivery is logged, but the consumer gets the message only when the
+ * leader sends it. Time that the leader loses in between, or in a stall of its own, is not the
+ * consumer's: the leader has the leases restarted before a tick can end them. */
+#ifndef FSM_LEADER_LATE_DELIVERIES_H
+#define FSM_LEADER_LATE_DELIVERIES_H
+
+#include "fsm/leader/plan.h"
+
+/* Logs what must precede a tick at this time. False while the log has no room. */
+bool late_deliveries_log(struct planner *planner, uint64_t now_ms);
+
+#endif
