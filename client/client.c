@@ -20,13 +20,14 @@ static bool take_options(qc_client *client, const qc_options *options)
     if (options) {
         login = (struct login){options->mode, options->local, slice_of(options->user),
                                slice_of(options->password)};
-        if (options->mode == LOGIN_SECRET)
-            login.proof = (struct slice){options->digest, sizeof options->digest};
+        client->keys = options->keys;
     }
     snprintf(client->name, sizeof client->name, "%s",
              options && options->name[0] ? options->name : "qclient");
     client->local = login.local;
-    login_put(&client->login, &login);
+    client->login_mode = login.mode;
+    if (login.mode != LOGIN_SECRET)
+        login_put(&client->login, &login);
     return !client->login.failed;
 }
 

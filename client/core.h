@@ -6,6 +6,7 @@
 #define CLIENT_CORE_H
 
 #include "client/net/connection.h"
+#include "client/net/login_keys.h"
 #include "client/net/tls.h"
 #include "client/net/transport.h"
 #include "client/result.h"
@@ -17,7 +18,6 @@
 #define NEVER_MS UINT64_MAX
 
 enum {
-    DIGEST_SIZE = 32,
     /* After this long without a turn, all that has arrived is read before anything is written: a
      * request must not go to a connection that closed meanwhile. */
     STALE_MS = 50,
@@ -27,7 +27,7 @@ struct qc_options {
     char name[LIMIT_CLIENT_NAME + 1];
     enum login_mode mode;
     char *user, *password;
-    uint8_t digest[DIGEST_SIZE];
+    struct login_keys keys;
     bool local;
     char *ca_path, *certificate_path, *key_path;
     SSL_CTX *tls_context; /* Never changed once made, since clients share it. */
@@ -60,7 +60,11 @@ struct qc_client {
 
     char name[LIMIT_CLIENT_NAME + 1];
     bool gateway;
-    struct buffer login; /* The whole frame. */
+    enum login_mode login_mode;
+    struct buffer login;    /* The whole frame, except for the administrator. */
+    struct login_keys keys; /* The administrator has all of them, a gateway only the node token. */
+    bool names_source;      /* See client_set_source. */
+    char source[LOGIN_SOURCE_MAX + 1];
     bool local, login_required;
     uint64_t timeout_ms;
 

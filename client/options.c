@@ -2,7 +2,6 @@
 #include "client/secret.h"
 #include "wire/base/text.h"
 
-#include <openssl/hmac.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
 
@@ -25,7 +24,7 @@ void qc_options_free(qc_options *options)
     if (options == NULL)
         return;
     forget_user(options);
-    explicit_bzero(options->digest, sizeof options->digest);
+    explicit_bzero(&options->keys, sizeof options->keys);
     free(options->ca_path);
     free(options->certificate_path);
     free(options->key_path);
@@ -81,10 +80,8 @@ qc_status qc_options_set_secret_file(qc_options *options, const char *path)
     if (options == NULL)
         return QC_NO_MEMORY;
     struct secret secret;
-    struct slice label = slice_of(LOGIN_SECRET_LABEL);
     bool proved = secret_read(path ? path : "", &secret, &options->problem);
-    if (proved && !HMAC(EVP_sha256(), secret.bytes, (int)secret.size, label.data, label.size,
-                        options->digest, NULL))
+    if (proved && !login_keys_derive((struct slice){secret.bytes, secret.size}, &options->keys))
         proved = problem_set(&options->problem, "OpenSSL cannot compute HMAC-SHA256");
     explicit_bzero(&secret, sizeof secret);
     if (!proved)

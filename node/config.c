@@ -1,6 +1,7 @@
 /* Defaults, and the rules that join one setting to another. */
 #include "node/config.h"
 
+#include "client/net/login_keys.h"
 #include "node/uv/loop.h"
 #include "wire/base/address.h"
 #include "wire/base/alloc.h"
@@ -67,7 +68,12 @@ static bool place_in_cluster(struct config *config, struct problem *problem)
 
 static void list_servers(struct config *config)
 {
-    config->servers = (struct embedded_servers){config->addresses, !config->server.anonymous, true};
+    config->servers = (struct embedded_servers){.addresses = config->addresses,
+                                                .login_required = !config->server.anonymous,
+                                                .gateway = true};
+    struct login_keys keys;
+    if (login_keys_derive(config->server.replica.secret, &keys))
+        memcpy(config->servers.node_token, keys.node_token, LOGIN_KEY_SIZE);
     snprintf(config->addresses, sizeof config->addresses, "%s", config->listen);
     for (size_t i = 0; i < config->peers.count; i++) {
         const struct replica_peer *peer = &config->peers.items[i];
@@ -78,15 +84,22 @@ static void list_servers(struct config *config)
     }
 }
 
+static bool is_loopback(struct config *config, const char *address, bool *loopback,
+                        struct problem *problem)
+{
+    config->lookup_failed = !io_is_loopback(address, loopback, problem);
+    return !config->lookup_failed;
+}
+
 /* A gateway's clients reach the node over loopback, and must not inherit the trust given to that.
  */
-static bool check_gateway_exposure(const struct config *config, const char *address,
+static bool check_gateway_exposure(struct config *config, const char *address,
                                    struct problem *problem)
 {
     bool loopback = true;
     if (address == NULL || config->anonymous != TOGGLE_UNSET || !config->server.anonymous)
         return true;
-    return io_is_loopback(address, &loopback, problem) &&
+    return is_loopback(config, address, &loopback, problem) &&
            (loopback || problem_set(problem,
                                     "other machines can reach %s; give --anonymous to let anyone "
                                     "in, or --anonymous=false to demand a login",
@@ -97,7 +110,7 @@ static bool protect(struct config *config, struct problem *problem)
 {
     struct secret *secret = &config->secret;
     bool loopback = false;
-    if (!io_is_loopback(config->listen, &loopback, problem))
+    if (!is_loopback(config, config->listen, &loopback, problem))
         return false;
     config->server.anonymous =
         config->anonymous == TOGGLE_UNSET ? loopback : config->anonymous == TOGGLE_ON;

@@ -22,6 +22,9 @@ struct config {
     enum io_level log_level;
     enum toggle anonymous, tls_client_certs, recover, help, version;
 
+    /* config_complete failed on a host name, which may resolve at the next start. */
+    bool lookup_failed;
+
     /* `server` points into this struct once config_complete has run. */
     struct secret secret;
     struct server_config server;

@@ -7,6 +7,7 @@
 #include "node/uv/loop.h"
 #include "wire/base/alloc.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -39,6 +40,12 @@ static void stop_loop(void *context)
     io_stop(((struct node *)context)->io);
 }
 
+static void stop_server(void *context)
+{
+    struct node *node = context;
+    server_stop(node->server, stop_loop, node);
+}
+
 static void begin_to_stop(uv_signal_t *handle, int number)
 {
     struct node *node = handle->data;
@@ -46,7 +53,7 @@ static void begin_to_stop(uv_signal_t *handle, int number)
         return;
     node->stopping = true;
     io_log(node->io, IO_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
-    server_stop(node->server, stop_loop, node);
+    http_stop(node->http, stop_server, node);
 }
 
 static bool load_tls(struct node *node, struct problem *problem)
@@ -201,12 +208,24 @@ static int run(struct config *config, int argc, char **argv)
         return EXIT_SUCCESS;
     }
     if (!config_complete(config, &problem))
-        return complain(&problem, EXIT_USAGE);
+        return complain(&problem, config->lookup_failed ? EXIT_FAILURE : EXIT_USAGE);
     return config->recover == TOGGLE_ON ? recover(config) : serve(config);
+}
+
+/* A file or socket would take the number of a closed one, and log lines would be written into it.
+ */
+static bool open_standard_descriptors(void)
+{
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0 && open("/dev/null", O_RDWR) != descriptor)
+            return false;
+    return true;
 }
 
 int main(int argc, char **argv)
 {
+    if (!open_standard_descriptors())
+        return EXIT_FAILURE;
     struct config config;
     int status = run(&config, argc, argv);
     config_release(&config);

@@ -31,6 +31,8 @@ static void apply_entry(struct replica *replica, const struct entry *entry)
     }
     if (entry->term == replica->leading_term)
         replica->serving_term = entry->term;
+    if (replica->catch_up_term == 0)
+        replica->catch_up_term = replica->serving_term;
     replica->membership.changed = true;
 }
 

@@ -46,6 +46,8 @@ struct replica {
     uint64_t serving_term;     /* `leading_term`, once that entry is applied. */
 
     struct applied applied;
+    /* The first leader's term and commit index since this node started; 0 until there is one. */
+    uint64_t catch_up_term, catch_up_index;
     struct batch batch;
     struct cluster_clock clock;
     struct election election;

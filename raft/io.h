@@ -77,6 +77,12 @@ void io_set_handler(struct io_stream *stream, const struct io_handler *handler, 
 void io_send(struct io_stream *stream, const struct slice *parts, size_t count);
 /* Bytes given to io_send that still wait. */
 size_t io_unsent(const struct io_stream *stream);
+/* Who is at the other end, for limits by source: an IPv4 address, or the /64 of an IPv6 one, since
+ * one host can use all of that. Empty in the simulator. */
+struct io_source {
+    char text[48];
+};
+struct io_source io_source(const struct io_stream *stream);
 /* While paused nothing is read or offered. Resuming offers the unconsumed bytes again. */
 void io_pause(struct io_stream *stream, bool paused);
 /* Frees the stream; no callback follows. Allowed inside its own callbacks. Bytes that the kernel

@@ -172,6 +172,9 @@ struct replica_status {
     uint64_t elections, disk_bytes, free_bytes;
     bool installing;        /* A snapshot is replacing the host's state, which matches no index. */
     struct problem waiting; /* In the role "founding", what the bootstrap waits for. */
+    /* The host's state has all that was committed when this node started, so it is no older than
+     * any that the node had before. */
+    bool caught_up;
     struct replica_histogram sync_time, commit_time;
     /* By id, one for each. Before there is a cluster, the configured peers. */
     struct replica_member members[REPLICA_MEMBERS_MAX];

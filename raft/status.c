@@ -157,6 +157,9 @@ void replica_status(const struct replica *replica, struct replica_status *status
         .disk_bytes = store_space(store).disk_bytes,
         .free_bytes = store_space(store).free_bytes,
         .installing = driver_installing(replica),
+        .caught_up = replica->catch_up_term != 0 && !driver_installing(replica) &&
+                     replica->applied.index >= replica->catch_up_index &&
+                     store_term(store, replica->applied.index) >= replica->catch_up_term,
         .sync_time = replica->sync_time,
         .commit_time = replica->commit_time,
     };

@@ -2,7 +2,12 @@
 
 #include "wire/base/text.h"
 
-enum { HELLO_RELAYED = 1, HELLO_LOGIN_REQUIRED = 2 };
+enum {
+    HELLO_RELAYED = 1,
+    HELLO_LOGIN_REQUIRED = 2,
+    HELLO_WANTS_CHALLENGE = 4,
+    HELLO_HAS_SOURCE = 8
+};
 
 void hello_put(struct buffer *out, const struct hello *hello)
 {
@@ -10,7 +15,13 @@ void hello_put(struct buffer *out, const struct hello *hello)
     size_t start = frame_begin(out, FRAME_HELLO);
     put_varint(out, hello->version);
     put_u8(out, (uint8_t)((hello->relayed ? HELLO_RELAYED : 0) |
-                          (hello->login_required ? HELLO_LOGIN_REQUIRED : 0)));
+                          (hello->login_required ? HELLO_LOGIN_REQUIRED : 0) |
+                          (hello->wants_challenge ? HELLO_WANTS_CHALLENGE : 0) |
+                          (hello->node_token.size > 0 ? HELLO_HAS_SOURCE : 0)));
+    if (hello->node_token.size > 0) {
+        put_bytes(out, hello->node_token);
+        put_bytes(out, hello->source);
+    }
     frame_end(out, start);
 }
 
@@ -21,7 +32,11 @@ bool hello_decode(struct slice payload, struct hello *hello)
     uint8_t flags = get_u8(&in);
     hello->relayed = flags & HELLO_RELAYED;
     hello->login_required = flags & HELLO_LOGIN_REQUIRED;
-    return !in.failed && hello->version > 0;
+    hello->wants_challenge = flags & HELLO_WANTS_CHALLENGE;
+    hello->node_token = flags & HELLO_HAS_SOURCE ? get_bytes(&in) : (struct slice){0};
+    hello->source = flags & HELLO_HAS_SOURCE ? get_bytes(&in) : (struct slice){0};
+    return !in.failed && hello->version > 0 && hello->source.size <= LOGIN_SOURCE_MAX &&
+           text_is_printable(hello->source);
 }
 
 void welcome_put(struct buffer *out, const struct welcome *welcome)
@@ -32,6 +47,8 @@ void welcome_put(struct buffer *out, const struct welcome *welcome)
     put_varint(out, welcome->node_id);
     put_varint(out, welcome->leader_id);
     put_bytes(out, welcome->leader_address);
+    if (welcome->challenge.size > 0)
+        put_bytes(out, welcome->challenge);
     frame_end(out, start);
 }
 
@@ -43,6 +60,7 @@ bool welcome_decode(struct slice payload, struct welcome *welcome)
     welcome->node_id = get_varint(&in);
     welcome->leader_id = get_varint(&in);
     welcome->leader_address = get_bytes(&in);
+    welcome->challenge = in.left > 0 ? get_bytes(&in) : (struct slice){0};
     return !in.failed;
 }
 
@@ -64,7 +82,7 @@ bool login_decode(struct slice payload, struct login *login)
     login->local = get_u8(&in);
     login->user = get_bytes(&in);
     login->proof = get_bytes(&in);
-    return !in.failed && mode <= LOGIN_SECRET;
+    return !in.failed && mode <= LOGIN_CHALLENGE;
 }
 
 enum { ATTACH_GATEWAY = 1 };

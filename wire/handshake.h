@@ -5,22 +5,27 @@
 
 #include "wire/frame.h"
 
+enum { LOGIN_KEY_SIZE = 32, LOGIN_CHALLENGE_SIZE = 16, LOGIN_SOURCE_MAX = 47 };
+
 struct hello {
     uint64_t version;    /* The newest that the client speaks. */
     bool relayed;        /* Sent by a node for a client of its own. */
     bool login_required; /* It came in through a node that takes no anonymous clients. */
+    bool wants_challenge;
+    /* A relay or gateway names its client's address, against which failed logins count, and shows
+     * the node token so that no client can choose its own. An empty source has no limit. */
+    struct slice node_token, source;
 };
 
 struct welcome {
     uint64_t version, cluster_id, node_id;
     uint64_t leader_id; /* 0 while there is none. */
     struct slice leader_address;
+    struct slice challenge; /* Empty unless it was asked for, and the node has a secret. */
 };
 
-enum login_mode { LOGIN_ANONYMOUS, LOGIN_PASSWORD, LOGIN_SECRET };
-
-/* With LOGIN_SECRET the proof is HMAC-SHA256 of this text, keyed with the cluster's secret. */
-#define LOGIN_SECRET_LABEL "raftq administrator"
+/* LOGIN_SECRET is the administrator's login of 1.0.0, whose proof never changes. */
+enum login_mode { LOGIN_ANONYMOUS, LOGIN_PASSWORD, LOGIN_SECRET, LOGIN_CHALLENGE };
 
 struct login {
     enum login_mode mode;

@@ -1,5 +1,7 @@
 #include "client/core.h"
 
+#include <stdio.h>
+
 enum {
     GREETING_MS = 500,      /* Doubled after each round of all addresses. */
     ELECTION_MS = 1000,     /* A node without a leader may be cut off: then try another. */
@@ -100,6 +102,36 @@ void client_set_login_required(qc_client *client, bool login_required)
     client->login_required = login_required;
 }
 
+void client_set_source(qc_client *client, const uint8_t *node_token, const char *source)
+{
+    client->names_source = client->login_mode == LOGIN_PASSWORD;
+    memcpy(client->keys.node_token, node_token, LOGIN_KEY_SIZE);
+    snprintf(client->source, sizeof client->source, "%s", source);
+}
+
+bool client_has_logged_in(const qc_client *client)
+{
+    return client->connection.was_accepted;
+}
+
+void connection_accepted(qc_client *client)
+{
+    client->connection.accepted = client->connection.was_accepted = true;
+    client->connection.last_error.text[0] = '\0';
+    client->source[0] = '\0';
+}
+
+/* Other refusals, such as too many connections, are one node's and may pass. Too many failed logins
+ * from this host pass too, so a client whose password has worked keeps trying. */
+bool connection_refusal_is_final(const qc_client *client, qc_refusal refusal)
+{
+    if (refusal == QC_REFUSAL_LIMIT)
+        return client->login_mode == LOGIN_PASSWORD && !client->connection.was_accepted &&
+               client->connection.state == CONNECTION_OPEN;
+    return refusal == QC_REFUSAL_LOGIN || refusal == QC_REFUSAL_DENIED ||
+           refusal == QC_REFUSAL_PROTOCOL;
+}
+
 static void start(qc_client *client, uint64_t now_ms)
 {
     struct client_connection *connection = &client->connection;
@@ -108,8 +140,13 @@ static void start(qc_client *client, uint64_t now_ms)
     connection->due_ms = now_ms + doubled(GREETING_MS, rounds_failed(connection), DOUBLINGS_MAX);
     client->transport.connect(client->context,
                               servers_at(&connection->servers, connection->current));
-    hello_put(&connection->out, &(struct hello){.version = PROTOCOL_VERSION,
-                                                .login_required = client->login_required});
+    hello_put(&connection->out,
+              &(struct hello){.version = PROTOCOL_VERSION,
+                              .login_required = client->login_required,
+                              .wants_challenge = client->login_mode == LOGIN_SECRET,
+                              .node_token = {client->keys.node_token,
+                                             client->names_source ? LOGIN_KEY_SIZE : 0},
+                              .source = slice_of(client->source)});
 }
 
 static void log_in(qc_client *client)
@@ -120,7 +157,12 @@ static void log_in(qc_client *client)
     connection->pinged_ms = NEVER_MS;
     connection->redirects = 0;
     connection->suspect = connection->servers.count;
-    put_raw(&connection->out, client->login.data, client->login.size);
+    if (client->login_mode == LOGIN_SECRET)
+        login_keys_put_login(&connection->out, &client->keys,
+                             (struct slice){connection->challenge, connection->challenge_size},
+                             client->local);
+    else
+        put_raw(&connection->out, client->login.data, client->login.size);
 }
 
 static void await_leader(qc_client *client, uint64_t wait_ms)
@@ -133,13 +175,17 @@ enum decoded connection_welcome(qc_client *client, struct slice payload)
 {
     struct client_connection *connection = &client->connection;
     struct welcome welcome;
-    if (!welcome_decode(payload, &welcome) || welcome.version != PROTOCOL_VERSION)
+    if (!welcome_decode(payload, &welcome) || welcome.version != PROTOCOL_VERSION ||
+        welcome.challenge.size > LOGIN_CHALLENGE_SIZE)
         return DECODED_MALFORMED;
     if (connection->state == CONNECTION_OPEN)
         return DECODED;
     if (connection->state == CONNECTION_GREETING)
         connection->lag_ms = client_now(client) - connection->started_ms;
     connection->was_welcomed = true;
+    connection->challenge_size = welcome.challenge.size;
+    if (welcome.challenge.size > 0)
+        memcpy(connection->challenge, welcome.challenge.data, welcome.challenge.size);
     connection->leader_id = welcome.leader_id;
     size_t leader = servers_find(&connection->servers, welcome.leader_address);
     bool can_go = leader < connection->servers.count && leader != connection->current &&

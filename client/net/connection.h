@@ -36,7 +36,9 @@ struct client_connection {
     uint64_t leader_id;
     uint64_t due_ms; /* When a state before CONNECTION_OPEN ends. */
     unsigned failures, redirects, rejections;
-    bool was_welcomed;
+    bool was_welcomed, was_accepted; /* By any node, at any time. */
+    uint8_t challenge[LOGIN_CHALLENGE_SIZE];
+    size_t challenge_size;
 
     struct buffer out;
     size_t out_sent;
@@ -61,6 +63,10 @@ enum decoded connection_welcome(qc_client *client, struct slice payload);
 void connection_lost(qc_client *client, const char *why);
 /* The same for a failure of TLS, which is final if no node has ever been reached. */
 void connection_rejected(qc_client *client, const char *why);
+void connection_accepted(qc_client *client);
+/* Whether a node's ERROR with this code fails the calls that wait, rather than only the connection.
+ */
+bool connection_refusal_is_final(const qc_client *client, qc_refusal refusal);
 void connection_drop(qc_client *client);
 
 #endif

@@ -1,19 +1,23 @@
 #include "client/net/tls.h"
 
+#include "wire/base/address.h"
+
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 struct tls {
     SSL *ssl;
-    BIO_METHOD *method; /* Its own, since the library has no globals. */
+    BIO_METHOD *method;    /* One for each connection, since libqclient has no globals. */
+    uint32_t records_sent; /* With the present key. */
     /* Only during a call. */
     struct reader in;
     struct buffer *out;
 };
 
-/* Of the first error, which is the cause of the others. */
+/* The text of OpenSSL's first error, which is the cause of the others. */
 static const char *take_reason(void)
 {
     unsigned long error = ERR_get_error();
@@ -55,11 +59,31 @@ SSL_CTX *tls_context_new(struct problem *problem)
 bool tls_context_trust(SSL_CTX *context, const char *ca_path, struct problem *problem)
 {
     ERR_clear_error();
+    /* By default OpenSSL trusts a CA in the file only if the file also has its root. */
+    if (ca_path)
+        X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
     if (ca_path ? SSL_CTX_load_verify_file(context, ca_path)
                 : SSL_CTX_set_default_verify_paths(context))
         return true;
     return problem_set(problem, "cannot read CA certificates from %s: %s; give a PEM file of them",
                        ca_path ? ca_path : "the system", take_reason());
+}
+
+/* OpenSSL loads a certificate whatever its dates, and every other end would then refuse it. */
+static bool check_dates(const X509 *certificate, const char *path, struct problem *problem)
+{
+    const ASN1_TIME *from = X509_get0_notBefore(certificate),
+                    *until = X509_get0_notAfter(certificate);
+    bool is_early = X509_cmp_current_time(from) > 0;
+    if (!is_early && X509_cmp_current_time(until) > 0)
+        return true;
+    struct tm fields = {0};
+    char date[32];
+    ASN1_TIME_to_tm(is_early ? from : until, &fields);
+    strftime(date, sizeof date, "%FT%TZ", &fields);
+    return problem_set(problem,
+                       "the certificate in %s %s %s; renew it, or check this machine's clock", path,
+                       is_early ? "is not valid until" : "expired at", date);
 }
 
 bool tls_context_identify(SSL_CTX *context, const char *certificate_path, const char *key_path,
@@ -75,7 +99,7 @@ bool tls_context_identify(SSL_CTX *context, const char *certificate_path, const 
                            "cannot use the key in %s: %s; give the key of %s, as PEM and without "
                            "a passphrase",
                            key_path, take_reason(), certificate_path);
-    return true;
+    return check_dates(SSL_CTX_get0_certificate(context), certificate_path, problem);
 }
 
 static int give_input(BIO *bio, char *bytes, size_t size, size_t *given)
@@ -144,14 +168,22 @@ static int is_own_certificate(int is_trusted, X509_STORE_CTX *store)
     return own && X509_cmp(X509_STORE_CTX_get0_cert(store), own) == 0;
 }
 
+/* Only alternative names count (RFC 9525): a client's certificate may have any common name. */
 static bool expect_host(SSL *ssl, const char *host)
 {
     X509_VERIFY_PARAM *wanted = SSL_get0_param(ssl);
-    X509_VERIFY_PARAM_set_hostflags(wanted, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    /* A host that starts with a dot would match any name below it. */
-    return X509_VERIFY_PARAM_set1_ip_asc(wanted, host) == 1 ||
-           (X509_VERIFY_PARAM_set1_host(wanted, host + strspn(host, "."), 0) == 1 &&
-            host[strspn(host, ".")] != '\0' && SSL_set_tlsext_host_name(ssl, host) == 1);
+    X509_VERIFY_PARAM_set_hostflags(wanted, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                                X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+    if (X509_VERIFY_PARAM_set1_ip_asc(wanted, host) == 1)
+        return true;
+    /* A leading dot would match any name below it, and certificates have no final dot. */
+    char name[sizeof((struct address){0}).host];
+    snprintf(name, sizeof name, "%s", host + strspn(host, "."));
+    size_t size = strlen(name);
+    if (size > 0 && name[size - 1] == '.')
+        name[--size] = '\0';
+    return size > 0 && X509_VERIFY_PARAM_set1_host(wanted, name, size) == 1 &&
+           SSL_set_tlsext_host_name(ssl, name) == 1;
 }
 
 struct tls *tls_connect(SSL_CTX *context, const char *host, struct buffer *out)
@@ -188,19 +220,28 @@ bool tls_is_ready(const struct tls *tls)
 
 static void explain(const struct tls *tls, struct problem *problem)
 {
-    long verdict = SSL_get_verify_result(tls->ssl);
-    int code = ERR_GET_REASON(ERR_peek_error());
+    /* Errors of OpenSSL's other parts, such as a bad signature, come first and have other codes. */
+    while (ERR_peek_error() != ERR_peek_last_error() &&
+           ERR_GET_LIB(ERR_peek_error()) != ERR_LIB_SSL)
+        ERR_get_error();
+    long verify_result = SSL_get_verify_result(tls->ssl);
+    int code = ERR_GET_LIB(ERR_peek_error()) == ERR_LIB_SSL ? ERR_GET_REASON(ERR_peek_error()) : 0;
     const char *reason = take_reason();
-    if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH)
-        problem_set(problem, "its certificate is for another name; use one that it lists");
+    if (verify_result == X509_V_ERR_HOSTNAME_MISMATCH ||
+        verify_result == X509_V_ERR_IP_ADDRESS_MISMATCH)
+        problem_set(
+            problem,
+            "its certificate is for another name; use one of its subject alternative names");
     else if (code == SSL_R_CERTIFICATE_VERIFY_FAILED)
         problem_set(problem, "its certificate is not trusted (%s); check it, and the CA file",
-                    X509_verify_cert_error_string(verdict));
+                    X509_verify_cert_error_string(verify_result));
     else if (code == SSL_R_WRONG_VERSION_NUMBER || code == SSL_R_PACKET_LENGTH_TOO_LONG)
         problem_set(problem, "it does not speak TLS; turn TLS on at both ends, or at neither");
+    else if (code == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)
+        problem_set(problem, "it has no certificate, and --tls-client-certs demands one");
     else if (code == SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED)
         problem_set(problem, "it demands a client certificate; give one, with its key");
-    else if (code >= SSL_AD_REASON_OFFSET)
+    else if (code >= SSL_AD_REASON_OFFSET && code <= SSL_AD_REASON_OFFSET + UINT8_MAX)
         problem_set(problem, "it refused the TLS connection (%s); check both ends' certificates",
                     reason);
     else
@@ -232,6 +273,11 @@ bool tls_write(struct tls *tls, struct slice plain, struct buffer *out)
 {
     size_t size;
     tls->out = out;
+    /* OpenSSL never renews a key by itself. TLS 1.2 cannot, but our own programs agree on 1.3. */
+    tls->records_sent += (uint32_t)(plain.size / SSL3_RT_MAX_PLAIN_LENGTH) + 1;
+    if (tls->records_sent >= TLS_RECORDS_PER_KEY && SSL_version(tls->ssl) >= TLS1_3_VERSION &&
+        SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED) == 1)
+        tls->records_sent = 0;
     if (plain.size == 0 || SSL_write_ex(tls->ssl, plain.data, plain.size, &size))
         return true;
     ERR_clear_error();

@@ -10,9 +10,12 @@
 /* The first byte that a TLS client sends. */
 enum { TLS_FIRST_BYTE = 22 };
 
-/* It trusts nobody yet, and takes TLS 1.2 or later. Freed with SSL_CTX_free. */
+/* AES-GCM is safe for about 2^24 records with one key (RFC 8446, 5.5). */
+enum { TLS_RECORDS_PER_KEY = 1 << 16 };
+
+/* The context trusts nobody yet, and takes TLS 1.2 or later. Freed with SSL_CTX_free. */
 SSL_CTX *tls_context_new(struct problem *problem);
-/* The certificates in a PEM file, or with NULL the system's. */
+/* Trusts the certificates in a PEM file, or with NULL the system's. */
 bool tls_context_trust(SSL_CTX *context, const char *ca_path, struct problem *problem);
 bool tls_context_identify(SSL_CTX *context, const char *certificate_path, const char *key_path,
                           struct problem *problem);
@@ -34,7 +37,7 @@ enum tls_state { TLS_OPEN, TLS_CLOSED, TLS_FAILED };
  * to be sent even after a failure. */
 enum tls_state tls_read(struct tls *tls, struct slice in, struct buffer *plain, struct buffer *out,
                         struct problem *problem);
-/* Only once it is ready. */
+/* Only after the handshake. */
 bool tls_write(struct tls *tls, struct slice plain, struct buffer *out);
 void tls_say_goodbye(struct tls *tls, struct buffer *out);
 

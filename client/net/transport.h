@@ -35,6 +35,11 @@ void client_set_gateway(qc_client *client, bool gateway);
 /* For a gateway whose client has died: the qc_close_async that follows cancels no consumer, so what
  * they hold fails as it does for a lost consumer. */
 void client_close_as_lost(qc_client *client);
+/* For a gateway: a failure of this client's first login counts against `source`, as struct hello
+ * describes. Once a login has succeeded, reconnecting is not limited. */
+void client_set_source(qc_client *client, const uint8_t *node_token, const char *source);
+/* Whether any node has accepted this client's login. */
+bool client_has_logged_in(const qc_client *client);
 /* Returns how many bytes it consumed; the rest must be offered again, with those that follow. */
 size_t client_received(qc_client *client, struct slice bytes);
 void client_disconnected(qc_client *client);

@@ -89,6 +89,7 @@ void qc_free(qc_client *client)
     if (client->login.data)
         explicit_bzero(client->login.data, client->login.size);
     buffer_release(&client->login);
+    explicit_bzero(&client->keys, sizeof client->keys);
     buffer_release(&client->outbox.records);
     buffer_release(&client->last_sent);
     result_clear(&client->last);

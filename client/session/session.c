@@ -75,21 +75,15 @@ static enum decoded take_attached(qc_client *client, struct slice payload)
     return DECODED;
 }
 
-/* Other refusals, such as too many connections, are one node's and may pass. */
-static bool is_final(qc_refusal refusal)
-{
-    return refusal == QC_REFUSAL_LOGIN || refusal == QC_REFUSAL_DENIED ||
-           refusal == QC_REFUSAL_PROTOCOL;
-}
-
 static enum decoded take_error(qc_client *client, struct slice payload)
 {
     struct reader in = reader_of(payload);
     qc_refusal refusal = (qc_refusal)get_u8(&in);
     struct failure failure;
     failure_refuse(&failure, refusal, get_rest(&in));
+    bool is_final = connection_refusal_is_final(client, refusal);
     connection_lost(client, failure.problem.text);
-    if (is_final(refusal))
+    if (is_final)
         session_refuse(client, &failure);
     return DECODED;
 }
@@ -133,8 +127,7 @@ static enum decoded take_frame(qc_client *client, const struct frame *frame)
     case FRAME_ATTACHED:
         return take_attached(client, frame->payload);
     case FRAME_ACCEPTED:
-        client->connection.accepted = true;
-        client->connection.last_error.text[0] = '\0';
+        connection_accepted(client);
         return DECODED;
     default:
         return DECODED;

@@ -117,3 +117,9 @@ qc_client *embedded_client_open(struct io *io, struct embedded_servers servers,
     client_set_gateway(client, servers.gateway);
     return client;
 }
+
+void embedded_client_set_source(qc_client *client, const struct embedded_servers *servers,
+                                struct io_source source)
+{
+    client_set_source(client, servers->node_token, source.text);
+}

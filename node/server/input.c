@@ -182,7 +182,7 @@ static void hold_rest(struct connection *connection, struct slice rest)
 size_t input_received(struct connection *connection, struct slice bytes)
 {
     size_t consumed = take_frames(connection, bytes);
-    if (connection->state == CONNECTION_RELAYED)
+    if (connection->state == CONNECTION_RELAYED && !connection->awaits_leaders_challenge)
         consumed += relay_frames(connection, after(bytes, consumed));
     if (connection->state >= CONNECTION_CLOSING)
         return bytes.size;

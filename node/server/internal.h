@@ -2,13 +2,12 @@
 #ifndef NODE_SERVER_INTERNAL_H
 #define NODE_SERVER_INTERNAL_H
 
+#include "client/net/login_keys.h"
 #include "fsm/leader/planner.h"
 #include "node/server/server.h"
 #include "wire/base/alloc.h"
 #include "wire/base/list.h"
 #include "wire/password_hash.h"
-
-enum { SECRET_PROOF_SIZE = 32 };
 
 enum connection_state {
     CONNECTION_NEW,     /* Nothing is known of it. */
@@ -47,6 +46,10 @@ struct connection {
     bool administrator;
     bool may_be_anonymous; /* This node allows it, and so does any that relays it. */
     bool from_relay;
+    struct io_source source; /* What its failed logins count against. */
+    bool has_challenge;
+    bool awaits_leaders_challenge; /* Its relay has yet to log in for it. */
+    uint8_t challenge[LOGIN_CHALLENGE_SIZE];
     bool client_gone; /* The client's own socket has closed, or will. */
     bool attached;    /* An attach has been logged, so a detach must be. */
     bool gateway;     /* Its attach said that it is a gateway's. */
@@ -82,7 +85,7 @@ struct server {
     struct replica_peer leader; /* As connections were last told. */
 
     bool anonymous, has_secret;
-    uint8_t secret_proof[SECRET_PROOF_SIZE];
+    struct login_keys keys;
     struct password_checker *password_checker; /* NULL until the first password comes. */
     uint64_t passwords_ended;                  /* When connections were last looked through. */
 
@@ -157,21 +160,24 @@ void input_retry_admins(struct server *server);
 void login_configure(struct server *server, const struct server_config *config);
 void login_hello(struct connection *connection, struct slice payload);
 void login_welcome(struct connection *connection);
-/* False if the frame is not consumed: it waits for a leader or a verdict, or is to be relayed. */
+/* False if the frame is not consumed: it waits for a leader or a check, or is to be relayed. */
 bool login_frame(struct connection *connection, struct slice payload);
 
 /* password_check.c */
-enum login_result { LOGIN_PENDING, LOGIN_RIGHT, LOGIN_WRONG };
-/* With LOGIN_RIGHT the connection has become the user's. One that is pending is resumed when it
- * should ask again. */
-enum login_result password_check(struct connection *connection, const struct login *login);
+enum login_result { LOGIN_PENDING, LOGIN_RIGHT, LOGIN_WRONG, LOGIN_LIMITED };
+/* With LOGIN_RIGHT the connection has become the user's, and with LOGIN_LIMITED `problem` is set. A
+ * pending connection is resumed when it should ask again. */
+enum login_result password_check(struct connection *connection, const struct login *login,
+                                 struct problem *problem);
 void password_check_cancel(struct connection *connection);
 /* Closes the connections whose password has been changed or removed. */
 void password_close_outdated(struct server *server);
 void password_checker_free(struct password_checker *password_checker);
 
 /* relay.c */
-void relay_start(struct connection *connection);
+/* With LOGIN_CHALLENGE the relay logs in by itself, and the client's LOGIN must not be forwarded.
+ */
+void relay_start(struct connection *connection, enum login_mode mode);
 void relay_forward(struct connection *connection, struct slice frames);
 void relay_client_closed(struct connection *connection);
 

@@ -48,6 +48,8 @@ bool io_listen(struct io *io, const char *address, io_accept *accept, void *cont
 int io_listening_socket(const char *address, struct problem *problem);
 /* For such a library: whether to refuse the connection that was given this descriptor. */
 bool io_is_crowded(const struct io *io, int descriptor);
+/* For such a library: io_source of the other end of this descriptor. */
+struct io_source io_source_of_descriptor(int descriptor);
 /* Finds out whether only this machine can reach "HOST:PORT". Blocks. */
 bool io_is_loopback(const char *address, bool *loopback, struct problem *problem);
 

@@ -1,7 +1,9 @@
 /* TCP sockets and their addresses. */
 #include "node/uv/internal.h"
 
+#include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { KEEPALIVE_IDLE_S = 30, KEEPALIVE_INTERVAL_S = 10, KEEPALIVE_PROBES = 3 };
@@ -34,6 +36,35 @@ int socket_descriptor(const struct socket *socket)
     int descriptor = -1;
     uv_fileno((const uv_handle_t *)&socket->tcp, &descriptor);
     return descriptor;
+}
+
+struct io_source io_source_of_descriptor(int descriptor)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } peer = {.v6 = {0}};
+    struct io_source source = {"unknown"};
+    uint8_t *bytes = peer.v6.sin6_addr.s6_addr;
+    char network[sizeof "ffff:ffff:ffff:ffff::"];
+    if (getpeername(descriptor, &peer.any, &(socklen_t){sizeof peer}) != 0)
+        return source;
+    if (peer.any.sa_family == AF_INET) {
+        inet_ntop(AF_INET, &peer.v4.sin_addr, source.text, sizeof source.text);
+    } else if (IN6_IS_ADDR_V4MAPPED(&peer.v6.sin6_addr)) {
+        inet_ntop(AF_INET, bytes + 12, source.text, sizeof source.text);
+    } else {
+        memset(bytes + 8, 0, 8);
+        if (inet_ntop(AF_INET6, bytes, network, sizeof network))
+            snprintf(source.text, sizeof source.text, "%s/64", network);
+    }
+    return source;
+}
+
+struct io_source io_source(const struct io_stream *stream)
+{
+    return io_source_of_descriptor(stream->socket ? socket_descriptor(stream->socket) : -1);
 }
 
 /* An accepted socket inherits these from its listener. */

@@ -103,6 +103,10 @@ static bool receive_entries(struct peer *peer, struct peer_message *message)
      * it. */
     if (append->term == replica->leading_term || !message_decode_entries(&entries, message))
         return false;
+    if (replica->catch_up_term == 0 && append->term >= core_term(&replica->core)) {
+        replica->catch_up_term = append->term;
+        replica->catch_up_index = append->leader_commit;
+    }
     append->entries = entries.raft;
     append->n_entries = (unsigned)entries.count;
     peer->round = message->round;

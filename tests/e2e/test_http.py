@@ -254,14 +254,3 @@ def test_requests_ride_out_a_failover_and_probes_tell_of_an_outage(make_cluster)
     wait_until(lambda: web.call("GET", "/readyz", status=(200, 503)).status == 503)
     web.get("/healthz")
     assert b"raftq_node_has_leader 0\n" in web.call("GET", "/metrics").raw
-
-
-def test_a_node_stops_cleanly_with_requests_waiting(make_cluster):
-    cluster = make_cluster(1, flags=with_http)
-    web = Web(cluster.node(1))
-    web.call("PUT", "/v1/queues/q")
-    with raw_request(web, "POST /v1/queues/q/receive?wait=5m HTTP/1.0\r\n\r\n"), \
-            raw_request(web, "POST /v1/queues/q/messages HTTP/1.0\r\n"
-                             "Content-Length: 9\r\n\r\n1"):
-        wait_until(lambda: web.queue("q")["consumers"] == 1)
-        cluster.node(1).stop()

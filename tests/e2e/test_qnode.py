@@ -255,3 +255,19 @@ def test_idle_connections_hold_little_memory(make_cluster):
             read_until(connection, PONG)
             connection.sendall(PING[:1])
         assert node.resident_bytes() - before < 800 * 4096
+
+
+def test_a_name_that_does_not_resolve_is_a_failure_worth_a_restart(tmp_path):
+    # The resolver refuses a label this long without asking a server.
+    address = "x" * 64 + ".invalid:7400"
+    for flag in "--listen", "--http", "--stomp":
+        result = run(program("qnode"), "--data", tmp_path, flag, address, code=1)
+        assert "cannot resolve" in result.stderr
+
+
+def test_a_node_without_standard_streams_serves_and_stops_cleanly(make_cluster):
+    cluster = make_cluster(1, start=False)
+    cluster.node(1).wrapper = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]
+    cluster.start().qctl("send", "q", "kept")
+    cluster.node(1).stop()
+    assert cluster.start().qctl("recv", "q").stdout == "kept\n"

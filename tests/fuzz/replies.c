@@ -132,7 +132,7 @@ static size_t begin(struct buffer *out, enum frame_type type, uint8_t first, uin
 static void seed(struct buffer *seeds)
 {
     struct buffer out = {0};
-    welcome_put(&out, &(struct welcome){PROTOCOL_VERSION, 1, 1, 1, slice_of("a:1")});
+    welcome_put(&out, &(struct welcome){PROTOCOL_VERSION, 1, 1, 1, slice_of("a:1"), {0}});
     frame_end(&out, frame_begin(&out, FRAME_ACCEPTED));
     attached_put(&out, &(struct attached){STAGE_SESSION, 1});
     for (uint8_t number = 1; number <= 3; number++) {

@@ -11,6 +11,7 @@ struct bridge {
     struct io_stream *caller, *daemon;
     struct io_timer *stalled;
     uint64_t timeout_ms;
+    int descriptor; /* libmicrohttpd's end of `daemon`. */
 };
 
 static void close_bridge(void *context)
@@ -70,7 +71,8 @@ int bridge_open(struct io *io, struct list *bridges, struct io_stream *caller, u
         return -1;
     }
     struct bridge *bridge = must_alloc(sizeof *bridge);
-    *bridge = (struct bridge){.io = io, .caller = caller, .daemon = daemon};
+    *bridge =
+        (struct bridge){.io = io, .caller = caller, .daemon = daemon, .descriptor = descriptor};
     bridge->stalled = io_timer_new(io, close_bridge, bridge);
     bridge->timeout_ms = timeout_ms;
     list_init(&bridge->link);
@@ -78,6 +80,27 @@ int bridge_open(struct io *io, struct list *bridges, struct io_stream *caller, u
     io_set_handler(caller, &outer, bridge);
     io_set_handler(daemon, &inner, bridge);
     return descriptor;
+}
+
+/* Newest first, since an older bridge may outlast the descriptor whose number is now reused. */
+struct io_source bridges_source(struct list *bridges, int descriptor)
+{
+    for (struct list *link = bridges->previous; link != bridges; link = link->previous) {
+        struct bridge *bridge = CONTAINER_OF(link, struct bridge, link);
+        if (bridge->descriptor == descriptor)
+            return io_source(bridge->caller);
+    }
+    return io_source_of_descriptor(-1);
+}
+
+bool bridges_are_sending(struct list *bridges)
+{
+    LIST_EACH(link, bridges)
+    {
+        if (io_unsent(CONTAINER_OF(link, struct bridge, link)->caller) > 0)
+            return true;
+    }
+    return false;
 }
 
 void bridges_close(struct list *bridges)

@@ -5,15 +5,35 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <strings.h>
 
 enum { HELD_BYTES_MAX = 96 << 20, SMALL_BODY = 16 << 10 };
+
+/* What libmicrohttpd keeps for each header, cookie and argument, besides its text. */
+enum { FIELD_COST = 64 };
+
+/* A client that talks to a proxy sends a whole URL, which a server must accept too (RFC
+ * 9112, 3.2.2). */
+static void set_target(struct exchange *exchange, const char *target)
+{
+    if (strncasecmp(target, "http://", strlen("http://")) == 0 ||
+        strncasecmp(target, "https://", strlen("https://")) == 0) {
+        const char *authority = strchr(target, '/') + strlen("//");
+        target = authority + strcspn(authority, "/?");
+        exchange->authority = must_copy(authority, (size_t)(target - authority));
+    }
+    bool lacks_path = exchange->authority && target[0] != '/';
+    exchange->target = must_copy(target - lacks_path, strlen(target) + lacks_path);
+    if (lacks_path)
+        exchange->target[0] = '/';
+}
 
 void *exchange_new(void *gateway, const char *target, struct MHD_Connection *connection)
 {
     struct exchange *exchange = must_alloc(sizeof *exchange);
     exchange->gateway = gateway;
     exchange->connection = connection;
-    exchange->target = must_copy(target, target ? strlen(target) : 0);
+    set_target(exchange, target ? target : "");
     list_init(&exchange->link);
     list_append(&exchange->gateway->exchanges, &exchange->link);
     return exchange;
@@ -28,6 +48,8 @@ void exchange_free(void *gateway, struct MHD_Connection *connection, void **cont
     (void)why;
     if (!exchange)
         return;
+    /* A callback of the cluster's client would otherwise come for a freed exchange. */
+    INVARIANT(!exchange->suspended);
     exchange_charge(exchange, 0);
     pool_return(exchange);
     if (exchange->response)
@@ -36,6 +58,7 @@ void exchange_free(void *gateway, struct MHD_Connection *connection, void **cont
     parameters_free(exchange);
     buffer_release(&exchange->body);
     free(exchange->target);
+    free(exchange->authority);
     free(exchange);
     *context = NULL;
 }
@@ -43,6 +66,14 @@ void exchange_free(void *gateway, struct MHD_Connection *connection, void **cont
 const char *exchange_header(const struct exchange *exchange, const char *name)
 {
     return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+}
+
+struct io_source exchange_source(const struct exchange *exchange)
+{
+    const struct io_source *source =
+        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
+            ->socket_context;
+    return *source;
 }
 
 bool exchange_is_deserted(const struct exchange *exchange)
@@ -89,6 +120,39 @@ static bool check_body_size(struct exchange *exchange, uint64_t size)
     return check_room(exchange, size);
 }
 
+static enum MHD_Result add_field_cost(void *context, enum MHD_ValueKind kind, const char *name,
+                                      size_t name_size, const char *value, size_t value_size)
+{
+    size_t *cost = context;
+    (void)value;
+    /* Cookies are copied before they are split, and trailers are not part of the head. */
+    bool has_own_text = kind == MHD_FOOTER_KIND ||
+                        (kind == MHD_HEADER_KIND && strcasecmp(name, MHD_HTTP_HEADER_COOKIE) == 0);
+    *cost += FIELD_COST + (has_own_text ? name_size + value_size : 0);
+    return MHD_YES;
+}
+
+/* libmicrohttpd builds a response's headers in what the request has left of the connection's
+ * memory, and closes the connection if they do not fit. So a request that would leave too little is
+ * refused before it can take effect. The first read may fill about half of that memory with
+ * pipelined requests, however short this one is. */
+static bool check_head_size(struct exchange *exchange)
+{
+    size_t cost =
+        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)
+            ->header_size;
+    if (cost < HEAD_BYTES_MAX / 2)
+        cost = HEAD_BYTES_MAX / 2;
+    MHD_get_connection_values_n(exchange->connection,
+                                (enum MHD_ValueKind)(MHD_HEADER_KIND | MHD_COOKIE_KIND |
+                                                     MHD_GET_ARGUMENT_KIND | MHD_FOOTER_KIND),
+                                add_field_cost, &cost);
+    return cost <= HEAD_BYTES_MAX ||
+           respond_error(exchange, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE, "limit",
+                         "the request line and headers are over the limit of 64 KiB; send fewer or "
+                         "shorter ones");
+}
+
 static void begin(struct exchange *exchange, const char *method)
 {
     uint64_t announced = 0;
@@ -129,7 +193,8 @@ enum MHD_Result exchange_advance(void *gateway, struct MHD_Connection *connectio
         take_upload(exchange, upload, *upload_size);
         *upload_size = 0;
         return MHD_YES;
-    } else if (!exchange->response) {
+    } else if (!exchange->response && check_head_size(exchange)) {
+        INVARIANT(exchange->route && !exchange->suspended);
         exchange->route->serve(exchange);
         buffer_release(&exchange->body);
     }

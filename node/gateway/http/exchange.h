@@ -4,12 +4,17 @@
 
 #include "client/qclient.h"
 #include "node/gateway/http/http.h"
+#include "node/server/login_limit.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 #include "wire/base/list.h"
 
 #include <microhttpd.h>
 
 enum { PATH_NAMES_MAX = 2, PARAMETERS_MAX = 256, ROUTE_PARAMETERS_MAX = 14 };
+
+/* A request's line and headers. */
+enum { HEAD_BYTES_MAX = 64 << 10 };
 
 struct exchange;
 struct pooled;
@@ -33,6 +38,8 @@ struct http_gateway {
     struct list pool;
     size_t pool_size;
     struct io_timer *sweep;
+    struct login_limit login_limit;
+    bool stopping;
 };
 
 /* One request and its response. */
@@ -40,7 +47,8 @@ struct exchange {
     struct http_gateway *gateway;
     struct list link;
     struct MHD_Connection *connection;
-    char *target; /* As it came. */
+    char *target;    /* The path and the query, still escaped. */
+    char *authority; /* The host and port, if the request line had a whole URL; otherwise NULL. */
     const struct route *route;
     /* Names and values in turn, from the path and then the query, with a NULL after the last. */
     struct buffer parameters;
@@ -49,7 +57,7 @@ struct exchange {
     bool begun, suspended;
 
     struct pooled *pooled;
-    /* While the cluster is being asked. `abandon` must end that, when the gateway closes. */
+    /* A long poll's state, and how to end its wait when the node stops. */
     void *work;
     void (*abandon)(struct exchange *exchange);
 
@@ -70,6 +78,7 @@ void exchange_charge(struct exchange *exchange, size_t bytes);
 bool exchange_reserve(struct exchange *exchange, size_t bytes);
 /* NULL if absent. */
 const char *exchange_header(const struct exchange *exchange, const char *name);
+struct io_source exchange_source(const struct exchange *exchange);
 /* Whether the caller has closed its connection, which libmicrohttpd does not watch meanwhile. */
 bool exchange_is_deserted(const struct exchange *exchange);
 
@@ -77,7 +86,7 @@ bool exchange_is_deserted(const struct exchange *exchange);
 void parameters_add(struct exchange *exchange, struct slice name, struct slice value);
 const char *const *parameters_all(const struct exchange *exchange);
 const char *parameter(const struct exchange *exchange, const char *name);
-/* These respond with the fault and return false. An absent one leaves the result as it is. */
+/* These respond to a bad argument and return false. An absent one leaves the result as it is. */
 bool parameters_read_query(struct exchange *exchange);
 bool parameter_duration(struct exchange *exchange, const char *name, int64_t *ms);
 bool parameter_count(struct exchange *exchange, const char *name, uint64_t most, uint64_t *count);
@@ -94,7 +103,7 @@ bool routes_choose(struct exchange *exchange, const char *method);
  * request. */
 bool origin_check(struct exchange *exchange);
 
-/* respond.c: each exchange gets exactly one of these. */
+/* respond.c: each exchange gets exactly one response. */
 #define JSON_TYPE "application/json"
 /* Takes over `body`. */
 void respond(struct exchange *exchange, unsigned status, const char *type, struct buffer *body);
@@ -105,6 +114,10 @@ void respond_empty(struct exchange *exchange);
 /* Returns false. */
 __attribute__((format(printf, 4, 5))) bool respond_error(struct exchange *exchange, unsigned status,
                                                          const char *code, const char *format, ...);
+/* For a caller that has closed its connection, or only its sending side. `done` is what was done.
+ */
+void respond_interrupted(struct exchange *exchange, const char *done);
+bool respond_stopping(struct exchange *exchange);
 /* These respond to any failure, and say whether there was one. `status` is of an _async call. */
 bool respond_if_failed(struct exchange *exchange, const qc_result *result);
 bool respond_if_not_started(struct exchange *exchange, qc_status status);
@@ -112,11 +125,12 @@ bool respond_if_not_started(struct exchange *exchange, qc_status status);
 /* pool.c: clients of the cluster, one for each set of credentials. */
 void pool_open(struct http_gateway *gateway);
 void pool_close(struct http_gateway *gateway);
-/* Lends one to the exchange until it ends, or responds and returns NULL. */
+/* Lends a client to the exchange until it ends, or responds and returns NULL. */
 qc_client *pool_lend(struct exchange *exchange, bool local);
 qc_client *pool_client(const struct exchange *exchange);
-/* Its login was refused, so later requests get a new one. */
-void pool_retire(struct exchange *exchange);
+/* If the refusal is of the client's login, counts that failure and has later requests log in anew.
+ */
+void pool_note_refusal(struct exchange *exchange, qc_refusal refusal);
 void pool_return(struct exchange *exchange);
 
 /* The routes' handlers. */

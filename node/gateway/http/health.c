@@ -9,7 +9,9 @@ void serve_health(struct exchange *exchange)
 /* A node that knows the leader can serve any request, since it passes them on. */
 void serve_readiness(struct exchange *exchange)
 {
-    if (replica_leader(exchange->gateway->replica))
+    if (exchange->gateway->stopping)
+        respond_stopping(exchange);
+    else if (replica_leader(exchange->gateway->replica))
         respond_text(exchange, MHD_HTTP_OK, JSON_TYPE, slice_of("{\"ready\":true}\n"));
     else
         respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done",

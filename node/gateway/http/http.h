@@ -16,9 +16,12 @@ struct http_config {
     const char *hosts;       /* Further names that requests may give as Host, or NULL. */
 };
 
-/* `replica` is only asked whether this node is ready. */
+/* `replica` is only asked whether this node is ready and has caught up. */
 struct http *http_open(struct io *io, const struct http_config *config,
                        const struct replica *replica, struct problem *problem);
+/* Refuses new requests, ends long polls, and calls `stopped` once the other requests have their
+ * responses or have taken too long. Accepts NULL. */
+void http_stop(struct http *http, void (*stopped)(void *context), void *context);
 /* Only after the io has stopped. Accepts NULL. */
 void http_free(struct http *http);
 

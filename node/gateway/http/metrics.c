@@ -20,6 +20,7 @@ static const struct metric queue_metrics[] = {
     {"queue_bytes", "bytes", "Size of the messages."},
     {"queue_consumers", "consumers", "Open consumers."},
     {"queue_oldest_age_seconds", "oldest_age_ms", "Age of the oldest message."},
+    {"queue_oldest_held_seconds", "oldest_held_ms", "Longest time that a message has been held."},
     {"queue_sent_total", "sent", "Messages enqueued."},
     {"queue_acked_total", "acked", "Messages acknowledged."},
     {"queue_redelivered_total", "redelivered", "Deliveries after a message's first."},
@@ -41,9 +42,14 @@ static const struct metric node_metrics[] = {
     {"node_connections", "connections", "Open connections of clients."},
 };
 
+static const struct metric cluster_metrics[] = {
+    {"unrouted_publications_total", "unrouted_publications", "Publications that reached no queue."},
+};
+
 struct scrape {
     struct exchange *exchange;
-    struct buffer text;
+    bool caught_up; /* At every step so far. */
+    struct buffer text, cluster;
     /* The format wants each metric's samples together, and rows come queue by queue. */
     struct buffer samples[COUNT_OF(queue_metrics)];
 };
@@ -143,6 +149,14 @@ static void put_node(struct buffer *out, const qc_row *status)
     put_histogram(out, "node_commit_seconds", status, "commit_time", "commit_time_sum_us");
 }
 
+static void put_cluster(struct buffer *out, const qc_row *status)
+{
+    for (size_t i = 0; i < COUNT_OF(cluster_metrics); i++) {
+        put_metric_heading(out, &cluster_metrics[i]);
+        put_sample(out, &cluster_metrics[i], slice_of(""), status);
+    }
+}
+
 /* ---- Queues ---- */
 
 static void put_queue(struct scrape *scrape, const qc_row *queue)
@@ -161,11 +175,22 @@ static void put_queue(struct scrape *scrape, const qc_row *queue)
     buffer_release(&labels);
 }
 
+/* A node that replays its log or loads a snapshot passes through old states. Their counts would be
+ * read as counters that fell and then grew again, so replicated values wait until it has caught up.
+ */
+static bool is_caught_up(const struct scrape *scrape)
+{
+    struct replica_status status;
+    replica_status(scrape->exchange->gateway->replica, &status);
+    return status.caught_up;
+}
+
 static void end_scrape(struct scrape *scrape)
 {
     for (size_t i = 0; i < COUNT_OF(queue_metrics); i++)
         buffer_release(&scrape->samples[i]);
     buffer_release(&scrape->text);
+    buffer_release(&scrape->cluster);
     free(scrape);
 }
 
@@ -179,7 +204,12 @@ static void ask(struct scrape *scrape, const char *verb, const char *cursor, qc_
 
 static void respond_scrape(struct scrape *scrape)
 {
-    for (size_t i = 0; i < COUNT_OF(queue_metrics); i++) {
+    put_heading(&scrape->text, "node_caught_up", "gauge",
+                "1 once this node reports the cluster's queues.");
+    print(&scrape->text, "raftq_node_caught_up %d\n", scrape->caught_up);
+    if (scrape->caught_up)
+        put_raw(&scrape->text, scrape->cluster.data, scrape->cluster.size);
+    for (size_t i = 0; scrape->caught_up && i < COUNT_OF(queue_metrics); i++) {
         put_metric_heading(&scrape->text, &queue_metrics[i]);
         put_raw(&scrape->text, scrape->samples[i].data, scrape->samples[i].size);
         buffer_release(&scrape->samples[i]);
@@ -207,9 +237,10 @@ static void on_queues(void *context, const qc_result *result)
     }
     for (size_t i = 0; (row = qc_result_row(result, i)); i++)
         put_queue(scrape, row);
+    scrape->caught_up &= is_caught_up(scrape);
     if (!exchange_reserve(scrape->exchange, size_of(scrape)))
         end_scrape(scrape);
-    else if (qc_result_cursor(result))
+    else if (scrape->caught_up && qc_result_cursor(result))
         ask(scrape, "queue.list", qc_result_cursor(result), on_queues);
     else
         respond_scrape(scrape);
@@ -223,6 +254,7 @@ static void on_status(void *context, const qc_result *result)
         return;
     }
     put_node(&scrape->text, qc_result_row(result, 0));
+    put_cluster(&scrape->cluster, qc_result_row(result, 0));
     ask(scrape, "queue.list", NULL, on_queues);
 }
 
@@ -232,5 +264,6 @@ void serve_metrics(struct exchange *exchange)
         return;
     struct scrape *scrape = must_alloc(sizeof *scrape);
     scrape->exchange = exchange;
+    scrape->caught_up = is_caught_up(scrape);
     ask(scrape, "status", NULL, on_status);
 }

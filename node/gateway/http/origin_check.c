@@ -13,6 +13,9 @@ static struct slice host_without_port(const char *host)
 
 static bool same_name(struct slice a, struct slice b)
 {
+    /* The final dot of a fully qualified name makes no other name of it. */
+    a.size -= a.size > 0 && a.data[a.size - 1] == '.';
+    b.size -= b.size > 0 && b.data[b.size - 1] == '.';
     return a.size == b.size && strncasecmp((const char *)a.data, (const char *)b.data, a.size) == 0;
 }
 
@@ -45,7 +48,8 @@ static bool is_same_origin(const char *origin, const char *host)
 
 bool origin_check(struct exchange *exchange)
 {
-    const char *host = exchange_header(exchange, MHD_HTTP_HEADER_HOST);
+    const char *host =
+        exchange->authority ? exchange->authority : exchange_header(exchange, MHD_HTTP_HEADER_HOST);
     const char *origin = exchange_header(exchange, MHD_HTTP_HEADER_ORIGIN);
     if (host && !is_ours(&exchange->gateway->config, host))
         return respond_error(exchange, MHD_HTTP_FORBIDDEN, "denied",

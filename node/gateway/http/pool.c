@@ -1,17 +1,20 @@
 /* Requests with the same credentials share one client, and so one session and one login. */
+#include "client/net/transport.h"
 #include "node/gateway/http/exchange.h"
 
 #include <openssl/crypto.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
-enum { POOL_MAX = 256, IDLE_MS = 60000, SWEEP_MS = 1000 };
+enum { POOL_MAX = 256, PENDING_LOGINS_MAX = 64, IDLE_MS = 60000, SWEEP_MS = 1000 };
 
 struct pooled {
     struct list link;
     struct http_gateway *gateway;
     qc_client *client;
-    char *authorization; /* The header, or "". */
+    char *authorization;     /* The header, or "". */
+    struct io_source source; /* Of the request that opened it. */
     bool local;
     bool retired; /* Lent no more. */
     bool closing, closed;
@@ -22,6 +25,7 @@ struct pooled {
 static void free_pooled(struct pooled *pooled)
 {
     qc_free(pooled->client);
+    INVARIANT(pooled->gateway->pool_size > 0);
     list_remove(&pooled->link);
     pooled->gateway->pool_size--;
     explicit_bzero(pooled->authorization, strlen(pooled->authorization));
@@ -37,7 +41,7 @@ static void note_closed(void *context, const qc_result *result)
     io_timer_set(pooled->gateway->sweep, IO_SOON);
 }
 
-/* Those that are in use do not count, or a flood of failing logins would drive out good ones. */
+/* Clients that are in use do not count, or a flood of failing logins would drive out good ones. */
 static size_t count_idle(struct http_gateway *gateway)
 {
     size_t idle = 0;
@@ -57,7 +61,7 @@ static void sweep(void *context)
     LIST_EACH(link, &gateway->pool)
     {
         struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
-        bool stale = now_ms - pooled->returned_ms > IDLE_MS || crowded;
+        bool stale = now_ms - pooled->returned_ms > IDLE_MS || crowded || gateway->stopping;
         if (pooled->borrowers == 0 && !pooled->closing && (pooled->retired || stale)) {
             pooled->retired = pooled->closing = true;
             pooled->closed = qc_close_async(pooled->client, note_closed, pooled) != QC_OK;
@@ -86,6 +90,7 @@ void pool_close(struct http_gateway *gateway)
         CONTAINER_OF(link, struct exchange, link)->pooled = NULL;
     }
     io_timer_free(gateway->sweep);
+    login_limit_release(&gateway->login_limit);
 }
 
 static struct pooled *find(struct http_gateway *gateway, const char *authorization, bool local)
@@ -145,6 +150,8 @@ static struct pooled *add(struct exchange *exchange, const char *authorization, 
     pooled->gateway = gateway;
     pooled->client = client;
     pooled->authorization = must_copy(authorization, strlen(authorization));
+    pooled->source = exchange_source(exchange);
+    embedded_client_set_source(client, &gateway->config.servers, pooled->source);
     pooled->local = local;
     list_init(&pooled->link);
     list_append(&gateway->pool, &pooled->link);
@@ -153,10 +160,40 @@ static struct pooled *add(struct exchange *exchange, const char *authorization, 
     return pooled;
 }
 
+/* The cluster limits failed logins too, but never sees a guess that matches a client in the pool.
+ * Logins that have no answer yet are bounded, or a burst of guesses would outrun the count. */
+static bool check_source(struct exchange *exchange)
+{
+    struct http_gateway *gateway = exchange->gateway;
+    struct io_source source = exchange_source(exchange);
+    struct problem problem;
+    size_t pending = 0;
+    if (!login_limit_allows(&gateway->login_limit, source.text, io_monotonic_ms(gateway->io),
+                            &problem))
+        return respond_error(exchange, MHD_HTTP_TOO_MANY_REQUESTS, "limit", "%s", problem.text);
+    LIST_EACH(link, &gateway->pool)
+    {
+        const struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
+        pending += !pooled->retired && !client_has_logged_in(pooled->client) &&
+                   strcmp(pooled->source.text, source.text) == 0;
+    }
+    return pending < PENDING_LOGINS_MAX ||
+           respond_error(exchange, MHD_HTTP_TOO_MANY_REQUESTS, "limit",
+                         "%d different logins from %s are being checked; try again",
+                         PENDING_LOGINS_MAX, source.text);
+}
+
 qc_client *pool_lend(struct exchange *exchange, bool local)
 {
+    INVARIANT(!exchange->pooled);
+    if (exchange->gateway->stopping) {
+        respond_stopping(exchange);
+        return NULL;
+    }
     const char *header = exchange_header(exchange, MHD_HTTP_HEADER_AUTHORIZATION);
     const char *authorization = header ? header : "";
+    if (header && !check_source(exchange))
+        return NULL;
     struct pooled *pooled = find(exchange->gateway, authorization, local);
     exchange->pooled = pooled ? pooled : add(exchange, authorization, local);
     if (!exchange->pooled)
@@ -170,18 +207,27 @@ qc_client *pool_client(const struct exchange *exchange)
     return exchange->pooled->client;
 }
 
-void pool_retire(struct exchange *exchange)
+void pool_note_refusal(struct exchange *exchange, qc_refusal refusal)
 {
-    exchange->pooled->retired = true;
+    struct pooled *pooled = exchange->pooled;
+    if (refusal != QC_REFUSAL_LOGIN &&
+        (refusal != QC_REFUSAL_LIMIT || client_has_logged_in(pooled->client)))
+        return;
+    pooled->retired = true;
+    if (pooled->authorization[0])
+        login_limit_count_failure(&exchange->gateway->login_limit, exchange_source(exchange).text,
+                                  XXH3_64bits(pooled->authorization, strlen(pooled->authorization)),
+                                  io_monotonic_ms(exchange->gateway->io));
 }
 
 void pool_return(struct exchange *exchange)
 {
     if (!exchange->pooled)
         return;
+    INVARIANT(exchange->pooled->borrowers > 0);
     exchange->pooled->borrowers--;
     exchange->pooled->returned_ms = io_monotonic_ms(exchange->gateway->io);
     /* Many libraries try each request without credentials first, so refusals must not pile up. */
-    if (exchange->pooled->retired)
+    if (exchange->pooled->retired || exchange->gateway->stopping)
         io_timer_set(exchange->gateway->sweep, IO_SOON);
 }

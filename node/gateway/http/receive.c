@@ -60,7 +60,7 @@ static const char *on_message(void *context, qc_message *message, qc_tx *tx)
     poll->message = qc_message_keep(message);
     qc_message_body(message, &size);
     if (exchange_is_deserted(exchange))
-        respond_empty(exchange);
+        respond_interrupted(exchange, "no message taken");
     if (exchange->response || !exchange_reserve(exchange, size)) {
         qc_settle_async(client, receipt, QC_RELEASE, NULL, QC_BY_POLICY, NULL, NULL);
     } else if (!respond_if_not_started(exchange, qc_settle_async(client, receipt, QC_HOLD, NULL,
@@ -83,8 +83,10 @@ static void on_ended(void *context, const qc_result *result)
 static void watch(struct poll *poll)
 {
     uint64_t now_ms = io_monotonic_ms(poll->exchange->gateway->io), next_ms = now_ms + WATCH_MS;
-    if ((poll->searched && now_ms >= poll->until_ms) || exchange_is_deserted(poll->exchange))
+    if (poll->searched && now_ms >= poll->until_ms)
         respond_empty(poll->exchange);
+    else if (exchange_is_deserted(poll->exchange))
+        respond_interrupted(poll->exchange, "no message taken");
     else
         io_timer_set(poll->timer,
                      poll->searched && poll->until_ms < next_ms ? poll->until_ms : next_ms);
@@ -108,8 +110,11 @@ static void on_searched(void *context, const qc_result *result)
 
 static void abandon(struct exchange *exchange)
 {
-    respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done", "this node is stopping");
-    release_if_done(exchange->work);
+    struct poll *poll = exchange->work;
+    /* A message that is already taken goes out, or its lease would run out and cost an attempt. */
+    if (!poll->message)
+        respond_stopping(exchange);
+    release_if_done(poll);
 }
 
 static qc_status start(struct poll *poll, const char *selector)

@@ -33,11 +33,11 @@ static const char *const common_headers[][2] = {
 
 void respond(struct exchange *exchange, unsigned status, const char *type, struct buffer *body)
 {
+    INVARIANT(!exchange->response);
     exchange->status = status;
     exchange->response =
         MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_FREE);
-    if (!exchange->response)
-        abort();
+    INVARIANT(exchange->response);
     exchange_charge(exchange, body->size);
     *body = (struct buffer){0};
     if (type)
@@ -63,8 +63,7 @@ void respond_text(struct exchange *exchange, unsigned status, const char *type, 
 
 void respond_json(struct exchange *exchange, unsigned status, char *json)
 {
-    if (!json)
-        abort();
+    INVARIANT(json);
     size_t size = strlen(json);
     json[size++] = '\n';
     respond(exchange, status, JSON_TYPE, &(struct buffer){(uint8_t *)json, size, size, 0, 0});
@@ -89,6 +88,20 @@ bool respond_error(struct exchange *exchange, unsigned status, const char *code,
     return false;
 }
 
+void respond_interrupted(struct exchange *exchange, const char *done)
+{
+    respond_error(exchange, MHD_HTTP_BAD_REQUEST, "interrupted",
+                  "stopped with %s, since the caller closed its side of the connection; ask again, "
+                  "and keep the connection open until the response",
+                  done);
+}
+
+bool respond_stopping(struct exchange *exchange)
+{
+    return respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done",
+                         "this node is stopping; ask another");
+}
+
 static struct http_error http_error_of(const qc_result *result)
 {
     qc_refusal refusal = qc_result_refusal(result);
@@ -110,8 +123,7 @@ bool respond_if_failed(struct exchange *exchange, const qc_result *result)
 {
     if (qc_result_status(result) == QC_OK)
         return false;
-    if (qc_result_refusal(result) == QC_REFUSAL_LOGIN)
-        pool_retire(exchange);
+    pool_note_refusal(exchange, qc_result_refusal(result));
     struct http_error error = http_error_of(result);
     respond_error(exchange, error.status, error.code, "%s", qc_result_text(result));
     return true;

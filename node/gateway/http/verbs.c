@@ -59,8 +59,7 @@ static void put_text(struct buffer *out, const char *text)
 static void add_item(struct run *run, const qc_row *row)
 {
     char *json = qc_row_json(row);
-    if (!json)
-        abort();
+    INVARIANT(json);
     put_text(&run->items, run->count++ ? "," : "");
     put_text(&run->items, json);
     free(json);
@@ -119,8 +118,13 @@ static bool take_rows(struct run *run, const qc_result *result)
         for (size_t i = 0; (row = qc_result_row(result, i)); i++)
             add_to_totals(run->totals, row);
         /* As with qctl, a caller that leaves interrupts the work. */
-        if (!cursor || exchange_is_deserted(exchange))
+        if (!cursor) {
             respond_json(exchange, MHD_HTTP_OK, json_dumps(run->totals, JSON_COMPACT));
+        } else if (exchange_is_deserted(exchange)) {
+            char *totals = json_dumps(run->totals, JSON_COMPACT);
+            respond_interrupted(exchange, totals);
+            free(totals);
+        }
     } else {
         for (size_t i = 0; (row = qc_result_row(result, i)); i++)
             add_item(run, row);

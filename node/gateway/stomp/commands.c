@@ -142,6 +142,8 @@ static enum outcome log_in(struct connection *connection, const struct stomp_fra
     qc_options_free(options);
     if (!connection->client)
         return refuse(connection, "the node is out of memory: try another");
+    embedded_client_set_source(connection->client, &connection->gateway->servers,
+                               io_source(connection->stream));
     qc_set_timeout(connection->client, CLUSTER_TIMEOUT_MS);
     return reply_step(connection,
                       qc_connect_async(connection->client, reply_done, connection->current));

@@ -339,6 +339,12 @@ void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
     stream->to_report_drained |= io_unsent(stream) > 0;
 }
 
+struct io_source io_source(const struct io_stream *stream)
+{
+    (void)stream;
+    return (struct io_source){""};
+}
+
 size_t io_unsent(const struct io_stream *stream)
 {
     return stream->other->pipe.size - stream->other->taken;

@@ -201,8 +201,9 @@ void stage_say(struct stage *stage)
 void stage_welcome(struct stage *stage, uint64_t leader)
 {
     const char *addresses[] = {"", "a:1", "b:1", "c:1", "elsewhere:1"};
-    welcome_put(&stage->reply, &(struct welcome){PROTOCOL_VERSION, 1, stage->node, leader,
-                                                 slice_of(addresses[leader])});
+    welcome_put(&stage->reply,
+                &(struct welcome){
+                    PROTOCOL_VERSION, 1, stage->node, leader, slice_of(addresses[leader]), {0}});
     stage_say(stage);
 }
 
