@@ -4,7 +4,7 @@
 #define TESTS_SIM_HISTORY_H
 
 #include "client/qclient.h"
-#include "tests/sim/catalogue.h"
+#include "tests/sim/destinations.h"
 #include "tests/sim/world/world.h"
 #include "wire/base/problem.h"
 

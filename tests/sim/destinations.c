@@ -1,4 +1,4 @@
-#include "tests/sim/catalogue.h"
+#include "tests/sim/destinations.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* The queues and topics that every run uses, and what may happen in each. */
-#ifndef TESTS_SIM_CATALOGUE_H
-#define TESTS_SIM_CATALOGUE_H
+#ifndef TESTS_SIM_DESTINATIONS_H
+#define TESTS_SIM_DESTINATIONS_H
 
 #include <stdbool.h>
 
