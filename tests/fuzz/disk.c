@@ -22,7 +22,7 @@ static struct store_node *sample(void)
     static struct store_fixture *fixture;
     if (fixture == NULL) {
         fixture = store_fixture_new(1);
-        fixture->workload = (struct workload){4, 40, 10, 20, 0};
+        fixture->workload = (struct store_workload){4, 40, 10, 20, 0};
         fixture->nodes->config.tuning.segment_bytes = 32 << 10;
         fixture->nodes->config.tuning.snapshot_bytes = 8 << 10;
         fixture->nodes->config.tuning.trailing_bytes = 1 << 10;

@@ -17,15 +17,15 @@
 enum { CHANGED_COPIES = 12 };
 
 /* In memory of its exact size, so that a sanitizer sees any read beyond it. */
-static bool run(const struct fuzz_target *target, struct slice input, struct dice *changes)
+static bool run(const struct fuzz_target *target, struct slice input, struct prng *changes)
 {
     size_t size =
-        changes && dice_one_in(changes, 4) ? dice_below(changes, input.size + 1) : input.size;
+        changes && prng_one_in(changes, 4) ? prng_below(changes, input.size + 1) : input.size;
     uint8_t *copy = must_alloc(size);
     if (size > 0)
         memcpy(copy, input.data, size);
     if (changes != NULL && size > 0)
-        copy[dice_below(changes, size)] ^= (uint8_t)(1 + dice_below(changes, 255));
+        copy[prng_below(changes, size)] ^= (uint8_t)(1 + prng_below(changes, 255));
     bool good = target->run((struct slice){copy, size});
     free(copy);
     return good;
@@ -47,13 +47,13 @@ static void replay(void **state)
 {
     const struct fuzz_target *target = *state;
     struct buffer seeds = {0};
-    struct dice dice = {.seed = 1};
+    struct prng prng = {.seed = 1};
     target->seed(&seeds);
     for (struct reader in = reader_of(buffer_slice(&seeds)); in.left > 0;) {
         struct slice seed = get_bytes(&in);
         assert_true(run(target, seed, NULL));
         for (size_t i = 0; i < CHANGED_COPIES; i++)
-            run(target, seed, &dice);
+            run(target, seed, &prng);
     }
     buffer_release(&seeds);
 

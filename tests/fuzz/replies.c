@@ -66,20 +66,20 @@ static void ask(qc_client *client, struct tally *tally)
 static bool run(struct slice input)
 {
     void *state;
-    stage_set_up(&state);
-    struct stage *stage = state;
+    mock_set_up(&state);
+    struct mock_transport *mock = state;
     struct tally tally = {0};
-    ask(stage->client, &tally);
+    ask(mock->client, &tally);
     for (struct reader in = reader_of(input); in.left > 0;) {
         struct frame frame;
         bool whole = frame_find((struct slice){in.at, in.left}, &frame) == FRAME_WHOLE;
         struct slice piece = whole ? get_raw(&in, frame.size) : get_rest(&in);
-        stage_pass(stage, stage->node != 0 ? 1 : 500);
-        if (stage->node != 0)
-            REQUIRE(client_received(stage->client, piece) <= piece.size);
+        mock_advance(mock, mock->node != 0 ? 1 : 500);
+        if (mock->node != 0)
+            REQUIRE(client_received(mock->client, piece) <= piece.size);
     }
-    stage_pass(stage, 1);
-    stage_tear_down(&state);
+    mock_advance(mock, 1);
+    mock_tear_down(&state);
     REQUIRE(tally.completed == OPERATIONS);
     return tally.succeeded == OPERATIONS && tally.delivered > 0;
 }
@@ -134,7 +134,7 @@ static void seed(struct buffer *seeds)
     struct buffer out = {0};
     welcome_put(&out, &(struct welcome){PROTOCOL_VERSION, 1, 1, 1, slice_of("a:1"), {0}});
     frame_end(&out, frame_begin(&out, FRAME_ACCEPTED));
-    attached_put(&out, &(struct attached){STAGE_SESSION, 1});
+    attached_put(&out, &(struct attached){MOCK_SESSION, 1});
     for (uint8_t number = 1; number <= 3; number++) {
         size_t answer = begin(&out, FRAME_ANSWER, number, REFUSAL_NONE);
         if (number > 1)

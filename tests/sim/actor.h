@@ -11,52 +11,52 @@
 enum {
     WORKERS_MAX = 5,
     ACTOR_CONSUMERS = 2 * QUEUES,
-    ACTOR_HAND = 256,
-    ERRAND_ARGUMENTS = 40,
+    ACTOR_HELD_MAX = 256,
+    ADMIN_CALL_ARGUMENTS = 40,
 };
 
 /* What the applications of a run do, chosen by its seed. Chances are in percent. */
-struct habits {
+struct workload_mix {
     size_t message_budget, body_max;
     uint64_t work_ms;
     unsigned pace_ms, burst_max, timeout_ms;
-    unsigned transactions, dedupe, priorities, delays, expiry; /* Of sends. */
-    unsigned rollbacks, rejects, releases, forgetting;         /* Of deliveries. */
-    unsigned reads, administration, reopening, regrouping;     /* Of turns. */
-    bool uses[PLACES];
+    unsigned transactions, dedupe, priorities, delays, expiry;     /* Of sends. */
+    unsigned rollbacks, rejects, releases, forgetting;             /* Of deliveries. */
+    unsigned reads, administration, reopening, membership_changes; /* Of turns. */
+    bool uses[DESTINATIONS];
 };
 
-enum stage { SETTING_UP, READY, WORKING, CLOSING, DRAINING, FINISHED };
+enum workload_phase { SETTING_UP, READY, WORKING, CLOSING, DRAINING, FINISHED };
 
-struct cast;
+struct workload;
 struct actor;
 
 /* A verb, run step by step to its end. */
-struct errand {
+struct admin_call {
     struct actor *actor;
     const char *verb; /* NULL while there is none. */
-    char *arguments[ERRAND_ARGUMENTS + 1];
+    char *arguments[ADMIN_CALL_ARGUMENTS + 1];
     char *cursor;
     bool in_flight;
     uint64_t expected, found; /* For the callbacks. Either of these may be NULL. */
-    void (*row)(struct errand *errand, const qc_row *row);
-    void (*ended)(struct errand *errand, const qc_result *result);
+    void (*row)(struct admin_call *call, const qc_row *row);
+    void (*ended)(struct admin_call *call, const qc_result *result);
 };
 
-struct tap {
+struct sim_consumer {
     struct actor *actor;
-    qc_consumer *consumer; /* NULL while the tap is free. */
+    qc_consumer *handle; /* NULL while the slot is free. */
     qc_mode mode;
     bool odd_only, deletable, ended, proxy;
 };
 
-struct held {
-    struct sighting *sighting;
+struct held_delivery {
+    struct sim_delivery *delivery;
     qc_message *message;
 };
 
 struct actor {
-    struct cast *cast;
+    struct workload *workload;
     struct machine *machine;
     void (*act)(struct actor *actor);
     uint64_t resume_ms; /* When it is started again, or no longer paused. */
@@ -67,77 +67,78 @@ struct actor {
     struct io_timer *timer;
     unsigned session;
     bool closing, closed, has_temporary_queue;
-    struct errand errand;
-    struct tap taps[ACTOR_CONSUMERS];
-    struct held hand[ACTOR_HAND];
-    size_t hand_size;
+    struct admin_call call;
+    struct sim_consumer consumers[ACTOR_CONSUMERS];
+    struct held_delivery held[ACTOR_HELD_MAX];
+    size_t held_count;
 };
 
-struct cast {
+struct workload {
     struct world *world;
     struct history *history;
     struct cluster *cluster;
-    struct habits habits;
-    enum stage stage;
+    struct workload_mix mix;
+    enum workload_phase phase;
     uint64_t work_began_ms;
     unsigned sessions;
     size_t worker_count;
     struct actor workers[WORKERS_MAX], admin, reader, watcher;
 
     /* The operator's. */
-    size_t chores_done;
+    size_t tasks_done;
     unsigned empty_listings;
     uint64_t fewest_left, shrank_ms; /* The drain's lowest count of messages, and when it came. */
-    struct errand regrouping;
-    struct request *probe;
+    struct admin_call membership_change;
+    struct sim_request *probe;
     /* A number kept in a policy, which only rises, for readers to find. */
     uint64_t register_tried, register_confirmed;
 };
 
 /* ---- actor.c ---- */
 
-void cast_init(struct cast *cast, struct cluster *cluster);
+void workload_init(struct workload *workload, struct cluster *cluster);
 /* Starts and resumes actors whose time has come. */
-void cast_tend(struct cast *cast);
-bool cast_workers_retired(const struct cast *cast);
+void workload_advance(struct workload *workload);
+bool workload_workers_closed(const struct workload *workload);
 
 static inline bool actor_chance(const struct actor *actor, unsigned percent)
 {
-    return world_chance(actor->cast->world, percent);
+    return world_chance(actor->workload->world, percent);
 }
 
 static inline uint64_t actor_pick(const struct actor *actor, uint64_t low, uint64_t high)
 {
-    return world_between(actor->cast->world, low, high);
+    return world_between(actor->workload->world, low, high);
 }
 
-/* ---- errand.c ---- */
+/* ---- admin_call.c ---- */
 
 /* `plan` gives the verb and the callbacks; the arguments are copied. */
-void errand_start(struct errand *errand, struct actor *actor, struct errand plan,
-                  const char *const *arguments);
+void admin_call_start(struct admin_call *call, struct actor *actor, struct admin_call plan,
+                      const char *const *arguments);
 /* Takes the next step, if one is due. */
-void errand_tend(struct errand *errand);
-void errand_drop(struct errand *errand);
+void admin_call_advance(struct admin_call *call);
+void admin_call_drop(struct admin_call *call);
 /* For `ended`: fails the run if the verb was refused. */
-void errand_unrefused(struct errand *errand, const qc_result *result);
+void admin_call_expect_accepted(struct admin_call *call, const qc_result *result);
 
 /* ---- sending.c ---- */
 
 void actor_send(struct actor *actor);
 /* Adds a few sends to a transaction, or none once the budget is spent. */
-void actor_fill(struct actor *actor, struct request *request, qc_tx *tx);
-void actor_commit(struct request *request, qc_tx *tx);
-struct request *actor_send_plain(struct actor *actor, enum place queue);
+void actor_fill(struct actor *actor, struct sim_request *request, qc_tx *tx);
+void actor_commit(struct sim_request *request, qc_tx *tx);
+struct sim_request *actor_send_plain(struct actor *actor, enum sim_destination queue);
 
 /* ---- consuming.c ---- */
 
-void tap_open(struct tap *tap, struct actor *actor, const char *queue, qc_mode mode);
+void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, const char *queue,
+                         qc_mode mode);
 /* Opens and closes a worker's consumers. */
-void actor_tend_taps(struct actor *actor);
+void actor_manage_consumers(struct actor *actor);
 /* Settles some of what it holds, in one way or another. */
 void actor_settle(struct actor *actor);
-void actor_drop_hand(struct actor *actor);
+void actor_drop_held(struct actor *actor);
 
 /* ---- reading.c ---- */
 

@@ -6,69 +6,71 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static bool settled(const struct sighting *delivery, qc_settlement how)
-{
-    return delivery->settlement && delivery->how == how && delivery->settlement->fate == FATE_DONE;
-}
-
-static bool maybe_settled(const struct sighting *delivery, qc_settlement how)
+static bool settled(const struct sim_delivery *delivery, qc_settlement how)
 {
     return delivery->settlement && delivery->how == how &&
-           delivery->settlement->fate != FATE_NOT_DONE;
+           delivery->settlement->outcome == REQUEST_DONE;
 }
 
-static const struct sighting *next_in(const struct sighting *delivery, enum place home)
+static bool maybe_settled(const struct sim_delivery *delivery, qc_settlement how)
+{
+    return delivery->settlement && delivery->how == how &&
+           delivery->settlement->outcome != REQUEST_NOT_DONE;
+}
+
+static const struct sim_delivery *next_in(const struct sim_delivery *delivery,
+                                          enum sim_destination home)
 {
     while (delivery && delivery->home != home)
         delivery = delivery->next;
     return delivery;
 }
 
-static bool maybe_purged(const struct history *history, const struct sent *message)
+static bool maybe_purged(const struct history *history, const struct sim_message *message)
 {
     return message->target == PURGED &&
            message->request->began < history->purged_until[is_odd(message)];
 }
 
 /* A sender that was never answered cannot know whether its message was a duplicate. */
-static bool maybe_duplicate(const struct sent *message)
+static bool maybe_duplicate(const struct sim_message *message)
 {
     return message->dedupe_key != 0 && message->id == 0;
 }
 
 /* An unknown outcome shows in the end: the request took effect if any of its messages was seen, and
  * did not if one that must have been seen was not. All of it is then held to that. */
-static void resolve(struct history *history, struct request *request)
+static void resolve(struct history *history, struct sim_request *request)
 {
     bool seen = false, missed = false;
     for (size_t i = 0; i < request->message_count; i++) {
-        const struct sent *message = history->messages[request->first_message + i];
+        const struct sim_message *message = history->messages[request->first_message + i];
         seen |= message->seen;
         missed |= !message->seen && !maybe_duplicate(message) && !maybe_purged(history, message);
     }
-    if (request->fate == FATE_PENDING)
+    if (request->outcome == REQUEST_PENDING)
         history_fail(history, "request %" PRIu64 " never completed", request->began);
-    if (request->fate == FATE_UNKNOWN && (seen || missed)) {
-        request->fate = seen ? FATE_DONE : FATE_NOT_DONE;
+    if (request->outcome == REQUEST_UNKNOWN && (seen || missed)) {
+        request->outcome = seen ? REQUEST_DONE : REQUEST_NOT_DONE;
         request->ended = UINT64_MAX;
     }
 }
 
-static bool maybe_redriven(const struct history *history, const struct sighting *delivery)
+static bool maybe_redriven(const struct history *history, const struct sim_delivery *delivery)
 {
     return traits(delivery->home)->redriven && history->redriven_from != 0 &&
            history->redriven_from < delivery->moment;
 }
 
 /* What is wrong with one delivery of a copy following another, or NULL. */
-static const char *fault_of_step(const struct history *history, const struct sighting *earlier,
-                                 const struct sighting *later)
+static const char *fault_of_step(const struct history *history, const struct sim_delivery *earlier,
+                                 const struct sim_delivery *later)
 {
     if (later->tag == earlier->tag)
         return "was handed to the application twice in one delivery";
     if (settled(earlier, QC_ACK))
         return "came back after its ack";
-    if (earlier->settlement && earlier->settlement->fate == FATE_DONE &&
+    if (earlier->settlement && earlier->settlement->outcome == REQUEST_DONE &&
         earlier->settlement->began > later->moment)
         return "was settled by a consumer that no longer held it";
     if (maybe_redriven(history, later))
@@ -88,10 +90,10 @@ static const char *fault_of_step(const struct history *history, const struct sig
     return NULL;
 }
 
-static const char *fault_of_delivery(const struct history *history, const struct sighting *delivery,
-                                     bool maybe_rejected)
+static const char *fault_of_delivery(const struct history *history,
+                                     const struct sim_delivery *delivery, bool maybe_rejected)
 {
-    const struct sent *message = delivery->message;
+    const struct sim_message *message = delivery->message;
     if (delivery->count == 0)
         return "had a delivery that was not counted";
     /* A bystander is not charged with the two failures that it may share before it is isolated. */
@@ -111,18 +113,19 @@ static const char *fault_of_delivery(const struct history *history, const struct
     return NULL;
 }
 
-static void judge_copy(struct history *history, const struct sent *message, enum place home)
+static void check_copy(struct history *history, const struct sim_message *message,
+                       enum sim_destination home)
 {
-    const struct sighting *last = NULL;
+    const struct sim_delivery *last = NULL;
     const char *fault = NULL;
     bool maybe_rejected = false;
-    for (const struct sighting *each = next_in(message->deliveries, home); each && !fault;
+    for (const struct sim_delivery *each = next_in(message->deliveries, home); each && !fault;
          last = each, each = next_in(each->next, home)) {
         fault = last ? fault_of_step(history, last, each) : NULL;
         fault = fault ? fault : fault_of_delivery(history, each, maybe_rejected);
         maybe_rejected |= maybe_settled(each, QC_REJECT);
     }
-    bool stored = message->request->fate == FATE_DONE && !message->duplicate &&
+    bool stored = message->request->outcome == REQUEST_DONE && !message->duplicate &&
                   !maybe_duplicate(message) && !maybe_purged(history, message);
     if (!fault && stored && !(last && maybe_settled(last, QC_ACK)))
         fault = "was lost";
@@ -130,28 +133,28 @@ static void judge_copy(struct history *history, const struct sent *message, enum
         history_fail(history, "message %zu in %s %s", message->serial, traits(home)->name, fault);
 }
 
-static void judge_message(struct history *history, const struct sent *message)
+static void check_message(struct history *history, const struct sim_message *message)
 {
-    if (message->seen && message->request->fate == FATE_NOT_DONE)
+    if (message->seen && message->request->outcome == REQUEST_NOT_DONE)
         history_fail(history, "message %zu was stored, though its send was not done",
                      message->serial);
     if (message->seen && message->duplicate)
         history_fail(history, "message %zu was stored, though it was a duplicate", message->serial);
-    for (enum place queue = 0; queue < QUEUES; queue++)
-        if (place_feeds(message->target, queue, is_odd(message)))
-            judge_copy(history, message, queue);
+    for (enum sim_destination queue = 0; queue < QUEUES; queue++)
+        if (destination_routes_to(message->target, queue, is_odd(message)))
+            check_copy(history, message, queue);
 }
 
-static bool same_dedupe_id(const struct sent *a, const struct sent *b)
+static bool same_dedupe_id(const struct sim_message *a, const struct sim_message *b)
 {
     return a != b && a->dedupe_key != 0 && a->dedupe_key == b->dedupe_key && a->target == b->target;
 }
 
 /* Whether its transaction acks a message with the same dedupe id, which makes it no repeat. */
-static bool is_sent_again(const struct history *history, const struct sent *message)
+static bool is_sent_again(const struct history *history, const struct sim_message *message)
 {
     for (size_t i = 0; i < history->message_count; i++)
-        for (const struct sighting *each = history->messages[i]->deliveries; each;
+        for (const struct sim_delivery *each = history->messages[i]->deliveries; each;
              each = each->next)
             if (each->settlement == message->request && each->how == QC_ACK &&
                 each->message->dedupe_key == message->dedupe_key)
@@ -159,11 +162,11 @@ static bool is_sent_again(const struct history *history, const struct sent *mess
     return false;
 }
 
-static void judge_dedupe(struct history *history, const struct sent *message)
+static void check_dedupe(struct history *history, const struct sim_message *message)
 {
     bool has_original = false;
     for (size_t i = 0; i < history->message_count; i++) {
-        const struct sent *other = history->messages[i];
+        const struct sim_message *other = history->messages[i];
         if (!same_dedupe_id(message, other))
             continue;
         if (message->id != 0 && other->id != 0 && message->target != WORK &&
@@ -172,7 +175,7 @@ static void judge_dedupe(struct history *history, const struct sent *message)
             history_fail(history, "messages %zu and %zu were both stored under one dedupe id",
                          message->serial, other->serial);
         has_original |= other->id == message->original_id ||
-                        (other->id == 0 && other->request->fate != FATE_NOT_DONE &&
+                        (other->id == 0 && other->request->outcome != REQUEST_NOT_DONE &&
                          !other->duplicate && maybe_purged(history, other));
     }
     if (message->duplicate && !has_original)
@@ -181,26 +184,27 @@ static void judge_dedupe(struct history *history, const struct sent *message)
 }
 
 /* `b` has the higher serial number. */
-static bool arrived_before(const struct sent *a, const struct sent *b)
+static bool arrived_before(const struct sim_message *a, const struct sim_message *b)
 {
     return a->request->session == b->request->session ||
-           (a->request->fate == FATE_DONE && a->request->ended < b->request->began);
+           (a->request->outcome == REQUEST_DONE && a->request->ended < b->request->began);
 }
 
-static uint64_t first_tag(const struct sent *message)
+static uint64_t first_tag(const struct sim_message *message)
 {
     return message->deliveries && !message->deliveries->dead ? message->deliveries->tag : 0;
 }
 
-static uint64_t last_living_tag(const struct sent *message)
+static uint64_t last_living_tag(const struct sim_message *message)
 {
     uint64_t tag = 0;
-    for (const struct sighting *each = message->deliveries; each && !each->dead; each = each->next)
+    for (const struct sim_delivery *each = message->deliveries; each && !each->dead;
+         each = each->next)
         tag = each->tag;
     return tag;
 }
 
-static bool overtook(const struct sent *a, const struct sent *b)
+static bool overtook(const struct sim_message *a, const struct sim_message *b)
 {
     if (a->target != b->target || first_tag(a) == 0 || first_tag(b) == 0 || !arrived_before(a, b))
         return false;
@@ -210,7 +214,7 @@ static bool overtook(const struct sent *a, const struct sent *b)
     return a->group != 0 && a->group == b->group && first_tag(b) < last_living_tag(a);
 }
 
-static void judge_order(struct history *history, const struct sent *message)
+static void check_order(struct history *history, const struct sim_message *message)
 {
     for (size_t i = message->serial + 1; i < history->message_count; i++)
         if (overtook(message, history->messages[i]))
@@ -224,7 +228,7 @@ static int compare_numbers(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static void judge_distinct(struct history *history, uint64_t *numbers, size_t count,
+static void check_distinct(struct history *history, uint64_t *numbers, size_t count,
                            const char *what)
 {
     qsort(numbers, count, sizeof *numbers, compare_numbers);
@@ -233,33 +237,33 @@ static void judge_distinct(struct history *history, uint64_t *numbers, size_t co
             history_fail(history, "the %s %" PRIx64 " was given out twice", what, numbers[i]);
 }
 
-static void judge_names(struct history *history)
+static void check_unique_ids(struct history *history)
 {
     size_t count = 0;
     uint64_t *numbers =
         must_alloc((history->message_count + history->delivery_count + 1) * sizeof *numbers);
     for (size_t i = 0; i < history->message_count; i++)
         numbers[i] = history->messages[i]->id;
-    judge_distinct(history, numbers, history->message_count, "message id");
+    check_distinct(history, numbers, history->message_count, "message id");
     for (size_t i = 0; i < history->message_count; i++)
-        for (const struct sighting *each = history->messages[i]->deliveries; each;
+        for (const struct sim_delivery *each = history->messages[i]->deliveries; each;
              each = each->next)
             numbers[count++] = each->tag;
-    judge_distinct(history, numbers, count, "delivery tag");
+    check_distinct(history, numbers, count, "delivery tag");
     free(numbers);
 }
 
-void history_judge(struct history *history)
+void history_check(struct history *history)
 {
-    for (struct request *request = history->requests; request; request = request->older)
+    for (struct sim_request *request = history->requests; request; request = request->older)
         resolve(history, request);
     for (size_t i = 0; i < history->message_count; i++) {
-        const struct sent *message = history->messages[i];
-        judge_message(history, message);
+        const struct sim_message *message = history->messages[i];
+        check_message(history, message);
         if (message->dedupe_key != 0)
-            judge_dedupe(history, message);
+            check_dedupe(history, message);
         if (message->target == ORDERED || message->group != 0)
-            judge_order(history, message);
+            check_order(history, message);
     }
-    judge_names(history);
+    check_unique_ids(history);
 }

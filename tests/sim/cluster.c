@@ -119,7 +119,7 @@ static bool disk_will_refuse(struct node *node)
                disk_used_bytes(node->machine) + node->cluster->tuning.reserve_bytes / 2;
 }
 
-void cluster_tend(struct cluster *cluster)
+void cluster_advance(struct cluster *cluster)
 {
     uint64_t now_ms = history_now_ms(cluster->history);
     for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++) {

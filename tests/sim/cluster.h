@@ -7,14 +7,14 @@
 
 enum { CLUSTER_NODES_MAX = 8, CLUSTER_DIGESTS = 256, CLUSTER_TERMS = 64 };
 
-enum membership { UNUSED, JOINING, MEMBER, LEAVING, REMOVED };
+enum sim_membership { UNUSED, JOINING, MEMBER, LEAVING, REMOVED };
 
 struct node {
     struct cluster *cluster;
     uint32_t id;
     struct machine *machine;
     struct server *server; /* NULL while it is not running. */
-    enum membership membership;
+    enum sim_membership membership;
     bool may_fail; /* Since it last started, its disk has been given a fault that stops it. */
     bool paused, terminating;
     uint64_t down_until_ms, paused_until_ms;
@@ -41,13 +41,13 @@ struct cluster {
 /* Makes the machines, with `size` of them as founders, and chooses the tuning. */
 void cluster_init(struct cluster *cluster, struct history *history, size_t size);
 /* Starts nodes whose time has come, and checks that no term has two leaders. */
-void cluster_tend(struct cluster *cluster);
+void cluster_advance(struct cluster *cluster);
 /* Checks a node's state against what any other had at the same index. */
 void cluster_compare(struct cluster *cluster, struct node *node);
 
 bool node_belongs(const struct node *node);
 size_t cluster_size(const struct cluster *cluster);
-/* Chosen by chance among those that belong. */
+/* A random node among those that belong. */
 struct node *cluster_any(struct cluster *cluster);
 /* The one that serves in the highest term, or NULL. */
 struct node *cluster_leader(struct cluster *cluster);

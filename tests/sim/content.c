@@ -6,7 +6,7 @@
 enum { LABEL_SIZE = 24 };
 
 /* Two bodies in three compress well. */
-static struct buffer body_of(const struct sent *sent)
+static struct buffer body_of(const struct sim_message *sent)
 {
     struct buffer body = {0};
     uint64_t word = sent->serial + 1;
@@ -25,12 +25,12 @@ static const char *label(char text[LABEL_SIZE], size_t number)
     return number > 0 ? text : NULL;
 }
 
-static bool persistent(const struct sent *sent)
+static bool persistent(const struct sim_message *sent)
 {
     return sent->serial % 7 != 0;
 }
 
-qc_message *content_make(const struct sent *sent)
+qc_message *content_make(const struct sim_message *sent)
 {
     char text[LABEL_SIZE];
     struct buffer body = body_of(sent);
@@ -54,7 +54,7 @@ static bool header_is(const qc_message *message, qc_header header, size_t number
     return slice_is(slice_of(qc_message_header(message, header)), label(text, number));
 }
 
-const char *content_difference(const struct sent *sent, const qc_message *message)
+const char *content_difference(const struct sim_message *sent, const qc_message *message)
 {
     struct slice got;
     got.data = qc_message_body(message, &got.size);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static const struct place_traits places[PLACES] = {
+static const struct destination_traits destinations[DESTINATIONS] = {
     [WORK] = {"work", "DLQ.work", true, false},
     [REDRIVEN] = {"redriven", "DLQ.redriven", true, true},
     [ORDERED] = {"ordered", "DLQ.ordered", true, false},
@@ -17,20 +17,21 @@ static const struct place_traits places[PLACES] = {
     [VIRTUAL_TOPIC] = {"VirtualTopic.t", NULL, true, false},
 };
 
-const struct place_traits *traits(enum place place)
+const struct destination_traits *traits(enum sim_destination destination)
 {
-    return &places[place];
+    return &destinations[destination];
 }
 
-enum place place_named(const char *name)
+enum sim_destination destination_named(const char *name)
 {
-    enum place place = 0;
-    while (place < PLACES && (!name || strcmp(places[place].name, name) != 0))
-        place++;
-    return place;
+    enum sim_destination destination = 0;
+    while (destination < DESTINATIONS &&
+           (!name || strcmp(destinations[destination].name, name) != 0))
+        destination++;
+    return destination;
 }
 
-bool place_feeds(enum place target, enum place queue, bool odd)
+bool destination_routes_to(enum sim_destination target, enum sim_destination queue, bool odd)
 {
     if (target == EVENTS)
         return queue == SUB_ALL || (queue == SUB_ODD && odd);

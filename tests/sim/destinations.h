@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-enum place {
+enum sim_destination {
     WORK,     /* Its dedupe cache is tiny. */
     REDRIVEN, /* Its dead letters are sent back. */
     ORDERED,  /* One consumer, and nothing that may reorder but priority. */
@@ -18,18 +18,18 @@ enum place {
     QUEUES,
     EVENTS = QUEUES, /* Topics. This one feeds SUB_ALL and SUB_ODD. */
     VIRTUAL_TOPIC,
-    PLACES,
+    DESTINATIONS,
 };
 
-struct place_traits {
+struct destination_traits {
     const char *name, *dead_letters;
     bool takes_sends, redriven;
 };
 
-const struct place_traits *traits(enum place place);
+const struct destination_traits *traits(enum sim_destination destination);
 /* PLACES for any other name. */
-enum place place_named(const char *name);
+enum sim_destination destination_named(const char *name);
 /* Whether a message sent to `target` gets a copy in `queue`. */
-bool place_feeds(enum place target, enum place queue, bool odd);
+bool destination_routes_to(enum sim_destination target, enum sim_destination queue, bool odd);
 
 #endif

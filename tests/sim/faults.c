@@ -119,7 +119,8 @@ static void pause_node(struct faults *faults)
 
 static struct actor *any_worker(struct faults *faults)
 {
-    return &faults->cast->workers[world_between(faults->world, 0, faults->cast->worker_count - 1)];
+    return &faults->workload
+                ->workers[world_between(faults->world, 0, faults->workload->worker_count - 1)];
 }
 
 /* A node cannot tell a client without power from an idle one, and keeps its temporary queue. */
@@ -305,13 +306,13 @@ static void choose_fair_conditions(struct faults *faults)
         *disk_settings(faults->cluster->nodes[i].machine) = faults->fair_disk;
 }
 
-void faults_init(struct faults *faults, struct cast *cast)
+void faults_init(struct faults *faults, struct workload *workload)
 {
-    struct world *world = cast->world;
-    struct cluster *cluster = cast->cluster;
-    *faults = (struct faults){world, cluster, .cast = cast};
+    struct world *world = workload->world;
+    struct cluster *cluster = workload->cluster;
+    *faults = (struct faults){world, cluster, .workload = workload};
     choose_fair_conditions(faults);
-    cast->history->time_slack_ms = FAIR_LAG_MS;
+    workload->history->time_slack_ms = FAIR_LAG_MS;
     cluster->size_min = 1;
     faults->gap_ms = 60U << world_between(world, 0, 4);
     faults->ambush_percent = world_chance(world, 40) ? (unsigned)world_between(world, 1, 10) : 0;
@@ -351,7 +352,7 @@ static void strike(struct faults *faults)
     kinds[kind].strike(faults);
 }
 
-void faults_tend(struct faults *faults)
+void faults_advance(struct faults *faults)
 {
     uint64_t now = now_ms(faults);
     if (faults->heal_network_ms != 0 && now >= faults->heal_network_ms)

@@ -22,7 +22,7 @@ struct doom {
 struct faults {
     struct world *world;
     struct cluster *cluster;
-    struct cast *cast;
+    struct workload *workload;
     bool active;
     /* Followers then choose another leader at once, while the old one has yet to notice. */
     bool partitions_reset;
@@ -36,9 +36,9 @@ struct faults {
     struct doom doom;
 };
 
-void faults_init(struct faults *faults, struct cast *cast);
+void faults_init(struct faults *faults, struct workload *workload);
 /* Ends the faults whose time is up and, while `active`, starts new ones. */
-void faults_tend(struct faults *faults);
+void faults_advance(struct faults *faults);
 /* Ends them all. Damage that is done stays. */
 void faults_heal(struct faults *faults);
 

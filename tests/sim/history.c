@@ -18,13 +18,14 @@ struct history *history_new(struct world *world)
 void history_free(struct history *history)
 {
     for (size_t i = 0; i < history->message_count; i++) {
-        for (struct sighting *each = history->messages[i]->deliveries, *next; each; each = next) {
+        for (struct sim_delivery *each = history->messages[i]->deliveries, *next; each;
+             each = next) {
             next = each->next;
             free(each);
         }
         free(history->messages[i]);
     }
-    for (struct request *each = history->requests, *older; each; each = older) {
+    for (struct sim_request *each = history->requests, *older; each; each = older) {
         older = each->older;
         free(each);
     }
@@ -49,10 +50,10 @@ uint64_t history_now_ms(const struct history *history)
     return world_now_us(history->world) / 1000;
 }
 
-struct request *request_begin(struct history *history, unsigned session)
+struct sim_request *request_begin(struct history *history, unsigned session)
 {
-    struct request *request = must_alloc(sizeof *request);
-    *request = (struct request){
+    struct sim_request *request = must_alloc(sizeof *request);
+    *request = (struct sim_request){
         .older = history->requests,
         .history = history,
         .session = session,
@@ -64,30 +65,30 @@ struct request *request_begin(struct history *history, unsigned session)
     return request;
 }
 
-struct sent *request_add(struct request *request, enum place target)
+struct sim_message *request_add(struct sim_request *request, enum sim_destination target)
 {
     struct history *history = request->history;
-    struct sent *message = must_alloc(sizeof *message);
-    *message = (struct sent){.request = request,
-                             .serial = history->message_count,
-                             .target = target,
-                             .priority = 4,
-                             .ttl_ms = QC_BY_POLICY};
+    struct sim_message *message = must_alloc(sizeof *message);
+    *message = (struct sim_message){.request = request,
+                                    .serial = history->message_count,
+                                    .target = target,
+                                    .priority = 4,
+                                    .ttl_ms = QC_BY_POLICY};
     history->messages[history->message_count++] = message;
     history->cold_tried += target == COLD;
     request->message_count++;
     return message;
 }
 
-void request_end(struct request *request, enum fate fate)
+void request_end(struct sim_request *request, enum request_outcome outcome)
 {
-    if (request->fate != FATE_PENDING)
+    if (request->outcome != REQUEST_PENDING)
         history_fail(request->history, "request %" PRIu64 " completed twice", request->began);
-    request->fate = fate;
+    request->outcome = outcome;
     request->ended = ++request->history->moment;
 }
 
-static bool learn_id(struct history *history, struct sent *message, const char *text)
+static bool learn_id(struct history *history, struct sim_message *message, const char *text)
 {
     uint64_t id = text ? strtoull(text, NULL, 16) : 0;
     if (id == 0 || (message->id != 0 && message->id != id))
@@ -97,7 +98,7 @@ static bool learn_id(struct history *history, struct sent *message, const char *
     return true;
 }
 
-static void confirm(struct history *history, struct sent *message, const qc_result *result,
+static void confirm(struct history *history, struct sim_message *message, const qc_result *result,
                     size_t index)
 {
     const char *id = qc_result_id(result, index);
@@ -113,8 +114,8 @@ static void confirm(struct history *history, struct sent *message, const qc_resu
     learn_id(history, message, id);
     history->cold_confirmed += message->target == COLD;
     uint64_t copies = 0;
-    for (enum place queue = 0; queue < QUEUES; queue++)
-        copies += place_feeds(message->target, queue, is_odd(message));
+    for (enum sim_destination queue = 0; queue < QUEUES; queue++)
+        copies += destination_routes_to(message->target, queue, is_odd(message));
     if (qc_result_copies(result, index) != copies)
         history_fail(history, "message %zu was reported with %" PRIu64 " copies, not %" PRIu64,
                      message->serial, qc_result_copies(result, index), copies);
@@ -136,14 +137,14 @@ static const char *refusal_name(qc_refusal refusal)
 
 void request_done(void *context, const qc_result *result)
 {
-    struct request *request = context;
+    struct sim_request *request = context;
     struct history *history = request->history;
     qc_status status = qc_result_status(result);
     world_log(history->world, "request %" PRIu64 ": %s %s", request->began, qc_status_name(status),
               qc_result_text(result));
-    request_end(request, status == QC_OK        ? FATE_DONE
-                         : status == QC_UNKNOWN ? FATE_UNKNOWN
-                                                : FATE_NOT_DONE);
+    request_end(request, status == QC_OK        ? REQUEST_DONE
+                         : status == QC_UNKNOWN ? REQUEST_UNKNOWN
+                                                : REQUEST_NOT_DONE);
     const char *refusal = refusal_name(qc_result_refusal(result));
     if (status == QC_UNKNOWN || status == QC_NOT_DONE)
         world_count(history->world,
@@ -160,22 +161,22 @@ void request_done(void *context, const qc_result *result)
             confirm(history, history->messages[request->first_message + i], result, i);
 }
 
-void request_started(struct request *request, qc_status status)
+void request_started(struct sim_request *request, qc_status status)
 {
     if (status == QC_OK)
         return;
-    request_end(request, FATE_NOT_DONE);
+    request_end(request, REQUEST_NOT_DONE);
     if (status != QC_BUSY)
         history_fail(request->history, "a valid call returned %s", qc_status_name(status));
 }
 
-static enum place home_of(const qc_message *message)
+static enum sim_destination home_of(const qc_message *message)
 {
     const char *origin = qc_message_dead_origin(message);
-    return place_named(origin ? origin : qc_message_queue(message));
+    return destination_named(origin ? origin : qc_message_queue(message));
 }
 
-struct sent *history_saw(struct history *history, const qc_message *message)
+struct sim_message *history_saw(struct history *history, const qc_message *message)
 {
     const qc_row *properties = qc_message_properties(message);
     uint64_t serial = (uint64_t)qc_row_integer(properties, "serial");
@@ -184,13 +185,13 @@ struct sent *history_saw(struct history *history, const qc_message *message)
         history_fail(history, "%s holds a message that nobody sent", queue);
         return NULL;
     }
-    struct sent *sent = history->messages[serial];
+    struct sim_message *sent = history->messages[serial];
     const char *difference = content_difference(sent, message);
-    enum place home = home_of(message);
+    enum sim_destination home = home_of(message);
     sent->seen = true;
     if (difference)
         history_fail(history, "message %zu came with another %s", sent->serial, difference);
-    else if (home >= QUEUES || !place_feeds(sent->target, home, is_odd(sent)) ||
+    else if (home >= QUEUES || !destination_routes_to(sent->target, home, is_odd(sent)) ||
              (qc_message_dead_origin(message) && strcmp(queue, traits(home)->dead_letters) != 0))
         history_fail(history, "message %zu does not belong in %s", sent->serial, queue);
     else if (learn_id(history, sent, qc_message_id(message)))
@@ -198,14 +199,14 @@ struct sent *history_saw(struct history *history, const qc_message *message)
     return NULL;
 }
 
-struct sighting *history_delivered(struct history *history, const qc_message *message)
+struct sim_delivery *history_delivered(struct history *history, const qc_message *message)
 {
-    struct sent *sent = history_saw(history, message);
+    struct sim_message *sent = history_saw(history, message);
     if (!sent)
         return NULL;
     const char *cause = qc_message_dead_cause(message);
-    struct sighting *sighting = must_alloc(sizeof *sighting);
-    *sighting = (struct sighting){
+    struct sim_delivery *delivery = must_alloc(sizeof *delivery);
+    *delivery = (struct sim_delivery){
         .message = sent,
         .home = home_of(message),
         .dead = cause != NULL,
@@ -216,29 +217,29 @@ struct sighting *history_delivered(struct history *history, const qc_message *me
         .moment = ++history->moment,
         .at_ms = history_now_ms(history),
     };
-    struct sighting **place = &sent->deliveries;
-    while (*place && (*place)->tag <= sighting->tag)
-        place = &(*place)->next;
-    sighting->next = *place;
-    *place = sighting;
+    struct sim_delivery **link = &sent->deliveries;
+    while (*link && (*link)->tag <= delivery->tag)
+        link = &(*link)->next;
+    delivery->next = *link;
+    *link = delivery;
     history->delivery_count++;
     world_count(history->world,
                 cause ? "clients: dead letter received" : "clients: message received");
     world_log(history->world, "message %zu delivered from %s, tag %" PRIu64 ", delivery %" PRIu64,
-              sent->serial, qc_message_queue(message), sighting->tag, sighting->count);
-    return sighting;
+              sent->serial, qc_message_queue(message), delivery->tag, delivery->count);
+    return delivery;
 }
 
-void sighting_settle(struct sighting *sighting, struct request *request, qc_settlement how,
+void delivery_settle(struct sim_delivery *delivery, struct sim_request *request, qc_settlement how,
                      int64_t delay_ms)
 {
     static const char *const names[] = {[QC_ACK] = "ack",
                                         [QC_ROLLBACK] = "rollback",
                                         [QC_REJECT] = "reject",
                                         [QC_RELEASE] = "release"};
-    sighting->settlement = request;
-    sighting->how = how;
-    sighting->delay_ms = delay_ms;
+    delivery->settlement = request;
+    delivery->how = how;
+    delivery->delay_ms = delay_ms;
     world_log(request->history->world, "message %zu, tag %" PRIu64 ": %s in request %" PRIu64,
-              sighting->message->serial, sighting->tag, names[how], request->began);
+              delivery->message->serial, delivery->tag, names[how], request->began);
 }

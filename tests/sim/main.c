@@ -29,18 +29,18 @@ static const char usage[] =
     "  --failures F  stop after this many failed seeds (10)\n"
     "  --verbose     print every event\n";
 
-struct plan {
+struct qsim_options {
     uint64_t first, seeds, seconds, failures;
     bool verbose;
     time_t began;
 };
 
 /* Shared between the processes. */
-struct tally {
+struct qsim_totals {
     uint64_t finished, failed, simulated_ms;
     bool in_seed;
     size_t name_count;
-    struct count {
+    struct qsim_count {
         char name[96];
         uint64_t times, seeds;
     } counts[NAMES_MAX];
@@ -55,54 +55,55 @@ static time_t monotonic_s(void)
 
 static void counted(void *context, const char *name, uint64_t times)
 {
-    struct tally *tally = context;
-    struct count *count = tally->counts, *end = count + tally->name_count;
+    struct qsim_totals *totals = context;
+    struct qsim_count *count = totals->counts, *end = count + totals->name_count;
     while (count < end && strncmp(count->name, name, sizeof count->name - 1) != 0)
         count++;
-    if (count == tally->counts + NAMES_MAX)
+    if (count == totals->counts + NAMES_MAX)
         return;
     if (count == end)
-        snprintf(tally->counts[tally->name_count++].name, sizeof count->name, "%s", name);
+        snprintf(totals->counts[totals->name_count++].name, sizeof count->name, "%s", name);
     count->times += times;
     count->seeds++;
 }
 
-static bool more(const struct plan *plan, const struct tally *tally)
+static bool more(const struct qsim_options *options, const struct qsim_totals *totals)
 {
-    return tally->finished < plan->seeds && tally->failed < plan->failures &&
-           (uint64_t)(monotonic_s() - plan->began) < plan->seconds;
+    return totals->finished < options->seeds && totals->failed < options->failures &&
+           (uint64_t)(monotonic_s() - options->began) < options->seconds;
 }
 
-static void finish_seed(const struct plan *plan, struct tally *tally, const char *failure)
+static void finish_seed(const struct qsim_options *options, struct qsim_totals *totals,
+                        const char *failure)
 {
     if (failure) {
-        printf("seed %" PRIu64 " FAILED: %s\n", plan->first + tally->finished, failure);
+        printf("seed %" PRIu64 " FAILED: %s\n", options->first + totals->finished, failure);
         fflush(stdout);
-        tally->failed++;
+        totals->failed++;
     }
-    tally->finished++;
-    tally->in_seed = false;
+    totals->finished++;
+    totals->in_seed = false;
 }
 
-static void run_seeds(const struct plan *plan, struct tally *tally)
+static void run_seeds(const struct qsim_options *options, struct qsim_totals *totals)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    while (more(plan, tally)) {
+    while (more(options, totals)) {
         setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = SEED_CPU_LIMIT_S}, NULL);
-        tally->in_seed = true;
-        struct run_verdict verdict = run_seed(
-            &(struct run_options){plan->first + tally->finished, plan->verbose, counted, tally});
-        tally->simulated_ms += verdict.simulated_ms;
-        finish_seed(plan, tally, verdict.passed ? NULL : verdict.failure.text);
+        totals->in_seed = true;
+        struct run_verdict verdict = run_seed(&(struct run_options){
+            options->first + totals->finished, options->verbose, counted, totals});
+        totals->simulated_ms += verdict.simulated_ms;
+        finish_seed(options, totals, verdict.passed ? NULL : verdict.failure.text);
     }
 }
 
-static void supervise(const struct plan *plan, struct tally *tally)
+static void supervise(const struct qsim_options *options, struct qsim_totals *totals)
 {
-    while (more(plan, tally)) {
+    while (more(options, totals)) {
         pid_t child = fork();
         if (child == 0) {
-            run_seeds(plan, tally);
+            run_seeds(options, totals);
             exit(0);
         }
         int status;
@@ -111,40 +112,40 @@ static void supervise(const struct plan *plan, struct tally *tally)
             exit(1);
         }
         bool spun = WIFSIGNALED(status) && WTERMSIG(status) == SIGPROF;
-        if (tally->in_seed) {
-            finish_seed(plan, tally, spun ? "it spins without end" : "it crashed");
+        if (totals->in_seed) {
+            finish_seed(options, totals, spun ? "it spins without end" : "it crashed");
         } else if (status != 0) {
             puts("FAILED: a sanitizer objected at exit; run fewer seeds to find which one");
             fflush(stdout);
-            tally->failed++;
+            totals->failed++;
         }
     }
 }
 
 static int compare_counts(const void *a, const void *b)
 {
-    return strcmp(((const struct count *)a)->name, ((const struct count *)b)->name);
+    return strcmp(((const struct qsim_count *)a)->name, ((const struct qsim_count *)b)->name);
 }
 
-static void report(const struct plan *plan, struct tally *tally)
+static void report(const struct qsim_options *options, struct qsim_totals *totals)
 {
-    qsort(tally->counts, tally->name_count, sizeof *tally->counts, compare_counts);
+    qsort(totals->counts, totals->name_count, sizeof *totals->counts, compare_counts);
     printf("%12s %8s  %s\n", "times", "seeds", "reached");
-    for (const struct count *count = tally->counts; count < tally->counts + tally->name_count;
-         count++)
+    for (const struct qsim_count *count = totals->counts;
+         count < totals->counts + totals->name_count; count++)
         printf("%12" PRIu64 " %8" PRIu64 "  %s\n", count->times, count->seeds, count->name);
     printf("%" PRIu64 " seeds from %" PRIu64 ", %" PRIu64 " failed; %" PRIu64
            " s simulated in %ld s\n",
-           tally->finished, plan->first, tally->failed, tally->simulated_ms / 1000,
-           (long)(monotonic_s() - plan->began));
-    if (tally->failed > 0 && !plan->verbose)
+           totals->finished, options->first, totals->failed, totals->simulated_ms / 1000,
+           (long)(monotonic_s() - options->began));
+    if (totals->failed > 0 && !options->verbose)
         puts("replay one with: qsim --seed N --verbose");
 }
 
 /* Exits after --help or a mistake. */
-static struct plan read_plan(int argc, char **argv)
+static struct qsim_options read_options(int argc, char **argv)
 {
-    static const struct option options[] = {
+    static const struct option flags[] = {
         {"seed", required_argument, NULL, 0},
         {"seeds", required_argument, NULL, 0},
         {"seconds", required_argument, NULL, 0},
@@ -153,18 +154,19 @@ static struct plan read_plan(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    struct plan plan = {.first = 1, .seconds = UINT64_MAX, .failures = 10, .began = monotonic_s()};
-    uint64_t *numbers[] = {&plan.first, &plan.seeds, &plan.seconds, &plan.failures};
+    struct qsim_options options = {
+        .first = 1, .seconds = UINT64_MAX, .failures = 10, .began = monotonic_s()};
+    uint64_t *numbers[] = {&options.first, &options.seeds, &options.seconds, &options.failures};
     int option, index;
-    while ((option = getopt_long(argc, argv, "", options, &index)) != -1) {
+    while ((option = getopt_long(argc, argv, "", flags, &index)) != -1) {
         if (option == 'v') {
-            plan.verbose = true;
+            options.verbose = true;
         } else if (option != 0) {
             fputs(usage, option == 'h' ? stdout : stderr);
             exit(option == 'h' ? 0 : 2);
         } else if (!units_parse_count(slice_of(optarg), numbers[index]) ||
                    (index > 0 && *numbers[index] == 0)) {
-            fprintf(stderr, "qsim: --%s needs a whole number above 0\n", options[index].name);
+            fprintf(stderr, "qsim: --%s needs a whole number above 0\n", flags[index].name);
             exit(2);
         }
     }
@@ -172,21 +174,21 @@ static struct plan read_plan(int argc, char **argv)
         fputs(usage, stderr);
         exit(2);
     }
-    if (plan.seeds == 0)
-        plan.seeds = plan.seconds == UINT64_MAX ? 1 : UINT64_MAX;
-    return plan;
+    if (options.seeds == 0)
+        options.seeds = options.seconds == UINT64_MAX ? 1 : UINT64_MAX;
+    return options;
 }
 
 int main(int argc, char **argv)
 {
-    struct plan plan = read_plan(argc, argv);
-    struct tally *tally =
-        mmap(NULL, sizeof *tally, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (tally == MAP_FAILED) {
+    struct qsim_options options = read_options(argc, argv);
+    struct qsim_totals *totals =
+        mmap(NULL, sizeof *totals, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (totals == MAP_FAILED) {
         perror("qsim: cannot map memory");
         return 1;
     }
-    supervise(&plan, tally);
-    report(&plan, tally);
-    return tally->failed > 0;
+    supervise(&options, totals);
+    report(&options, totals);
+    return totals->failed > 0;
 }

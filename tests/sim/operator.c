@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { TEXT_SIZE = 32, PATIENT_MS = 30000 };
+enum { TEXT_SIZE = 32, LONG_TIMEOUT_MS = 30000 };
 
 static const char *number(char text[TEXT_SIZE], uint64_t value, const char *unit)
 {
@@ -15,22 +15,24 @@ static const char *number(char text[TEXT_SIZE], uint64_t value, const char *unit
 }
 
 static void start(struct actor *admin, const char *verb,
-                  void (*ended)(struct errand *, const qc_result *), const char *const *arguments)
+                  void (*ended)(struct admin_call *, const qc_result *),
+                  const char *const *arguments)
 {
-    errand_start(&admin->errand, admin, (struct errand){.verb = verb, .ended = ended}, arguments);
+    admin_call_start(&admin->call, admin, (struct admin_call){.verb = verb, .ended = ended},
+                     arguments);
 }
 
-/* A chore is repeated until it is done. */
-static void chore_ended(struct errand *errand, const qc_result *result)
+/* A task is repeated until it is done. */
+static void task_ended(struct admin_call *call, const qc_result *result)
 {
-    errand_unrefused(errand, result);
-    errand->actor->cast->chores_done += qc_result_status(result) == QC_OK;
+    admin_call_expect_accepted(call, result);
+    call->actor->workload->tasks_done += qc_result_status(result) == QC_OK;
 }
 
-static void set_policies(struct actor *admin, void (*ended)(struct errand *, const qc_result *))
+static void set_policies(struct actor *admin, void (*ended)(struct admin_call *, const qc_result *))
 {
     char limit[TEXT_SIZE], lease[TEXT_SIZE], delay[TEXT_SIZE], length[TEXT_SIZE], size[TEXT_SIZE];
-    number(limit, admin->cast->history->max_deliveries, "");
+    number(limit, admin->workload->history->max_deliveries, "");
     number(lease, actor_pick(admin, 200, 1500), "ms");
     number(delay, actor_pick(admin, 0, 100), "ms");
     number(length, actor_pick(admin, 1, 10), "");
@@ -47,31 +49,31 @@ static void set_policies(struct actor *admin, void (*ended)(struct errand *, con
 
 static void set_up(struct actor *admin)
 {
-    struct cast *cast = admin->cast;
-    size_t chore = cast->chores_done;
-    if (chore < QUEUES) {
-        start(admin, "queue.create", chore_ended,
-              QC_ARGS("queue", traits((enum place)chore)->name));
-    } else if (chore == QUEUES) {
-        set_policies(admin, chore_ended);
-    } else if (chore == QUEUES + 1) {
-        start(admin, "subscribe", chore_ended,
+    struct workload *workload = admin->workload;
+    size_t task = workload->tasks_done;
+    if (task < QUEUES) {
+        start(admin, "queue.create", task_ended,
+              QC_ARGS("queue", traits((enum sim_destination)task)->name));
+    } else if (task == QUEUES) {
+        set_policies(admin, task_ended);
+    } else if (task == QUEUES + 1) {
+        start(admin, "subscribe", task_ended,
               QC_ARGS("topic", "events.>", "queue", traits(SUB_ALL)->name));
-    } else if (chore == QUEUES + 2) {
-        start(admin, "subscribe", chore_ended,
+    } else if (task == QUEUES + 2) {
+        start(admin, "subscribe", task_ended,
               QC_ARGS("topic", "events.*", "queue", traits(SUB_ODD)->name, "selector", "odd"));
     } else {
-        cast->stage = READY;
-        cast->chores_done = 0;
+        workload->phase = READY;
+        workload->tasks_done = 0;
     }
 }
 
 /* An earlier purge whose outcome is unknown took effect, if at all, before this one did. */
-static void purge_ended(struct errand *errand, const qc_result *result)
+static void purge_ended(struct admin_call *call, const qc_result *result)
 {
-    struct history *history = errand->actor->cast->history;
+    struct history *history = call->actor->workload->history;
     if (qc_result_refusal(result) != QC_REFUSAL_NOT_FOUND)
-        errand_unrefused(errand, result);
+        admin_call_expect_accepted(call, result);
     for (size_t odd = 0; odd < 2; odd++)
         if (qc_result_status(result) == QC_OK && history->purged_until[odd] == UINT64_MAX)
             history->purged_until[odd] = ++history->moment;
@@ -79,7 +81,7 @@ static void purge_ended(struct errand *errand, const qc_result *result)
 
 static void purge(struct actor *admin)
 {
-    struct history *history = admin->cast->history;
+    struct history *history = admin->workload->history;
     bool odd_only = actor_chance(admin, 70);
     history->purged_until[true] = UINT64_MAX;
     if (!odd_only)
@@ -88,41 +90,42 @@ static void purge(struct actor *admin)
           QC_ARGS("queue", traits(PURGED)->name, "selector", odd_only ? "odd" : NULL));
 }
 
-static void redrive_row(struct errand *errand, const qc_row *row)
+static void redrive_row(struct admin_call *call, const qc_row *row)
 {
     if (qc_row_integer(row, "redriven") > 0)
-        world_count(errand->actor->cast->world, "clients: dead letters redriven");
+        world_count(call->actor->workload->world, "clients: dead letters redriven");
 }
 
 static void redrive(struct actor *admin)
 {
-    struct history *history = admin->cast->history;
+    struct history *history = admin->workload->history;
     const char *queue = traits(actor_chance(admin, 50) ? REDRIVEN : SUB_ALL)->dead_letters;
     const char *selector = actor_chance(admin, 40) ? "NOT odd" : NULL;
     const char *limit = actor_chance(admin, 40) ? "2" : NULL;
     if (history->redriven_from == 0)
         history->redriven_from = ++history->moment;
-    errand_start(&admin->errand, admin, (struct errand){.verb = "redrive", .row = redrive_row},
-                 QC_ARGS("queue", queue, "selector", selector, "limit", limit));
+    admin_call_start(&admin->call, admin,
+                     (struct admin_call){.verb = "redrive", .row = redrive_row},
+                     QC_ARGS("queue", queue, "selector", selector, "limit", limit));
 }
 
-static void register_written(struct errand *errand, const qc_result *result)
+static void register_written(struct admin_call *call, const qc_result *result)
 {
-    struct cast *cast = errand->actor->cast;
-    errand_unrefused(errand, result);
+    struct workload *workload = call->actor->workload;
+    admin_call_expect_accepted(call, result);
     if (qc_result_status(result) == QC_OK)
-        cast->register_confirmed = cast->register_tried;
+        workload->register_confirmed = workload->register_tried;
 }
 
-static void check_row(struct errand *errand, const qc_row *row)
+static void check_row(struct admin_call *call, const qc_row *row)
 {
     if (qc_row_type(row, "agree") == QC_BOOLEAN && !qc_row_boolean(row, "agree"))
-        history_fail(errand->actor->cast->history, "cluster.check found replicas that differ");
+        history_fail(call->actor->workload->history, "cluster.check found replicas that differ");
 }
 
 static void administer(struct actor *admin)
 {
-    struct cast *cast = admin->cast;
+    struct workload *workload = admin->workload;
     char text[TEXT_SIZE];
     uint64_t choice = actor_pick(admin, 0, 19);
     if (choice < 2)
@@ -130,22 +133,23 @@ static void administer(struct actor *admin)
     else if (choice < 7)
         redrive(admin);
     else if (choice < 8)
-        set_policies(admin, errand_unrefused);
+        set_policies(admin, admin_call_expect_accepted);
     else if (choice < 11)
-        start(admin, choice == 8 ? "queue.pause" : "queue.resume", errand_unrefused,
+        start(admin, choice == 8 ? "queue.pause" : "queue.resume", admin_call_expect_accepted,
               QC_ARGS("queue", traits(WORK)->name));
     else if (choice < 12)
         start(admin, "cluster.transfer", NULL,
-              QC_ARGS("id", number(text, cluster_any(cast->cluster)->id, "")));
+              QC_ARGS("id", number(text, cluster_any(workload->cluster)->id, "")));
     else if (choice < 13)
-        errand_start(&admin->errand, admin,
-                     (struct errand){.verb = "cluster.check", .row = check_row}, NULL);
+        admin_call_start(&admin->call, admin,
+                         (struct admin_call){.verb = "cluster.check", .row = check_row}, NULL);
     else
-        start(admin, "policy.set", register_written,
-              QC_ARGS("pattern", "register", "ttl", number(text, ++cast->register_tried, "ms")));
+        start(
+            admin, "policy.set", register_written,
+            QC_ARGS("pattern", "register", "ttl", number(text, ++workload->register_tried, "ms")));
 }
 
-static struct node *node_in(struct cluster *cluster, enum membership membership)
+static struct node *node_in(struct cluster *cluster, enum sim_membership membership)
 {
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
         if (cluster->nodes[i].membership == membership)
@@ -153,23 +157,23 @@ static struct node *node_in(struct cluster *cluster, enum membership membership)
     return NULL;
 }
 
-static void regrouped(struct errand *errand, const qc_result *result)
+static void members_changed(struct admin_call *call, const qc_result *result)
 {
-    struct cast *cast = errand->actor->cast;
-    struct node *node = &cast->cluster->nodes[errand->expected];
+    struct workload *workload = call->actor->workload;
+    struct node *node = &workload->cluster->nodes[call->expected];
     if (qc_result_status(result) != QC_OK)
         return;
     bool joined = node->membership == JOINING;
-    world_count(cast->world, joined ? "fault: member added" : "fault: member removed");
+    world_count(workload->world, joined ? "fault: member added" : "fault: member removed");
     node->membership = joined ? MEMBER : REMOVED;
     /* One that is left running must not disturb the others. */
-    if (!joined && world_chance(cast->world, 50))
+    if (!joined && world_chance(workload->world, 50))
         machine_stop(node->machine, STOP_KILL);
 }
 
-static void choose_regrouping(struct actor *admin)
+static void choose_membership_change(struct actor *admin)
 {
-    struct cluster *cluster = admin->cast->cluster;
+    struct cluster *cluster = admin->workload->cluster;
     struct node *fresh = node_in(cluster, UNUSED), *old = cluster_any(cluster);
     size_t size = cluster_size(cluster);
     if (size > cluster->size_min && old != cluster->anchor && actor_chance(admin, 50))
@@ -179,27 +183,28 @@ static void choose_regrouping(struct actor *admin)
 }
 
 /* A change of members is asked for again and again, until it is done. */
-static void regroup(struct actor *admin)
+static void change_members(struct actor *admin)
 {
-    struct cast *cast = admin->cast;
-    struct node *node = node_in(cast->cluster, JOINING);
-    node = node ? node : node_in(cast->cluster, LEAVING);
-    if (node && !cast->regrouping.verb) {
+    struct workload *workload = admin->workload;
+    struct node *node = node_in(workload->cluster, JOINING);
+    node = node ? node : node_in(workload->cluster, LEAVING);
+    if (node && !workload->membership_change.verb) {
         char id[TEXT_SIZE];
         bool joins = node->membership == JOINING;
-        errand_start(&cast->regrouping, admin,
-                     (struct errand){.verb = joins ? "cluster.add" : "cluster.remove",
-                                     .expected = node->id - 1,
-                                     .ended = regrouped},
-                     QC_ARGS("id", number(id, node->id, ""), "address",
-                             joins ? machine_address(node->machine) : NULL));
-    } else if (!node && cast->stage == WORKING && actor_chance(admin, cast->habits.regrouping)) {
-        choose_regrouping(admin);
+        admin_call_start(&workload->membership_change, admin,
+                         (struct admin_call){.verb = joins ? "cluster.add" : "cluster.remove",
+                                             .expected = node->id - 1,
+                                             .ended = members_changed},
+                         QC_ARGS("id", number(id, node->id, ""), "address",
+                                 joins ? machine_address(node->machine) : NULL));
+    } else if (!node && workload->phase == WORKING &&
+               actor_chance(admin, workload->mix.membership_changes)) {
+        choose_membership_change(admin);
     }
-    errand_tend(&cast->regrouping);
+    admin_call_advance(&workload->membership_change);
 }
 
-static void listed_row(struct errand *errand, const qc_row *row)
+static void listed_row(struct admin_call *call, const qc_row *row)
 {
     static const char *const counts[] = {"ready", "delayed", "held", "parked"};
     uint64_t left = qc_row_boolean(row, "temporary");
@@ -207,73 +212,74 @@ static void listed_row(struct errand *errand, const qc_row *row)
         left += (uint64_t)qc_row_integer(row, counts[i]);
     if (left > 0)
         world_log(
-            errand->actor->cast->world, "%s is not empty: %" PRId64 " ready, %" PRId64 " held",
+            call->actor->workload->world, "%s is not empty: %" PRId64 " ready, %" PRId64 " held",
             qc_row_string(row, "name"), qc_row_integer(row, "ready"), qc_row_integer(row, "held"));
-    errand->found += left;
+    call->found += left;
 }
 
-static void listed(struct errand *errand, const qc_result *result)
+static void listed(struct admin_call *call, const qc_result *result)
 {
-    struct cast *cast = errand->actor->cast;
+    struct workload *workload = call->actor->workload;
     bool answered = qc_result_status(result) == QC_OK;
-    cast->empty_listings = answered && errand->found == 0 ? cast->empty_listings + 1 : 0;
-    if (answered && (cast->shrank_ms == 0 || errand->found < cast->fewest_left)) {
-        cast->fewest_left = errand->found;
-        cast->shrank_ms = history_now_ms(cast->history);
+    workload->empty_listings = answered && call->found == 0 ? workload->empty_listings + 1 : 0;
+    if (answered && (workload->shrank_ms == 0 || call->found < workload->fewest_left)) {
+        workload->fewest_left = call->found;
+        workload->shrank_ms = history_now_ms(workload->history);
     }
 }
 
-static void open_all_taps(struct actor *admin)
+static void open_all_consumers(struct actor *admin)
 {
     for (size_t queue = 0; queue < QUEUES; queue++) {
-        if (!admin->cast->habits.uses[queue])
+        if (!admin->workload->mix.uses[queue])
             continue;
-        tap_open(&admin->taps[2 * queue], admin, traits((enum place)queue)->name, QC_MANUAL);
-        tap_open(&admin->taps[2 * queue + 1], admin, traits((enum place)queue)->dead_letters,
-                 QC_MANUAL);
+        actor_open_consumer(&admin->consumers[2 * queue], admin,
+                            traits((enum sim_destination)queue)->name, QC_MANUAL);
+        actor_open_consumer(&admin->consumers[2 * queue + 1], admin,
+                            traits((enum sim_destination)queue)->dead_letters, QC_MANUAL);
     }
 }
 
-/* The drain is served by a leader chosen by chance, so that every replica's bodies are on trial. */
+/* The drain is served by a random leader, so that the bodies of every replica are checked. */
 static void drain(struct actor *admin)
 {
-    struct cast *cast = admin->cast;
+    struct workload *workload = admin->workload;
     char id[TEXT_SIZE];
-    if (cast->chores_done == 0) {
-        qc_set_timeout(admin->client, PATIENT_MS);
-        start(admin, "queue.resume", chore_ended, QC_ARGS("queue", traits(WORK)->name));
-    } else if (cast->chores_done == 1) {
+    if (workload->tasks_done == 0) {
+        qc_set_timeout(admin->client, LONG_TIMEOUT_MS);
+        start(admin, "queue.resume", task_ended, QC_ARGS("queue", traits(WORK)->name));
+    } else if (workload->tasks_done == 1) {
         start(admin, "cluster.transfer", NULL,
-              QC_ARGS("id", number(id, cluster_any(cast->cluster)->id, "")));
-        cast->chores_done++;
-    } else if (!cast->probe || cast->probe->fate > FATE_DONE) {
-        if (cast->history->message_count < HISTORY_MESSAGES_MAX)
-            cast->probe = actor_send_plain(admin, WORK);
-    } else if (cast->probe->fate == FATE_PENDING) {
+              QC_ARGS("id", number(id, cluster_any(workload->cluster)->id, "")));
+        workload->tasks_done++;
+    } else if (!workload->probe || workload->probe->outcome > REQUEST_DONE) {
+        if (workload->history->message_count < HISTORY_MESSAGES_MAX)
+            workload->probe = actor_send_plain(admin, WORK);
+    } else if (workload->probe->outcome == REQUEST_PENDING) {
         return;
-    } else if (!admin->taps[0].consumer) {
-        open_all_taps(admin);
-    } else if (cast->empty_listings < 2) {
-        errand_start(&admin->errand, admin,
-                     (struct errand){.verb = "queue.list", .row = listed_row, .ended = listed},
-                     NULL);
+    } else if (!admin->consumers[0].handle) {
+        open_all_consumers(admin);
+    } else if (workload->empty_listings < 2) {
+        admin_call_start(
+            &admin->call, admin,
+            (struct admin_call){.verb = "queue.list", .row = listed_row, .ended = listed}, NULL);
     } else if (qc_in_flight(admin->client) == 0) {
-        cast->stage = FINISHED;
+        workload->phase = FINISHED;
     }
 }
 
 void operator_act(struct actor *admin)
 {
-    struct cast *cast = admin->cast;
+    struct workload *workload = admin->workload;
     actor_settle(admin);
-    regroup(admin);
-    if (!admin->errand.verb) {
-        if (cast->stage == SETTING_UP)
+    change_members(admin);
+    if (!admin->call.verb) {
+        if (workload->phase == SETTING_UP)
             set_up(admin);
-        else if (cast->stage == WORKING && actor_chance(admin, cast->habits.administration))
+        else if (workload->phase == WORKING && actor_chance(admin, workload->mix.administration))
             administer(admin);
-        else if (cast->stage == DRAINING)
+        else if (workload->phase == DRAINING)
             drain(admin);
     }
-    errand_tend(&admin->errand);
+    admin_call_advance(&admin->call);
 }

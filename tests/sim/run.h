@@ -1,4 +1,4 @@
-/* One seed: a cluster, its clients and a mix of faults, from founding to the verdict. */
+/* One seed: a cluster, its clients and a mix of faults, from bootstrap to the verdict. */
 #ifndef TESTS_SIM_RUN_H
 #define TESTS_SIM_RUN_H
 

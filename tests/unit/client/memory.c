@@ -31,38 +31,38 @@ WRAP(char *, strdup, (const char *text), (text))
 static uint64_t last_tag;
 
 /* It keeps no answers, and has a resumed client send everything again. */
-static void answer_request(struct stage *stage, const struct frame *frame)
+static void answer_request(struct mock_transport *mock, const struct frame *frame)
 {
     struct request request;
     assert_true(request_decode(frame->type, frame->payload, &request));
     struct reader in = reader_of(request.operation);
     uint64_t consumer = frame->type == FRAME_CONSUME ? get_varint(&in) : 0;
     if (frame->type == FRAME_SEND || frame->type == FRAME_COMMIT)
-        stage_confirm(stage, request.number);
+        mock_confirm(mock, request.number);
     else
-        stage_answer(stage, request.number);
+        mock_answer(mock, request.number);
     if (consumer)
-        stage_deliver(stage, consumer, ++last_tag, "hello");
+        mock_deliver(mock, consumer, ++last_tag, "hello");
 }
 
-static void play_leader(struct stage *stage)
+static void play_leader(struct mock_transport *mock)
 {
-    for (struct frame frame; stage_next(stage, &frame);) {
+    for (struct frame frame; mock_next(mock, &frame);) {
         struct attach attach;
         if (frame.type == FRAME_HELLO) {
-            stage_welcome(stage, stage->node);
+            mock_welcome(mock, mock->node);
         } else if (frame.type == FRAME_LOGIN || frame.type == FRAME_PING) {
-            stage_begin(stage, frame.type == FRAME_PING ? FRAME_PONG : FRAME_ACCEPTED);
-            stage_say(stage);
+            mock_begin(mock, frame.type == FRAME_PING ? FRAME_PONG : FRAME_ACCEPTED);
+            mock_send_frame(mock);
         } else if (frame.type == FRAME_ATTACH) {
             assert_true(attach_decode(frame.payload, &attach));
-            stage_attached(stage, STAGE_SESSION, attach.oldest_unanswered);
+            mock_attached(mock, MOCK_SESSION, attach.oldest_unanswered);
         } else if (frame.type == FRAME_QUERY) {
             bool is_first = memmem(frame.payload.data, frame.payload.size, "cursor", 6) == NULL;
-            stage_result(stage, frame.payload.data[0], is_first ? "more" : NULL,
-                         slice_of("\4name\1\1q"));
+            mock_result(mock, frame.payload.data[0], is_first ? "more" : NULL,
+                        slice_of("\4name\1\1q"));
         } else {
-            answer_request(stage, &frame);
+            answer_request(mock, &frame);
         }
     }
 }
@@ -76,20 +76,21 @@ static const char *forward(void *context, qc_message *message, qc_tx *tx)
 }
 
 /* Returns how many calls failed. */
-static unsigned use_everything(struct stage *stage)
+static unsigned use_everything(struct mock_transport *mock)
 {
     qc_options *options = qc_options_new();
     unsigned failed = qc_options_set_user(options, "ann", "secret") != QC_OK;
-    stage_open(stage, "a:1", options);
+    mock_open(mock, "a:1", options);
     qc_options_free(options);
-    qc_client *client = stage->client;
+    qc_client *client = mock->client;
 
-    struct heard heard = {0};
+    struct mock_completion completion = {0};
     qc_message *message = qc_message_new("hello", 5), *received;
     qc_message_set_header(message, QC_TYPE, "greeting");
     qc_message_set_integer(message, "n", 1);
     free(qc_row_json(qc_message_properties(message)));
-    bool accepted = qc_send_async(client, "q", message, stage_hear, &heard) == QC_OK;
+    bool accepted =
+        qc_send_async(client, "q", message, mock_record_completion, &completion) == QC_OK;
     qc_status sent = qc_send(client, "q", message);
     failed += sent != QC_OK;
     assert_int_equal(qc_result_sent(qc_last(client)), sent == QC_OK);
@@ -110,7 +111,7 @@ static unsigned use_everything(struct stage *stage)
     qc_listen(qc_consumer_new(client, "q", QC_TRANSACTED), forward, NULL, client);
     failed += qc_run(client, 1000) != QC_OK;
     failed += qc_close(client) != QC_OK;
-    assert_int_equal(heard.count, accepted);
+    assert_int_equal(completion.count, accepted);
     qc_message_free(received);
     qc_message_free(message);
     return failed;
@@ -118,10 +119,10 @@ static unsigned use_everything(struct stage *stage)
 
 static void any_allocation_may_fail_once_or_from_then_on(void **state)
 {
-    struct stage *stage = *state;
-    stage->meanwhile = play_leader;
+    struct mock_transport *mock = *state;
+    mock->meanwhile = play_leader;
     allocations.count = 0;
-    assert_int_equal(use_everything(stage), 0);
+    assert_int_equal(use_everything(mock), 0);
     unsigned long total = allocations.count;
     assert_true(total > 30);
     for (unsigned long first = 1; first <= total; first++) {
@@ -129,7 +130,7 @@ static void any_allocation_may_fail_once_or_from_then_on(void **state)
             allocations.count = 0;
             allocations.first_failure = first;
             allocations.last_failure = run ? ~0UL : first;
-            use_everything(stage);
+            use_everything(mock);
         }
     }
     allocations.last_failure = 0;
@@ -137,17 +138,17 @@ static void any_allocation_may_fail_once_or_from_then_on(void **state)
 
 static void steady_traffic_allocates_once_for_each_message_received(void **state)
 {
-    struct stage *stage = *state;
-    stage->meanwhile = play_leader;
+    struct mock_transport *mock = *state;
+    mock->meanwhile = play_leader;
     qc_message *message = qc_message_new("hello", 5), *received;
-    qc_consumer *consumer = qc_consumer_new(stage->client, "q", QC_MANUAL);
+    qc_consumer *consumer = qc_consumer_new(mock->client, "q", QC_MANUAL);
     assert_int_equal(qc_consumer_start(consumer), QC_OK);
     for (unsigned round = 0; round < 100; round++) {
         allocations.count = 0;
-        assert_int_equal(qc_send(stage->client, "q", message), QC_OK);
-        stage_deliver(stage, 1, ++last_tag, "hello");
+        assert_int_equal(qc_send(mock->client, "q", message), QC_OK);
+        mock_deliver(mock, 1, ++last_tag, "hello");
         assert_int_equal(qc_receive(consumer, 0, &received), QC_OK);
-        assert_int_equal(qc_ack(stage->client, received), QC_OK);
+        assert_int_equal(qc_ack(mock->client, received), QC_OK);
         qc_message_free(received);
         assert_true(round == 0 || allocations.count == 1);
     }
@@ -157,8 +158,8 @@ static void steady_traffic_allocates_once_for_each_message_received(void **state
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        STAGE_TEST(any_allocation_may_fail_once_or_from_then_on),
-        STAGE_TEST(steady_traffic_allocates_once_for_each_message_received),
+        MOCK_TEST(any_allocation_may_fail_once_or_from_then_on),
+        MOCK_TEST(steady_traffic_allocates_once_for_each_message_received),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -140,22 +140,22 @@ static void random_work_agrees_with_a_plain_list(void **state)
     struct {
         uint64_t serial, time_ms;
     } last[KEYS] = {0};
-    struct dice dice = {.seed = 1};
+    struct prng prng = {.seed = 1};
     struct dedupe_rule rule = {.size = 300, .now_ms = 1};
     for (uint64_t step = 0, serial = 0; step < 200000; step++) {
-        if (dice_one_in(&dice, 2000)) {
+        if (prng_one_in(&prng, 2000)) {
             dedupe_sweep(*state, rule, SIZE_MAX);
             for (size_t key = 0; key < KEYS; key++)
                 last[key].serial *= serial - last[key].serial < rule.size ||
                                     rule.now_ms - last[key].time_ms < rule.window_ms;
-            rule.size = dice_below(&dice, 3) * dice_below(&dice, 250);
-            rule.window_ms = dice_below(&dice, 2) * dice_below(&dice, 500);
+            rule.size = prng_below(&prng, 3) * prng_below(&prng, 250);
+            rule.window_ms = prng_below(&prng, 2) * prng_below(&prng, 500);
             struct dedupe *loaded = reload(dedupe_freeze(*state), step);
             dedupe_free(*state);
             *state = loaded;
         }
-        rule.now_ms += dice_below(&dice, 2);
-        size_t key = dice_below(&dice, KEYS);
+        rule.now_ms += prng_below(&prng, 2);
+        size_t key = prng_below(&prng, KEYS);
         bool counts = serial - last[key].serial < rule.size ||
                       rule.now_ms - last[key].time_ms < rule.window_ms;
         assert_int_equal(find(*state, rule, key), counts ? last[key].serial : 0);

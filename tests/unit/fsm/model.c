@@ -31,7 +31,7 @@ static const struct {
 };
 
 struct trial {
-    struct dice dice;
+    struct prng prng;
     size_t step;
     const char *command;
     struct model model;
@@ -46,18 +46,18 @@ static void agree(const struct trial *trial, uint64_t real, uint64_t modelled, c
 {
     if (real != modelled)
         fail_msg("seed %" PRIu64 ", step %zu, %s: %s is %" PRIu64 ", and in the model %" PRIu64,
-                 trial->dice.seed, trial->step, trial->command, what, real, modelled);
+                 trial->prng.seed, trial->step, trial->command, what, real, modelled);
 }
 
 static int any(struct trial *trial, size_t count)
 {
-    return (int)dice_below(&trial->dice, count);
+    return (int)prng_below(&trial->prng, count);
 }
 
 /* Zero, except once in `odds`. */
 static unsigned seldom(struct trial *trial, size_t odds, size_t most)
 {
-    return dice_one_in(&trial->dice, odds) ? 1 + dice_below(&trial->dice, most) : 0;
+    return prng_one_in(&trial->prng, odds) ? 1 + prng_below(&trial->prng, most) : 0;
 }
 
 static void compare_envelope(struct trial *trial, const struct envelope *envelope,
@@ -231,7 +231,7 @@ static void send_one_message(struct trial *trial)
 static uint64_t some_held(struct trial *trial, int worker, uint64_t tag)
 {
     const struct model_copy *copy = model_held(&trial->model, worker, tag);
-    while (copy && dice_one_in(&trial->dice, 3) && model_held(&trial->model, worker, copy->tag))
+    while (copy && prng_one_in(&trial->prng, 3) && model_held(&trial->model, worker, copy->tag))
         copy = model_held(&trial->model, worker, copy->tag);
     return copy ? copy->tag : 0;
 }
@@ -285,7 +285,7 @@ static void settle_one(struct trial *trial)
     static const enum settlement ways[] = {SETTLE_ACK,    SETTLE_ROLLBACK, SETTLE_ROLLBACK,
                                            SETTLE_REJECT, SETTLE_EXTEND,   SETTLE_RELEASE};
     int worker = any(trial, MODEL_CONSUMERS);
-    struct settle settle = {.how = DICE_PICK(&trial->dice, ways)};
+    struct settle settle = {.how = PRNG_PICK(&trial->prng, ways)};
     settle.tag = some_held(trial, worker, 0);
     settle.time_ms = 400 * seldom(trial, 3, 10);
     settle.has_time = settle.time_ms > 0;
@@ -326,7 +326,7 @@ static void change_policy(struct trial *trial)
 {
     int destination = any(trial, MODEL_TOPIC + 1);
     enum model_key key = (enum model_key)any(trial, MODEL_KEYS);
-    uint64_t value = DICE_PICK(&trial->dice, keys[key].choices);
+    uint64_t value = PRNG_PICK(&trial->prng, keys[key].choices);
     set_policy(trial, destination, key,
                destination != MODEL_TOPIC && seldom(trial, 3, 1) ? MODEL_NONE : value);
 }
@@ -438,7 +438,7 @@ static void take_step(struct trial *trial)
 static void run_trial(struct trial *trial)
 {
     trial->fixture = fixture_new();
-    trial->fixture->unmirrored = trial->dice.seed % 8 != 0;
+    trial->fixture->unmirrored = trial->prng.seed % 8 != 0;
     trial->producer = fixture_connect(trial->fixture, "producer");
     model_init(&trial->model, trial->fixture->now_ms);
     for (enum model_key key = 0; key < MODEL_KEYS; key++)
@@ -458,7 +458,7 @@ static void run_trial(struct trial *trial)
 static void the_state_machine_agrees_with_a_plain_model(void **state)
 {
     for (uint64_t seed = 1; seed <= *(uint64_t *)*state; seed++) {
-        struct trial trial = {.dice = {.seed = seed}};
+        struct trial trial = {.prng = {.seed = seed}};
         run_trial(&trial);
     }
 }

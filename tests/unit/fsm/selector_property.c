@@ -25,7 +25,7 @@ struct naive {
 };
 
 struct writer {
-    struct dice dice;
+    struct prng prng;
     struct naive properties[PROPERTIES];
     struct buffer text;
 };
@@ -42,23 +42,23 @@ static void write_text(struct writer *writer, const char *text)
     put_raw(&writer->text, text, strlen(text));
 }
 
-static struct naive random_value(struct dice *dice, enum kind kind)
+static struct naive random_value(struct prng *prng, enum kind kind)
 {
     struct naive value = {.kind = kind,
                           .number =
-                              kind == TRUTH ? dice_below(dice, 2) : (int)dice_below(dice, 7) - 3.0};
+                              kind == TRUTH ? prng_below(prng, 2) : (int)prng_below(prng, 7) - 3.0};
     if (kind == REAL)
         value.number /= 2;
-    for (size_t size = kind == WORD ? dice_below(dice, WORD_MAX) : 0; size > 0; size--)
-        value.word[size - 1] = "aab%_"[dice_below(dice, 5)];
+    for (size_t size = kind == WORD ? prng_below(prng, WORD_MAX) : 0; size > 0; size--)
+        value.word[size - 1] = "aab%_"[prng_below(prng, 5)];
     return value;
 }
 
 /* A literal of that kind, or a property of any. */
 static struct naive write_atom(struct writer *writer, enum kind kind, bool literal)
 {
-    unsigned property = dice_below(&writer->dice, PROPERTIES);
-    struct naive value = literal ? random_value(&writer->dice, kind) : writer->properties[property];
+    unsigned property = prng_below(&writer->prng, PROPERTIES);
+    struct naive value = literal ? random_value(&writer->prng, kind) : writer->properties[property];
     char text[32];
     if (!literal)
         snprintf(text, sizeof text, "p%u", property);
@@ -74,7 +74,7 @@ static struct naive write_atom(struct writer *writer, enum kind kind, bool liter
 
 static struct naive write_either(struct writer *writer, enum kind kind)
 {
-    return write_atom(writer, kind, dice_one_in(&writer->dice, 2));
+    return write_atom(writer, kind, prng_one_in(&writer->prng, 2));
 }
 
 static bool is_number(struct naive value)
@@ -97,9 +97,9 @@ static struct naive calculate(char sign, struct naive a, struct naive b)
 
 static struct naive write_number(struct writer *writer, enum level sort_key, unsigned depth)
 {
-    if (depth == 0 || dice_one_in(&writer->dice, 2))
-        return write_either(writer, dice_one_in(&writer->dice, 3) ? REAL : WHOLE);
-    char sign[] = {"+-*/"[dice_below(&writer->dice, 4)], 0};
+    if (depth == 0 || prng_one_in(&writer->prng, 2))
+        return write_either(writer, prng_one_in(&writer->prng, 3) ? REAL : WHOLE);
+    char sign[] = {"+-*/"[prng_below(&writer->prng, 4)], 0};
     enum level level = strchr("+-", *sign) ? LEVEL_SUM : LEVEL_PRODUCT;
     write_text(writer, level < sort_key ? "(" : "");
     struct naive left = write_number(writer, level, depth - 1);
@@ -157,12 +157,12 @@ static bool write_like(struct writer *writer, const char *word)
 {
     static const char *const pieces[] = {"a", "a", "b", "%", "%", "_", "!%", "!_"};
     struct buffer pattern = {0};
-    for (unsigned count = dice_below(&writer->dice, 5); count > 0; count--) {
-        const char *piece = DICE_PICK(&writer->dice, pieces);
+    for (unsigned count = prng_below(&writer->prng, 5); count > 0; count--) {
+        const char *piece = PRNG_PICK(&writer->prng, pieces);
         put_raw(&pattern, piece, strlen(piece));
     }
     put_u8(&pattern, 0);
-    bool escaped = dice_one_in(&writer->dice, 2);
+    bool escaped = prng_one_in(&writer->prng, 2);
     write_text(writer, " LIKE '");
     write_text(writer, (const char *)pattern.data);
     write_text(writer, escaped ? "' ESCAPE '!'" : "'");
@@ -175,7 +175,7 @@ static bool write_in(struct writer *writer, const char *word)
 {
     bool found = false;
     write_text(writer, " in (");
-    for (unsigned count = 1 + dice_below(&writer->dice, 4); count > 0; count--) {
+    for (unsigned count = 1 + prng_below(&writer->prng, 4); count > 0; count--) {
         struct naive item = write_atom(writer, WORD, true);
         found |= strcmp(item.word, word) == 0;
         write_text(writer, count > 1 ? "," : ")");
@@ -188,7 +188,7 @@ static struct naive write_word_test(struct writer *writer, bool negated)
     struct naive left = write_either(writer, WORD);
     write_text(writer, negated ? " NOT" : "");
     bool found =
-        dice_one_in(&writer->dice, 3) ? write_in(writer, left.word) : write_like(writer, left.word);
+        prng_one_in(&writer->prng, 3) ? write_in(writer, left.word) : write_like(writer, left.word);
     return left.kind == ABSENT ? absent : truth((left.kind == WORD && found) != negated);
 }
 
@@ -206,8 +206,8 @@ static struct naive write_between(struct writer *writer, bool negated)
 static struct naive write_test(struct writer *writer)
 {
     static const char *const signs[] = {"=", "<>", "<", "<=", ">", ">="};
-    bool negated = dice_one_in(&writer->dice, 2);
-    unsigned choice = dice_below(&writer->dice, 7);
+    bool negated = prng_one_in(&writer->prng, 2);
+    unsigned choice = prng_below(&writer->prng, 7);
     if (choice < 2)
         return write_word_test(writer, negated);
     if (choice == 2)
@@ -219,7 +219,7 @@ static struct naive write_test(struct writer *writer)
     }
     bool numeric = choice > 4;
     enum kind kind = negated ? WORD : TRUTH;
-    const char *sign = signs[dice_below(&writer->dice, numeric ? COUNT_OF(signs) : 2)];
+    const char *sign = signs[prng_below(&writer->prng, numeric ? COUNT_OF(signs) : 2)];
     struct naive left = numeric ? write_number(writer, LEVEL_SUM, 3) : write_either(writer, kind);
     write_text(writer, sign);
     return compare(sign, left,
@@ -228,9 +228,9 @@ static struct naive write_test(struct writer *writer)
 
 static struct naive write_condition(struct writer *writer, enum level sort_key, unsigned depth)
 {
-    enum level level = depth > 0 ? dice_below(&writer->dice, LEVEL_TEST + 1) : LEVEL_TEST;
+    enum level level = depth > 0 ? prng_below(&writer->prng, LEVEL_TEST + 1) : LEVEL_TEST;
     if (level == LEVEL_TEST)
-        return dice_one_in(&writer->dice, 8) ? write_either(writer, TRUTH) : write_test(writer);
+        return prng_one_in(&writer->prng, 8) ? write_either(writer, TRUTH) : write_test(writer);
     struct naive result;
     write_text(writer, level < sort_key ? "(" : "");
     if (level == LEVEL_NOT) {
@@ -253,7 +253,7 @@ static void make_properties(struct writer *writer, struct buffer *fields)
                                             [WORD] = FIELD_STRING};
     for (size_t i = 0; i < PROPERTIES; i++) {
         struct naive *value = &writer->properties[i];
-        *value = random_value(&writer->dice, dice_below(&writer->dice, WORD + 1));
+        *value = random_value(&writer->prng, prng_below(&writer->prng, WORD + 1));
         char name[] = {'p', (char)('0' + i), 0};
         if (value->kind != ABSENT)
             field_put(fields,
@@ -267,7 +267,7 @@ static void random_selectors_agree_with_a_naive_evaluator(void **state)
     (void)state;
     size_t outcomes[3] = {0};
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
-        struct writer writer = {.dice = {.seed = seed}};
+        struct writer writer = {.prng = {.seed = seed}};
         struct buffer fields = {0};
         make_properties(&writer, &fields);
         int expected = degree(write_condition(&writer, LEVEL_OR, DEPTH));
@@ -292,12 +292,12 @@ static void a_mangled_selector_is_refused_with_a_position_or_else_runs(void **st
     (void)state;
     static const char noise[] = "()'\"<>=!-+.,0x9eL_% \xc3\xff";
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
-        struct writer writer = {.dice = {.seed = seed}};
+        struct writer writer = {.prng = {.seed = seed}};
         write_condition(&writer, LEVEL_OR, 2);
-        writer.text.data[dice_below(&writer.dice, writer.text.size)] =
-            (uint8_t)DICE_PICK(&writer.dice, noise);
-        if (dice_one_in(&writer.dice, 3))
-            writer.text.size = dice_below(&writer.dice, writer.text.size);
+        writer.text.data[prng_below(&writer.prng, writer.text.size)] =
+            (uint8_t)PRNG_PICK(&writer.prng, noise);
+        if (prng_one_in(&writer.prng, 3))
+            writer.text.size = prng_below(&writer.prng, writer.text.size);
         struct problem problem;
         struct selector *selector =
             selector_parse(buffer_slice(&writer.text), true, VERSION_NEWEST, &problem);

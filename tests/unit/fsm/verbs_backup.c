@@ -271,14 +271,14 @@ static void mangled_content_harms_no_replica_and_can_always_be_undone(void **sta
     use_every_feature(pair->old);
     report_run(&pair->backup, pair->old->client, "backup", NULL);
     struct slice whole = chunk_at(pair, 0);
-    struct dice dice = {.seed = 1};
+    struct prng prng = {.seed = 1};
     size_t refused = 0;
     for (size_t at = 0; at < whole.size; at++) {
         void *fresh;
         admin_setup(&fresh);
         struct admin_fixture *admin = fresh;
         uint8_t *bytes = (uint8_t *)must_copy(whole.data, whole.size);
-        bytes[at] ^= (uint8_t)(1 << dice_below(&dice, 8));
+        bytes[at] ^= (uint8_t)(1 << prng_below(&prng, 8));
         if (restore_chunk(admin->client, (struct slice){bytes, whole.size}) == REFUSAL_NONE) {
             admin_run(admin, "restore", ARGS(at % 2 ? "cancel" : "finish", "true"));
             fixture_advance(admin->fixture, HOUR);

@@ -15,7 +15,7 @@
 static int set_up(void **state)
 {
     struct store_fixture *fixture = store_fixture_new(1);
-    fixture->workload = (struct workload){1, 300, LIVES_FOR_EVER - 1, 0, 0};
+    fixture->workload = (struct store_workload){1, 300, LIVES_FOR_EVER - 1, 0, 0};
     fixture->nodes[0].config.tuning.snapshot_bytes = 1 << 30;
     *state = fixture->nodes;
     return !store_node_boot(fixture->nodes);

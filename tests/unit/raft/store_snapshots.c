@@ -11,7 +11,7 @@ enum { WAIT_MS = 10000, SEGMENT_BYTES = 64 << 10 };
 static int set_up(void **state)
 {
     struct store_fixture *fixture = store_fixture_new(1);
-    fixture->workload = (struct workload){1, 2000, 10, 20, 0};
+    fixture->workload = (struct store_workload){1, 2000, 10, 20, 0};
     *state = fixture->nodes;
     return 0;
 }
@@ -67,7 +67,7 @@ static void scattered_survivors_pin_little_disk(void **state)
 static void disk_shrinks_after_a_drain_without_further_entries(void **state)
 {
     struct store_node *node = *state;
-    node->fixture->workload = (struct workload){1, 2000, 10, 1, 1};
+    node->fixture->workload = (struct store_workload){1, 2000, 10, 1, 1};
     boot_and_log(node, 100);
     uint64_t full = disk_used_bytes(node->machine);
     node->live.size = 0;
@@ -138,7 +138,7 @@ static void read_ahead_spares_the_wait(void **state)
 static void full_disk_can_be_drained_and_then_has_room_again(void **state)
 {
     struct store_node *node = *state;
-    node->fixture->workload = (struct workload){1, 2000, 1, 1, 2};
+    node->fixture->workload = (struct store_workload){1, 2000, 1, 1, 2};
     node->config.tuning.reserve_bytes = 1 << 30;
     node->config.tuning.segment_bytes = node->config.tuning.snapshot_bytes = 1 << 30;
     disk_settings(node->machine)->capacity_bytes = 2 << 20;
@@ -152,7 +152,7 @@ static void full_disk_can_be_drained_and_then_has_room_again(void **state)
     store_node_catch_up(node);
     store_node_check(node);
 
-    node->fixture->workload = (struct workload){1, 10, 1, 0, 0};
+    node->fixture->workload = (struct store_workload){1, 10, 1, 0, 0};
     store_node_log(node, 1000);
     node->live.size = 0;
     store_node_log(node, 1);
@@ -182,7 +182,7 @@ static void snapshot_without_room_is_tried_again(void **state)
 static void transfer_brings_the_state_and_its_records(void **state)
 {
     struct store_node *from = *state, *to = from + 1;
-    from->fixture->workload = (struct workload){8, 600, 100, 20, 20};
+    from->fixture->workload = (struct store_workload){8, 600, 100, 20, 20};
     boot_and_log(to, 60);
     boot_and_log(from, 200);
     transfer(from);
@@ -318,7 +318,7 @@ static void transfer_that_meets_corruption_succeeds_after_the_repair(void **stat
 static void damaged_entry_that_no_peer_has_leaves_the_log(void **state)
 {
     struct store_node *node = *state;
-    node->fixture->workload = (struct workload){1, 300, 1, 0, 0};
+    node->fixture->workload = (struct store_workload){1, 300, 1, 0, 0};
     boot_and_log(node, 10);
     world_run_for(node->fixture->world, 10000);
     store_node_corrupt_record(node, record_ref(5, 0));

@@ -27,47 +27,47 @@ static int tear_down(void **state)
     return 0;
 }
 
-static struct request *request_that_is(enum fate fate)
+static struct sim_request *request_that_is(enum request_outcome outcome)
 {
-    struct request *request = request_begin(history, 1);
-    request_end(request, fate);
+    struct sim_request *request = request_begin(history, 1);
+    request_end(request, outcome);
     return request;
 }
 
-static struct sent *send_to(enum place queue, enum fate fate)
+static struct sim_message *send_to(enum sim_destination queue, enum request_outcome outcome)
 {
-    return request_add(request_that_is(fate), queue);
+    return request_add(request_that_is(outcome), queue);
 }
 
-static void deliver(struct sent *message, uint64_t count, qc_settlement how)
+static void deliver(struct sim_message *message, uint64_t count, qc_settlement how)
 {
-    struct sighting **end = &message->deliveries;
+    struct sim_delivery **end = &message->deliveries;
     while (*end)
         end = &(*end)->next;
     *end = calloc(1, sizeof **end);
-    **end = (struct sighting){.message = message,
-                              .home = message->target,
-                              .tag = ++last_tag,
-                              .count = count,
-                              .moment = ++history->moment};
+    **end = (struct sim_delivery){.message = message,
+                                  .home = message->target,
+                                  .tag = ++last_tag,
+                                  .count = count,
+                                  .moment = ++history->moment};
     message->seen = true;
     message->id = message->serial + 1;
     history->delivery_count++;
-    sighting_settle(*end, request_that_is(FATE_DONE), how, QC_BY_POLICY);
+    delivery_settle(*end, request_that_is(REQUEST_DONE), how, QC_BY_POLICY);
 }
 
 static void assert_verdict(const char *failure)
 {
-    history_judge(history);
+    history_check(history);
     assert_string_equal(history->failure.text, failure);
 }
 
 static void retries_and_unknown_outcomes_pass(void **state)
 {
     (void)state;
-    struct sent *message = send_to(WORK, FATE_UNKNOWN);
-    send_to(WORK, FATE_UNKNOWN);
-    send_to(WORK, FATE_NOT_DONE);
+    struct sim_message *message = send_to(WORK, REQUEST_UNKNOWN);
+    send_to(WORK, REQUEST_UNKNOWN);
+    send_to(WORK, REQUEST_NOT_DONE);
     deliver(message, 1, QC_RELEASE);
     deliver(message, 1, QC_ROLLBACK);
     deliver(message, 2, QC_ACK);
@@ -77,14 +77,14 @@ static void retries_and_unknown_outcomes_pass(void **state)
 static void a_confirmed_message_must_end_in_an_ack(void **state)
 {
     (void)state;
-    deliver(send_to(WORK, FATE_DONE), 1, QC_ROLLBACK);
+    deliver(send_to(WORK, REQUEST_DONE), 1, QC_ROLLBACK);
     assert_verdict("message 0 in work was lost");
 }
 
 static void an_acked_message_must_not_return(void **state)
 {
     (void)state;
-    struct sent *message = send_to(WORK, FATE_DONE);
+    struct sim_message *message = send_to(WORK, REQUEST_DONE);
     deliver(message, 1, QC_ACK);
     deliver(message, 2, QC_ACK);
     assert_verdict("message 0 in work came back after its ack");
@@ -93,7 +93,7 @@ static void an_acked_message_must_not_return(void **state)
 static void counts_must_rise(void **state)
 {
     (void)state;
-    struct sent *message = send_to(WORK, FATE_DONE);
+    struct sim_message *message = send_to(WORK, REQUEST_DONE);
     deliver(message, 1, QC_ROLLBACK);
     deliver(message, 1, QC_ACK);
     assert_verdict("message 0 in work had a delivery that was not counted");
@@ -102,14 +102,14 @@ static void counts_must_rise(void **state)
 static void a_refused_send_must_leave_nothing(void **state)
 {
     (void)state;
-    deliver(send_to(WORK, FATE_NOT_DONE), 1, QC_ACK);
+    deliver(send_to(WORK, REQUEST_NOT_DONE), 1, QC_ACK);
     assert_verdict("message 0 was stored, though its send was not done");
 }
 
 static void an_unanswered_transaction_must_be_whole(void **state)
 {
     (void)state;
-    struct sent *first = send_to(WORK, FATE_UNKNOWN);
+    struct sim_message *first = send_to(WORK, REQUEST_UNKNOWN);
     request_add(first->request, COLD);
     deliver(first, 1, QC_ACK);
     assert_verdict("message 1 in cold was lost");
@@ -118,8 +118,8 @@ static void an_unanswered_transaction_must_be_whole(void **state)
 static void order_must_hold(void **state)
 {
     (void)state;
-    struct sent *first = send_to(ORDERED, FATE_DONE);
-    deliver(send_to(ORDERED, FATE_DONE), 1, QC_ACK);
+    struct sim_message *first = send_to(ORDERED, REQUEST_DONE);
+    deliver(send_to(ORDERED, REQUEST_DONE), 1, QC_ACK);
     deliver(first, 1, QC_ACK);
     assert_verdict("message 1 overtook 0 in ordered");
 }
@@ -127,7 +127,8 @@ static void order_must_hold(void **state)
 static void a_group_must_wait_for_its_retries(void **state)
 {
     (void)state;
-    struct sent *first = send_to(GROUPED, FATE_DONE), *second = send_to(GROUPED, FATE_DONE);
+    struct sim_message *first = send_to(GROUPED, REQUEST_DONE),
+                       *second = send_to(GROUPED, REQUEST_DONE);
     first->group = second->group = 1;
     deliver(first, 1, QC_ROLLBACK);
     deliver(second, 1, QC_ACK);
@@ -139,7 +140,7 @@ static void a_dedupe_id_must_admit_one_message(void **state)
 {
     (void)state;
     for (int i = 0; i < 2; i++) {
-        struct sent *message = send_to(COLD, FATE_DONE);
+        struct sim_message *message = send_to(COLD, REQUEST_DONE);
         message->dedupe_key = 1;
         deliver(message, 1, QC_ACK);
     }
@@ -159,20 +160,20 @@ static void a_seed_replays_exactly(void **state)
     }
 }
 
-#define JUDGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+#define CHECKER_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        JUDGED(retries_and_unknown_outcomes_pass),
-        JUDGED(a_confirmed_message_must_end_in_an_ack),
-        JUDGED(an_acked_message_must_not_return),
-        JUDGED(counts_must_rise),
-        JUDGED(a_refused_send_must_leave_nothing),
-        JUDGED(an_unanswered_transaction_must_be_whole),
-        JUDGED(order_must_hold),
-        JUDGED(a_group_must_wait_for_its_retries),
-        JUDGED(a_dedupe_id_must_admit_one_message),
+        CHECKER_TEST(retries_and_unknown_outcomes_pass),
+        CHECKER_TEST(a_confirmed_message_must_end_in_an_ack),
+        CHECKER_TEST(an_acked_message_must_not_return),
+        CHECKER_TEST(counts_must_rise),
+        CHECKER_TEST(a_refused_send_must_leave_nothing),
+        CHECKER_TEST(an_unanswered_transaction_must_be_whole),
+        CHECKER_TEST(order_must_hold),
+        CHECKER_TEST(a_group_must_wait_for_its_retries),
+        CHECKER_TEST(a_dedupe_id_must_admit_one_message),
         cmocka_unit_test(a_seed_replays_exactly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

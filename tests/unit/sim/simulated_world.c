@@ -198,7 +198,7 @@ static void kill_closes_connections_and_power_cut_silences_them(void **state)
     }
 }
 
-struct errand {
+struct test_job {
     struct io_job job;
     unsigned worked, done, cancelled;
 };
@@ -206,14 +206,14 @@ struct errand {
 static void work(struct io_job *job, struct io *io)
 {
     (void)io;
-    ((struct errand *)job)->worked++;
+    ((struct test_job *)job)->worked++;
 }
 
 static void finish(struct io_job *job, bool cancelled)
 {
-    struct errand *errand = (struct errand *)job;
-    errand->done += !cancelled;
-    errand->cancelled += cancelled;
+    struct test_job *task = (struct test_job *)job;
+    task->done += !cancelled;
+    task->cancelled += cancelled;
 }
 
 static void count_firing(void *context)
@@ -228,22 +228,22 @@ static void pause_holds_callbacks_and_failure_cancels_them(void **state)
     struct machine *machine = machine_new(world, "a:1", NULL, NULL);
     struct io *io = machine_io(machine);
     assert_true(machine_boot(machine));
-    struct errand errand = {.job = {work, finish, NULL}};
+    struct test_job task = {.job = {work, finish, NULL}};
     unsigned fired = 0;
     struct io_timer *timer = io_timer_new(io, count_firing, &fired);
     io_timer_set(timer, io_monotonic_ms(io) + 5);
-    io_run(io, IO_LANE_LOG, &errand.job);
+    io_run(io, IO_LANE_LOG, &task.job);
     machine_pause(machine, true);
     world_run_for(world, 100);
-    assert_int_equal(fired + errand.worked, 0);
+    assert_int_equal(fired + task.worked, 0);
     machine_pause(machine, false);
     world_run_for(world, 10);
-    assert_true(fired == 1 && errand.worked == 1 && errand.done == 1);
+    assert_true(fired == 1 && task.worked == 1 && task.done == 1);
     io_timer_set(timer, IO_SOON);
-    io_run(io, IO_LANE_LOG, &errand.job);
+    io_run(io, IO_LANE_LOG, &task.job);
     io_fail(io, "on purpose");
     world_run_for(world, 10);
-    assert_true(fired == 1 && errand.worked == 1 && errand.cancelled == 1);
+    assert_true(fired == 1 && task.worked == 1 && task.cancelled == 1);
     assert_string_equal(machine_failure(machine), "on purpose");
     io_timer_free(timer);
     world_free(world);

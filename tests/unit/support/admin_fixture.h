@@ -1,4 +1,5 @@
-/* The fixture of the tests of verbs: a rig, an operator's client and its latest report. */
+/* The fixture of the tests of verbs: a state machine, an operator's client and its latest report.
+ */
 #ifndef TESTS_UNIT_SUPPORT_ADMIN_FIXTURE_H
 #define TESTS_UNIT_SUPPORT_ADMIN_FIXTURE_H
 
@@ -17,7 +18,7 @@ int admin_teardown(void **state);
 /* Runs a verb to its end, and returns how many rows it gave. */
 size_t admin_run(struct admin_fixture *admin, const char *verb, const char *const *arguments);
 struct slice admin_row(const struct admin_fixture *admin, size_t index);
-/* That the queue holds these bodies, parted by spaces, in this order. */
+/* That the queue holds these bodies, separated by spaces, in this order. */
 void admin_expect(struct admin_fixture *admin, const char *queue, const char *bodies);
 
 /* Sends messages whose body and property n count from 0, a hundred to an entry. */

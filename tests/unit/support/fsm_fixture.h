@@ -67,7 +67,7 @@ struct fixture_client {
 struct fsm_fixture *fixture_new(void);
 struct fsm_fixture *fixture_new_at(enum cluster_version version);
 void fixture_free(struct fsm_fixture *fixture);
-/* A cmocka test whose state is a new rig. */
+/* A cmocka test whose state is a new fixture. */
 int fixture_setup(void **state);
 int fixture_teardown(void **state);
 #define FIXTURE_TEST(name) cmocka_unit_test_setup_teardown(name, fixture_setup, fixture_teardown)
@@ -90,7 +90,7 @@ struct slice fixture_record(const struct fsm_fixture *fixture, uint64_t ref);
 void fixture_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunks,
                   struct buffer *live);
 
-/* The rig frees its clients. */
+/* The fixture frees its clients. */
 struct fixture_client *fixture_connect(struct fsm_fixture *fixture, const char *name);
 void fixture_disconnect(struct fixture_client *client, bool by_client);
 /* On a new connection. False if the session is gone. */
@@ -105,7 +105,7 @@ enum refusal fixture_request(struct fixture_client *client, enum frame_type type
 __attribute__((sentinel)) enum refusal fixture_call(struct fixture_client *client, const char *verb,
                                                     ...);
 enum refusal fixture_call_encoded(struct fixture_client *client, const struct call *call);
-/* The next delivery that has come, or NULL. It lasts as long as the rig. */
+/* The next delivery that has come, or NULL. It lasts as long as the fixture. */
 const struct fixture_delivery *fixture_take(struct fixture_client *client);
 
 #endif

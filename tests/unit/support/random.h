@@ -8,22 +8,22 @@
 #include <stdint.h>
 #include <xxhash.h>
 
-struct dice {
-    uint64_t seed, throws;
+struct prng {
+    uint64_t seed, draws;
 };
 
 /* From 0 to `sides` - 1. */
-static inline unsigned dice_below(struct dice *dice, size_t sides)
+static inline unsigned prng_below(struct prng *prng, size_t sides)
 {
-    dice->throws++;
-    return (unsigned)(XXH3_64bits_withSeed(&dice->throws, sizeof dice->throws, dice->seed) % sides);
+    prng->draws++;
+    return (unsigned)(XXH3_64bits_withSeed(&prng->draws, sizeof prng->draws, prng->seed) % sides);
 }
 
-static inline bool dice_one_in(struct dice *dice, size_t sides)
+static inline bool prng_one_in(struct prng *prng, size_t sides)
 {
-    return dice_below(dice, sides) == 0;
+    return prng_below(prng, sides) == 0;
 }
 
-#define DICE_PICK(dice, array) (array)[dice_below(dice, COUNT_OF(array))]
+#define PRNG_PICK(prng, array) (array)[prng_below(prng, COUNT_OF(array))]
 
 #endif

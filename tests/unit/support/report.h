@@ -1,4 +1,4 @@
-/* Runs a verb to its end on a rig, and reads its rows. */
+/* Runs a verb to its end on a fixture, and reads its rows. */
 #ifndef TESTS_UNIT_SUPPORT_REPORT_H
 #define TESTS_UNIT_SUPPORT_REPORT_H
 

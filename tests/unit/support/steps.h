@@ -1,4 +1,4 @@
-/* What tests do on a rig, in one line each. Those that return no refusal assert success. */
+/* What tests do on a fixture, in one line each. Those that return no refusal assert success. */
 #ifndef TESTS_UNIT_SUPPORT_STEPS_H
 #define TESTS_UNIT_SUPPORT_STEPS_H
 

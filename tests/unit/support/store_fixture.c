@@ -47,7 +47,7 @@ static uint64_t record_count(const struct store_fixture *fixture, uint64_t index
 
 static struct kept_record describe_record(const struct store_fixture *fixture, uint64_t ref)
 {
-    const struct workload *workload = &fixture->workload;
+    const struct store_workload *workload = &fixture->workload;
     uint64_t size = RECORD_BYTES_MIN + random_for(fixture, ref, 2) % workload->record_bytes_max;
     uint64_t lifetime = 1 + random_for(fixture, ref, 3) % workload->lifetime_max;
     if (record_position(ref) == 0 && one_in(random_for(fixture, ref, 4), workload->large_one_in))
@@ -328,7 +328,7 @@ struct store_fixture *store_fixture_new(uint64_t seed)
     static const struct machine_program program = {.start = start, .stop = stop};
     struct store_fixture *fixture = must_alloc(sizeof *fixture);
     fixture->world = world_new(seed);
-    fixture->workload = (struct workload){6, 600, 40, 50, 30};
+    fixture->workload = (struct store_workload){6, 600, 40, 50, 30};
     fixture->term = 1 + seed % 1000;
     for (uint32_t i = 0; i < STORE_NODES; i++) {
         struct store_node *node = &fixture->nodes[i];

@@ -11,7 +11,7 @@
 enum { HISTORY_MAX = 4096, STORE_NODES = 2, LIVES_FOR_EVER = HISTORY_MAX };
 
 /* What entries hold. Set it before the first. */
-struct workload {
+struct store_workload {
     uint32_t records_max, record_bytes_max;
     uint32_t lifetime_max;    /* In entries. */
     uint32_t survivor_one_in; /* Of records that live for ever; 0 for none. */
@@ -42,7 +42,7 @@ struct store_node {
 
 struct store_fixture {
     struct world *world;
-    struct workload workload;
+    struct store_workload workload;
     uint64_t terms[HISTORY_MAX], last_index, committed_index, term;
     struct store_node nodes[STORE_NODES];
 };
@@ -74,7 +74,7 @@ enum record_state store_node_read(struct store_node *node, uint64_t ref, uint64_
 /* Checks the state against the history, and reads every live record. */
 void store_node_check(struct store_node *node);
 
-/* Starts sending the snapshot to the other node, which installs it if it is news. */
+/* Starts sending the snapshot to the other node, which installs it if it is newer than its own. */
 void store_node_start_transfer(struct store_node *from);
 bool store_node_transfer_ended(void *from);
 
