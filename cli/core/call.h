@@ -17,7 +17,7 @@ enum exit_code {
     EXIT_UNKNOWN = 5,
 };
 
-/* How each is spelled and what it takes is in the table of options.c. */
+/* The table in options.c has each option's spelling and kind of value. */
 enum option {
     OPT_NONE,
     OPT_ALL,
@@ -74,7 +74,7 @@ enum option {
     OPTION_END,
 };
 
-/* An option that a command takes, and what it means there. Lists end with a zeroed one. */
+/* An option that a command takes, and what it means there. A zeroed flag ends a list. */
 struct flag {
     enum option option;
     const char *help;
@@ -105,7 +105,7 @@ struct given_option {
 
 struct qctl_call {
     const struct command *command;
-    char **words; /* Those after the command's name, then NULL. */
+    char **words; /* The words after the command's name, then NULL. */
     int word_count;
     struct given_option *given; /* In order, so that the last of a kind wins. */
     size_t given_count;
@@ -116,17 +116,17 @@ struct qctl_call {
 };
 
 bool call_has(const struct qctl_call *call, enum option option);
-/* NULL if it was not given. */
+/* The option's text, or NULL if it was not given. */
 const char *call_text(const struct qctl_call *call, enum option option);
 int64_t call_number(const struct qctl_call *call, enum option option, int64_t otherwise);
-/* "true" or NULL, as a verb takes it. */
+/* "true" if the option was given, else NULL, as a verb takes a switch. */
 const char *call_switch(const struct qctl_call *call, enum option option);
 /* Complains and returns true if both were given. */
 bool call_conflict(const struct qctl_call *call, enum option one, enum option other);
 
 /* Opens `client`. Returns an exit code. */
 int call_open(struct qctl_call *call);
-/* One more client with the same login. NULL `servers` are those of the call. */
+/* Opens another client with the same login. NULL `servers` means the call's own. */
 qc_client *call_new_client(const struct qctl_call *call, const char *servers);
 /* Ends a client's session, unless `code` says that the cluster would not answer. */
 void call_end_client(qc_client *client, int code);

@@ -7,10 +7,9 @@
 /* The longest password, one byte more by which the library knows a longer one, and a NUL. */
 enum { PASSWORD_SIZE = 1024 + 2 };
 
-/* Both return an exit code. */
-/* Adds --user, if it was given, and its password to the call's login. */
+/* Adds --user, if it was given, and its password to the call's login. Returns an exit code. */
 int password_log_in(struct qctl_call *call);
-/* The first line of stdin; on a terminal it is asked for twice, unseen. */
+/* Reads a new password from stdin, or asks twice on a terminal. Returns an exit code. */
 int password_read_new(char password[PASSWORD_SIZE]);
 
 #endif

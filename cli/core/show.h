@@ -12,11 +12,11 @@ void show_start(void);
 
 /* With `keep_layout`, line feeds and tabs pass. */
 void show_escaped(FILE *out, const char *text, size_t size, bool keep_layout);
-/* Escaped for one line and cut at about `limit` bytes. Release it with free(). */
+/* The text, escaped for one line and cut at about `limit` bytes. Release it with free(). */
 char *shown_excerpt(const char *text, size_t size, size_t limit);
 /* The columns that escaped text takes. */
 size_t shown_width(const char *text);
-/* As one word of a shell command. Release it with free(). */
+/* The text as one word of a shell command. Release it with free(). */
 char *shown_shell_word(const char *text);
 
 /* Returned by value, so that several can be arguments of one call. */

@@ -11,14 +11,14 @@ enum { BODY_LIMIT = 16 << 20 };
 
 /* Returns what was allocated, or exits if that is NULL. */
 __attribute__((returns_nonnull)) void *need(void *allocated);
-/* Makes room for one more in an array that only ever grew by this call. */
+/* Makes room for one more item in an array that only ever grew by this call. */
 __attribute__((returns_nonnull)) void *grow_array(void *array, size_t count, size_t item_size);
 /* Release the text with free(). */
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *format_text(const char *format, ...);
 __attribute__((format(printf, 1, 0), returns_nonnull)) char *format_list(const char *format,
                                                                          va_list arguments);
 bool parse_integer(const char *text, int64_t *number);
-/* "" for one, else "s". */
+/* The ending of a plural: "" for a count of 1, else "s". */
 const char *plural(int64_t count);
 
 int64_t steady_ns(void);

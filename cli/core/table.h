@@ -6,7 +6,7 @@
 
 enum { TABLE_COLUMNS = 12 };
 
-/* Give it `headings` and leave the rest zero. A heading that starts with '>' is aligned right. */
+/* Set `headings` and leave the rest zero. A heading that starts with '>' is aligned right. */
 struct table {
     const char *headings[TABLE_COLUMNS + 1];
     size_t widths[TABLE_COLUMNS];
@@ -15,7 +15,7 @@ struct table {
     bool headed;
 };
 
-/* Each adds the next cell, row after row. NULL text is shown as a dash. */
+/* Each of these functions adds the next cell, row after row. NULL text is shown as a dash. */
 void table_text(struct table *table, const char *text);
 void table_number(struct table *table, int64_t number);
 FORMATS(2) void table_format(struct table *table, const char *format, ...);

@@ -36,8 +36,8 @@ static bool matches_as_name(const char *pattern, const char *name)
  * a list of names. */
 static bool beats(const struct import_entry *a, const struct import_entry *b)
 {
-    if (a->owner != b->owner || a->rank != b->rank)
-        return a->owner == b->owner && a->rank > b->rank;
+    if (a->rank != b->rank)
+        return a->rank > b->rank;
     if (strchr(a->written, ',') || strchr(b->written, ','))
         return !strpbrk(a->written, ",*>") || strcmp(b->written, ">") == 0;
     bool a_matches = matches_as_name(a->pattern, b->pattern);
@@ -45,18 +45,24 @@ static bool beats(const struct import_entry *a, const struct import_entry *b)
     return !a_matches && (b_matches || strcmp(a->pattern, b->pattern) < 0);
 }
 
-/* The order can run in a circle, so an entry is out only if an unbeaten one beats it. */
+/* Classic keeps the winner of each comparison in turn, and its order can run in a circle. So any
+ * entry may be chosen that has a chain of wins or draws to each of its rivals. */
 static bool may_be_chosen(const struct effective *effective, const struct import_entry *entry)
 {
-    for (size_t i = 0; i < effective->count; i++) {
-        const struct import_entry *rival = effective->entries[i];
-        bool wins = rival->owner == entry->owner && beats(rival, entry);
-        for (size_t j = 0; j < effective->count && wins && rival->rank == entry->rank; j++)
-            wins = !beats(effective->entries[j], rival);
-        if (wins)
-            return false;
+    const struct import_entry *reached[OVERLAP_LIMIT] = {entry}, *rivals[OVERLAP_LIMIT];
+    size_t reached_count = 1, rival_count = 0;
+    for (size_t i = 0; i < effective->count; i++)
+        if (effective->entries[i] != entry && effective->entries[i]->owner == entry->owner)
+            rivals[rival_count++] = effective->entries[i];
+    for (size_t i = 0; i < reached_count; i++) {
+        for (size_t j = rival_count; j-- > 0;) {
+            if (!beats(rivals[j], reached[i])) {
+                reached[reached_count++] = rivals[j];
+                rivals[j] = rivals[--rival_count];
+            }
+        }
     }
-    return true;
+    return rival_count == 0;
 }
 
 /* Adds a policy entry or redelivery policy, once for each pattern that it names. */

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-enum { NAME_LIMIT = 255, PATTERN_LIMIT = 2000, OVERLAP_LIMIT = 100 };
+enum { NAME_LIMIT = 255, PATTERN_LIMIT = 2000 };
 
 #define TOO_LARGE "its patterns and their overlaps pass the limit of 2,000, or of 20,000 values"
 #define CENTURY_MS (100 * 365 * 86400e3)

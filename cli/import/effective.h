@@ -11,6 +11,8 @@
 
 #include <math.h>
 
+enum { OVERLAP_LIMIT = 100 }; /* Entries that match one queue. */
+
 enum import_key {
     KEY_MAX_DELIVERIES,
     KEY_RETRY_DELAY,

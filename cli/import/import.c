@@ -86,6 +86,7 @@ static void omit_unused(struct import *import)
             node->used = true;
     }
     for (struct xml *node = xml_next(root, root); node; node = xml_next(root, node)) {
+        node->omitted |= node->parent->omitted;
         if (!node->used)
             import_omit(import, node, "%s", advice_for(node));
         else if (!node->omitted && node->first && !node->is_attribute && strstr(node->text, "${"))

@@ -14,9 +14,9 @@ struct xml {
     size_t text_size;
     size_t line;
     bool is_attribute, is_property;
-    bool hidden;  /* It matches no name. */
-    bool used;    /* It, or something inside it, has been dealt with. */
-    bool omitted; /* It has been named as not carried over. */
+    bool hidden;  /* The node matches no name: it is Camel's, or was rewritten. */
+    bool used;    /* The node, or something inside it, has been dealt with. */
+    bool omitted; /* The node has been named as not carried over. */
     struct xml *parent, *first, *last, *next;
 };
 

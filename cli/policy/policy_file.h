@@ -5,9 +5,9 @@
 #include "cli/policy/settings.h"
 #include "wire/base/text_reader.h"
 
-/* From a file that has been read whole. Explains the first fault, and returns false. */
+/* Parses a file that has been read whole. Explains the first fault, and returns false. */
 bool policy_file_read(struct text_reader *file, struct settings *settings);
-/* To stdout, in a form that reads back the same. */
+/* Writes the settings to stdout, in a form that reads back the same. */
 void policy_file_write(const struct settings *settings);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "cli/core/call.h"
 
-/* In one command or file. */
+/* The most settings in one command or file. */
 enum { SETTINGS_LIMIT = 20000 };
 
 struct setting {
@@ -26,7 +26,7 @@ struct setting *settings_find(const struct settings *settings, const char *patte
                               const char *key);
 /* Heeds --replace. A refusal names the line at fault. Returns an exit code. */
 int settings_apply(const struct settings *settings, const struct qctl_call *call, bool dry_run);
-/* As a table, or JSON. */
+/* Prints the settings as a table, or as JSON. */
 void settings_print(const struct settings *settings, const struct qctl_call *call);
 void settings_release(struct settings *settings);
 

@@ -63,6 +63,9 @@ CASES = {
         entry("a.*", DISCARD) + entry("a.>", shared("A")) + entry("z,b.c", DISCARD)
         + entry("b.>", shared("B")),
         {"a.b": {"dead-letter": "A"}, "b.c": {"dead-letter": "B"}, "z": DISCARDED}),
+    "classic's order can run in a circle": (
+        entry("b.>", DISCARD) + entry("*.b.>", DISCARD) + entry("*.*", shared("Any")),
+        {"b.b": {"dead-letter": "Any"}}),
     "classic's default entry": (
         f"<policyMap><defaultEntry>{entry('ignored', DISCARD)}</defaultEntry>"
         f"<policyEntries>{entry('a')}</policyEntries></policyMap>",
@@ -92,7 +95,7 @@ CASES = {
         factory("failover:(tcp://a,tcp://b)?jms.redeliveryPolicy.maximumRedeliveries=20&amp;"
                 "jms.redeliveryPolicy.redeliveryDelay=3000"),
         {"a": {**deliveries(21), **waits("3s")}}),
-    "the most patient client counts": (
+    "the client that retries most counts": (
         factory(inside='<property name="redeliveryPolicy.maximumRedeliveries" value="0"/>')
         + factory(), {"a": deliveries(7)}),
     "camel": (
