@@ -19,6 +19,7 @@ static void apply_entry(struct replica *replica, const struct entry *entry)
     replica->applied.time_ms = greater(replica->applied.time_ms, entry->time_ms);
     replica->notify_host = true;
     clock_observe(replica, entry->time_ms);
+    rollback_applied(replica, entry);
     if (entry->type == ENTRY_COMMAND) {
         batch_applied(replica, entry->index);
         replica->host.apply(replica->context, entry->index, replica->applied.time_ms,
@@ -29,8 +30,11 @@ static void apply_entry(struct replica *replica, const struct entry *entry)
         configuration_decode(&replica->applied.configuration, entry->records[0]);
         replica->applied.configuration_index = entry->index;
     }
-    if (entry->term == replica->leading_term)
+    if (entry->term == replica->leading_term && replica->serving_term == 0) {
         replica->serving_term = entry->term;
+        replica->batch.commit_ms = driver_now_ms(replica) - replica->transfer.elected_ms;
+        clock_start_serving(replica);
+    }
     if (replica->catch_up_term == 0)
         replica->catch_up_term = replica->serving_term;
     replica->membership.changed = true;

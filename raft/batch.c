@@ -78,8 +78,9 @@ void batch_applied(struct replica *replica, uint64_t index)
         return;
     INVARIANT(batch->flights[slot].index == index);
     batch->unapplied--;
-    histogram_add(&replica->commit_time,
-                  io_monotonic_us(replica->io) - batch->flights[slot].sealed_us);
+    uint64_t taken_us = io_monotonic_us(replica->io) - batch->flights[slot].sealed_us;
+    batch->commit_ms = taken_us / 1000;
+    histogram_add(&replica->commit_time, taken_us);
 }
 
 void batch_retire(struct replica *replica)

@@ -12,6 +12,7 @@ struct batch {
     bool sealing;
     bool refused; /* The host was refused room, and is to be notified when there is some. */
     size_t unapplied;
+    uint64_t commit_ms; /* How long the last entry took from being sealed to being applied. */
     /* A ring of the sealed entries that are not yet both applied and synced. */
     struct {
         uint64_t index, bytes, sealed_us;

@@ -5,6 +5,15 @@
 
 enum { HELD_BYTES_MAX = 64 << 10 };
 
+uint64_t driver_choose_incarnation(struct replica *replica)
+{
+    uint64_t incarnation;
+    io_random(replica->io, &incarnation, sizeof incarnation);
+    incarnation = incarnation >> IDENTITY_ID_BITS | 1;
+    replica->identity = identity_of(replica->id, incarnation);
+    return incarnation;
+}
+
 void driver_enter(struct replica *replica)
 {
     replica->core.now_ms = io_monotonic_ms(replica->io);
@@ -116,7 +125,7 @@ static void change_leadership(struct replica *replica, uint64_t term)
     replica->serving_term = 0;
     /* Requests are forgotten, since another leader may fulfil and undo them before this node leads
      * again. */
-    replica->transfer.transferee = 0;
+    transfer_reset(replica);
     replica->membership.to_add.id = 0;
     replica->reads.proved = replica->reads.confirmed;
     replica->notify_host = true;
@@ -127,7 +136,6 @@ static void change_leadership(struct replica *replica, uint64_t term)
     }
     if (term == 0)
         return;
-    clock_follow_majority(replica);
     /* Until an entry of its own term commits, a leader cannot tell which earlier entries are
      * committed. */
     uint64_t last = store_last_index(replica->store);

@@ -11,6 +11,7 @@
 #include "raft/core/guard.h"
 #include "raft/election.h"
 #include "raft/membership/membership.h"
+#include "raft/membership/rollback.h"
 #include "raft/reads.h"
 #include "wire/base/alloc.h"
 #include "wire/base/invariant.h"
@@ -53,6 +54,7 @@ struct replica {
     struct election election;
     struct membership membership;
     struct leadership_transfer transfer;
+    struct rollback rollback;
     struct reads reads;
     struct snapshot_receive snapshot_receive;
     uint64_t snapshots_sent;
@@ -75,6 +77,14 @@ static inline bool driver_installing(const struct replica *replica)
     return replica->core.raft.snapshot.installing;
 }
 
+/* The cluster's version as the host has applied it, or 0 before the host has told it. */
+static inline uint32_t driver_version(const struct replica *replica)
+{
+    return replica->links.own.cluster_version;
+}
+
+/* Gives this node a new identity, and returns the incarnation that is to be stored. */
+uint64_t driver_choose_incarnation(struct replica *replica);
 /* Reads the clock and asks for a turn. Every event starts with this call. */
 void driver_enter(struct replica *replica);
 /* Starts the core on what the store holds. */

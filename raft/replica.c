@@ -44,8 +44,8 @@ static void tick(struct replica *replica)
     if (now_ms >= replica->membership.to_add_until_ms)
         replica->membership.to_add.id = 0;
     peers_choose_targets(replica);
-    clock_follow_majority(replica);
-    transfer_if_disk_hangs(replica);
+    clock_tick(replica);
+    transfer_if_disk_is_slow(replica);
 }
 
 /* Starts writes and sends first, so that the disk and the followers work while this thread applies.
@@ -72,6 +72,7 @@ static void turn(void *context)
     apply_turn(replica);
     batch_retire(replica);
     reads_turn(replica);
+    rollback_turn(replica);
     notify_host(replica);
 
     /* What the host asks for from here on needs another turn. */
@@ -94,7 +95,7 @@ static void on_written(void *context, uint64_t duration_us)
 {
     struct replica *replica = context;
     driver_enter(replica);
-    replica->transfer.disk_ok_ms = driver_now_ms(replica);
+    transfer_written(replica, duration_us / 1000);
     histogram_add(&replica->sync_time, duration_us);
     driver_send_held(replica);
     if (!replica->membership.bootstrapping) {
@@ -182,9 +183,7 @@ static bool choose_identity(struct replica *replica, struct problem *problem)
         replica->identity = identity_of(replica->id, store_meta(store)->incarnation);
         return true;
     }
-    io_random(replica->io, &meta.incarnation, sizeof meta.incarnation);
-    meta.incarnation = meta.incarnation >> IDENTITY_ID_BITS | 1;
-    replica->identity = identity_of(replica->id, meta.incarnation);
+    meta.incarnation = driver_choose_incarnation(replica);
     if (!damage) {
         store_save_meta(store, &meta);
         return store_write_blocking(store, problem);
@@ -244,7 +243,8 @@ struct replica *replica_open(struct io *io, const struct replica_config *config,
 
     struct store_config store_config = {config->id, config->tuning, &store_events,
                                         replica,    &replica->host, context};
-    replica->store = store_open(io, &store_config, problem);
+    if (rollback_prepare_directory(replica, problem))
+        replica->store = store_open(io, &store_config, problem);
     if (!replica->store || !choose_identity(replica, problem)) {
         if (replica->store)
             store_free(replica->store);
@@ -253,6 +253,7 @@ struct replica *replica_open(struct io *io, const struct replica_config *config,
     }
     replica->tuning = *store_tuning(replica->store);
     replica->turn = io_timer_new(io, turn, replica);
+    rollback_load(replica);
     start_links(replica, config, self);
     driver_start(replica);
     return replica;

@@ -122,10 +122,17 @@ void replica_add(struct replica *replica, struct slice head, struct slice tail);
 /* Entries added to and not yet applied, the open one included. */
 size_t replica_in_flight(const struct replica *replica);
 
-/* The cluster time that an entry sealed now would carry. It follows the monotonic clock, and steps
- * forward only to a wall time that a majority has reached. On a follower it is an estimate of the
- * leader's, whatever the follower's own wall clock says. It is 0 until something is known. */
+/* The cluster time that an entry sealed now would carry. It measures waits, and need not be near
+ * the wall time: see raft/clock.h. On a follower it is an estimate of the leader's, whatever the
+ * follower's own wall clock says. It is 0 until something is known. */
 uint64_t replica_time_ms(struct replica *replica);
+/* The time since 1970 on which a majority's clocks agree, on any node. It may jump either way. */
+uint64_t replica_wall_ms(struct replica *replica);
+/* Wall time less cluster time. While serving, this is what the host should log if its own state
+ * has another value; `progress` follows a change. Always 0 in a cluster of version 1.0. */
+int64_t replica_wall_offset_ms(const struct replica *replica);
+/* Tells the offset as the host has applied it, at the same moments as replica_set_version. */
+void replica_set_wall_offset(struct replica *replica, int64_t offset_ms);
 
 /* A linearizable read: take a ticket while serving; once replica_read_confirmed reaches it in the
  * same term, the applied state holds everything committed before the ticket. Writes nothing. */
@@ -152,7 +159,8 @@ void replica_release_records(struct replica *replica);
 struct replica_member {
     struct replica_peer peer;
     bool voter, reachable;
-    uint64_t lag; /* Entries behind; only the leader knows. */
+    bool lost_writes; /* It keeps files with committed entries that the cluster has lost. */
+    uint64_t lag;     /* Entries behind; only the leader knows. */
     uint64_t free_bytes;
     uint32_t command_version;
 };

@@ -1,4 +1,5 @@
 /* cluster check, add, remove and transfer. */
+#include "cli/admin/nodes.h"
 #include "cli/commands.h"
 #include "cli/core/events.h"
 #include "cli/core/steps.h"
@@ -68,6 +69,9 @@ static int run_check(struct qctl_call *call)
         return code;
     const qc_row *check = last_row(call->client, 0);
     (call->json ? say_row : print_check)(check);
+    if (nodes_report_lost_writes(check, !call->json) > 0)
+        return say_failure(EXIT_REFUSED, "the cluster has lost confirmed writes, and a node keeps "
+                                         "the files that hold them; see: qctl status");
     if (!qc_row_boolean(check, "agree"))
         return say_failure(EXIT_REFUSED,
                            "the replicas differ at index %" PRId64 "; take a backup, then restart "
@@ -124,7 +128,8 @@ static int run_transfer(struct qctl_call *call)
 
 const struct command cluster_commands[] = {
     {"cluster check", "", 0, 0, run_check, "Compare the state of all replicas at one index",
-     "Exits 1 if they differ, and 4 if a node did not answer.", NULL, "qctl cluster check"},
+     "Exits 1 if they differ or a node keeps lost writes, and 4 if a node did not answer.", NULL,
+     "qctl cluster check"},
     {"cluster add", "ID HOST:PORT", 1, 2, run_add, "Add a node, and wait until it votes",
      "Start it on an empty directory, with itself and the members in --peers.", NULL,
      "qctl cluster add 4 db4:7400"},

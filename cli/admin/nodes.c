@@ -5,6 +5,19 @@
 
 #include <inttypes.h>
 
+size_t nodes_report_lost_writes(const qc_row *row, bool print)
+{
+    const qc_row *node;
+    size_t count = 0;
+    for (size_t i = 0; (node = qc_row_child(row, "nodes", i)); i++) {
+        count += qc_row_boolean(node, "lost_writes");
+        if (print && qc_row_boolean(node, "lost_writes"))
+            say("node %" PRId64 " keeps confirmed writes that the cluster has lost; see its log",
+                qc_row_integer(node, "id"));
+    }
+    return count;
+}
+
 size_t nodes_print(const qc_row *status)
 {
     say("cluster %s: node %" PRId64 " leads in term %" PRId64 ", at index %" PRId64,
@@ -24,5 +37,5 @@ size_t nodes_print(const qc_row *status)
         table_text(&table, measured ? shown_size(qc_row_integer(node, "free_bytes")).text : NULL);
     }
     table_print(&table);
-    return count + 2;
+    return count + 2 + nodes_report_lost_writes(status, true);
 }

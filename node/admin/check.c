@@ -174,6 +174,8 @@ static enum plan report_round(struct check *check, const struct replica_status *
         report_put_count(&node, "id", status->members[i].peer.id);
         if (hash)
             report_put_hex(&node, "digest", *hash);
+        if (status->members[i].lost_writes)
+            field_put_boolean(&node, "lost_writes", true);
         report_nest(&nodes, &node);
         complete &= hash != NULL;
         agree &= !hash || *hash == check->hash;

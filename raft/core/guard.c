@@ -169,6 +169,19 @@ void guard_receive(struct core *core, struct raft_message *message)
     }
 }
 
+/* The core has no call for stepping down, but does so for a heartbeat from another leader. The old
+ * identity stands in for that leader, and the answer to it goes nowhere. */
+void guard_change_identity(struct core *core, uint64_t identity)
+{
+    struct raft_message heartbeat = {.type = RAFT_APPEND_ENTRIES,
+                                     .server_id = core->raft.id,
+                                     .append_entries.term = core_term(core) + core_leads(core)};
+    core->raft.id = identity;
+    if (core->raft.state != RAFT_FOLLOWER)
+        guard_receive(core, &heartbeat);
+    core_leader_lost(core);
+}
+
 static bool is_sole_voter(const struct core *core, const struct core_stored *stored)
 {
     struct configuration configuration = {0};

@@ -10,5 +10,7 @@ void guard_start(struct core *core, const struct core_stored *stored);
 /* Steps a message that has passed validation, and may alter it. The core takes an
  * InstallSnapshot's configuration; entries stay the caller's. */
 void guard_receive(struct core *core, struct raft_message *message);
+/* Makes the core a follower that is not in the configuration, with its log and term intact. */
+void guard_change_identity(struct core *core, uint64_t identity);
 
 #endif

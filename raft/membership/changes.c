@@ -55,8 +55,12 @@ static bool has_live_majority(const struct replica *replica,
                               const struct configuration *configuration)
 {
     uint64_t alive[CONFIGURATION_MAX];
-    for (size_t i = 0; i < configuration->count; i++)
-        alive[i] = peer_is_alive(replica, configuration->members[i].identity);
+    for (size_t i = 0; i < configuration->count; i++) {
+        const struct peer *peer = peer_find(replica, configuration->members[i].identity);
+        /* A peer that is in a later term follows this leader no longer. */
+        alive[i] = peer_is_alive(replica, configuration->members[i].identity) &&
+                   (!peer || peer->state.own.term <= core_term(&replica->core));
+    }
     return configuration_majority_value(configuration, alive) == 1;
 }
 

@@ -2,7 +2,14 @@
  * ignores it. So the leader first stops appending, and asks the core when the logs are equal. */
 #include "raft/driver.h"
 
-enum { HUNG_DISK_TIMEOUTS = 8 };
+enum {
+    SLOW_DISK_TIMEOUTS = 8, /* Election timeouts of slow writes that a leader puts up with. */
+    SLOW_DISK_RATIO = 4,
+    /* That patience doubles with each transfer that follows the last within RECENT_MS. Where it is
+     * leading that makes a disk slow, leadership would otherwise go round and round. */
+    DOUBLINGS_MAX = 6,
+    RECENT_MS = 3600 * 1000,
+};
 
 /* The living voter, other than this node, that has the most of the log. */
 static const struct cluster_member *best_transferee(const struct replica *replica)
@@ -89,18 +96,61 @@ void transfer_turn(struct replica *replica)
     }
 }
 
-void transfer_if_disk_hangs(struct replica *replica)
+/* ---- A slow disk. The leader seals an entry only when its own disk is idle, so that disk sets the
+ * pace even though the followers could commit without it. ---- */
+
+/* A write is slow only if the followers have committed without it, and several times faster. So a
+ * cluster whose disks are all slow keeps its leader. */
+static bool is_slow(const struct replica *replica, uint64_t duration_ms)
 {
-    uint64_t limit_ms = (uint64_t)HUNG_DISK_TIMEOUTS * replica->tuning.election_ms;
+    return replica->serving_term != 0 &&
+           driver_commit_index(replica) > replica->core.raft.last_stored &&
+           duration_ms >=
+               greater(replica->tuning.heartbeat_ms, SLOW_DISK_RATIO * replica->batch.commit_ms);
+}
+
+void transfer_written(struct replica *replica, uint64_t duration_ms)
+{
+    struct leadership_transfer *transfer = &replica->transfer;
+    uint64_t credit_ms = greater(duration_ms, replica->tuning.heartbeat_ms / 4);
+    transfer->write_began_ms = driver_now_ms(replica);
+    if (is_slow(replica, duration_ms))
+        transfer->slow_ms += duration_ms;
+    else
+        transfer->slow_ms -= lesser(transfer->slow_ms, credit_ms);
+}
+
+void transfer_if_disk_is_slow(struct replica *replica)
+{
+    struct leadership_transfer *transfer = &replica->transfer;
+    uint64_t now_ms = driver_now_ms(replica);
     if (!store_writing(replica->store))
-        replica->transfer.disk_ok_ms = driver_now_ms(replica);
-    if (replica->leading_term == 0 ||
-        driver_now_ms(replica) - replica->transfer.disk_ok_ms < limit_ms ||
-        driver_commit_index(replica) <= store_synced_index(replica->store))
+        transfer->write_began_ms = now_ms;
+    if (now_ms - transfer->recent_ms > RECENT_MS)
+        transfer->recent_count = 0;
+    uint64_t writing_ms = now_ms - transfer->write_began_ms;
+    uint64_t slow_ms = transfer->slow_ms + (is_slow(replica, writing_ms) ? writing_ms : 0);
+    uint64_t patience_ms = (uint64_t)SLOW_DISK_TIMEOUTS * replica->tuning.election_ms;
+    if (slow_ms < patience_ms << transfer->recent_count || transfer->transferee != 0)
         return;
-    log_throttled(&replica->warnings,
-                  "a write to the disk does not end, so another node will lead; check "
-                  "this machine's disk");
-    io_reached(replica->io, "leader's disk hung");
     replica_transfer(replica, 0, NULL);
+    transfer->for_slow_disk = transfer->transferee != 0;
+    if (!transfer->for_slow_disk)
+        return;
+    io_reached(replica->io, "leader's disk too slow");
+    log_throttled(&replica->warnings,
+                  "this node's disk is much slower than the others', so another "
+                  "node will lead; check this machine's disk");
+}
+
+void transfer_reset(struct replica *replica)
+{
+    struct leadership_transfer *transfer = &replica->transfer;
+    if (transfer->for_slow_disk) {
+        transfer->recent_count += transfer->recent_count < DOUBLINGS_MAX;
+        transfer->recent_ms = driver_now_ms(replica);
+    }
+    transfer->for_slow_disk = false;
+    transfer->transferee = transfer->slow_ms = 0;
+    transfer->elected_ms = driver_now_ms(replica);
 }

@@ -21,7 +21,14 @@ struct leadership_transfer {
     uint64_t transferee; /* An identity, or 0 while no transfer is under way. */
     uint64_t until_ms;   /* When to abandon the transfer. */
     uint64_t asked_ms;   /* When this node last asked the leader for a transfer. */
-    uint64_t disk_ok_ms; /* When a write last ended, or none was in flight. */
+
+    /* To tell whether this leader's disk holds the cluster back. */
+    uint64_t elected_ms;
+    uint64_t write_began_ms; /* No earlier than this, for the write in flight. */
+    uint64_t slow_ms;        /* Time spent in slow writes, less a credit for each other write. */
+    bool for_slow_disk;      /* The last transfer was begun for that reason. */
+    unsigned recent_count;   /* Of transfers for a slow disk, the last of them at `recent_ms`. */
+    uint64_t recent_ms;
 };
 
 /* ---- bootstrap.c ---- */
@@ -52,7 +59,11 @@ enum replica_change membership_pending(struct replica *replica);
 /* ---- leadership_transfer.c ---- */
 
 void transfer_turn(struct replica *replica);
-/* Starts a transfer if this leader's disk hangs while its followers commit without it. */
-void transfer_if_disk_hangs(struct replica *replica);
+/* This node has begun or ceased to lead. */
+void transfer_reset(struct replica *replica);
+/* A write has ended, and the core has not been told yet. */
+void transfer_written(struct replica *replica, uint64_t duration_ms);
+/* Starts a transfer if this leader's disk hangs, or stays much slower than its followers'. */
+void transfer_if_disk_is_slow(struct replica *replica);
 
 #endif

@@ -140,6 +140,8 @@ static bool take_frame(struct link *link, struct slice frame)
 {
     struct links *links = link->links;
     struct peer_message message;
+    if (link->obsolete)
+        return false;
     if (!message_decode_frame(&message, frame))
         return refuse(link, "a message is malformed");
     if (message.type == MESSAGE_REFUSAL) {
@@ -294,7 +296,8 @@ static void check(void *context)
         dial_if_due(links, &links->targets[i], now_ms);
     LIST_EACH(item, &links->all)
     {
-        if ((!stalled && has_timed_out(link_at(item), now_ms)) || refuse_if_outdated(link_at(item)))
+        if (link_at(item)->obsolete || (!stalled && has_timed_out(link_at(item), now_ms)) ||
+            refuse_if_outdated(link_at(item)))
             link_end(link_at(item));
     }
     links->checked_ms = now_ms;
@@ -330,6 +333,16 @@ bool links_check_version(const struct links *links, uint32_t id, struct problem 
             return handshake_check_version(&links->own, id, target->command_version, problem);
     }
     return true;
+}
+
+void links_change_identity(struct links *links, uint64_t identity)
+{
+    links->own.identity = identity;
+    LIST_EACH(item, &links->all)
+    {
+        link_at(item)->obsolete = true;
+    }
+    io_timer_set(links->timer, IO_SOON);
 }
 
 void links_start(struct links *links)

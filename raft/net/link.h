@@ -20,6 +20,7 @@ struct link {
     struct io_stream *stream;
     enum { LINK_AWAITS_VERSION, LINK_HANDSHAKE, LINK_UP } state;
     uint64_t since_ms;
+    bool obsolete; /* Made under an identity that this node has given up. */
 };
 
 /* The hooks see only links that are up. A link never ends inside a call made by the owner. */
@@ -64,6 +65,8 @@ void links_want(struct links *links, const struct replica_peer *peers, size_t co
 void links_require_version(struct links *links, uint32_t version);
 /* False if the node with this id answered a dial with too old a version. */
 bool links_check_version(const struct links *links, uint32_t id, struct problem *problem);
+/* Ends all links, soon and without passing on another message, and dials under the new identity. */
+void links_change_identity(struct links *links, uint64_t identity);
 void links_accept(struct links *links, struct io_stream *stream);
 
 /* Drops the message if the peer has long stopped reading. */

@@ -102,6 +102,13 @@ static void code_state(struct codec *codec, struct peer_state *state)
     FIELD(state->short_of_disk, 1);
 }
 
+static void code_progress(struct codec *codec, struct durable_progress *progress)
+{
+    FIELD(progress->term, LARGE_MAX);
+    FIELD(progress->acknowledged_index, INDEX_MAX);
+    FIELD(progress->committed_index, INDEX_MAX);
+}
+
 static void code_fields(struct codec *codec, struct peer_message *message)
 {
     switch (FIELD(message->type, MESSAGE_TYPE_MAX)) {
@@ -115,7 +122,11 @@ static void code_fields(struct codec *codec, struct peer_message *message)
         break;
     case MESSAGE_STATE:
         code_state(codec, &message->state);
+        FIELD(message->state.lost_writes, 1);
         FIELD(message->state.time_ms, LARGE_MAX);
+        FIELD(message->state.term_start_index, INDEX_MAX);
+        code_progress(codec, &message->state.own);
+        code_progress(codec, &message->state.yours);
         break;
     case MESSAGE_RAFT:
         code_raft(codec, &message->raft);

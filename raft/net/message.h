@@ -42,6 +42,13 @@ struct peer_hello {
     uint32_t wanted_id, command_version;
 };
 
+/* How far a node has got on its disk. Only a rollback of its directory takes any of this back. */
+struct durable_progress {
+    uint64_t term;
+    uint64_t acknowledged_index; /* To the leader of `term`. A later leader may overwrite it. */
+    uint64_t committed_index;
+};
+
 /* What a node tells a peer about itself: first on each link, then on every change and every tick.
  */
 struct peer_state {
@@ -51,7 +58,10 @@ struct peer_state {
     bool empty; /* The sender has no log, and is free to join any cluster. */
     bool damaged, short_of_disk;
     /* The rest is zero in a MESSAGE_STATE_1_0. */
-    uint64_t time_ms; /* Cluster time, if the sender leads. */
+    bool lost_writes;          /* The sender keeps committed entries that the cluster has lost. */
+    uint64_t time_ms;          /* Cluster time, if the sender knows it. */
+    uint64_t term_start_index; /* Of the first entry of its term, if the sender leads. */
+    struct durable_progress own, yours; /* The sender's, and what it has seen of the receiver's. */
 };
 
 struct peer_message {

@@ -14,8 +14,7 @@ bool peer_speaks(const struct peer *peer, enum cluster_version version)
            peer->replica->links.own.command_version >= version;
 }
 
-/* Whether the peer's messages are about the same log as this node's. */
-static bool shares_cluster(const struct peer *peer)
+bool peer_shares_cluster(const struct peer *peer)
 {
     struct store *store = peer->replica->store;
     return !store_damage(store) && !peer->replica->membership.bootstrapping &&
@@ -113,7 +112,8 @@ static bool receive_entries(struct peer *peer, struct peer_message *message)
     replica->membership.not_member &= append->term < core_term(&replica->core);
     replica->offered = entries.stored;
     replica->offered_index = append->prev_log_index + 1;
-    guard_receive(&replica->core, &message->raft);
+    if (rollback_check_append(peer, append))
+        guard_receive(&replica->core, &message->raft);
     replica->offered = NULL;
     for (size_t i = 0; i < entries.count; i++)
         apply_expect(replica, entries.stored[i]);
@@ -197,6 +197,8 @@ static bool on_message(void *context, struct link *link, struct peer_message *me
     struct replica *replica = context;
     struct peer *peer = link->owner;
     driver_enter(replica);
+    if (replica->rollback.stopping)
+        return true;
     if (message->type == MESSAGE_STATE || message->type == MESSAGE_STATE_1_0) {
         peer_receive_state(peer, &message->state);
         return true;
@@ -210,7 +212,7 @@ static bool on_message(void *context, struct link *link, struct peer_message *me
     }
     if (message->type == MESSAGE_RAFT)
         bootstrap_join(peer, &message->raft);
-    return !shares_cluster(peer) || receive_from_own_cluster(peer, message);
+    return !peer_shares_cluster(peer) || receive_from_own_cluster(peer, message);
 }
 
 static void on_arriving(void *context, struct link *link)

@@ -37,6 +37,8 @@ extern const struct link_hooks peer_hooks;
 /* NULL unless that node is connected, has sent its state and is of no other cluster. */
 struct peer *peer_find(const struct replica *replica, uint64_t identity);
 bool peer_in_other_cluster(const struct peer *peer);
+/* Whether the peer's messages are about the same log as this node's. */
+bool peer_shares_cluster(const struct peer *peer);
 /* Whether both ends know the messages of this version, whatever the cluster's version is. */
 bool peer_speaks(const struct peer *peer, enum cluster_version version);
 /* True for this node, and for a peer that was heard within an election timeout. */

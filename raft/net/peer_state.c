@@ -11,7 +11,10 @@ static struct peer_state own_state(const struct replica *replica)
                                .free_bytes = space.free_bytes,
                                .empty = bootstrap_is_empty(replica),
                                .damaged = damaged,
-                               .short_of_disk = space.short_of_disk};
+                               .short_of_disk = space.short_of_disk,
+                               .lost_writes = replica->rollback.lost_writes,
+                               .term_start_index =
+                                   replica->leading_term ? replica->term_start_index : 0};
 }
 
 void peer_send_state(struct peer *peer)
@@ -19,7 +22,8 @@ void peer_send_state(struct peer *peer)
     bool extended = peer_speaks(peer, VERSION_1_1);
     struct peer_message message = {.type = extended ? MESSAGE_STATE : MESSAGE_STATE_1_0,
                                    .state = own_state(peer->replica)};
-    if (peer->replica->leading_term != 0)
+    rollback_describe(peer, &message.state);
+    if (peer->replica->clock.current)
         message.state.time_ms = replica_time_ms(peer->replica);
     message.state.peers_digest = bootstrap_peers_digest(peer->replica);
     message.state.wall_ms = io_wall_ms(peer->replica->io);
@@ -29,7 +33,8 @@ void peer_send_state(struct peer *peer)
 static bool differs(const struct peer_state *a, const struct peer_state *b)
 {
     return a->cluster_id != b->cluster_id || a->empty != b->empty || a->damaged != b->damaged ||
-           a->short_of_disk != b->short_of_disk;
+           a->short_of_disk != b->short_of_disk || a->lost_writes != b->lost_writes ||
+           a->term_start_index != b->term_start_index;
 }
 
 void peers_announce_state(struct replica *replica, bool always)
@@ -94,12 +99,12 @@ void peer_receive_state(struct peer *peer, const struct peer_state *state)
         return;
     }
     membership_refuse(peer);
-    clock_follow_leader(peer);
+    clock_follow_peer(peer);
+    rollback_check_state(peer);
     if (!first)
         return;
     io_log(replica->io, IO_INFO, "connected to node %u at %s", identity_id(peer->identity),
            peer->link->remote.address);
-    clock_follow_majority(replica);
     if (replica->leader_identity == 0)
         election_start_fast(replica);
 }

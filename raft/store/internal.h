@@ -182,7 +182,6 @@ void journal_move_to_cache(struct store *store);
 /* Tries a write that met a full disk again. */
 void writer_tick(struct store *store);
 void writer_free(struct log_writer *writer);
-int quarantine_move_files(struct io *io);
 
 /* ---- fetch.c ---- */
 

@@ -79,6 +79,8 @@ const char *store_damage(const struct store *store);
 /* Makes a damaged store an empty one, with zero metadata. The next write first moves the old files
  * to a sub-folder; a crash in the middle leaves the directory damaged, or empty. */
 void store_set_aside(struct store *store);
+/* Blocking, while no store is open: moves the store's files to a new sub-folder damaged-N. */
+int quarantine_move_files(struct io *io);
 
 /* ---- Writing: queue changes, then call store_write ---- */
 

@@ -16,6 +16,7 @@ struct node {
     struct server *server; /* NULL while it is not running. */
     enum sim_membership membership;
     bool may_fail; /* Since it last started, its disk has been given a fault that stops it. */
+    bool may_have_forgotten; /* Its disk has been rolled back. */
     bool paused, terminating;
     uint64_t down_until_ms, paused_until_ms;
 };

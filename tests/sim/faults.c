@@ -1,6 +1,7 @@
 /* Choosing faults, and those of processes, the network and clocks. */
 #include "tests/sim/faults.h"
 
+#include "tests/sim/disk_image.h"
 #include "wire/base/alloc.h"
 
 enum { FAIR_LAG_MS = 30 };
@@ -245,6 +246,62 @@ static void jump_clock(struct faults *faults)
                       (int64_t)world_between(faults->world, 0, 2 * reach_ms) - (int64_t)reach_ms);
 }
 
+/* Lasts long enough for the leader to give way. */
+static void slow_leader_disk(struct faults *faults)
+{
+    struct node *node = cluster_leader(faults->cluster);
+    if (!node)
+        return;
+    struct disk_settings *disk = disk_settings(node->machine);
+    fault_announce(faults, "fault: leader's disk slow for long", node);
+    disk->job_min_us = 20000;
+    disk->job_max_us = (uint32_t)world_between(faults->world, 400000, 3000000);
+    faults->heal_disk_ms[node->id - 1] = fault_end_ms(faults) + 4000;
+}
+
+static uint64_t members_of(const struct cluster *cluster)
+{
+    uint64_t members = 0;
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
+        members = members * (REMOVED + 1) + cluster->nodes[i].membership;
+    return members;
+}
+
+/* A rollback stays within the promise only if the other nodes have all that it forgets, and if it
+ * brings back no older list of members. */
+static void restore_image(struct faults *faults)
+{
+    struct node *node = faults->imaged;
+    uint64_t last = node_last_index(cluster_leader(faults->cluster));
+    if (!cluster_whole(faults->cluster, last)) {
+        faults->doom = (struct doom){restore_image, .index = last};
+        return;
+    }
+    if (faults->imaged_members != members_of(faults->cluster))
+        return;
+    fault_announce(faults, "fault: disk rolled back", node);
+    stop_node(faults, node, STOP_POWER_CUT);
+    struct disk_settings settings = *disk_settings(node->machine);
+    *disk_settings(node->machine) = faults->fair_disk;
+    machine_stop_after(node->machine, 0, STOP_KILL);
+    disk_image_restore(&faults->image, node->machine);
+    *disk_settings(node->machine) = settings;
+    node->may_have_forgotten = true;
+}
+
+/* Takes an image of a disk now, and goes back to it some entries later. */
+static void roll_disk_back(struct faults *faults)
+{
+    const struct node *leader = cluster_leader(faults->cluster);
+    if (!leader || faults->doom.strike)
+        return;
+    faults->imaged = faults->unlucky ? faults->unlucky : fault_victim(faults);
+    faults->imaged_members = members_of(faults->cluster);
+    disk_image_take(&faults->image, faults->imaged->machine);
+    faults->doom = (struct doom){restore_image, .index = node_last_index(leader) +
+                                                         world_between(faults->world, 0, 100)};
+}
+
 static const struct kind {
     fault *strike;
     bool destroys, hides;
@@ -271,16 +328,33 @@ static const struct kind {
     {.strike = stall_disk},
     {.strike = fill_disk},
     {.strike = wipe_disk, .destroys = true},
+    {.strike = slow_leader_disk},
+    {.strike = roll_disk_back, .destroys = true},
     {.strike = plan_rot, .destroys = true, .hides = true},
     {.strike = fail_read, .destroys = true, .hides = true},
 };
 
 _Static_assert(COUNT_OF(kinds) <= FAULT_KINDS_MAX, "each kind has a weight");
 
+/* A node that wrongly took itself for rolled back would heal, and so would go unnoticed. */
+static void check_alarm(struct faults *faults, const struct machine *machine, const char *name)
+{
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
+        const struct node *node = &faults->cluster->nodes[i];
+        if (node->machine != machine)
+            continue;
+        if (strcmp(name, "leader lacks a committed entry") == 0 ||
+            (strcmp(name, "rolled-back directory recognised") == 0 && !node->may_have_forgotten &&
+             node != faults->unlucky))
+            history_fail(faults->cluster->history, "node %u raised an alarm: %s", node->id, name);
+    }
+}
+
 /* Stops a node just after it has entered a rare path: in a snapshot, a compaction, a transfer. */
 static void ambush(void *context, struct machine *machine, const char *name)
 {
     struct faults *faults = context;
+    check_alarm(faults, machine, name);
     if (!faults->active || !world_chance(faults->world, faults->ambush_percent))
         return;
     world_count(faults->world, "fault: stop inside a rare path");
@@ -374,6 +448,9 @@ void faults_advance(struct faults *faults)
 void faults_heal(struct faults *faults)
 {
     faults->active = false;
+    buffer_release(&faults->image);
+    if (faults->doom.strike == restore_image)
+        faults->doom.strike = NULL;
     heal_network(faults);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
         struct node *node = &faults->cluster->nodes[i];

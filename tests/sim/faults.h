@@ -34,6 +34,10 @@ struct faults {
     /* The only node whose data rots, or NULL. Rot can stay hidden, so no other is wiped then. */
     struct node *unlucky;
     struct doom doom;
+    /* The node whose disk is copied in `image`, and the members at that time. */
+    struct node *imaged;
+    struct buffer image;
+    uint64_t imaged_members;
 };
 
 void faults_init(struct faults *faults, struct workload *workload);

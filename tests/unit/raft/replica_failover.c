@@ -186,6 +186,61 @@ static void leader_whose_disk_hangs_makes_way(void **state)
     toy_cluster_free(cluster);
 }
 
+static void set_sync_ms(struct toy_node *node, uint32_t sync_ms)
+{
+    disk_settings(node->machine)->job_min_us = sync_ms * 900;
+    disk_settings(node->machine)->job_max_us = sync_ms * 1100;
+}
+
+static void leader_with_a_slow_disk_makes_way(void **state)
+{
+    (void)state;
+    for (uint32_t sync_ms = 120; sync_ms <= 3000; sync_ms *= 5) {
+        struct toy_cluster *cluster = busy_cluster(sync_ms, 3);
+        struct toy_node *leader = toy_serving(cluster);
+        set_sync_ms(leader, sync_ms);
+        assert_in_range(failover_ms(cluster, leader), 4000, 8000);
+        assert_true(toy_warned(cluster, "disk is much slower"));
+        uint64_t term = toy_status(toy_serving(cluster)).term;
+        world_run_for(cluster->world, 15000);
+        assert_int_equal(toy_status(toy_serving(cluster)).term, term);
+        toy_cluster_free(cluster);
+    }
+}
+
+static void leader_stays_when_no_majority_of_followers_is_faster(void **state)
+{
+    (void)state;
+    for (uint32_t slow = 2; slow <= 3; slow++) {
+        struct toy_cluster *cluster = busy_cluster(slow, 3);
+        struct toy_node *leader = toy_serving(cluster), *second = toy_other(cluster, leader, NULL);
+        uint64_t term = toy_status(leader).term;
+        set_sync_ms(leader, 8000);
+        set_sync_ms(second, 5000);
+        if (slow == 3)
+            set_sync_ms(toy_other(cluster, leader, second), 5000);
+        world_run_for(cluster->world, 90000);
+        assert_int_equal(toy_status(toy_serving(cluster)).term, term);
+        toy_cluster_free(cluster);
+    }
+}
+
+static void disk_that_is_slow_for_whoever_leads_causes_ever_fewer_transfers(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = busy_cluster(1, 3);
+    uint64_t term = toy_status(toy_serving(cluster)).term;
+    cluster->load_every_ms = 200;
+    for (int step = 0; step < 3000; step++) {
+        for (uint32_t id = 1; id <= 3; id++)
+            set_sync_ms(&cluster->nodes[id], &cluster->nodes[id] == toy_serving(cluster) ? 500 : 1);
+        world_run_for(cluster->world, 100);
+    }
+    /* With constant patience there would be about 60 in these five minutes. */
+    assert_in_range(toy_status(toy_await_leader(cluster)).term - term, 3, 15);
+    toy_cluster_free(cluster);
+}
+
 static void large_entries_on_a_slow_link_cause_no_election(void **state)
 {
     (void)state;
@@ -261,6 +316,9 @@ int main(void)
         cmocka_unit_test(stall_of_every_process_causes_no_election),
         cmocka_unit_test(slow_disks_cause_no_election),
         cmocka_unit_test(leader_whose_disk_hangs_makes_way),
+        cmocka_unit_test(leader_with_a_slow_disk_makes_way),
+        cmocka_unit_test(leader_stays_when_no_majority_of_followers_is_faster),
+        cmocka_unit_test(disk_that_is_slow_for_whoever_leads_causes_ever_fewer_transfers),
         cmocka_unit_test(large_entries_on_a_slow_link_cause_no_election),
         cmocka_unit_test(transfer_under_load_loses_no_record),
         cmocka_unit_test(transfer_to_a_node_that_cannot_lead_is_refused),

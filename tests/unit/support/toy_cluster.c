@@ -28,6 +28,8 @@ static void start(void *context, struct io *io)
     io_timer_set(node->load_timer, IO_SOON);
     if (!node->host.replica)
         io_fail(io, "%s", problem.text);
+    else
+        replica_set_version(node->host.replica, node->cluster->version);
 }
 
 static void accept(void *context, struct io_stream *stream)

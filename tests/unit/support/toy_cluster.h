@@ -28,6 +28,7 @@ struct toy_cluster {
     struct world *world;
     struct toy_history history;
     struct toy_node nodes[TOY_NODES_MAX + 1]; /* By id. */
+    uint32_t version;       /* The cluster's, which each node is told when it boots. */
     uint32_t load_every_ms; /* If not 0, whoever serves adds a few records this often. */
     struct buffer warnings; /* Lines, ended by a NUL. */
 };
