@@ -7,7 +7,7 @@
 
 static const struct {
     const char *title;
-    const struct command *lists[6];
+    const struct qctl_command *lists[6];
 } sections[] = {
     {"Messages", {send_commands, recv_commands, settle_commands, work_commands}},
     {"Failures", {peek_commands, why_commands, redrive_commands}},
@@ -29,20 +29,20 @@ static const struct {
     {"users", "user list"},   {"version", "--version"},
 };
 
-const struct command *command_at(size_t index, const char **section)
+const struct qctl_command *command_at(size_t index, const char **section)
 {
     for (size_t i = 0; i < LENGTH(sections); i++) {
         if (section)
             *section = sections[i].title;
-        for (const struct command *const *list = sections[i].lists; *list; list++)
-            for (const struct command *command = *list; command->name; command++)
+        for (const struct qctl_command *const *list = sections[i].lists; *list; list++)
+            for (const struct qctl_command *command = *list; command->name; command++)
                 if (index-- == 0)
                     return command;
     }
     return NULL;
 }
 
-bool command_has_noun(const struct command *command, const char *noun)
+bool command_has_noun(const struct qctl_command *command, const char *noun)
 {
     size_t size = strlen(noun);
     return strncmp(command->name, noun, size) == 0 && command->name[size] == ' ';
@@ -50,21 +50,21 @@ bool command_has_noun(const struct command *command, const char *noun)
 
 bool commands_have_noun(const char *noun)
 {
-    const struct command *command;
+    const struct qctl_command *command;
     for (size_t i = 0; (command = command_at(i, NULL)); i++)
         if (command_has_noun(command, noun))
             return true;
     return false;
 }
 
-static const char *verb_of(const struct command *command)
+static const char *verb_of(const struct qctl_command *command)
 {
     const char *space = strchr(command->name, ' ');
     return space ? space + 1 : NULL;
 }
 
 /* How many of `words` are the command's name; 0 if they do not start with it. */
-static int naming_words(const struct command *command, char *const *words)
+static int naming_words(const struct qctl_command *command, char *const *words)
 {
     if (!verb_of(command))
         return strcmp(words[0], command->name) == 0;
@@ -75,7 +75,7 @@ static int naming_words(const struct command *command, char *const *words)
 
 void commands_find(struct qctl_call *call)
 {
-    const struct command *command;
+    const struct qctl_command *command;
     for (size_t i = 0; call->word_count > 0 && (command = command_at(i, NULL)); i++) {
         int used = naming_words(command, call->words);
         if (used > 0) {
@@ -90,7 +90,7 @@ void commands_find(struct qctl_call *call)
 static int refuse_verb(const char *noun, const char *verb)
 {
     struct suggestion suggestion = {.typed = slice_of(verb)};
-    const struct command *command;
+    const struct qctl_command *command;
     for (size_t i = 0; (command = command_at(i, NULL)); i++)
         if (command_has_noun(command, noun))
             suggestion_consider(&suggestion, verb_of(command));
@@ -106,7 +106,7 @@ int commands_refuse(const struct qctl_call *call)
     if (call->word_count > 1 && commands_have_noun(word))
         return refuse_verb(word, call->words[1]);
     struct suggestion suggestion = {.typed = slice_of(word)};
-    const struct command *command;
+    const struct qctl_command *command;
     char meant[32] = "";
     for (size_t i = 0; (command = command_at(i, NULL)); i++) {
         char first[sizeof meant];

@@ -26,7 +26,7 @@ static void print_flags(FILE *out, const char *title, const struct flag *flags)
     }
 }
 
-static void print_summary(FILE *out, const struct command *command)
+static void print_summary(FILE *out, const struct qctl_command *command)
 {
     print_beside(out, fprintf(out, "  %s %s", command->name, command->words), command->summary);
 }
@@ -45,7 +45,7 @@ void help_overview(FILE *out)
     fputs("Usage: qctl [OPTIONS] COMMAND [WORDS]\n\n"
           "Sends, receives and administers on a RaftQ cluster.\n",
           out);
-    const struct command *command;
+    const struct qctl_command *command;
     const char *section, *last_section = NULL;
     for (size_t i = 0; (command = command_at(i, &section)); i++) {
         if (section != last_section)
@@ -64,7 +64,7 @@ void help_overview(FILE *out)
 
 void help_noun(FILE *out, const char *noun)
 {
-    const struct command *command;
+    const struct qctl_command *command;
     fprintf(out, "Usage: qctl %s VERB [WORDS] [OPTIONS]\n\n", noun);
     for (size_t i = 0; (command = command_at(i, NULL)); i++)
         if (command_has_noun(command, noun))
@@ -75,7 +75,7 @@ void help_noun(FILE *out, const char *noun)
             print_indented(out, command->examples);
 }
 
-void help_command(FILE *out, const struct command *command)
+void help_command(FILE *out, const struct qctl_command *command)
 {
     fprintf(out, "Usage: qctl %s [OPTIONS]%s%s\n\n%s.\n", command->name, *command->words ? " " : "",
             command->words, command->summary);

@@ -9,6 +9,6 @@
 void help_overview(FILE *out);
 /* The commands that start with `noun`, such as "queue". */
 void help_noun(FILE *out, const char *noun);
-void help_command(FILE *out, const struct command *command);
+void help_command(FILE *out, const struct qctl_command *command);
 
 #endif

@@ -37,7 +37,7 @@ static int show_help(const struct qctl_call *call, bool asked)
 
 static int check_words(const struct qctl_call *call)
 {
-    const struct command *command = call->command;
+    const struct qctl_command *command = call->command;
     if (call->word_count < command->least_words)
         return say_usage(call, "%s needs %s", command->name, command->words);
     if (call->word_count > command->most_words)

@@ -19,14 +19,14 @@ static void default_to(char **text, const char *fallback)
         *text = must_copy(fallback, strlen(fallback));
 }
 
-/* Whether it stands for every address of a machine, so that no other can connect to it. */
+/* Whether the host stands for every address of a machine, which no peer can connect to. */
 static bool is_wildcard(const char *text, struct address *address)
 {
     return address_parse(slice_of(text), address, NULL) &&
            (strcmp(address->host, "0.0.0.0") == 0 || strcmp(address->host, "::") == 0);
 }
 
-static void stand_alone(struct config *config)
+static void make_single_node(struct config *config)
 {
     struct replica_peer *self = &config->peers.items[config->peers.count++];
     struct address address;
@@ -43,7 +43,7 @@ static bool place_in_cluster(struct config *config, struct problem *problem)
 {
     struct replica_config *replica = &config->server.replica;
     if (config->peers.count == 0)
-        stand_alone(config);
+        make_single_node(config);
     replica->peers = config->peers.items;
     replica->peer_count = config->peers.count;
     if (replica->id == 0 && replica->peer_count > 1)

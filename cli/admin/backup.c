@@ -44,7 +44,7 @@ static int run_restore(struct qctl_call *call)
     return run_with_file(call, qc_restore, "restored", "from");
 }
 
-const struct command backup_commands[] = {
+const struct qctl_command backup_commands[] = {
     {"backup", "FILE", 1, 1, run_backup, "Save the state of one moment, while serving",
      "FILE is replaced only by a whole backup that is on disk.", NULL, "qctl backup monday.rqb"},
     {"restore", "FILE", 1, 1, run_restore, "Fill an empty cluster from a backup",

@@ -126,7 +126,7 @@ static int run_transfer(struct qctl_call *call)
                     id);
 }
 
-const struct command cluster_commands[] = {
+const struct qctl_command cluster_commands[] = {
     {"cluster check", "", 0, 0, run_check, "Compare the state of all replicas at one index",
      "Exits 1 if they differ or a node keeps lost writes, and 4 if a node did not answer.", NULL,
      "qctl cluster check"},

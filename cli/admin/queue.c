@@ -144,7 +144,7 @@ static int run_purge(struct qctl_call *call)
     return code;
 }
 
-const struct command queue_commands[] = {
+const struct qctl_command queue_commands[] = {
     {"queue list", "[PATTERN]", 0, 1, run_list, "List queues with their depths", NULL, NULL,
      "qctl queue list\n"
      "qctl queue list 'DLQ.>'"},

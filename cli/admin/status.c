@@ -181,7 +181,7 @@ static int run_status(struct qctl_call *call)
     return EXIT_UNREACHABLE;
 }
 
-const struct command status_commands[] = {
+const struct qctl_command status_commands[] = {
     {"status", "", 0, 0, run_status, "Show the nodes, their roles, lag and free disk",
      "Without a leader it shows what each node of --servers knows and who is missing, and exits 4.",
      NULL,

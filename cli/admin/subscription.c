@@ -42,7 +42,7 @@ static int run_subscriptions(struct qctl_call *call)
     return code;
 }
 
-const struct command subscription_commands[] = {
+const struct qctl_command subscription_commands[] = {
     {"subscribe", "TOPIC QUEUE", 2, 2, run_subscribe, "Copy what a topic gets into a queue",
      "TOPIC may be a pattern. Subscribing again replaces the selector.",
      FLAGS({OPT_SELECTOR, "Only messages that match"}),

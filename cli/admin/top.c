@@ -173,7 +173,7 @@ static int run_top(struct qctl_call *call)
     return code;
 }
 
-const struct command top_commands[] = {
+const struct qctl_command top_commands[] = {
     {"top", "[PATTERN]", 0, 1, run_top, "Watch the nodes and the busiest queues",
      "On a terminal it runs until interrupted; elsewhere it prints one frame.",
      FLAGS({OPT_INTERVAL, "Between frames; the default is 1s"}, {OPT_COUNT, "Stop after N frames"}),

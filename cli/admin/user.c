@@ -83,7 +83,7 @@ static int run_list(struct qctl_call *call)
     return code;
 }
 
-const struct command user_commands[] = {
+const struct qctl_command user_commands[] = {
     {"user add", "NAME", 1, 1, run_add, "Add a user, who has no rights yet",
      "The password is one line on stdin, or is asked for on a terminal.", NULL,
      "qctl user add shop < shop.password"},

@@ -65,7 +65,7 @@ static const struct flag bench_flags[] = {
     {0},
 };
 
-const struct command bench_commands[] = {
+const struct qctl_command bench_commands[] = {
     {"bench stream", "", 0, 0, run_stream, "Measure messages a second, from send to ack",
      "One producer with 1,000 unconfirmed sends and one consumer with a prefetch of 1,000, on a\n"
      "queue of its own that it removes. It fails on a missing, repeated or damaged message.",

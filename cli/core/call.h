@@ -1,4 +1,4 @@
-/* One run of qctl: the command that was named, its words and options, and its client. */
+/* A run of qctl: the command that was named, its words and options, and its client. */
 #ifndef CLI_CORE_CALL_H
 #define CLI_CORE_CALL_H
 
@@ -86,8 +86,8 @@ enum { ANY_NUMBER = INT_MAX };
 
 struct qctl_call;
 
-struct command {
-    const char *name; /* One word, or a noun and a verb. */
+struct qctl_command {
+    const char *name; /* A single word, or a noun and a verb. */
     const char *words;
     int least_words, most_words;
     int (*run)(struct qctl_call *call); /* Returns the exit code. */
@@ -104,7 +104,7 @@ struct given_option {
 };
 
 struct qctl_call {
-    const struct command *command;
+    const struct qctl_command *command;
     char **words; /* The words after the command's name, then NULL. */
     int word_count;
     struct given_option *given; /* In order, so that the last of a kind wins. */

@@ -203,7 +203,7 @@ static bool lists(const struct flag *flags, enum option option)
     return flags && flags->option;
 }
 
-static bool takes(const struct command *command, enum option option)
+static bool takes(const struct qctl_command *command, enum option option)
 {
     return lists(common_flags, option) || (command && lists(command->flags, option));
 }

@@ -33,7 +33,7 @@ static const char *without_prefix(const char *address)
 
 /* ---- The settings of one pattern ---- */
 
-/* One of the orders in which the broker may merge the matches: `favourite` wins its ties. */
+/* An order in which the broker may merge the matches: `favourite` wins its ties. */
 struct artemis_merge {
     struct effective *effective;
     const struct import_entry *favourite;

@@ -45,6 +45,8 @@ const char *import_name_fault(const char *text, bool wildcards)
         return "it holds a placeholder or entity; put the value in its place";
     if (strlen(text) > NAME_LIMIT || !text_is_printable(slice_of(text)))
         return "a name may have 255 bytes at most, and no control characters";
+    if (strstr(text, "::") || strchr(strchrnul(text, '?'), '='))
+        return "a name cannot have the form address::queue, or options after it";
     for (const char *segment = text;; segment++) {
         size_t size = strcspn(segment, "."), plain = strcspn(segment, ".*>");
         bool wildcard = size == 1 && (*segment == '*' || (*segment == '>' && !segment[1]));

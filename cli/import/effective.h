@@ -52,7 +52,7 @@ struct import_entries {
 /* The settings of one pattern, while they are worked out. */
 struct effective {
     struct import *import;
-    const struct import_entry **entries; /* Those that cover the pattern, most specific first. */
+    const struct import_entry **entries; /* The entries that apply, most specific first. */
     size_t count;
     struct effective_value {
         bool offered;

@@ -17,7 +17,7 @@ struct xml_builder {
     struct xml *root, *open;
     size_t depth, nodes, text_bytes;
     size_t skipped_lines;
-    size_t first_element; /* Its offset. */
+    size_t first_element_offset;
     bool is_decoded;
     char encoding[48]; /* Declared, and still to be converted from. */
     const char *fault;
@@ -68,7 +68,10 @@ struct xml *xml_add(struct xml *parent, const char *name, const char *text, size
 
 static void add_text(struct xml *node, const char *text, size_t size)
 {
-    node->text = need(realloc(node->text, node->text_size + size + 1));
+    if (node->text_size + size >= node->text_capacity) {
+        node->text_capacity = 2 * (node->text_size + size) + 1;
+        node->text = need(realloc(node->text, node->text_capacity));
+    }
     memcpy(node->text + node->text_size, text, size);
     node->text[node->text_size += size] = '\0';
 }
@@ -97,7 +100,7 @@ static void on_start(void *context, const char *name, const char **attributes)
 {
     struct xml_builder *builder = context;
     if (!builder->root->first)
-        builder->first_element = (size_t)XML_GetCurrentByteIndex(builder->parser);
+        builder->first_element_offset = (size_t)XML_GetCurrentByteIndex(builder->parser);
     struct xml *node = xml_add(builder->open, local_name(name), "", current_line(builder));
     builder->open = node;
     builder->depth++;
@@ -237,7 +240,7 @@ static bool parse_text(struct xml_builder *builder, const char *text)
     if (XML_GetErrorCode(builder->parser) != XML_ERROR_JUNK_AFTER_DOC_ELEMENT)
         return false;
     /* A fragment with several elements at the top is a document once they are wrapped in one. */
-    size_t prolog = builder->first_element;
+    size_t prolog = builder->first_element_offset;
     start_parser(builder);
     return parse_part(builder, text, prolog, false) &&
            parse_part(builder, opening, strlen(opening), false) &&

@@ -11,7 +11,7 @@ enum { XML_NODE_LIMIT = 200000 };
 struct xml {
     char *name;
     char *text; /* Trimmed. */
-    size_t text_size;
+    size_t text_size, text_capacity;
     size_t line;
     bool is_attribute, is_property;
     bool hidden;  /* The node matches no name: it is Camel's, or was rewritten. */

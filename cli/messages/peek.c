@@ -77,7 +77,7 @@ static int run_peek(struct qctl_call *call)
     return code;
 }
 
-const struct command peek_commands[] = {
+const struct qctl_command peek_commands[] = {
     {"peek", "QUEUE", 1, 1, run_peek, "Browse messages without changing anything",
      "They come in delivery order, with who holds each and until when.",
      FLAGS({OPT_COUNT, "Show up to N; the default is 20"}, {OPT_ALL, "Show all"},

@@ -205,7 +205,7 @@ static int run_recv(struct qctl_call *call)
     return conclude(&receiver);
 }
 
-const struct command recv_commands[] = {
+const struct qctl_command recv_commands[] = {
     {"recv", "QUEUE", 1, 1, run_recv, "Take messages and print them",
      "Each is acked once its output is flushed; what was not printed goes back uncounted.\n"
      "Exits 3 if there was nothing to receive.",

@@ -53,7 +53,7 @@ static int run_redrive(struct qctl_call *call)
     return code;
 }
 
-const struct command redrive_commands[] = {
+const struct qctl_command redrive_commands[] = {
     {"redrive", "DLQ", 1, 1, run_redrive, "Send dead letters back where they came from",
      "Each gets a fresh count and keeps its id and history. It is safe to interrupt and repeat.",
      FLAGS({OPT_SELECTOR, "Only messages that match"}, {OPT_ID, "Only this message"},

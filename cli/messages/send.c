@@ -129,7 +129,7 @@ static const struct flag send_flags[] = {
 static const char send_details[] =
     "Without BODY it reads stdin. Each id is printed once a majority has the message on disk.";
 
-const struct command send_commands[] = {
+const struct qctl_command send_commands[] = {
     {"send", "QUEUE [BODY]", 1, 2, run_send, "Put messages in a queue", send_details, send_flags,
      "qctl send orders hello\n"
      "qctl send orders -p region=eu -p amount:=42 --dedupe-id order-17 < order.json\n"

@@ -37,7 +37,7 @@ static int run_extend(struct qctl_call *call)
 static const char receipts[] =
     "The receipt comes from `qctl recv --hold`. It is refused once that delivery has ended.";
 
-const struct command settle_commands[] = {
+const struct qctl_command settle_commands[] = {
     {"ack", "RECEIPT", 1, 1, run_ack, "Finish a held message", receipts, NULL,
      "receipt=$(qctl recv orders --hold --json | jq -r .receipt)\n"
      "qctl ack \"$receipt\""},

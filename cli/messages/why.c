@@ -159,7 +159,7 @@ static int run_why(struct qctl_call *call)
     return EXIT_NOTHING;
 }
 
-const struct command why_commands[] = {
+const struct qctl_command why_commands[] = {
     {"why", "ID", 1, 1, run_why, "Explain what happened to a message",
      "Shows where each copy is, each failed attempt, and the policy that decided.\n"
      "Exits 3 if it is no longer stored.",

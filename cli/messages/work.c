@@ -249,7 +249,7 @@ static int run_work(struct qctl_call *call)
     return worker.code;
 }
 
-const struct command work_commands[] = {
+const struct qctl_command work_commands[] = {
     {"work", "QUEUE -- COMMAND...", 2, ANY_NUMBER, run_work, "Run a command for each message",
      "The body is its stdin. QMSG_ID, QMSG_DELIVERIES, QMSG_CORRELATION_ID, QMSG_PROP_<name> and\n"
      "the like hold the rest. Exit 0 acks; anything else rolls back, with the end of stderr as\n"

@@ -84,10 +84,13 @@ static int run_export(struct qctl_call *call)
 
 static void add_resolved(struct table *table, const qc_row *row)
 {
-    const char *pattern = qc_row_string(row, "pattern");
+    const char *pattern = qc_row_string(row, "pattern"), *note = qc_row_string(row, "note");
     table_text(table, qc_row_string(row, "key"));
     table_text(table, qc_row_string(row, "value"));
-    table_text(table, pattern ? pattern : "(default)");
+    if (note)
+        table_format(table, "(%s)", note);
+    else
+        table_text(table, pattern ? pattern : "(default)");
 }
 
 static int run_show(struct qctl_call *call)
@@ -159,13 +162,13 @@ static int run_import(struct qctl_call *call)
     return code;
 }
 
-const struct command policy_commands[] = {
+const struct qctl_command policy_commands[] = {
     {"policy set", "PATTERN KEY=VALUE...", 2, ANY_NUMBER, run_set,
      "Set keys for the queues that match",
      "In a pattern * is one segment and a final > is any number. Each key comes from the most\n"
      "specific pattern that sets it. The keys: max-deliveries, retry-delay, retry-multiplier,\n"
      "retry-max-delay, retry-jitter, dead-letter, expiry, dead-letter-non-persistent, ttl, lease,\n"
-     "dedupe-size, dedupe-window, max-length, max-bytes and auto-create.",
+     "max-hold, dedupe-size, dedupe-window, max-length, max-bytes and auto-create.",
      NULL,
      "qctl policy set 'orders.>' max-deliveries=3 retry-delay=2s retry-multiplier=2\n"
      "qctl policy set '>' dead-letter=ActiveMQ.DLQ"},

@@ -177,6 +177,9 @@ CASES = {
     "queues that may be declared elsewhere": (
         core(match("#", auto_create_queues="false"), rest='<xi:include href="addresses.xml"/>'),
         {"a": {"auto-create": "true"}}),
+    "names that the cluster refuses": (
+        core(match("a", dead_letter_address="DLA::dead"), match("b?x=1", expiry_delay=5)),
+        {"a": KEPT}),
     "other wildcards": (
         core(match("a.%", expiry_delay=5),
              rest="<wildcard-addresses><any-words>%</any-words></wildcard-addresses>"),

@@ -147,6 +147,12 @@ def test_an_export_applies_back_whatever_the_names(node):
     assert policies(node) == before
 
 
+def test_show_says_why_a_value_does_not_apply(node):
+    node.qctl("policy", "set", ">", "ttl=1h")
+    notes = [row["note"] for row in node.json("policy", "show", "DLQ.a") if "note" in row]
+    assert notes and all(note in node.qctl("policy", "show", "DLQ.a").stdout for note in notes)
+
+
 def test_a_dry_run_changes_nothing(node):
     assert "would set 3" in node.qctl("policy", "apply", "-", "--dry-run", input=INI).stdout
     assert "would set" in node.qctl("policy", "import", "-", "--dry-run", input=ARTEMIS).stdout
