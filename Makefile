@@ -20,6 +20,8 @@ ASAN = $(BUILD)/asan
 WHOLE = $(BUILD)/whole
 # A sub-make that uses every core, unless the caller chose a -j.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+# `make -n` runs the lines that call make. This skips a script on such a line.
+UNLESS_DRY = $(if $(findstring n,$(firstword -$(MAKEFLAGS))),:)
 
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:

@@ -58,7 +58,8 @@ take libqclient1 "$lib/libqclient.so.1"
 echo "libqclient 1 libqclient1 (>= $version)" >libqclient1/DEBIAN/shlibs
 echo "activate-noawait ldconfig" >libqclient1/DEBIAN/triggers
 needs=$(libraries_of "libqclient1/$lib/libqclient.so.1")
-pack libqclient1 libs "$needs" "client library of RaftQ"
+# ca-certificates has the CAs that TLS trusts without --tls-ca.
+pack libqclient1 libs "$needs, ca-certificates" "client library of RaftQ"
 
 take libqclient-dev usr/include "$lib"
 pack libqclient-dev libdevel "libqclient1 (= $version), libssl-dev" \
@@ -66,17 +67,19 @@ pack libqclient-dev libdevel "libqclient1 (= $version), libssl-dev" \
 
 take raftq-client usr/bin/qctl usr/share/man/man1/qctl.1.gz usr/share/bash-completion
 needs=$(libraries_of raftq-client/usr/bin/qctl)
-pack raftq-client net "$needs" "qctl, the command line of RaftQ"
+pack raftq-client net "$needs, ca-certificates" "qctl, the command line of RaftQ"
 
 take raftq usr/bin/qnode usr/share/man/man1/qnode.1.gz
 install -m 644 -t raftq/usr/share/doc/raftq "$top"/docs/*.md
 install -t raftq/usr/share/doc/raftq "$top/docs/demo.sh"
+"$top/.make/libraft-notice.sh" >>raftq/usr/share/doc/raftq/copyright
 install -D -m 644 -t raftq/usr/lib/systemd/system "$top/node/raftq.service"
 install -D -m 644 -t raftq/etc/raftq "$top/node/qnode.ini"
-install -t raftq/DEBIAN "$top/.make/debian/postinst" "$top/.make/debian/prerm"
+install -t raftq/DEBIAN "$top"/.make/debian/*
 echo /etc/raftq/qnode.ini >raftq/DEBIAN/conffiles
 needs=$(libraries_of raftq/usr/bin/qnode)
-pack raftq net "$needs, passwd, raftq-client (= $version)" "qnode, the server of RaftQ"
+pack raftq net "$needs, ca-certificates, init-system-helpers, passwd, raftq-client (= $version)" \
+    "qnode, the server of RaftQ"
 
 left=$(find all ! -type d)
 [ -z "$left" ] || { echo "No package takes: $left" >&2 && exit 1; }

@@ -19,6 +19,7 @@ node libxxhash-dev xxhash.h
 node libmicrohttpd-dev microhttpd.h
 node pkg-config pkg-config
 unit libcmocka-dev cmocka.h
+python python3 /usr/bin/python3
 e2e python3-pytest pytest.py
 e2e python3-pytest-xdist xdist.py
 e2e python3-stomp stomp.py
@@ -42,6 +43,7 @@ fuzz clang clang
 fuzz libclang-rt-dev libFuzzer
 docker docker.io docker
 docker docker-compose docker-compose
+certificates openssl openssl
 stand-in debootstrap debootstrap
 image make make
 image libraft-dev raft.h

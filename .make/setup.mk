@@ -3,16 +3,19 @@
 
 GOALS = $(or $(MAKECMDGOALS),all)
 CLIENT_GOALS = client install-client %/qctl $(BUILD)/lib/%
+PRODUCT_GOALS = $(CLIENT_GOALS) all asan install demo deb golden bench bench-scale %/qnode
+# Any other goal may compile the tests' support, which uses cmocka.
 NEEDS := client \
 	$(if $(filter-out $(CLIENT_GOALS),$(GOALS)),node) \
-	$(if $(filter $(BUILD)/unit/% $(ASAN)/unit/% test% lint format fuzz coverage setup,$(GOALS)),unit) \
+	$(if $(filter-out $(PRODUCT_GOALS),$(GOALS)),unit) \
 	$(if $(filter fuzz,$(GOALS)),fuzz) \
-	$(if $(filter test test-e2e test-docker test-deb setup,$(GOALS)),e2e) \
-	$(if $(filter test lint format setup,$(GOALS)),lint) \
-	$(if $(filter test-docker test-deb,$(GOALS)),docker) \
+	$(if $(filter bench bench-scale mutants coverage golden,$(GOALS)),python) \
+	$(if $(filter test test-e2e test-docker test-deb chaos setup,$(GOALS)),python e2e) \
+	$(if $(filter test lint format setup,$(GOALS)),python lint) \
+	$(if $(filter test-docker test-deb chaos,$(GOALS)),docker) \
 	$(if $(filter deb test-deb,$(GOALS)),deb)
 
-PACKAGES = $(addprefix $(BUILD)/setup/,$(NEEDS))
+PACKAGES = $(addprefix $(BUILD)/setup/,$(sort $(NEEDS)))
 LIBRAFT = $(BUILD)/libraft
 READY = $(PACKAGES) $(if $(filter node,$(NEEDS)),$(LIBRAFT)/libs)
 

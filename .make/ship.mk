@@ -20,6 +20,7 @@ up: ## Start three nodes in Docker, on ports 7400 to 7402
 
 # The containers' user must be able to read the keys; their folder keeps the host's users out.
 up-tls: ## The same with TLS, and a test CA in build/tls/
+	@.make/packages.sh certificates
 	@[ -e $(BUILD)/tls/node3.pem ] || docker/make-certificates.sh $(BUILD)/tls
 	@chmod 700 $(BUILD)/tls && chmod 644 $(BUILD)/tls/ca.pem $(BUILD)/tls/node[123].*
 	+@RAFTQ_TLS="$(abspath $(BUILD)/tls)" COMPOSE_FILE=docker-compose.yml:docker-compose.tls.yml \
@@ -29,7 +30,7 @@ down: ## Stop them; their volumes stay
 	@.make/compose.sh down
 
 deb: all ## Debian packages, in build/deb/
-	+@.make/deb.sh $(BUILD)/deb $(VERSION) $(MAKE) --no-print-directory -s
+	+@$(UNLESS_DRY) .make/deb.sh $(BUILD)/deb $(VERSION) $(MAKE) --no-print-directory -s
 
 golden: all ## Record this version's symbols, data and backup, which later ones must still read
 	RAFTQ_BUILD=$(BUILD) /usr/bin/python3 tests/e2e/record_golden.py

@@ -27,7 +27,7 @@ SIM_CHECKS = $(addprefix $(CHECKS)/sim/,$(TEST_SEED_STARTS))
 define run_checks
 @rm -rf $(CHECKS)
 +@status=0; $(foreach stage,$(1),$(MAKE) $(PARALLEL) -k $(stage) || status=1;) \
-    .make/summary.sh $(CHECKS) $$status
+    $(UNLESS_DRY) .make/summary.sh $(CHECKS) $$status $(if $(UNLESS_DRY),; exit $$status)
 endef
 
 .PHONY: test test-unit test-e2e lint format sim lint-checks unit-checks quick-checks

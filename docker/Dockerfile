@@ -5,7 +5,7 @@ FROM ${BASE} AS libraries
 RUN apt-get update -qq \
     && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
         libuv1t64 liblz4-1 libxxhash0 libssl3t64 libjansson4 libexpat1 \
-        libmicrohttpd12t64 \
+        libmicrohttpd12t64 ca-certificates \
     && rm -rf /var/lib/apt/lists/*
 
 FROM libraries AS build
@@ -15,12 +15,14 @@ RUN .make/packages.sh client node image
 COPY . .
 # With RAFT_PREFIX, libraft is linked statically.
 RUN make -j"$(nproc)" RAFT_PREFIX=/usr CFLAGS=-O2 LDFLAGS=-s build/bin/qnode build/bin/qctl \
-    && install -t build/bin docker/entrypoint.sh
+    && install -t build/bin docker/entrypoint.sh \
+    && { cat docs/licence.md && .make/libraft-notice.sh; } >build/copyright
 
 FROM libraries
 RUN useradd --uid 7400 --user-group --home-dir /data --shell /usr/sbin/nologin raftq \
     && install -d -m 700 -o raftq -g raftq /data /secret
 COPY --from=build /src/build/bin/ /usr/local/bin/
+COPY --from=build /src/build/copyright /usr/share/doc/raftq/
 USER 7400:7400
 ENV QNODE_DATA=/data QNODE_LISTEN=0.0.0.0:7400 QNODE_SECRET_FILE=/secret/cluster
 VOLUME ["/data", "/secret"]

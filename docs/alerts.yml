@@ -1,24 +1,53 @@
-# Example rules for Prometheus, with every node scraped as the job "raftq".
+# Rules for Prometheus. Scrape /metrics of every node of one cluster.
 groups:
   - name: raftq
     rules:
+      # increase() cannot see a queue's first dead letters, because the dead-letter queue's series
+      # begins with them. So the count is compared with that of ten minutes ago: the last known count
+      # if no node reported queues then, and 0 if the queue did not exist.
       - alert: RaftQDeadLettersGrowing
         expr: >-
-          max by (queue) (increase(raftq_queue_dead_received_total[10m])) > 0
+          (
+            max by (queue) (raftq_queue_dead_received_total) > (
+              max by (queue) (raftq_queue_dead_received_total offset 10m)
+              or (
+                max by (queue) (last_over_time(raftq_queue_dead_received_total[1d] offset 10m))
+                unless on () (raftq_node_caught_up offset 10m == 1)
+              )
+              or max by (queue) (raftq_queue_dead_received_total) * 0
+            )
+            or min by (queue) (resets(raftq_queue_dead_received_total[10m])) > 0
+              and max by (queue) (raftq_queue_dead_received_total) > 0
+          )
           and max by (queue) (raftq_queue_ready_messages) > 0
         annotations:
-          summary: Messages are dying into {{ $labels.queue }}. The console groups them by reason.
+          summary: Dead letters are arriving in {{ $labels.queue }}. The console groups them by reason.
+      # A node that is cut off still has messages that the others have settled, so the next two
+      # rules read only nodes that have a leader.
       - alert: RaftQBacklogOld
         expr: >-
-          max by (queue) (raftq_queue_oldest_age_seconds) > 900
+          max by (queue) (raftq_queue_oldest_age_seconds and on (instance) raftq_node_has_leader == 1) > 900
           and max by (queue) (raftq_queue_ready_messages) > 0
           unless max by (queue) (raftq_queue_dead_received_total) > 0
         for: 5m
         annotations:
           summary: A message has waited in {{ $labels.queue }} for over 15 minutes.
+      - alert: RaftQMessageHeldLong
+        expr: >-
+          max by (queue) (raftq_queue_oldest_held_seconds and on (instance) raftq_node_has_leader == 1) > 900
+        for: 1m
+        annotations:
+          summary: >-
+            A consumer of {{ $labels.queue }} has held a message for over 15 minutes, and may hang.
+            The policy max-hold closes such consumers.
+      - alert: RaftQDown
+        expr: absent(raftq_node_has_leader)
+        for: 1m
+        annotations:
+          summary: No node answers Prometheus.
       - alert: RaftQNoLeader
         expr: max(raftq_node_has_leader) == 0
-        for: 30s
+        for: 1m
         annotations:
           summary: The cluster has no leader. `qctl status` says who is missing.
       - alert: RaftQMemberDown

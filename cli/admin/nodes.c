@@ -23,7 +23,8 @@ size_t nodes_print(const qc_row *status)
     say("cluster %s: node %" PRId64 " leads in term %" PRId64 ", at index %" PRId64,
         qc_row_string(status, "cluster"), qc_row_integer(status, "leader"),
         qc_row_integer(status, "term"), qc_row_integer(status, "commit_index"));
-    struct table table = {.headings = {"NODE", "ADDRESS", "ROLE", "VOTER", ">LAG", ">FREE DISK"}};
+    struct table table = {
+        .headings = {"NODE", "ADDRESS", "ROLE", "VOTER", ">LAG", ">FREE DISK", "VERSION"}};
     const qc_row *node;
     size_t count = 0;
     for (; (node = qc_row_child(status, "nodes", count)); count++) {
@@ -33,9 +34,20 @@ size_t nodes_print(const qc_row *status)
         table_text(&table, qc_row_string(node, "address"));
         table_text(&table, reachable ? qc_row_string(node, "role") : "unreachable");
         table_text(&table, qc_row_boolean(node, "voter") ? "yes" : "no");
-        table_number(&table, qc_row_integer(node, "lag"));
+        /* A node that is down is not up to date merely because nothing has been written since. */
+        if (reachable || qc_row_integer(node, "lag") > 0)
+            table_number(&table, qc_row_integer(node, "lag"));
+        else
+            table_text(&table, NULL);
         table_text(&table, measured ? shown_size(qc_row_integer(node, "free_bytes")).text : NULL);
+        table_text(&table, qc_row_string(node, "version"));
     }
     table_print(&table);
-    return count + 2 + nodes_report_lost_writes(status, true);
+    /* A leader of 1.0.0 has neither field. */
+    const char *version = qc_row_string(status, "cluster_version");
+    int64_t unrouted = qc_row_integer(status, "unrouted_publications");
+    say("the cluster runs as version %s", version ? version : "1.0.0");
+    if (unrouted > 0)
+        say("publications that reached no queue: %" PRId64, unrouted);
+    return count + 3 + (unrouted > 0) + nodes_report_lost_writes(status, true);
 }

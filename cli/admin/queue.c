@@ -57,11 +57,13 @@ static void print_queue(const qc_row *queue)
         {"dead received", "dead_received"},
     };
     int64_t age_ms = qc_row_integer(queue, "oldest_age_ms");
+    int64_t held_ms = qc_row_integer(queue, "oldest_held_ms");
     int64_t ids = qc_row_integer(queue, "dedupe_ids");
     say("%s (%s)", qc_row_string(queue, "name"), queue_state(queue));
     for (size_t i = 0; i < LENGTH(counts); i++)
         say("  %-15s%" PRId64, counts[i].label, qc_row_integer(queue, counts[i].key));
     say("  %-15s%s", "oldest", age_ms ? shown_duration(age_ms).text : "-");
+    say("  %-15s%s", "longest held", held_ms ? shown_duration(held_ms).text : "-");
     say("  %-15s%s", "size", shown_size(qc_row_integer(queue, "bytes")).text);
     say("  %-15s%" PRId64 " id%s%s%s", "dedupe cache", ids, plural(ids),
         ids ? ", covering the last " : "",

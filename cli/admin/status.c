@@ -86,7 +86,7 @@ static void await_answers(qc_client *const *clients, size_t count)
     }
 }
 
-/* All at once, so that those that are down cost one wait between them. */
+/* Asks all at once, so that the nodes that are down cost one timeout together. */
 static json_t *ask_each_node(const struct qctl_call *call)
 {
     json_t *nodes = need(json_array());
@@ -107,7 +107,7 @@ static json_t *ask_each_node(const struct qctl_call *call)
     return nodes;
 }
 
-/* Those that neither answered us nor are in touch with one that did. */
+/* The nodes that neither answered nor are in touch with a node that did. */
 static json_t *missing_ids(const json_t *nodes)
 {
     json_t *missing = need(json_array());
@@ -182,7 +182,7 @@ static int run_status(struct qctl_call *call)
 }
 
 const struct qctl_command status_commands[] = {
-    {"status", "", 0, 0, run_status, "Show the nodes, their roles, lag and free disk",
+    {"status", "", 0, 0, run_status, "Show the nodes, their roles, lag, free disk and versions",
      "Without a leader it shows what each node of --servers knows and who is missing, and exits 4.",
      NULL,
      "qctl status\n"

@@ -2,12 +2,14 @@
 
 /**
  * @typedef {{id: number, address: string, role: string, voter: boolean, reachable: boolean,
- *   lag: number, free_bytes?: number}} Member
- * @typedef {{leader: number, term: number, version: string, nodes: Member[]}} Status
+ *   lag: number, free_bytes?: number, version?: string, lost_writes?: boolean}} Member
+ * @typedef {{leader: number, term: number, cluster_version?: string, unrouted_publications?: number,
+ *   nodes: Member[]}} Status
  * @typedef {{name: string, ready: number, delayed: number, held: number, parked: number,
  *   consumers: number, oldest_age_ms: number, bytes: number, paused?: boolean, temporary?: boolean,
- *   sent: number, acked: number, dead_lettered: number, dead_received: number}} Queue
- * @typedef {{key: string, value: string, pattern?: string}} Setting
+ *   sent: number, acked: number, dead_lettered: number, dead_received: number,
+ *   oldest_held_ms?: number}} Queue
+ * @typedef {{key: string, value: string, pattern?: string, note?: string}} Setting
  * @typedef {{time: string, consumer?: string, outcome: string, reason: string}} Attempt
  * @typedef {{id: string, queue: string, topic?: string, body?: string, body_base64?: string,
  *   properties: Record<string, unknown>, deliveries: number, priority: number, timestamp: string,

@@ -55,8 +55,8 @@ function details(copy) {
     properties.length > 0 && el("h2", {}, "Properties"),
     facts(properties.map(([name, value]) => [name, el("code", {}, JSON.stringify(value))])),
     el("h2", {}, "The policy that decides"),
-    facts((copy.policy || []).map(({key, value, pattern}) =>
-      [key, `${value} (${pattern ? `set on ${pattern}` : "default"})`])),
+    facts((copy.policy || []).map(({key, value, pattern, note: remark}) =>
+      [key, `${value} (${pattern ? `set on ${pattern}` : "default"}${remark ? `; ${remark}` : ""})`])),
   ];
 }
 

@@ -9,6 +9,8 @@ import {bytes, count, counted, duration} from "./format.js";
 
 // However many queues there are, the page holds only this many rows; the filter finds the rest.
 const ROWS_MAX = 100;
+// Without an answer for this long, what the page knew of the nodes is no longer shown.
+const STATUS_STALE_MS = 3000;
 
 /** @type {[string, (queue: Queue) => number, (value: number) => string][]} */
 const FIGURES = [
@@ -22,14 +24,25 @@ const FIGURES = [
   ["Acked", (queue) => queue.acked, count],
 ];
 
-/** @param {import("./api.js").Member} node @returns {HTMLElement} */
-function nodeCard({id, role, address, reachable, lag, free_bytes: free}) {
+/** @param {import("./api.js").Member} node @param {boolean} current @returns {HTMLElement} */
+function nodeCard({id, role, address, reachable, lag, free_bytes: free, version, lost_writes: lost},
+  current) {
   const tone = role === "leader" ? "good" : role === "follower" ? "faint" : "warn";
-  return el("section", {class: `card node ${role === "leader" ? "leader" : ""}`},
-    bar(el("h2", {}, `Node ${id}`), reachable ? badge(role, tone) : badge("unreachable", "bad")),
+  const facts = reachable
+    ? [lag ? `${count(lag)} behind` : "up to date", free && `${bytes(free)} free`, version]
+    : ["not heard from", lag && `${count(lag)} behind`];
+  return el("section", {class: `card node ${current && role === "leader" ? "leader" : ""}`},
+    bar(el("h2", {}, `Node ${id}`),
+      !current ? badge("unknown", "warn") : reachable ? badge(role, tone) : badge("unreachable", "bad")),
     el("p", {class: "mono"}, address),
-    note([lag ? `${count(lag)} behind` : "up to date", ...(free ? [`${bytes(free)} free`] : [])]
-      .join(" · ")));
+    lost && el("p", {}, badge("keeps confirmed writes that the cluster has lost", "bad")),
+    note(current ? facts.filter(Boolean).join(" · ") : "no report from a leader"));
+}
+
+/** @param {import("./api.js").Status} status @returns {string} */
+function summaryOf({leader, term, cluster_version: version = "1.0.0", unrouted_publications: unrouted}) {
+  return [`Node ${leader} leads`, `term ${term}`, `version ${version}`,
+    unrouted && `${counted(unrouted, "publication")} reached no queue`].filter(Boolean).join(" · ");
 }
 
 /** @param {Queue} queue @returns {import("./dom.js").Child[]} */
@@ -106,11 +119,29 @@ export function overviewPage(page) {
   const summary = el("span", {class: "faint"}), nodes = el("div", {class: "columns"});
   const charts = flowCharts(), queues = queueList();
   page.show(bar(el("h1", {}, "Cluster"), summary), nodes, charts.element, queues.element);
+  /** @type {import("./api.js").Member[]} */
+  let members = [];
+  function showUnknown() {
+    fill(summary, "No leader answers");
+    fill(nodes, ...members.map((node) => nodeCard(node, false)));
+  }
+  async function updateNodes() {
+    const stale = setTimeout(showUnknown, STATUS_STALE_MS);
+    try {
+      /** @type {import("./api.js").Status} */
+      const status = await call("GET", "status");
+      members = status.nodes;
+      fill(summary, summaryOf(status));
+      fill(nodes, ...members.map((node) => nodeCard(node, true)));
+    } catch (error) {
+      showUnknown();
+      throw error;
+    } finally {
+      clearTimeout(stale);
+    }
+  }
   page.poll(async () => {
-    /** @type {[import("./api.js").Status, Queue[]]} */
-    const [status, all] = await Promise.all([call("GET", "status"), list("queues")]);
-    fill(summary, `Node ${status.leader} leads · term ${status.term} · version ${status.version}`);
-    fill(nodes, ...status.nodes.map(nodeCard));
+    const [all] = await Promise.all([list("queues"), updateNodes()]);
     charts.add(all);
     queues.update(all);
   });

@@ -18,6 +18,7 @@ const LIVE_DEPTH = 10000, LIVE_BYTES = 16 << 20;
 function tiles(queue) {
   return [
     ["Ready", count(queue.ready)], ["Delayed", count(queue.delayed)], ["Held", count(queue.held)],
+    ["Longest held", queue.oldest_held_ms ? duration(queue.oldest_held_ms) : "–"],
     ["Consumers", count(queue.consumers)],
     ["Oldest", depth(queue) ? duration(queue.oldest_age_ms) : "–"], ["Size", bytes(queue.bytes)],
   ].map(([name, value]) => el("div", {"class": "card", "data-figure": name},
@@ -88,7 +89,7 @@ function heading(queue, changed) {
 function policyTable(settings) {
   return table([
     {title: "Key", cell: ({key}) => el("code", {}, key)},
-    {title: "Value", cell: ({value}) => value},
+    {title: "Value", cell: ({value, note}) => note ? `${value} (${note})` : value},
     {title: "Set on", cell: ({pattern}) =>
       pattern ? el("code", {}, pattern) : el("span", {class: "faint"}, "default")},
   ], settings);

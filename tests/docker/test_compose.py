@@ -113,6 +113,12 @@ def test_containers_are_healthy_and_share_a_secret_without_being_root(compose):
     assert len(secrets) == 1 and len(secrets.pop()) == 64
 
 
+def test_the_image_has_the_systems_cas_and_librafts_notice(compose):
+    compose.inside(1, "test", "-s", "/etc/ssl/certs/ca-certificates.crt")
+    notices = compose.inside(1, "cat", "/usr/share/doc/raftq/copyright").stdout
+    assert "contains libraft" in notices and "GNU LESSER GENERAL PUBLIC" in notices
+
+
 def test_qctl_needs_no_flags_inside_any_container(compose):
     compose.wait_whole()
     for id in IDS:

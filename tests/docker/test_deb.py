@@ -48,9 +48,29 @@ def test_unit_is_valid_and_hardened(shell):
     assert " OK" in shell("systemd-analyze security --offline=true --threshold=25 raftq.service")
 
 
+def test_the_systems_cas_and_librafts_notice_come_along(shell):
+    assert "BEGIN CERTIFICATE" in shell("head -n 1 /etc/ssl/certs/ca-certificates.crt")
+    for words in "contains libraft", "GNU LESSER GENERAL PUBLIC", "GNU GENERAL PUBLIC":
+        assert words in shell("cat /usr/share/doc/raftq/copyright")
+
+
+def test_an_upgrade_restarts_the_node_unless_the_systems_policy_forbids_it(shell):
+    """A script that records its calls stands in for a running systemd."""
+    shell("mkdir -p /run/systemd/system /tmp/fake; "
+          "printf '#!/bin/sh\\necho \"$*\" >>/tmp/calls\\n' >/tmp/fake/systemctl; "
+          "chmod +x /tmp/fake/systemctl")
+    for policy, restarts in (101, False), (0, True):
+        calls = shell(f"printf '#!/bin/sh\\nexit {policy}\\n' >/usr/sbin/policy-rc.d; "
+                      "chmod +x /usr/sbin/policy-rc.d; : >/tmp/calls; "
+                      "PATH=/tmp/fake:$PATH dpkg -i /packages/raftq_*.deb >&2; cat /tmp/calls")
+        assert ("try-restart raftq.service" in calls) == restarts
+    shell("rmdir /run/systemd/system")
+
+
 def test_units_command_serves_and_its_messages_outlive_a_purge(shell):
     shell("command=$(sed -n 's/^ExecStart=//p' /usr/lib/systemd/system/raftq.service); "
           "setpriv --reuid raftq --regid raftq --clear-groups $command & "
           "qctl send jobs kept; kill $!; wait $!")
-    shell("dpkg --purge raftq; test ! -e /etc/raftq/qnode.ini")
+    shell("systemctl enable raftq; dpkg --purge raftq; test ! -e /etc/raftq/qnode.ini")
+    assert shell("find /etc/systemd -name raftq.service") == ""
     assert shell("ls /var/lib/raftq")

@@ -202,3 +202,21 @@ def test_many_queues_make_a_short_page(console):
     console.expect("The first 100 of")
     console.attempt("//input[@aria-label='Filter queues']", lambda box: box.send_keys("MANY.99"))
     console.expect("many.99", without=["many.1"])
+
+
+def test_nodes_that_are_stopped_or_unknown_are_not_shown_as_up_to_date(make_cluster, console):
+    cluster = make_cluster(flags=with_http)
+    console.web = Web(cluster.node(1))
+    console.open()
+    wait_until(lambda: console.text.count("up to date") == 3, "three good nodes")
+    console.expect(f"free · {cluster.status()['nodes'][0]['version']}")
+    cluster.kill()
+    console.expect("This node does not answer", without=["up to date", "leads"])
+    console.screenshot("all-nodes-down")
+    cluster.start()
+    cluster.node(2).stop()
+    console.expect("unreachable", "not heard from")
+    wait_until(lambda: console.text.count("up to date") == 2, "two good nodes")
+    console.screenshot("one-node-down")
+    cluster.node(3).kill()
+    console.expect("No leader answers", without=["up to date"])

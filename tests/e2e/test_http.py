@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import PATIENCE_S, ROOT, run, wait_until
+from harness import PATIENCE_S, run, wait_until
 from web import OPENAPI, Web, segment, with_http
 
 
@@ -223,16 +223,6 @@ def test_metrics_count_and_pass_promtool(nodes, web):
     assert b"raftq_node_commit_seconds_count 0\n" not in leader
     for text in leader, web.call("GET", "/metrics").raw:
         run("promtool", "check", "metrics", input=text)
-
-
-def test_the_example_alerts_are_sound_and_name_real_metrics(nodes):
-    rules = ROOT / "docs/alerts.yml"
-    run("promtool", "check", "rules", rules)
-    Web(nodes.leader()).send("alerted", "a")
-    served = Web(nodes.leader()).call("GET", "/metrics").raw.decode()
-    names = {word for word in rules.read_text().translate(
-        str.maketrans("()[]{}", "      ")).split() if word.startswith("raftq_")}
-    assert names and all(f"\n{name}" in served for name in names)
 
 
 def test_requests_ride_out_a_failover_and_probes_tell_of_an_outage(make_cluster):

@@ -132,3 +132,11 @@ def test_a_node_that_stops_without_a_leader_answers_a_waiting_send(make_cluster)
         Web(stays).get("/healthz")
         stays.stop()
         assert response_of(caller)[0] in (503, 504)
+
+
+def test_a_request_is_told_which_node_founding_waits_for(make_cluster):
+    cluster = make_cluster(start=False, flags=with_http)
+    for node in cluster.nodes[:2]:
+        node.start()
+        node.wait_log("serving HTTP")
+    assert "node 3" in Web(cluster.node(1)).get("/v1/status", status=503)["error"]

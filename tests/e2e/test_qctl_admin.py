@@ -169,3 +169,16 @@ def test_bench_fails_on_a_message_that_it_did_not_send(shared):
     shared.qctl("send", row["name"], "sixteen bytes...")
     assert bench.wait(PATIENCE_S) == 1
     assert "damaged" in bench.stderr_path.read_text() and printed(bench) == []
+
+
+def test_status_shows_versions_and_unrouted_publications_and_no_lag_for_a_stopped_node(cluster):
+    wait_until(lambda: cluster.status()["cluster_version"] != "1.0.0", "the cluster's version")
+    version = cluster.status()["cluster_version"]
+    cluster.qctl("publish", "unread", "x")
+    cluster.wait_settled()
+    stopped = cluster.followers()[0]
+    stopped.stop()
+    text = wait_until(lambda: "unreachable" in (out := cluster.qctl("status").stdout) and out)
+    rows = {line.split()[0]: line.split() for line in text.splitlines()}
+    assert rows[str(cluster.leader().id)][-1] == version and rows[str(stopped.id)][4] != "0"
+    assert f"runs as version {version}" in text and "reached no queue: 1" in text

@@ -1,4 +1,4 @@
-"""Users and their rights, by every way in. tests/unit/fsm/rights.c has the indirect routes in full."""
+"""Users and their rights, by every way in. tests/unit/fsm/rights.c has the indirect routes."""
 
 import base64
 import contextlib

@@ -3,7 +3,7 @@ MUTANTS = $(BUILD)/mutants
 .PHONY: mutants
 
 mutants: $(BUILD)/bin/qsim ## Plant bugs one at a time, and see the tests catch each; ONLY=NAME for one
-	+@/usr/bin/python3 tests/mutants/run.py "$(MAKE)" $(MUTANTS) $< $(ONLY)
+	+@$(UNLESS_DRY) /usr/bin/python3 tests/mutants/run.py "$(MAKE)" $(MUTANTS) $< $(ONLY)
 
 $(MUTANTS)/%/mutant.o: $(MUTANTS)/%/mutant.c
 	@$(CC) $(LANGUAGE) -Werror=implicit-function-declaration -Werror=incompatible-pointer-types \

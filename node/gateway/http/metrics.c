@@ -42,10 +42,6 @@ static const struct metric node_metrics[] = {
     {"node_connections", "connections", "Open connections of clients."},
 };
 
-static const struct metric cluster_metrics[] = {
-    {"unrouted_publications_total", "unrouted_publications", "Publications that reached no queue."},
-};
-
 struct scrape {
     struct exchange *exchange;
     bool caught_up; /* At every step so far. */
@@ -127,6 +123,11 @@ static void put_members(struct buffer *out, const qc_row *status)
     for (size_t i = 0; (node = qc_row_child(status, "nodes", i)); i++)
         print(out, "raftq_member_reachable{member=\"%" PRId64 "\"} %d\n",
               qc_row_integer(node, "id"), qc_row_boolean(node, "reachable"));
+    put_heading(out, "member_version_info", "gauge", "The release that the member runs, if known.");
+    for (size_t i = 0; (node = qc_row_child(status, "nodes", i)); i++)
+        if (qc_row_string(node, "version"))
+            print(out, "raftq_member_version_info{member=\"%" PRId64 "\",version=\"%s\"} 1\n",
+                  qc_row_integer(node, "id"), qc_row_string(node, "version"));
     if (qc_row_integer(status, "leader") != qc_row_integer(status, "node"))
         return;
     put_heading(out, "member_lag_entries", "gauge", "Log entries that the member lacks.");
@@ -151,10 +152,14 @@ static void put_node(struct buffer *out, const qc_row *status)
 
 static void put_cluster(struct buffer *out, const qc_row *status)
 {
-    for (size_t i = 0; i < COUNT_OF(cluster_metrics); i++) {
-        put_metric_heading(out, &cluster_metrics[i]);
-        put_sample(out, &cluster_metrics[i], slice_of(""), status);
-    }
+    static const struct metric unrouted = {"unrouted_publications_total", "unrouted_publications",
+                                           "Publications that reached no queue."};
+    put_metric_heading(out, &unrouted);
+    put_sample(out, &unrouted, slice_of(""), status);
+    put_heading(out, "cluster_version_info", "gauge",
+                "The release whose features the cluster has.");
+    print(out, "raftq_cluster_version_info{version=\"%s\"} 1\n",
+          qc_row_string(status, "cluster_version"));
 }
 
 /* ---- Queues ---- */

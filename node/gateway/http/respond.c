@@ -125,7 +125,12 @@ bool respond_if_failed(struct exchange *exchange, const qc_result *result)
         return false;
     pool_note_refusal(exchange, qc_result_refusal(result));
     struct http_error error = http_error_of(result);
-    respond_error(exchange, error.status, error.code, "%s", qc_result_text(result));
+    struct replica_status status = {0};
+    if (qc_result_status(result) == QC_NOT_DONE)
+        replica_status(exchange->gateway->replica, &status);
+    /* While founding waits for a node, that says more than the client's timeout does. */
+    respond_error(exchange, error.status, error.code, "%s",
+                  status.waiting.text[0] ? status.waiting.text : qc_result_text(result));
     return true;
 }
 
