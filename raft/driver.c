@@ -217,6 +217,12 @@ void driver_start(struct replica *replica)
     core_init(&replica->core, &settings, &hooks, replica);
     replica->configuration_changes = 0;
     driver_enter(replica);
+    replica->repair.active = store_awaited_repair(store) != NULL;
+    if (replica->repair.active) {
+        guard_start(&replica->core, &(struct core_stored){0});
+        driver_settle(replica);
+        return;
+    }
 
     struct core_snapshot snapshot;
     struct core_stored stored = {0};
@@ -238,4 +244,10 @@ void driver_start(struct replica *replica)
                              "start this node on an empty directory");
     }
     free(stored.entries);
+}
+
+void driver_restart(struct replica *replica)
+{
+    core_close(&replica->core);
+    driver_start(replica);
 }

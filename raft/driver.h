@@ -56,6 +56,7 @@ struct replica {
     struct leadership_transfer transfer;
     struct rollback rollback;
     struct reads reads;
+    struct repair repair;
     struct snapshot_receive snapshot_receive;
     uint64_t snapshots_sent;
     struct replica_histogram sync_time, commit_time;
@@ -87,8 +88,10 @@ static inline uint32_t driver_version(const struct replica *replica)
 uint64_t driver_choose_incarnation(struct replica *replica);
 /* Reads the clock and asks for a turn. Every event starts with this call. */
 void driver_enter(struct replica *replica);
-/* Starts the core on what the store holds. */
+/* Starts the core on what the store holds, or on nothing while the store awaits a repair. */
 void driver_start(struct replica *replica);
+/* Replaces a core that was started on nothing. */
+void driver_restart(struct replica *replica);
 /* Follows the core's changes of role, leader and configuration. Call it after every step. */
 void driver_settle(struct replica *replica);
 /* Appends an entry of the leader's, made for the next index, and releases it. */
@@ -99,11 +102,7 @@ void driver_send_held(struct replica *replica);
 /* False if the snapshot's configuration is malformed. */
 bool driver_read_snapshot(struct core_snapshot *snapshot, const struct store_snapshot *stored);
 
-/* ---- replication/repair.c and status.c ---- */
-
-void repair_request(struct replica *replica, uint64_t index);
-void repair_serve(struct peer *peer, uint64_t index);
-void repair_loaded(struct replica *replica, uint64_t index);
+/* ---- status.c ---- */
 
 void histogram_add(struct replica_histogram *histogram, uint64_t duration_us);
 

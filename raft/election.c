@@ -90,7 +90,7 @@ uint64_t election_turn(struct replica *replica)
     struct core *core = &replica->core;
     struct election *election = &replica->election;
     uint64_t now_ms = driver_now_ms(replica);
-    if (replica->membership.bootstrapping)
+    if (replica->membership.bootstrapping || replica->repair.active)
         return IO_NEVER;
     bool followed = core->raft.state == RAFT_FOLLOWER;
     core_persisted(core, store_synced_index(replica->store));

@@ -44,6 +44,7 @@ static void tick(struct replica *replica)
     if (now_ms >= replica->membership.to_add_until_ms)
         replica->membership.to_add.id = 0;
     peers_choose_targets(replica);
+    repair_turn(replica);
     clock_tick(replica);
     transfer_if_disk_is_slow(replica);
 }
@@ -98,13 +99,14 @@ static void on_written(void *context, uint64_t duration_us)
     transfer_written(replica, duration_us / 1000);
     histogram_add(&replica->sync_time, duration_us);
     driver_send_held(replica);
+    if (replica->repair.active)
+        return;
     if (!replica->membership.bootstrapping) {
         core_persisted(&replica->core, store_synced_index(replica->store));
         driver_settle(replica);
     } else if (store_synced_index(replica->store) > 0) {
         replica->membership.bootstrapping = false;
-        core_close(&replica->core);
-        driver_start(replica);
+        driver_restart(replica);
     }
 }
 
@@ -122,9 +124,14 @@ static void on_loaded(void *context, uint64_t index)
     }
 }
 
-static void on_damaged(void *context, uint64_t index)
+static uint64_t on_damaged(void *context, const struct store_entry_request *request)
 {
-    repair_request(context, index);
+    return repair_request(context, request);
+}
+
+static void on_repaired(void *context)
+{
+    repair_finished(context);
 }
 
 static void on_describe(void *context, struct store_snapshot *snapshot)
@@ -151,8 +158,10 @@ static void on_snapshot_taken(void *context)
 
 static void on_installed(void *context)
 {
-    driver_enter(context);
-    snapshot_receive_installed(context);
+    struct replica *replica = context;
+    driver_enter(replica);
+    if (!replica->repair.active)
+        snapshot_receive_installed(replica);
 }
 
 static void on_space_changed(void *context)
@@ -170,6 +179,7 @@ static const struct store_events store_events = {
     .snapshot_taken = on_snapshot_taken,
     .installed = on_installed,
     .space_changed = on_space_changed,
+    .repaired = on_repaired,
 };
 
 /* ---- Opening and closing ---- */
@@ -180,6 +190,11 @@ static bool choose_identity(struct replica *replica, struct problem *problem)
     const char *damage = store_damage(store);
     struct store_meta meta = {.node_id = replica->id};
     if (!damage && store_meta(store)->incarnation != 0) {
+        if (store_awaited_repair(store))
+            io_log(replica->io, IO_WARNING,
+                   "the data directory is damaged (%s); this node takes part again once the other "
+                   "nodes have repaired it",
+                   store_awaited_repair(store));
         replica->identity = identity_of(replica->id, store_meta(store)->incarnation);
         return true;
     }
@@ -189,10 +204,12 @@ static bool choose_identity(struct replica *replica, struct problem *problem)
         return store_write_blocking(store, problem);
     }
     if (replica->membership.configured_count == 1)
-        return problem_set(problem,
-                           "the data directory is damaged (%s), and --peers names no other node to "
-                           "copy from; name the others, or restore a backup in an empty directory",
-                           damage);
+        return problem_set(
+            problem,
+            "the data directory is damaged (%s), and --peers names no other node to "
+            "copy from; nothing was changed. Name the others, or run `qnode --salvage FILE` "
+            "with the same --data and `qctl restore FILE` on an empty directory",
+            damage);
     io_log(
         replica->io, IO_WARNING,
         "the data directory is damaged (%s); this node will rejoin as new once a leader accepts it",
@@ -241,8 +258,13 @@ struct replica *replica_open(struct io *io, const struct replica_config *config,
     qsort(replica->membership.configured, config->peer_count, sizeof *config->peers, by_id);
     list_init(&replica->peers);
 
-    struct store_config store_config = {config->id, config->tuning, &store_events,
-                                        replica,    &replica->host, context};
+    struct store_config store_config = {.node_id = config->id,
+                                        .tuning = config->tuning,
+                                        .events = &store_events,
+                                        .context = replica,
+                                        .host = &replica->host,
+                                        .host_context = context,
+                                        .has_peers = config->peer_count > 1};
     if (rollback_prepare_directory(replica, problem))
         replica->store = store_open(io, &store_config, problem);
     if (!replica->store || !choose_identity(replica, problem)) {
@@ -279,16 +301,15 @@ void replica_accept(struct replica *replica, struct io_stream *stream)
 void replica_set_version(struct replica *replica, uint32_t version)
 {
     links_require_version(&replica->links, version);
-    /* While the store opens and loads its snapshot, the directory has that version already. */
-    if (replica->store != NULL)
-        store_set_version(replica->store, version);
+    store_set_version(replica->store, version);
 }
 
 /* ---- Stored records ---- */
 
 enum record_state replica_record(struct replica *replica, uint64_t ref, struct slice *record)
 {
-    return store_record(replica->store, ref, record);
+    enum record_state state = store_record(replica->store, ref, record);
+    return state == RECORD_DAMAGED ? RECORD_PENDING : state;
 }
 
 void replica_read_ahead(struct replica *replica, uint64_t ref)

@@ -162,6 +162,7 @@ struct replica_member {
     bool lost_writes; /* It keeps files with committed entries that the cluster has lost. */
     uint64_t lag;     /* Entries behind; only the leader knows. */
     uint64_t free_bytes;
+    bool disk_full; /* It stores nothing until there is room. */
     uint32_t command_version;
 };
 
@@ -175,14 +176,14 @@ struct replica_histogram {
 
 struct replica_status {
     uint32_t id;
-    const char *role; /* "leader", "follower", "candidate", "joining" or "founding". */
+    const char *role; /* "leader", "follower", "candidate", "joining", "repairing" or "founding". */
     uint64_t cluster_id, term, last_index, commit_index, applied_index, snapshot_index;
     uint64_t elections, disk_bytes, free_bytes;
-    bool installing;        /* A snapshot is replacing the host's state, which matches no index. */
-    struct problem waiting; /* In the role "founding", what the bootstrap waits for. */
+    bool installing; /* A snapshot is replacing the host's state, which matches no index. */
     /* The host's state has all that was committed when this node started, so it is no older than
      * any that the node had before. */
     bool caught_up;
+    struct problem waiting; /* What a bootstrap, a repair or a write to a full disk waits for. */
     struct replica_histogram sync_time, commit_time;
     /* By id, one for each. Before there is a cluster, the configured peers. */
     struct replica_member members[REPLICA_MEMBERS_MAX];

@@ -67,6 +67,8 @@ static const char *role_of(const struct replica *replica)
         configuration_find(&replica->core.configuration, replica->identity);
     if (replica->leading_term != 0)
         return "leader";
+    if (replica->repair.active)
+        return "repairing";
     if (member && member->voter && !replica->membership.not_member)
         return replica->core.raft.state == RAFT_CANDIDATE ? "candidate" : "follower";
     bool cluster_exists = replica->core.configuration.count > 0 || store_damage(replica->store);
@@ -96,11 +98,13 @@ static struct replica_member describe(const struct replica *replica,
     shown.reachable = peer_is_alive(replica, member->identity);
     if (member->identity == replica->identity) {
         shown.free_bytes = store_space(replica->store).free_bytes;
+        shown.disk_full = shown.free_bytes == 0;
         shown.command_version = replica->links.own.command_version;
         return shown;
     }
     if (peer) {
         shown.free_bytes = peer->state.free_bytes;
+        shown.disk_full = shown.free_bytes == 0;
         shown.command_version = peer->link->remote.command_version;
     }
     if (raft_match_index(&replica->core.raft, member->identity, &match) == 0)
@@ -167,4 +171,13 @@ void replica_status(const struct replica *replica, struct replica_status *status
     list_members(replica, status);
     if (strcmp(status->role, "founding") == 0)
         bootstrap_explain_wait(replica, &status->waiting);
+    if (store_awaited_repair(store))
+        problem_set(&status->waiting,
+                    "node %u is damaged (%s) and waits for a node that has a good copy; start the "
+                    "others, or see `qnode --salvage`",
+                    replica->id, store_awaited_repair(store));
+    if (store_space(store).full)
+        problem_set(&status->waiting,
+                    "the disk of node %u is full; free some space, and it goes on by itself",
+                    replica->id);
 }

@@ -11,6 +11,7 @@ enum record_state {
     RECORD_READY,
     RECORD_PENDING, /* Being read from disk: ask again later. */
     RECORD_GONE,    /* No snapshot names it any more. */
+    RECORD_DAMAGED, /* Corrupt, and no reachable node has a good copy. One may still turn up. */
 };
 
 static inline uint64_t record_ref(uint64_t index, uint64_t position)

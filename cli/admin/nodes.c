@@ -43,6 +43,13 @@ size_t nodes_print(const qc_row *status)
         table_text(&table, qc_row_string(node, "version"));
     }
     table_print(&table);
+    for (size_t i = 0; (node = qc_row_child(status, "nodes", i)); i++) {
+        if (!qc_row_boolean(node, "disk_full"))
+            continue;
+        say("the disk of node %" PRId64 " is full; free some space, and it goes on by itself",
+            qc_row_integer(node, "id"));
+        count++;
+    }
     /* A leader of 1.0.0 has neither field. */
     const char *version = qc_row_string(status, "cluster_version");
     int64_t unrouted = qc_row_integer(status, "unrouted_publications");

@@ -29,6 +29,8 @@ static void put_nodes(struct buffer *row, const struct server *server,
         if (member->command_version != 0)
             field_put_string(&node, "version", slice_of(version_name(member->command_version)));
         report_put_count(&node, "lag", member->lag);
+        if (member->disk_full)
+            field_put_boolean(&node, "disk_full", true);
         if (member->lost_writes)
             field_put_boolean(&node, "lost_writes", true);
         if (member->reachable)

@@ -117,9 +117,8 @@ void bootstrap_join(struct peer *peer, const struct raft_message *raft)
         (!from_leader && raft->type != RAFT_REQUEST_VOTE))
         return;
     if (store_damage(store) && from_leader) {
-        io_log(replica->io, IO_WARNING, "setting the damaged files aside, in the data directory");
-        io_reached(replica->io, "damaged directory set aside");
-        store_set_aside(store);
+        io_log(replica->io, IO_WARNING, "moving the damaged files to a folder damaged-N");
+        store_quarantine(store);
     }
     struct store_meta meta = *store_meta(store);
     if (store_damage(store) || meta.cluster_id == peer->state.cluster_id)

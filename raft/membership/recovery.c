@@ -44,7 +44,7 @@ static bool recover(struct io *io, struct store *store, const struct replica_pee
     if (store_damage(store))
         return problem_set(summary,
                            "the data directory is damaged (%s); recover from another node's, or "
-                           "restore a backup",
+                           "save what is intact with --salvage",
                            store_damage(store));
     if (last == 0)
         return problem_set(summary, "the data directory holds nothing to recover; check --data");

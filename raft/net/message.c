@@ -142,8 +142,22 @@ static void code_fields(struct codec *codec, struct peer_message *message)
         FIELD(message->staged.count, LARGE_MAX);
         FIELD(message->staged.failed, 1);
         break;
+    case MESSAGE_REPAIR_REQUEST_1_0:
+    case MESSAGE_NO_COPY:
+        FIELD(message->repair.index, INDEX_MAX);
+        break;
     case MESSAGE_REPAIR_REQUEST:
-        FIELD(message->repair_index, INDEX_MAX);
+        FIELD(message->repair.index, INDEX_MAX);
+        FIELD(message->repair.later_index, INDEX_MAX);
+        FIELD(message->repair.later_term, LARGE_MAX);
+        break;
+    case MESSAGE_SNAPSHOT_REQUEST:
+        FIELD(message->fetch.number, UINT64_MAX);
+        FIELD(message->fetch.sequence, LARGE_MAX);
+        FIELD(message->fetch.request.after_index, INDEX_MAX);
+        FIELD(message->fetch.request.enough_index, UINT64_MAX);
+        FIELD(message->fetch.request.first_term, LARGE_MAX);
+        FIELD(message->fetch.request.last_term, LARGE_MAX);
         break;
     case MESSAGE_TRANSFER:
         FIELD(message->transferee_id, REPLICA_NODE_ID_MAX);
@@ -211,7 +225,10 @@ static bool is_valid(const struct peer_message *message)
     case MESSAGE_STATE:
         return message->part_count == 0 && (message->state.empty || message->state.cluster_id);
     case MESSAGE_STAGED:
+    case MESSAGE_REPAIR_REQUEST_1_0:
     case MESSAGE_REPAIR_REQUEST:
+    case MESSAGE_NO_COPY:
+    case MESSAGE_SNAPSHOT_REQUEST:
     case MESSAGE_TRANSFER:
         return message->part_count == 0;
     }

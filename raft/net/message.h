@@ -27,14 +27,17 @@ enum peer_message_type {
                       entry. */
     MESSAGE_CHUNK, /* The next piece of a snapshot. */
     MESSAGE_STAGED,
-    MESSAGE_REPAIR_REQUEST,
+    MESSAGE_REPAIR_REQUEST_1_0,
     MESSAGE_REPAIR,     /* An entry. */
     MESSAGE_TRANSFER,   /* Asks the leader to transfer leadership to a node. */
     MESSAGE_NOT_MEMBER, /* Why the leader does not accept the receiver as a member: text. */
     MESSAGE_NOTE,
     /* Only for peers that speak VERSION_1_1. Version 1.0.0 ends a link on an unknown type. */
     MESSAGE_STATE,
-    MESSAGE_TYPE_MAX = MESSAGE_STATE,
+    MESSAGE_REPAIR_REQUEST,
+    MESSAGE_NO_COPY,          /* The sender lacks the entry that it was asked for. */
+    MESSAGE_SNAPSHOT_REQUEST, /* A repairing node asks any peer for the next MESSAGE_CHUNK. */
+    MESSAGE_TYPE_MAX = MESSAGE_SNAPSHOT_REQUEST,
 };
 
 struct peer_hello {
@@ -80,7 +83,11 @@ struct peer_message {
             uint64_t number, count;
             bool failed;
         } staged;
-        uint64_t repair_index;
+        struct store_entry_request repair;
+        struct {
+            uint64_t number, sequence;
+            struct store_snapshot_request request;
+        } fetch;
         uint32_t transferee_id;
     };
     size_t part_count;

@@ -173,13 +173,6 @@ static bool receive_from_own_cluster(struct peer *peer, struct peer_message *mes
     case MESSAGE_STAGED:
         snapshot_send_staged(peer, message);
         return true;
-    case MESSAGE_REPAIR_REQUEST:
-        repair_serve(peer, message->repair_index);
-        return true;
-    case MESSAGE_REPAIR:
-        if (store_repair(replica->store, message->parts[0]))
-            io_reached(replica->io, "entry repaired from a peer");
-        return true;
     case MESSAGE_TRANSFER:
         if (replica->leading_term != 0)
             replica_transfer(replica, message->transferee_id, NULL);
@@ -212,7 +205,8 @@ static bool on_message(void *context, struct link *link, struct peer_message *me
     }
     if (message->type == MESSAGE_RAFT)
         bootstrap_join(peer, &message->raft);
-    return !peer_shares_cluster(peer) || receive_from_own_cluster(peer, message);
+    return !peer_shares_cluster(peer) || repair_receive(peer, message) ||
+           receive_from_own_cluster(peer, message);
 }
 
 static void on_arriving(void *context, struct link *link)
@@ -257,6 +251,7 @@ static void on_down(void *context, struct link *link)
     driver_enter(replica);
     io_log(replica->io, IO_INFO, "lost the connection to node %u", identity_id(peer->identity));
     snapshot_send_stop(peer);
+    repair_forget_peer(peer);
     if (replica->snapshot_receive.from == peer)
         snapshot_receive_stop(replica);
     if (core_leader(&replica->core) == peer->identity) {

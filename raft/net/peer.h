@@ -4,10 +4,9 @@
 
 #include "raft/net/link.h"
 #include "raft/replication/append.h"
+#include "raft/replication/repair.h"
 #include "raft/replication/snapshot.h"
 #include "wire/version.h"
-
-enum { REPAIRS_MAX = 8 };
 
 /* A node at the other end of a link. It need not be a member, or even of this cluster. */
 struct peer {
@@ -23,7 +22,7 @@ struct peer {
     uint64_t round, echoed_round, answered_ms; /* While the peer leads. */
     struct replication replication;            /* While this node leads. */
     struct snapshot_send snapshot_send;
-    uint64_t repairs[REPAIRS_MAX]; /* Entries that it asked for, which are being read. */
+    struct repair_service repair;
 };
 
 /* The body may not remove peers. */

@@ -100,11 +100,13 @@ void peer_receive_state(struct peer *peer, const struct peer_state *state)
     }
     membership_refuse(peer);
     clock_follow_peer(peer);
-    rollback_check_state(peer);
+    if (!replica->repair.active)
+        rollback_check_state(peer);
     if (!first)
         return;
     io_log(replica->io, IO_INFO, "connected to node %u at %s", identity_id(peer->identity),
            peer->link->remote.address);
+    store_retry_repairs(replica->store);
     if (replica->leader_identity == 0)
         election_start_fast(replica);
 }

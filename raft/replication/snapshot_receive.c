@@ -91,7 +91,7 @@ void snapshot_receive_chunk(struct peer *peer, const struct peer_message *messag
 
 void snapshot_receive_install(struct replica *replica)
 {
-    store_install(replica->snapshot_receive.receiver);
+    repair_install(replica, replica->snapshot_receive.receiver);
     replica->snapshot_receive.receiver = NULL;
 }
 

@@ -56,9 +56,10 @@ void snapshot_send_start(struct peer *peer)
         return;
     io_log(replica->io, IO_INFO, "sending a snapshot to node %u", identity_id(peer->identity));
     io_reached(replica->io, "snapshot send started");
-    *send = (struct snapshot_send){.sender = store_sender_open(replica->store, on_chunk, peer),
-                                   .number = ++replica->snapshots_sent,
-                                   .progress_ms = driver_now_ms(replica)};
+    *send = (struct snapshot_send){
+        .sender = store_sender_open(replica->store, identity_id(peer->identity), on_chunk, peer),
+        .number = ++replica->snapshots_sent,
+        .progress_ms = driver_now_ms(replica)};
 }
 
 void snapshot_send_continue(struct peer *peer)

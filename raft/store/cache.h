@@ -20,6 +20,11 @@ struct cache_item {
     struct entry *entry; /* NULL while queued or damaged. */
     enum cache_state state;
     bool hinted, damaged;
+    /* Of a damaged entry. The sets of peers are those of store_peer_bit. */
+    bool lost; /* Peers have been asked in vain. */
+    uint64_t found_ms;
+    uint64_t asked, refused;        /* In the present round of requests. */
+    uint64_t without_copy;          /* Those asked in the last round that all of them refused. */
     struct entry_location location; /* Where it was found damaged, or is expected while queued. */
     size_t bytes;
     struct list link;

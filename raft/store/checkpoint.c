@@ -58,8 +58,9 @@ static bool would_free_much(const struct store *store)
 static bool is_due(const struct store *store)
 {
     bool pause_over = io_monotonic_ms(store->io) >= store->pause_until_ms;
-    if (store->log.applied == 0 || store->installing != NULL || store->holds > 0 ||
-        senders_are_streaming(store) || (store->paused_by_failure && !pause_over))
+    if (store->log.applied == 0 || store_awaited_repair(store) != NULL ||
+        store->installing != NULL || store->holds > 0 || senders_are_streaming(store) ||
+        (store->paused_by_failure && !pause_over))
         return false;
     if (store->repair_wanted && pause_over)
         return true;

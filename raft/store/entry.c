@@ -315,6 +315,15 @@ struct entry *entry_compact(const struct entry *entry, const uint8_t *bits, uint
     return seal_once(&builder, header);
 }
 
+struct entry *entry_placeholder(uint64_t index, const uint8_t *bits, uint32_t span)
+{
+    struct slice *empty = must_alloc(span * sizeof *empty);
+    struct entry *entry =
+        entry_compact(&(struct entry){.index = index, .records = empty, .count = span}, bits, span);
+    free(empty);
+    return entry;
+}
+
 /* ---- Decoding ---- */
 
 static bool expand(struct entry *entry, struct slice *content, size_t plain_bytes)

@@ -84,6 +84,9 @@ struct entry *entry_decode_blocks(struct blocks *blocks, size_t size);
 /* A compacted entry with those records of `entry` whose position's bit is set.
  * Positions from `span` on are dropped. */
 struct entry *entry_compact(const struct entry *entry, const uint8_t *bits, uint32_t span);
+/* Stands in a snapshot transfer for an entry that no node can read: compacted, of term 0, and with
+ * an empty record for each set bit. */
+struct entry *entry_placeholder(uint64_t index, const uint8_t *bits, uint32_t span);
 bool entry_find(const struct entry *entry, uint32_t position, struct slice *record);
 
 #endif

@@ -77,9 +77,8 @@ static bool take_read(struct store *store, struct entry_read *read)
         repair_entry(store, read->index, location);
         return false;
     }
-    item->entry = entry_retain(read->entry);
     item->damaged = false;
-    cache_move(&store->cache, item, CACHE_ARRIVED);
+    repair_take_copy(store, item, entry_retain(read->entry));
     return true;
 }
 
@@ -136,23 +135,27 @@ void fetch_advance(struct store *store)
     start_batch(store);
 }
 
-void fetch_forget(struct store *store)
+void fetch_forget(struct store *store, uint64_t last_index)
 {
     struct cache *cache = &store->cache;
-    cache_remove_all(cache, CACHE_USED);
-    cache_remove_all(cache, CACHE_AHEAD);
-    cache_remove_all(cache, CACHE_REPAIRED);
-    cache_move_all(cache, CACHE_DAMAGED, CACHE_QUEUED);
-    cache_move_all(cache, CACHE_ARRIVED, CACHE_QUEUED);
-    LIST_EACH(link, &cache->lists[CACHE_QUEUED])
-    {
-        struct cache_item *item = CONTAINER_OF(link, struct cache_item, link);
-        entry_release(item->entry);
-        item->entry = NULL;
-        item->damaged = false;
-        if (item->index > store->log.applied)
-            cache_remove(cache, item);
-    }
+    for (size_t state = 0; state < CACHE_STATES; state++)
+        LIST_EACH(link, &cache->lists[state])
+        {
+            struct cache_item *item = CONTAINER_OF(link, struct cache_item, link);
+            bool awaited =
+                state == CACHE_QUEUED || state == CACHE_ARRIVED || state == CACHE_DAMAGED;
+            if (item->index > last_index)
+                continue;
+            if (!awaited || item->index > store->log.applied) {
+                cache_remove(cache, item);
+                continue;
+            }
+            entry_release(item->entry);
+            item->entry = NULL;
+            item->damaged = item->lost = false;
+            if (state != CACHE_QUEUED)
+                cache_move(cache, item, CACHE_QUEUED);
+        }
 }
 
 /* ---- Asking ---- */
@@ -181,10 +184,10 @@ static struct cache_item *queue_read(struct store *store, uint64_t index,
     return cache_add(&store->cache, index, location, NULL, CACHE_QUEUED);
 }
 
-static void demand(struct store *store, uint64_t index)
+static const struct cache_item *demand(struct store *store, uint64_t index)
 {
-    if (cache_find(&store->cache, index) == NULL)
-        queue_read(store, index, fetch_locate(store, index));
+    const struct cache_item *item = cache_find(&store->cache, index);
+    return item != NULL ? item : queue_read(store, index, fetch_locate(store, index));
 }
 
 /* Queues a read ahead of need. False if the cache has no room for the entry. */
@@ -232,8 +235,7 @@ enum record_state store_record(struct store *store, uint64_t ref, struct slice *
         return entry_find(entry, record_position(ref), record) ? RECORD_READY : RECORD_GONE;
     if (!is_stored(store, record_index(ref), record_position(ref)))
         return RECORD_GONE;
-    demand(store, record_index(ref));
-    return RECORD_PENDING;
+    return demand(store, record_index(ref))->lost ? RECORD_DAMAGED : RECORD_PENDING;
 }
 
 void store_read_ahead(struct store *store, uint64_t ref)
@@ -241,9 +243,15 @@ void store_read_ahead(struct store *store, uint64_t ref)
     hint(store, record_index(ref));
 }
 
-enum record_state store_serve_repair(struct store *store, uint64_t index, struct slice *encoded)
+enum record_state store_serve_repair(struct store *store, const struct store_entry_request *request,
+                                     struct slice *encoded)
 {
-    if (store->installing != NULL || index == 0 || index > store->log.applied)
+    uint64_t index = request->index;
+    bool logs_match = journal_slot(&store->log, index) != NULL && index <= request->later_index &&
+                      store_term(store, request->later_index) == request->later_term;
+    if (store->installing != NULL)
+        return RECORD_PENDING;
+    if (index == 0 || (index > store->log.applied && !logs_match))
         return RECORD_GONE;
     const struct entry *entry = use_entry(store, index);
     if (entry == NULL && fetch_locate(store, index).size == 0) {
@@ -254,6 +262,14 @@ enum record_state store_serve_repair(struct store *store, uint64_t index, struct
         *encoded = entry->encoded;
         return RECORD_READY;
     }
-    demand(store, index);
-    return cache_find(&store->cache, index)->damaged ? RECORD_GONE : RECORD_PENDING;
+    return demand(store, index)->damaged ? RECORD_GONE : RECORD_PENDING;
+}
+
+struct entry *store_read_blocking(struct store *store, uint64_t index)
+{
+    struct file_reader reader = {.io = store->io};
+    struct entry_location location = fetch_locate(store, index);
+    struct entry *entry = location.size > 0 ? file_reader_entry(&reader, index, location, 0) : NULL;
+    file_reader_close(&reader);
+    return entry;
 }

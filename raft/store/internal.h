@@ -11,7 +11,11 @@
 #include "wire/base/invariant.h"
 #include "wire/version.h"
 
-enum { STORE_TICK_MS = 1000 };
+enum {
+    STORE_TICK_MS = 1000,
+    /* A longer stretch of missing entries is replaced by a peer's snapshot, not fetched. */
+    MISSING_ENTRIES_MAX = 1 << 16,
+};
 
 /* A job that lives in its owner. `work` runs off the loop and `done`, unless the node stops, on it.
  */
@@ -24,7 +28,8 @@ struct store_task {
     bool running;
 };
 
-/* An entry of the log. */
+/* An entry of the log. If the disk has lost all trace of it, only its term is known, and it lies at
+ * offset 0 of a segment, where reading it fails. */
 struct log_slot {
     uint64_t term, time_ms;
     struct entry *entry;            /* Kept until synced and applied; a change is kept for good. */
@@ -75,6 +80,26 @@ struct log_writer {
     int error;
 };
 
+/* How far the log has been synced. All zero if that is not known. */
+struct sync_mark {
+    uint64_t incarnation;
+    uint32_t segment,
+        end; /* With an `end` of 0, the log is empty and will start in this segment. */
+    uint64_t salt;
+    uint64_t index, term; /* Of the last entry before `end`. */
+    bool closed;          /* The store was closed, so nothing was written after `end`. */
+};
+
+struct sync_marker {
+    struct store_task task;
+    struct sync_mark latest;
+    uint64_t due_ms;
+    bool unsynced;
+    /* Owned by the task while it runs. */
+    struct sync_mark saving;
+    bool syncs;
+};
+
 enum { READ_BATCH_MAX = 128 };
 
 struct entry_read {
@@ -119,15 +144,18 @@ struct store {
     bool awake;
     uint64_t tick_ms;
     unsigned idle_ticks;
-    struct problem damage;
+    struct problem damage, awaited_repair;
     struct store_meta meta;
     uint32_t version; /* The cluster's. */
 
     struct journal log;
     struct log_writer writer;
+    struct sync_marker marker;
     struct cache cache;
     struct read_batch fetch;
     struct entry *empty_answer;
+    size_t repair_requests;   /* That may be sent now. */
+    struct buffer newly_lost; /* Indexes (u64) that `loaded` has yet to report. */
     struct scrub scrub;
     struct space_manager space;
 
@@ -159,6 +187,8 @@ void store_run(struct store *store, struct store_task *task, enum io_lane lane, 
 bool store_is_idle(const struct store *store);
 void store_describe_failure(struct problem *problem, const char *what, int error);
 void store_fail(struct store *store, const char *what, int error);
+/* Leaves the store with no snapshot, and the host empty. */
+void store_forget_snapshot(struct store *store);
 /* Makes this snapshot the one in effect. Takes over the reference to `catalog`. */
 void store_adopt(struct store *store, const struct snapshot_description *description,
                  struct catalog *catalog, const struct snapshot_writer *output);
@@ -167,8 +197,13 @@ void store_adopt(struct store *store, const struct snapshot_description *descrip
 
 /* The slot of an entry, or NULL for an index outside the log. */
 struct log_slot *journal_slot(const struct journal *log, uint64_t index);
+struct log_slot journal_slot_of(const struct entry_header *header, uint32_t file, uint32_t offset);
 /* Adds the slot after the last. */
 struct log_slot *journal_push(struct journal *log, const struct entry_header *header);
+/* Inserts slots for the missing entries from `from` up to `end`, which join the log's start or end.
+ */
+void journal_add_missing(struct journal *log, uint64_t from, uint64_t end, uint64_t term,
+                         uint32_t segment);
 void journal_cut(struct journal *log, uint64_t from_index);
 void journal_drop_before(struct journal *log, uint64_t index);
 /* Takes the segments before this one out of the log, and adds them to `into` unless it is NULL. */
@@ -183,21 +218,43 @@ void journal_move_to_cache(struct store *store);
 void writer_tick(struct store *store);
 void writer_free(struct log_writer *writer);
 
+/* ---- sync_mark.c ---- */
+
+/* Ignores the mark of another incarnation, unless `incarnation` is 0. */
+struct sync_mark sync_mark_load(struct io *io, uint64_t incarnation);
+int sync_mark_save(struct io *io, const struct sync_mark *mark, bool durably);
+/* The mark for the log as now synced, whose last written entry has this index and term. */
+struct sync_mark sync_mark_of_tail(const struct store *store, uint64_t index, uint64_t term);
+/* Has that mark saved soon. */
+void sync_mark_move(struct store *store, uint64_t index, uint64_t term);
+/* Returns when it is next due. */
+uint64_t sync_mark_advance(struct store *store, uint64_t now_ms, bool ticked);
+void sync_mark_close(struct store *store);
+
 /* ---- fetch.c ---- */
 
 /* Where the entry lies now; the size is 0 if nowhere. */
 struct entry_location fetch_locate(const struct store *store, uint64_t index);
 void fetch_read_batch(void *batch, struct io *io);
 void fetch_advance(struct store *store);
-/* Before an install: drops what the cache holds, and lets every wait end. */
-void fetch_forget(struct store *store);
+/* Before an install: drops what the cache holds up to this index, and ends those waits. */
+void fetch_forget(struct store *store, uint64_t last_index);
 
 /* ---- repair.c and scrub.c ---- */
 
 /* Reports that the entry could not be read at this location, and starts its repair. */
 void repair_entry(struct store *store, uint64_t index, struct entry_location location);
+/* The same at the start, for an entry that is not in the cache; peers are asked later. */
+void repair_later(struct store *store, uint64_t index);
+/* Gives a damaged item its entry, from a peer or from a read that worked after all. */
+void repair_take_copy(struct store *store, struct cache_item *item, struct entry *entry);
 void repair_snapshot_file(struct store *store);
 void repair_tick(struct store *store);
+void repair_advance(struct store *store);
+/* Whether the log follows on from the snapshot, and has every entry that is yet to be applied. */
+bool repair_is_complete(const struct store *store);
+/* Appends the indexes (u64) of the entries that neither this peer nor any other could supply. */
+void repair_collect_lost(const struct store *store, uint32_t peer_id, struct buffer *indexes);
 /* Forgets the repairs that the new snapshot has stored, and asks again for the others. */
 void repair_after_snapshot(struct store *store);
 /* The highest index up to `limit` that is damaged on disk, or 0. */

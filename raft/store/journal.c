@@ -6,6 +6,16 @@ struct log_slot *journal_slot(const struct journal *log, uint64_t index)
     return index - log->first < log->count ? &log->slots[index - log->first] : NULL;
 }
 
+struct log_slot journal_slot_of(const struct entry_header *header, uint32_t file, uint32_t offset)
+{
+    return (struct log_slot){.term = header->term,
+                             .time_ms = header->time_ms,
+                             .location = {file, offset, header->encoded_bytes},
+                             .count = header->count,
+                             .plain_bytes = header->plain_bytes,
+                             .type = header->type};
+}
+
 struct log_slot *journal_push(struct journal *log, const struct entry_header *header)
 {
     if (log->count == log->capacity) {
@@ -13,13 +23,25 @@ struct log_slot *journal_push(struct journal *log, const struct entry_header *he
         log->slots = must_realloc(log->slots, log->capacity * sizeof *log->slots);
     }
     struct log_slot *slot = &log->slots[log->count++];
-    *slot = (struct log_slot){.term = header->term,
-                              .time_ms = header->time_ms,
-                              .location.size = header->encoded_bytes,
-                              .count = header->count,
-                              .plain_bytes = header->plain_bytes,
-                              .type = header->type};
+    *slot = journal_slot_of(header, 0, 0);
     return slot;
+}
+
+void journal_add_missing(struct journal *log, uint64_t from, uint64_t end, uint64_t term,
+                         uint32_t segment)
+{
+    size_t present = log->count, missing = end - from;
+    struct entry_header header = {
+        .term = term, .type = ENTRY_COMMAND, .encoded_bytes = ENTRY_HEADER_BYTES};
+    for (size_t i = 0; i < missing; i++)
+        journal_push(log, &header)->location.file = segment;
+    if (from >= log->first)
+        return;
+    struct log_slot slot = log->slots[present];
+    memmove(log->slots + missing, log->slots, present * sizeof slot);
+    for (size_t i = 0; i < missing; i++)
+        log->slots[i] = slot;
+    log->first = from;
 }
 
 void journal_cut(struct journal *log, uint64_t from_index)
@@ -91,6 +113,7 @@ static void discard_from(struct store *store, uint64_t index)
 void store_append(struct store *store, struct entry *entry)
 {
     INVARIANT(entry->index > store->log.applied && entry->index <= store_last_index(store) + 1);
+    INVARIANT(store_awaited_repair(store) == NULL);
     INVARIANT(store->installing == NULL && store_damage(store) == NULL && entry->positions == NULL);
     struct entry_header header;
     entry_read_header(entry->encoded.data, &header);

@@ -2,6 +2,8 @@
  * refused stays untouched. */
 #include "raft/store/recovery_scan.h"
 
+#include <inttypes.h>
+
 static bool cannot_read(struct recovery_scan *scan, const char *name, int64_t error)
 {
     scan->reader.error = (int)error;
@@ -57,7 +59,8 @@ static bool read_meta(struct recovery_scan *scan)
         return scan_reject(scan, integrity, NAME_META, "has no intact copy");
     store->meta = writer->metafile.meta;
     store->version = writer->saved_version = writer->metafile.version;
-    if (store->meta.node_id == store->config.node_id)
+    scan->mark = sync_mark_load(store->io, store->meta.incarnation);
+    if (store->meta.node_id == store->config.node_id || store->config.salvage)
         return true;
     scan->integrity = INTEGRITY_UNREADABLE;
     return problem_set(
@@ -114,22 +117,62 @@ static bool read_snapshot(struct recovery_scan *scan)
                             : INTEGRITY_DAMAGED;
     }
     buffer_release(&scratch);
+    if (integrity == INTEGRITY_DAMAGED) {
+        scan_note(scan, FILE_SNAPSHOT, "has a bad chunk");
+        scan->snapshot_damaged = true;
+        store_forget_snapshot(store);
+        return true;
+    }
     if (integrity != INTEGRITY_OK)
-        return scan_reject(scan, integrity, file_name(FILE_SNAPSHOT).text, "has a bad chunk");
+        return scan_reject(scan, integrity, file_name(FILE_SNAPSHOT).text, NULL);
     store->snapshot_file_bytes = cursor.offset;
     if (config->host != NULL)
         store->snapshot_live_bytes = config->host->live_bytes(config->host_context);
     return true;
 }
 
-static bool check_kept_files(struct recovery_scan *scan)
+static void check_kept_files(struct recovery_scan *scan)
 {
     const struct file_list *kept = &scan->store->catalog->files;
-    for (size_t i = 0; i < kept->count; i++)
-        if (file_list_find(&scan->files, kept->files[i].id) == NULL)
-            return scan_reject(scan, INTEGRITY_DAMAGED, file_name(kept->files[i].id).text,
-                               "is missing");
-    return true;
+    for (size_t i = 0; i < kept->count; i++) {
+        if (file_list_find(&scan->files, kept->files[i].id) != NULL)
+            continue;
+        scan_note(scan, kept->files[i].id, "is missing");
+        scan->file_missing = true;
+    }
+}
+
+/* A salvage does without the metadata, and takes every segment that it finds. */
+static void assume_newest_segment(struct recovery_scan *scan)
+{
+    struct metafile *metafile = &scan->store->writer.metafile;
+    if (scan->store->meta.incarnation == 0)
+        scan->mark = sync_mark_load(scan->store->io, 0);
+    for (size_t i = 0; i < scan->files.count && scan->files.files[i].id < FILE_FIRST_PACK; i++)
+        if (scan->files.files[i].id > metafile->newest_segment &&
+            (scan->store->meta.incarnation == 0 || scan->files.files[i].id <= scan->mark.segment))
+            metafile->newest_segment = scan->files.files[i].id;
+}
+
+/* Returns whether to finish recovery, which is what changes the directory. */
+static bool scan_directory(struct recovery_scan *scan)
+{
+    struct store *store = scan->store;
+    if (!list_files(scan) || !read_meta(scan) || !read_snapshot(scan))
+        return false;
+    check_kept_files(scan);
+    if (store->config.salvage)
+        assume_newest_segment(scan);
+    if (!scan_log(scan) || store->config.salvage)
+        return false;
+    bool complete = repair_is_complete(store);
+    if (scan->finding.text[0] == '\0')
+        problem_set(&scan->finding, "the log skips entries");
+    if (!store->config.has_peers && (!complete || scan->file_missing))
+        scan->integrity = INTEGRITY_DAMAGED;
+    else if (!complete)
+        store->awaited_repair = scan->finding;
+    return scan->integrity == INTEGRITY_OK;
 }
 
 /* ---- Finishing recovery ---- */
@@ -143,7 +186,10 @@ static int open_tail(struct recovery_scan *scan)
         return error;
     if (!scan->torn)
         return io_sync(tail->file);
-    io_log(store->io, IO_INFO, "dropped an unfinished write at the end of the log");
+    io_log(store->io, IO_WARNING,
+           "dropped an incomplete write after entry %" PRIu64 ", at the end of the log; a crash or "
+           "a power cut leaves such a write, which this node has not confirmed",
+           scan->last.index);
     io_reached(store->io, "torn write cut off");
     return file_write_synced(tail->file, tail->end, blocks_of_zeroes(IO_BLOCK));
 }
@@ -152,7 +198,7 @@ static int open_tail(struct recovery_scan *scan)
 static int retire_unused_files(struct recovery_scan *scan)
 {
     struct store *store = scan->store;
-    struct file_list dead = {0};
+    struct file_list dead = {0}, kept = {0};
     int error = 0;
     for (size_t i = 0; i < scan->files.count && error == 0; i++) {
         struct data_file file = scan->files.files[i];
@@ -161,13 +207,19 @@ static int retire_unused_files(struct recovery_scan *scan)
         if (file.id == FILE_SNAPSHOT || file_list_find(&store->catalog->files, file.id) ||
             file_list_find(&store->log.segments, file.id))
             continue;
-        if (file.id > store->writer.metafile.newest_segment)
+        /* What a lost snapshot kept stays until a peer's snapshot has taken its place. */
+        if (store_snapshot(store)->index == 0 && store->log.first > 1 &&
+            (file.id >= FILE_FIRST_PACK || file.id < store->log.first_segment))
+            file_list_add(&kept, file);
+        else if (file.id > store->writer.metafile.newest_segment)
             error = io_remove(store->io, file_name(file.id).text);
         else
             file_list_add(&dead, file);
     }
     space_retire(store, &dead);
+    file_list_add_all(&store->catalog->files, &kept);
     file_list_release(&dead);
+    file_list_release(&kept);
     io_remove(store->io, NAME_NEW_SNAPSHOT);
     io_remove(store->io, NAME_RECEIVED_SNAPSHOT);
     return error;
@@ -183,18 +235,18 @@ static int finish_recovery(struct recovery_scan *scan)
         error = metafile_repair(store->io, writer->meta_file, &writer->metafile);
     if (error == 0 && store->log.segments.count > 0)
         error = open_tail(scan);
+    if (error != 0)
+        return error;
+    store->marker.latest = sync_mark_of_tail(store, scan->last.index, scan->last.term);
+    /* A full disk may refuse the mark. That matters only if the old one says that nothing follows.
+     */
+    error = sync_mark_save(store->io, &store->marker.latest, true);
+    if (error == 0 && scan->mark.segment == 0)
+        error = io_sync_directory(store->io, ".");
+    if (!scan->mark.closed)
+        error = 0;
+    store->repair_wanted = scan->snapshot_damaged;
     return error != 0 ? error : retire_unused_files(scan);
-}
-
-static struct store *replace_by_damaged(struct store *store, const struct problem *finding)
-{
-    struct store *empty = store_new(store->io, &store->config);
-    empty->meta = store->meta;
-    empty->damage = *finding;
-    store_free(store);
-    if (empty->config.host != NULL)
-        empty->config.host->reset(empty->config.host_context);
-    return empty;
 }
 
 static int start(struct store *store)
@@ -212,15 +264,15 @@ static int start(struct store *store)
 struct store *store_open(struct io *io, const struct store_config *config, struct problem *problem)
 {
     struct recovery_scan scan = {.store = store_new(io, config), .reader.io = io};
-    bool intact = list_files(&scan) && read_meta(&scan) && read_snapshot(&scan) &&
-                  check_kept_files(&scan) && scan_log(&scan);
+    bool usable = scan_directory(&scan);
     file_reader_close(&scan.reader);
-    int error = intact ? finish_recovery(&scan) : 0;
+    int error = usable ? finish_recovery(&scan) : 0;
     file_list_release(&scan.files);
+    buffer_release(&scan.rebuilt_rows);
 
     struct store *store = scan.store;
     if (scan.integrity == INTEGRITY_DAMAGED)
-        store = replace_by_damaged(store, &scan.finding);
+        store_abandon(store, scan.finding.text);
     if (scan.integrity <= INTEGRITY_DAMAGED && error == 0 && (error = start(store)) == 0)
         return store;
     if (error != 0)

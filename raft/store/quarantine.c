@@ -62,7 +62,26 @@ const char *store_damage(const struct store *store)
     return store->damage.text[0] != '\0' ? store->damage.text : NULL;
 }
 
-void store_set_aside(struct store *store)
+bool store_abandon(struct store *store, const char *reason)
+{
+    if (store_writing(store) || store->checkpoint || store->installing || store->holds > 0)
+        return false;
+    problem_set(&store->damage, "%s", reason);
+    store->awaited_repair.text[0] = '\0';
+    fetch_forget(store, UINT64_MAX);
+    journal_restart(&store->log, 0);
+    file_list_release(&store->log.segments);
+    store->log.first_segment = 1;
+    store->writer.metafile.newest_segment = 0;
+    store->writer.meta_changed = store->repair_wanted = store->compaction_wanted = false;
+    store->marker.latest = (struct sync_mark){0};
+    file_list_release(&store->space.spares);
+    file_list_release(&store->space.to_remove);
+    store_forget_snapshot(store);
+    return true;
+}
+
+void store_quarantine(struct store *store)
 {
     INVARIANT(store_damage(store) != NULL);
     store->damage.text[0] = '\0';

@@ -70,6 +70,10 @@ static bool stage_entry(struct store_receiver *receiver, struct reader *in)
     struct entry *entry = entry_decode_stored(get_raw(in, header.encoded_bytes));
     if (entry == NULL)
         return false;
+    /* A placeholder is stored with a wrong checksum. It then counts as damaged here too, and this
+     * node goes on asking for a good copy. */
+    if (entry->term == 0)
+        *(uint8_t *)entry->encoded.data ^= 1;
     if (entry->count > 0)
         catalog_add_entry(catalog, entry, snapshot_writer_pack(&receiver->output, entry));
     entry_release(entry);
@@ -210,6 +214,35 @@ void store_receiver_close(struct store_receiver *receiver)
 
 /* ---- Installing ---- */
 
+/* Only a repair installs a snapshot that the log goes on from. The entries after it stay, since
+ * this node may have acknowledged them. */
+static bool log_follows(const struct store *store, const struct store_snapshot *snapshot)
+{
+    const struct journal *log = &store->log;
+    if (store_awaited_repair(store) == NULL)
+        return false;
+    return snapshot->index < log->first ? snapshot->term <= store_term(store, log->first)
+                                        : snapshot->term == store_term(store, snapshot->index);
+}
+
+/* Returns the segment that the log now starts in. */
+static uint32_t rebase_log(struct store *store, const struct store_snapshot *snapshot)
+{
+    struct journal *log = &store->log;
+    uint64_t index = snapshot->index, old_first = log->first;
+    uint32_t segment = log->first_segment;
+    if (index >= old_first) {
+        segment = journal_slot(log, index)->location.file;
+        journal_drop_before(log, index + 1);
+    } else {
+        journal_add_missing(log, index + 1, old_first, snapshot->term, segment);
+    }
+    log->applied = log->cached = index;
+    while (++index < old_first)
+        repair_later(store, index);
+    return segment;
+}
+
 void store_install(struct store_receiver *receiver)
 {
     struct store *store = receiver->store;
@@ -218,14 +251,23 @@ void store_install(struct store_receiver *receiver)
     INVARIANT(!senders_are_streaming(store));
     list_remove(&receiver->link);
     store->installing = receiver;
-    fetch_forget(store);
+    bool keeps_log = log_follows(store, store_received(receiver));
+    fetch_forget(store, keeps_log ? index : UINT64_MAX);
     file_list_add_all(&store->space.to_remove, &store->catalog->files);
     store_adopt(store, &receiver->description, catalog_retain(receiver->catalog),
                 &receiver->output);
-    journal_restart(&store->log, index);
+    if (keeps_log)
+        receiver->log_start.segment = rebase_log(store, store_received(receiver));
+    else
+        journal_restart(&store->log, index);
     store->writer.intact_index = 0;
     store->repair_wanted = store->compaction_wanted = false;
     store_wake(store);
+}
+
+bool store_installing(const struct store *store)
+{
+    return store->installing != NULL;
 }
 
 static void commit(void *owner, struct io *io)
@@ -249,6 +291,8 @@ static void committed(struct store *store, void *owner)
         return;
     }
     receiver->committed = true;
+    if (store->log.segments.count == 0)
+        sync_mark_move(store, 0, 0);
     receiver->cursor = (struct chunk_cursor){0};
     store->config.host->reset(store->config.host_context);
     store_wake(store);
@@ -304,8 +348,9 @@ static void install_advance(struct store *store, struct store_receiver *receiver
     store_write(store);
     if (store_writing(store) || store->checkpoint != NULL)
         return;
-    receiver->log_start =
-        (struct log_start){store->log.first, store->writer.metafile.newest_segment + 1};
+    receiver->log_start.index = store->log.first;
+    if (receiver->log_start.segment == 0)
+        receiver->log_start.segment = store->writer.metafile.newest_segment + 1;
     journal_drop_segments(&store->log, receiver->log_start.segment, &store->space.to_remove);
     store_run(store, &receiver->task, IO_LANE_BACKGROUND, receiver, commit, committed);
 }

@@ -104,7 +104,12 @@ static void check_entries(struct store *store)
 
 static bool has_repair_backlog(const struct store *store)
 {
-    return store->cache.counts[CACHE_DAMAGED] >= DAMAGED_MAX ||
+    size_t hopeful = 0;
+    LIST_EACH(link, &store->cache.lists[CACHE_DAMAGED])
+    {
+        hopeful += !CONTAINER_OF(link, struct cache_item, link)->lost;
+    }
+    return hopeful >= DAMAGED_MAX ||
            store->cache.bytes[CACHE_REPAIRED] > store->config.tuning.cache_bytes;
 }
 

@@ -1,5 +1,9 @@
 #include "raft/store/segment.h"
 
+#include "wire/base/alloc.h"
+
+#include <stdlib.h>
+
 enum {
     HEADER_BODY_BYTES = SEAL_BYTES + 16,
     ROW_BYTES = ENTRY_HEADER_BYTES + 4,
@@ -137,4 +141,64 @@ uint32_t stripe_row(const struct stripe_table *table, size_t row, struct entry_h
     const uint8_t *bytes = table->rows + row * ROW_BYTES;
     entry_read_header(bytes, header);
     return table->offset + load_u32(bytes + ENTRY_HEADER_BYTES);
+}
+
+/* ---- Rebuilding a damaged table ---- */
+
+/* Returns the size of the intact entry that lies `at` bytes into the stripe, or 0. */
+static size_t add_row(struct file_reader *reader, struct entry_location stripe, uint64_t at,
+                      struct buffer *rows)
+{
+    struct entry_header header;
+    struct slice bytes =
+        file_reader_read(reader, stripe.file, stripe.offset + at, ENTRY_HEADER_BYTES, 0);
+    if (bytes.size == 0 || !entry_read_header(bytes.data, &header) || header.compacted ||
+        at + header.encoded_bytes > stripe.size)
+        return 0;
+    bytes = file_reader_read(reader, stripe.file, stripe.offset + at, header.encoded_bytes, 0);
+    if (!entry_is_intact(bytes, &header))
+        return 0;
+    put_raw(rows, bytes.data, ENTRY_HEADER_BYTES);
+    put_u32(rows, (uint32_t)at);
+    return bytes.size;
+}
+
+static uint64_t row_index(const uint8_t *row)
+{
+    struct entry_header header;
+    entry_read_header(row, &header);
+    return header.index;
+}
+
+static int by_index(const void *a, const void *b)
+{
+    return (row_index(a) > row_index(b)) - (row_index(a) < row_index(b));
+}
+
+/* Where the first small entry lies tells how many rows the table had. Large entries follow on whole
+ * blocks, and may be all that there is. */
+bool stripe_rebuild_table(struct file_reader *reader, uint32_t segment, uint64_t offset,
+                          uint64_t end, struct buffer *rows, struct stripe_table *table)
+{
+    struct entry_location stripe = {segment, (uint32_t)offset, (uint32_t)(end - offset)};
+    size_t expected = 0, size = 0;
+    rows->size = 0;
+    do
+        size = add_row(reader, stripe, table_bytes(++expected), rows);
+    while (size == 0 && expected < STRIPE_ENTRIES_MAX && reader->error == 0);
+    bool has_small = size > 0;
+    uint64_t at = has_small ? table_bytes(expected) + size : IO_BLOCK;
+    while (rows->size < expected * ROW_BYTES) {
+        size = add_row(reader, stripe, at, rows);
+        if (size == 0 && at % IO_BLOCK == 0)
+            break;
+        at = size > 0 ? at + size : blocks_ceiling(at);
+    }
+    size_t count = rows->size / ROW_BYTES;
+    if (count == 0 || (has_small && count != expected))
+        return false;
+    qsort(rows->data, count, ROW_BYTES, by_index);
+    *table = (struct stripe_table){rows->data, (uint32_t)count, stripe.offset,
+                                   (uint32_t)blocks_ceiling(at)};
+    return row_index(rows->data + rows->size - ROW_BYTES) - row_index(rows->data) == count - 1;
 }

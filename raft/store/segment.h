@@ -8,7 +8,7 @@
 
 struct segment_header {
     uint32_t id;
-    uint32_t previous_end; /* Where the stripes of the segment before this one end. */
+    uint32_t previous_end; /* Where the segment before ends; 0 if the log starts afresh here. */
     uint64_t salt;
 };
 
@@ -46,6 +46,10 @@ struct stripe_table {
 size_t stripe_table_bytes(const uint8_t *head);
 bool stripe_parse_table(struct slice bytes, uint64_t salt, uint32_t offset,
                         struct stripe_table *table);
+/* Makes the table of a stripe at `offset` anew from its entries, which carry their own headers and
+ * checksums. False unless they are intact and end by `end`. The table borrows from `rows`. */
+bool stripe_rebuild_table(struct file_reader *reader, uint32_t segment, uint64_t offset,
+                          uint64_t end, struct buffer *rows, struct stripe_table *table);
 /* The header of an entry of a parsed table, and its offset in the segment. */
 uint32_t stripe_row(const struct stripe_table *table, size_t row, struct entry_header *header);
 

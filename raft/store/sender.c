@@ -13,11 +13,13 @@ struct store_sender {
     struct store *store;
     store_chunk_ready *ready;
     void *context;
+    uint32_t peer_id;
     bool asked, closed;
 
     /* Owned by the task while it runs. */
     struct catalog *catalog; /* NULL until it has started. */
     struct repaired_entries repaired;
+    struct buffer lost; /* Indexes (u64) of the entries to send as placeholders. */
     size_t chunk_bytes, next_row;
     struct chunk_cursor cursor;
     struct buffer records, chunk;
@@ -41,6 +43,14 @@ static void read_state(struct store_sender *sender, struct file_reader *reader)
     put_raw(&sender->chunk, chunk.sealed.data, chunk.sealed.size);
 }
 
+static bool is_lost(const struct store_sender *sender, uint64_t index)
+{
+    for (size_t at = 0; at < sender->lost.size; at += sizeof index)
+        if (load_u64(sender->lost.data + at) == index)
+            return true;
+    return false;
+}
+
 static void read_records(struct store_sender *sender, struct file_reader *reader)
 {
     const struct catalog *catalog = sender->catalog;
@@ -52,6 +62,8 @@ static void read_records(struct store_sender *sender, struct file_reader *reader
          sender->next_row++) {
         const struct catalog_row *row = &catalog->rows[sender->next_row];
         struct entry *entry = compaction_read(reader, catalog, row, &sender->repaired);
+        if (entry == NULL && is_lost(sender, row->index))
+            entry = entry_placeholder(row->index, catalog->bits.data + row->bits_at, row->span);
         if (entry == NULL) {
             sender->damaged = row;
             return;
@@ -101,6 +113,7 @@ static void sender_free(struct store_sender *sender)
     list_remove(&sender->link);
     catalog_release(sender->catalog);
     repair_release_copies(&sender->repaired);
+    buffer_release(&sender->lost);
     buffer_release(&sender->records);
     buffer_release(&sender->chunk);
     free(sender);
@@ -119,6 +132,9 @@ static void sender_advance(struct store *store, struct store_sender *sender)
         return;
     sender->asked = false;
     sender->repaired = repair_collect_copies(store);
+    sender->lost.size = 0;
+    if (store->version >= VERSION_1_1)
+        repair_collect_lost(store, sender->peer_id, &sender->lost);
     store_run(store, &sender->task, IO_LANE_BACKGROUND, sender, read_chunk, chunk_was_read);
 }
 
@@ -151,11 +167,13 @@ void senders_free(struct store *store)
     }
 }
 
-struct store_sender *store_sender_open(struct store *store, store_chunk_ready *ready, void *context)
+struct store_sender *store_sender_open(struct store *store, uint32_t peer_id,
+                                       store_chunk_ready *ready, void *context)
 {
     INVARIANT(store_snapshot(store)->index > 0 && store->installing == NULL);
     struct store_sender *sender = must_alloc(sizeof *sender);
     sender->store = store;
+    sender->peer_id = peer_id;
     sender->ready = ready;
     sender->context = context;
     sender->chunk_bytes = store->config.tuning.chunk_bytes;

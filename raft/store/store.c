@@ -28,18 +28,21 @@ static void advance(void *context)
     struct store *store = context;
     uint64_t now_ms = io_monotonic_ms(store->io);
     store->awake = false;
-    if (now_ms >= store->tick_ms) {
+    bool ticked = now_ms >= store->tick_ms;
+    if (ticked) {
         store->tick_ms = now_ms + STORE_TICK_MS;
         tick(store);
     }
     fetch_advance(store);
+    repair_advance(store);
     space_advance(store);
     checkpoint_advance(store);
     senders_advance(store);
     receivers_advance(store);
     scrub_advance(store);
+    uint64_t due_ms = sync_mark_advance(store, now_ms, ticked);
     if (!store->awake)
-        io_timer_set(store->timer, store->tick_ms);
+        io_timer_set(store->timer, lesser(due_ms, store->tick_ms));
 }
 
 void store_wake(struct store *store)
@@ -57,6 +60,7 @@ struct store *store_new(struct io *io, const struct store_config *config)
     store->catalog = catalog_new();
     store->version = VERSION_1_0;
     store->next_pack = FILE_FIRST_PACK;
+    store->marker.due_ms = IO_NEVER;
     store->log.first = store->log.first_segment = 1;
     cache_init(&store->cache);
     list_init(&store->senders);
@@ -68,6 +72,7 @@ struct store *store_new(struct io *io, const struct store_config *config)
 
 void store_free(struct store *store)
 {
+    sync_mark_close(store);
     checkpoint_free(store);
     senders_free(store);
     receivers_free(store);
@@ -75,6 +80,7 @@ void store_free(struct store *store)
     for (size_t i = 0; i < store->fetch.count; i++)
         entry_release(store->fetch.reads[i].entry);
     entry_release(store->empty_answer);
+    buffer_release(&store->newly_lost);
     cache_free(&store->cache);
     journal_restart(&store->log, 0);
     free(store->log.slots);
@@ -139,6 +145,15 @@ void store_adopt(struct store *store, const struct snapshot_description *descrip
     store->snapshot_file_bytes = output->snapshot.size;
     store->snapshot_plain_bytes = output->plain_bytes;
     store->generation++;
+}
+
+void store_forget_snapshot(struct store *store)
+{
+    store_adopt(store, &(struct snapshot_description){0}, catalog_new(),
+                &(struct snapshot_writer){0});
+    store->snapshot_live_bytes = 0;
+    if (store->config.host != NULL)
+        store->config.host->reset(store->config.host_context);
 }
 
 const struct store_snapshot *store_snapshot(const struct store *store)

@@ -26,6 +26,26 @@ struct store_snapshot {
     struct slice configuration; /* Opaque to the store. */
 };
 
+/* What to ask a peer for a damaged entry. A log that has the later entry, which may be the same
+ * one, also has the right entry at `index`, even if that is not known to be committed. */
+struct store_entry_request {
+    uint64_t index, later_index, later_term;
+};
+
+/* Which of a peer's snapshots would help a repair. It must be after `after_index`. Then it helps if
+ * it reaches `enough_index`; or is of `first_term`, so that the entries between it and the log can
+ * be fetched; or is of a term after `last_term`, so that it supersedes the log. */
+struct store_snapshot_request {
+    uint64_t after_index, enough_index, first_term, last_term;
+};
+
+/* Sets of peers are bit masks. Two ids may share a bit, which at worst gives up on an entry early.
+ */
+static inline uint64_t store_peer_bit(uint32_t peer_id)
+{
+    return UINT64_C(1) << peer_id % 61;
+}
+
 /* Callbacks to the store's owner. Each gets the `context` of store_config. */
 struct store_events {
     /* A write ended: see store_synced_index and store_meta_synced. The next starts after this call,
@@ -34,9 +54,9 @@ struct store_events {
     /* A read begun by store_entry, store_record, store_read_ahead or store_serve_repair has ended,
      * or a repair has. During the call nothing of that entry is pending. */
     void (*loaded)(void *context, uint64_t index);
-    /* This applied entry is unreadable here: ask peers, which answer with store_serve_repair, and
-     * give the first answer to store_repair. Repeated every second until then. */
-    void (*damaged)(void *context, uint64_t index);
+    /* An entry is unreadable here: ask peers, which answer with store_serve_repair, and return the
+     * set of those asked. Repeated every second until store_repair has taken an answer. */
+    uint64_t (*damaged)(void *context, const struct store_entry_request *request);
     /* A snapshot is being taken at snapshot->index, the last given to store_applied; its term is
      * filled in too. Fill in the rest as of that index. The configuration is copied. */
     void (*describe)(void *context, struct store_snapshot *snapshot);
@@ -47,6 +67,8 @@ struct store_events {
     void (*installed)(void *context);
     /* store_space has a new `short_of_disk` or `full`. */
     void (*space_changed)(void *context);
+    /* store_awaited_repair has become NULL. */
+    void (*repaired)(void *context);
 };
 
 /* Copied by store_open; `events` and `host` are borrowed. */
@@ -59,6 +81,10 @@ struct store_config {
      * `events` are NULL: the snapshot is checked but not loaded, and nothing runs by itself. */
     const struct replica_host *host;
     void *host_context;
+    bool has_peers; /* Without any, what would need a repair at the start counts as store_damage. */
+    /* Offline: opens any node's directory as far as it can be read, and changes nothing. Entries
+     * may be unreadable, and store_damage says why the end of the log may be missing. */
+    bool salvage;
 };
 
 /* ---- Opening ---- */
@@ -66,19 +92,26 @@ struct store_config {
 /* Blocking. Reads the directory, cuts off a torn last write, and loads the snapshot into the host;
  * it needs no free space. All that it finds is synced, and the snapshot's index counts as applied.
  * NULL with a problem, and nothing touched, for another node's directory, a newer format or a
- * directory that cannot be read. A damaged directory does open: see store_damage. */
+ * directory that cannot be read. A damaged directory does open: see store_awaited_repair and
+ * store_damage. */
 struct store *store_open(struct io *io, const struct store_config *config, struct problem *problem);
 /* Call it after the io has stopped, or offline. Thaws a snapshot in progress, and frees the senders
  * and the receiver that are still open. */
 void store_free(struct store *store);
 
-/* NULL, or what store_open found damaged. The store and the host are then empty, store_meta has
+/* NULL, or what store_open found damaged and peers can replace. The node keeps its identity, vote
+ * and the end of its log, but may append and apply nothing until `repaired`. */
+const char *store_awaited_repair(const struct store *store);
+/* NULL, or what is damaged beyond repair. The store and the host are then empty, store_meta has
  * the old identity if that was readable (else zeroes), and nothing may be saved, appended or
- * received before store_set_aside. */
+ * received before store_quarantine. */
 const char *store_damage(const struct store *store);
+/* Gives the directory up, so that store_damage is `reason`. Close the senders and the receiver in
+ * the same turn. False, and no change, while a write, a snapshot or a hold is under way. */
+bool store_abandon(struct store *store, const char *reason);
 /* Makes a damaged store an empty one, with zero metadata. The next write first moves the old files
  * to a sub-folder; a crash in the middle leaves the directory damaged, or empty. */
-void store_set_aside(struct store *store);
+void store_quarantine(struct store *store);
 /* Blocking, while no store is open: moves the store's files to a new sub-folder damaged-N. */
 int quarantine_move_files(struct io *io);
 
@@ -128,9 +161,11 @@ uint64_t store_term(const struct store *store, uint64_t index);
 
 /* The whole entry at an index in the log, borrowed like a record: retain it to keep it. NULL means
  * that it and a few after it are being read, and `loaded` follows, unless the index leaves the log
- * first. Changes are always in memory. If an entry is damaged and no peer has it whole, a snapshot
- * takes it out of the log; one that is corrupted before it is applied stops the node. */
+ * first. Changes after the snapshot are always in memory. A snapshot takes a damaged entry out of
+ * the log. If one is damaged before it is applied and no peer has it whole, the node stops. */
 struct entry *store_entry(struct store *store, uint64_t index);
+/* Offline: reads an entry of the log or of the snapshot. NULL if it is damaged or absent. */
+struct entry *store_read_blocking(struct store *store, uint64_t index);
 
 /* The host's state now reflects the log up to here. Call it after each entry or run of entries, of
  * any type, before returning to the loop, and not from inside a callback of the host. */
@@ -146,13 +181,28 @@ void store_read_ahead(struct store *store, uint64_t ref);
 void store_hold(struct store *store);
 void store_release(struct store *store);
 
+/* ---- Repair ---- */
+
 /* What to answer a peer whose entry is damaged. RECORD_READY: send `encoded`, which is borrowed
  * like a record and may be compacted, even to nothing. RECORD_PENDING: call again at `loaded`, or
- * when the peer asks again. RECORD_GONE: this node cannot help. Takes any index. */
-enum record_state store_serve_repair(struct store *store, uint64_t index, struct slice *encoded);
+ * when the peer asks again. RECORD_GONE: this node cannot help. Takes any request. */
+enum record_state store_serve_repair(struct store *store, const struct store_entry_request *request,
+                                     struct slice *encoded);
 /* Takes a peer's answer. False if it is malformed or not needed. Otherwise `loaded` follows, and
  * a snapshot makes the repair durable. */
-bool store_repair(struct store *store, struct slice encoded);
+bool store_repair(struct store *store, struct slice encoded, uint32_t peer_id);
+/* The peer has no copy. Once all that were asked say so, the entry's records are RECORD_DAMAGED. */
+void store_repair_refused(struct store *store, uint64_t index, uint32_t peer_id);
+/* Asks again now, for instance because a peer has connected. */
+void store_retry_repairs(struct store *store);
+
+/* During an awaited repair: whether entries alone will not do. Then install a peer's snapshot that
+ * meets the request. */
+bool store_needs_snapshot(const struct store *store, struct store_snapshot_request *request);
+bool store_request_is_met(const struct store_snapshot_request *request, uint64_t index,
+                          uint64_t term);
+/* Whether this node's snapshot meets a peer's request. If a new one would, it is taken soon. */
+bool store_serve_snapshot(struct store *store, const struct store_snapshot_request *request);
 
 /* ---- Snapshots. The store takes them, and reclaims space, by itself. ---- */
 
@@ -171,9 +221,10 @@ typedef void store_chunk_ready(void *context, struct slice chunk, bool last);
 /* Streams the snapshot, which must exist, with its live records. It first waits for a snapshot in
  * progress, so what it sends may be newer than store_snapshot is now. After that no snapshot is
  * taken and the log keeps its start until it is closed: close it once the peer has caught up from
- * the log, or has stopped making progress. */
-struct store_sender *store_sender_open(struct store *store, store_chunk_ready *ready,
-                                       void *context);
+ * the log, or has stopped making progress. From VERSION_1_1 on, a damaged entry does not fail the
+ * stream if no peer has a copy, this one included. */
+struct store_sender *store_sender_open(struct store *store, uint32_t peer_id,
+                                       store_chunk_ready *ready, void *context);
 /* Asks for one chunk. One request at a time, and none after the last chunk or a failure. */
 void store_sender_next(struct store_sender *sender);
 /* Closes the sender, at any time, also inside `ready`. No callback follows. */
@@ -203,9 +254,11 @@ const struct store_snapshot *store_received(const struct store_receiver *receive
 void store_receiver_close(struct store_receiver *receiver);
 /* Takes a complete receiver, whose index is above the applied one, and replaces the snapshot, the
  * whole log and the host's state with it, atomically. No sender may be open. From this call the
- * store shows the new snapshot, applied, and an empty log. Until `installed`, append and apply
+ * store shows the new snapshot, applied, and an empty log; an awaited repair keeps the entries
+ * that follow on from the snapshot. Until `installed`, append and apply
  * nothing and open no sender; records are RECORD_GONE, and `written` is about metadata alone. */
 void store_install(struct store_receiver *receiver);
+bool store_installing(const struct store *store);
 
 /* ---- Space ---- */
 

@@ -97,6 +97,8 @@ static void write_all(void *owner, struct io *io)
 {
     struct log_writer *writer = owner;
     uint64_t end = writer->tail.end;
+    if (writer->quarantines)
+        file_close(&writer->meta_file);
     int error = writer->quarantines && !writer->quarantined ? quarantine_move_files(io) : 0;
     writer->quarantined = writer->quarantines && error == 0;
     if (error == 0 && writer->saves_meta)
@@ -120,7 +122,7 @@ static void choose_segment(struct store *store)
     if (writer->spare.size > 0)
         io_reached(store->io, "segment reused");
     tail->header.id = writer->metafile.newest_segment + 1;
-    tail->header.previous_end = (uint32_t)tail->end;
+    tail->header.previous_end = store->log.segments.count > 0 ? (uint32_t)tail->end : 0;
     io_random(store->io, &tail->header.salt, sizeof tail->header.salt);
     tail->end = IO_BLOCK;
     tail->size = 0;
@@ -183,6 +185,8 @@ static void finish(struct store *store)
         slot->location.file = writer->tail.header.id;
         slot->location.offset = stripe->offsets[i];
     }
+    const struct entry *last = stripe->entries[stripe->count - 1];
+    sync_mark_move(store, last->index, last->term);
     stripe_clear(stripe);
     journal_move_to_cache(store);
 }

@@ -1,8 +1,11 @@
-"""Real nodes on disks that fill up, rot, are wiped, or were written by a newer version."""
+"""Real nodes on disks that fill up, are damaged or wiped, or were written by a newer version."""
 
 import base64
 import ctypes
+import fcntl
+import os
 import random
+import re
 import shutil
 import struct
 import subprocess
@@ -46,7 +49,7 @@ def flip(path, offset):
         file.write(bytes([byte ^ 1]))
 
 
-def rot_body(node, body):
+def corrupt_body(node, body):
     holders = {name: data.find(body) for name, data in files_of(node).items() if body in data}
     assert holders
     for name, offset in holders.items():
@@ -134,6 +137,39 @@ def test_disk_filled_by_something_else_refuses_sends_until_it_is_freed(
     wait_until_sends_work(cluster)
 
 
+def test_node_that_meets_a_full_disk_stays_up_says_so_and_goes_on(
+        small_filesystem, make_cluster, queue):
+    cluster = make_cluster(1, start=False, flags=["--segment-size", "64KiB"])
+    node = cluster.node(1)
+    node.data = small_filesystem(32 * MIB) / "data"
+    cluster.start()
+    node.wait_log("is in memory")
+    cluster.qctl("send", queue, "kept")
+    fill(node.data.parent, leaving=0)
+
+    def says_full():
+        cluster.qctl("--timeout", "1s", "queue", "create", "other", code=None)
+        return "disk of node 1 is full" in cluster.qctl("status", code=None).stdout
+    wait_until(says_full, "status to say that the disk is full")
+    (node.data.parent / "other").unlink()
+    node.wait_log("takes writes again")
+    wait_until_sends_work(cluster)
+    assert drain(cluster, queue) == [b"kept"]
+
+
+@pytest.mark.parametrize("name", ["lock", "."])
+def test_lock_on_the_file_or_on_the_directory_keeps_a_node_out(single, name):
+    """Other hosts see only the lock on the file, and 1.0.0 takes only that on the directory."""
+    node = single.node(1)
+    descriptor = os.open(node.data / name, os.O_RDONLY)
+    with pytest.raises(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    node.stop()
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    assert "in use by another qnode" in run(*node.command(), code=1).stderr
+    os.close(descriptor)
+
+
 def test_each_disk_wiped_in_turn_leaves_the_backlog_whole(make_cluster, queue):
     cluster = make_cluster(flags=SMALL)
     lines = fill_past_a_snapshot(cluster, queue)
@@ -147,7 +183,7 @@ def test_each_disk_wiped_in_turn_leaves_the_backlog_whole(make_cluster, queue):
 def test_each_disk_damaged_in_turn_leaves_the_backlog_whole(make_cluster, queue):
     cluster = make_cluster(flags=SMALL)
     lines = fill_past_a_snapshot(cluster, queue)
-    harms = [lambda data: flip(data / "snapshot", 100),
+    harms = [lambda data: os.truncate(max(data.glob("log-*")), 0),
              lambda data: (data / "meta").write_bytes(b""),
              lambda data: [path.unlink() for path in data.glob("log-*")]]
     for node, harm in zip(cluster.nodes, harms):
@@ -160,16 +196,62 @@ def test_each_disk_damaged_in_turn_leaves_the_backlog_whole(make_cluster, queue)
     assert drain(cluster, queue) == lines
 
 
-def test_scrub_replaces_a_rotten_body_from_a_peer(make_cluster, queue):
+def test_scrub_replaces_a_corrupt_body_from_a_peer(make_cluster, queue):
     cluster = make_cluster(flags=SMALL)
     lines = fill_past_a_snapshot(cluster, queue)
     for node in cluster.nodes:
         node.stop()
-        rot_body(node, lines[0])
+        corrupt_body(node, lines[0])
         cluster.start()
         node.wait_log(r"entry \d+ is repaired")
         assert not (node.data / "damaged-1").exists()
     assert drain(cluster, queue) == lines
+
+
+def test_all_nodes_start_damaged_and_repair_one_another(make_cluster, queue):
+    cluster = make_cluster()
+    lines = bodies(9)
+    for line in lines:
+        send(cluster, queue, [line])
+    cluster.wait_settled()
+    for node in cluster.nodes:
+        node.stop()
+    for node, own in zip(cluster.nodes, [lines[0:2], lines[1:3], lines[2:4]]):
+        for line in own:
+            corrupt_body(node, line)
+    cluster.start()
+    assert drain(cluster, queue) == lines
+    assert not [node for node in cluster.nodes if (node.data / "damaged-1").exists()]
+
+
+def test_two_damaged_snapshots_are_replaced_by_the_third(make_cluster, queue):
+    cluster = make_cluster(flags=SMALL)
+    lines = fill_past_a_snapshot(cluster, queue)
+    for node in cluster.nodes:
+        node.stop()
+    flip(cluster.node(2).data / "snapshot", 100)
+    (cluster.node(3).data / "snapshot").unlink()
+    cluster.start()
+    cluster.qctl("cluster", "check")
+    assert drain(cluster, queue) == lines
+
+
+@pytest.mark.parametrize("harm, complaint", [
+    (lambda path, at: flip(path, at), "has a bad entry"),
+    (lambda path, at: os.truncate(path, at), "has a bad entry"),
+    (lambda path, at: os.truncate(path, at - 5 * 4096), "has a bad write|is cut short"),
+    (lambda path, at: path.unlink(), "is missing")])
+def test_cluster_of_one_refuses_a_log_that_has_lost_its_end(single, queue, harm, complaint):
+    node, lines = single.node(1), bodies(5)
+    for line in lines:
+        send(single, queue, [line])
+    node.stop()
+    path = max(node.data.glob("log-*"))
+    harm(path, path.read_bytes().index(lines[-1]))
+    before = files_of(node)
+    said = run(*node.command(), code=1).stderr
+    assert re.search(complaint, said) and "--salvage" in said
+    assert files_of(node) == before
 
 
 def test_damaged_node_without_peers_refuses_to_start_and_changes_nothing(make_cluster, queue):

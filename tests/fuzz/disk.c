@@ -47,6 +47,12 @@ static void pass_number(void *context, uint64_t number)
     (void)number;
 }
 
+static uint64_t ask_nobody(void *context, const struct store_entry_request *request)
+{
+    (void)context, (void)request;
+    return 0;
+}
+
 static void describe(void *context, struct store_snapshot *snapshot)
 {
     (void)context;
@@ -95,15 +101,16 @@ static bool read_bytes(void *context, struct slice bytes)
 
 static void start(void *context, struct io *io)
 {
-    static const struct store_events events = {pass_number, pass_number,    pass_number, describe,
-                                               pass,        note_installed, pass};
+    static const struct store_events events = {pass_number, pass_number,    ask_nobody, describe,
+                                               pass,        note_installed, pass,       pass};
     static const struct replica_host host = {.freeze = freeze,
                                              .dump = dump,
                                              .thaw = thaw,
                                              .live_bytes = live_bytes,
                                              .reset = pass,
                                              .load = read_bytes};
-    struct store_config config = {1, sample()->config.tuning, &events, context, &host, context};
+    struct store_config config = {1,       sample()->config.tuning, &events, context, &host,
+                                  context, .has_peers = true};
     config.tuning.scrub_bytes_per_s = 1 << 20;
     struct problem problem;
     ((struct inspector *)context)->store = store_open(io, &config, &problem);
@@ -255,7 +262,7 @@ static void seed_transfers(struct buffer *seeds)
     inspector_open(&inspector);
     copy_sample(inspector.machine);
     REQUIRE(machine_boot(inspector.machine) && inspector.store != NULL);
-    inspector.sender = store_sender_open(inspector.store, keep_chunk, &inspector);
+    inspector.sender = store_sender_open(inspector.store, 2, keep_chunk, &inspector);
     store_sender_next(inspector.sender);
     world_run_for(inspector.world, PATIENCE_MS);
     world_free(inspector.world);

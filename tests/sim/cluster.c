@@ -198,6 +198,11 @@ uint64_t node_last_index(const struct node *node)
     return status_of(node).last_index;
 }
 
+uint64_t node_snapshot_index(const struct node *node)
+{
+    return status_of(node).snapshot_index;
+}
+
 uint64_t node_applied_index(const struct node *node)
 {
     return status_of(node).applied_index;

@@ -58,6 +58,7 @@ bool cluster_whole(struct cluster *cluster, uint64_t index);
 bool cluster_converged(struct cluster *cluster);
 uint64_t node_last_index(const struct node *node);
 uint64_t node_applied_index(const struct node *node);
+uint64_t node_snapshot_index(const struct node *node);
 /* For the verbose log. */
 void cluster_describe(struct cluster *cluster);
 

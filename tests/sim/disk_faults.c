@@ -1,6 +1,9 @@
 /* The faults of disks. */
 #include "tests/sim/faults.h"
 
+#include "raft/store/entry.h"
+#include "wire/base/alloc.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
@@ -104,25 +107,29 @@ static uint64_t hash_block(struct faults *faults)
     return XXH3_64bits(file->data + start, rest < 512 ? rest : 512) | 1;
 }
 
-/* A node that runs on mends most rot before its next start would meet it. */
-static void rot_now(struct faults *faults)
+/* A node that runs on repairs most corruption before its next start would meet it. */
+static void corrupt_now(struct faults *faults)
 {
     if (hash_block(faults) != faults->doom.block_hash)
         return;
     struct node *node = faults->unlucky;
     const struct doom *doom = &faults->doom;
-    world_log(faults->world, "fault: bit rot %s, at byte %" PRIu64 " of %s",
+    world_log(faults->world, "fault: corruption on %s, at byte %" PRIu64 " of %s",
               machine_address(node->machine), doom->offset, doom->file);
-    disk_rot(node->machine, doom->file, doom->offset);
-    /* Only an applied entry can be mended in place. For any other, a node stops and rejoins. */
+    if (world_chance(faults->world, 70))
+        disk_corrupt(node->machine, doom->file, doom->offset);
+    else
+        disk_break_block(node->machine, doom->file, doom->offset);
+    /* A node stops if it cannot read an entry that it has yet to apply, and no peer sends it. */
     node->may_fail |= node_applied_index(node) < doom->index;
     if (world_chance(faults->world, 40))
         machine_stop(node->machine, STOP_KILL);
 }
 
-/* Rot inside the last write looks like a torn write, and costs that node entries that it had
- * acknowledged: a stated limit. So a byte rots only once all the others have what it belongs to. */
-void plan_rot(struct faults *faults)
+/* Corruption of a write that has only just been synced looks like a torn write, and costs that node
+ * entries that it had acknowledged: a stated limit. So a byte is corrupted only once all the other
+ * nodes have what it belongs to. */
+void plan_corruption(struct faults *faults)
 {
     struct node *node = faults->unlucky;
     size_t files = 0;
@@ -135,10 +142,78 @@ void plan_rot(struct faults *faults)
     if (file->size == 0)
         return;
     struct doom *doom = &faults->doom;
-    *doom = (struct doom){rot_now, .index = node_last_index(node)};
+    *doom = (struct doom){corrupt_now, .index = node_last_index(node)};
     snprintf(doom->file, sizeof doom->file, "%s", name);
     /* Zeroes are mostly padding. */
     for (int tries = 0; tries == 0 || (tries < 20 && file->data[doom->offset] == 0); tries++)
         doom->offset = world_between(faults->world, 0, file->size - 1);
     doom->block_hash = hash_block(faults);
+}
+
+/* ---- Corruption on every node at once ---- */
+
+static bool was_corrupted(const struct faults *faults, uint64_t index)
+{
+    return faults->corrupted[index % COUNT_OF(faults->corrupted)];
+}
+
+/* Flips a bit in a stored entry, up to `settled_index`, that is still intact on all other nodes. */
+static void corrupt_an_entry(struct faults *faults, struct node *node)
+{
+    struct entry_header header, chosen = {0};
+    const char *name, *chosen_name = NULL;
+    uint64_t found = 0, chosen_at = 0;
+    /* Unapplied entries are few among all, but they are the ones that a start cannot do without. */
+    uint64_t lowest = world_chance(faults->world, 50) ? 0 : node_snapshot_index(node);
+    for (size_t i = 0; (name = disk_file_name(node->machine, i)); i++) {
+        const struct buffer *file = disk_file(node->machine, name);
+        for (size_t at = 0; at + ENTRY_HEADER_BYTES <= file->size && !strchr(name, '/'); at++) {
+            if (file->data[at + SEAL_BYTES] == 0 || !entry_read_header(file->data + at, &header) ||
+                header.index <= lowest || header.index > faults->settled_index ||
+                was_corrupted(faults, header.index) || header.encoded_bytes > file->size - at ||
+                !entry_is_intact((struct slice){file->data + at, header.encoded_bytes}, &header) ||
+                world_between(faults->world, 0, found++) != 0)
+                continue;
+            chosen = header;
+            chosen_name = name;
+            chosen_at = at;
+        }
+    }
+    if (!chosen_name)
+        return;
+    world_log(faults->world, "fault: entry %" PRIu64 " corrupted in %s of %s", chosen.index,
+              chosen_name, machine_address(node->machine));
+    faults->corrupted[chosen.index % COUNT_OF(faults->corrupted)] = true;
+    disk_corrupt(node->machine, chosen_name,
+                 chosen_at + world_between(faults->world, 0, chosen.encoded_bytes - 1));
+    node->may_fail |= node_applied_index(node) < chosen.index;
+}
+
+static void corrupt_all_now(struct faults *faults)
+{
+    bool restart = world_chance(faults->world, 70);
+    fault_announce(faults, "fault: corruption on every node", NULL);
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
+        struct node *node = &faults->cluster->nodes[i];
+        if (!node->server || node->membership != MEMBER)
+            continue;
+        for (uint64_t count = world_between(faults->world, 1, 3); count > 0; count--)
+            corrupt_an_entry(faults, node);
+        if (restart)
+            machine_stop(node->machine,
+                         world_chance(faults->world, 50) ? STOP_KILL : STOP_POWER_CUT);
+    }
+}
+
+/* Waits for one more entry, so that no write up to `settled_index` is a node's last. */
+static void await_a_later_write(struct faults *faults)
+{
+    faults->settled_index = faults->doom.index;
+    faults->doom = (struct doom){corrupt_all_now,
+                                 .index = node_last_index(cluster_leader(faults->cluster)) + 1};
+}
+
+void plan_corruption_everywhere(struct faults *faults)
+{
+    plan(faults, await_a_later_write);
 }

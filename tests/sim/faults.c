@@ -330,7 +330,8 @@ static const struct kind {
     {.strike = wipe_disk, .destroys = true},
     {.strike = slow_leader_disk},
     {.strike = roll_disk_back, .destroys = true},
-    {.strike = plan_rot, .destroys = true, .hides = true},
+    {.strike = plan_corruption, .destroys = true, .hides = true},
+    {.strike = plan_corruption_everywhere, .destroys = true, .hides = true},
     {.strike = fail_read, .destroys = true, .hides = true},
 };
 

@@ -1,7 +1,7 @@
 /* The faults of a run. Its seed chooses which kinds occur, and how often.
  *
  * Anything may happen to processes, power, the network and clocks. What destroys data stays within
- * the promise: one node at a time, while the others are whole. */
+ * the promise: every entry keeps a good copy, and only one node loses more than entries. */
 #ifndef TESTS_SIM_FAULTS_H
 #define TESTS_SIM_FAULTS_H
 
@@ -31,9 +31,13 @@ struct faults {
     uint64_t next_ms, heal_network_ms, heal_disk_ms[CLUSTER_NODES_MAX];
     struct world_settings fair_network;
     struct disk_settings fair_disk;
-    /* The only node whose data rots, or NULL. Rot can stay hidden, so no other is wiped then. */
+    /* The only node that may lose anything on its disk, or NULL. Corruption can stay hidden, so no
+     * other node is wiped then. */
     struct node *unlucky;
     struct doom doom;
+    /* For corruption on every node, which takes at most one more copy of each entry. */
+    uint64_t settled_index;
+    bool corrupted[1 << 14];
     /* The node whose disk is copied in `image`, and the members at that time. */
     struct node *imaged;
     struct buffer image;
@@ -50,7 +54,8 @@ void faults_heal(struct faults *faults);
 
 typedef void fault(struct faults *faults);
 
-fault fail_disk_call, slow_disk, stall_disk, fill_disk, wipe_disk, plan_rot, fail_read;
+fault fail_disk_call, slow_disk, stall_disk, fill_disk, wipe_disk, plan_corruption, fail_read;
+fault plan_corruption_everywhere;
 void destroy_when_safe(struct faults *faults);
 
 /* A short time more often than a long one. */

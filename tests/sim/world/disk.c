@@ -73,12 +73,12 @@ struct buffer *disk_file(struct machine *machine, const char *name)
     return content && !content->is_folder ? &content->bytes : NULL;
 }
 
-void disk_rot(struct machine *machine, const char *name, uint64_t offset)
+void disk_corrupt(struct machine *machine, const char *name, uint64_t offset)
 {
     struct buffer *bytes = disk_file(machine, name);
-    require(bytes != NULL && offset < bytes->size, "only a byte that exists can rot");
+    require(bytes != NULL && offset < bytes->size, "only a byte that exists can be corrupted");
     bytes->data[offset] ^= (uint8_t)(1u << world_between(machine->world, 0, 7));
-    world_count(machine->world, "fault: bit rot");
+    world_count(machine->world, "fault: bit flipped");
 }
 
 void disk_break_block(struct machine *machine, const char *name, uint64_t offset)

@@ -143,7 +143,7 @@ const char *disk_file_name(const struct machine *machine, size_t index);
 /* A file's content, to read or damage in place, or NULL. It lasts until the file is removed. */
 struct buffer *disk_file(struct machine *machine, const char *name);
 /* Flips one bit of the byte at `offset`. */
-void disk_rot(struct machine *machine, const char *name, uint64_t offset);
+void disk_corrupt(struct machine *machine, const char *name, uint64_t offset);
 /* Reading the block at `offset` gives -EIO until the block is written again. */
 void disk_break_block(struct machine *machine, const char *name, uint64_t offset);
 

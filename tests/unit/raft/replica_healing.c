@@ -225,7 +225,7 @@ static void rot_record(struct toy_node *node, size_t position)
         const struct buffer *file = disk_file(node->machine, name);
         const uint8_t *at = memmem(file->data, file->size, record.data + 32, 32);
         if (at)
-            disk_rot(node->machine, name, (uint64_t)(at - file->data));
+            disk_corrupt(node->machine, name, (uint64_t)(at - file->data));
     }
 }
 

@@ -114,7 +114,7 @@ static void run_seed(uint64_t seed, void (*fault)(struct store_node *node))
             if (world_chance(fixture->world, 20))
                 fault(node);
             if (store_node_boot(node))
-                assert_null(store_damage(node->store));
+                assert_true(!store_damage(node->store) && !store_awaited_repair(node->store));
         }
         if (machine_running(node->machine))
             work(node);
@@ -190,13 +190,13 @@ static void corrupt_any_byte(struct store_node *node)
     uint64_t offset = between(node->fixture, 0, file->size - 1);
     while (offset > 0 && file->data[offset] == 0)
         offset--;
-    disk_rot(node->machine, name, offset);
+    disk_corrupt(node->machine, name, offset);
 }
 
 static void corruption_is_repaired_or_reported_and_never_served(void **state)
 {
     (void)state;
-    unsigned damaged = 0, repaired = 0;
+    unsigned awaited = 0, repaired = 0;
     uint64_t seeds = 3 * from_environment("STORE_SEEDS", SEEDS);
     for (running_seed = 1; running_seed <= seeds; running_seed++) {
         struct store_fixture *fixture = varied_fixture(running_seed);
@@ -205,22 +205,27 @@ static void corruption_is_repaired_or_reported_and_never_served(void **state)
         store_node_log(victim, 60);
         store_node_catch_up(peer);
         peer->answers_repairs = true;
+        world_run_for(fixture->world, 2000); /* Until the sync mark is durable. */
         machine_stop(victim->machine, STOP_POWER_CUT);
         corrupt_any_byte(victim);
-        victim->synced_index--; /* Corruption in the last write looks like a torn one. */
         assert_true(store_node_boot(victim));
-        if (store_damage(victim->store) != NULL) {
-            damaged++;
-            store_set_aside(victim->store);
-            victim->synced_index = 0;
+        awaited += store_awaited_repair(victim->store) != NULL;
+        world_run_for(fixture->world, 5000);
+        if (store_awaited_repair(victim->store) != NULL && store_snapshot(peer->store)->index > 0) {
+            store_node_start_transfer(peer);
+            world_run_for(fixture->world, 5000);
         }
+        if (store_awaited_repair(victim->store) != NULL)
+            assert_true(store_abandon(victim->store, "the peer cannot help"));
+        if (store_damage(victim->store) != NULL)
+            store_node_quarantine(victim);
         store_node_catch_up(victim);
         store_node_check(victim);
         repaired += world_reached(fixture->world, "damaged entry found") > 0;
         store_fixture_free(fixture);
     }
     running_seed = 0;
-    assert_true(damaged > 0 && repaired > 0);
+    assert_true(awaited > 0 && repaired > 0);
 }
 
 int main(void)

@@ -33,15 +33,6 @@ static void log_and_stop(struct store_node *node, uint64_t count)
     machine_stop(node->machine, STOP_POWER_CUT);
 }
 
-static void expect_damage(struct store_node *node, const char *text)
-{
-    assert_true(store_node_boot(node));
-    assert_non_null(store_damage(node->store));
-    assert_non_null(strstr(store_damage(node->store), text));
-    assert_int_equal(store_last_index(node->store), 0);
-    assert_int_equal(store_node_live_count(node), 0);
-}
-
 static void expect_refusal(struct store_node *node, const char *text)
 {
     struct disk_counts before = disk_counts(node->machine);
@@ -119,6 +110,7 @@ static void idle_store_writes_nothing(void **state)
 {
     struct store_node *node = *state;
     store_node_log(node, 40);
+    world_run_for(node->fixture->world, 2000);
     struct disk_counts before = disk_counts(node->machine);
     world_run_for(node->fixture->world, 60000);
     assert_int_equal(disk_counts(node->machine).writes, before.writes);
@@ -142,57 +134,13 @@ static void overwritten_suffix_does_not_come_back(void **state)
     assert_int_equal(store_last_index(node->store), 6);
 }
 
-static void bad_last_write_is_cut_off(void **state)
-{
-    struct store_node *node = *state;
-    log_and_stop(node, 5);
-    store_node_corrupt_record(node, record_ref(5, 0));
-    node->synced_index = 4;
-    assert_true(store_node_boot(node));
-    assert_null(store_damage(node->store));
-    assert_int_equal(store_last_index(node->store), 4);
-}
-
-static void bad_entry_before_the_last_write_is_damage(void **state)
-{
-    struct store_node *node = *state;
-    log_and_stop(node, 5);
-    store_node_corrupt_record(node, record_ref(4, 0));
-    expect_damage(node, FIRST_SEGMENT " has a bad entry");
-}
-
-static void bad_table_before_the_last_write_is_damage(void **state)
-{
-    struct store_node *node = *state;
-    log_and_stop(node, 5);
-    disk_rot(node->machine, FIRST_SEGMENT, 3 * IO_BLOCK);
-    expect_damage(node, FIRST_SEGMENT " has a bad write");
-}
-
-static void bad_last_write_of_an_older_segment_is_damage(void **state)
-{
-    struct store_node *node = *state;
-    log_and_stop(node, 20);
-    disk_rot(node->machine, FIRST_SEGMENT, node->config.tuning.segment_bytes - IO_BLOCK);
-    expect_damage(node, FIRST_SEGMENT " has a bad write");
-}
-
-static void missing_newest_segment_is_damage(void **state)
-{
-    struct store_node *node = *state;
-    log_and_stop(node, 20);
-    assert_int_equal(io_remove(machine_io(node->machine), "log-0000000002"), 0);
-    expect_damage(node, "log-0000000002 is missing");
-    assert_int_equal(store_meta(node->store)->term, node->fixture->term);
-}
-
 static void vote_survives_corruption_of_either_copy(void **state)
 {
     struct store_node *node = *state;
     for (uint64_t round = 0; round < 4; round++) {
         store_fixture_overwrite(node->fixture, 0);
         log_and_stop(node, 1);
-        disk_rot(node->machine, "meta", round % 2 * IO_BLOCK + (round < 2 ? 16 : 56));
+        disk_corrupt(node->machine, "meta", round % 2 * IO_BLOCK + (round < 2 ? 16 : 56));
         assert_true(store_node_boot(node));
         assert_null(store_damage(node->store));
         assert_int_equal(store_meta(node->store)->term, node->fixture->term);
@@ -344,11 +292,12 @@ static void quarantine_keeps_the_old_files_through_any_crash(void **state)
     struct store_node *node = *state;
     log_and_stop(node, 20);
     store_node_corrupt_record(node, record_ref(4, 0));
+    node->config.has_peers = false;
     node->synced_index = node->synced_term = 0;
     for (unsigned changes = 1; node->synced_index < 20; changes++) {
         assert_true(store_node_boot(node));
         if (store_damage(node->store) != NULL)
-            store_set_aside(node->store);
+            store_node_quarantine(node);
         machine_stop_after(node->machine, changes, STOP_POWER_CUT);
         store_node_catch_up(node);
         machine_stop(node->machine, STOP_POWER_CUT);
@@ -372,11 +321,6 @@ int main(void)
         TEST(a_small_write_between_large_ones_adds_no_zeroes),
         TEST(idle_store_writes_nothing),
         TEST(overwritten_suffix_does_not_come_back),
-        TEST(bad_last_write_is_cut_off),
-        TEST(bad_entry_before_the_last_write_is_damage),
-        TEST(bad_table_before_the_last_write_is_damage),
-        TEST(bad_last_write_of_an_older_segment_is_damage),
-        TEST(missing_newest_segment_is_damage),
         TEST(vote_survives_corruption_of_either_copy),
         TEST(vote_survives_a_read_error_in_either_copy),
         TEST(version_of_the_cluster_becomes_the_format_of_the_directory),

@@ -1,6 +1,8 @@
 /* Snapshots and what hangs on them: reclaiming disk, holds, transfers, the scrub and repairs. */
 #include "tests/unit/support/store_fixture.h"
 
+#include "wire/version.h"
+
 #include <setjmp.h>
 #include <stdarg.h>
 
@@ -237,7 +239,7 @@ static void log_keeps_its_start_while_a_sender_is_open(void **state)
     struct store_node *node = *state;
     boot_and_log(node, 100);
     uint64_t first = store_first_index(node->store);
-    struct store_sender *sender = store_sender_open(node->store, ignore_chunk, NULL);
+    struct store_sender *sender = store_sender_open(node->store, 2, ignore_chunk, NULL);
     store_node_log(node, 100);
     assert_int_equal(store_first_index(node->store), first);
     store_sender_close(sender);
@@ -260,9 +262,11 @@ static void damaged_record_waits_for_a_peer_and_stays_repaired(void **state)
 {
     struct store_node *node = *state, *peer = node + 1;
     uint64_t ref = corrupt_oldest_record(node);
-    assert_int_equal(store_node_read(node, ref, 3000), RECORD_PENDING);
+    assert_int_equal(store_node_read(node, ref, 2000), RECORD_PENDING);
+    assert_int_equal(store_node_read(node, ref, 3000), RECORD_DAMAGED);
     store_node_log(node, 200);
     peer->answers_repairs = true;
+    world_run_for(node->fixture->world, 2000);
     assert_int_equal(store_node_read(node, ref, 3000), RECORD_READY);
     peer->answers_repairs = false;
     world_run_for(node->fixture->world, 2000);
@@ -286,7 +290,7 @@ static void scrub_replaces_a_damaged_snapshot_file(void **state)
     struct store_node *node = *state;
     node->config.tuning.scrub_bytes_per_s = 100 << 10;
     boot_and_log(node, 200);
-    disk_rot(node->machine, "snapshot", disk_file(node->machine, "snapshot")->size / 2);
+    disk_corrupt(node->machine, "snapshot", disk_file(node->machine, "snapshot")->size / 2);
     world_run_for(node->fixture->world, 10000);
     restart_and_check(node);
 }
@@ -296,7 +300,7 @@ static void transfer_that_meets_corruption_succeeds_after_the_repair(void **stat
     struct store_node *from = *state, *to = from + 1;
     boot_and_log(from, 200);
     assert_true(store_node_boot(to));
-    disk_rot(from->machine, "snapshot", 100);
+    disk_corrupt(from->machine, "snapshot", 100);
     transfer(from);
     assert_int_equal(to->applied, 0);
     world_run_for(from->fixture->world, 2000);
@@ -306,12 +310,36 @@ static void transfer_that_meets_corruption_succeeds_after_the_repair(void **stat
     transfer(from);
     assert_int_equal(to->applied, 0);
     struct entry *copy = store_fixture_entry(from->fixture, record_index(ref));
-    assert_false(store_repair(from->store, (struct slice){copy->encoded.data, 60}));
-    assert_true(store_repair(from->store, copy->encoded));
-    assert_false(store_repair(from->store, copy->encoded));
+    assert_false(store_repair(from->store, (struct slice){copy->encoded.data, 60}, 2));
+    assert_true(store_repair(from->store, copy->encoded, 2));
+    assert_false(store_repair(from->store, copy->encoded, 2));
     entry_release(copy);
     transfer(from);
     assert_int_equal(to->applied, 200);
+    store_node_check(to);
+}
+
+static void transfer_skips_an_entry_that_nobody_has_and_the_receiver_goes_on_asking(void **state)
+{
+    struct store_node *from = *state, *to = from + 1;
+    boot_and_log(from, 200);
+    world_run_for(from->fixture->world, 10000);
+    assert_true(store_node_boot(to));
+    uint64_t ref = store_node_live_ref(from, 0);
+    store_node_corrupt_record(from, ref);
+    to->answers_repairs = from->answers_repairs = true;
+    assert_int_equal(store_node_read(from, ref, 100), RECORD_DAMAGED);
+    transfer(from);
+    assert_int_equal(to->applied, 0);
+
+    store_set_version(from->store, VERSION_1_1);
+    transfer(from);
+    assert_int_equal(to->applied, store_snapshot(from->store)->index);
+    assert_int_equal(store_node_read(to, ref, 100), RECORD_DAMAGED);
+    struct entry *copy = store_fixture_entry(from->fixture, record_index(ref));
+    assert_true(store_repair(from->store, copy->encoded, 3));
+    entry_release(copy);
+    world_run_for(from->fixture->world, 3000);
     store_node_check(to);
 }
 
@@ -348,6 +376,7 @@ int main(void)
         TEST(scrub_repairs_a_record_that_nobody_reads),
         TEST(scrub_replaces_a_damaged_snapshot_file),
         TEST(transfer_that_meets_corruption_succeeds_after_the_repair),
+        TEST(transfer_skips_an_entry_that_nobody_has_and_the_receiver_goes_on_asking),
         TEST(damaged_entry_that_no_peer_has_leaves_the_log),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

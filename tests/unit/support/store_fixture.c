@@ -222,12 +222,17 @@ static void try_read(struct store_node *node)
         node->awaited_ref = 0;
 }
 
-static void answer_repair(struct store_node *node, uint64_t index)
+static void answer_repair(struct store_node *node)
 {
+    struct store *asker = other_of(node)->store;
     struct slice encoded;
-    if (node->store != NULL && other_of(node)->store != NULL && node->answers_repairs &&
-        store_serve_repair(node->store, index, &encoded) == RECORD_READY)
-        store_repair(other_of(node)->store, encoded);
+    if (node->store == NULL || asker == NULL || !node->answers_repairs)
+        return;
+    enum record_state state = store_serve_repair(node->store, &node->request, &encoded);
+    if (state == RECORD_READY)
+        store_repair(asker, encoded, node->config.node_id);
+    else if (state == RECORD_GONE)
+        store_repair_refused(asker, node->request.index, node->config.node_id);
 }
 
 static void on_loaded(void *context, uint64_t index)
@@ -239,12 +244,32 @@ static void on_loaded(void *context, uint64_t index)
     }
     if (index == node->applied + 1 && index <= node->fixture->committed_index)
         store_node_apply(node, node->fixture->committed_index);
-    answer_repair(node, index);
+    if (index == node->request.index)
+        answer_repair(node);
 }
 
-static void on_damaged(void *context, uint64_t index)
+/* The other node answers a moment later, as a peer would. */
+static uint64_t on_damaged(void *context, const struct store_entry_request *request)
 {
-    answer_repair(other_of(context), index);
+    struct store_node *peer = other_of(context);
+    put_raw(&peer->requests, request, sizeof *request);
+    io_timer_set(((struct store_node *)context)->request_timer, IO_SOON);
+    return store_peer_bit(peer->config.node_id);
+}
+
+static void deliver_requests(void *context)
+{
+    struct store_node *peer = other_of(context);
+    for (size_t at = 0; at < peer->requests.size; at += sizeof peer->request) {
+        memcpy(&peer->request, peer->requests.data + at, sizeof peer->request);
+        answer_repair(peer);
+    }
+    buffer_release(&peer->requests);
+}
+
+static void on_repaired(void *context)
+{
+    world_count(((struct store_node *)context)->fixture->world, "repaired");
 }
 
 static void on_describe(void *context, struct store_snapshot *snapshot)
@@ -267,7 +292,7 @@ static void on_installed(void *context)
 {
     struct store_node *node = context;
     node->installing = false;
-    node->synced_index = node->applied;
+    node->synced_index = agreed_index(node);
 }
 
 static void on_space_changed(void *context)
@@ -275,9 +300,9 @@ static void on_space_changed(void *context)
     world_count(((struct store_node *)context)->fixture->world, "space changed");
 }
 
-static const struct store_events events = {on_written,      on_loaded,         on_damaged,
-                                           on_describe,     on_snapshot_taken, on_installed,
-                                           on_space_changed};
+static const struct store_events events = {on_written,       on_loaded,         on_damaged,
+                                           on_describe,      on_snapshot_taken, on_installed,
+                                           on_space_changed, on_repaired};
 
 /* ---- Starting and stopping ---- */
 
@@ -301,6 +326,7 @@ static void start(void *context, struct io *io)
 {
     struct store_node *node = context;
     node->live.size = 0;
+    node->request_timer = io_timer_new(io, deliver_requests, node);
     node->store = store_open(io, &node->config, &node->problem);
 }
 
@@ -311,6 +337,8 @@ static void stop(void *context)
     if (node->store != NULL)
         store_free(node->store);
     assert_int_equal(node->frozen_count, 0);
+    io_timer_free(node->request_timer);
+    buffer_release(&other_of(node)->requests);
     node->store = NULL;
     node->installing = false;
     node->awaited_ref = 0;
@@ -334,7 +362,8 @@ struct store_fixture *store_fixture_new(uint64_t seed)
         struct store_node *node = &fixture->nodes[i];
         node->fixture = fixture;
         node->machine = machine_new(fixture->world, i == 0 ? "a:1" : "b:1", &program, node);
-        node->config = (struct store_config){i + 1, tiny, &events, node, &host, node};
+        node->config =
+            (struct store_config){i + 1, tiny, &events, node, &host, node, .has_peers = true};
     }
     return fixture;
 }
@@ -369,13 +398,20 @@ bool store_node_boot(struct store_node *node)
     return true;
 }
 
+void store_node_quarantine(struct store_node *node)
+{
+    store_quarantine(node->store);
+    node->quarantines++;
+    node->synced_index = node->applied = 0;
+}
+
 /* ---- Following ---- */
 
 static void follow_term(struct store_node *node)
 {
     if (store_meta(node->store)->term != node->fixture->term)
         store_save_meta(node->store, &(struct store_meta){.node_id = node->config.node_id,
-                                                          .incarnation = 1,
+                                                          .incarnation = 1 + node->quarantines,
                                                           .term = node->fixture->term});
 }
 
@@ -413,6 +449,8 @@ static bool has_caught_up(void *context)
     struct store_node *node = context;
     if (node->store == NULL || !machine_running(node->machine))
         return true;
+    if (store_awaited_repair(node->store) != NULL)
+        return false;
     store_node_follow(node);
     store_node_apply(node, node->fixture->last_index);
     return node->applied == node->fixture->last_index && node->synced_index == node->applied &&
@@ -480,12 +518,22 @@ static void on_chunk(void *context, struct slice chunk, bool last)
         store_sender_next(from->sender);
 }
 
+static bool is_wanted(const struct store_node *to)
+{
+    const struct store_snapshot *snapshot = store_received(to->receiver);
+    struct store_snapshot_request request;
+    if (store_awaited_repair(to->store) == NULL)
+        return snapshot->index > agreed_index(to);
+    return store_needs_snapshot(to->store, &request) &&
+           store_request_is_met(&request, snapshot->index, snapshot->term);
+}
+
 static void on_staged(void *context, enum store_staging staging)
 {
     struct store_node *to = context;
     if (staging == STAGING_MORE)
         return;
-    if (staging == STAGING_COMPLETE && store_received(to->receiver)->index > agreed_index(to)) {
+    if (staging == STAGING_COMPLETE && is_wanted(to)) {
         to->applied = store_received(to->receiver)->index;
         to->installing = true;
         store_install(to->receiver);
@@ -501,7 +549,7 @@ void store_node_start_transfer(struct store_node *from)
     follow_term(to);
     store_write(to->store);
     to->receiver = store_receiver_open(to->store, on_staged, to);
-    from->sender = store_sender_open(from->store, on_chunk, from);
+    from->sender = store_sender_open(from->store, to->config.node_id, on_chunk, from);
     store_sender_next(from->sender);
 }
 
@@ -538,5 +586,5 @@ void store_node_corrupt_record(struct store_node *node, uint64_t ref)
     const char *name;
     uint64_t offset = 0;
     assert_true(store_node_locate(node, ref, &name, &offset));
-    disk_rot(node->machine, name, offset);
+    disk_corrupt(node->machine, name, offset);
 }

@@ -25,6 +25,11 @@ struct store_node {
     struct store *store; /* NULL while stopped, or if it was refused with `problem`. */
     struct problem problem;
     bool refuses_state, answers_repairs;
+    unsigned quarantines;
+    /* The other node's requests for entries: those on their way, and the last to arrive. */
+    struct buffer requests;
+    struct store_entry_request request;
+    struct io_timer *request_timer;
 
     struct buffer live; /* The host's state: a kept_record each. */
     uint64_t applied;
@@ -58,6 +63,8 @@ struct entry *store_fixture_entry(const struct store_fixture *fixture, uint64_t 
 
 /* Whether the store opened. Unless it is damaged, checks that it kept all that it had promised. */
 bool store_node_boot(struct store_node *node);
+/* Empties a damaged store, and gives it a new incarnation. */
+void store_node_quarantine(struct store_node *node);
 /* Appends what it lacks of the history, and starts a write. */
 void store_node_follow(struct store_node *node);
 /* Applies what is in memory, up to `index`. */

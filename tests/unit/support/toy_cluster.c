@@ -149,7 +149,7 @@ void toy_ruin(struct toy_node *node)
     const char *name;
     for (size_t i = 0; (name = disk_file_name(node->machine, i)); i++)
         for (size_t at = 32; at < disk_file(node->machine, name)->size; at += ROT_EVERY_BYTES)
-            disk_rot(node->machine, name, at);
+            disk_corrupt(node->machine, name, at);
 }
 
 struct replica_status toy_status(const struct toy_node *node)
