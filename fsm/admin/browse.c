@@ -1,6 +1,6 @@
 /* The verbs that look at stored messages: peek, why and reasons. */
 #include "fsm/admin/scan.h"
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 
 #include "fsm/queue/queue.h"
 #include "wire/name.h"

@@ -1,5 +1,5 @@
 /* The verbs that read and change policies. */
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 #include "fsm/queue/dead_letter.h"
 #include "fsm/queue/queue.h"
 

@@ -1,5 +1,5 @@
 /* The verbs that list, show, make, pause and delete queues. */
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 
 #include "fsm/queue/queue.h"
 #include "wire/base/alloc.h"

@@ -2,7 +2,7 @@
  * queue's id, the next cursor, and each copy's place with its message's own time to live. A place
  * is never used twice, so apply has only to see whether the copy is still there and free. */
 #include "fsm/admin/scan.h"
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 
 #include "fsm/queue/queue.h"
 #include "wire/base/text.h"

@@ -2,7 +2,7 @@
  * and the rest are the findings. Until the last step nothing of it is served, and whatever goes
  * wrong leaves the cluster as empty as it was. */
 #include "fsm/admin/backup_format.h"
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 
 #include "fsm/command.h"
 #include "fsm/queue/queue.h"

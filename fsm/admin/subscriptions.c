@@ -1,5 +1,5 @@
 /* The verbs that join topics to queues. */
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 
 #include "fsm/queue/queue.h"
 #include "fsm/queue/topic.h"

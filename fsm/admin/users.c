@@ -1,6 +1,6 @@
 /* The verbs that manage users. No password comes this far: the client sends its hash, which is
  * logged as the findings and so stays out of the log of events. */
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 
 #include "wire/base/text.h"
 

@@ -1,7 +1,7 @@
 /* The verb backup. Its first step takes a view of the state, which shares memory with it, and holds
  * the records; each step then gives one chunk of that view. */
 #include "fsm/admin/backup_format.h"
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 #include "fsm/admin/walk.h"
 
 #include "wire/base/alloc.h"

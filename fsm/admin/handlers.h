@@ -1,6 +1,6 @@
 /* The verbs of docs/verbs.md, their arguments, and the functions that do their work. */
-#ifndef FSM_ADMIN_TABLE_H
-#define FSM_ADMIN_TABLE_H
+#ifndef FSM_ADMIN_HANDLERS_H
+#define FSM_ADMIN_HANDLERS_H
 
 #include "fsm/admin/task.h"
 

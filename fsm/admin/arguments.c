@@ -1,4 +1,4 @@
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 
 #include "wire/base/alloc.h"
 #include "wire/base/suggest.h"

@@ -1,6 +1,6 @@
 /* Takes a verb from its call to its answer. A change is logged as its call and what its plan found,
  * and apply decides from those alone. */
-#include "fsm/admin/table.h"
+#include "fsm/admin/handlers.h"
 
 #include "fsm/queue/queue.h"
 #include "wire/base/text.h"
