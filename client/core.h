@@ -160,7 +160,5 @@ void session_refuse(qc_client *client, const struct failure *failure);
 
 /* qc_admin_step with its arguments, the cursor included, already encoded. */
 qc_status admin_step_fields(qc_client *client, const char *verb, struct slice fields);
-/* Whether a query starts a change, and has a cursor until that is done. */
-bool verb_states_goal(struct slice verb);
 
 #endif

@@ -1,11 +1,15 @@
 /* Dispatches the records of an entry. The planner has checked their form and their sizes; all that
  * depends on state is checked from here. */
-#include "fsm/admin/verbs.h"
+#include "fsm/admin/dispatch.h"
+#include "fsm/ids.h"
 #include "fsm/queue/consumer.h"
 #include "fsm/queue/delivery.h"
+#include "fsm/queue/ending.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/readiness.h"
 #include "fsm/queue/send.h"
 #include "fsm/session.h"
+#include "fsm/tick.h"
 #include "fsm/timer.h"
 #include "wire/base/invariant.h"
 
@@ -37,7 +41,7 @@ static enum refusal apply_long(struct fsm *fsm, struct session *session,
     if (command->head.command == COMMAND_COMMIT)
         return send_commit(fsm, session, command->parts, command->count, problem);
     struct admin admin = {command->head.operation, command->parts, command->count, fsm->ref + 1};
-    return verbs_apply(fsm, session, &admin, &fsm->answer, problem);
+    return admin_apply(fsm, session, &admin, &fsm->local.answer, problem);
 }
 
 static enum refusal perform(struct fsm *fsm, struct session *session,
@@ -77,18 +81,18 @@ static void apply_request(struct fsm *fsm, const struct logged_command *command)
     struct session *session = session_find(fsm, head->session);
     if (session == NULL || session->epoch != head->epoch || session->next_number != head->number)
         return;
-    fsm->last_session = session;
+    fsm->local.last_session = session;
     session_forget_answers(session, head->oldest_unanswered);
     struct problem problem;
-    fsm->answer.size = 0;
-    put_u8(&fsm->answer, REFUSAL_NONE);
+    fsm->local.answer.size = 0;
+    put_u8(&fsm->local.answer, REFUSAL_NONE);
     enum refusal refusal = perform(fsm, session, command, &problem);
     if (refusal != REFUSAL_NONE) {
-        fsm->answer.size = 0;
-        put_u8(&fsm->answer, (uint8_t)refusal);
-        put_raw(&fsm->answer, problem.text, strlen(problem.text));
+        fsm->local.answer.size = 0;
+        put_u8(&fsm->local.answer, (uint8_t)refusal);
+        put_raw(&fsm->local.answer, problem.text, strlen(problem.text));
     }
-    session_answer(fsm, session, buffer_slice(&fsm->answer));
+    session_answer(fsm, session, buffer_slice(&fsm->local.answer));
     if (head->command == COMMAND_BYE)
         session_end(fsm, session, ENDED_BY_CLIENT);
 }
@@ -128,7 +132,7 @@ static void apply_command(struct fsm *fsm, const struct record *record)
         session_apply_detach(fsm, record->operation);
         break;
     case COMMAND_TICK:
-        timer_tick(fsm);
+        tick_apply(fsm);
         break;
     case COMMAND_DELIVER:
         delivery_dispatch(fsm);
@@ -137,7 +141,7 @@ static void apply_command(struct fsm *fsm, const struct record *record)
         delivery_apply_proposed(fsm, record->operation);
         break;
     case COMMAND_CHECK:
-        fsm->host.check(fsm->context, get_u64(&in));
+        fsm->local.host.check(fsm->local.context, get_u64(&in));
         break;
     case COMMAND_RECOVERY:
         recover(fsm, get_varint(&in));
@@ -164,12 +168,14 @@ static bool is_known(const struct fsm *fsm, const struct record *record)
         return false;
     if (record->command == COMMAND_UPGRADE)
         return record->operation.size == 1 && record->operation.data[0] <= VERSION_NEWEST;
-    return record->version <= fsm->version;
+    return record->version <= fsm->version &&
+           (record->command != COMMAND_ADMIN || admin_is_known(record->operation));
 }
 
 bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct slice *records,
                size_t count)
 {
+    INVARIANT(count <= RECORDS_PER_ENTRY_MAX && list_empty(&fsm->local.changed_queues));
     fsm->now_ms = time_ms;
     for (size_t position = 0; position < count;) {
         struct logged_command command = {.parts = records + position + 1};
@@ -184,6 +190,6 @@ bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct s
         else
             apply_command(fsm, &command.head);
     }
-    timer_review_changes(fsm);
+    review_changes(fsm);
     return true;
 }

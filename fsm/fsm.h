@@ -9,6 +9,13 @@
 struct fsm;
 struct fsm_frozen;
 
+/* Who is asking. */
+struct caller {
+    uint64_t connection; /* Never repeats, on any node. */
+    uint64_t session;    /* 0 before it has one. */
+    struct slice user;   /* Empty for a caller whom no rights restrict. */
+};
+
 /* Effects. They run inside fsm_apply, must not call back into the state machine, and have no
  * bearing on replicated state. An `owner` is the host's handle for a session's connection; sessions
  * without one, as all are on a follower, cost no encoding. */

@@ -1,38 +1,21 @@
 #include "fsm/session.h"
 
-#include "fsm/admin/verbs.h"
-#include "fsm/leader/selector_scan.h"
+#include "fsm/effects.h"
 #include "fsm/queue/consumer.h"
+#include "fsm/queue/ending.h"
 #include "fsm/queue/lease.h"
-#include "fsm/queue/queue.h"
+#include "fsm/queue/readiness.h"
 #include "fsm/timer.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 
 #include <stdlib.h>
 
 enum {
-    RESUME_GRACE_MS = 1000,
     RESTORE_GRACE_MS = 60 * 1000,
     FORGET_MS = 3600 * 1000,
     IDLE_ANSWER_BYTES = 64 << 10,
 };
-
-struct session *session_find(const struct fsm *fsm, uint64_t id)
-{
-    if (fsm->last_session != NULL && fsm->last_session->id == id)
-        return fsm->last_session;
-    return btree_target(btree_find(&fsm->sessions, key_of(id)));
-}
-
-struct consumer *session_consumer_after(const struct session *session,
-                                        const struct consumer *consumer)
-{
-    if (consumer == NULL)
-        return btree_target(btree_first(&session->consumers));
-    if (consumer->number == UINT64_MAX)
-        return NULL;
-    return btree_target(btree_seek(&session->consumers, key_of(consumer->number + 1)));
-}
 
 struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, struct slice user)
 {
@@ -43,22 +26,9 @@ struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, st
                                 .next_number = 1,
                                 .first_kept = 1,
                                 .due_ms = NEVER};
-    list_init(&session->queues);
+    list_init(&session->derived.queues);
     btree_link(&fsm->sessions, id, session);
     return session;
-}
-
-struct buffer *session_frame(struct fsm *fsm, enum frame_type type)
-{
-    fsm->frame.size = 0;
-    frame_begin(&fsm->frame, type);
-    return &fsm->frame;
-}
-
-void session_emit(struct fsm *fsm, const struct session *session, uint64_t ref)
-{
-    frame_end(&fsm->frame, 0);
-    fsm->host.emit(fsm->context, session->owner, buffer_slice(&fsm->frame), ref);
 }
 
 static struct reader kept_answers(const struct session *session)
@@ -80,20 +50,20 @@ static size_t wording_bytes(struct slice answer)
 size_t session_kept_bytes(const struct fsm *fsm, const struct session *session)
 {
     size_t bytes = session->answers.size - session->answers_start;
-    return fsm->version == VERSION_1_0 ? bytes : bytes - session->refusal_text_bytes;
+    return fsm->version == VERSION_1_0 ? bytes : bytes - session->derived.refusal_text_bytes;
 }
 
 void session_keep_answer(struct session *session, struct slice answer)
 {
     put_bytes(&session->answers, answer);
-    session->refusal_text_bytes += wording_bytes(answer);
+    session->derived.refusal_text_bytes += wording_bytes(answer);
     session->next_number++;
 }
 
 void session_put_answers(struct buffer *out, const struct session *session, bool wording)
 {
     struct reader in = kept_answers(session);
-    while (!wording && session->refusal_text_bytes > 0 && in.left > 0) {
+    while (!wording && session->derived.refusal_text_bytes > 0 && in.left > 0) {
         struct slice answer = get_bytes(&in);
         put_bytes(out, wording_bytes(answer) > 0 ? (struct slice){answer.data, 1} : answer);
     }
@@ -107,7 +77,7 @@ void session_forget_answers(struct session *session, uint64_t oldest_unanswered)
         return;
     struct reader in = kept_answers(session);
     for (; session->first_kept < first; session->first_kept++)
-        session->refusal_text_bytes -= wording_bytes(get_bytes(&in));
+        session->derived.refusal_text_bytes -= wording_bytes(get_bytes(&in));
     session->answers_start = session->answers.size - in.left;
     if (session->answers_start < in.left)
         return;
@@ -128,24 +98,9 @@ static void emit_answer(struct fsm *fsm, const struct session *session, uint64_t
 
 void session_answer(struct fsm *fsm, struct session *session, struct slice answer)
 {
-    if (session->owner != NULL)
+    if (session->local.owner != NULL)
         emit_answer(fsm, session, session->next_number, answer);
     session_keep_answer(session, answer);
-}
-
-uint64_t session_absent_since_ms(const struct fsm *fsm, const struct session *session)
-{
-    return greater(session->detached_ms, fsm->leader_ms);
-}
-
-uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session, struct queue *queue)
-{
-    if (session->connection != 0)
-        return NEVER;
-    uint64_t grace_ms = session->closed
-                            ? RESUME_GRACE_MS
-                            : destination_policy(fsm, &queue->base)->values[POLICY_LEASE];
-    return session_absent_since_ms(fsm, session) + grace_ms;
 }
 
 void session_refresh(struct fsm *fsm, struct session *session)
@@ -153,11 +108,6 @@ void session_refresh(struct fsm *fsm, struct session *session)
     uint64_t grace_ms = fsm->restoring == session->id ? RESTORE_GRACE_MS : FORGET_MS;
     timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms,
               session->connection != 0 ? NEVER : session->detached_ms + grace_ms);
-}
-
-bool session_holds_several(const struct session *session)
-{
-    return session->held_count > 1;
 }
 
 /* It has come or gone. */
@@ -172,20 +122,20 @@ static void presence_changed(struct fsm *fsm, struct session *session)
             consumer->check_ms = fsm->now_ms;
         consumer_changed(fsm, consumer);
     }
-    LIST_EACH(link, &session->queues)
+    LIST_EACH(link, &session->derived.queues)
     {
-        queue_changed(fsm, CONTAINER_OF(link, struct queue, session_link));
+        queue_changed(fsm, CONTAINER_OF(link, struct queue, derived.session_link));
     }
 }
 
 static void drop_connection(struct fsm *fsm, struct session *session)
 {
-    void *owner = session->owner;
-    btree_take(&fsm->connections, key_of(session->connection), NULL);
+    void *owner = session->local.owner;
+    btree_take(&fsm->derived.connections, key_of(session->connection), NULL);
     session->connection = 0;
-    session->owner = NULL;
+    session->local.owner = NULL;
     if (owner != NULL)
-        fsm->host.displaced(fsm->context, owner);
+        fsm->local.host.displaced(fsm->local.context, owner);
 }
 
 static void detach(struct fsm *fsm, struct session *session, bool closed)
@@ -193,13 +143,14 @@ static void detach(struct fsm *fsm, struct session *session, bool closed)
     drop_connection(fsm, session);
     session->detached_ms = fsm->now_ms;
     session->closed = closed;
-    session->shared_loss = session_holds_several(session);
+    session->shared_loss = session->derived.held_count > 1;
     presence_changed(fsm, session);
 }
 
 static void detach_connection(struct fsm *fsm, uint64_t connection, bool closed)
 {
-    struct session *session = btree_target(btree_find(&fsm->connections, key_of(connection)));
+    struct session *session =
+        btree_target(btree_find(&fsm->derived.connections, key_of(connection)));
     if (session != NULL)
         detach(fsm, session, closed);
 }
@@ -221,31 +172,27 @@ void session_apply_new_leader(struct fsm *fsm)
             detach(fsm, session, false);
         else
             presence_changed(fsm, session);
-        for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
-             consumer = session_consumer_after(session, consumer))
-            selector_scan_restart(consumer);
     }
-    for (size_t i = 0; i < fsm->queues.count; i++)
-        btree_clear(&((struct queue *)fsm->queues.items[i])->proposed);
 }
 
 void session_end(struct fsm *fsm, struct session *session, enum session_ender ender)
 {
     if (fsm->restoring == session->id)
-        verbs_abandon_restore(fsm);
+        restore_abandon(fsm);
     drop_connection(fsm, session);
-    bool shared = session_holds_several(session);
+    bool shared = session->derived.held_count > 1;
     for (struct consumer *consumer; (consumer = session_consumer_after(session, NULL)) != NULL;)
         consumer_lose_session(fsm, consumer, shared, ender == ENDED_BY_CLUSTER);
-    LIST_EACH(link, &session->queues)
+    LIST_EACH(link, &session->derived.queues)
     {
-        queue_delete(fsm, CONTAINER_OF(link, struct queue, session_link));
+        queue_delete(fsm, CONTAINER_OF(link, struct queue, derived.session_link));
     }
     timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms, NEVER);
-    btree_take(&fsm->sessions, key_of(session->id), NULL);
-    fsm->last_session = NULL;
+    INVARIANT(session->derived.held_count == 0 && session->derived.paused_for == NULL);
+    INVARIANT(btree_take(&fsm->sessions, key_of(session->id), NULL));
+    fsm->local.last_session = NULL;
     buffer_release(&session->answers);
-    buffer_release(&session->may_send);
+    buffer_release(&session->local.may_send);
     name_free(session->name);
     name_free(session->user);
     free(session);
@@ -255,12 +202,12 @@ void session_end(struct fsm *fsm, struct session *session, enum session_ender en
 static bool is_needed(const struct fsm *fsm, const struct session *session)
 {
     return fsm->restoring != session->id &&
-           (session->held_count > 0 || !list_empty(&session->queues));
+           (session->derived.held_count > 0 || !list_empty(&session->derived.queues));
 }
 
 size_t session_run_timer(struct fsm *fsm, struct session *session)
 {
-    size_t work = 4 * (1 + session->consumers.count);
+    size_t work = 4 * (1 + session->derived.consumers.count);
     if (is_needed(fsm, session))
         timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms,
                   fsm->now_ms + FORGET_MS);
@@ -283,7 +230,7 @@ static struct session *start(struct fsm *fsm, const struct attach *attach, struc
     return session;
 }
 
-static struct session *resume(const struct fsm *fsm, const struct attach *attach, struct slice user)
+static struct session *resume(struct fsm *fsm, const struct attach *attach, struct slice user)
 {
     struct session *session = session_find(fsm, attach->session);
     bool same = session != NULL && session->token == attach->token &&
@@ -327,7 +274,7 @@ void session_apply_attach(struct fsm *fsm, struct slice operation)
     struct session *session =
         attach.session == 0 ? start(fsm, &attach, user) : resume(fsm, &attach, user);
     if (session == NULL) {
-        fsm->host.attached(fsm->context, connection, &(struct attached){0});
+        fsm->local.host.attached(fsm->local.context, connection, &(struct attached){0});
         return;
     }
     if (session->connection != connection) {
@@ -338,24 +285,18 @@ void session_apply_attach(struct fsm *fsm, struct slice operation)
     session->attempt = attach.attempt;
     session->gateway = attach.gateway && fsm->version >= VERSION_1_1;
     session->epoch++;
-    btree_link(&fsm->connections, connection, session);
+    btree_link(&fsm->derived.connections, connection, session);
     session_forget_answers(session, attach.oldest_unanswered);
     presence_changed(fsm, session);
-    session->owner = fsm->host.attached(fsm->context, connection,
-                                        &(struct attached){session->id, session->next_number});
-    if (session->owner != NULL)
+    session->local.owner = fsm->local.host.attached(
+        fsm->local.context, connection, &(struct attached){session->id, session->next_number});
+    if (session->local.owner != NULL)
         catch_up(fsm, session, attach.last_tag);
 }
 
 void fsm_disown(struct fsm *fsm, uint64_t session_id, const void *owner)
 {
     struct session *session = session_find(fsm, session_id);
-    if (session != NULL && session->owner == owner)
-        session->owner = NULL;
-}
-
-uint64_t fsm_next_number(const struct fsm *fsm, uint64_t session_id)
-{
-    const struct session *session = session_find(fsm, session_id);
-    return session != NULL ? session->next_number : 0;
+    if (session != NULL && session->local.owner == owner)
+        session->local.owner = NULL;
 }

@@ -1,11 +1,15 @@
-/* What the state machine is made of. Only apply and load change it, except where a field is said
- * to be this node's own. "Derived" fields are left out of snapshots and rebuilt by load. */
+/* What the state machine is made of. Each part has up to three kinds of field:
+ *
+ * - Its own fields are replicated: snapshots hold them, and only apply and load change them.
+ * - `derived` follows from replicated fields. Snapshots leave it out, and load rebuilds it.
+ * - `local` is this node's alone, and has no bearing on any replicated field.
+ *
+ * What only the leader keeps is in fsm/leader/. */
 #ifndef FSM_STATE_H
 #define FSM_STATE_H
 
 #include "fsm/fsm.h"
 #include "fsm/policy/changes.h"
-#include "fsm/policy/policies.h"
 #include "fsm/queue/dedupe.h"
 #include "fsm/queue/message_index.h"
 #include "fsm/selector/selector.h"
@@ -42,6 +46,13 @@ enum counter {
     COUNTER_COUNT,
 };
 
+/* ---- Queues and topics ---- */
+
+struct destination_local {
+    struct policy policy; /* A cache: use destination_policy. */
+    struct list changed;  /* In the list for the next review_changes. */
+};
+
 /* What queues and topics have in common. A topic is no more than this, and exists only while it
  * remembers dedupe ids. */
 struct destination {
@@ -49,41 +60,40 @@ struct destination {
     uint64_t id;
     struct dedupe *dedupe; /* NULL until its first id. */
     uint64_t due_ms;       /* Of its timer, or NEVER. */
-    struct policy policy;  /* A cache: use destination_policy. */
-    struct list changed;   /* In fsm->changed_queues or changed_topics. */
+    struct destination_local local;
+};
+
+struct queue_derived {
+    struct btree timers;            /* (time, sort key) of each copy that is delayed or expires. */
+    struct btree members;           /* (group, arrival and priority class) of each grouped copy. */
+    struct btree owners;            /* Links from a group to the consumer that it stays with. */
+    struct btree with_credit;       /* Links to the consumers that have room and take any copy. */
+    struct btree with_reserved;     /* Links to those of them for which copies are reserved. */
+    struct list consumers;          /* By id. */
+    struct list scanning_consumers; /* The consumers for which the leader chooses. */
+    struct list subscriptions;
+    struct list session_link;
+    uint64_t consumer_count; /* As users see it, without the lost ones. */
+    uint64_t selector_count; /* How many of those have a selector. */
+};
+
+/* Scratch of the request that is being checked, valid while a stamp is that request's. */
+struct queue_local {
+    uint64_t route_stamp, plan_stamp, planned_count, planned_bytes;
 };
 
 struct queue {
     struct destination base;
     struct message_index messages;
-    struct session *session; /* The one that a temporary queue ends with; otherwise NULL. */
+    struct session *session; /* The session that a temporary queue ends with; otherwise NULL. */
     bool paused;
     bool dispatchable; /* It may have something to deliver. */
     uint64_t counters[COUNTER_COUNT];
     uint64_t last_arrival;
-    uint64_t turn;               /* The consumer that was fed last. */
-    uint64_t isolation_consumer; /* The consumer that is starved to make way for a copy that goes
-                                    alone. */
-
-    /* Derived. */
-    struct btree timers;            /* (time, place) */
-    struct btree members;           /* (group, arrival and rank) */
-    struct btree owners;            /* Links from group to consumer. */
-    struct btree with_credit;       /* Links to the consumers that have room and take any copy. */
-    struct btree with_reserved;     /* Those of them for which copies are reserved. */
-    struct list consumers;          /* By id. */
-    struct list scanning_consumers; /* The consumers for which the leader chooses. */
-    struct list subscriptions;
-    struct list session_link;
-    uint64_t consumer_count; /* As users see it. */
-    uint64_t selector_count; /* Those of them that have a selector. */
-
-    /* Scratch of the request that is being checked. */
-    uint64_t route_stamp, plan_stamp, planned_count, planned_bytes;
-
-    /* This node's own. */
-    struct list unscanned; /* In fsm->unsearched. */
-    struct btree proposed; /* Places that the leader has named in commands still in flight. */
+    uint64_t turn;               /* The id of the consumer that was served last. */
+    uint64_t isolation_consumer; /* The id of the one that is starved for an isolated copy, or 0. */
+    struct queue_derived derived;
+    struct queue_local local;
 };
 
 struct subscription {
@@ -93,53 +103,66 @@ struct subscription {
     struct list queue_link;
 };
 
-/* One delivery. It ends `lease_ms` after the latest renewal of itself or any before it. */
+/* ---- Consumers ---- */
+
+/* A delivery. It ends `lease_ms` after the latest renewal of itself or any delivery before it. */
 struct lease {
     uint64_t tag, sort_key, renewed_ms;
     uint64_t lease_ms; /* NEVER for the policy's. */
-    uint64_t size;     /* The copy's; derived. */
-};
-
-/* How far the leader has searched a queue for one consumer. */
-struct selector_scan {
-    uint64_t from[PRIORITY_CLASSES]; /* By rank, the first arrival not yet looked at. */
-    struct btree again;              /* Earlier places that have since become available. */
-    uint64_t named;                  /* Deliveries in flight. */
+    uint64_t size;     /* The copy's, which snapshots do not repeat. */
 };
 
 /* Why a consumer has no queue. */
 enum consumer_ending { ENDING_QUEUE_DELETED, ENDING_DENIED, ENDING_MAX_HOLD };
+
+struct consumer_derived {
+    uint64_t held_bytes;
+    struct btree reserved; /* Sort keys of the copies of its groups that wait for it. */
+    struct list queue_link, scanning_link;
+    bool has_credit, has_reserved, counted; /* Whether its queue's indexes and count have it. */
+};
 
 struct consumer {
     uint64_t id;
     uint64_t number; /* Its session's name for it. */
     /* NULL once it is cancelled, and for the stand-in that holds a message taken with a receipt. */
     struct session *session;
-    struct queue *queue; /* NULL once that is deleted. */
+    struct queue *queue; /* NULL once it has ended, for the reason in `ending`. */
+    enum consumer_ending ending;
     struct slice name;
     struct selector *selector;
-    uint64_t prefetch, credit; /* The credit is NEVER if it is not limited. */
-    uint64_t renewed_ms;       /* Of all its leases. */
-    uint64_t check_ms;         /* No lease ends earlier; NEVER while it holds nothing. */
-    uint64_t due_ms;
-    uint64_t oldest_since_ms; /* When its oldest delivery became the oldest. */
-    uint64_t pause_until_ms;  /* While not 0, its session's other consumers get nothing. */
-    enum consumer_ending ending;
-    bool once, proxy, keeps_leases, stalled, lost;
+    uint64_t prefetch, credit;      /* The credit is NEVER if it is not limited. */
+    uint64_t renewed_ms;            /* Of all its leases. */
+    uint64_t check_ms;              /* No lease ends earlier; NEVER while none runs. */
+    uint64_t due_ms;                /* Of its timer, or NEVER. */
+    uint64_t oldest_since_ms;       /* When its oldest delivery became the oldest. */
+    uint64_t pause_until_ms;        /* While not 0, its session's other consumers get nothing. */
+    bool once, proxy, keeps_leases; /* As in enum consume_flags. */
+    bool stalled;                   /* A lease has lapsed, and it gets nothing until it speaks. */
+    bool lost;                      /* Its session has been away for too long. */
+    bool isolating;                 /* It gets nothing more until it holds nothing. */
     bool pause_timed_out; /* The next isolated copy does not wait for its session to drain. */
-    bool isolating;       /* It gets nothing more until it holds nothing. */
     bool releasing;       /* Its groups are being handed back. */
-    struct btree held;    /* struct lease */
-    struct btree groups;  /* Those that stay with it. */
-    struct btree seen;    /* With `once`, the places that it has had. */
+    struct btree held;    /* struct lease, by tag. */
+    struct btree groups;  /* The groups that stay with it. */
+    struct btree seen;    /* With `once`, the sort keys of the copies that it has had. */
+    struct consumer_derived derived;
+};
 
-    /* Derived. */
-    uint64_t held_bytes;
-    struct btree reserved; /* Places. */
-    struct list queue_link, scanning_link;
-    bool has_credit, has_reserved, counted;
+/* ---- Sessions ---- */
 
-    struct selector_scan *scan; /* This node's own, while it is among the searchers. */
+struct session_derived {
+    struct btree consumers;             /* Links, by number. */
+    struct list queues;                 /* Its temporary queues, by id. */
+    uint64_t stalled_count, held_count; /* Over its consumers. */
+    size_t refusal_text_bytes;          /* What the wording of refusals adds to `answers`. */
+    struct consumer *isolated_holder;   /* The consumer that holds an isolated copy, or NULL. */
+    struct consumer *paused_for;        /* The consumer whose pause_until_ms is set, or NULL. */
+};
+
+struct session_local {
+    void *owner;            /* The host's handle for its connection, if that is on this node. */
+    struct buffer may_send; /* The name that its user was last found to have that right on. */
 };
 
 struct session {
@@ -147,44 +170,69 @@ struct session {
     uint64_t epoch;      /* Counts attachments, and fences the requests of earlier ones. */
     uint64_t connection; /* 0 while detached. */
     uint64_t detached_ms;
-    bool closed;      /* Its own socket closed, rather than a node being lost. */
+    uint64_t due_ms;  /* Of its timer, or NEVER. */
+    bool closed;      /* It was detached by its own socket closing, and not by a node's loss. */
+    bool shared_loss; /* It held several deliveries when it was detached. */
     bool gateway;     /* It reports the loss of its client itself, so its own loss is no failure. */
-    bool shared_loss; /* It held several deliveries then. */
     struct slice name, user;
     uint64_t next_number, first_kept;
     struct buffer answers; /* From `answers_start`, put_bytes of each from `first_kept` on. */
     size_t answers_start;
-
-    uint64_t due_ms;
-
-    /* Derived. */
-    struct btree consumers; /* Links, by number. */
-    struct list queues;     /* Temporary ones, by id. */
-    uint64_t stalled_count, held_count;
-    size_t refusal_text_bytes;        /* What the wording of refusals adds to `answers`. */
-    struct consumer *paused_for;      /* The consumer whose pause_until_ms is set, or NULL. */
-    struct consumer *isolated_holder; /* The one that holds a copy that goes alone, or NULL. */
-
-    /* This node's own. */
-    void *owner;
-    struct buffer may_send; /* The name that its user was last found to have that right on. */
+    struct session_derived derived;
+    struct session_local local;
 };
+
+/* ---- The whole ---- */
 
 enum timer_kind { TIMER_CONSUMER, TIMER_SESSION, TIMER_QUEUE, TIMER_TOPIC, TIMER_KINDS };
 
-struct fsm {
+struct fsm_timer {
+    struct btree_key when; /* Time and id. */
+    void *target;
+};
+
+/* How the leader's selector scans hear of the changes that concern them. */
+struct fsm_observer {
+    /* consumer_is_scanned has changed for a consumer that still has its queue. */
+    void (*consumer_changed)(void *context, const struct consumer *consumer);
+    void (*queue_changed)(void *context, const struct queue *queue);
+    void (*copy_available)(void *context, const struct queue *queue, uint64_t sort_key);
+    /* A proposed delivery has come through the log. The consumer may have ended meanwhile. */
+    void (*proposal_applied)(void *context, const struct queue *queue, uint64_t consumer_id,
+                             uint64_t sort_key);
+};
+
+struct fsm_derived {
+    struct btree queue_ids, connections; /* Links to queues, and to sessions. */
+    struct btree holders;                /* Links from tag to consumer. */
+    struct btree dispatchable;           /* Links to queues. */
+    struct btree timers[TIMER_KINDS];    /* struct fsm_timer */
+    uint64_t stored_count, stored_bytes; /* Of all copies. */
+};
+
+struct fsm_local {
     struct fsm_host host;
     void *context;
+    const struct fsm_observer *observer; /* NULL but on the leader. */
+    void *observer_context;
     uint64_t hash_seed;
+    struct list changed_queues, changed_topics; /* Empty between entries. */
+    struct btree_trash trash;
+    struct queue *last_queue; /* These two save a look-up when the next request names the same. */
+    struct session *last_session;
+    uint64_t stamp, ticks, passwords_ended;
+    struct buffer frame, answer, routes, operations, scratch;
+};
 
+struct fsm {
     enum cluster_version version;
     uint64_t now_ms; /* Of the entry last applied. */
     uint64_t ref;    /* Of the record last applied. */
     uint64_t id_offset;
     uint64_t last_id; /* Of queues, topics, sessions and consumers. */
     uint64_t last_tag;
-    uint64_t leader_ms;         /* When leases were last restarted. */
-    uint64_t last_served_queue; /* The queue that was served last. */
+    uint64_t leader_ms;         /* When all leases were last restarted. */
+    uint64_t last_served_queue; /* Its id. */
     uint64_t garbage;           /* Items discarded, for which sweeps are still owed. */
     /* The session that is restoring a backup, or 0. Meanwhile nothing is sent, consumed or timed
      * out. */
@@ -197,22 +245,8 @@ struct fsm {
     struct sorted_array queues, topics;   /* struct queue and struct destination, by name. */
     struct sorted_array subscriptions[2]; /* Without and with wildcards; by topic, then queue. */
     struct btree sessions, consumers;     /* Links, by id. */
-
-    /* Derived. */
-    struct btree queue_ids, connections; /* Links to queues, and to sessions. */
-    struct btree holders;                /* Links from tag to consumer. */
-    struct btree dispatchable;           /* Links to queues. */
-    struct btree timers[TIMER_KINDS];
-    uint64_t stored_count, stored_bytes;
-
-    /* This node's own. */
-    struct list changed_queues, changed_topics; /* Empty between entries. */
-    struct list unscanned;                      /* Queues whose searchers may find something. */
-    struct btree_trash trash;
-    struct queue *last_queue;
-    struct session *last_session;
-    uint64_t stamp, ticks, passwords_ended;
-    struct buffer frame, answer, routes, operations, scratch;
+    struct fsm_derived derived;
+    struct fsm_local local;
 };
 
 /* The id of the message in that record. */
@@ -220,18 +254,5 @@ static inline uint64_t fsm_message_id(const struct fsm *fsm, uint64_t ref)
 {
     return ref + fsm->id_offset;
 }
-
-/* Moves ids past `last_id`, past any that lost entries could have given out after it, and past
- * those of any cluster that has run until `wall_ms`. */
-void fsm_jump_ids(struct fsm *fsm, uint64_t last_id, uint64_t wall_ms);
-/* Refuses sends and new consumers during a restore. */
-enum refusal fsm_check_not_restoring(const struct fsm *fsm, struct problem *problem);
-/* The refusal of a feature that the cluster's version does not have yet. */
-enum refusal fsm_refuse_newer(const char *feature, struct problem *problem);
-/* Call it after changing fsm->policies: leases and timers follow at once. */
-void fsm_policies_changed(struct fsm *fsm);
-/* Tells the host, if the session's connection is on this node. */
-__attribute__((format(printf, 4, 5))) void fsm_event(struct fsm *fsm, const struct session *session,
-                                                     bool warning, const char *format, ...);
 
 #endif

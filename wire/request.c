@@ -102,16 +102,3 @@ bool call_decode(struct slice operation, struct call *call)
         continue;
     return !in.failed;
 }
-
-bool verb_is_numbered(struct slice verb)
-{
-    static const char *const verbs[] = {
-        "queue.create", "queue.pause", "queue.resume", "queue.purge",  "queue.delete", "redrive",
-        "subscribe",    "unsubscribe", "policy.set",   "policy.unset", "restore",      "user.add",
-        "user.remove",  "user.passwd", "user.grant",   "user.revoke",
-    };
-    for (size_t i = 0; i < COUNT_OF(verbs); i++)
-        if (slice_is(verb, verbs[i]))
-            return true;
-    return false;
-}

@@ -5,6 +5,7 @@
 
 #include "wire/frame.h"
 #include "wire/message.h"
+#include "wire/verb.h"
 
 struct request {
     enum frame_type type;
@@ -118,7 +119,5 @@ struct call {
 
 void call_put(struct buffer *out, const struct call *call);
 bool call_decode(struct slice operation, struct call *call);
-/* Whether the verb changes replicated state, and so goes in FRAME_ADMIN and not FRAME_QUERY. */
-bool verb_is_numbered(struct slice verb);
 
 #endif

@@ -7,12 +7,6 @@
 /* Between the steps of a verb that only waits for the cluster to reach a goal. */
 enum { GOAL_PAUSE_MS = 20 };
 
-bool verb_states_goal(struct slice verb)
-{
-    return slice_is(verb, "cluster.add") || slice_is(verb, "cluster.remove") ||
-           slice_is(verb, "cluster.transfer");
-}
-
 static qc_status start_step(qc_client *client, const char *verb, struct slice fields, qc_done *done,
                             void *context)
 {
@@ -27,7 +21,7 @@ static qc_status start_step(qc_client *client, const char *verb, struct slice fi
         problem_set(&problem, "the arguments take %zu bytes; the limit is 32 MiB", fields.size);
         return client_refuse(client, QC_REFUSAL_LIMIT, &problem);
     }
-    if (!verb_is_numbered(call.verb))
+    if (verb_kind_of(call.verb) != VERB_IS_NUMBERED)
         return queries_add(client, QUERY_VERB, 0, &call, done, context);
     status = client_check_session(client);
     if (status != QC_OK)
@@ -59,8 +53,7 @@ qc_status qc_admin_step_async(qc_client *client, const char *verb, const char *c
     if (client == NULL)
         return QC_NO_MEMORY;
     struct buffer fields = {.recoverable = true};
-    bool sets_password =
-        slice_is(slice_of(verb), "user.add") || slice_is(slice_of(verb), "user.passwd");
+    bool sets_password = verb_has_flag(slice_of(verb), VERB_TAKES_PASSWORD);
     qc_status status = QC_OK;
     for (; status == QC_OK && arguments && arguments[0]; arguments += 2) {
         if (sets_password && strcmp(arguments[0], "password") == 0)
@@ -95,7 +88,7 @@ qc_status qc_admin_step(qc_client *client, const char *verb, const char *const *
 static void fail_midway(struct failure *failure, struct slice verb)
 {
     struct problem cause = failure->problem;
-    if (failure->status != QC_REFUSED && (verb_is_numbered(verb) || verb_states_goal(verb)))
+    if (failure->status != QC_REFUSED && verb_kind_of(verb) != VERB_IS_QUERY)
         failure_set(failure, QC_UNKNOWN, "%.*s stopped partway, so run it again; its last step: %s",
                     SLICE_ARGS(verb), cause.text);
 }
@@ -120,7 +113,7 @@ qc_status qc_admin(qc_client *client, const char *verb, const char *const *argum
         cursor = call.result.cursor;
         for (*end = call.result.rows; *end;)
             end = &(*end)->next;
-        if (cursor && strncmp(verb, "cluster.", strlen("cluster.")) == 0)
+        if (cursor && verb_has_flag(slice_of(verb), VERB_WAITS))
             blocking_pause(client, GOAL_PAUSE_MS);
     } while (cursor);
     status = client_report(client, &call.result.failure);

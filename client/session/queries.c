@@ -221,7 +221,7 @@ static bool wait_is_over(const qc_client *client, struct client_query *query,
 static bool may_take_effect(const struct client_query *query)
 {
     if (query->kind == QUERY_VERB)
-        return query->ever_sent && verb_states_goal(query->call.verb);
+        return query->ever_sent && verb_kind_of(query->call.verb) == VERB_IS_GOAL;
     return query->kind == QUERY_CLOSED || query->kind == QUERY_ANSWERED;
 }
 

@@ -1,127 +1,10 @@
-#include "fsm/admin/handlers.h"
+#include "fsm/admin/arguments.h"
 
-#include "wire/base/alloc.h"
-#include "wire/base/suggest.h"
 #include "wire/base/text.h"
 #include "wire/base/units.h"
 #include "wire/name.h"
 
 enum { ARGUMENTS_BYTES_MAX = 2 << 20, QUOTED_MAX = 64 };
-
-/* clang-format off */
-#define QUEUE {"queue", ARGUMENT_QUEUE, REQUIRED}
-#define TOPIC {"topic", ARGUMENT_PATTERN, REQUIRED}
-#define SELECTOR {"selector", ARGUMENT_SELECTOR, OPTIONAL}
-#define REASON {"reason", ARGUMENT_TEXT, OPTIONAL}
-#define ID {"id", ARGUMENT_ID, OPTIONAL}
-#define USER {"user", ARGUMENT_USER, REQUIRED}
-#define HASH {"hash", ARGUMENT_BINARY, OPTIONAL}
-#define GRANT {"rights", ARGUMENT_TEXT, REQUIRED}, {"pattern", ARGUMENT_PATTERN, REQUIRED}
-#define COUNT(name) {name, ARGUMENT_COUNT, OPTIONAL}
-#define FLAG(name) {name, ARGUMENT_FLAG, OPTIONAL}
-/* clang-format on */
-
-static const struct verb verbs[] = {
-    {"queue.list",
-     {{"pattern", ARGUMENT_PATTERN, OPTIONAL}},
-     .read = read_queue_list,
-     .needs = CHECKS_ITSELF,
-     .local = true,
-     .while_restoring = true},
-    {"queue.show", {QUEUE}, .read = read_queue_show, .needs = NEEDS_ANY_RIGHT},
-    {"peek",
-     {QUEUE, SELECTOR, ID, REASON, COUNT("limit")},
-     .read = read_peek,
-     .needs = NEEDS_RECEIVE},
-    {"why", {{"id", ARGUMENT_ID, REQUIRED}}, .read = read_why, .needs = CHECKS_ITSELF},
-    {"reasons", {QUEUE}, .read = read_reasons, .needs = NEEDS_RECEIVE},
-    {"subscriptions", .read = read_subscriptions, .needs = CHECKS_ITSELF},
-    {"policy.list", .read = read_policy_list, .needs = CHECKS_ITSELF},
-    {"policy.show", {QUEUE}, .read = read_policy_show, .needs = NEEDS_ANY_RIGHT},
-    {"user.list", .read = read_user_list, .needs = CHECKS_ITSELF},
-    {"backup", {FLAG("cancel")}, .read = read_backup},
-
-    {"queue.create",
-     {QUEUE, FLAG("temporary")},
-     .change = change_queue_create,
-     .needs = CHECKS_ITSELF},
-    {"queue.pause", {QUEUE}, .change = change_queue_pause, .needs = NEEDS_ADMIN},
-    {"queue.resume", {QUEUE}, .change = change_queue_resume, .needs = NEEDS_ADMIN},
-    {"queue.delete", {QUEUE}, .change = change_queue_delete, .needs = NEEDS_ADMIN},
-    {"queue.purge",
-     {QUEUE, SELECTOR, ID},
-     .read = plan_purge,
-     .change = change_purge,
-     .needs = NEEDS_ADMIN},
-    {"redrive",
-     {QUEUE,
-      SELECTOR,
-      ID,
-      REASON,
-      {"to", ARGUMENT_QUEUE, OPTIONAL},
-      COUNT("limit"),
-      FLAG("dry_run")},
-     .read = plan_redrive,
-     .change = change_redrive,
-     .needs = NEEDS_ADMIN},
-    {"subscribe",
-     {TOPIC, QUEUE, SELECTOR, FLAG("text_numbers")},
-     .change = change_subscribe,
-     .needs = NEEDS_ADMIN},
-    {"unsubscribe",
-     {TOPIC, QUEUE},
-     .change = change_unsubscribe,
-     .removes = true,
-     .needs = NEEDS_ADMIN},
-    {"policy.set",
-     {{"pattern", ARGUMENT_PATTERN, REPEATED}, FLAG("replace"), FLAG("dry_run")},
-     .change = change_policy_set,
-     .needs = CHECKS_ITSELF,
-     .takes_policy_keys = true},
-    {"policy.unset",
-     {{"pattern", ARGUMENT_PATTERN, REQUIRED}, {"key", ARGUMENT_TEXT, REPEATED}},
-     .change = change_policy_unset,
-     .removes = true,
-     .needs = CHECKS_ITSELF},
-    {"user.add", {USER, HASH}, .read = plan_password, .change = change_user_add},
-    {"user.passwd",
-     {USER, HASH},
-     .read = plan_password,
-     .change = change_user_passwd,
-     .needs = CHECKS_ITSELF},
-    {"user.remove", {USER}, .change = change_user_remove},
-    {"user.grant", {USER, GRANT}, .change = change_user_grant},
-    {"user.revoke", {USER, GRANT}, .change = change_user_revoke, .removes = true},
-    {"restore",
-     {{"data", ARGUMENT_BINARY, OPTIONAL}, FLAG("finish"), FLAG("cancel")},
-     .read = plan_restore,
-     .change = change_restore,
-     .while_restoring = true},
-};
-
-/* Those that the server or the planner answers, for suggestions alone. */
-static const char *const other_verbs[] = {"status", "cluster.check", "cluster.add",
-                                          "cluster.remove", "cluster.transfer"};
-
-const struct verb *verb_find(struct task *task, struct slice name)
-{
-    for (size_t i = 0; i < COUNT_OF(verbs); i++)
-        if (slice_is(name, verbs[i].name))
-            return &verbs[i];
-    struct suggestion nearest = {.typed = name};
-    for (size_t i = 0; i < COUNT_OF(verbs); i++)
-        suggestion_consider(&nearest, verbs[i].name);
-    for (size_t i = 0; i < COUNT_OF(other_verbs); i++)
-        suggestion_consider(&nearest, other_verbs[i]);
-    if (slice_is(name, nearest.best))
-        task_refuse(task, REFUSAL_INVALID,
-                    "%s cannot be asked for in this way; send it to the leader as a query",
-                    nearest.best);
-    else
-        task_refuse(task, REFUSAL_INVALID, "'%.*s' is no verb; did you mean %s?",
-                    SLICE_ARGS(text_cut(name, QUOTED_MAX)), nearest.best);
-    return NULL;
-}
 
 /* What such an argument must be, or NULL if it is. */
 static const char *value_fault(enum argument_kind kind, struct slice text)
@@ -137,7 +20,7 @@ static const char *value_fault(enum argument_kind kind, struct slice text)
     return NULL;
 }
 
-static bool check_value(struct task *task, const struct argument *argument,
+static bool check_value(struct task *task, const struct verb_argument *argument,
                         const struct field *field)
 {
     bool binary = argument->kind == ARGUMENT_BINARY;
@@ -145,7 +28,7 @@ static bool check_value(struct task *task, const struct argument *argument,
         return task_refuse(task, REFUSAL_INVALID, "give '%.*s' as %s",
                            SLICE_ARGS(text_cut(field->name, QUOTED_MAX)),
                            binary ? "binary, as qc_restore does" : "a string");
-    if (argument->kind == ARGUMENT_SELECTOR && task->planner != NULL)
+    if (argument->kind == ARGUMENT_SELECTOR && task->log != NULL)
         return task_valid(task, selector_check(field->bytes, task->fsm->version, &task->problem));
     if (argument->kind == ARGUMENT_QUEUE)
         return task_valid(task, name_check(field->bytes, "queue name", &task->problem));
@@ -162,7 +45,7 @@ static bool check_value(struct task *task, const struct argument *argument,
 static bool refuse_unknown(struct task *task, const struct verb *verb, struct slice name)
 {
     struct buffer known = {0};
-    for (const struct argument *argument = verb->arguments; argument->name; argument++) {
+    for (const struct verb_argument *argument = verb->arguments; argument->name; argument++) {
         put_raw(&known, ", ", known.size > 0 ? 2 : 0);
         put_raw(&known, argument->name, strlen(argument->name));
     }
@@ -177,9 +60,9 @@ static bool refuse_unknown(struct task *task, const struct verb *verb, struct sl
 static bool check_field(struct task *task, const struct verb *verb, const struct field *field,
                         unsigned *given)
 {
-    static const struct argument any_text = {"", ARGUMENT_TEXT, REPEATED};
+    static const struct verb_argument any_text = {"", ARGUMENT_TEXT, REPEATED};
     for (unsigned i = 0; verb->arguments[i].name; i++) {
-        const struct argument *argument = &verb->arguments[i];
+        const struct verb_argument *argument = &verb->arguments[i];
         if (!slice_is(field->name, argument->name))
             continue;
         if (*given >> i & 1 && argument->presence != REPEATED)
@@ -188,12 +71,12 @@ static bool check_field(struct task *task, const struct verb *verb, const struct
         *given |= 1U << i;
         return check_value(task, argument, field);
     }
-    if (verb->takes_policy_keys || slice_is(field->name, "cursor"))
+    if (verb->flags & VERB_TAKES_POLICY_KEYS || slice_is(field->name, "cursor"))
         return check_value(task, &any_text, field);
     return refuse_unknown(task, verb, field->name);
 }
 
-bool verb_check(struct task *task, const struct verb *verb)
+bool arguments_check(struct task *task, const struct verb *verb)
 {
     struct reader in = reader_of(task->arguments);
     struct field field;
@@ -212,4 +95,21 @@ bool verb_check(struct task *task, const struct verb *verb)
             return task_refuse(task, REFUSAL_INVALID, "%s needs the argument '%s'", verb->name,
                                verb->arguments[i].name);
     return true;
+}
+
+static bool has_right(struct task *task, enum verb_need need)
+{
+    static const enum right rights[] = {[NEEDS_RECEIVE] = RIGHT_RECEIVE,
+                                        [NEEDS_ADMIN] = RIGHT_ADMIN,
+                                        [NEEDS_ANY_RIGHT] = RIGHTS_ANY};
+    if (need == NEEDS_CLUSTER_ADMIN)
+        return task_may(task, RIGHT_ADMIN, EVERY_NAME);
+    return need == CHECKS_ITSELF || task_may_queue(task, rights[need], task_text(task, "queue"));
+}
+
+bool arguments_permit(struct task *task, const struct verb *verb)
+{
+    return has_right(task, verb->needs) &&
+           (verb->flags & VERB_WHILE_RESTORING ||
+            task_passed(task, fsm_check_not_restoring(task->fsm, &task->problem)));
 }

@@ -1,8 +1,8 @@
 /* The verbs that look at stored messages: peek, why and reasons. */
-#include "fsm/admin/scan.h"
 #include "fsm/admin/handlers.h"
+#include "fsm/admin/scan.h"
 
-#include "fsm/queue/queue.h"
+#include "fsm/queue/lease.h"
 #include "wire/name.h"
 
 enum { QUEUES_PER_STEP = 4096, GROUPS_PER_STEP = 128 };
@@ -121,7 +121,7 @@ static bool explain_copies(struct task *task, const struct queue *queue, struct 
         struct send send;
         if (task_is_full(task))
             return false;
-        if (!walk_fetch(task->planner, copy, &send)) {
+        if (!walk_fetch(task->log, copy, &send)) {
             task->waiting = task->rows.size == 0;
             return false;
         }

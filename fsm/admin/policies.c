@@ -1,7 +1,7 @@
 /* The verbs that read and change policies. */
 #include "fsm/admin/handlers.h"
 #include "fsm/queue/dead_letter.h"
-#include "fsm/queue/queue.h"
+#include "fsm/timer.h"
 
 void setting_put(struct buffer *row, const struct policy_setting *setting)
 {

@@ -1,6 +1,7 @@
 /* The verbs that list, show, make, pause and delete queues. */
 #include "fsm/admin/handlers.h"
 
+#include "fsm/queue/ending.h"
 #include "fsm/queue/queue.h"
 #include "wire/base/alloc.h"
 #include "wire/name.h"
@@ -31,7 +32,7 @@ static uint64_t oldest_age_ms(const struct message_index *messages, uint64_t now
     return now_ms - oldest_ms;
 }
 
-static struct dedupe_extent dedupe_extent_of(const struct task *task, struct queue *queue)
+static struct dedupe_extent dedupe_extent_of(const struct task *task, const struct queue *queue)
 {
     if (dedupe_is_empty(queue->base.dedupe))
         return (struct dedupe_extent){0};
@@ -41,19 +42,19 @@ static struct dedupe_extent dedupe_extent_of(const struct task *task, struct que
 }
 
 /* The longest that any consumer has been on its oldest delivery. */
-static uint64_t oldest_held_ms(const struct task *task, struct queue *queue)
+static uint64_t oldest_held_ms(const struct task *task, const struct queue *queue)
 {
     uint64_t since_ms = task->now_ms;
-    LIST_EACH(link, &queue->consumers)
+    LIST_EACH(link, &queue->derived.consumers)
     {
-        const struct consumer *consumer = CONTAINER_OF(link, struct consumer, queue_link);
+        const struct consumer *consumer = CONTAINER_OF(link, struct consumer, derived.queue_link);
         if (consumer->held.count > 0 && consumer->oldest_since_ms != 0)
             since_ms = lesser(since_ms, consumer->oldest_since_ms);
     }
     return task->now_ms - since_ms;
 }
 
-static void put_queue(struct task *task, struct queue *queue)
+static void put_queue(struct task *task, const struct queue *queue)
 {
     const struct message_index *messages = &queue->messages;
     const uint64_t *counts = messages->counts;
@@ -65,7 +66,7 @@ static void put_queue(struct task *task, struct queue *queue)
     task_put_count(task, "delayed", counts[COPY_DELAYED]);
     task_put_count(task, "held", counts[COPY_HELD]);
     task_put_count(task, "parked", counts[COPY_PARKED]);
-    task_put_count(task, "consumers", queue->consumer_count);
+    task_put_count(task, "consumers", queue->derived.consumer_count);
     task_put_count(task, "oldest_age_ms", oldest_age_ms(messages, task->now_ms));
     task_put_count(task, "oldest_held_ms", oldest_held_ms(task, queue));
     task_put_count(task, "bytes", messages->bytes);
@@ -86,7 +87,7 @@ bool read_queue_list(struct task *task)
     struct slice pattern = task_text(task, "pattern");
     size_t first = sorted_array_seek(queues, task->cursor.text);
     for (size_t at = first; at < queues->count; at++) {
-        struct queue *queue = queues->items[at];
+        const struct queue *queue = queues->items[at];
         if (at - first == QUEUES_PER_STEP) {
             task_continue(task, &(struct cursor){.text = queue->base.name});
             break;
@@ -100,7 +101,7 @@ bool read_queue_list(struct task *task)
 
 bool read_queue_show(struct task *task)
 {
-    struct queue *queue = task_queue(task);
+    const struct queue *queue = task_queue(task);
     if (queue)
         put_queue(task, queue);
     return queue != NULL;
@@ -131,7 +132,7 @@ bool change_queue_create(struct task *task, const struct change *change)
 
 static bool set_paused(struct task *task, const struct change *change, bool paused)
 {
-    struct queue *queue = task_queue(task);
+    struct queue *queue = change_queue(task, change);
     if (queue)
         queue_set_paused(change->fsm, queue, paused);
     return queue != NULL;
@@ -149,7 +150,7 @@ bool change_queue_resume(struct task *task, const struct change *change)
 
 bool change_queue_delete(struct task *task, const struct change *change)
 {
-    struct queue *queue = task_queue(task);
+    struct queue *queue = change_queue(task, change);
     if (queue == NULL)
         return false;
     queue_delete(change->fsm, queue);

@@ -1,8 +1,8 @@
 /* The verbs that take copies out of a queue: queue.purge and redrive. Their findings are the
  * queue's id, the next cursor, and each copy's place with its message's own time to live. A place
  * is never used twice, so apply has only to see whether the copy is still there and free. */
-#include "fsm/admin/scan.h"
 #include "fsm/admin/handlers.h"
+#include "fsm/admin/scan.h"
 
 #include "fsm/queue/queue.h"
 #include "wire/base/text.h"
@@ -80,7 +80,7 @@ bool change_purge(struct task *task, const struct change *change)
 {
     struct reader in;
     bool filtered = is_filtered(task);
-    struct queue *queue = filtered ? open_plan(task, change, &in) : task_queue(task);
+    struct queue *queue = filtered ? open_plan(task, change, &in) : change_queue(task, change);
     if (queue == NULL)
         return false;
     task_put_count(task, "purged",
@@ -110,15 +110,15 @@ struct redrive {
 /* Counts the copy against the queue's limits without moving it. */
 static bool would_fit(const struct redrive *redrive, struct queue *queue, const struct copy *copy)
 {
-    if (queue->plan_stamp != redrive->stamp) {
-        queue->plan_stamp = redrive->stamp;
-        queue->planned_count = queue->planned_bytes = 0;
+    if (queue->local.plan_stamp != redrive->stamp) {
+        queue->local.plan_stamp = redrive->stamp;
+        queue->local.planned_count = queue->local.planned_bytes = 0;
     }
-    if (!queue_has_room(redrive->fsm, queue, queue->planned_count + 1,
-                        queue->planned_bytes + copy->size))
+    if (!queue_has_room(redrive->fsm, queue, queue->local.planned_count + 1,
+                        queue->local.planned_bytes + copy->size))
         return false;
-    queue->planned_count++;
-    queue->planned_bytes += copy->size;
+    queue->local.planned_count++;
+    queue->local.planned_bytes += copy->size;
     return true;
 }
 
@@ -150,7 +150,7 @@ bool change_redrive(struct task *task, const struct change *change)
                               open_plan(task, change, &in),
                               task_text(task, "to"),
                               task_flag(task, "dry_run"),
-                              ++fsm->stamp};
+                              ++fsm->local.stamp};
     if (redrive.from == NULL ||
         (redrive.to.size > 0 && !task_may_queue(task, RIGHT_SEND, redrive.to)))
         return false;

@@ -5,8 +5,14 @@
 #include "fsm/admin/handlers.h"
 
 #include "fsm/command.h"
+#include "fsm/effects.h"
+#include "fsm/ids.h"
+#include "fsm/queue/destination.h"
+#include "fsm/queue/ending.h"
 #include "fsm/queue/queue.h"
+#include "fsm/queue/readiness.h"
 #include "fsm/queue/topic.h"
+#include "fsm/timer.h"
 #include "wire/base/alloc.h"
 #include "wire/name.h"
 
@@ -45,7 +51,7 @@ bool plan_restore(struct task *task)
             "restore takes one of data, finish and cancel; qctl restore FILE sends them");
     if (!has_data)
         return true;
-    if (planner_short_of_disk(task->planner, &task->problem))
+    if (log_is_short_of_disk(task->log, &task->problem))
         return task_passed(task, REFUSAL_DISK_FULL);
     if (data.bytes.size > CHUNK_BYTES_MAX)
         return refuse_malformed(task);
@@ -57,21 +63,6 @@ bool plan_restore(struct task *task)
             return refuse_malformed(task);
     }
     return !in.failed || refuse_malformed(task);
-}
-
-void verbs_abandon_restore(struct fsm *fsm)
-{
-    while (fsm->queues.count > 0)
-        queue_delete(fsm, fsm->queues.items[fsm->queues.count - 1]);
-    while (fsm->topics.count > 0)
-        topic_delete(fsm, fsm->topics.items[fsm->topics.count - 1]);
-    struct policies *none = policies_new(fsm->version);
-    policies_assign(fsm->policies, none);
-    policies_free(none);
-    policy_changes_forget(&fsm->policy_changes, fsm->now_ms);
-    users_end_restore(fsm, false);
-    fsm->restoring = 0;
-    fsm_policies_changed(fsm);
 }
 
 static bool check_empty(struct task *task, const struct fsm *fsm)
@@ -108,7 +99,7 @@ static bool begin_restore(struct task *task, const struct change *change, struct
     if (!reader_done(&in) || last_id > UINT64_MAX - (UINT64_MAX >> 3))
         return refuse_malformed(task);
     if (fsm->restoring)
-        verbs_abandon_restore(fsm);
+        restore_abandon(fsm);
     if (!check_empty(task, fsm))
         return false;
     fsm_jump_ids(fsm, last_id, fsm->now_ms);
@@ -138,7 +129,7 @@ static bool load_queue(struct loader *loader, struct reader *in)
             return false;
         queue = queue_create(fsm, name, NULL);
         /* A virtual topic's subscription follows if the queue still had it. */
-        LIST_EACH(link, &queue->subscriptions)
+        LIST_EACH(link, &queue->derived.subscriptions)
         subscription_remove(fsm, CONTAINER_OF(link, struct subscription, queue_link));
     }
     queue_set_paused(fsm, queue, get_u8(in));
@@ -252,7 +243,7 @@ static bool load_chunk(struct task *task, const struct change *change)
     struct loader loader = {.fsm = change->fsm, .admin = change->admin};
     while (backup_item_next(&in, &item)) {
         if (!load_item(&loader, &item)) {
-            verbs_abandon_restore(change->fsm);
+            restore_abandon(change->fsm);
             return refuse_malformed(task);
         }
     }
@@ -266,13 +257,13 @@ bool change_restore(struct task *task, const struct change *change)
     if (!(cancel || finish ? check_own(task, change) : load_chunk(task, change)))
         return false;
     if (cancel)
-        verbs_abandon_restore(fsm);
+        restore_abandon(fsm);
     if (finish) {
         users_end_restore(fsm, true);
         fsm->restoring = 0;
         fsm_policies_changed(fsm);
     }
-    task_put_count(task, "messages", fsm->stored_count);
+    task_put_count(task, "messages", fsm->derived.stored_count);
     task_end_row(task);
     return true;
 }

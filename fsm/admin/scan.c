@@ -61,8 +61,8 @@ bool scan_next(struct scan *scan)
         scan->copy = *walk_copy(&scan->walk);
         bool candidate = is_candidate(scan, &scan->copy);
         if (candidate && (scan->wants_messages || scan->selector) &&
-            !walk_fetch(scan->task->planner, &scan->copy, &scan->send)) {
-            walk_read_ahead(scan->task->planner, &scan->walk);
+            !walk_fetch(scan->task->log, &scan->copy, &scan->send)) {
+            walk_read_ahead(scan->task->log, &scan->walk);
             return false;
         }
         walk_advance(&scan->walk);

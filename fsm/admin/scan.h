@@ -20,7 +20,7 @@ struct scan {
     uint64_t found;
 
     struct task *task;
-    struct queue *queue;
+    const struct queue *queue;
     struct walk walk;
     struct selector *selector;
     bool by_reason;

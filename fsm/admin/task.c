@@ -1,6 +1,5 @@
 #include "fsm/admin/task.h"
 
-#include "fsm/queue/queue.h"
 #include "wire/base/text.h"
 #include "wire/base/units.h"
 #include "wire/name.h"
@@ -77,15 +76,20 @@ uint64_t task_count(const struct task *task, const char *name, uint64_t otherwis
     return units_parse_count(task_text(task, name), &count) ? count : otherwise;
 }
 
-struct queue *task_queue(struct task *task)
+const struct queue *task_queue(struct task *task)
 {
     struct slice name = task_text(task, "queue");
-    struct queue *queue = queue_find(task->fsm, name);
+    const struct queue *queue = queue_find(task->fsm, name);
     if (queue == NULL)
         task_refuse(task, REFUSAL_NOT_FOUND,
                     "there is no queue '%.*s'; qctl queue list shows those that exist",
                     SLICE_ARGS(name));
     return queue;
+}
+
+struct queue *change_queue(struct task *task, const struct change *change)
+{
+    return task_queue(task) ? queue_find(change->fsm, task_text(task, "queue")) : NULL;
 }
 
 bool task_selector(struct task *task, struct selector **selector)

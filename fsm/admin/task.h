@@ -2,9 +2,10 @@
 #ifndef FSM_ADMIN_TASK_H
 #define FSM_ADMIN_TASK_H
 
-#include "fsm/admin/verbs.h"
 #include "fsm/auth/rights.h"
+#include "fsm/log_host.h"
 #include "wire/field.h"
+#include "wire/request.h"
 
 /* A step stops adding rows once it has this many bytes of them. */
 enum { STEP_BYTES = 512 << 10 };
@@ -20,7 +21,7 @@ struct cursor {
 
 struct task {
     const struct fsm *fsm;
-    struct planner *planner; /* NULL in apply, and for a local query. */
+    const struct log_host *log; /* NULL in apply, and for a local query. */
     const struct caller *caller;
     uint64_t now_ms;
     struct slice arguments;
@@ -33,6 +34,19 @@ struct task {
     bool waiting;                 /* For the log or a record: ask again. */
     enum refusal refusal;
     struct problem problem;
+};
+
+/* A message that a plan wants stored, as in struct send. The topic may be empty. */
+struct stored {
+    struct slice topic, encoded;
+};
+
+/* What the leader logged for a verb. */
+struct admin {
+    struct slice payload;
+    const struct slice *records; /* Its messages, for record_message. */
+    size_t count;
+    uint64_t first_ref; /* That of records[0]; the others follow on. */
 };
 
 /* What apply has beside the task. */
@@ -69,7 +83,8 @@ struct slice task_text(const struct task *task, const char *name);
 bool task_flag(const struct task *task, const char *name);
 uint64_t task_count(const struct task *task, const char *name, uint64_t otherwise);
 /* The queue that the argument `queue` names; NULL after a refusal. */
-struct queue *task_queue(struct task *task);
+const struct queue *task_queue(struct task *task);
+struct queue *change_queue(struct task *task, const struct change *change);
 /* The argument `selector`, to be freed; NULL if it is absent. */
 bool task_selector(struct task *task, struct selector **selector);
 

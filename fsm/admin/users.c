@@ -2,6 +2,7 @@
  * logged as the findings and so stays out of the log of events. */
 #include "fsm/admin/handlers.h"
 
+#include "fsm/auth/revocation.h"
 #include "wire/base/text.h"
 
 static void put_grant(struct buffer *rows, const struct grant *grant)
@@ -34,7 +35,8 @@ static void put_user(struct task *task, const struct user *user)
 bool read_user_list(struct task *task)
 {
     const struct sorted_array *users = &task->fsm->users;
-    bool sees_all = fsm_may_administer(task->fsm, task->caller, NULL);
+    bool sees_all =
+        rights_check(task->fsm, task->caller, RIGHT_ADMIN, EVERY_NAME, NULL) == REFUSAL_NONE;
     for (size_t at = sorted_array_seek(users, task->cursor.text); at < users->count; at++) {
         const struct user *user = users->items[at];
         if (task_is_full(task)) {

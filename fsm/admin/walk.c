@@ -1,6 +1,7 @@
 #include "fsm/admin/walk.h"
 
 #include "fsm/command.h"
+#include "fsm/state.h"
 
 enum { AHEAD_COPIES = 2048, AHEAD_ENTRIES = 64, AHEAD_BYTES = 4 << 20 };
 
@@ -71,14 +72,14 @@ void walk_advance(struct walk *walk)
     choose_head(walk);
 }
 
-bool walk_fetch(struct planner *planner, const struct copy *copy, struct send *send)
+bool walk_fetch(const struct log_host *log, const struct copy *copy, struct send *send)
 {
     struct slice record;
-    return planner->host.record(planner->context, copy->ref, &record) == RECORD_READY &&
+    return log->record(log->context, copy->ref, &record) == RECORD_READY &&
            record_message(record, send);
 }
 
-void walk_read_ahead(struct planner *planner, const struct walk *walk)
+void walk_read_ahead(const struct log_host *log, const struct walk *walk)
 {
     struct walk ahead = *walk;
     uint64_t last_index = 0, entries = 0, bytes = 0;
@@ -88,7 +89,7 @@ void walk_read_ahead(struct planner *planner, const struct walk *walk)
         if (copy == NULL)
             return;
         if (record_index(copy->ref) != last_index) {
-            planner->host.read_ahead(planner->context, copy->ref);
+            log->read_ahead(log->context, copy->ref);
             last_index = record_index(copy->ref);
             entries++;
         }

@@ -3,7 +3,9 @@
 #ifndef FSM_ADMIN_WALK_H
 #define FSM_ADMIN_WALK_H
 
-#include "fsm/leader/plan.h"
+#include "fsm/command.h"
+#include "fsm/log_host.h"
+#include "fsm/queue/message_index.h"
 
 enum walk_order { WALK_BY_DELIVERY, WALK_BY_ARRIVAL, WALK_ONE_ID };
 
@@ -28,8 +30,8 @@ uint64_t walk_position(const struct walk *walk);
 void walk_advance(struct walk *walk);
 
 /* False if the message is not in memory; it is then being read. */
-bool walk_fetch(struct planner *planner, const struct copy *copy, struct send *send);
+bool walk_fetch(const struct log_host *log, const struct copy *copy, struct send *send);
 /* Has the next few messages read. */
-void walk_read_ahead(struct planner *planner, const struct walk *walk);
+void walk_read_ahead(const struct log_host *log, const struct walk *walk);
 
 #endif

@@ -1,9 +1,5 @@
 #include "fsm/auth/rights.h"
 
-#include "fsm/queue/consumer.h"
-#include "fsm/queue/queue.h"
-#include "fsm/queue/topic.h"
-#include "fsm/session.h"
 #include "wire/base/alloc.h"
 #include "wire/name.h"
 
@@ -36,11 +32,6 @@ enum refusal rights_check(const struct fsm *fsm, const struct caller *caller, en
                 "qctl user grant",
                 SLICE_ARGS(caller->user), right_name(right), SLICE_ARGS(pattern));
     return REFUSAL_DENIED;
-}
-
-bool fsm_may_administer(const struct fsm *fsm, const struct caller *caller, struct problem *problem)
-{
-    return rights_check(fsm, caller, RIGHT_ADMIN, EVERY_NAME, problem) == REFUSAL_NONE;
 }
 
 /* Whoever brings a virtual topic's queue into being subscribes to that topic. */
@@ -110,75 +101,14 @@ enum refusal rights_check_target(const struct fsm *fsm, const struct caller *cal
 enum refusal rights_check_send(const struct fsm *fsm, struct session *session, struct slice name,
                                bool is_topic, struct problem *problem)
 {
-    if (slice_equal(buffer_slice(&session->may_send), name))
+    if (slice_equal(buffer_slice(&session->local.may_send), name))
         return REFUSAL_NONE;
     struct caller caller = session_caller(session);
     if (virtual_topic_of(name).size == 0 && is_granted(fsm, session->user, RIGHT_SEND, name)) {
-        session->may_send.size = 0;
-        put_raw(&session->may_send, name.data, name.size);
+        session->local.may_send.size = 0;
+        put_raw(&session->local.may_send, name.data, name.size);
         return REFUSAL_NONE;
     }
     return is_topic ? rights_check(fsm, &caller, RIGHT_SEND, name, problem)
                     : rights_check_queue(fsm, &caller, RIGHT_SEND, name, problem);
-}
-
-/* The user's session with the next id above `id`, or NULL. */
-static struct session *next_session(const struct fsm *fsm, const struct user *user, uint64_t *id)
-{
-    for (struct session *session;
-         (session = btree_target(btree_seek(&fsm->sessions, key_of(*id + 1)))) != NULL;) {
-        *id = session->id;
-        if (slice_equal(session->user, user->name))
-            return session;
-    }
-    return NULL;
-}
-
-static bool may_keep(const struct fsm *fsm, const struct caller *caller, const struct queue *queue)
-{
-    LIST_EACH(link, &queue->subscriptions)
-    {
-        struct slice topic = CONTAINER_OF(link, struct subscription, queue_link)->topic;
-        if (!is_granted(fsm, caller->user, RIGHT_RECEIVE, topic))
-            return false;
-    }
-    return rights_check_temporary(fsm, caller, queue->base.name, NULL) == REFUSAL_NONE;
-}
-
-static void review_session(struct fsm *fsm, struct session *session)
-{
-    struct caller caller = session_caller(session);
-    session->may_send.size = 0;
-    for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
-         consumer = session_consumer_after(session, consumer)) {
-        const struct queue *queue = consumer->queue;
-        if (queue == NULL)
-            continue;
-        if (queue->session == session
-                ? !may_keep(fsm, &caller, queue)
-                : !is_granted(fsm, caller.user, RIGHT_RECEIVE, queue->base.name))
-            consumer = consumer_deny(fsm, consumer);
-    }
-    LIST_EACH(link, &session->queues)
-    {
-        struct queue *queue = CONTAINER_OF(link, struct queue, session_link);
-        if (!may_keep(fsm, &caller, queue))
-            queue_delete(fsm, queue);
-    }
-}
-
-void rights_revoked(struct fsm *fsm, const struct user *user)
-{
-    uint64_t id = 0;
-    for (struct session *session; (session = next_session(fsm, user, &id)) != NULL;)
-        review_session(fsm, session);
-}
-
-void rights_end_logins(struct fsm *fsm, const struct user *user, const struct session *spared)
-{
-    fsm->passwords_ended++;
-    uint64_t id = 0;
-    for (struct session *session; (session = next_session(fsm, user, &id)) != NULL;)
-        if (session != spared)
-            session_end(fsm, session, ENDED_BY_CLUSTER);
 }

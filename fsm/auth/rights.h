@@ -3,7 +3,7 @@
 #define FSM_AUTH_RIGHTS_H
 
 #include "fsm/auth/user.h"
-#include "fsm/leader/planner.h"
+#include "fsm/view.h"
 
 #define EVERY_NAME slice_of(">")
 
@@ -33,10 +33,5 @@ enum refusal rights_check_target(const struct fsm *fsm, const struct caller *cal
 /* For a session that has a user. A repeat costs one comparison of names. */
 enum refusal rights_check_send(const struct fsm *fsm, struct session *session, struct slice name,
                                bool is_topic, struct problem *problem);
-
-/* Ends what the user's sessions have open and may have no more. */
-void rights_revoked(struct fsm *fsm, const struct user *user);
-/* Ends the user's sessions, but for the one whose request this is. */
-void rights_end_logins(struct fsm *fsm, const struct user *user, const struct session *spared);
 
 #endif

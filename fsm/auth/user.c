@@ -30,7 +30,7 @@ struct account *fsm_account(const struct fsm *fsm, struct slice user)
 
 uint64_t fsm_passwords_ended(const struct fsm *fsm)
 {
-    return fsm->passwords_ended;
+    return fsm->local.passwords_ended;
 }
 
 struct user *user_open(struct fsm *fsm, struct slice name, const struct password_hash *hash)

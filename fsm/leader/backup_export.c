@@ -1,7 +1,6 @@
-/* The verb backup. Its first step takes a view of the state, which shares memory with it, and holds
- * the records; each step then gives one chunk of that view. */
+#include "fsm/leader/backup_export.h"
+
 #include "fsm/admin/backup_format.h"
-#include "fsm/admin/handlers.h"
 #include "fsm/admin/walk.h"
 
 #include "wire/base/alloc.h"
@@ -28,13 +27,14 @@ struct backup {
     struct backup_section *sections;
 };
 
-struct verbs {
-    struct backup backups[BACKUPS_MAX];
+struct backups {
+    struct log_host log;
+    struct backup slots[BACKUPS_MAX];
     uint64_t last_id;
 };
 
 struct backup_chunk {
-    struct planner *planner;
+    const struct log_host *log;
     struct buffer bytes, payload;
     uint64_t messages;
     bool advanced; /* It has more than a heading that was given before. */
@@ -67,7 +67,7 @@ static struct backup_section *section_of_queue(const struct queue *queue, struct
     struct backup_section *section =
         section_of_destination(&queue->base, BACKUP_ITEM_QUEUE, payload);
     section->messages = message_index_share(&queue->messages);
-    LIST_EACH(link, &queue->subscriptions)
+    LIST_EACH(link, &queue->derived.subscriptions)
     {
         const struct subscription *subscription =
             CONTAINER_OF(link, struct subscription, queue_link);
@@ -129,13 +129,13 @@ static void drop_section(struct backup *backup)
     free(section);
 }
 
-static void drop_backup(struct planner *planner, struct backup *backup)
+static void drop_backup(const struct log_host *log, struct backup *backup)
 {
     if (backup->id == 0)
         return;
     while (backup->sections)
         drop_section(backup);
-    planner->host.release_records(planner->context);
+    log->release_records(log->context);
     *backup = (struct backup){0};
 }
 
@@ -192,8 +192,8 @@ static bool write_messages(struct backup_chunk *chunk, struct backup_section *se
     walk_start(&walk, section->position);
     for (const struct copy *copy; (copy = walk_copy(&walk)); walk_advance(&walk)) {
         struct send send;
-        if (is_full(chunk) || !walk_fetch(chunk->planner, copy, &send)) {
-            walk_read_ahead(chunk->planner, &walk);
+        if (is_full(chunk) || !walk_fetch(chunk->log, copy, &send)) {
+            walk_read_ahead(chunk->log, &walk);
             section->position = walk_position(&walk);
             return false;
         }
@@ -215,7 +215,7 @@ static void fill_chunk(struct backup_chunk *chunk, struct backup *backup)
 
 static void take_step(struct task *task, struct backup *backup)
 {
-    struct backup_chunk chunk = {.planner = task->planner};
+    struct backup_chunk chunk = {.log = task->log};
     fill_chunk(&chunk, backup);
     backup->used_ms = task->now_ms;
     backup->messages += chunk.messages;
@@ -232,41 +232,40 @@ static void take_step(struct task *task, struct backup *backup)
                       &(struct cursor){
                           .numbers = {[CURSOR_BACKUP] = backup->id, [CURSOR_STEP] = backup->step}});
     else
-        drop_backup(task->planner, backup);
+        drop_backup(task->log, backup);
 }
 
-static struct backup *find_backup(const struct task *task, uint64_t id)
+/* With an id of 0, finds a free slot. */
+static struct backup *find_backup(struct backups *backups, uint64_t connection, uint64_t id)
 {
-    struct backup *backups = task->planner->verbs->backups;
-    for (struct backup *backup = backups; backup < backups + BACKUPS_MAX; backup++)
-        if (backup->id == id && (id == 0 || backup->connection == task->caller->connection))
+    for (struct backup *backup = backups->slots; backup < backups->slots + BACKUPS_MAX; backup++)
+        if (backup->id == id && (id == 0 || backup->connection == connection))
             return backup;
     return NULL;
 }
 
-static bool begin_backup(struct task *task)
+static bool begin_backup(struct backups *backups, struct task *task)
 {
-    struct planner *planner = task->planner;
-    struct backup *backup = find_backup(task, 0);
+    struct backup *backup = find_backup(backups, 0, 0);
     if (backup == NULL)
         return task_refuse(task, REFUSAL_LIMIT,
                            "%d backups are running already; try again when one has ended",
                            BACKUPS_MAX);
-    *backup =
-        (struct backup){.id = ++planner->verbs->last_id, .connection = task->caller->connection};
-    planner->host.hold_records(planner->context);
+    *backup = (struct backup){.id = ++backups->last_id, .connection = task->caller->connection};
+    backups->log.hold_records(backups->log.context);
     take_view(backup, task);
     take_step(task, backup);
     return true;
 }
 
-bool read_backup(struct task *task)
+bool backups_step(struct backups *backups, struct task *task)
 {
+    uint64_t connection = task->caller->connection;
     if (!task->resumed || task_flag(task, "cancel")) {
-        verbs_forget(task->planner, task->caller->connection);
-        return task_flag(task, "cancel") || begin_backup(task);
+        backups_forget(backups, connection);
+        return task_flag(task, "cancel") || begin_backup(backups, task);
     }
-    struct backup *backup = find_backup(task, task->cursor.numbers[CURSOR_BACKUP]);
+    struct backup *backup = find_backup(backups, connection, task->cursor.numbers[CURSOR_BACKUP]);
     if (backup == NULL || backup->id == 0 || backup->step != task->cursor.numbers[CURSOR_STEP])
         return task_refuse(task, REFUSAL_NOT_FOUND,
                            "the backup was interrupted, by a new leader, a broken connection or a "
@@ -275,35 +274,35 @@ bool read_backup(struct task *task)
     return true;
 }
 
-void verbs_forget(struct planner *planner, uint64_t connection)
+void backups_forget(struct backups *backups, uint64_t connection)
 {
-    struct backup *backups = planner->verbs->backups;
-    for (struct backup *backup = backups; backup < backups + BACKUPS_MAX; backup++)
+    for (struct backup *backup = backups->slots; backup < backups->slots + BACKUPS_MAX; backup++)
         if (backup->connection == connection)
-            drop_backup(planner, backup);
+            drop_backup(&backups->log, backup);
 }
 
-uint64_t verbs_step(struct planner *planner, uint64_t now_ms)
+uint64_t backups_expire(struct backups *backups, uint64_t now_ms)
 {
-    struct backup *backups = planner->verbs->backups;
     uint64_t due_ms = NEVER;
-    for (struct backup *backup = backups; backup < backups + BACKUPS_MAX; backup++) {
+    for (struct backup *backup = backups->slots; backup < backups->slots + BACKUPS_MAX; backup++) {
         if (backup->used_ms + BACKUP_IDLE_MS <= now_ms)
-            drop_backup(planner, backup);
+            drop_backup(&backups->log, backup);
         if (backup->id != 0)
             due_ms = lesser(due_ms, backup->used_ms + BACKUP_IDLE_MS);
     }
     return due_ms;
 }
 
-struct verbs *verbs_new(void)
+struct backups *backups_new(const struct log_host *log)
 {
-    return must_alloc(sizeof(struct verbs));
+    struct backups *backups = must_alloc(sizeof *backups);
+    backups->log = *log;
+    return backups;
 }
 
-void verbs_free(struct planner *planner)
+void backups_free(struct backups *backups)
 {
     for (size_t i = 0; i < BACKUPS_MAX; i++)
-        drop_backup(planner, &planner->verbs->backups[i]);
-    free(planner->verbs);
+        drop_backup(&backups->log, &backups->slots[i]);
+    free(backups);
 }

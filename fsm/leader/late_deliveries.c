@@ -1,7 +1,5 @@
 #include "fsm/leader/late_deliveries.h"
 
-#include "fsm/timer.h"
-
 enum {
     RENEWALS_PER_RECORD = 1024,
     TICK_SEALED_WITHIN_MS = 1000, /* A tick judges leases by the time of its entry's sealing. */
@@ -20,7 +18,7 @@ void planner_deliveries_late(struct planner *planner, uint64_t connection, uint6
     struct late_delivery *late = btree_put(&planner->late_deliveries, &shape, key_of(connection));
     late->first_tag =
         planner->late_deliveries.count > known ? first_tag : lesser(late->first_tag, first_tag);
-    late->sent_ms = sent ? planner->host.time_ms(planner->context) : NEVER;
+    late->sent_ms = sent ? planner->log.time_ms(planner->log.context) : NEVER;
 }
 
 /* Logs one record for the connections from `*from` on, and moves that past them. */

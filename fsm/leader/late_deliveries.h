@@ -4,7 +4,7 @@
 #ifndef FSM_LEADER_LATE_DELIVERIES_H
 #define FSM_LEADER_LATE_DELIVERIES_H
 
-#include "fsm/leader/plan.h"
+#include "fsm/leader/records.h"
 
 /* Logs what must precede a tick at this time. False while the log has no room. */
 bool late_deliveries_log(struct planner *planner, uint64_t now_ms);

@@ -5,38 +5,14 @@
 #define FSM_LEADER_PLANNER_H
 
 #include "fsm/fsm.h"
+#include "fsm/log_host.h"
 #include "wire/base/problem.h"
 #include "wire/request.h"
 
 struct planner;
 
-/* Each does what its namesake in raft/replica.h does. */
-struct planner_host {
-    bool (*begin)(void *context, size_t count, size_t bytes);
-    void (*add)(void *context, struct slice head, struct slice tail);
-    size_t (*in_flight)(void *context);
-    uint64_t (*time_ms)(void *context);
-    uint32_t (*short_of_disk)(void *context);
-    enum record_state (*record)(void *context, uint64_t ref, struct slice *record);
-    void (*read_ahead)(void *context, uint64_t ref);
-    void (*hold_records)(void *context);
-    void (*release_records)(void *context);
-    uint32_t (*common_version)(void *context);
-};
-
-/* Who is asking. */
-struct caller {
-    uint64_t connection; /* Never repeats, on any node. */
-    uint64_t session;    /* 0 before it has one. */
-    struct slice user;   /* Empty for a caller whom no rights restrict. */
-};
-
-/* Whether it has admin on every name, as what concerns the whole cluster needs. */
-bool fsm_may_administer(const struct fsm *fsm, const struct caller *caller,
-                        struct problem *problem);
-
 /* Before anything else it logs that there is a new leader, which restarts all leases. */
-struct planner *planner_new(struct fsm *fsm, const struct planner_host *host, void *context);
+struct planner *planner_new(struct fsm *fsm, const struct log_host *log);
 void planner_free(struct planner *planner);
 
 enum plan {
@@ -68,7 +44,11 @@ enum plan planner_query(struct planner *planner, const struct caller *caller,
                         const struct call *call, struct buffer *answer);
 /* Drops what is kept for an ended connection, such as a backup in progress. */
 void planner_forget(struct planner *planner, uint64_t connection);
-/* The same for the few verbs that any node answers from its own state, which may be old. */
+/* Checks a call of a verb that the host answers itself: its arguments and the caller's rights. */
+enum refusal fsm_check_call(const struct fsm *fsm, const struct caller *caller,
+                            const struct call *call, struct problem *problem);
+/* As planner_query, for the few verbs that any node answers from its own state, which may be old.
+ */
 void fsm_local_query(const struct fsm *fsm, uint64_t now_ms, const struct caller *caller,
                      const struct call *call, struct buffer *answer);
 

@@ -1,21 +1,19 @@
-/* Apply cannot read stored messages, so the leader chooses for consumers that have a selector,
- * share a queue with one, or have copies to pass over. How far it has got is this node's own, and
- * changes no effect. */
+/* Apply cannot read stored messages, so the leader chooses the copies for consumers that have a
+ * selector, share a queue with one, or have copies to pass over. It scans the queue a slice at a
+ * time and logs its choices as proposed deliveries, which apply makes where they still hold. */
 #ifndef FSM_LEADER_SELECTOR_SCAN_H
 #define FSM_LEADER_SELECTOR_SCAN_H
 
-#include "fsm/leader/plan.h"
+#include "fsm/leader/records.h"
 
-/* From apply. */
-void selector_scan_enable(struct consumer *consumer, bool enabled);
-/* The copy there has become available, perhaps behind where a search stands. */
-void selector_scan_offer(struct queue *queue, uint64_t sort_key);
-/* A choice has come through the log. `consumer` is NULL if it has ended. */
-void selector_scan_arrived(struct queue *queue, struct consumer *consumer, uint64_t sort_key);
-/* With a new leader, searches start afresh. */
-void selector_scan_restart(struct consumer *consumer);
+struct selector_scans;
 
-/* Searches a bounded slice. True if there is more that needs no waiting. */
-bool selector_scan_step(struct planner *planner);
+/* Registers as the state's observer, which is all that the leader's code ever changes in it. */
+struct selector_scans *selector_scans_new(struct fsm *fsm);
+void selector_scans_free(struct selector_scans *scans);
+/* Scans a bounded slice. True if there is more that needs no waiting. */
+bool selector_scans_step(struct planner *planner);
+/* The verb consumer.poll, which waits until the consumer has had all that is there for it. */
+bool selector_scans_poll(struct planner *planner, struct task *task);
 
 #endif

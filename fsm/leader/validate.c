@@ -1,7 +1,7 @@
 #include "fsm/leader/validate.h"
 
 #include "fsm/selector/selector.h"
-#include "fsm/state.h"
+#include "fsm/view.h"
 #include "wire/name.h"
 
 static enum refusal validate_send(enum frame_type type, struct slice operation,

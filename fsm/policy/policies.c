@@ -1,5 +1,6 @@
 #include "fsm/policy/policies.h"
 
+#include "fsm/queue/dead_letter.h"
 #include "wire/base/alloc.h"
 #include "wire/name.h"
 

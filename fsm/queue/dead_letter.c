@@ -2,6 +2,7 @@
 
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"
+#include "wire/base/invariant.h"
 #include "wire/base/text.h"
 
 enum { SHARED_FAILURES_MAX = 2, ISOLATED_RETRIES_MAX = 6 };
@@ -36,10 +37,10 @@ static void record_attempt(struct fsm *fsm, struct copy *copy, const struct atte
 {
     struct copy_history parts = history_or_empty(copy);
     struct slice kept = latest_attempts(parts.attempts);
-    fsm->scratch.size = 0;
-    put_raw(&fsm->scratch, kept.data, kept.size);
-    attempt_put(&fsm->scratch, attempt);
-    parts.attempts = buffer_slice(&fsm->scratch);
+    fsm->local.scratch.size = 0;
+    put_raw(&fsm->local.scratch, kept.data, kept.size);
+    attempt_put(&fsm->local.scratch, attempt);
+    parts.attempts = buffer_slice(&fsm->local.scratch);
     replace_history(copy, &parts);
 }
 
@@ -94,6 +95,7 @@ static bool judge(const struct policy *policy, struct copy *copy,
 size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, struct slice consumer,
                       const struct delivery_failure *failure)
 {
+    INVARIANT(copy.state == COPY_HELD && copy.deliveries > 0);
     record_attempt(fsm, &copy,
                    &(struct attempt){fsm->now_ms, failure->outcome, consumer,
                                      text_cut(failure->reason, LIMIT_REASON)});
@@ -128,14 +130,15 @@ static struct copy_history *history_after_death(struct fsm *fsm, const struct qu
     struct copy_history parts = history_or_empty(copy);
     if (parts.visited_queues.size == VISITED_QUEUES_MAX * sizeof(uint64_t))
         return NULL;
-    fsm->scratch.size = 0;
-    put_raw(&fsm->scratch, parts.visited_queues.data, parts.visited_queues.size);
-    put_u64(&fsm->scratch, name_hash(queue->base.name));
-    return copy_history_new(&(struct copy_history){.cause = cause,
-                                                   .dead_ms = fsm->now_ms,
-                                                   .origin = queue->base.name,
-                                                   .attempts = parts.attempts,
-                                                   .visited_queues = buffer_slice(&fsm->scratch)});
+    fsm->local.scratch.size = 0;
+    put_raw(&fsm->local.scratch, parts.visited_queues.data, parts.visited_queues.size);
+    put_u64(&fsm->local.scratch, name_hash(queue->base.name));
+    return copy_history_new(
+        &(struct copy_history){.cause = cause,
+                               .dead_ms = fsm->now_ms,
+                               .origin = queue->base.name,
+                               .attempts = parts.attempts,
+                               .visited_queues = buffer_slice(&fsm->local.scratch)});
 }
 
 static void store_dead_letter(struct fsm *fsm, struct queue *target, struct copy letter)
@@ -157,11 +160,11 @@ static size_t store_in_queue(struct fsm *fsm, struct slice name, const struct co
 
 static size_t store_in_topic(struct fsm *fsm, struct slice name, const struct copy *letter)
 {
-    fsm->scratch.size = 0;
-    topic_route(fsm, name, NULL, NULL, &fsm->scratch);
-    struct queue **queues = (struct queue **)(void *)fsm->scratch.data;
+    fsm->local.scratch.size = 0;
+    topic_route(fsm, name, NULL, NULL, &fsm->local.scratch);
+    struct queue **queues = (struct queue **)(void *)fsm->local.scratch.data;
     size_t copies = 0;
-    for (size_t i = 0; i < fsm->scratch.size / sizeof(struct queue *); i++) {
+    for (size_t i = 0; i < fsm->local.scratch.size / sizeof(struct queue *); i++) {
         if (!has_died_in(letter->history->visited_queues, queues[i]->base.name)) {
             store_dead_letter(fsm, queues[i], *letter);
             copies++;

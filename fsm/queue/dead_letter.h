@@ -2,7 +2,7 @@
 #ifndef FSM_QUEUE_DEAD_LETTER_H
 #define FSM_QUEUE_DEAD_LETTER_H
 
-#include "fsm/state.h"
+#include "fsm/view.h"
 
 struct delivery_failure {
     enum outcome outcome;

@@ -1,11 +1,9 @@
 #include "fsm/queue/delivery.h"
 
-#include "fsm/leader/selector_scan.h"
-#include "fsm/queue/consumer.h"
 #include "fsm/queue/isolation.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/readiness.h"
 #include "fsm/queue/transition.h"
-#include "fsm/timer.h"
 #include "wire/base/invariant.h"
 
 enum {
@@ -16,78 +14,6 @@ enum {
     READ_AHEAD_BYTES = 2 << 20,
 };
 
-static bool has_ready(const struct queue *queue)
-{
-    return queue->messages.counts[COPY_READY] > 0;
-}
-
-static bool has_isolated(const struct queue *queue)
-{
-    return queue->messages.counts[COPY_ISOLATED] > 0;
-}
-
-void delivery_set_dispatchable(struct fsm *fsm, struct queue *queue, bool dispatchable)
-{
-    if (dispatchable && !queue->dispatchable)
-        btree_link(&fsm->dispatchable, queue->base.id, queue);
-    if (!dispatchable && queue->dispatchable)
-        btree_take(&fsm->dispatchable, key_of(queue->base.id), NULL);
-    queue->dispatchable = dispatchable;
-}
-
-static void set_isolation_consumer(struct fsm *fsm, struct queue *queue, uint64_t id)
-{
-    struct consumer *consumer = consumer_by_id(fsm, id != 0 ? id : queue->isolation_consumer);
-    queue->isolation_consumer = id;
-    if (consumer != NULL)
-        consumer_refresh(fsm, consumer);
-}
-
-void delivery_review(struct fsm *fsm, struct queue *queue)
-{
-    if (queue->isolation_consumer != 0 && !has_isolated(queue))
-        set_isolation_consumer(fsm, queue, 0);
-    bool wanted = queue->with_reserved.count > 0 ||
-                  (queue->with_credit.count > 0 && (has_ready(queue) || has_isolated(queue)));
-    delivery_set_dispatchable(fsm, queue, wanted && !queue->paused);
-    if (!list_empty(&queue->scanning_consumers) && list_empty(&queue->unscanned))
-        list_append(&fsm->unscanned, &queue->unscanned);
-}
-
-static inline void prefer(const struct btree *sort_keys, uint64_t from, enum state_index candidate,
-                          uint64_t *best, enum state_index *index)
-{
-    if (sort_keys->count == 0)
-        return;
-    const uint64_t *sort_key =
-        from == 0 ? btree_first(sort_keys) : btree_seek(sort_keys, key_of(from));
-    if (sort_key != NULL && *sort_key < *best) {
-        *best = *sort_key;
-        *index = candidate;
-    }
-}
-
-static inline uint64_t next_sort_key(const struct consumer *consumer, uint64_t from,
-                                     bool isolated_too, enum state_index *index)
-{
-    const struct btree *by_state = consumer->queue->messages.by_state;
-    uint64_t best = NEVER;
-    *index = INDEX_PLAIN;
-    prefer(&by_state[INDEX_PLAIN], from, INDEX_PLAIN, &best, index);
-    prefer(&by_state[INDEX_NUMBERED], from, INDEX_NUMBERED, &best, index);
-    prefer(&by_state[INDEX_READY], from, INDEX_READY, &best, index);
-    prefer(&consumer->reserved, from, INDEX_INELIGIBLE, &best, index);
-    if (isolated_too)
-        prefer(&by_state[INDEX_ISOLATED], from, INDEX_ISOLATED, &best, index);
-    return best;
-}
-
-uint64_t delivery_next_sort_key(const struct consumer *consumer, uint64_t from,
-                                enum state_index *index)
-{
-    return next_sort_key(consumer, from, true, index);
-}
-
 /* Returns about how much work it was. */
 static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum state_index index,
                         uint64_t sort_key)
@@ -96,7 +22,7 @@ static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum state_i
     if (index >= INDEX_ISOLATED || consumer->pause_until_ms != 0) {
         INVARIANT(message_index_next_in(&consumer->queue->messages, index, sort_key, &copy));
         if (!isolation_admit(fsm, consumer, &copy)) {
-            selector_scan_offer(consumer->queue, sort_key);
+            queue_announce_copy(fsm, consumer->queue, sort_key);
             return 1;
         }
     }
@@ -124,15 +50,16 @@ static size_t deliver_next(struct fsm *fsm, struct consumer *consumer)
 {
     struct queue *queue = consumer->queue;
     enum state_index index;
-    bool isolated_too = has_isolated(queue) && consumer->session->isolated_holder == NULL &&
+    bool isolated_too = queue_has_isolated(queue) &&
+                        consumer->session->derived.isolated_holder == NULL &&
                         (consumer->held.count == 0 || queue->isolation_consumer == 0);
-    uint64_t sort_key = next_sort_key(consumer, 0, isolated_too, &index);
+    uint64_t sort_key = consumer_next_sort_key(consumer, 0, isolated_too, &index);
     if (sort_key == NEVER)
         return 0;
     if (!must_wait_for_isolation(consumer, index, sort_key))
         return hand_over(fsm, consumer, index, sort_key);
     if (index == INDEX_ISOLATED) {
-        set_isolation_consumer(fsm, queue, consumer->id);
+        queue_set_isolation_consumer(fsm, queue, consumer->id);
     } else {
         consumer->isolating = true;
         consumer_refresh(fsm, consumer);
@@ -156,10 +83,11 @@ static size_t serve(struct fsm *fsm, struct queue *queue, size_t limit)
     size_t work = 0;
     size_t passed_over = 0;
     while (work < limit) {
-        if (queue->isolation_consumer != 0 && !has_isolated(queue))
-            set_isolation_consumer(fsm, queue, 0);
-        const struct btree *takers =
-            has_ready(queue) || has_isolated(queue) ? &queue->with_credit : &queue->with_reserved;
+        if (queue->isolation_consumer != 0 && !queue_has_isolated(queue))
+            queue_set_isolation_consumer(fsm, queue, 0);
+        const struct btree *takers = queue_has_ready(queue) || queue_has_isolated(queue)
+                                         ? &queue->derived.with_credit
+                                         : &queue->derived.with_reserved;
         if (passed_over >= takers->count)
             break;
         size_t done = deliver_next(fsm, next_in_turn(takers, &queue->turn));
@@ -179,7 +107,7 @@ static void read_index_ahead(struct fsm *fsm, const struct message_index *messag
                            message_index_iterate(messages, index, &walk, &copy);
          count++) {
         if (record_index(copy.ref) != last_index)
-            fsm->host.read_ahead(fsm->context, copy.ref);
+            fsm->local.host.read_ahead(fsm->local.context, copy.ref);
         last_index = record_index(copy.ref);
         bytes += copy.size;
     }
@@ -189,7 +117,8 @@ static void read_index_ahead(struct fsm *fsm, const struct message_index *messag
 static void read_ahead(struct fsm *fsm, const struct queue *queue)
 {
     const struct consumer *last_served = consumer_by_id(fsm, queue->turn);
-    if (last_served == NULL || last_served->session == NULL || last_served->session->owner == NULL)
+    if (last_served == NULL || last_served->session == NULL ||
+        last_served->session->local.owner == NULL)
         return;
     for (enum state_index index = INDEX_PLAIN; index <= INDEX_READY; index++)
         read_index_ahead(fsm, &queue->messages, index);
@@ -197,15 +126,15 @@ static void read_ahead(struct fsm *fsm, const struct queue *queue)
 
 void delivery_dispatch(struct fsm *fsm)
 {
-    timer_review_changes(fsm);
-    for (size_t work = 0; work < DELIVER_WORK && fsm->dispatchable.count > 0;) {
-        struct queue *queue = next_in_turn(&fsm->dispatchable, &fsm->last_served_queue);
+    review_changes(fsm);
+    for (size_t work = 0; work < DELIVER_WORK && fsm->derived.dispatchable.count > 0;) {
+        struct queue *queue = next_in_turn(&fsm->derived.dispatchable, &fsm->last_served_queue);
         size_t done = serve(fsm, queue, SLICE_WORK);
-        timer_review_changes(fsm);
-        if (done >= QUICK_WORK && has_ready(queue))
+        review_changes(fsm);
+        if (done >= QUICK_WORK && queue_has_ready(queue))
             read_ahead(fsm, queue);
         if (done < SLICE_WORK)
-            delivery_set_dispatchable(fsm, queue, false);
+            queue_set_dispatchable(fsm, queue, false);
         work += 1 + done;
     }
 }
@@ -213,7 +142,7 @@ void delivery_dispatch(struct fsm *fsm)
 static bool may_have(const struct consumer *consumer, uint64_t sort_key, enum state_index *index)
 {
     return !consumer->queue->paused && consumer_room(consumer) > 0 &&
-           delivery_next_sort_key(consumer, sort_key, index) == sort_key &&
+           consumer_next_sort_key(consumer, sort_key, true, index) == sort_key &&
            !must_wait_for_isolation(consumer, *index, sort_key) &&
            btree_find(&consumer->seen, key_of(sort_key)) == NULL;
 }
@@ -226,13 +155,16 @@ void delivery_apply_proposed(struct fsm *fsm, struct slice operation)
         return;
     queue_changed(fsm, queue);
     while (in.left > 0) {
-        struct consumer *consumer = consumer_by_id(fsm, get_varint(&in));
+        uint64_t consumer_id = get_varint(&in);
+        struct consumer *consumer = consumer_by_id(fsm, consumer_id);
         uint64_t sort_key = get_u64(&in);
         enum state_index index;
-        selector_scan_arrived(queue, consumer, sort_key);
+        if (fsm->local.observer != NULL)
+            fsm->local.observer->proposal_applied(fsm->local.observer_context, queue, consumer_id,
+                                                  sort_key);
         if (consumer != NULL && consumer->queue == queue && may_have(consumer, sort_key, &index))
             hand_over(fsm, consumer, index, sort_key);
         else
-            selector_scan_offer(queue, sort_key);
+            queue_announce_copy(fsm, queue, sort_key);
     }
 }

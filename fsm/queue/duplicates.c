@@ -1,8 +1,7 @@
 #include "fsm/queue/duplicates.h"
 
-#include "fsm/command.h"
+#include "fsm/queue/destination.h"
 #include "fsm/queue/lease.h"
-#include "fsm/queue/queue.h"
 #include "wire/annotation.h"
 
 #include <xxhash.h>

@@ -5,7 +5,7 @@
 #ifndef FSM_QUEUE_DUPLICATES_H
 #define FSM_QUEUE_DUPLICATES_H
 
-#include "fsm/state.h"
+#include "fsm/view.h"
 
 enum { RESEND_KEY_SIZE = 17 };
 

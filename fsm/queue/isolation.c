@@ -1,14 +1,12 @@
 #include "fsm/queue/isolation.h"
 
-#include "fsm/queue/consumer.h"
-#include "fsm/queue/queue.h"
-#include "fsm/session.h"
+#include "fsm/queue/readiness.h"
 
 /* A pause is short at first, since a handler may be waiting for a reply that it holds up. It grows
  * fourfold with each retry, so that it comes to cover a poison that is slow to strike. */
 enum { FIRST_PAUSE_MS = 2000, PAUSE_MAX_MS = 3600 * 1000, DRAIN_MAX_MS = 30000 };
 
-static void refresh_consumers(struct fsm *fsm, const struct session *session)
+static void refresh_consumers(struct fsm *fsm, struct session *session)
 {
     for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
          consumer = session_consumer_after(session, consumer)) {
@@ -31,7 +29,7 @@ void isolation_end_pause(struct fsm *fsm, struct consumer *consumer)
     if (consumer->pause_until_ms == 0)
         return;
     consumer->pause_until_ms = 0;
-    consumer->session->paused_for = NULL;
+    consumer->session->derived.paused_for = NULL;
     refresh_consumers(fsm, consumer->session);
 }
 
@@ -42,11 +40,11 @@ bool isolation_admit(struct fsm *fsm, struct consumer *consumer, const struct co
         isolation_end_pause(fsm, consumer);
         return true;
     }
-    bool admitted = session->held_count == 0 || consumer->pause_timed_out;
+    bool admitted = session->derived.held_count == 0 || consumer->pause_timed_out;
     consumer->pause_timed_out = false;
     consumer->pause_until_ms =
         fsm->now_ms + (admitted ? pause_ms(copy) : lesser(pause_ms(copy), DRAIN_MAX_MS));
-    session->paused_for = consumer;
+    session->derived.paused_for = consumer;
     refresh_consumers(fsm, session);
     return admitted;
 }
@@ -56,14 +54,14 @@ void isolation_consumer_emptied(struct fsm *fsm, struct consumer *consumer)
     struct session *session = consumer->session;
     if (session == NULL)
         return;
-    if (session->isolated_holder == consumer) {
-        session->isolated_holder = NULL;
+    if (session->derived.isolated_holder == consumer) {
+        session->derived.isolated_holder = NULL;
         for (struct consumer *other = session_consumer_after(session, NULL); other != NULL;
              other = session_consumer_after(session, other))
             other->isolating = other->isolating && other->held.count > 0;
         isolation_end_pause(fsm, consumer);
         refresh_consumers(fsm, session);
-    } else if (session->paused_for != NULL && session->held_count == 0) {
+    } else if (session->derived.paused_for != NULL && session->derived.held_count == 0) {
         refresh_consumers(fsm, session);
     }
 }

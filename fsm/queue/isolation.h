@@ -5,20 +5,7 @@
 #ifndef FSM_QUEUE_ISOLATION_H
 #define FSM_QUEUE_ISOLATION_H
 
-#include "fsm/state.h"
-
-static inline bool isolation_is_possible(const struct consumer *consumer)
-{
-    return consumer->held.count == 0 && consumer->session->isolated_holder == NULL;
-}
-
-/* Whether the consumer must get nothing because of a pause in its session. */
-static inline bool isolation_pauses(const struct consumer *consumer)
-{
-    const struct session *session = consumer->session;
-    return session->paused_for != NULL &&
-           (session->paused_for != consumer || session->held_count > 0);
-}
+#include "fsm/view.h"
 
 /* Call it before the consumer is given `copy`. False means that the session has been paused, and
  * that the copy is to wait until the session holds nothing. */

@@ -2,9 +2,10 @@
 
 #include "fsm/auth/rights.h"
 #include "fsm/command.h"
+#include "fsm/effects.h"
 #include "fsm/queue/consumer.h"
+#include "fsm/queue/readiness.h"
 #include "fsm/queue/transition.h"
-#include "fsm/session.h"
 #include "wire/base/invariant.h"
 
 /* The wait after a refused commit doubles from the first to the last of these. */
@@ -14,7 +15,7 @@ static const struct btree_shape lease_shape = {.item_size = sizeof(struct lease)
 
 static struct consumer *holder_of(const struct fsm *fsm, uint64_t tag)
 {
-    return btree_target(btree_find(&fsm->holders, key_of(tag)));
+    return btree_target(btree_find(&fsm->derived.holders, key_of(tag)));
 }
 
 static const struct lease *lease_of(const struct consumer *consumer, uint64_t tag)
@@ -86,7 +87,7 @@ struct slice lease_holder(const struct fsm *fsm, const struct copy *copy, uint64
 
 static void emit_delivery(struct fsm *fsm, const struct consumer *consumer, const struct copy *copy)
 {
-    if (consumer->session->owner == NULL)
+    if (consumer->session->local.owner == NULL)
         return;
     struct envelope envelope = copy_envelope(copy);
     struct buffer *out = session_frame(fsm, FRAME_DELIVERY);
@@ -105,10 +106,10 @@ void lease_resend(struct fsm *fsm, uint64_t tag)
 void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
 {
     *lease_edit(consumer, lease->tag) = *lease;
-    btree_link(&fsm->holders, lease->tag, consumer);
-    consumer->held_bytes += lease->size;
+    btree_link(&fsm->derived.holders, lease->tag, consumer);
+    consumer->derived.held_bytes += lease->size;
     if (consumer->session != NULL)
-        consumer->session->held_count++;
+        consumer->session->derived.held_count++;
 }
 
 static void watch(const struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
@@ -121,6 +122,8 @@ static void watch(const struct fsm *fsm, struct consumer *consumer, const struct
 
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
 {
+    INVARIANT(consumer->held.count < consumer->prefetch && consumer->credit > 0);
+    INVARIANT(!copy->isolated || isolation_is_possible(consumer));
     struct queue *queue = consumer->queue;
     struct lease lease = {++fsm->last_tag, copy->sort_key, fsm->now_ms, NEVER, copy->size};
     queue->counters[COUNTER_REDELIVERED] += copy->deliveries > 0;
@@ -136,7 +139,7 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
     watch(fsm, consumer, &lease);
     consumer->isolating = copy->isolated;
     if (copy->isolated)
-        consumer->session->isolated_holder = consumer;
+        consumer->session->derived.isolated_holder = consumer;
     consumer->credit -= consumer->credit != NEVER;
     emit_delivery(fsm, consumer, copy);
 }
@@ -146,10 +149,10 @@ static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t ta
 {
     struct lease lease;
     INVARIANT(btree_take(&consumer->held, key_of(tag), &lease));
-    INVARIANT(btree_take(&fsm->holders, key_of(tag), NULL));
+    INVARIANT(btree_take(&fsm->derived.holders, key_of(tag), NULL));
     if (consumer->session != NULL)
-        consumer->session->held_count--;
-    consumer->held_bytes -= lease.size;
+        consumer->session->derived.held_count--;
+    consumer->derived.held_bytes -= lease.size;
     uint64_t renewed_ms = renew ? fsm->now_ms : lease.renewed_ms;
     const struct lease *next = btree_first(&consumer->held);
     if (next == NULL || next->tag > tag) {
@@ -179,6 +182,7 @@ static void remember(struct fsm *fsm, struct consumer *consumer, uint64_t sort_k
 
 static void uncount(const struct fsm *fsm, struct queue *queue, struct copy *copy, bool seen)
 {
+    INVARIANT(copy->deliveries > 0);
     copy->deliveries--;
     copy->returned = copy->returned || (seen && fsm->version >= VERSION_1_1);
     copy->excused = false;
@@ -302,7 +306,8 @@ void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settl
 static bool is_lapse_shared(const struct consumer *consumer)
 {
     const struct session *session = consumer->session;
-    return session != NULL && (session->stalled_count > 0 || session_holds_several(session));
+    return session != NULL &&
+           (session->derived.stalled_count > 0 || session->derived.held_count > 1);
 }
 
 /* A consumer that relies on its connection, and not on the lease, has lost it through the cluster.
@@ -353,8 +358,8 @@ void lease_apply_renew(struct fsm *fsm, struct slice operation)
     if (operation.size == 0)
         fsm->leader_ms = fsm->now_ms;
     for (struct reader in = reader_of(operation); in.left > 0;) {
-        const struct session *session =
-            btree_target(btree_find(&fsm->connections, key_of(get_varint(&in))));
+        struct session *session =
+            btree_target(btree_find(&fsm->derived.connections, key_of(get_varint(&in))));
         uint64_t first_tag = get_varint(&in);
         uint64_t renewed_ms = lesser(get_varint(&in), fsm->now_ms);
         for (struct consumer *consumer = session ? session_consumer_after(session, NULL) : NULL;
@@ -409,7 +414,7 @@ enum refusal lease_refuse(struct fsm *fsm, struct session *session, const struct
     if (holder != NULL && !may_settle(fsm, session, holder, problem))
         return REFUSAL_DENIED;
     for (struct consumer *consumer = session_consumer_after(session, NULL);
-         consumer != NULL && session->stalled_count > 0;
+         consumer != NULL && session->derived.stalled_count > 0;
          consumer = session_consumer_after(session, consumer)) {
         consumer_set_stalled(consumer, false);
         consumer_changed(fsm, consumer);

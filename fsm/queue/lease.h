@@ -6,17 +6,15 @@
 #include "fsm/queue/dead_letter.h"
 #include "wire/request.h"
 
-static inline const struct lease *lease_after(const struct consumer *consumer, uint64_t tag)
-{
-    return btree_seek(&consumer->held, key_of(tag + 1));
-}
-
 /* Hands over a lifted copy (fsm/queue/transition.h). */
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy);
 /* Enters a lease on a copy that is held. */
 void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *lease);
 /* Sends a delivery that is held to its client once more. */
 void lease_resend(struct fsm *fsm, uint64_t tag);
+
+/* The name of the consumer that holds a COPY_HELD, and when its lease ends; NEVER if it is kept. */
+struct slice lease_holder(const struct fsm *fsm, const struct copy *copy, uint64_t *until_ms);
 
 /* Returns how many copies came of it. */
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,

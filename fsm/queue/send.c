@@ -1,10 +1,14 @@
 #include "fsm/queue/send.h"
 
 #include "fsm/auth/rights.h"
+#include "fsm/effects.h"
+#include "fsm/queue/destination.h"
 #include "fsm/queue/duplicates.h"
+#include "fsm/queue/ending.h"
 #include "fsm/queue/lease.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/topic.h"
+#include "wire/base/invariant.h"
 #include "wire/name.h"
 
 #include <inttypes.h>
@@ -36,9 +40,9 @@ struct send_check {
 static struct send_check check_begin(struct fsm *fsm, struct session *session,
                                      struct problem *problem)
 {
-    fsm->routes.size = 0;
+    fsm->local.routes.size = 0;
     return (struct send_check){fsm,          session,
-                               problem,      ++fsm->stamp,
+                               problem,      ++fsm->local.stamp,
                                fsm->last_id, .filter = {.fsm = fsm, .session = session}};
 }
 
@@ -46,36 +50,36 @@ static struct send_check check_begin(struct fsm *fsm, struct session *session,
 static enum refusal check_fail(struct send_check *check, enum refusal refusal)
 {
     const void *link;
-    while ((link = btree_seek(&check->fsm->queue_ids, key_of(check->last_id + 1))) != NULL)
+    while ((link = btree_seek(&check->fsm->derived.queue_ids, key_of(check->last_id + 1))) != NULL)
         queue_delete(check->fsm, btree_target(link));
     return refusal;
 }
 
 static size_t route_total(const struct fsm *fsm)
 {
-    return fsm->routes.size / sizeof(struct queue *);
+    return fsm->local.routes.size / sizeof(struct queue *);
 }
 
 static struct queue *route_at(const struct fsm *fsm, size_t position)
 {
-    return ((struct queue **)(void *)fsm->routes.data)[position];
+    return ((struct queue **)(void *)fsm->local.routes.data)[position];
 }
 
 /* Counts wrap below zero for what the request acknowledges, and back again in the sum. */
 static void plan_change(struct send_check *check, struct queue *queue, int64_t sign, uint32_t size)
 {
-    if (queue->plan_stamp != check->stamp) {
-        queue->plan_stamp = check->stamp;
-        queue->planned_count = queue->planned_bytes = 0;
+    if (queue->local.plan_stamp != check->stamp) {
+        queue->local.plan_stamp = check->stamp;
+        queue->local.planned_count = queue->local.planned_bytes = 0;
     }
-    queue->planned_count += (uint64_t)sign;
-    queue->planned_bytes += (uint64_t)(sign * size);
+    queue->local.planned_count += (uint64_t)sign;
+    queue->local.planned_bytes += (uint64_t)(sign * size);
 }
 
 static enum refusal refuse_full(struct send_check *check, struct queue *queue)
 {
     const uint64_t *values = destination_policy(check->fsm, &queue->base)->values;
-    bool by_length = queue->messages.count + queue->planned_count > values[POLICY_MAX_LENGTH];
+    bool by_length = queue->messages.count + queue->local.planned_count > values[POLICY_MAX_LENGTH];
     enum policy_key key = by_length ? POLICY_MAX_LENGTH : POLICY_MAX_BYTES;
     char text[POLICY_TEXT_SIZE];
     problem_set(check->problem,
@@ -89,7 +93,8 @@ static enum refusal check_room(struct send_check *check)
 {
     for (size_t i = 0; i < route_total(check->fsm); i++) {
         struct queue *queue = route_at(check->fsm, i);
-        if (!queue_has_room(check->fsm, queue, queue->planned_count, queue->planned_bytes))
+        if (!queue_has_room(check->fsm, queue, queue->local.planned_count,
+                            queue->local.planned_bytes))
             return refuse_full(check, queue);
     }
     return REFUSAL_NONE;
@@ -111,13 +116,13 @@ static enum refusal route_to_queue(struct send_check *check, struct send_operati
     /* A reply that comes after its temporary queue has ended makes no copy, and is no failure. */
     if (queue == NULL && queue_has_ended(check->fsm, name))
         return REFUSAL_NONE;
-    check->fsm->last_queue = queue;
+    check->fsm->local.last_queue = queue;
     enum refusal refusal =
         queue ? REFUSAL_NONE : queue_use(check->fsm, name, &queue, check->problem);
     if (refusal != REFUSAL_NONE)
         return refusal;
     if (!is_duplicate(check, operation, &queue->base))
-        put_raw(&check->fsm->routes, &queue, sizeof(struct queue *));
+        put_raw(&check->fsm->local.routes, &queue, sizeof(struct queue *));
     return REFUSAL_NONE;
 }
 
@@ -138,7 +143,7 @@ static enum refusal route_to_topic(struct send_check *check, struct send_operati
     }
     struct envelope envelope = copy_envelope(&operation->copy);
     if (!is_duplicate(check, operation, destination))
-        topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->routes);
+        topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->local.routes);
     if (route_total(fsm) <= LIMIT_COPIES)
         return REFUSAL_NONE;
     check->too_many_copies = true;
@@ -180,7 +185,8 @@ static void skip_duplicate(struct fsm *fsm, const struct session *session,
     fsm_event(fsm, session, true, "duplicate of message %" PRIx64 " not routed to %.*s: id '%.*s'",
               operation->verdict.first_id, SLICE_ARGS(operation->send.destination),
               SLICE_ARGS(operation->verdict.dedupe_id));
-    sent_put(&fsm->answer, &(struct sent){.id = operation->verdict.first_id, .duplicate = true});
+    sent_put(&fsm->local.answer,
+             &(struct sent){.id = operation->verdict.first_id, .duplicate = true});
 }
 
 static void enqueue(struct fsm *fsm, struct send_operation *operation)
@@ -200,7 +206,7 @@ static void enqueue(struct fsm *fsm, struct send_operation *operation)
         queue->counters[COUNTER_SENT]++;
         queue_enqueue(fsm, queue, *copy);
     }
-    sent_put(&fsm->answer, &(struct sent){.id = copy->id, .copies = operation->route_count});
+    sent_put(&fsm->local.answer, &(struct sent){.id = copy->id, .copies = operation->route_count});
 }
 
 enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,
@@ -270,8 +276,8 @@ enum refusal send_commit(struct fsm *fsm, struct session *session, const struct 
                          size_t count, struct problem *problem)
 {
     struct send_check check = check_begin(fsm, session, problem);
-    buffer_reserve(&fsm->operations, count * sizeof(struct send_operation));
-    struct send_operation *operations = (struct send_operation *)(void *)fsm->operations.data;
+    buffer_reserve(&fsm->local.operations, count * sizeof(struct send_operation));
+    struct send_operation *operations = (struct send_operation *)(void *)fsm->local.operations.data;
     check.filter.parts = parts;
     check.filter.part_count = count;
     enum refusal refusal = check_parts(&check, parts, operations, count);
@@ -284,9 +290,11 @@ enum refusal send_commit(struct fsm *fsm, struct session *session, const struct 
         struct send_operation *operation = &operations[i];
         const struct settle *settle = &operation->settle;
         fsm->ref = operation->ref;
-        if (operation->settles)
-            lease_settle(fsm, lease_find(fsm, session, settle->tag, settle->id), settle);
-        else if (operation->verdict.first_id != 0)
+        if (operation->settles) {
+            struct consumer *holder = lease_find(fsm, session, settle->tag, settle->id);
+            INVARIANT(holder != NULL);
+            lease_settle(fsm, holder, settle);
+        } else if (operation->verdict.first_id != 0)
             skip_duplicate(fsm, session, operation);
         else
             enqueue(fsm, operation);

@@ -3,7 +3,7 @@
 #define FSM_QUEUE_SEND_H
 
 #include "fsm/command.h"
-#include "fsm/state.h"
+#include "fsm/view.h"
 
 /* Both append to fsm->answer. */
 enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,

@@ -1,7 +1,5 @@
 #include "fsm/queue/topic.h"
 
-#include "fsm/queue/queue.h"
-#include "fsm/timer.h"
 #include "wire/base/alloc.h"
 #include "wire/name.h"
 
@@ -61,7 +59,7 @@ void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
         subscription = must_alloc(sizeof *subscription);
         *subscription = (struct subscription){.topic = name_copy(topic), .queue = queue};
         list_init(&subscription->queue_link);
-        list_append(&queue->subscriptions, &subscription->queue_link);
+        list_append(&queue->derived.subscriptions, &subscription->queue_link);
         sorted_array_insert(array, position_of(array, topic, queue->base.name), subscription);
     }
     selector_free(subscription->selector);
@@ -77,15 +75,6 @@ void subscription_remove(struct fsm *fsm, struct subscription *subscription)
     selector_free(subscription->selector);
     name_free(subscription->topic);
     free(subscription);
-}
-
-struct slice virtual_topic_of(struct slice queue)
-{
-    if (!pattern_matches(slice_of("Consumer.*.VirtualTopic.*.>"), queue))
-        return (struct slice){0};
-    name_take_segment(&queue);
-    name_take_segment(&queue);
-    return queue;
 }
 
 void subscription_add_virtual(struct fsm *fsm, struct queue *queue)
@@ -118,16 +107,16 @@ static bool is_selected(const struct routing *routing, const struct subscription
 static void offer(const struct routing *routing, const struct subscription *subscription)
 {
     struct queue *queue = subscription->queue;
-    if (queue->route_stamp == routing->stamp || !is_selected(routing, subscription))
+    if (queue->local.route_stamp == routing->stamp || !is_selected(routing, subscription))
         return;
-    queue->route_stamp = routing->stamp;
+    queue->local.route_stamp = routing->stamp;
     put_raw(routing->queues, &queue, sizeof(struct queue *));
 }
 
 void topic_route(struct fsm *fsm, struct slice topic, const struct message *message,
                  const struct envelope *envelope, struct buffer *queues)
 {
-    struct routing routing = {fsm, message, envelope, queues, ++fsm->stamp};
+    struct routing routing = {fsm, message, envelope, queues, ++fsm->local.stamp};
     const struct sorted_array *exact = &fsm->subscriptions[0];
     const struct sorted_array *wild = &fsm->subscriptions[1];
     for (size_t i = sorted_array_seek(exact, topic); i < exact->count; i++) {
@@ -141,32 +130,4 @@ void topic_route(struct fsm *fsm, struct slice topic, const struct message *mess
         if (pattern_matches(subscription->topic, topic))
             offer(&routing, subscription);
     }
-}
-
-struct destination *topic_open(struct fsm *fsm, struct slice name, uint64_t id)
-{
-    struct destination *topic = must_alloc(sizeof *topic);
-    destination_open(topic, &fsm->topics, name, id);
-    return topic;
-}
-
-struct destination *topic_use(struct fsm *fsm, struct slice name)
-{
-    struct destination *topic = sorted_array_find(&fsm->topics, name);
-    if (topic == NULL)
-        topic = topic_open(fsm, name, ++fsm->last_id);
-    topic_changed(fsm, topic);
-    return topic;
-}
-
-void topic_changed(struct fsm *fsm, struct destination *topic)
-{
-    list_append(&fsm->changed_topics, &topic->changed);
-}
-
-void topic_delete(struct fsm *fsm, struct destination *topic)
-{
-    timer_set(fsm, TIMER_TOPIC, topic->id, topic, &topic->due_ms, NEVER);
-    destination_close(topic, &fsm->topics);
-    free(topic);
 }

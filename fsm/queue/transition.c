@@ -1,8 +1,8 @@
 #include "fsm/queue/transition.h"
 
-#include "fsm/leader/selector_scan.h"
-#include "fsm/queue/consumer.h"
+#include "fsm/queue/readiness.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 
 enum { CLASS_BITS = 64 - ARRIVAL_BITS };
 
@@ -17,8 +17,8 @@ static uint64_t timer_of(const struct copy *copy)
 
 static void count_stored(struct fsm *fsm, struct queue *queue, int64_t sign, uint32_t size)
 {
-    fsm->stored_count += (uint64_t)sign;
-    fsm->stored_bytes += (uint64_t)(sign * size);
+    fsm->derived.stored_count += (uint64_t)sign;
+    fsm->derived.stored_bytes += (uint64_t)(sign * size);
     queue_changed(fsm, queue);
 }
 
@@ -28,14 +28,16 @@ void transition_insert(struct fsm *fsm, struct queue *queue, const struct copy *
     count_stored(fsm, queue, 1, copy->size);
     uint64_t due_ms = timer_of(copy);
     if (due_ms != NEVER)
-        btree_put(&queue->timers, &btree_of_keys, (struct btree_key){due_ms, copy->sort_key});
+        btree_put(&queue->derived.timers, &btree_of_keys,
+                  (struct btree_key){due_ms, copy->sort_key});
     if (copy->state == COPY_RESERVED) {
         struct consumer *owner = consumer_by_id(fsm, copy->consumer);
-        btree_put(&owner->reserved, &btree_of_numbers, key_of(copy->sort_key));
+        INVARIANT(owner != NULL && owner->queue == queue);
+        btree_put(&owner->derived.reserved, &btree_of_numbers, key_of(copy->sort_key));
         consumer_refresh(fsm, owner);
     }
-    if (copy->state <= COPY_RESERVED && !list_empty(&queue->scanning_consumers))
-        selector_scan_offer(queue, copy->sort_key);
+    if (copy->state <= COPY_RESERVED)
+        queue_announce_copy(fsm, queue, copy->sort_key);
 }
 
 bool transition_remove(struct fsm *fsm, struct queue *queue, enum state_index index,
@@ -46,10 +48,10 @@ bool transition_remove(struct fsm *fsm, struct queue *queue, enum state_index in
     count_stored(fsm, queue, -1, copy->size);
     uint64_t due_ms = timer_of(copy);
     if (due_ms != NEVER)
-        btree_take(&queue->timers, (struct btree_key){due_ms, sort_key}, NULL);
+        INVARIANT(btree_take(&queue->derived.timers, (struct btree_key){due_ms, sort_key}, NULL));
     if (copy->state == COPY_RESERVED) {
         struct consumer *owner = consumer_by_id(fsm, copy->consumer);
-        btree_take(&owner->reserved, key_of(sort_key), NULL);
+        INVARIANT(btree_take(&owner->derived.reserved, key_of(sort_key), NULL));
         consumer_refresh(fsm, owner);
     }
     return true;
@@ -74,7 +76,7 @@ static struct btree_key member_key(const struct copy *copy)
 /* The place of the group's oldest copy, or NEVER. */
 static uint64_t group_head(const struct queue *queue, uint64_t group)
 {
-    const struct btree_key *member = btree_seek(&queue->members, key_of(group));
+    const struct btree_key *member = btree_seek(&queue->derived.members, key_of(group));
     if (member == NULL || member->high != group)
         return NEVER;
     return member->low >> CLASS_BITS | member->low << ARRIVAL_BITS;
@@ -82,13 +84,13 @@ static uint64_t group_head(const struct queue *queue, uint64_t group)
 
 static struct consumer *group_owner(const struct queue *queue, uint64_t group)
 {
-    return btree_target(btree_find(&queue->owners, key_of(group)));
+    return btree_target(btree_find(&queue->derived.owners, key_of(group)));
 }
 
 static void forget_owner(struct queue *queue, uint64_t group)
 {
     struct btree_link link;
-    if (btree_take(&queue->owners, key_of(group), &link))
+    if (btree_take(&queue->derived.owners, key_of(group), &link))
         btree_take(&((struct consumer *)link.target)->groups, key_of(group), NULL);
 }
 
@@ -123,29 +125,29 @@ void transition_make_ready_at(struct fsm *fsm, struct queue *queue, struct copy 
 void transition_join_group(struct queue *queue, const struct copy *copy)
 {
     if (copy->group != 0 && copy->state != COPY_PARKED)
-        btree_put(&queue->members, &btree_of_keys, member_key(copy));
+        btree_put(&queue->derived.members, &btree_of_keys, member_key(copy));
 }
 
 static void make_ready_again(struct fsm *fsm, struct queue *queue, uint64_t sort_key)
 {
     struct copy copy;
-    if (transition_remove(fsm, queue, INDEX_INELIGIBLE, sort_key, &copy))
-        transition_make_ready(fsm, queue, &copy);
+    INVARIANT(transition_remove(fsm, queue, INDEX_INELIGIBLE, sort_key, &copy));
+    transition_make_ready(fsm, queue, &copy);
 }
 
 void transition_leave_queue(struct fsm *fsm, struct queue *queue, const struct copy *copy)
 {
-    LIST_EACH(link, &queue->scanning_consumers)
+    LIST_EACH(link, &queue->derived.scanning_consumers)
     {
-        struct consumer *scanning = CONTAINER_OF(link, struct consumer, scanning_link);
+        struct consumer *scanning = CONTAINER_OF(link, struct consumer, derived.scanning_link);
         if (btree_take(&scanning->seen, key_of(copy->sort_key), NULL))
             consumer_refresh(fsm, scanning);
     }
-    if (copy->group == 0 || !btree_take(&queue->members, member_key(copy), NULL))
+    if (copy->group == 0 || !btree_take(&queue->derived.members, member_key(copy), NULL))
         return;
     uint64_t head = group_head(queue, copy->group);
     struct copy next;
-    if (head == NEVER && queue->owners.count > LIMIT_IDLE_GROUPS)
+    if (head == NEVER && queue->derived.owners.count > LIMIT_IDLE_GROUPS)
         forget_owner(queue, copy->group);
     else if (head != NEVER && message_index_find(&queue->messages, head, &next) &&
              next.state == COPY_BLOCKED)
@@ -158,7 +160,7 @@ void transition_assign_group(struct consumer *consumer, uint64_t group)
     if (group_owner(queue, group) == consumer)
         return;
     forget_owner(queue, group);
-    btree_link(&queue->owners, group, consumer);
+    btree_link(&queue->derived.owners, group, consumer);
     btree_put(&consumer->groups, &btree_of_numbers, key_of(group));
 }
 
@@ -166,7 +168,7 @@ size_t transition_release_groups(struct fsm *fsm, struct consumer *consumer, siz
 {
     size_t done = 0;
     const uint64_t *first;
-    for (; done < limit && (first = btree_first(&consumer->reserved)) != NULL; done++)
+    for (; done < limit && (first = btree_first(&consumer->derived.reserved)) != NULL; done++)
         make_ready_again(fsm, consumer->queue, *first);
     for (; done < limit && (first = btree_first(&consumer->groups)) != NULL; done++)
         forget_owner(consumer->queue, *first);

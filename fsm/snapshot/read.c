@@ -2,8 +2,9 @@
  * reader for bytes that are malformed or name what is not there. */
 #include "fsm/auth/user.h"
 #include "fsm/queue/consumer.h"
-#include "fsm/queue/delivery.h"
+#include "fsm/queue/destination.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/readiness.h"
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"
 #include "fsm/session.h"
@@ -107,7 +108,7 @@ static void load_session(struct fsm *fsm, struct reader *in)
     session->shared_loss = flags & SESSION_SHARED_LOSS;
     session->gateway = flags & SESSION_GATEWAY;
     if (session->connection != 0)
-        btree_link(&fsm->connections, session->connection, session);
+        btree_link(&fsm->derived.connections, session->connection, session);
     for (session->next_number = session->first_kept; in->left > 0;)
         session_keep_answer(session, get_bytes(in));
 }
@@ -128,7 +129,7 @@ static void load_queue(struct fsm *fsm, struct reader *in)
     get_each(in, fields, COUNT_OF(fields));
     uint64_t flags = get_varint(in);
     queue->paused = flags & QUEUE_PAUSED;
-    delivery_set_dispatchable(fsm, queue, flags & QUEUE_DISPATCHABLE);
+    queue_set_dispatchable(fsm, queue, flags & QUEUE_DISPATCHABLE);
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         queue->counters[i] = get_varint(in);
 }
@@ -143,7 +144,7 @@ static void load_topic(struct fsm *fsm, struct reader *in)
     timer_set(fsm, TIMER_TOPIC, id, topic, &topic->due_ms, get_time(in));
 }
 
-static struct queue *get_queue(const struct fsm *fsm, struct reader *in)
+static struct queue *get_queue(struct fsm *fsm, struct reader *in)
 {
     struct queue *queue = queue_by_id(fsm, get_varint(in));
     return require(in, queue != NULL) ? queue : NULL;
@@ -165,7 +166,7 @@ static void refresh(struct fsm *fsm, struct consumer *consumer, uint64_t due_ms)
 }
 
 /* A pause takes the credit of the session's consumers, also of those that are loaded already. */
-static void refresh_session(struct fsm *fsm, const struct session *session)
+static void refresh_session(struct fsm *fsm, struct session *session)
 {
     for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
          consumer = session_consumer_after(session, consumer))
@@ -176,11 +177,11 @@ static void load_pause(struct fsm *fsm, struct consumer *consumer, struct reader
 {
     uint64_t until_ms = get_varint(in);
     struct session *session = consumer->session;
-    if (until_ms == 0 || !require(in, session != NULL && session->paused_for == NULL) ||
+    if (until_ms == 0 || !require(in, session != NULL && session->derived.paused_for == NULL) ||
         session == NULL)
         return;
     consumer->pause_until_ms = until_ms;
-    session->paused_for = consumer;
+    session->derived.paused_for = consumer;
     refresh_session(fsm, session);
 }
 
@@ -288,13 +289,14 @@ static void load_lease(struct fsm *fsm, struct consumer *consumer, struct reader
     const struct copy *copy =
         btree_find(&consumer->queue->messages.by_state[INDEX_HELD], key_of(lease.sort_key));
     lease.size = copy != NULL ? copy->size : 0;
-    if (!require(in, copy != NULL && copy->tag == lease.tag && lease.tag != NEVER &&
-                         btree_find(&fsm->holders, key_of(lease.tag)) == NULL) ||
+    if (!require(in, copy != NULL && copy->deliveries > 0 && copy->tag == lease.tag &&
+                         lease.tag != NEVER &&
+                         btree_find(&fsm->derived.holders, key_of(lease.tag)) == NULL) ||
         copy == NULL)
         return;
     lease_add(fsm, consumer, &lease);
     if (copy->isolated && consumer->session != NULL)
-        consumer->session->isolated_holder = consumer;
+        consumer->session->derived.isolated_holder = consumer;
 }
 
 static void load_consumer_run(struct fsm *fsm, enum snapshot_item kind, struct reader *in)
@@ -311,7 +313,7 @@ static void load_consumer_run(struct fsm *fsm, enum snapshot_item kind, struct r
             btree_put(&consumer->seen, &btree_of_numbers, key_of(get_u64(in)));
     }
     refresh(fsm, consumer, consumer->due_ms);
-    if (consumer->session != NULL && consumer->session->paused_for != NULL)
+    if (consumer->session != NULL && consumer->session->derived.paused_for != NULL)
         refresh_session(fsm, consumer->session);
 }
 
@@ -352,7 +354,7 @@ bool fsm_load(struct fsm *fsm, struct slice chunk)
         require(&in, reader_done(&item));
     }
     /* The snapshot says what is due and hungry: loading is no change. */
-    LIST_EACH(link, &fsm->changed_queues)
+    LIST_EACH(link, &fsm->local.changed_queues)
     {
         list_remove(link);
     }

@@ -211,7 +211,7 @@ static struct fsm_frozen *freeze(const struct fsm *fsm, bool wording)
     freeze_globals(&frozen->items, fsm);
     freeze_users(&frozen->items, &fsm->users);
     freeze_each(frozen, &fsm->sessions, ITEM_SESSION, freeze_session);
-    freeze_each(frozen, &fsm->queue_ids, ITEM_QUEUE, freeze_queue);
+    freeze_each(frozen, &fsm->derived.queue_ids, ITEM_QUEUE, freeze_queue);
     freeze_topics(frozen, &fsm->topics);
     for (size_t i = 0; i < COUNT_OF(fsm->subscriptions); i++)
         freeze_subscriptions(&frozen->items, &fsm->subscriptions[i]);

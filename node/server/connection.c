@@ -1,5 +1,6 @@
 /* A client's connection, from its first byte to its last. */
 #include "node/server/internal.h"
+#include "wire/base/invariant.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -31,6 +32,7 @@ void connection_close(struct connection *connection)
     if (connection->upstream)
         io_close(connection->upstream);
     io_timer_set(connection->deadline, IO_NEVER);
+    INVARIANT(server->connection_count > 0);
     server->connection_count--;
     list_append(&server->closed, &connection->link);
     server_wake(server);

@@ -80,6 +80,7 @@ struct server {
     struct io *io;
     struct replica *replica;
     struct fsm *fsm;
+    const char *(*check_state)(const struct fsm *fsm);
     struct io_timer *turn;
     uint32_t id;
     struct replica_peer leader; /* As connections were last told. */

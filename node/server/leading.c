@@ -1,5 +1,6 @@
 /* What lasts for one term as the leader: the planner, and which connection owns which session. */
 #include "node/server/internal.h"
+#include "wire/base/invariant.h"
 
 #include <stdlib.h>
 
@@ -65,7 +66,7 @@ static uint32_t host_common_version(void *context)
     return replica_common_version(context);
 }
 
-static const struct planner_host planner_host = {
+static const struct log_host log_host = {
     .begin = host_begin,
     .add = host_add,
     .in_flight = host_in_flight,
@@ -99,6 +100,7 @@ static void *on_attached(void *context, uint64_t id, const struct attached *atta
     if (!connection)
         return NULL;
     list_remove(&connection->attaching_link);
+    INVARIANT(connection->caller.session == 0);
     connection->caller.session = attached->session;
     connection->next_number = attached->next_number;
     server->frame.size = 0;
@@ -178,9 +180,12 @@ const struct fsm_host leading_fsm_host = {
 
 void leading_start(struct server *server, uint64_t term)
 {
+    INVARIANT(server->planner == NULL && term > 0);
     server->term = term;
     server->connection_serial = 0;
-    server->planner = planner_new(server->fsm, &planner_host, server->replica);
+    struct log_host log = log_host;
+    log.context = server->replica;
+    server->planner = planner_new(server->fsm, &log);
 }
 
 /* Version 1.0.0 did not record which sessions are a gateway's. A gateway resumes at once, unseen by
@@ -220,6 +225,7 @@ void leading_stop(struct server *server)
 void leading_admit(struct connection *connection)
 {
     struct server *server = connection->server;
+    INVARIANT(server->planner != NULL && connection->caller.connection == 0);
     connection->caller.connection = server->term << SERIAL_BITS | ++server->connection_serial;
 }
 

@@ -1,6 +1,7 @@
 /* Frames on their way to a client, in order. A delivery waits here without its body, which is
  * fetched only when the socket can take it: a consumer that does not read costs almost nothing. */
 #include "node/server/internal.h"
+#include "wire/base/invariant.h"
 
 enum {
     REF_BYTES = 8,
@@ -37,6 +38,7 @@ static uint64_t delivery_tag(struct slice frame)
 void outbox_put(struct connection *connection, struct slice frame, uint64_t ref)
 {
     struct server *server = connection->server;
+    INVARIANT(connection->state != CONNECTION_CLOSED && connection->state != CONNECTION_RELAYED);
     if (ref != 0 && server->late_index > connection->late_index) {
         connection->late_index = server->late_index;
         planner_deliveries_late(server->planner, connection->caller.connection, delivery_tag(frame),

@@ -1,5 +1,6 @@
 /* Queries wait here for the requests before them, and for proof that this node still leads. */
 #include "node/server/internal.h"
+#include "wire/base/invariant.h"
 #include "wire/field.h"
 
 #include <stdlib.h>
@@ -22,43 +23,15 @@ struct query {
     uint8_t bytes[];
 };
 
-struct own_verb {
-    const char *name;
-    enum plan (*answer)(struct server *server, const struct own_call *call);
-    const char *arguments[3];
+/* The verbs that concern this node or the members, and not the state machine. */
+static enum plan (*const own_verbs[VERB_COUNT])(struct server *server,
+                                                const struct own_call *call) = {
+    [VERB_STATUS] = status_verb,
+    [VERB_CLUSTER_CHECK] = check_verb,
+    [VERB_CLUSTER_ADD] = cluster_add_verb,
+    [VERB_CLUSTER_REMOVE] = cluster_remove_verb,
+    [VERB_CLUSTER_TRANSFER] = cluster_transfer_verb,
 };
-
-static const struct own_verb own_verbs[] = {
-    {"status", status_verb, {NULL}},
-    {"cluster.check", check_verb, {"cursor"}},
-    {"cluster.add", cluster_add_verb, {"cursor", "id", "address"}},
-    {"cluster.remove", cluster_remove_verb, {"cursor", "id"}},
-    {"cluster.transfer", cluster_transfer_verb, {"cursor", "id"}},
-};
-
-static const struct own_verb *find_own_verb(struct slice name)
-{
-    for (size_t i = 0; i < COUNT_OF(own_verbs); i++)
-        if (slice_is(name, own_verbs[i].name))
-            return &own_verbs[i];
-    return NULL;
-}
-
-static bool check_arguments(const struct own_verb *verb, struct slice arguments,
-                            struct problem *problem)
-{
-    struct reader in = reader_of(arguments);
-    struct field field;
-    while (field_next(&in, &field)) {
-        bool known = false;
-        for (size_t i = 0; i < COUNT_OF(verb->arguments) && verb->arguments[i]; i++)
-            known |= slice_is(field.name, verb->arguments[i]) && field.type == FIELD_STRING;
-        if (!known)
-            return problem_set(problem, "%s takes no argument \"%.*s\"; see docs/verbs.md",
-                               verb->name, SLICE_ARGS(field.name));
-    }
-    return true;
-}
 
 /* At its start, since one that moves the leadership may never be answered here. A cursor proves
  * nothing, so a later step is left out only if this connection's first one was logged. */
@@ -82,25 +55,26 @@ static enum plan run_query(struct query *query, struct buffer *answer)
 {
     struct connection *connection = query->connection;
     struct server *server = connection->server;
-    const struct own_verb *verb = find_own_verb(query->call.verb);
+    const struct verb *verb = verb_named(query->call.verb);
+    bool own = verb && own_verbs[verb_id(verb)];
     struct own_call call = {query->call.arguments, connection->state == CONNECTION_LOCAL,
                             io_monotonic_ms(server->io) >= query->overdue_ms, answer};
     struct problem problem;
-    if (call.local && (!verb || verb->answer != status_verb)) {
+    if (call.local && !(own && verb->flags & VERB_LOCAL)) {
         fsm_local_query(server->fsm, replica_time_ms(server->replica), &connection->caller,
                         &query->call, answer);
         return PLAN_DONE;
     }
-    if (verb ? verb->answer != status_verb : slice_is(query->call.verb, "backup")) {
-        if (!fsm_may_administer(server->fsm, &connection->caller, &problem))
-            return report_refuse(&call, REFUSAL_DENIED, &problem);
+    bool audited = verb && verb->flags & VERB_AUDITED;
+    enum refusal refusal =
+        own || audited ? fsm_check_call(server->fsm, &connection->caller, &query->call, &problem)
+                       : REFUSAL_NONE;
+    if (refusal != REFUSAL_NONE)
+        return report_refuse(&call, refusal, &problem);
+    if (audited)
         audit(query);
-    }
-    if (!verb)
-        return planner_query(server->planner, &connection->caller, &query->call, answer);
-    if (!check_arguments(verb, call.arguments, &problem))
-        return report_refuse(&call, REFUSAL_INVALID, &problem);
-    return verb->answer(server, &call);
+    return own ? own_verbs[verb_id(verb)](server, &call)
+               : planner_query(server->planner, &connection->caller, &query->call, answer);
 }
 
 /* False if it has to wait. */
@@ -122,6 +96,7 @@ static bool answer_query(struct query *query)
 
 static void free_query(struct query *query)
 {
+    INVARIANT(query->connection->query_count > 0);
     query->connection->query_count--;
     list_remove(&query->link);
     free(query);

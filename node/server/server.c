@@ -95,6 +95,11 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
         io_fail(server->io, "the log holds a command of a newer version of RaftQ; upgrade qnode");
         return;
     }
+    const char *fault = server->check_state ? server->check_state(server->fsm) : NULL;
+    if (fault) {
+        io_fail(server->io, "the state is inconsistent: %s", fault);
+        return;
+    }
     if (fsm_version(server->fsm) != version) {
         io_log(server->io, IO_INFO, "the cluster's version is now %s",
                version_name(fsm_version(server->fsm)));
@@ -256,6 +261,7 @@ struct server *server_open(struct io *io, const struct server_config *config,
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     server->io = io;
+    server->check_state = config->check_state;
     server->id = config->replica.id;
     server->turn = io_timer_new(io, on_turn, server);
     server->stop_timer = io_timer_new(io, poll_stop, server);

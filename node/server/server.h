@@ -5,12 +5,15 @@
 
 #include "raft/replica.h"
 
+struct fsm;
 struct server;
 
 /* Copied by server_open. */
 struct server_config {
     struct replica_config replica; /* Its command_version is set by the server. */
     bool anonymous;                /* Clients need no credentials. */
+    /* For the simulator: called after each entry. A result other than NULL stops the node. */
+    const char *(*check_state)(const struct fsm *fsm);
 };
 
 /* Reads the data directory, blocking, and starts. NULL with a problem if it cannot be used. */

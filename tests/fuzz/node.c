@@ -167,7 +167,7 @@ static void end(struct script *script)
 static void call(struct script *script, const char *words)
 {
     struct slice verb = {(const uint8_t *)words, strcspn(words, " ")};
-    if (verb_is_numbered(verb)) {
+    if (verb_kind_of(verb) == VERB_IS_NUMBERED) {
         begin(script, FRAME_ADMIN);
     } else {
         script->start = frame_begin(&script->bytes, FRAME_QUERY);

@@ -88,7 +88,7 @@ static bool run_backups(struct slice input)
     fixture_disconnect(client, true);
     fixture->now_ms += 2 * HOUR;
     fixture_run(fixture);
-    REQUIRE(restored || fixture->fsm->stored_count == 0);
+    REQUIRE(restored || fixture->fsm->derived.stored_count == 0);
     fixture_free(fixture);
     return restored;
 }

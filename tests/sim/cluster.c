@@ -1,5 +1,7 @@
 #include "tests/sim/cluster.h"
 
+#include "tests/unit/support/consistency.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -21,6 +23,7 @@ static void start(void *context, struct io *io)
     struct server_config config = {
         .replica = {.id = node->id, .peers = peers, .tuning = cluster->tuning},
         .anonymous = true,
+        .check_state = consistency_fault,
     };
     if (cluster->secret)
         config.replica.secret = slice_of("the secret of a simulated cluster");

@@ -1,6 +1,7 @@
 /* Order, competition, credit, groups, selectors and leases. */
 #include "tests/unit/support/steps.h"
 
+#include "fsm/queue/lease.h"
 #include "fsm/queue/queue.h"
 
 #include <stdio.h>
@@ -308,7 +309,7 @@ static void a_selector_takes_turns_with_a_consumer_that_has_none(void **state)
     assert_int_equal(take_all(plain), 8);
     step_consumer(choosy, FRAME_CANCEL, consumer, 0);
     assert_int_equal(take_all(plain), 5);
-    assert_true(list_empty(&queue_named(*state, "q")->scanning_consumers));
+    assert_true(list_empty(&queue_named(*state, "q")->derived.scanning_consumers));
 }
 
 static void a_selector_does_not_slow_a_crowd(void **state)
@@ -317,9 +318,9 @@ static void a_selector_does_not_slow_a_crowd(void **state)
     consume_selected(crowd, "FALSE", 1);
     for (int i = 1; i < LIMIT_MIXED; i++)
         step_consume(crowd, "q", 1);
-    assert_int_equal(queue_named(*state, "q")->with_credit.count, 0);
+    assert_int_equal(queue_named(*state, "q")->derived.with_credit.count, 0);
     step_consume(crowd, "q", 1);
-    assert_int_equal(queue_named(*state, "q")->with_credit.count, LIMIT_MIXED);
+    assert_int_equal(queue_named(*state, "q")->derived.with_credit.count, LIMIT_MIXED);
     step_send(crowd, "q", "m");
     step_expect(crowd, "m");
 }

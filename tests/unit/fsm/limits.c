@@ -93,7 +93,7 @@ static void wildcard_subscriptions_and_the_copies_of_a_request_are_limited(void 
     for (int i = 0; i <= LIMIT_COPIES / LIMIT_WILDCARD_SUBSCRIPTIONS; i++)
         part_send(&parts, FRAME_PUBLISH, "t.a", message_with("m"));
     assert_int_equal(fixture_request(client, FRAME_COMMIT, &parts), REFUSAL_LIMIT);
-    assert_int_equal(client->fixture->fsm->stored_count, 0);
+    assert_int_equal(client->fixture->fsm->derived.stored_count, 0);
 }
 
 static void only_so_many_topics_remember_ids(void **state)
@@ -124,7 +124,7 @@ static void a_consumer_keeps_only_so_many_empty_groups(void **state)
         }
     }
     fixture_run(*state);
-    assert_int_equal(queue_named(*state, "q")->owners.count, LIMIT_IDLE_GROUPS);
+    assert_int_equal(queue_named(*state, "q")->derived.owners.count, LIMIT_IDLE_GROUPS);
 }
 
 static void a_message_is_parked_after_sixteen_deaths(void **state)

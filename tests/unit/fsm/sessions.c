@@ -95,12 +95,12 @@ static void a_lost_consumer_is_not_fed_or_counted_until_it_is_back(void **state)
     step_expect(client, "m");
     step_kill(client);
     fixture_advance(*state, MINUTE);
-    assert_int_equal(queue_named(*state, "q")->consumer_count, 0);
+    assert_int_equal(queue_named(*state, "q")->derived.consumer_count, 0);
     assert_int_equal(queue_named(*state, "q")->messages.counts[COPY_READY], 1);
     fixture_resume(client);
     assert_int_equal(client->noticed_tags, 0);
     assert_int_equal(step_expect(client, "m")->envelope.deliveries, 2);
-    assert_int_equal(queue_named(*state, "q")->consumer_count, 1);
+    assert_int_equal(queue_named(*state, "q")->derived.consumer_count, 1);
 }
 
 static void a_new_leader_restarts_leases_and_then_lets_them_lapse(void **state)
@@ -181,7 +181,7 @@ static void a_recovery_ends_sessions_and_moves_ids_on(void **state)
     uint64_t old_id = step_send(client, "q", "old");
     struct buffer record = {0};
     fsm_put_recovery(&record, 0);
-    fixture->planner->host.add(fixture, buffer_slice(&record), (struct slice){0});
+    fixture->planner->log.add(fixture, buffer_slice(&record), (struct slice){0});
     buffer_release(&record);
     fixture_run(fixture);
     assert_false(fixture_resume(client));

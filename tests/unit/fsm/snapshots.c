@@ -1,6 +1,7 @@
 /* Random work, under which the rig compares a loaded replica with a replayed one at every entry. */
 #include "tests/unit/support/steps.h"
 
+#include "tests/unit/support/consistency.h"
 #include "wire/base/alloc.h"
 
 #include <stdlib.h>
@@ -168,7 +169,7 @@ static void drain(struct world *world)
             step_ack(client, delivery);
         parked += queue->messages.counts[COPY_PARKED];
     }
-    assert_int_equal(fixture->fsm->stored_count, parked);
+    assert_int_equal(fixture->fsm->derived.stored_count, parked);
 }
 
 static void a_loaded_replica_follows_a_replayed_one_through_random_work(void **state)
@@ -211,7 +212,7 @@ static void frozen_states_outlast_later_work_and_their_state_machine(void **stat
 
 static bool loads(const struct fsm_fixture *fixture, struct slice chunk)
 {
-    struct fsm *fsm = fsm_new(&fixture->fsm->host, NULL, 0);
+    struct fsm *fsm = fsm_new(&fixture->fsm->local.host, NULL, 0);
     bool loaded = fsm_load(fsm, chunk);
     fsm_free(fsm);
     return loaded;
@@ -240,9 +241,28 @@ static void a_damaged_snapshot_does_no_harm(void **state)
     buffer_release(&live);
 }
 
+static void the_consistency_check_notices_a_broken_index(void **state)
+{
+    struct fsm_fixture *fixture = *state;
+    struct fixture_client *client = fixture_connect(fixture, "app");
+    step_send(client, "q", "m");
+    step_consume(client, "q", 1);
+    uint64_t *counts[] = {&fixture->fsm->derived.stored_bytes,
+                          &queue_named(fixture, "q")->derived.consumer_count,
+                          &queue_named(fixture, "q")->messages.counts[COPY_HELD],
+                          &session_find(fixture->fsm, client->caller.session)->derived.held_count};
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+        ++*counts[i];
+        assert_non_null(consistency_fault(fixture->fsm));
+        --*counts[i];
+    }
+    assert_null(consistency_fault(fixture->fsm));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        FIXTURE_TEST(the_consistency_check_notices_a_broken_index),
         FIXTURE_TEST(a_loaded_replica_follows_a_replayed_one_through_random_work),
         FIXTURE_TEST(frozen_states_outlast_later_work_and_their_state_machine),
         FIXTURE_TEST(a_damaged_snapshot_does_no_harm),

@@ -70,7 +70,8 @@ static void assert_empty(struct admin_fixture *admin)
 {
     assert_int_equal(admin_run(admin, "queue.list", NULL), 0);
     assert_int_equal(admin_run(admin, "policy.list", NULL), 0);
-    assert_int_equal(admin->fixture->fsm->topics.count + admin->fixture->fsm->stored_count, 0);
+    assert_int_equal(admin->fixture->fsm->topics.count + admin->fixture->fsm->derived.stored_count,
+                     0);
 }
 
 /* Returns the id of the message with the dedupe id "k". */

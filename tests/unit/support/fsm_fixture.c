@@ -1,5 +1,6 @@
 #include "tests/unit/support/fsm_fixture.h"
 
+#include "tests/unit/support/consistency.h"
 #include "wire/base/alloc.h"
 #include "wire/field.h"
 
@@ -196,9 +197,13 @@ static uint32_t log_common_version(void *context)
     return ((struct fsm_fixture *)context)->common_version;
 }
 
-static const struct planner_host planner_host = {
-    log_begin,  log_add,        log_in_flight, log_time_ms, log_short_of_disk,
-    log_record, log_read_ahead, log_hold,      log_release, log_common_version};
+static void start_planner(struct fsm_fixture *fixture)
+{
+    struct log_host log = {fixture,     log_begin,         log_add,           log_in_flight,
+                           log_time_ms, log_short_of_disk, log_record,        log_read_ahead,
+                           log_hold,    log_release,       log_common_version};
+    fixture->planner = planner_new(fixture->fsm, &log);
+}
 
 void fixture_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunks,
                   struct buffer *live)
@@ -217,24 +222,33 @@ static struct buffer snapshot_of(struct fsm *fsm)
     struct buffer chunks = {0};
     struct buffer live = {0};
     fixture_dump(fsm_freeze(fsm), CHUNK_BYTES, &chunks, &live);
-    assert_int_equal(COUNT(live, uint64_t), fsm->stored_count);
+    assert_int_equal(COUNT(live, uint64_t), fsm->derived.stored_count);
     buffer_release(&live);
     return chunks;
 }
 
 static void reload(struct fsm **fsm, struct fsm_fixture *context, const struct buffer *chunks)
 {
-    uint64_t seed = *fsm != NULL ? (*fsm)->hash_seed + 1 : 0;
+    uint64_t seed = *fsm != NULL ? (*fsm)->local.hash_seed + 1 : 0;
     fsm_free(*fsm);
     *fsm = fsm_new(&fsm_host, context, seed);
     for (struct reader in = reader_of(buffer_slice(chunks)); in.left > 0;)
         assert_true(fsm_load(*fsm, get_bytes(&in)));
 }
 
+static void assert_consistent(const struct fsm *fsm)
+{
+    const char *fault = consistency_fault(fsm);
+    if (fault != NULL)
+        fail_msg("the state is inconsistent: %s", fault);
+}
+
 static void follow(struct fsm_fixture *fixture, const struct slice *records, size_t count)
 {
     assert_true(
         fsm_apply(fixture->mirror, fixture_entry_count(fixture), fixture->now_ms, records, count));
+    assert_consistent(fixture->fsm);
+    assert_consistent(fixture->mirror);
     struct buffer replayed = snapshot_of(fixture->fsm);
     struct buffer loaded = snapshot_of(fixture->mirror);
     assert_int_equal(replayed.size, loaded.size);
@@ -309,7 +323,7 @@ void fixture_fail_over(struct fsm_fixture *fixture)
     buffer_release(&chunks);
     for (size_t i = 0; i < COUNT(fixture->clients, void *); i++)
         ITEMS(fixture->clients, struct fixture_client *)[i]->attached = false;
-    fixture->planner = planner_new(fixture->fsm, &planner_host, fixture);
+    start_planner(fixture);
     fixture_run(fixture);
 }
 
@@ -320,7 +334,7 @@ struct fsm_fixture *fixture_new_at(enum cluster_version version)
     fixture->now_ms = FIXTURE_START_MS;
     fixture->fsm = fsm_new(&fsm_host, fixture, 1000000);
     fixture->mirror = fsm_new(&fsm_host, NULL, 1);
-    fixture->planner = planner_new(fixture->fsm, &planner_host, fixture);
+    start_planner(fixture);
     fixture_run(fixture);
     return fixture;
 }
@@ -430,7 +444,7 @@ enum refusal fixture_request(struct fixture_client *client, enum frame_type type
 enum refusal fixture_call_encoded(struct fixture_client *client, const struct call *call)
 {
     struct buffer bytes = {0};
-    if (verb_is_numbered(call->verb)) {
+    if (verb_kind_of(call->verb) == VERB_IS_NUMBERED) {
         call_put(&bytes, call);
         return fixture_request(client, FRAME_ADMIN, &bytes);
     }

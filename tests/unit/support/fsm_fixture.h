@@ -3,7 +3,7 @@
 #ifndef TESTS_UNIT_SUPPORT_FSM_FIXTURE_H
 #define TESTS_UNIT_SUPPORT_FSM_FIXTURE_H
 
-#include "fsm/leader/plan.h"
+#include "fsm/leader/records.h"
 #include "wire/base/problem.h"
 
 #include <setjmp.h>

@@ -1,0 +1,135 @@
+#include "fsm/leader/records.h"
+
+enum { REQUEST_HEAD_MAX = COMMAND_HEAD_BYTES + 4 * VARINT_MAX };
+
+/* The size of the parts that follow a request's own record. */
+struct extent {
+    size_t count, bytes;
+};
+
+void planner_add(struct planner *planner, enum command command, struct slice operation)
+{
+    uint8_t head[] = {(uint8_t)command, (uint8_t)command_version(command)};
+    planner->log.add(planner->log.context, (struct slice){head, sizeof head}, operation);
+}
+
+bool planner_announce(struct planner *planner)
+{
+    if (!planner->announced && planner->log.begin(planner->log.context, 1, COMMAND_HEAD_BYTES)) {
+        planner_add(planner, COMMAND_NEW_LEADER, (struct slice){0});
+        planner->announced = true;
+    }
+    return planner->announced;
+}
+
+bool planner_begin(struct planner *planner, size_t count, size_t bytes)
+{
+    return planner_announce(planner) && planner->log.begin(planner->log.context, count, bytes);
+}
+
+bool planner_log(struct planner *planner, enum command command, struct slice operation)
+{
+    if (!planner_begin(planner, 1, COMMAND_HEAD_BYTES + operation.size))
+        return false;
+    planner_add(planner, command, operation);
+    return true;
+}
+
+/* Logs a request, with room for parts to follow. Only its session's present connection gets the
+ * present epoch, so apply passes over the requests of any other. */
+static bool log_request(struct planner *planner, const struct caller *caller,
+                        const struct request *request, enum command command, struct slice operation,
+                        struct extent parts)
+{
+    const struct session *session = session_find(planner->fsm, caller->session);
+    bool present = session != NULL && session->connection == caller->connection;
+    uint8_t head[REQUEST_HEAD_MAX] = {(uint8_t)command, (uint8_t)command_version(command)};
+    size_t size = COMMAND_HEAD_BYTES;
+    size += store_varint(head + size, caller->session);
+    size += store_varint(head + size, present ? session->epoch : 0);
+    size += store_varint(head + size, request->number);
+    size += store_varint(head + size, request->number - request->oldest_unanswered);
+    if (!planner_begin(planner, 1 + parts.count, size + operation.size + parts.bytes))
+        return false;
+    planner->log.add(planner->log.context, (struct slice){head, size}, operation);
+    return true;
+}
+
+enum plan planner_log_request(struct planner *planner, const struct caller *caller,
+                              const struct request *request)
+{
+    bool logged = log_request(planner, caller, request, (enum command)request->type,
+                              request->operation, (struct extent){0});
+    return logged ? PLAN_DONE : PLAN_WAIT;
+}
+
+static bool next_settlement(struct reader *parts, struct slice *operation)
+{
+    for (enum frame_type type; part_next(parts, &type, operation);)
+        if (type == FRAME_SETTLE)
+            return true;
+    return false;
+}
+
+/* The settlements of a commit that meets a full disk follow its refusal, so that apply can excuse
+ * their messages. Their reasons are left out, since the disk is short. */
+enum plan planner_refuse(struct planner *planner, const struct caller *caller,
+                         const struct request *request, enum refusal refusal,
+                         const struct problem *problem)
+{
+    uint8_t operation[1 + sizeof problem->text] = {(uint8_t)refusal};
+    size_t size = strlen(problem->text);
+    memcpy(operation + 1, problem->text, size);
+    bool excuses = refusal == REFUSAL_DISK_FULL && request->type == FRAME_COMMIT &&
+                   planner->version >= VERSION_1_1;
+    struct slice parts = excuses ? request->operation : (struct slice){0}, part;
+    struct extent extent = {0};
+    for (struct reader in = reader_of(parts); next_settlement(&in, &part); extent.count++)
+        extent.bytes += COMMAND_HEAD_BYTES + 1 + 3 * VARINT_MAX;
+    if (!log_request(planner, caller, request, COMMAND_REFUSE, (struct slice){operation, 1 + size},
+                     extent))
+        return PLAN_WAIT;
+    for (struct reader in = reader_of(parts); next_settlement(&in, &part);) {
+        struct settle settle;
+        settle_decode(part, &settle);
+        part.size -= settle.reason.size;
+        planner_add(planner, COMMAND_PART_SETTLE, part);
+    }
+    return PLAN_DONE;
+}
+
+enum plan planner_log_admin(struct planner *planner, const struct caller *caller,
+                            const struct request *request, struct slice payload,
+                            const struct stored *messages, size_t count)
+{
+    struct extent parts = {.count = count};
+    for (size_t i = 0; i < count; i++)
+        parts.bytes +=
+            COMMAND_HEAD_BYTES + VARINT_MAX + messages[i].topic.size + messages[i].encoded.size;
+    if (!log_request(planner, caller, request, COMMAND_ADMIN, payload, parts))
+        return PLAN_WAIT;
+    struct buffer head = {0};
+    for (size_t i = 0; i < count; i++) {
+        head.size = 0;
+        put_u8(&head, COMMAND_PART_PUBLISH);
+        put_u8(&head, (uint8_t)command_version(COMMAND_PART_PUBLISH));
+        put_bytes(&head, messages[i].topic);
+        planner->log.add(planner->log.context, buffer_slice(&head), messages[i].encoded);
+    }
+    buffer_release(&head);
+    return PLAN_DONE;
+}
+
+enum plan planner_log_commit(struct planner *planner, const struct caller *caller,
+                             const struct request *request, size_t count)
+{
+    struct extent parts = {count, request->operation.size};
+    if (!log_request(planner, caller, request, COMMAND_COMMIT, (struct slice){0}, parts))
+        return PLAN_WAIT;
+    struct reader in = reader_of(request->operation);
+    enum frame_type type;
+    struct slice operation;
+    while (part_next(&in, &type, &operation))
+        planner_add(planner, (enum command)(COMMAND_PART_SEND + type - FRAME_SEND), operation);
+    return PLAN_DONE;
+}

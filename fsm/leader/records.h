@@ -1,0 +1,49 @@
+/* The planner's own state, and how it writes records to the log. */
+#ifndef FSM_LEADER_RECORDS_H
+#define FSM_LEADER_RECORDS_H
+
+#include "fsm/admin/task.h"
+#include "fsm/command.h"
+#include "fsm/leader/planner.h"
+#include "fsm/view.h"
+
+struct planner {
+    const struct fsm *fsm;
+    struct log_host log;
+    bool announced;               /* The new leader has been logged. */
+    enum cluster_version version; /* The newest that has been applied or logged. */
+    uint64_t ticks;  /* What the state's count of ticks will be once none is in flight. */
+    uint64_t due_ms; /* When the next tick is due, or NEVER. */
+    bool stalled;    /* The node has overslept a tick, so acks may wait unread. */
+    struct btree late_deliveries; /* By connection. */
+    struct selector_scans *scans;
+    struct backups *backups;
+    struct buffer bytes; /* Scratch. */
+};
+
+/* These three return false while the log has no room. */
+
+/* Logs that there is a new leader, unless that has been done. */
+bool planner_announce(struct planner *planner);
+/* Announces, and makes room for that many records and bytes in one entry. */
+bool planner_begin(struct planner *planner, size_t count, size_t bytes);
+/* planner_begin and planner_add, for one record. */
+bool planner_log(struct planner *planner, enum command command, struct slice operation);
+/* Adds a record that is not a numbered request. */
+void planner_add(struct planner *planner, enum command command, struct slice operation);
+
+/* Each of these logs the command that uses up a request's number, or returns PLAN_WAIT. */
+enum plan planner_log_request(struct planner *planner, const struct caller *caller,
+                              const struct request *request);
+enum plan planner_log_commit(struct planner *planner, const struct caller *caller,
+                             const struct request *request, size_t count);
+enum plan planner_refuse(struct planner *planner, const struct caller *caller,
+                         const struct request *request, enum refusal refusal,
+                         const struct problem *problem);
+/* `payload` and the messages come to admin_apply. There are at most LIMIT_TRANSACTION_OPERATIONS
+ * messages, and LIMIT_FRAME bytes in all. */
+enum plan planner_log_admin(struct planner *planner, const struct caller *caller,
+                            const struct request *request, struct slice payload,
+                            const struct stored *messages, size_t count);
+
+#endif

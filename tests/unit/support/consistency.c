@@ -1,0 +1,201 @@
+#include "tests/unit/support/consistency.h"
+
+#include "fsm/view.h"
+#include "wire/base/alloc.h"
+
+#define RULE(condition)                                                                            \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return #condition;                                                                     \
+    } while (0)
+#define PART(check)                                                                                \
+    do {                                                                                           \
+        const char *fault = (check);                                                               \
+        if (fault != NULL)                                                                         \
+            return fault;                                                                          \
+    } while (0)
+#define EACH_LINK(link, tree)                                                                      \
+    for (const struct btree_link *(link) = btree_first(tree); (link) != NULL;                      \
+         (link) = btree_seek(tree, key_of((link)->id + 1)))
+
+/* What the parts add up to. */
+struct totals {
+    uint64_t copies, bytes, held, dispatchable, connected, timers[TIMER_KINDS];
+};
+
+struct queue_totals {
+    uint64_t counts[COPY_STATES], count, bytes, held_bytes, timers, members;
+};
+
+static bool has(const struct btree *tree, uint64_t number)
+{
+    return btree_find(tree, key_of(number)) != NULL;
+}
+
+static const char *check_timer(const struct fsm *fsm, enum timer_kind kind, uint64_t id,
+                               uint64_t due_ms, struct totals *totals)
+{
+    totals->timers[kind] += due_ms != NEVER;
+    RULE(due_ms == NEVER || btree_find(&fsm->derived.timers[kind], (struct btree_key){due_ms, id}));
+    return NULL;
+}
+
+static const char *check_holder(const struct fsm *fsm, const struct queue *queue,
+                                const struct copy *copy)
+{
+    const struct consumer *holder =
+        btree_target(btree_find(&fsm->derived.holders, key_of(copy->tag)));
+    RULE(holder != NULL && holder->queue == queue && copy->deliveries > 0);
+    const struct lease *lease = btree_find(&holder->held, key_of(copy->tag));
+    RULE(lease != NULL && lease->sort_key == copy->sort_key && lease->size == copy->size);
+    RULE(!copy->isolated || holder->held.count == 1);
+    return NULL;
+}
+
+static const char *check_copy(const struct fsm *fsm, const struct queue *queue,
+                              const struct copy *copy, struct queue_totals *totals)
+{
+    totals->counts[copy->state]++;
+    totals->count++;
+    totals->bytes += copy->size;
+    totals->held_bytes += copy->state == COPY_HELD ? copy->size : 0;
+    totals->members += copy->group != 0 && copy->state != COPY_PARKED;
+    bool waits = copy->state != COPY_HELD && copy->state != COPY_PARKED;
+    totals->timers += copy->state == COPY_DELAYED || (waits && copy->expires_ms != 0);
+
+    RULE(sort_key_arrival(copy->sort_key) <= queue->last_arrival);
+    RULE(copy->state == COPY_HELD || !copy->excused);
+    RULE(copy->state != COPY_READY || !copy->isolated);
+    RULE(copy->state != COPY_ISOLATED || copy->isolated);
+    RULE(copy->state != COPY_BLOCKED || copy->group != 0);
+    if (copy->state == COPY_RESERVED) {
+        const struct consumer *owner = consumer_by_id(fsm, copy->consumer);
+        RULE(owner != NULL && has(&owner->derived.reserved, copy->sort_key));
+    }
+    return copy->state == COPY_HELD ? check_holder(fsm, queue, copy) : NULL;
+}
+
+static const char *check_copies(const struct fsm *fsm, const struct queue *queue)
+{
+    const struct message_index *messages = &queue->messages;
+    struct queue_totals totals = {0};
+    struct copy copy;
+    for (enum state_index index = 0; index < INDEX_COUNT; index++)
+        for (struct message_index_iterator at = {0};
+             message_index_iterate(messages, index, &at, &copy);)
+            PART(check_copy(fsm, queue, &copy, &totals));
+    RULE(memcmp(totals.counts, messages->counts, sizeof totals.counts) == 0);
+    RULE(totals.count == messages->count && totals.bytes == messages->bytes);
+    RULE(totals.held_bytes == messages->held_bytes);
+    RULE(totals.timers == queue->derived.timers.count);
+    RULE(totals.members == queue->derived.members.count);
+    return NULL;
+}
+
+static const char *check_queue_consumers(const struct queue *queue)
+{
+    uint64_t counted = 0, selective = 0, credited = 0, groups = 0, reserved = 0;
+    for (const struct list *link = queue->derived.consumers.next; link != &queue->derived.consumers;
+         link = link->next) {
+        const struct consumer *consumer = CONTAINER_OF(link, struct consumer, derived.queue_link);
+        bool active = consumer->session != NULL && !consumer->lost;
+        bool has_credit = !consumer_is_scanned(consumer) && consumer_room(consumer) > 0;
+        RULE(consumer->queue == queue);
+        RULE(has_credit == has(&queue->derived.with_credit, consumer->id));
+        RULE((has_credit && consumer->derived.reserved.count > 0) ==
+             has(&queue->derived.with_reserved, consumer->id));
+        counted += active;
+        selective += active && consumer->selector != NULL;
+        credited += has_credit;
+        groups += consumer->groups.count;
+        reserved += consumer->derived.reserved.count;
+    }
+    RULE(counted == queue->derived.consumer_count && selective == queue->derived.selector_count);
+    RULE(credited == queue->derived.with_credit.count && groups == queue->derived.owners.count);
+    RULE(reserved == queue->messages.counts[COPY_RESERVED]);
+    return NULL;
+}
+
+static const char *check_queue(const struct fsm *fsm, const struct queue *queue,
+                               struct totals *totals)
+{
+    totals->copies += queue->messages.count;
+    totals->bytes += queue->messages.bytes;
+    totals->held += queue->messages.counts[COPY_HELD];
+    totals->dispatchable += queue->dispatchable;
+    RULE(queue_by_id(fsm, queue->base.id) == queue && queue_find(fsm, queue->base.name) == queue);
+    RULE(queue->dispatchable == has(&fsm->derived.dispatchable, queue->base.id));
+    RULE(queue->session == NULL || session_find(fsm, queue->session->id) == queue->session);
+    RULE(queue->base.due_ms <= greater(timer_first_ms(&queue->derived.timers), fsm->now_ms));
+    PART(check_timer(fsm, TIMER_QUEUE, queue->base.id, queue->base.due_ms, totals));
+    PART(check_queue_consumers(queue));
+    return check_copies(fsm, queue);
+}
+
+static const char *check_consumer(const struct fsm *fsm, const struct consumer *consumer,
+                                  struct totals *totals)
+{
+    const struct session *session = consumer->session;
+    uint64_t held_bytes = 0;
+    for (const struct lease *lease = lease_after(consumer, 0); lease != NULL;
+         lease = lease_after(consumer, lease->tag))
+        held_bytes += lease->size;
+    RULE(consumer->queue == NULL ? consumer->held.count == 0
+                                 : held_bytes == consumer->derived.held_bytes);
+    RULE(session != NULL || consumer->held.count > 0 || consumer->releasing);
+    RULE(session == NULL || consumer_by_number(session, consumer->number) == consumer);
+    RULE(consumer->due_ms <= greater(consumer->check_ms, fsm->now_ms));
+    bool may_keep =
+        session != NULL && session->connection != 0 && (consumer->keeps_leases || session->gateway);
+    RULE(consumer->held.count == 0 || consumer->check_ms != NEVER || may_keep);
+    return check_timer(fsm, TIMER_CONSUMER, consumer->id, consumer->due_ms, totals);
+}
+
+static const char *check_session(const struct fsm *fsm, const struct session *session,
+                                 struct totals *totals)
+{
+    uint64_t held = 0, stalled = 0;
+    for (const struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+         consumer = session_consumer_after(session, consumer)) {
+        RULE(consumer->session == session && consumer_by_id(fsm, consumer->id) == consumer);
+        RULE((consumer->pause_until_ms != 0) == (session->derived.paused_for == consumer));
+        held += consumer->held.count;
+        stalled += consumer->stalled;
+    }
+    totals->connected += session->connection != 0;
+    RULE(held == session->derived.held_count && stalled == session->derived.stalled_count);
+    RULE(session->derived.isolated_holder == NULL ||
+         session->derived.isolated_holder->held.count == 1);
+    RULE(session->first_kept <= session->next_number);
+    RULE(session->connection == 0 ? session->due_ms != NEVER
+                                  : has(&fsm->derived.connections, session->connection));
+    return check_timer(fsm, TIMER_SESSION, session->id, session->due_ms, totals);
+}
+
+const char *consistency_fault(const struct fsm *fsm)
+{
+    struct totals totals = {0};
+    for (size_t i = 0; i < fsm->queues.count; i++)
+        PART(check_queue(fsm, fsm->queues.items[i], &totals));
+    for (size_t i = 0; i < fsm->topics.count; i++) {
+        const struct destination *topic = fsm->topics.items[i];
+        RULE(!dedupe_is_empty(topic->dedupe));
+        PART(check_timer(fsm, TIMER_TOPIC, topic->id, topic->due_ms, &totals));
+    }
+    EACH_LINK(link, &fsm->consumers)
+    {
+        PART(check_consumer(fsm, link->target, &totals));
+    }
+    EACH_LINK(link, &fsm->sessions)
+    {
+        PART(check_session(fsm, link->target, &totals));
+    }
+    for (enum timer_kind kind = 0; kind < TIMER_KINDS; kind++)
+        RULE(totals.timers[kind] == fsm->derived.timers[kind].count);
+    RULE(fsm->queues.count == fsm->derived.queue_ids.count);
+    RULE(totals.copies == fsm->derived.stored_count && totals.bytes == fsm->derived.stored_bytes);
+    RULE(totals.held == fsm->derived.holders.count);
+    RULE(totals.dispatchable == fsm->derived.dispatchable.count);
+    RULE(totals.connected == fsm->derived.connections.count);
+    return NULL;
+}
