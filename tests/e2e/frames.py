@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import struct
 
-ATTACH, QUERY, SEND, CONSUME, BYE = 3, 5, 16, 21, 26
+ATTACH, QUERY, SEND, SETTLE, CONSUME, CANCEL, ADMIN, BYE = 3, 5, 16, 18, 21, 23, 24, 26
 WELCOME, ATTACHED, PONG, ANSWER, RESULT, DELIVERY, ERROR = 64, 66, 67, 68, 69, 70, 72
 tokens = itertools.count(1)
 
@@ -30,6 +30,11 @@ def take_varint(data):
 
 def sized(text):
     return varint(len(text.encode())) + text.encode()
+
+
+def verb(name, **arguments):
+    return sized(name) + b"".join(sized(key) + b"\1" + sized(text)
+                                  for key, text in arguments.items())
 
 
 def receive(connection, size):
@@ -59,11 +64,11 @@ def wait_closed(connection):
 class Session:
     """A connection with a session: a new one, or that of `resuming`."""
 
-    def __init__(self, node, resuming=None, oldest=1):
+    def __init__(self, node, resuming=None, oldest=1, login=LOGIN):
         self.token = resuming.token if resuming else next(tokens)
         self.attempt = resuming.attempt + 1 if resuming else 1
         self.connection = node.connect()
-        self.connection.sendall(HELLO + LOGIN + frame(
+        self.connection.sendall(HELLO + login + frame(
             ATTACH, varint(resuming.id if resuming else 0), struct.pack("<Q", self.token),
             varint(self.attempt), varint(oldest), varint(0), sized("by hand")))
         self.id, rest = take_varint(read_until(self.connection, ATTACHED)[1])
@@ -75,10 +80,10 @@ class Session:
     def __exit__(self, *failure):
         self.connection.close()
 
-    def request(self, kind, *parts):
-        """The next request's frame. It claims to have every earlier answer."""
+    def request(self, kind, *parts, lacking=0):
+        """The next request's frame. It claims to have all earlier answers but the last few."""
         self.next_number += 1
-        return frame(kind, varint(self.next_number - 1), varint(0), *parts)
+        return frame(kind, varint(self.next_number - 1), varint(lacking), *parts)
 
     def send_frame(self, queue, body):
         return self.request(SEND, sized(queue), bytes([1, 0]), body)

@@ -98,7 +98,8 @@ class Port:
 
 
 class Node:
-    """One qnode. Changes to `flags`, `env`, `peers` and `wrapper` count from its next start."""
+    """One qnode. Changes to `program`, `flags`, `env`, `peers` and `wrapper` count from its next
+    start."""
 
     def __init__(self, cluster, id):
         self.cluster, self.id = cluster, id
@@ -108,7 +109,7 @@ class Node:
         self.log_path = cluster.directory / f"node{id}.log"
         self.log_path.touch()
         self.flags, self.env, self.wrapper = [], {}, []
-        self.peers = None
+        self.peers = self.program = None
         self.process = None
         self.paused = False
 
@@ -131,8 +132,8 @@ class Node:
         return self.process is not None and self.process.poll() is None
 
     def command(self):
-        return [*self.wrapper, program("qnode", self.cluster.plain), "--id", self.id,
-                "--data", self.data, "--listen", self.address,
+        return [*self.wrapper, self.program or program("qnode", self.cluster.plain),
+                "--id", self.id, "--data", self.data, "--listen", self.address,
                 "--peers", self.peers or self.cluster.peers, *self.flags]
 
     def connect(self):

@@ -65,8 +65,8 @@ def on_terminal(cluster, *arguments, typed=b""):
 class Transactor:
     """A client that stays connected and works in one transaction after another."""
 
-    def __init__(self, cluster):
-        self.process = cluster.spawn(command=[BUILD / "asan/e2e/transact"], text=True,
+    def __init__(self, cluster, program=BUILD / "asan/e2e/transact"):
+        self.process = cluster.spawn(command=[program], text=True,
                                      stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __enter__(self):
