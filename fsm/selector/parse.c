@@ -391,15 +391,29 @@ struct selector *selector_parse(struct slice text, bool text_numbers, enum clust
         text, (struct lexer){.problem = problem, .version = version, .text_numbers = text_numbers});
 }
 
-bool selector_check(struct slice text, enum cluster_version version, struct problem *problem)
+static bool compiles(struct slice text, struct lexer lexer)
 {
-    if (version == VERSION_1_0 || text.size == 0)
-        return true;
-    struct selector *selector =
-        compile(text, (struct lexer){.problem = problem, .version = version, .checking = true});
+    struct selector *selector = compile(text, lexer);
     bool good = selector != NULL;
     selector_free(selector);
     return good;
+}
+
+bool selector_check(struct slice text, enum cluster_version version, struct problem *problem)
+{
+    struct lexer newest = {.problem = problem, .version = VERSION_NEWEST, .checking = true};
+    if (text.size == 0)
+        return true;
+    if (version == VERSION_NEWEST)
+        return compiles(text, newest);
+    /* Any other fault is left to selector_parse, which words it as 1.0.0 does. */
+    if (compiles(text, (struct lexer){.problem = problem, .version = version}) ||
+        !compiles(text, newest))
+        return true;
+    return problem_set(problem,
+                       "a selector with a quoted name, %% or a prefix needs every node to run %s; "
+                       "qctl status shows which do not",
+                       version_name(VERSION_NEWEST));
 }
 
 void selector_free(struct selector *selector)

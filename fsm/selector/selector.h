@@ -16,7 +16,8 @@ struct selector;
 
 /* For the leader, before it logs or runs a new selector. Beyond selector_parse it refuses what
  * would not mean here what its author meant, such as another broker's name for something that we
- * lack. Apply never sees these refusals, so they are free to change. Passes all for VERSION_1_0. */
+ * lack. Apply never sees these refusals, so they are free to change. With VERSION_1_0 it
+ * refuses only the syntax that needs a newer cluster. */
 bool selector_check(struct slice text, enum cluster_version version, struct problem *problem);
 
 /* NULL for text that does not parse; the problem gives the position. Blank text selects all. With
