@@ -1,4 +1,4 @@
-/* A client's making, its results and its turn. */
+/* Creating a client, reporting results, and running its turn. */
 #include "client/session/blocking.h"
 #include "client/session/consumer.h"
 
@@ -224,15 +224,16 @@ void client_work(qc_client *client, bool with_listeners)
         buffer_release(&client->outbox.records);
         buffer_release(&client->connection.out);
     }
-    /* What the steps up to here add, the steps below see to. */
-    client->hurried = true;
+    /* The work that these steps add is done later in this turn, so they need not ask for another.
+     */
+    client->turn_requested = true;
     outbox_sweep(client, now_ms);
     if (with_listeners && !list_empty(&client->listening))
         now_ms = listeners_run(client, now_ms);
     if (client->lifetime != CLIENT_OPEN && !client->in_listener)
         closing_advance(client, now_ms);
     consumers_ask(client);
-    client->hurried = false;
+    client->turn_requested = false;
 
     queries_check(client, now_ms);
     outbox_stamp(&client->outbox, now_ms);
@@ -244,7 +245,7 @@ uint64_t client_due(const qc_client *client, bool with_listeners)
 {
     if (client->lifetime == CLIENT_CLOSED)
         return NEVER_MS;
-    if (client->hurried || (with_listeners && !list_empty(&client->listening)))
+    if (client->turn_requested || (with_listeners && !list_empty(&client->listening)))
         return 0;
     uint64_t due_ms = lesser(connection_due(client), client->outbox.sweep_ms);
     due_ms = lesser(due_ms, queries_due(&client->queries));

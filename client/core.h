@@ -30,7 +30,7 @@ struct qc_options {
     struct login_keys keys;
     bool local;
     char *ca_path, *certificate_path, *key_path;
-    SSL_CTX *tls_context; /* Never changed once made, since clients share it. */
+    SSL_CTX *tls_context; /* Never changed once made, since clients share the context. */
     bool tls_failed;      /* TLS was asked for and could not be set up. */
     struct problem problem;
 };
@@ -38,8 +38,8 @@ struct qc_options {
 struct client_session {
     uint64_t id; /* 0 until the cluster has made one. */
     uint64_t token, attempt, last_tag;
-    bool has_queues;   /* Perhaps temporary ones, which need it to stay connected. */
-    bool has_receipts; /* Some deliveries may have been parted from it. */
+    bool has_queues;   /* May own temporary queues, which last only while it is connected. */
+    bool has_receipts; /* Some deliveries may now be held by receipt alone. */
 };
 
 enum lifetime { CLIENT_OPEN, CLIENT_CLOSE_ASKED, CLIENT_DRAINING, CLIENT_LEAVING, CLIENT_CLOSED };
@@ -83,13 +83,13 @@ struct qc_client {
 
     enum lifetime lifetime;
     struct closing closing;
-    uint64_t worked_ms; /* When the last turn was. */
-    bool hurried;       /* A turn has been asked for at once. */
+    uint64_t worked_ms;  /* When the last turn was. */
+    bool turn_requested; /* A turn has been asked for at once. */
     bool in_callback, in_listener;
     struct failure *run_ended; /* Inside qc_run, where it wants to hear of a consumer's end. */
     atomic_bool stop;
 
-    struct failure unreported_failure; /* The first of a request without `done`. */
+    struct failure unreported_failure; /* The first failure of a request without `done`. */
     qc_done *settle_failed;
     void *settle_failed_context;
     struct buffer last_sent;
@@ -107,17 +107,17 @@ static inline uint64_t time_after(uint64_t now_ms, uint64_t wait_ms)
     return wait_ms >= QC_FOREVER ? NEVER_MS : now_ms + wait_ms + (wait_ms > 0);
 }
 
-static inline void client_hurry(qc_client *client)
+static inline void client_request_turn(qc_client *client)
 {
-    if (client->hurried)
+    if (client->turn_requested)
         return;
-    client->hurried = true;
+    client->turn_requested = true;
     client->transport.wake(client->context, 0);
 }
 
 /* ---- client.c ---- */
 
-/* These set qc_last, and return its status. */
+/* Each of the next five sets qc_last, and returns its status. */
 __attribute__((format(printf, 3, 4))) qc_status client_fail(qc_client *client, qc_status status,
                                                             const char *format, ...);
 qc_status client_refuse(qc_client *client, qc_refusal refusal, const struct problem *problem);
@@ -128,7 +128,7 @@ qc_status client_succeed(qc_client *client);
 /* Whether the client, which may be NULL, takes calls; and whether it has room for one more. */
 qc_status client_check(qc_client *client);
 qc_status client_admit(qc_client *client, qc_done *done);
-/* Whether it can make numbered requests. */
+/* Whether the client can make numbered requests, which a local one cannot. */
 qc_status client_check_session(qc_client *client);
 /* For qc_flush, where no call is there to fail. */
 void client_note_lack_of_memory(qc_client *client);
@@ -139,7 +139,8 @@ void client_ignore(void *context, const qc_result *result);
 /* Why a call has run out of time. */
 void client_explain_timeout(const qc_client *client, bool was_sent, struct failure *failure);
 
-/* One turn, and when the next is due. Listeners run, and count, only if allowed. */
+/* Runs a turn, and says when the next is due. Without `with_listeners`, no listener is called or
+ * makes a turn due. */
 void client_work(qc_client *client, bool with_listeners);
 uint64_t client_due(const qc_client *client, bool with_listeners);
 

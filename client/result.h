@@ -29,11 +29,11 @@ struct qc_result {
     struct failure failure;
 };
 
-/* To QC_OK with nothing in it. The first is for new memory; the second frees what it had. */
+/* Both leave an empty QC_OK. result_init is for new memory; result_clear frees the old rows. */
 void result_init(qc_result *result);
 void result_clear(qc_result *result);
 
-/* These return the status. */
+/* Both setters return the status. */
 __attribute__((format(printf, 3, 4))) qc_status
 failure_set(struct failure *failure, qc_status status, const char *format, ...);
 qc_status failure_refuse(struct failure *failure, qc_refusal refusal, struct slice text);

@@ -177,7 +177,8 @@ static int serve(const struct config *config)
     return sound ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* It does not go on to serve: a flag left in a unit file would split the cluster at each start. */
+/* Recovery exits when done, since --recover left in a unit file would split the cluster at each
+ * start. */
 static int recover(const struct config *config)
 {
     struct problem summary;

@@ -160,7 +160,7 @@ const struct qctl_command queue_commands[] = {
     {"queue resume", "NAME", 1, 1, run_resume, "Deliver again", NULL, NULL,
      "qctl queue resume orders"},
     {"queue purge", "NAME", 1, 1, run_purge, "Destroy a queue's messages",
-     "Those that a consumer holds stay.",
+     "Messages that a consumer holds stay.",
      FLAGS({OPT_SELECTOR, "Only messages that match"}, {OPT_ID, "Only this message"},
            {OPT_FORCE, "Do not ask; needed without a terminal"}),
      "qctl queue purge orders --selector \"region = 'test'\" --force"},

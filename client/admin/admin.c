@@ -35,7 +35,7 @@ static qc_status start_step(qc_client *client, const char *verb, struct slice fi
     return QC_OK;
 }
 
-/* Only its hash leaves this process, so no log can come to hold a password. */
+/* Only a password's hash leaves this process, so no log can come to hold a password. */
 static qc_status put_password(qc_client *client, struct buffer *fields, struct slice password)
 {
     struct password_hash hash;

@@ -29,20 +29,15 @@ static void tell(const struct transfer *transfer, uint64_t done, uint64_t total)
         transfer->progress(transfer->context, done, total);
 }
 
-static void ignore(void *context, const qc_result *result)
-{
-    (void)context;
-    (void)result;
-}
-
-/* Keeps qc_last, and waits for no cluster that has just failed to answer. */
+/* Cancels the verb and keeps qc_last. Waits for the answer only if the cluster has just given one.
+ */
 static qc_status cancel(qc_client *client, const char *verb)
 {
     struct failure failure = client->last.failure;
     if (failure.status == QC_REFUSED)
         qc_admin_step(client, verb, QC_ARGS("cancel", "true"), NULL);
     else
-        qc_admin_step_async(client, verb, QC_ARGS("cancel", "true"), NULL, ignore, NULL);
+        qc_admin_step_async(client, verb, QC_ARGS("cancel", "true"), NULL, client_ignore, NULL);
     return client_report(client, &failure);
 }
 

@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { SEAL_SIZE = 256 << 10, SEALED_READ_SIZE = 32 << 10 };
+enum { ENCRYPT_SIZE = 256 << 10, ENCRYPTED_READ_SIZE = 32 << 10 };
 
 static void announce_closing(const struct channel *channel)
 {
@@ -99,7 +99,7 @@ void channel_open(struct channel *channel, const char *address)
         channel->address_count++;
     try_next_address(channel, EADDRNOTAVAIL);
     if (channel->tls_context && channel->fault == NULL) {
-        channel->tls = tls_connect(channel->tls_context, parsed.host, &channel->sealed);
+        channel->tls = tls_connect(channel->tls_context, parsed.host, &channel->encrypted);
         if (channel->tls == NULL)
             channel->fault = "this client cannot start TLS";
     }
@@ -139,10 +139,10 @@ static size_t receive_bytes(struct channel *channel, uint8_t *bytes, size_t size
 
 void channel_flush(struct channel *channel)
 {
-    if (channel->sealed.size > 0)
-        buffer_consume(&channel->sealed, send_bytes(channel, buffer_slice(&channel->sealed)));
-    if (channel->sealed.size == 0)
-        buffer_release(&channel->sealed);
+    if (channel->encrypted.size > 0)
+        buffer_consume(&channel->encrypted, send_bytes(channel, buffer_slice(&channel->encrypted)));
+    if (channel->encrypted.size == 0)
+        buffer_release(&channel->encrypted);
 }
 
 size_t channel_write(struct channel *channel, struct slice bytes)
@@ -151,32 +151,32 @@ size_t channel_write(struct channel *channel, struct slice bytes)
         return send_bytes(channel, bytes);
     struct reader in = reader_of(bytes);
     channel_flush(channel);
-    while (in.left > 0 && !channel->fault && channel->sealed.size == 0 &&
+    while (in.left > 0 && !channel->fault && channel->encrypted.size == 0 &&
            tls_is_ready(channel->tls)) {
-        struct slice piece = get_raw(&in, in.left < SEAL_SIZE ? in.left : SEAL_SIZE);
-        if (!tls_write(channel->tls, piece, &channel->sealed))
+        struct slice piece = get_raw(&in, in.left < ENCRYPT_SIZE ? in.left : ENCRYPT_SIZE);
+        if (!tls_write(channel->tls, piece, &channel->encrypted))
             channel->fault = "this client cannot encrypt";
         channel_flush(channel);
     }
     return bytes.size - in.left;
 }
 
-static size_t read_sealed(struct channel *channel, struct buffer *input, size_t size)
+static size_t read_encrypted(struct channel *channel, struct buffer *input, size_t size)
 {
-    uint8_t bytes[SEALED_READ_SIZE];
+    uint8_t bytes[ENCRYPTED_READ_SIZE];
     enum tls_state state = TLS_OPEN;
     size_t total = 0;
     for (size_t got = sizeof bytes; got == sizeof bytes && total < size && state == TLS_OPEN;
          total += got) {
         got = receive_bytes(channel, bytes, sizeof bytes);
         if (got > 0)
-            state = tls_read(channel->tls, (struct slice){bytes, got}, input, &channel->sealed,
+            state = tls_read(channel->tls, (struct slice){bytes, got}, input, &channel->encrypted,
                              &channel->tls_fault);
     }
     channel_flush(channel);
     if (state == TLS_OPEN)
         return total;
-    channel->is_rejected = state == TLS_FAILED && !input->failed && !channel->sealed.failed;
+    channel->is_rejected = state == TLS_FAILED && !input->failed && !channel->encrypted.failed;
     channel->fault = state == TLS_FAILED ? channel->tls_fault.text : "it closed the connection";
     close_descriptor(channel);
     return total;
@@ -185,7 +185,7 @@ static size_t read_sealed(struct channel *channel, struct buffer *input, size_t 
 size_t channel_read(struct channel *channel, struct buffer *input, size_t size)
 {
     if (channel->tls_context)
-        return channel->tls ? read_sealed(channel, input, size) : 0;
+        return channel->tls ? read_encrypted(channel, input, size) : 0;
     size_t got = receive_bytes(channel, input->data + input->size, size);
     input->size += got;
     return got;
@@ -197,7 +197,7 @@ void channel_close(struct channel *channel)
     forget_addresses(channel);
     close_descriptor(channel);
     tls_free(channel->tls);
-    buffer_release(&channel->sealed);
+    buffer_release(&channel->encrypted);
     channel->tls = NULL;
     channel->fault = NULL;
     channel->wants_room = channel->is_rejected = false;

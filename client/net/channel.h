@@ -1,4 +1,4 @@
-/* A stream of bytes to one node that never blocks, but for looking its name up. */
+/* A TCP or TLS connection to one node. Only the lookup of its name blocks. */
 #ifndef CLIENT_NET_CHANNEL_H
 #define CLIENT_NET_CHANNEL_H
 
@@ -13,14 +13,14 @@ struct channel {
 
     SSL_CTX *tls_context; /* NULL without TLS. */
     struct tls *tls;
-    struct buffer sealed; /* What TLS has made and the socket has not yet taken. */
-    bool is_rejected;     /* The fault is TLS's, which trying again will not mend. */
+    struct buffer encrypted; /* Encrypted bytes that the socket has not yet taken. */
+    bool is_rejected;        /* TLS failed, so trying again will not help. */
     struct problem tls_fault;
 
     /* Until a byte has left, a failure moves on to the host's next address. */
     struct addrinfo *addresses;
     unsigned address_count, addresses_tried;
-    unsigned first_address; /* Moves on when one never answers. */
+    unsigned first_address; /* Advances when an address never answers. */
 
     int set_aside[CHANNEL_SET_ASIDE_MAX];
     unsigned set_aside_count;
@@ -37,7 +37,7 @@ void channel_flush(struct channel *channel);
 /* Returns how many bytes came off the socket, and appends what they carried to `input`. That has
  * room for `size`, and grows only under TLS. */
 size_t channel_read(struct channel *channel, struct buffer *input, size_t size);
-/* Before channel_close: the node is not to see the connection close just yet. */
+/* Called before channel_close, keeps the socket open so that the node does not see it close yet. */
 void channel_set_aside(struct channel *channel);
 void channel_close_set_aside(struct channel *channel);
 /* Harmless when it is closed. */

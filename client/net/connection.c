@@ -4,8 +4,8 @@
 
 enum {
     GREETING_MS = 500,      /* Doubled after each round of all addresses. */
-    ELECTION_MS = 1000,     /* A node without a leader may be cut off: then try another. */
-    SUSPECT_MS = 500,       /* A leader that failed us may serve others: then be relayed. */
+    ELECTION_MS = 1000,     /* Wait for an election, then try another node: this may be cut off. */
+    SUSPECT_MS = 500,       /* Wait for a new leader, then reach the old one through a relay. */
     BUSY_PING_MS = 300,     /* With answers outstanding. */
     IDLE_PING_MS = 2000,    /* With only deliveries to wait for. */
     PING_TIMEOUT_MS = 1000, /* After a PING. Doubled each time that the leader was merely slow. */
@@ -48,7 +48,7 @@ void connection_drop(qc_client *client)
     buffer_release(&connection->out);
     queries_rewind(&client->queries);
     client->transport.disconnect(client->context);
-    client_hurry(client);
+    client_request_turn(client);
 }
 
 /* All addresses are tried at once; only a whole round of failures is followed by a pause. */
@@ -75,7 +75,8 @@ static void fail_as_suspect(qc_client *client, const char *why)
     fail(client, why, true);
 }
 
-/* A node that served us until now is asked first: it says at once who leads, or is seen dead. */
+/* The node that served this client until now is tried first: it names the leader at once, or
+ * refuses the connection at once. */
 void connection_lost(qc_client *client, const char *why)
 {
     struct client_connection *connection = &client->connection;
@@ -299,8 +300,8 @@ static void leave_silent_node(qc_client *client, uint64_t now_ms)
     connection->leaves_session = false;
 }
 
-/* Only a PING left unanswered condemns a node, never the time since its last word: the application
- * may simply have made no call. */
+/* A node counts as dead only when a PING times out. Silence alone proves nothing, since the
+ * application may have made no call. */
 static void watch_silence(qc_client *client, uint64_t now_ms)
 {
     struct client_connection *connection = &client->connection;

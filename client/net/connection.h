@@ -28,7 +28,7 @@ enum attachment { DETACHED, ATTACHING, ATTACHED };
 struct client_connection {
     struct servers servers;
     size_t current;
-    size_t suspect; /* The address that last gave no answer, or servers.count. */
+    size_t suspect; /* The index of the address that last gave no answer, or servers.count. */
 
     enum client_connection_state state;
     enum attachment attachment;
@@ -48,11 +48,11 @@ struct client_connection {
     uint64_t quiet_since_ms, pinged_ms; /* The latter is NEVER_MS while no PING is out. */
     uint64_t started_ms, lag_ms;        /* How long this node has lately taken to reply. */
     bool leaves_session; /* The connection being dropped may be alive, and have the session. */
-    /* Times in a row that the same leader was left for its silence, and when last. */
+    /* How often in a row a PING to the same leader timed out, and when last. */
     unsigned timeouts;
     uint64_t timed_out_leader_id, timed_out_ms;
 
-    struct problem last_error; /* The last, for the text of a timeout. */
+    struct problem last_error; /* For the text of a timeout. */
 };
 
 /* Connects, writes and watches for silence. */
@@ -61,7 +61,8 @@ uint64_t connection_due(const qc_client *client);
 enum decoded connection_welcome(qc_client *client, struct slice payload);
 /* Drops the connection; the next turn tries again if there is a need. */
 void connection_lost(qc_client *client, const char *why);
-/* The same for a failure of TLS, which is final if no node has ever been reached. */
+/* As connection_lost, for a failure of TLS. That fails the calls if no node has ever been reached.
+ */
 void connection_rejected(qc_client *client, const char *why);
 void connection_accepted(qc_client *client);
 /* Whether a node's ERROR with this code fails the calls that wait, rather than only the connection.

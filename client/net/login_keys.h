@@ -11,7 +11,7 @@ struct login_keys {
     uint8_t node_token[LOGIN_KEY_SIZE];    /* See struct hello. */
 };
 
-/* These return false if OpenSSL fails. */
+/* Both return false if OpenSSL fails. */
 bool login_keys_derive(struct slice secret, struct login_keys *keys);
 bool login_keys_answer(const struct login_keys *keys, struct slice challenge,
                        uint8_t proof[LOGIN_KEY_SIZE]);

@@ -65,14 +65,14 @@ static void close_channel(void *context)
     channel_close(&own->channel);
 }
 
-/* Whoever waits asks the client when it is due. */
+/* On a socket the waiting code asks client_due, so it needs no timer. */
 static void ignore_wake(void *context, uint64_t at_ms)
 {
     (void)context;
     (void)at_ms;
 }
 
-/* These return whether more may have arrived. */
+/* Each read_ function returns whether more bytes may have arrived. */
 static bool read_first(struct own_socket *own)
 {
     uint8_t bytes[FIRST_READ_SIZE];
@@ -176,7 +176,7 @@ qc_client *qc_open(const char *servers, const qc_options *options)
         return NULL;
     }
     *own = (struct own_socket){.client = client, .channel.fd = -1, .input.recoverable = true};
-    own->channel.sealed.recoverable = true;
+    own->channel.encrypted.recoverable = true;
     own->channel.tls_context = options ? options->tls_context : NULL;
     if (own->channel.tls_context)
         SSL_CTX_up_ref(own->channel.tls_context);

@@ -10,9 +10,9 @@
 
 struct tls {
     SSL *ssl;
-    BIO_METHOD *method;    /* One for each connection, since libqclient has no globals. */
+    BIO_METHOD *method;    /* Not shared, since libqclient has no globals. */
     uint32_t records_sent; /* With the present key. */
-    /* Only during a call. */
+    /* The BIO's input and output, set only during a call. */
     struct reader in;
     struct buffer *out;
 };

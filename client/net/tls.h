@@ -22,7 +22,7 @@ bool tls_context_identify(SSL_CTX *context, const char *certificate_path, const 
 
 struct tls;
 
-/* These return NULL when out of memory. A client's first bytes go to `out`. The server's
+/* Both return NULL when out of memory. A client's first bytes go to `out`. The server's
  * certificate must name `host`; with NULL it must be the very one that `context` has. */
 struct tls *tls_connect(SSL_CTX *context, const char *host, struct buffer *out);
 struct tls *tls_accept(SSL_CTX *context, bool demand_certificate);

@@ -21,7 +21,7 @@ qc_status qc_close_async(qc_client *client, qc_done *done, void *context)
     client->lifetime = CLIENT_CLOSE_ASKED;
     client->closing = (struct closing){client->closing.as_lost, done, context,
                                        time_after(client_now(client), client->timeout_ms)};
-    client_hurry(client);
+    client_request_turn(client);
     return QC_OK;
 }
 
@@ -81,7 +81,7 @@ void qc_free(qc_client *client)
     if (client == NULL)
         return;
     /* Nothing is to ask for another turn. */
-    client->hurried = true;
+    client->turn_requested = true;
     if (client->lifetime != CLIENT_CLOSED)
         finish(client);
     tx_free_all(client);

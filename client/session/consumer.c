@@ -161,7 +161,7 @@ static bool is_started(const qc_consumer *consumer)
 static void ask_soon(qc_consumer *consumer)
 {
     list_append(&consumer->client->asking, &consumer->asking_link);
-    client_hurry(consumer->client);
+    client_request_turn(consumer->client);
 }
 
 static void reopen(qc_consumer *consumer)
@@ -319,7 +319,7 @@ static bool cancel(qc_consumer *consumer)
     consumer_end(consumer, &closed);
     list_remove(&consumer->listening_link);
     list_remove(&consumer->owing_link);
-    client_hurry(client);
+    client_request_turn(client);
     return told;
 }
 

@@ -193,7 +193,7 @@ qc_status qc_listen(qc_consumer *consumer, qc_listener *listener, qc_done *ended
     consumer->context = context;
     consumer_wake(consumer);
     offer_to_listener(consumer);
-    client_hurry(consumer->client);
+    client_request_turn(consumer->client);
     return QC_OK;
 }
 

@@ -58,7 +58,7 @@ bool outbox_end(qc_client *client, size_t start, const struct order *order)
         .type = order->type,
     };
     outbox->in_flight++;
-    client_hurry(client);
+    client_request_turn(client);
     return true;
 }
 

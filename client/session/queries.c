@@ -51,7 +51,7 @@ qc_status queries_add(qc_client *client, enum query_kind kind, uint64_t consumer
     list_init(&query->link);
     list_append(&client->queries.all, &query->link);
     client->queries.count++;
-    client_hurry(client);
+    client_request_turn(client);
     return QC_OK;
 }
 
@@ -68,7 +68,7 @@ static void complete(qc_client *client, struct client_query *query, const qc_res
     void *context = query->context;
     drop(&client->queries, query);
     if (client->lifetime != CLIENT_OPEN)
-        client_hurry(client);
+        client_request_turn(client);
     client_complete(client, done, context, result);
 }
 

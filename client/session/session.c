@@ -138,7 +138,7 @@ static enum decoded take_frame(qc_client *client, const struct frame *frame)
 size_t client_received(qc_client *client, struct slice bytes)
 {
     client->connection.heard = true;
-    client_hurry(client);
+    client_request_turn(client);
     struct reader in = reader_of(bytes);
     while (client->connection.state != CONNECTION_DOWN) {
         struct frame frame;

@@ -19,7 +19,7 @@ struct listener {
     struct socket *socket;
     io_accept *accept;
     void *context;
-    size_t passes; /* Connections that it may accept however late the turn is. */
+    size_t passes; /* Connections to accept even if this turn has run long. */
     bool is_held;  /* libuv has a connection for us, and accepts no other until we take it. */
 };
 

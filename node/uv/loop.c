@@ -1,4 +1,4 @@
-/* The loop's life, and its clock and chance. */
+/* Starting and stopping the event loop, and its clocks and randomness. */
 #include "node/uv/internal.h"
 
 #include <signal.h>

@@ -76,7 +76,7 @@ struct io_source exchange_source(const struct exchange *exchange)
     return *source;
 }
 
-bool exchange_is_deserted(const struct exchange *exchange)
+bool exchange_caller_left(const struct exchange *exchange)
 {
     struct pollfd watch = {
         MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)

@@ -42,7 +42,7 @@ struct http_gateway {
     bool stopping;
 };
 
-/* One request and its response. */
+/* A request and its response. */
 struct exchange {
     struct http_gateway *gateway;
     struct list link;
@@ -80,13 +80,14 @@ bool exchange_reserve(struct exchange *exchange, size_t bytes);
 const char *exchange_header(const struct exchange *exchange, const char *name);
 struct io_source exchange_source(const struct exchange *exchange);
 /* Whether the caller has closed its connection, which libmicrohttpd does not watch meanwhile. */
-bool exchange_is_deserted(const struct exchange *exchange);
+bool exchange_caller_left(const struct exchange *exchange);
 
 /* parameters.c */
 void parameters_add(struct exchange *exchange, struct slice name, struct slice value);
 const char *const *parameters_all(const struct exchange *exchange);
 const char *parameter(const struct exchange *exchange, const char *name);
-/* These respond to a bad argument and return false. An absent one leaves the result as it is. */
+/* Each reader responds to a bad argument and returns false. An absent argument leaves the result as
+ * it is. */
 bool parameters_read_query(struct exchange *exchange);
 bool parameter_duration(struct exchange *exchange, const char *name, int64_t *ms);
 bool parameter_count(struct exchange *exchange, const char *name, uint64_t most, uint64_t *count);
@@ -111,14 +112,14 @@ void respond_text(struct exchange *exchange, unsigned status, const char *type, 
 /* Takes over `json`. */
 void respond_json(struct exchange *exchange, unsigned status, char *json);
 void respond_empty(struct exchange *exchange);
-/* Returns false. */
+/* Returns false, so that a check can end with it. */
 __attribute__((format(printf, 4, 5))) bool respond_error(struct exchange *exchange, unsigned status,
                                                          const char *code, const char *format, ...);
 /* For a caller that has closed its connection, or only its sending side. `done` is what was done.
  */
 void respond_interrupted(struct exchange *exchange, const char *done);
 bool respond_stopping(struct exchange *exchange);
-/* These respond to any failure, and say whether there was one. `status` is of an _async call. */
+/* Both respond to a failure, and say whether there was one. `status` is that of an _async call. */
 bool respond_if_failed(struct exchange *exchange, const qc_result *result);
 bool respond_if_not_started(struct exchange *exchange, qc_status status);
 

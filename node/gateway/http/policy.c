@@ -7,7 +7,7 @@
 
 enum { KEYS_MAX = 64, POLICY_BYTES_MAX = 64 << 10 };
 
-/* These are the verb's own arguments, with which a body could reach beyond its pattern. */
+/* The verb's own arguments are no keys: with them a body could change other patterns' policies. */
 static bool is_reserved(const char *key)
 {
     static const char *const reserved[] = {"pattern", "replace", "dry_run", "cursor", "limit"};

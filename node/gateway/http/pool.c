@@ -16,7 +16,7 @@ struct pooled {
     char *authorization;     /* The header, or "". */
     struct io_source source; /* Of the request that opened it. */
     bool local;
-    bool retired; /* Lent no more. */
+    bool retired; /* Not lent to further requests. */
     bool closing, closed;
     size_t borrowers;
     uint64_t returned_ms;

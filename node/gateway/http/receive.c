@@ -59,7 +59,7 @@ static const char *on_message(void *context, qc_message *message, qc_tx *tx)
     (void)tx;
     poll->message = qc_message_keep(message);
     qc_message_body(message, &size);
-    if (exchange_is_deserted(exchange))
+    if (exchange_caller_left(exchange))
         respond_interrupted(exchange, "no message taken");
     if (exchange->response || !exchange_reserve(exchange, size)) {
         qc_settle_async(client, receipt, QC_RELEASE, NULL, QC_BY_POLICY, NULL, NULL);
@@ -85,7 +85,7 @@ static void watch(struct poll *poll)
     uint64_t now_ms = io_monotonic_ms(poll->exchange->gateway->io), next_ms = now_ms + WATCH_MS;
     if (poll->searched && now_ms >= poll->until_ms)
         respond_empty(poll->exchange);
-    else if (exchange_is_deserted(poll->exchange))
+    else if (exchange_caller_left(poll->exchange))
         respond_interrupted(poll->exchange, "no message taken");
     else
         io_timer_set(poll->timer,

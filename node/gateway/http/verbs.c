@@ -120,7 +120,7 @@ static bool take_rows(struct run *run, const qc_result *result)
         /* As with qctl, a caller that leaves interrupts the work. */
         if (!cursor) {
             respond_json(exchange, MHD_HTTP_OK, json_dumps(run->totals, JSON_COMPACT));
-        } else if (exchange_is_deserted(exchange)) {
+        } else if (exchange_caller_left(exchange)) {
             char *totals = json_dumps(run->totals, JSON_COMPACT);
             respond_interrupted(exchange, totals);
             free(totals);

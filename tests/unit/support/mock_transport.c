@@ -53,7 +53,7 @@ static void block(void *context, uint64_t duration_ms)
     struct mock_transport *mock = context;
     if (mock->meanwhile)
         mock->meanwhile(mock);
-    if (!mock->client->hurried)
+    if (!mock->client->turn_requested)
         mock->now_ms += duration_ms;
 }
 
