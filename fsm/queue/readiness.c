@@ -1,6 +1,5 @@
 #include "fsm/queue/readiness.h"
 
-#include "fsm/queue/consumer.h"
 #include "fsm/queue/destination.h"
 #include "fsm/timer.h"
 #include "wire/base/alloc.h"
