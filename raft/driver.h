@@ -28,7 +28,8 @@ struct replica {
     struct core core;
     struct links links;
     struct list peers;
-    struct peer_state announced; /* This node's state, as last sent to all peers. */
+    struct peer_state announced;            /* This node's state, as last sent to all peers. */
+    uint64_t announced_index, announced_ms; /* The commit index and the time, then. */
     struct throttled_log warnings;
 
     struct io_timer *turn;

@@ -153,6 +153,7 @@ void replica_status(const struct replica *replica, struct replica_status *status
         .id = replica->id,
         .role = role_of(replica),
         .cluster_id = store_damage(store) ? 0 : store_meta(store)->cluster_id,
+        .cluster_version = driver_version(replica),
         .term = core_term(&replica->core),
         .last_index = store_last_index(store),
         .commit_index = driver_commit_index(replica),

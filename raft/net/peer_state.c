@@ -40,8 +40,15 @@ static bool differs(const struct peer_state *a, const struct peer_state *b)
 void peers_announce_state(struct replica *replica, bool always)
 {
     struct peer_state state = own_state(replica);
-    if (!always && !differs(&state, &replica->announced))
+    /* Progress is told soon, so that peers would notice the rollback of all but its last moments.
+     */
+    bool advanced =
+        replica->announced_index != driver_commit_index(replica) &&
+        driver_now_ms(replica) - replica->announced_ms >= replica->tuning.heartbeat_ms / 5;
+    if (!always && !advanced && !differs(&state, &replica->announced))
         return;
+    replica->announced_index = driver_commit_index(replica);
+    replica->announced_ms = driver_now_ms(replica);
     replica->announced = state;
     EACH_PEER(peer, replica)
     {

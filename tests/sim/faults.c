@@ -17,7 +17,7 @@ uint64_t fault_end_ms(struct faults *faults)
     return now_ms(faults) + world_between(faults->world, 1, longest_ms);
 }
 
-static void allow_lag(struct faults *faults, uint64_t until_ms)
+void allow_lag(struct faults *faults, uint64_t until_ms)
 {
     struct history *history = faults->cluster->history;
     if (history->time_slack_ms < until_ms - now_ms(faults) + FAIR_LAG_MS)
@@ -323,6 +323,7 @@ static const struct kind {
     {.strike = cut_connections},
     {.strike = stall_connection},
     {.strike = jump_clock},
+    {.strike = shift_clocks_by_a_year},
     {.strike = fail_disk_call},
     {.strike = slow_disk},
     {.strike = stall_disk},
@@ -435,6 +436,7 @@ void faults_advance(struct faults *faults)
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
         if (faults->heal_disk_ms[i] != 0 && now >= faults->heal_disk_ms[i])
             heal_disk(faults, i);
+    clocks_advance(faults);
     if (!faults->active || faults->total_weight == 0)
         return;
     destroy_when_safe(faults);
@@ -452,6 +454,7 @@ void faults_heal(struct faults *faults)
     buffer_release(&faults->image);
     if (faults->doom.strike == restore_image)
         faults->doom.strike = NULL;
+    clocks_heal(faults);
     heal_network(faults);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
         struct node *node = &faults->cluster->nodes[i];

@@ -29,6 +29,7 @@ struct faults {
     unsigned weights[FAULT_KINDS_MAX], total_weight;
     unsigned gap_ms, ambush_percent;
     uint64_t next_ms, heal_network_ms, heal_disk_ms[CLUSTER_NODES_MAX];
+    uint64_t heal_clocks_ms;
     struct world_settings fair_network;
     struct disk_settings fair_disk;
     /* The only node that may lose anything on its disk, or NULL. Corruption can stay hidden, so no
@@ -58,6 +59,14 @@ fault fail_disk_call, slow_disk, stall_disk, fill_disk, wipe_disk, plan_corrupti
 fault plan_corruption_everywhere;
 void destroy_when_safe(struct faults *faults);
 
+fault shift_clocks_by_a_year;
+void clocks_advance(struct faults *faults);
+void clocks_heal(struct faults *faults);
+/* Whether the cluster's wall time is right again. */
+bool clocks_agree(struct faults *faults);
+
+/* Lets waits end early by as much as from now until then. */
+void allow_lag(struct faults *faults, uint64_t until_ms);
 /* A short time more often than a long one. */
 uint64_t fault_end_ms(struct faults *faults);
 /* The leader about every other time. */

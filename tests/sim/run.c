@@ -78,6 +78,11 @@ static bool converged(struct sim_run *run)
     return cluster_converged(&run->cluster);
 }
 
+static bool time_healed(struct sim_run *run)
+{
+    return clocks_agree(&run->faults);
+}
+
 static void run_phases(struct sim_run *run)
 {
     if (world_chance(run->world, 25))
@@ -92,6 +97,7 @@ static void run_phases(struct sim_run *run)
     await(run, workers_closed, "a client has not closed");
     run->workload.phase = DRAINING;
     await(run, drained, "the queues are not empty, and no longer shrink");
+    await(run, time_healed, "timestamps are still wrong");
     await(run, converged, "the replicas have not converged");
     if (run->history->failed) {
         cluster_describe(&run->cluster);
