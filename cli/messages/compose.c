@@ -158,8 +158,8 @@ static const struct json_field {
 
 /* What --json prints about a message's stay in the cluster, which a new message starts afresh. */
 static const char *const cluster_fields[] = {
-    "id",   "queue",      "topic",   "timestamp", "expires", "receipt",  "deliveries",
-    "dead", "dead_since", "history", "state",     "holder",  "until_ms", "policy",
+    "id",         "queue",   "topic", "timestamp", "expires",  "receipt", "deliveries",  "dead",
+    "dead_since", "history", "state", "holder",    "until_ms", "policy",  "redelivered",
 };
 
 /* Letter case, dashes and underscores do not matter: "correlationId" is "correlation_id". */

@@ -83,6 +83,12 @@ static void note_failure(struct sender *sender, const qc_result *result, size_t 
     sender->code = (int)larger(sender->code, exit_code_of(qc_result_status(result)));
 }
 
+/* No subscription took the publication, or the temporary queue of a reply has ended. */
+static bool is_unrouted(const qc_result *result, size_t index)
+{
+    return !qc_result_duplicate(result, index) && qc_result_copies(result, index) == 0;
+}
+
 /* An id needs no escaping, and this runs for every message. */
 static void print_confirmation(const struct sender *sender, const qc_result *result, size_t index)
 {
@@ -93,7 +99,7 @@ static void print_confirmation(const struct sender *sender, const qc_result *res
         fputs_unlocked(qc_result_duplicate(result, index) ? "\",\"duplicate\":true"
                                                           : "\",\"duplicate\":false",
                        sender->ids);
-        if (sender->to_topic)
+        if (sender->to_topic || is_unrouted(result, index))
             fprintf(sender->ids, ",\"copies\":%" PRIu64, qc_result_copies(result, index));
     }
     fputs_unlocked(json ? "}\n" : "\n", sender->ids);
@@ -110,7 +116,7 @@ static void note_result(struct sender *sender, const qc_result *result, size_t l
         bool duplicate = qc_result_duplicate(result, i);
         sender->confirmed++;
         sender->duplicates += duplicate;
-        sender->unrouted += sender->to_topic && !duplicate && qc_result_copies(result, i) == 0;
+        sender->unrouted += is_unrouted(result, i);
         if (sender->prints_ids)
             print_confirmation(sender, result, i);
     }
@@ -218,7 +224,9 @@ static void summarise(const struct sender *sender, bool whole)
         say_note("%" PRId64 " duplicate%s not stored again", sender->duplicates,
                  plural(sender->duplicates));
     if (sender->unrouted > 0 && !call->json)
-        say_note("no subscription took %" PRId64 " message%s; see: qctl subscriptions",
+        say_note(sender->to_topic
+                     ? "no subscription took %" PRId64 " message%s; see: qctl subscriptions"
+                     : "%" PRId64 " message%s not stored: the temporary queue has ended",
                  sender->unrouted, plural(sender->unrouted));
     if (!is_stream(call) || (whole && !sender_failed(sender)))
         return;

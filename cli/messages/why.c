@@ -40,6 +40,8 @@ static void write_setting(FILE *out, const qc_row *setting)
     const char *pattern = qc_row_string(setting, "pattern");
     fprintf(out, "%s=%s, %s%s", qc_row_string(setting, "key"), qc_row_string(setting, "value"),
             pattern ? "set on " : "the default", pattern ? pattern : "");
+    if (qc_row_string(setting, "note"))
+        fprintf(out, ", %s", qc_row_string(setting, "note"));
 }
 
 /* The key that ended a dead letter's life, or would end this message's. NULL if no policy did. */
@@ -92,10 +94,13 @@ static void print_attempts(const qc_message *message)
 static void print_other_settings(const qc_row *row, const qc_row *deciding)
 {
     const qc_row *setting;
-    for (size_t i = 0; (setting = qc_row_child(row, "policy", i)); i++)
-        if (setting != deciding && qc_row_string(setting, "pattern"))
-            say("  policy: %s=%s, set on %s", qc_row_string(setting, "key"),
-                qc_row_string(setting, "value"), qc_row_string(setting, "pattern"));
+    for (size_t i = 0; (setting = qc_row_child(row, "policy", i)); i++) {
+        const char *pattern = qc_row_string(setting, "pattern"),
+                   *note = qc_row_string(setting, "note");
+        if (setting != deciding && pattern)
+            say("  policy: %s=%s, set on %s%s%s", qc_row_string(setting, "key"),
+                qc_row_string(setting, "value"), pattern, note ? ", " : "", note ? note : "");
+    }
 }
 
 static void print_next_step(const qc_row *row, const qc_message *message)

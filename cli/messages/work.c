@@ -113,10 +113,17 @@ static void start_jobs(struct worker *worker)
     }
 }
 
+/* Ctrl-C reaches the command too, which is no fault of the message. A shell reports the signal that
+ * ended its own child as an exit status. */
+static bool was_stopped_with_us(int status)
+{
+    int stop = events_stop_signal();
+    return stop && (WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == stop;
+}
+
 static void end_job(struct worker *worker, struct job *job)
 {
-    /* Ctrl-C reaches the command too, which is no fault of the message. */
-    if (WIFSIGNALED(job->status) && WTERMSIG(job->status) == events_stop_signal())
+    if (was_stopped_with_us(job->status))
         settle(worker, job->message, QC_RELEASE, NULL);
     else if (job->status == 0)
         settle(worker, job->message, QC_ACK, NULL);

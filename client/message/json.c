@@ -276,6 +276,10 @@ static void put_message_members(struct buffer *out, const qc_message *message)
     put_properties(out, message->parts.properties);
     if (message->queue.data)
         put_count_member(out, "deliveries", envelope->deliveries);
+    if (qc_message_redelivered(message)) {
+        put_key(out, "redelivered");
+        put_text(out, "true");
+    }
     put_headers(out, &message->parts);
     put_time_member(out, "timestamp", envelope->timestamp_ms);
     put_time_member(out, "expires", envelope->expires_ms);

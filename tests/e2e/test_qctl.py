@@ -297,6 +297,14 @@ def test_work_runs_jobs_side_by_side_on_what_its_selector_takes(node, queue, tmp
     assert bodies(stored(node, queue)) == ["other"]
 
 
+def test_work_counts_no_attempt_for_a_shell_that_its_own_signal_ends(node, queue):
+    fill(node, queue, "a")
+    script = 'trap "exit 143" TERM; kill -TERM $PPID $$'
+    node.qctl("work", queue, "--", "sh", "-c", script)
+    [kept] = stored(node, queue)
+    assert kept["deliveries"] == 0 and "history" not in kept
+
+
 def test_work_renews_the_lease_and_finishes_its_job_when_interrupted(node, queue, tmp_path):
     node.qctl("policy", "set", queue, "lease=3s")
     fill(node, queue, "ab")

@@ -67,7 +67,7 @@ static void on_confirmed(void *context, const qc_result *result)
         return;
     bool duplicate = qc_result_duplicate(result, 0);
     json_t *sent = json_pack("{s:s, s:b}", "id", qc_result_id(result, 0), "duplicate", duplicate);
-    if (parameter(exchange, "topic"))
+    if (parameter(exchange, "topic") || (!duplicate && qc_result_copies(result, 0) == 0))
         json_object_set_new(sent, "copies", json_integer((json_int_t)qc_result_copies(result, 0)));
     respond_json(exchange, duplicate ? MHD_HTTP_OK : MHD_HTTP_CREATED,
                  json_dumps(sent, JSON_COMPACT));
