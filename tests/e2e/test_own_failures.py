@@ -152,8 +152,8 @@ def test_a_late_reply_creates_no_queue_and_fails_no_commit(strict, queue):
         client.step("requeue", queue, replies)
         client.commit()
     assert strict.queue(queue)["acked"] == 1
-    strict.qctl("send", replies, "late")
-    Web(strict.leader()).send(replies, "late")
+    assert strict.json("send", replies, "late")[0]["copies"] == 0
+    assert Web(strict.leader()).send(replies, "late")["copies"] == 0
 
     strict.qctl("send", "temp.readings", "21.5")
     assert [row["name"] for row in strict.json("queue", "list", "temp.>")] == ["temp.readings"]
