@@ -6,46 +6,46 @@
 
 #include <stdlib.h>
 
-enum { PATIENCE_MS = 1000 };
+enum { IDENTIFY_WITHIN_MS = 1000 };
 
 /* A connection that has yet to say whether it is a peer. */
-struct visitor {
-    struct door *door;
+struct listener_caller {
+    struct node_listener *listener;
     struct list link;
     struct io_stream *stream;
     struct io_timer *timer;
 };
 
-static void forget(struct visitor *visitor)
+static void forget(struct listener_caller *caller)
 {
-    list_remove(&visitor->link);
-    io_timer_free(visitor->timer);
-    free(visitor);
+    list_remove(&caller->link);
+    io_timer_free(caller->timer);
+    free(caller);
 }
 
 static void turn_away(void *context)
 {
     static const char reason[] = "this node has no descriptors left for another connection; close "
                                  "some, or raise its limit (ulimit -Hn)";
-    struct visitor *visitor = context;
+    struct listener_caller *caller = context;
     struct buffer out = {0};
     error_put(&out, REFUSAL_LIMIT, reason);
-    io_send(visitor->stream, (struct slice[]){buffer_slice(&out)}, 1);
+    io_send(caller->stream, (struct slice[]){buffer_slice(&out)}, 1);
     buffer_release(&out);
-    io_close(visitor->stream);
-    forget(visitor);
+    io_close(caller->stream);
+    forget(caller);
 }
 
 static size_t identify(void *context, struct slice bytes)
 {
-    struct visitor *visitor = context;
+    struct listener_caller *caller = context;
     if (bytes.size < PROTOCOL_MAGIC_SIZE)
         return 0;
     if (memcmp(bytes.data, REPLICA_MAGIC, PROTOCOL_MAGIC_SIZE) == 0) {
-        server_accept(visitor->door->server, visitor->stream);
-        forget(visitor);
+        server_accept(caller->listener->server, caller->stream);
+        forget(caller);
     } else {
-        turn_away(visitor);
+        turn_away(caller);
     }
     return 0;
 }
@@ -53,31 +53,32 @@ static size_t identify(void *context, struct slice bytes)
 static void admit(void *context, struct io_stream *stream, bool crowded)
 {
     static const struct io_handler handler = {.received = identify, .closed = turn_away};
-    struct door *door = context;
+    struct node_listener *listener = context;
     if (!crowded) {
-        server_accept(door->server, stream);
+        server_accept(listener->server, stream);
         return;
     }
-    struct visitor *visitor = must_alloc(sizeof *visitor);
-    *visitor = (struct visitor){.door = door, .stream = stream};
-    list_init(&visitor->link);
-    list_append(&door->visitors, &visitor->link);
-    visitor->timer = io_timer_new(door->io, turn_away, visitor);
-    io_timer_set(visitor->timer, io_monotonic_ms(door->io) + PATIENCE_MS);
-    io_set_handler(stream, &handler, visitor);
+    struct listener_caller *caller = must_alloc(sizeof *caller);
+    *caller = (struct listener_caller){.listener = listener, .stream = stream};
+    list_init(&caller->link);
+    list_append(&listener->callers, &caller->link);
+    caller->timer = io_timer_new(listener->io, turn_away, caller);
+    io_timer_set(caller->timer, io_monotonic_ms(listener->io) + IDENTIFY_WITHIN_MS);
+    io_set_handler(stream, &handler, caller);
 }
 
-bool door_open(struct door *door, struct io *io, const char *address, struct problem *problem)
+bool listener_open(struct node_listener *listener, struct io *io, const char *address,
+                   struct problem *problem)
 {
-    *door = (struct door){.io = io};
-    list_init(&door->visitors);
-    return io_listen(io, address, admit, door, problem);
+    *listener = (struct node_listener){.io = io};
+    list_init(&listener->callers);
+    return io_listen(io, address, admit, listener, problem);
 }
 
-void door_close(struct door *door)
+void listener_close(struct node_listener *listener)
 {
-    LIST_EACH(link, &door->visitors)
+    LIST_EACH(link, &listener->callers)
     {
-        forget(CONTAINER_OF(link, struct visitor, link));
+        forget(CONTAINER_OF(link, struct listener_caller, link));
     }
 }

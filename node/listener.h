@@ -6,14 +6,15 @@
 #include "node/server/server.h"
 #include "wire/base/list.h"
 
-struct door {
+struct node_listener {
     struct io *io;
     struct server *server; /* Set before the loop runs. */
-    struct list visitors;
+    struct list callers;
 };
 
-/* Whatever it returns, door_close follows once the io has stopped. */
-bool door_open(struct door *door, struct io *io, const char *address, struct problem *problem);
-void door_close(struct door *door);
+/* Whatever it returns, listener_close follows once the io has stopped. */
+bool listener_open(struct node_listener *listener, struct io *io, const char *address,
+                   struct problem *problem);
+void listener_close(struct node_listener *listener);
 
 #endif

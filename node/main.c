@@ -21,12 +21,13 @@ struct node {
     const struct config *config;
     struct io *io;
     struct server *server;
-    struct door door;
-    struct stomp *stomp;
+    struct node_listener listener;
+    struct gateway_core *gateways;
     struct http *http;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_signal_t hang_up;
     bool stopping;
+    unsigned stopping_gateways; /* The server stops after them, since they are its clients. */
 };
 
 static int complain(const struct problem *problem, int status)
@@ -43,7 +44,8 @@ static void stop_loop(void *context)
 static void stop_server(void *context)
 {
     struct node *node = context;
-    server_stop(node->server, stop_loop, node);
+    if (--node->stopping_gateways == 0)
+        server_stop(node->server, stop_loop, node);
 }
 
 static void begin_to_stop(uv_signal_t *handle, int number)
@@ -53,7 +55,9 @@ static void begin_to_stop(uv_signal_t *handle, int number)
         return;
     node->stopping = true;
     io_log(node->io, IO_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    node->stopping_gateways = 2;
     http_stop(node->http, stop_server, node);
+    gateway_stop(node->gateways, stop_server, node);
 }
 
 static bool load_tls(struct node *node, struct problem *problem)
@@ -94,7 +98,7 @@ static void admit_stomp(void *context, struct io_stream *stream, bool crowded)
     if (crowded)
         stomp_turn_away(stream);
     else
-        stomp_accept(context, stream);
+        stomp_accept(((struct node *)context)->gateways, stream);
 }
 
 static bool start_stomp(struct node *node, struct problem *problem)
@@ -102,8 +106,7 @@ static bool start_stomp(struct node *node, struct problem *problem)
     const struct config *config = node->config;
     if (config->stomp == NULL)
         return true;
-    node->stomp = stomp_open(node->io, config->servers);
-    if (!io_listen(node->io, config->stomp, admit_stomp, node->stomp, problem))
+    if (!io_listen(node->io, config->stomp, admit_stomp, node, problem))
         return false;
     io_log(node->io, IO_INFO, "STOMP listens on %s", config->stomp);
     return true;
@@ -112,7 +115,8 @@ static bool start_stomp(struct node *node, struct problem *problem)
 static bool start_http(struct node *node, struct problem *problem)
 {
     const struct config *config = node->config;
-    struct http_config http = {config->http, config->servers, config->listen, config->http_hosts};
+    struct http_config http = {config->http, config->servers, config->listen, config->http_hosts,
+                               server_memory(node->server)};
     if (config->http == NULL)
         return true;
     node->http = http_open(node->io, &http, server_replica(node->server), problem);
@@ -123,11 +127,14 @@ static bool start(struct node *node, struct problem *problem)
 {
     const struct config *config = node->config;
     watch_signals(node);
-    if (!door_open(&node->door, node->io, config->listen, problem) || !load_tls(node, problem) ||
-        !start_stomp(node, problem))
+    if (!listener_open(&node->listener, node->io, config->listen, problem) ||
+        !load_tls(node, problem) || !start_stomp(node, problem))
         return false;
-    node->door.server = node->server = server_open(node->io, &config->server, problem);
-    if (node->server == NULL || !start_http(node, problem))
+    node->listener.server = node->server = server_open(node->io, &config->server, problem);
+    if (node->server == NULL)
+        return false;
+    node->gateways = gateway_open(node->io, node->server, config->servers);
+    if (!start_http(node, problem))
         return false;
     io_log(node->io, IO_INFO, "qnode %s, node %u, listens on %s with its data in %s; clients %s",
            QC_VERSION, config->server.replica.id, config->listen, config->data,
@@ -144,8 +151,8 @@ static void finish(struct node *node)
     }
     uv_close((uv_handle_t *)&node->hang_up, NULL);
     signal(SIGHUP, SIG_IGN);
-    door_close(&node->door);
-    stomp_free(node->stomp);
+    listener_close(&node->listener);
+    gateway_free(node->gateways);
     http_free(node->http);
     if (node->server != NULL)
         server_free(node->server);

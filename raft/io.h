@@ -83,6 +83,12 @@ struct io_source {
     char text[48];
 };
 struct io_source io_source(const struct io_stream *stream);
+/* How many of all bytes given to io_send the other host has confirmed that it received. The count
+ * may be too low, and may fall once the stream has broken. No callback announces a rise. */
+uint64_t io_acknowledged(const struct io_stream *stream);
+/* Ends this direction: the other end reads what the kernel took, and then the end of the stream.
+ * Bytes that wait are dropped, and none may be sent. Bytes still arrive, but only to be ignored. */
+void io_end_output(struct io_stream *stream);
 /* While paused nothing is read or offered. Resuming offers the unconsumed bytes again. */
 void io_pause(struct io_stream *stream, bool paused);
 /* Frees the stream; no callback follows. Allowed inside its own callbacks. Bytes that the kernel

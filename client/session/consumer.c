@@ -167,6 +167,8 @@ static void ask_soon(qc_consumer *consumer)
 static void reopen(qc_consumer *consumer)
 {
     consumer_drop_buffered(consumer);
+    if (consumer->on_notice)
+        consumer->on_notice(consumer->context, (struct reader){0});
     consumer->phase = CONSUMER_UNOPENED;
     consumer->seen_tag = consumer->credit_owed = 0;
     consumer->needs_credit = false;

@@ -40,6 +40,9 @@ struct qc_consumer {
 
     qc_listener *listener;
     qc_done *ended;
+    /* For a gateway, which keeps messages of its own: the cluster holds only these tags for the
+     * consumer now, as rising varints. May be NULL. */
+    void (*on_notice)(void *context, struct reader held_tags);
     void *context;
 
     struct list asking_link, listening_link, owing_link;

@@ -100,6 +100,8 @@ enum decoded consumer_notice(qc_client *client, struct slice payload)
         consumer_end(consumer, &failure);
         return DECODED;
     }
+    if (consumer->on_notice)
+        consumer->on_notice(consumer->context, tags);
     uint64_t dropped = keep_only(consumer, tags);
     if (consumer->flags & CONSUME_LIMITED)
         consumer->credit_owed += dropped;

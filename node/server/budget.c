@@ -1,27 +1,32 @@
-/* The memory that all connections together may hold: input that is not yet a whole frame or waits
- * for the log, and output that the kernel has not taken. Within the budget nobody is hurried. Past
- * it large frames take turns, and those who hold memory without moving are closed; that loses
+/* The server's share of the node's memory budget: input that is not yet a whole frame or waits for
+ * the log, and output that the kernel has not taken. Within the budget nobody is hurried. Past it
+ * large frames take turns, and connections that hold memory without progress are closed; that loses
  * nothing, since a client resumes its session. */
 #include "node/server/internal.h"
 
 enum {
-    INPUT_BUDGET = 48 << 20,
-    INPUT_CEILING = 96 << 20,
-    OUTPUT_BUDGET = 48 << 20,
-    SMALL_SHARE = 16 << 10, /* Never a reason to close a connection. */
-    PATROL_MS = 250,
-    PROGRESS_BYTES = 16 << 10, /* From one patrol to the next. */
+    INPUT_BYTES_MAX = 96 << 20, /* Past this a sender is closed at once. */
+    SMALL_SHARE = 16 << 10,     /* Never a reason to close a connection. */
+    REVIEW_MS = 250,
+    PROGRESS_BYTES = 16 << 10, /* From one review to the next. */
 };
 
-static void charge(struct budget *budget, struct share *share, size_t bytes)
+static bool allows(const struct server *server, enum memory_use use)
 {
-    budget->bytes = budget->bytes - share->bytes + bytes;
-    share->bytes = bytes;
+    return memory_budget_allows(&server->memory, use);
+}
+
+static void charge(struct connection *connection, enum memory_use use, size_t bytes)
+{
+    struct server *server = connection->server;
+    bool is_input = use == MEMORY_SERVER_INPUT;
+    struct memory_share *share = is_input ? &connection->input : &connection->output;
+    memory_budget_charge(&server->memory, use, &share->bytes, bytes);
     if (bytes <= SMALL_SHARE) {
         list_remove(&share->link);
-        share->patrolled_bytes = 0;
+        share->reviewed_bytes = 0;
     } else if (list_empty(&share->link)) {
-        list_append(&budget->shares, &share->link);
+        list_append(is_input ? &server->input_shares : &server->output_shares, &share->link);
     }
 }
 
@@ -34,107 +39,107 @@ static void evict(struct connection *connection, const char *why)
 
 /* ---- Input ---- */
 
-static void end_favour(struct connection *connection)
+static void end_large_frame(struct connection *connection)
 {
     struct server *server = connection->server;
-    if (server->favoured != connection)
+    if (server->large_frame_owner != connection)
         return;
-    server->favoured = NULL;
-    connections_resume(&server->starved);
+    server->large_frame_owner = NULL;
+    connections_resume(&server->large_frame_waiters);
 }
 
 void budget_hold_input(struct connection *connection, size_t bytes, bool large)
 {
     struct server *server = connection->server;
     if (bytes < connection->input.bytes)
-        end_favour(connection);
-    charge(&server->input, &connection->input, bytes);
-    if (server->input.bytes <= INPUT_BUDGET || bytes <= SMALL_SHARE)
+        end_large_frame(connection);
+    charge(connection, MEMORY_SERVER_INPUT, bytes);
+    if (bytes <= SMALL_SHARE || allows(server, MEMORY_SERVER_INPUT))
         return;
-    budget_patrol_soon(server);
-    if (large && !server->favoured)
-        server->favoured = connection;
-    if (server->favoured == connection)
+    budget_review_soon(server);
+    if (large && !server->large_frame_owner)
+        server->large_frame_owner = connection;
+    if (server->large_frame_owner == connection)
         return;
-    if (server->input.bytes > INPUT_CEILING)
+    if (server->memory.used[MEMORY_SERVER_INPUT] > INPUT_BYTES_MAX)
         evict(connection, "sends faster than the log takes");
     else if (large)
-        connection_wait(connection, &server->starved);
+        connection_wait(connection, &server->large_frame_waiters);
 }
 
 /* ---- Output ---- */
 
-static size_t unsent_of(const struct connection *connection)
+bool budget_allows_output(struct server *server)
 {
-    return io_unsent(connection->stream) +
-           (connection->upstream ? io_unsent(connection->upstream) : 0);
+    if (allows(server, MEMORY_SERVER_OUTPUT))
+        return true;
+    server->output_was_refused = true;
+    budget_review_soon(server);
+    return false;
+}
+
+static void resume_output(struct server *server)
+{
+    if (!budget_allows_output(server) || !server->output_was_refused)
+        return;
+    server->output_was_refused = false;
+    outboxes_retry(server);
+    server_wake(server);
 }
 
 void budget_note_output(struct connection *connection)
 {
-    struct server *server = connection->server;
-    bool was_allowed = budget_allows_output(server);
-    charge(&server->output, &connection->output, unsent_of(connection));
-    if (!budget_allows_output(server)) {
-        budget_patrol_soon(server);
-    } else if (!was_allowed) {
-        outboxes_retry(server);
-        server_wake(server);
-    }
-}
-
-bool budget_allows_output(const struct server *server)
-{
-    return server->output.bytes <= OUTPUT_BUDGET;
+    charge(connection, MEMORY_SERVER_OUTPUT,
+           io_unsent(connection->stream) +
+               (connection->upstream ? io_unsent(connection->upstream) : 0));
+    resume_output(connection->server);
 }
 
 void budget_forget(struct connection *connection)
 {
-    struct server *server = connection->server;
-    bool was_allowed = budget_allows_output(server);
-    end_favour(connection);
-    charge(&server->input, &connection->input, 0);
-    charge(&server->output, &connection->output, 0);
-    if (!was_allowed)
-        outboxes_retry(server);
+    end_large_frame(connection);
+    charge(connection, MEMORY_SERVER_INPUT, 0);
+    charge(connection, MEMORY_SERVER_OUTPUT, 0);
+    resume_output(connection->server);
 }
 
-/* ---- The patrol ---- */
+/* ---- The periodic review, while memory is short or a connection waits ---- */
 
-static bool stands_still(struct share *share)
+static bool stands_still(struct memory_share *share)
 {
-    size_t before = share->patrolled_bytes, now = share->bytes;
-    share->patrolled_bytes = now;
+    size_t before = share->reviewed_bytes, now = share->bytes;
+    share->reviewed_bytes = now;
     return before != 0 && (now > before ? now - before : before - now) < PROGRESS_BYTES;
 }
 
-static void patrol_input(struct server *server)
+static void review_input(struct server *server)
 {
-    LIST_EACH(link, &server->input.shares)
+    LIST_EACH(link, &server->input_shares)
     {
         struct connection *connection = CONTAINER_OF(link, struct connection, input.link);
         if (!list_empty(&connection->waiting_link))
-            connection->input.patrolled_bytes = 0;
-        else if (server->input.bytes > INPUT_BUDGET && stands_still(&connection->input))
+            connection->input.reviewed_bytes = 0;
+        else if (!allows(server, MEMORY_SERVER_INPUT) && stands_still(&connection->input))
             evict(connection, "does not finish its frame");
     }
-    if (server->input.bytes <= INPUT_BUDGET)
-        connections_resume(&server->starved);
+    if (allows(server, MEMORY_SERVER_INPUT))
+        connections_resume(&server->large_frame_waiters);
 }
 
-static void patrol_output(struct server *server)
+static void review_output(struct server *server)
 {
-    LIST_EACH(link, &server->output.shares)
+    LIST_EACH(link, &server->output_shares)
     {
         struct connection *connection = CONTAINER_OF(link, struct connection, output.link);
         budget_note_output(connection);
-        if (!budget_allows_output(server) && stands_still(&connection->output))
+        if (!allows(server, MEMORY_SERVER_OUTPUT) && stands_still(&connection->output))
             evict(connection, "does not read");
     }
+    resume_output(server);
 }
 
-/* Their PINGs are not being read, and silence would make them leave a leader that is only busy. */
-static bool reassure(struct list *waiting)
+/* A waiting client's PINGs are not read, and silence would make it leave a leader that is busy. */
+static bool send_pongs(struct list *waiting)
 {
     LIST_EACH(link, waiting)
     {
@@ -145,31 +150,31 @@ static bool reassure(struct list *waiting)
     return !list_empty(waiting);
 }
 
-static void patrol(void *context)
+static void review(void *context)
 {
     struct server *server = context;
-    server->patrolling = false;
-    patrol_input(server);
-    patrol_output(server);
-    bool again = server->input.bytes > INPUT_BUDGET || !budget_allows_output(server);
-    again |= reassure(&server->unserved);
-    again |= reassure(&server->served);
-    again |= reassure(&server->starved);
+    server->review_is_due = false;
+    review_input(server);
+    review_output(server);
+    bool again = !allows(server, MEMORY_SERVER_INPUT);
+    again |= send_pongs(&server->unserved);
+    again |= send_pongs(&server->served);
+    again |= send_pongs(&server->large_frame_waiters);
     if (again)
-        budget_patrol_soon(server);
+        budget_review_soon(server);
 }
 
-void budget_patrol_soon(struct server *server)
+void budget_review_soon(struct server *server)
 {
-    if (!server->patrolling)
-        io_timer_set(server->patrol, io_monotonic_ms(server->io) + PATROL_MS);
-    server->patrolling = true;
+    if (!server->review_is_due)
+        io_timer_set(server->review_timer, io_monotonic_ms(server->io) + REVIEW_MS);
+    server->review_is_due = true;
 }
 
 void budget_start(struct server *server)
 {
-    list_init(&server->input.shares);
-    list_init(&server->output.shares);
-    list_init(&server->starved);
-    server->patrol = io_timer_new(server->io, patrol, server);
+    list_init(&server->input_shares);
+    list_init(&server->output_shares);
+    list_init(&server->large_frame_waiters);
+    server->review_timer = io_timer_new(server->io, review, server);
 }

@@ -99,7 +99,7 @@ void connection_wait(struct connection *connection, struct list *list)
 {
     io_pause(connection->stream, true);
     list_append(list, &connection->waiting_link);
-    budget_patrol_soon(connection->server);
+    budget_review_soon(connection->server);
 }
 
 void connection_resume(struct connection *connection)

@@ -20,16 +20,11 @@ enum connection_state {
     CONNECTION_CLOSED,  /* Freed at the end of the turn. */
 };
 
-/* One connection's part of a budget. */
-struct share {
+/* One connection's part of the memory budget. */
+struct memory_share {
     struct list link;
     size_t bytes;
-    size_t patrolled_bytes; /* At the last patrol; 0 if it has not been seen by one. */
-};
-
-struct budget {
-    struct list shares;
-    size_t bytes;
+    size_t reviewed_bytes; /* At the last review; 0 if none has seen it. */
 };
 
 struct connection {
@@ -71,7 +66,7 @@ struct connection {
 
     struct list outbox_link;
 
-    struct share input, output;
+    struct memory_share input, output;
 };
 
 struct check;
@@ -104,11 +99,12 @@ struct server {
     struct list outboxes, stalled_outboxes;
     struct buffer scratch, frame;
 
-    struct budget input, output;
-    struct list starved;         /* Their large frames wait for memory. */
-    struct connection *favoured; /* May finish its large frame beyond the budget. */
-    struct io_timer *patrol;
-    bool patrolling;
+    struct memory_budget memory;
+    struct list input_shares, output_shares; /* All but the small ones. */
+    struct list large_frame_waiters;
+    struct connection *large_frame_owner; /* May finish its large frame beyond the budget. */
+    struct io_timer *review_timer;
+    bool review_is_due, output_was_refused;
 
     struct check *check;
 
@@ -196,9 +192,10 @@ void budget_start(struct server *server);
  * make the connection wait, or close it. */
 void budget_hold_input(struct connection *connection, size_t bytes, bool large);
 void budget_note_output(struct connection *connection);
-bool budget_allows_output(const struct server *server);
+/* After a refusal, outboxes_retry is called when there is memory again. */
+bool budget_allows_output(struct server *server);
 void budget_forget(struct connection *connection);
-void budget_patrol_soon(struct server *server);
+void budget_review_soon(struct server *server);
 
 /* query.c */
 void query_take(struct connection *connection, struct slice payload);

@@ -295,7 +295,7 @@ void server_free(struct server *server)
     fsm_free(server->fsm);
     io_timer_free(server->turn);
     io_timer_free(server->stop_timer);
-    io_timer_free(server->patrol);
+    io_timer_free(server->review_timer);
     buffer_release(&server->scratch);
     buffer_release(&server->frame);
     free(server);
@@ -314,6 +314,16 @@ bool server_recover(struct io *io, const struct server_config *config, struct pr
 struct replica *server_replica(struct server *server)
 {
     return server->replica;
+}
+
+struct memory_budget *server_memory(struct server *server)
+{
+    return &server->memory;
+}
+
+enum cluster_version server_version(const struct server *server)
+{
+    return fsm_version(server->fsm);
 }
 
 uint64_t server_digest(struct server *server, uint64_t *index)

@@ -3,7 +3,9 @@
 #ifndef NODE_SERVER_SERVER_H
 #define NODE_SERVER_SERVER_H
 
+#include "node/server/memory_budget.h"
 #include "raft/replica.h"
+#include "wire/version.h"
 
 struct fsm;
 struct server;
@@ -30,6 +32,10 @@ void server_free(struct server *server);
 bool server_recover(struct io *io, const struct server_config *config, struct problem *summary);
 
 struct replica *server_replica(struct server *server);
+/* The whole node's, which its gateways share. */
+struct memory_budget *server_memory(struct server *server);
+/* The cluster's version, as far as this node has applied the log. */
+enum cluster_version server_version(const struct server *server);
 /* A hash of the whole applied state, computed on the spot, and the last entry in it; that is 0
  * while a snapshot is being installed. */
 uint64_t server_digest(struct server *server, uint64_t *index);

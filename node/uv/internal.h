@@ -82,6 +82,8 @@ struct secure {
     bool has_spoken, ready;
 };
 
+enum { TLS_RECORD_BYTES = 16 << 10 };
+
 struct io_stream {
     struct io *io;
     struct list link, restless_link, line_link;
@@ -92,7 +94,8 @@ struct io_stream {
     struct buffer input;
     size_t consumed; /* Of `input`. */
     struct buffer waiting;
-    bool connected, reading, paused;
+    uint64_t sent_bytes; /* All that io_send was given. */
+    bool connected, reading, paused, output_ended;
     bool to_offer, ended, write_failed, close_reported, closed;
     bool to_drain;  /* Bytes that waited have gone without a write's callback to say so. */
     bool is_called; /* Out of the line: it is read however late the turn is. */

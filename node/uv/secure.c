@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 enum {
-    RECORD_BYTES = 16 << 10,
     SEALED_BYTES = 256 << 10, /* Sent at once. */
     WARNING_INTERVAL_MS = 10000,
 };
@@ -86,7 +85,7 @@ static void seal(struct io_stream *stream, struct slice plain)
 /* Small parts share a record, since each costs time and bytes of its own. */
 void secure_send(struct io_stream *stream, const struct slice *parts, size_t count)
 {
-    uint8_t record[RECORD_BYTES];
+    uint8_t record[TLS_RECORD_BYTES];
     size_t filled = 0;
     for (size_t i = 0; i < count && !stream->secure->ready; i++)
         put_raw(&stream->secure->early, parts[i].data, parts[i].size);

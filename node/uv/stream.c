@@ -232,7 +232,7 @@ static void written(uv_write_t *request, int status)
     struct socket *socket = CONTAINER_OF(request, struct socket, write);
     struct io_stream *stream = socket->tcp.data;
     buffer_release(&socket->writing);
-    if (stream == NULL || stream->io->stopped)
+    if (stream == NULL || stream->io->stopped || stream->output_ended)
         return;
     if (status != 0)
         fail_writing(stream);
@@ -276,6 +276,8 @@ void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
     if (stream->io->stopped || stream->write_failed || count == 0)
         return;
     note_kind(stream, parts[0]);
+    for (size_t i = 0; i < count; i++)
+        stream->sent_bytes += parts[i].size;
     if (stream->secure)
         secure_send(stream, parts, count);
     else
@@ -286,6 +288,38 @@ size_t io_unsent(const struct io_stream *stream)
 {
     size_t in_flight = stream->socket ? uv_stream_get_write_queue_size(handle_of(stream)) : 0;
     return stream->waiting.size + in_flight + (stream->secure ? stream->secure->early.size : 0);
+}
+
+/* What the kernel holds until the other host confirms it, or -1. */
+static int unacknowledged(const struct io_stream *stream)
+{
+    int bytes;
+    return stream->connected && ioctl(socket_descriptor(stream->socket), SIOCOUTQ, &bytes) == 0
+               ? bytes
+               : -1;
+}
+
+/* Under TLS the pending bytes are ciphertext, which is longer than its text. The record that they
+ * cut in two cannot be read at all. */
+uint64_t io_acknowledged(const struct io_stream *stream)
+{
+    int in_kernel = unacknowledged(stream);
+    if (in_kernel < 0 || stream->write_failed || stream->output_ended)
+        return 0;
+    uint64_t pending = io_unsent(stream) + (uint64_t)in_kernel;
+    if (stream->secure && pending > 0)
+        pending += TLS_RECORD_BYTES;
+    return stream->sent_bytes - lesser(pending, stream->sent_bytes);
+}
+
+/* A write that is under way fails at once, which frees its bytes. */
+void io_end_output(struct io_stream *stream)
+{
+    secure_end(stream, stream->connected && io_unsent(stream) == 0);
+    stream->output_ended = true;
+    buffer_release(&stream->waiting);
+    if (stream->connected)
+        shutdown(socket_descriptor(stream->socket), SHUT_WR);
 }
 
 /* ---- Beginning and end ---- */
@@ -351,11 +385,8 @@ static size_t discard(void *context, struct slice bytes)
 /* Bytes that arrive for a closed socket make the kernel drop what it has not yet sent. */
 static bool must_linger(const struct io_stream *stream)
 {
-    int unacknowledged = 0;
-    return stream->connected && is_served(stream) && !stream->ended && !stream->write_failed &&
-           io_unsent(stream) == 0 &&
-           ioctl(socket_descriptor(stream->socket), SIOCOUTQ, &unacknowledged) == 0 &&
-           unacknowledged > 0;
+    return is_served(stream) && !stream->ended && !stream->write_failed && io_unsent(stream) == 0 &&
+           unacknowledged(stream) > 0;
 }
 
 void io_close(struct io_stream *stream)

@@ -175,6 +175,9 @@ def test_stomp_subscribers_that_never_read_hold_bounded_memory(capped, queue):
                 node, "stomp", f"SUBSCRIBE\nid:1\nack:client\ndestination:{name}\n\n\0"))
         wait_until(lambda: node.log.count("closing a STOMP connection") >= 8, "closings")
         others_are_served(capped, queue)
+        wait_until(lambda: sum(capped.queue(name)["ready"] == 100 and not capped.json(
+            "peek", name, "--count", "1")[0].get("history") for name in names) >= 8,
+            "the messages of those that were closed to return uncounted")
     wait_until(lambda: sum(capped.queue(name)["held"] for name in names) == 0, "their return")
     assert sum(capped.queue(name)["ready"] + capped.queue(name)["delayed"]
                for name in names) == 1200

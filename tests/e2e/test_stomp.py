@@ -208,20 +208,6 @@ def test_a_dropped_connection_is_a_lost_consumer(broker, connect, queue):
     assert [attempt["outcome"] for attempt in message["history"]] == ["consumer lost"]
 
 
-def test_a_silent_subscriber_gets_no_more_until_it_speaks(broker, connect, queue):
-    broker.qctl("policy", "set", queue, "lease=200ms")
-    client = connect().subscribe(queue, "client")
-    broker.qctl("send", queue, "job")
-    client.receive()
-    wait_until(lambda: broker.queue(queue)["ready"] == 1, "the lease to lapse")
-    broker.qctl("policy", "unset", queue)
-    assert broker.json("recv", queue)[0]["deliveries"] == 2
-    broker.qctl("send", queue, "next")
-    assert broker.queue(queue)["ready"] == 1
-    client.call("BEGIN", {"transaction": "t"})
-    assert client.bodies(1) == ["next"]
-
-
 def test_a_plain_topic_subscription_leaves_nothing_behind(broker, connect, queue):
     def feeds():
         return [row for row in broker.qctl("subscriptions", "--json").rows

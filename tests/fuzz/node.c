@@ -11,13 +11,13 @@
 enum { PIECES_MAX = 100, PIECE_MS = 3, LINGER_MS = 1100, PATIENCE_MS = 10000 };
 
 #define NODE_ADDRESS "node:1"
-#define GATEWAY_ADDRESS "gateway:1"
 
 struct site {
     struct world *world;
-    struct machine *node, *gateway, *visitor;
+    struct machine *node, *visitor;
     struct server *server;
-    struct stomp *stomp;
+    struct gateway_core *gateways;
+    bool expects_stomp; /* On the next connection. Those that follow are the gateway's own. */
     bool closed;
 };
 
@@ -33,34 +33,26 @@ static void start_node(void *context, struct io *io)
     struct site *site = context;
     site->server = server_open(io, &config, &problem);
     REQUIRE(site->server != NULL);
+    site->gateways =
+        gateway_open(io, site->server, (struct embedded_servers){.addresses = NODE_ADDRESS});
 }
 
 static void accept_at_node(void *context, struct io_stream *stream)
 {
-    server_accept(((struct site *)context)->server, stream);
+    struct site *site = context;
+    if (site->expects_stomp)
+        stomp_accept(site->gateways, stream);
+    else
+        server_accept(site->server, stream);
+    site->expects_stomp = false;
 }
 
 static void stop_node(void *context)
 {
     struct site *site = context;
     REQUIRE(machine_failure(site->node) == NULL);
+    gateway_free(site->gateways);
     server_free(site->server);
-}
-
-static void start_gateway(void *context, struct io *io)
-{
-    ((struct site *)context)->stomp =
-        stomp_open(io, (struct embedded_servers){.addresses = NODE_ADDRESS});
-}
-
-static void accept_at_gateway(void *context, struct io_stream *stream)
-{
-    stomp_accept(((struct site *)context)->stomp, stream);
-}
-
-static void stop_gateway(void *context)
-{
-    stomp_free(((struct site *)context)->stomp);
 }
 
 static bool serves(void *context)
@@ -76,13 +68,10 @@ static void boot_node(struct site *site)
 static void site_open(struct site *site)
 {
     static const struct machine_program node = {start_node, accept_at_node, stop_node};
-    static const struct machine_program gateway = {start_gateway, accept_at_gateway, stop_gateway};
     *site = (struct site){.world = world_new(1)};
     site->node = machine_new(site->world, NODE_ADDRESS, &node, site);
-    site->gateway = machine_new(site->world, GATEWAY_ADDRESS, &gateway, site);
     site->visitor = machine_new(site->world, "visitor:1", NULL, NULL);
     disk_settings(site->node)->job_min_us = disk_settings(site->node)->job_max_us = 50;
-    machine_boot(site->gateway);
     machine_boot(site->visitor);
     boot_node(site);
 }
@@ -100,12 +89,13 @@ static void note_closed(void *context)
 
 /* Sends the input a piece at a time, each with time for its answer. Whatever it did, the node must
  * then come up again from its log. True if the connection stayed open. */
-static bool visit(const char *address, struct slice input, size_t (*piece_size)(struct slice rest))
+static bool visit(bool speaks_stomp, struct slice input, size_t (*piece_size)(struct slice rest))
 {
     static const struct io_handler handler = {.received = ignore, .closed = note_closed};
     struct site site;
     site_open(&site);
-    struct io_stream *stream = io_connect(machine_io(site.visitor), address, &handler, &site);
+    site.expects_stomp = speaks_stomp;
+    struct io_stream *stream = io_connect(machine_io(site.visitor), NODE_ADDRESS, &handler, &site);
     struct reader in = reader_of(input);
     for (size_t pieces = 0; in.left > 0 && !site.closed; pieces++) {
         size_t size = piece_size((struct slice){in.at, in.left});
@@ -133,7 +123,7 @@ static size_t frame_size(struct slice rest)
 
 static bool run_requests(struct slice input)
 {
-    return visit(NODE_ADDRESS, input, frame_size);
+    return visit(false, input, frame_size);
 }
 
 struct script {
@@ -279,7 +269,7 @@ static size_t stomp_frame_size(struct slice rest)
 
 static bool run_stomp(struct slice input)
 {
-    return visit(GATEWAY_ADDRESS, input, stomp_frame_size);
+    return visit(true, input, stomp_frame_size);
 }
 
 /* A bar stands for the NUL that ends a frame. */

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-enum { HELD_BYTES_MAX = 96 << 20, SMALL_BODY = 16 << 10 };
+enum { SMALL_BODY = 16 << 10 };
 
 /* What libmicrohttpd keeps for each header, cookie and argument, besides its text. */
 enum { FIELD_COST = 64 };
@@ -87,15 +87,18 @@ bool exchange_caller_left(const struct exchange *exchange)
 
 void exchange_charge(struct exchange *exchange, size_t bytes)
 {
-    struct http_gateway *gateway = exchange->gateway;
-    gateway->held_bytes = gateway->held_bytes - exchange->held_bytes + bytes;
-    exchange->held_bytes = bytes;
+    memory_budget_charge(exchange->gateway->config.memory, MEMORY_HTTP_BODIES,
+                         &exchange->held_bytes, bytes);
 }
 
 static bool check_room(struct exchange *exchange, uint64_t bytes)
 {
-    return bytes <= SMALL_BODY ||
-           exchange->gateway->held_bytes - exchange->held_bytes <= HELD_BYTES_MAX ||
+    /* What the exchange holds itself does not count, so that a body that has begun can end. */
+    size_t own = exchange->held_bytes;
+    exchange_charge(exchange, 0);
+    bool allowed = memory_budget_allows(exchange->gateway->config.memory, MEMORY_HTTP_BODIES);
+    exchange_charge(exchange, own);
+    return bytes <= SMALL_BODY || allowed ||
            respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done",
                          "too many large bodies are on their way; try again");
 }

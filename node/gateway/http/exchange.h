@@ -34,7 +34,6 @@ struct http_gateway {
     const struct replica *replica;
     struct io_timer *run; /* Runs libmicrohttpd. */
     struct list exchanges;
-    size_t held_bytes; /* Bodies of requests and responses. */
     struct list pool;
     size_t pool_size;
     struct io_timer *sweep;

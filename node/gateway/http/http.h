@@ -4,6 +4,7 @@
 #define NODE_GATEWAY_HTTP_HTTP_H
 
 #include "node/server/embedded_client.h"
+#include "node/server/memory_budget.h"
 #include "raft/replica.h"
 
 struct http;
@@ -14,6 +15,7 @@ struct http_config {
     struct embedded_servers servers;
     const char *own_address; /* Where its clients find this node alone. */
     const char *hosts;       /* Further names that requests may give as Host, or NULL. */
+    struct memory_budget *memory;
 };
 
 /* `replica` is only asked whether this node is ready and has caught up. */

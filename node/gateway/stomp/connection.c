@@ -1,351 +1,322 @@
-/* A connection's bytes, timers and end. All writing happens in its turn, once per pass of the loop.
- */
+/* Which handler serves a frame, the frames that open and end a connection, and the replies. */
 #include "node/gateway/stomp/connection.h"
 
 #include "node/gateway/stomp/stomp.h"
-#include "node/gateway/stomp/subscription.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
+#include "wire/base/units.h"
 
+#include <inttypes.h>
+#include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    GREETING_TIMEOUT_MS = 30000,
-    FRAME_TIMEOUT_MS = 60000,
     GREETING_BODY_LIMIT = 1024,
-    REPLY_WINDOW = 4096,
-    /* Closing a socket that has unread bytes resets it, which can destroy the last frame on its
-     * way. So the end waits for a moment of quiet. */
-    LINGER_QUIET_MS = 200,
-    LINGER_LIMIT_MS = 10000,
-    IDLE_MS = 1000,
-    KEPT_OUTPUT_BYTES = 4 * STOMP_OUTPUT_BATCH,
+    FASTEST_BEAT_MS = 100,
+    SLOWEST_BEAT_MS = 24 * 3600 * 1000,
+    BEAT_GRACE_MS = 1000,
 };
 
-static uint64_t now_ms(const struct connection *connection)
+static const char *const version_names[] = {"1.0", "1.1", "1.2"};
+
+/* ---- Names ---- */
+
+static int compare_names(const void *a, const void *b)
 {
-    return io_monotonic_ms(connection->gateway->io);
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-void connection_wake(struct connection *connection)
+void *stomp_names_find(const struct stomp_names *names, const char *name)
 {
-    if (!connection->turn_due)
-        io_timer_set(connection->turn, IO_SOON);
-    connection->turn_due = true;
+    void **found = tfind(&name, &names->root, compare_names);
+    return found ? *found : NULL;
 }
 
-void connection_progressed(struct connection *connection)
+void stomp_names_add(struct stomp_names *names, void *item)
 {
-    connection->progressed = true;
-    connection_wake(connection);
+    INVARIANT(tsearch(item, &names->root, compare_names) != NULL);
+    names->count++;
 }
 
-bool connection_can_write(const struct connection *connection)
+void stomp_names_remove(struct stomp_names *names, void *item)
 {
-    return connection->out.bytes.size < STOMP_OUTPUT_BATCH && io_unsent(connection->stream) == 0;
+    INVARIANT(tdelete(item, &names->root, compare_names) != NULL);
+    names->count--;
+    free(item);
 }
 
-static void set_paused(struct connection *connection, bool paused)
+/* ---- CONNECT and DISCONNECT ---- */
+
+/* Takes the next item off a list separated by commas. */
+static struct slice take_item(const char **list)
 {
-    if (connection->paused == paused)
-        return;
-    connection->paused = paused;
-    connection->heard_ms = now_ms(connection);
-    io_pause(connection->stream, paused);
+    *list += strspn(*list, " ");
+    struct slice item = {(const uint8_t *)*list, strcspn(*list, ", ")};
+    *list += strcspn(*list, ",");
+    *list += **list == ',';
+    return item;
 }
 
-/* A client that does not read is still read from, until its receipts pile up: many send all that
- * they have before they look at what came. */
-static bool may_read(const struct connection *connection)
+static bool choose_version(const char *offered, enum stomp_version *version)
 {
-    if (!list_empty(&connection->room_link))
+    bool found = !offered;
+    *version = STOMP_1_0;
+    while (offered && *offered) {
+        struct slice item = take_item(&offered);
+        for (enum stomp_version each = *version; each <= STOMP_1_2; each++) {
+            if (slice_is(item, version_names[each])) {
+                *version = each;
+                found = true;
+            }
+        }
+    }
+    return found;
+}
+
+static bool take_interval(const char **list, uint64_t *ms)
+{
+    if (!units_parse_count(take_item(list), ms))
         return false;
-    if (connection->current)
-        return connection->current->requests == 0;
-    return connection->reply_count < REPLY_WINDOW && room_for_requests(connection) &&
-           io_unsent(connection->stream) < 2 * (size_t)LIMIT_BODY;
+    if (*ms > 0)
+        *ms = lesser(greater(*ms, FASTEST_BEAT_MS), SLOWEST_BEAT_MS);
+    return true;
 }
 
-/* A frame that found the client busy is tried again only once a request has completed. */
-static bool may_resume(const struct connection *connection)
+static char *copy_header(const struct stomp_frame *frame, const char *name)
 {
-    return may_read(connection) && (!connection->current || connection->progressed);
+    const char *value = stomp_header(frame, name);
+    return value && *value ? must_copy(value, strlen(value)) : NULL;
 }
 
-/* False when no more can be served for now. */
-static bool serve_next(struct connection *connection, struct reader *in)
+static bool stomp_connect(struct stomp_command *command)
 {
-    struct stomp_frame *frame = &connection->gateway->frame;
-    struct problem problem;
+    struct stomp_connection *connection = command->connection;
+    const struct stomp_frame *frame = command->frame;
+    if (!choose_version(stomp_header(frame, "accept-version"), &connection->parser.version))
+        return problem_set(&command->problem, "no version in common: offer 1.0, 1.1 or 1.2");
+    const char *beats = stomp_header(frame, "heart-beat");
+    if (beats && !(take_interval(&beats, &connection->client_beat_ms) &&
+                   take_interval(&beats, &connection->our_beat_ms) && !*beats))
+        return problem_set(&command->problem,
+                           "heart-beat must be two numbers of milliseconds, as in 5000,5000");
+    connection->has_greeted = true;
+    connection->client_id = copy_header(frame, "client-id");
+    connection->request_id = copy_header(frame, "request-id");
+    gateway_login(connection->session, command->token,
+                  &(struct gateway_login){connection->client_id, stomp_header(frame, "login"),
+                                          stomp_header(frame, "passcode")});
+    return true;
+}
+
+/* The frame has no escapes, so it is written before the version takes effect. */
+static void write_connected(struct stomp_connection *connection)
+{
+    struct stomp_writer *out = &connection->out;
+    char beats[48];
+    snprintf(beats, sizeof beats, "%" PRIu64 ",%" PRIu64, connection->our_beat_ms,
+             connection->client_beat_ms);
+    stomp_put_command(out, "CONNECTED");
+    stomp_put_header(out, "version", version_names[connection->parser.version]);
+    stomp_put_header(out, "server", "RaftQ/" QC_VERSION);
+    stomp_put_header(out, "session", gateway_connection_id(connection->gateway));
+    stomp_put_header(out, "heart-beat", beats);
+    stomp_put_header(out, "response-id", connection->request_id);
+    stomp_put_end(out);
+
+    connection->is_open = true;
+    out->version = connection->parser.version;
+    connection->parser.body_limit = LIMIT_BODY;
+    /* Beats are sent early, so that a late timer or a slow network does not look like silence. */
+    gateway_set_heartbeats(
+        connection->gateway, connection->our_beat_ms * 3 / 4,
+        connection->client_beat_ms > 0 ? 2 * connection->client_beat_ms + BEAT_GRACE_MS : 0);
+}
+
+static bool stomp_disconnect(struct stomp_command *command)
+{
+    gateway_logout(command->connection->gateway, command->token);
+    return true;
+}
+
+/* ---- Frames from the client ---- */
+
+static const struct {
+    const char *name;
+    stomp_handler *serve;
+} handlers[] = {
+    {"SEND", stomp_send},
+    {"ACK", stomp_ack},
+    {"NACK", stomp_nack},
+    {"BEGIN", stomp_begin},
+    {"COMMIT", stomp_commit},
+    {"ABORT", stomp_abort},
+    {"SUBSCRIBE", stomp_subscribe},
+    {"UNSUBSCRIBE", stomp_unsubscribe},
+    {"CONNECT", stomp_connect},
+    {"STOMP", stomp_connect},
+    {"DISCONNECT", stomp_disconnect},
+};
+
+static bool dispatch(struct stomp_command *command)
+{
+    const char *name = command->frame->command;
+    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
+        if (strcmp(handlers[i].name, name) != 0)
+            continue;
+        bool opens = handlers[i].serve == stomp_connect;
+        if (opens && command->connection->has_greeted)
+            return problem_set(&command->problem,
+                               "this connection is open already: send CONNECT only once");
+        if (!opens && !command->connection->has_greeted)
+            return problem_set(&command->problem, "%s came before CONNECT: connect first", name);
+        return handlers[i].serve(command);
+    }
+    return problem_set(&command->problem, "'%.64s' is not a command of a STOMP client", name);
+}
+
+const char *stomp_required_header(struct stomp_command *command, const char *name)
+{
+    const char *value = stomp_header(command->frame, name);
+    if (!value)
+        problem_set(&command->problem, "%s needs the header '%s'", command->frame->command, name);
+    else if (strlen(value) > STOMP_LIMIT_ID)
+        problem_set(&command->problem, "the header '%s' is longer than %d bytes: shorten it", name,
+                    STOMP_LIMIT_ID);
+    else
+        return value;
+    return NULL;
+}
+
+static bool read_receipt(struct stomp_command *command)
+{
+    const char *receipt = stomp_header(command->frame, "receipt");
+    struct slice text = slice_of(receipt);
+    if (text.size > STOMP_LIMIT_ID)
+        return problem_set(&command->problem, "the receipt is longer than %d bytes: shorten it",
+                           STOMP_LIMIT_ID);
+    command->step_token = text;
+    command->token = (struct slice){text.data, receipt ? text.size + 1 : 0};
+    return true;
+}
+
+/* A client whose own frame is wrong has chosen to leave. Any other failure is not its doing. */
+static enum gateway_ending ending_after(qc_status status, qc_refusal refusal)
+{
+    return status == QC_INVALID || refusal == QC_REFUSAL_INVALID ? GATEWAY_CLIENT_CLOSED
+                                                                 : GATEWAY_SERVER_CLOSED;
+}
+
+static size_t received(void *self, struct slice bytes)
+{
+    /* A frame is too large for the stack, and is done with when this call returns. */
+    static struct stomp_frame frame;
+    struct stomp_connection *connection = self;
+    struct stomp_command command;
+    command.connection = connection;
+    command.frame = &frame;
+    command.token = command.step_token = (struct slice){0};
+    command.refusal = QC_REFUSAL_INVALID;
     size_t used;
     enum stomp_parsed parsed =
-        stomp_parse(&connection->parser, (struct slice){in->at, in->left}, frame, &used, &problem);
-    if (parsed == STOMP_INCOMPLETE) {
-        get_raw(in, used);
-        connection->mid_frame = in->left > 0;
-        if (in->left > STOMP_LARGE_FRAME && !room_take(connection))
-            set_paused(connection, true);
-        return false;
-    }
-    reply_open(connection, frame);
-    if (parsed == STOMP_MALFORMED)
-        refuse(connection, "%s", problem.text);
-    if (connection->phase < PHASE_FINISHING && serve_frame(connection, frame) == WAITING) {
-        connection->progressed = false;
-        set_paused(connection, connection->phase < PHASE_FINISHING);
-        return false;
-    }
-    room_add_request(connection, used);
-    connection->current = NULL;
-    room_give_back(connection);
-    get_raw(in, used);
-    return true;
+        stomp_parse(&connection->parser, bytes, &frame, &used, &command.problem);
+    if (parsed == STOMP_INCOMPLETE ||
+        (read_receipt(&command) && parsed == STOMP_COMPLETE && dispatch(&command)))
+        return used;
+    gateway_refuse(connection->session, command.token, command.refusal, command.problem.text);
+    gateway_close(connection->gateway, ending_after(QC_REFUSED, command.refusal));
+    return bytes.size;
 }
 
-static size_t received(void *context, struct slice bytes)
-{
-    struct connection *connection = context;
-    struct reader in = reader_of(bytes);
-    connection->heard_ms = now_ms(connection);
-    connection->mid_frame = false;
-    connection_wake(connection);
-    if (connection->phase == PHASE_OPEN)
-        subscriptions_wake(connection);
-    while (connection->phase < PHASE_FINISHING && in.left > 0) {
-        if (!may_read(connection))
-            set_paused(connection, true);
-        if (connection->paused || !serve_next(connection, &in))
-            break;
-    }
-    return connection->phase < PHASE_FINISHING ? bytes.size - in.left : bytes.size;
-}
+/* ---- Frames to the client ---- */
 
-/* A client that reads again is alive, though with ack:auto it may never say so. */
-static void drained(void *context)
+static void write_error(struct stomp_connection *connection, const char *receipt, const char *text)
 {
-    struct connection *connection = context;
-    if (connection->phase == PHASE_OPEN)
-        subscriptions_wake(connection);
-    connection_wake(connection);
-}
-
-static void closed(void *context)
-{
-    struct connection *connection = context;
-    connection->hung_up = true;
-    if (connection->phase < PHASE_FINISHING) {
-        /* A frame that was cut off in the middle of its steps is not confirmed. */
-        if (connection->current)
-            connection->current->receipt.size = 0;
-        connection->current = NULL;
-        connection->phase = PHASE_FINISHING;
-    }
-    connection_wake(connection);
-}
-
-static void flush(struct connection *connection)
-{
-    struct slice bytes = buffer_slice(&connection->out.bytes);
-    if (bytes.size == 0)
+    struct stomp_writer *out = &connection->out;
+    if (connection->has_failed)
         return;
-    io_send(connection->stream, &bytes, 1);
-    connection->out.bytes.size = 0;
-    if (connection->out.bytes.capacity > KEPT_OUTPUT_BYTES)
-        buffer_release(&connection->out.bytes);
-    connection->spoke_ms = now_ms(connection);
-    if (bytes.size >= STOMP_OUTPUT_BATCH && io_unsent(connection->stream) == 0)
-        connection_wake(connection);
+    connection->has_failed = true;
+    stomp_put_command(out, "ERROR");
+    stomp_put_header(out, "message", text);
+    stomp_put_header(out, "receipt-id", receipt);
+    stomp_put_header(out, "version", connection->has_greeted ? NULL : "1.0,1.1,1.2");
+    stomp_put_header(out, "content-type", "text/plain;charset=utf-8");
+    stomp_put_body(out, slice_of(text));
 }
 
-/* When the client will have been silent for too long. */
-static uint64_t silence_deadline(const struct connection *connection)
+static void completed(void *self, struct slice token, const struct gateway_result *result)
 {
-    if (connection->paused || connection->current || connection->phase >= PHASE_FINISHING)
-        return IO_NEVER;
-    if (connection->phase == PHASE_GREETING)
-        return connection->deadline_ms;
-    if (connection->has_room && now_ms(connection) >= connection->deadline_ms)
-        return connection->deadline_ms;
-    uint64_t limit_ms = connection->silence_limit_ms ? connection->silence_limit_ms : IO_NEVER;
-    if (connection->mid_frame)
-        limit_ms = lesser(limit_ms, FRAME_TIMEOUT_MS);
-    return limit_ms == IO_NEVER ? IO_NEVER : connection->heard_ms + limit_ms;
-}
-
-static void check_silence(struct connection *connection)
-{
-    if (now_ms(connection) < silence_deadline(connection))
+    struct stomp_connection *connection = self;
+    if (result->status != QC_OK) {
+        char *receipt = token.size > 0 ? must_copy(token.data, token.size) : NULL;
+        if (!connection->has_failed)
+            gateway_abort(connection->gateway, ending_after(result->status, result->refusal));
+        write_error(connection, receipt, result->text);
+        free(receipt);
         return;
-    if (connection->phase == PHASE_GREETING)
-        refuse(connection, "no CONNECT frame came within %d seconds", GREETING_TIMEOUT_MS / 1000);
-    else if (connection->mid_frame)
-        refuse(connection, "the rest of a frame did not come in time: end each frame with a NUL");
-    else
-        refuse(connection, "the promised heart-beats stopped: send them, or offer heart-beat:0,0");
-}
-
-static uint64_t next_beat(const struct connection *connection)
-{
-    bool beats = connection->beat_every_ms > 0 && !connection->failed && !connection->hung_up &&
-                 connection->phase < PHASE_LEFT && io_unsent(connection->stream) == 0;
-    return beats ? connection->spoke_ms + connection->beat_every_ms : IO_NEVER;
-}
-
-static void linger(struct connection *connection)
-{
-    connection->current = NULL;
-    connection->phase = PHASE_LEFT;
-    connection->deadline_ms = now_ms(connection) + LINGER_LIMIT_MS;
-    connection_wake(connection);
-}
-
-static void session_closed(void *context, const qc_result *result)
-{
-    struct connection *connection = context;
-    if (connection->current) {
-        connection->current->requests++;
-        reply_done(connection->current, result);
     }
-    linger(connection);
-}
-
-static bool release_unwritten(struct connection *connection)
-{
-    LIST_EACH(link, &connection->subscriptions)
-    {
-        if (!deliveries_release(CONTAINER_OF(link, struct subscription, link)))
-            return false;
-    }
-    return true;
-}
-
-/* A client that vanished with messages in hand is lost to the cluster too, so that their history
- * says so. Any other leaves in good order. */
-static void leave(struct connection *connection)
-{
-    if (connection->reply_count > (connection->current ? 1 : 0))
+    if (connection->has_failed)
         return;
-    bool lost =
-        !connection->said_goodbye && !connection->evicted && deliveries_unsettled(connection);
-    if (lost && qc_in_flight(connection->client) > 0)
+    if (!connection->is_open)
+        write_connected(connection);
+    if (token.size == 0 || token.data[token.size - 1] != '\0')
         return;
-    if (connection->client && !lost) {
-        if (!release_unwritten(connection))
-            return;
-        qc_status status = qc_close_async(connection->client, session_closed, connection);
-        if (status == QC_OK)
-            connection->phase = PHASE_LEAVING;
-        if (status == QC_OK || status == QC_BUSY)
-            return;
-    }
-    linger(connection);
+    stomp_put_command(&connection->out, "RECEIPT");
+    stomp_put_header(&connection->out, "receipt-id", (const char *)token.data);
+    stomp_put_header(&connection->out, "duplicate", result->duplicate ? "true" : NULL);
+    stomp_put_end(&connection->out);
 }
 
-static uint64_t end_time(const struct connection *connection)
+static void write_heartbeat(void *self)
 {
-    if (connection->phase != PHASE_LEFT || connection->turn_due)
-        return IO_NEVER;
-    if (io_unsent(connection->stream) > 0)
-        return connection->evicted ? 0 : connection->deadline_ms;
-    if (connection->hung_up)
-        return 0;
-    return lesser(connection->heard_ms + LINGER_QUIET_MS, connection->deadline_ms);
+    put_u8(&((struct stomp_connection *)self)->out.bytes, '\n');
 }
 
-static void free_spares(struct connection *connection)
+static void write_fatal(void *self, enum gateway_fault fault, const char *text)
 {
-    replies_free(&connection->spare_replies);
-    deliveries_free_spares(connection);
-    buffer_release(&connection->out.bytes);
+    static const char *const advice[GATEWAY_FAULTS] = {
+        [GATEWAY_NO_LOGIN] = ": send CONNECT first",
+        [GATEWAY_UNFINISHED_FRAME] = ": end each frame with a NUL",
+        [GATEWAY_NO_HEARTBEAT] = ": send them, or offer heart-beat:0,0",
+        [GATEWAY_EVICTED] = ": read faster, lower activemq.prefetchSize or commit sooner",
+        [GATEWAY_UNAVAILABLE] = "",
+    };
+    struct problem problem;
+    problem_set(&problem, "%s%s", text, advice[fault]);
+    write_error(self, NULL, problem.text);
 }
 
-/* What a burst needed is given back after a quiet second. */
-static uint64_t idle_time(const struct connection *connection)
-{
-    if (connection->out.bytes.capacity == 0 && list_empty(&connection->spare_replies))
-        return IO_NEVER;
-    bool spoke_last = connection->spoke_ms > connection->heard_ms;
-    return (spoke_last ? connection->spoke_ms : connection->heard_ms) + IDLE_MS;
-}
+/* ---- Beginning and end ---- */
 
-static void connection_free(struct connection *connection)
+static void release(void *self)
 {
-    connection->phase = PHASE_LEFT;
-    room_give_back(connection);
-    room_end_request(connection, connection->request_bytes);
-    qc_free(connection->client);
-    subscriptions_free(connection);
-    connection_forget_transactions(connection);
-    replies_free(&connection->replies);
-    free_spares(connection);
-    room_hold(connection, 0);
-    io_close(connection->stream);
-    io_timer_free(connection->turn);
-    list_remove(&connection->link);
+    struct stomp_connection *connection = self;
+    tdestroy(connection->subscriptions.root, free);
+    tdestroy(connection->transactions.root, free);
     free(connection->client_id);
+    free(connection->request_id);
     free(connection);
 }
 
-static void take_turn(void *context)
+void stomp_accept(struct gateway_core *core, struct io_stream *stream)
 {
-    struct connection *connection = context;
-    uint64_t now = now_ms(connection);
-    check_silence(connection);
-    connection->turn_due = false;
-    replies_write(connection);
-    if (connection->phase == PHASE_OPEN)
-        deliveries_write(connection);
-    if (connection->phase == PHASE_FINISHING) {
-        room_give_back(connection);
-        leave(connection);
-    }
-    if (connection->out.bytes.size == 0 && now >= next_beat(connection))
-        put_u8(&connection->out.bytes, '\n');
-    flush(connection);
-    room_hold(connection, connection->unwritten_bytes + connection->buffered_bytes +
-                              io_unsent(connection->stream));
-    if (now >= end_time(connection)) {
-        connection_free(connection);
-        return;
-    }
-    if (now >= idle_time(connection))
-        free_spares(connection);
-    if (connection->phase >= PHASE_FINISHING || may_resume(connection))
-        set_paused(connection, false);
-    if (!connection->turn_due)
-        io_timer_set(connection->turn,
-                     lesser(lesser(silence_deadline(connection), next_beat(connection)),
-                            lesser(end_time(connection), idle_time(connection))));
-}
-
-struct stomp *stomp_open(struct io *io, struct embedded_servers servers)
-{
-    struct stomp *gateway = must_alloc(sizeof *gateway);
-    gateway->io = io;
-    gateway->servers = servers;
-    list_init(&gateway->connections);
-    list_init(&gateway->awaiting_room);
-    return gateway;
-}
-
-void stomp_accept(struct stomp *gateway, struct io_stream *stream)
-{
-    static const struct io_handler handler = {received, drained, closed};
-    struct connection *connection = must_alloc(sizeof *connection);
-    connection->gateway = gateway;
-    connection->stream = stream;
-    connection->turn = io_timer_new(gateway->io, take_turn, connection);
+    static const struct gateway_protocol protocol = {
+        .name = "STOMP",
+        .short_name = STOMP_SHORT_NAME,
+        .received = received,
+        .completed = completed,
+        .write_delivery = stomp_write_delivery,
+        .consumer_ended = stomp_consumer_ended,
+        .write_heartbeat = write_heartbeat,
+        .write_fatal = write_fatal,
+        .release = release,
+    };
+    struct stomp_connection *connection = must_alloc(sizeof *connection);
     connection->parser = (struct stomp_parser){.version = STOMP_1_2, GREETING_BODY_LIMIT};
-    connection->deadline_ms = now_ms(connection) + GREETING_TIMEOUT_MS;
-    list_init(&connection->link);
-    list_init(&connection->room_link);
-    list_init(&connection->replies);
-    list_init(&connection->spare_replies);
-    list_init(&connection->subscriptions);
-    list_init(&connection->transactions);
-    list_init(&connection->spare_deliveries);
-    list_append(&gateway->connections, &connection->link);
-    io_timer_set(connection->turn, connection->deadline_ms);
-    io_set_handler(stream, &handler, connection);
+    list_init(&connection->subscription_list);
+    connection->gateway =
+        gateway_accept(core, stream, &protocol, connection, &connection->out.bytes);
+    connection->session = gateway_session_new(connection->gateway);
 }
 
 void stomp_turn_away(struct io_stream *stream)
@@ -354,15 +325,4 @@ void stomp_turn_away(struct io_stream *stream)
                                 "connection; close some, or raise its limit (ulimit -Hn)\n\n";
     io_send(stream, &(struct slice){(const uint8_t *)frame, sizeof frame}, 1);
     io_close(stream);
-}
-
-void stomp_free(struct stomp *gateway)
-{
-    if (!gateway)
-        return;
-    LIST_EACH(link, &gateway->connections)
-    {
-        connection_free(CONTAINER_OF(link, struct connection, link));
-    }
-    free(gateway);
 }

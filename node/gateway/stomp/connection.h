@@ -1,156 +1,71 @@
-/* One STOMP connection, shared by the files of the gateway.
- *
- * Frames are served in order. A command that has to wait leaves its frame in the stream, and is
- * called with it again later; its reply remembers how far it came. */
+/* One STOMP connection, shared by the files that map its frames to the core's operations. */
 #ifndef NODE_GATEWAY_STOMP_CONNECTION_H
 #define NODE_GATEWAY_STOMP_CONNECTION_H
 
+#include "node/gateway/gateway.h"
 #include "node/gateway/stomp/destination.h"
-#include "node/server/embedded_client.h"
 #include "wire/base/list.h"
 
-enum {
-    STOMP_LIMIT_ID = 1024, /* Of a receipt, subscription or transaction. */
-    STOMP_LIMIT_SUBSCRIPTIONS = 1024,
-    STOMP_LIMIT_TRANSACTIONS = 64,
-    STOMP_LIMIT_BUFFERED = 64 << 20, /* In all of a connection's transactions. */
-    STOMP_LARGE_FRAME = 256 << 10,
-    STOMP_LIMIT_LARGE_FRAMES = 16, /* Arriving at once, on all connections together. */
-    STOMP_OUTPUT_BATCH = 256 << 10,
+enum { STOMP_LIMIT_ID = 1024 }; /* Of a receipt, subscription or transaction. */
+
+/* Things that the client has named, for tsearch. Each starts with a `const char *`, its name. */
+struct stomp_names {
+    void *root;
+    size_t count;
 };
 
-struct stomp {
-    struct io *io;
-    struct embedded_servers servers;
-    struct list connections;
-    size_t large_frames;
-    struct list awaiting_room;
-    size_t request_bytes, held_bytes; /* The sums of its connections'. */
-    struct stomp_frame frame;         /* The one being served, on whichever connection. */
-};
-
-/* What a frame is answered with, once the requests made for it are done. */
-struct reply {
-    struct list link;
-    struct connection *connection;
-    unsigned requests; /* Still unanswered. */
-    unsigned stage;    /* The command's own count of its progress. */
-    size_t request_bytes;
-    bool duplicate;
-    bool missing;          /* A request under reply_done_or_missing did not find its object. */
-    struct buffer receipt; /* With its NUL; empty if none was asked for. */
-    char *error;
-};
-
-enum phase {
-    PHASE_GREETING,
-    PHASE_OPEN,
-    PHASE_FINISHING, /* No more frames are read; earlier ones are being answered. */
-    PHASE_LEAVING,   /* The session with the cluster is being closed. */
-    PHASE_LEFT,      /* The last bytes are on their way. */
-};
-
-struct connection {
-    struct list link;
-    struct stomp *gateway;
-    struct io_stream *stream;
-    struct io_timer *turn;
-    qc_client *client;
-    enum phase phase;
-    bool turn_due, paused, progressed, mid_frame, hung_up, failed, said_goodbye;
-
-    size_t request_bytes; /* Of frames that the cluster has yet to answer. */
-    size_t held_bytes;    /* Of deliveries, transactions and output, as of its last turn. */
-    size_t unwritten_bytes;
-    bool evicted;
-    struct list room_link;
-    bool has_room; /* For a large frame. */
+struct stomp_connection {
+    struct gateway_connection *gateway;
+    struct gateway_session *session;
     struct stomp_parser parser;
     struct stomp_writer out;
-    struct reply *current; /* Of the frame that is being served. */
-    struct list replies, spare_replies;
-    size_t reply_count;
-
-    uint64_t heard_ms, spoke_ms, deadline_ms;
-    uint64_t beat_every_ms, silence_limit_ms; /* 0 without heart-beats. */
-
-    char session[17];
-    char *client_id;
-    char created[LIMIT_NAME + 1]; /* The temporary queue last known to exist. */
-    struct list subscriptions, transactions, spare_deliveries;
-    size_t subscription_count, transaction_count, buffered_bytes;
-    uint64_t topic_feeds;
-    size_t write_turns;
+    bool has_greeted; /* CONNECT has come. */
+    bool is_open;     /* CONNECTED has been written. */
+    bool has_failed;  /* ERROR has been written, and nothing may follow it. */
+    uint64_t client_beat_ms, our_beat_ms;
+    char *client_id, *request_id;
+    char created[LIMIT_NAME + 1]; /* The temporary queue that was created last. */
+    struct stomp_names subscriptions, transactions;
+    struct list subscription_list;
 };
 
-enum outcome {
-    SERVED, /* Or refused: the reply says which. */
-    WAITING,
+/* One frame while it is served. */
+struct stomp_command {
+    struct stomp_connection *connection;
+    const struct stomp_frame *frame;
+    /* For the frame's last operation: the receipt with its NUL, or empty. */
+    struct slice token;
+    /* For an earlier one, of which only a failure is reported: the receipt without its NUL. */
+    struct slice step_token;
+    qc_refusal refusal;
+    struct problem problem;
 };
 
-typedef enum outcome command(struct connection *connection, const struct stomp_frame *frame);
+/* Submits the frame's operations, or returns false with a problem. */
+typedef bool stomp_handler(struct stomp_command *command);
 
-command serve_connect, serve_disconnect, serve_send, serve_subscribe, serve_unsubscribe, serve_ack,
-    serve_nack, serve_begin, serve_commit, serve_abort;
+stomp_handler stomp_send, stomp_begin, stomp_commit, stomp_abort, stomp_subscribe,
+    stomp_unsubscribe, stomp_ack, stomp_nack;
 
 /* ---- connection.c ---- */
 
-/* Writes and resumes at the end of this turn of the loop. */
-void connection_wake(struct connection *connection);
-/* The same, after a request has completed. */
-void connection_progressed(struct connection *connection);
-bool connection_can_write(const struct connection *connection);
+/* NULL with a problem if it is absent or too long. */
+const char *stomp_required_header(struct stomp_command *command, const char *name);
+/* NULL if there is none. */
+void *stomp_names_find(const struct stomp_names *names, const char *name);
+void stomp_names_add(struct stomp_names *names, void *item);
+/* Frees the item too. */
+void stomp_names_remove(struct stomp_names *names, void *item);
 
-/* ---- room.c ---- */
+/* ---- send.c ---- */
 
-/* For a large frame. False if the connection has to wait; it is woken when it has the room. */
-bool room_take(struct connection *connection);
-/* Also ends a wait. */
-void room_give_back(struct connection *connection);
-/* The current frame's requests hold this much until its reply is written. */
-void room_add_request(struct connection *connection, size_t bytes);
-void room_end_request(struct connection *connection, size_t bytes);
-bool room_for_requests(const struct connection *connection);
-/* Takes note of `held_bytes`. It may end this connection or another, but frees none. */
-void room_hold(struct connection *connection, size_t bytes);
+/* The transaction that the frame names, or NULL if it names none. False with a problem. */
+bool stomp_transaction_of(struct stomp_command *command, struct gateway_transaction **transaction);
 
-/* ---- commands.c ---- */
+/* ---- subscription.c ---- */
 
-enum outcome serve_frame(struct connection *connection, const struct stomp_frame *frame);
-/* NULL if it is absent or too long, and the frame is then refused. */
-const char *required_header(struct connection *connection, const struct stomp_frame *frame,
-                            const char *name);
-
-/* ---- reply.c ---- */
-
-/* Makes `current` if there is none. `frame` may be NULL. */
-void reply_open(struct connection *connection, const struct stomp_frame *frame);
-/* Answers the current frame, if any, with ERROR, and ends the connection. Returns SERVED. */
-__attribute__((format(printf, 2, 3))) enum outcome refuse(struct connection *connection,
-                                                          const char *format, ...);
-/* The callbacks of a request whose context is a reply. */
-qc_done reply_done, reply_done_or_missing;
-/* Takes the status of a request made for the current frame; WAITING means to make it again. */
-enum outcome reply_await(struct connection *connection, qc_status status);
-/* The same for a step after which the command has more to do. It is called again with the next
- * stage once the request has succeeded. */
-enum outcome reply_step(struct connection *connection, qc_status status);
-/* A step that runs a verb. */
-enum outcome reply_step_verb(struct connection *connection, const char *verb,
-                             const char *const *arguments, qc_done *done);
-/* Writes those that are due, in order. */
-void replies_write(struct connection *connection);
-void replies_free(struct list *replies);
-
-/* ---- transaction.c ---- */
-
-/* The one that the frame names; `*tx` is NULL if it names none. False if the frame was refused.
- * `size` is what the frame will add to it. */
-bool transaction_of(struct connection *connection, const struct stomp_frame *frame, size_t size,
-                    qc_tx **tx);
-/* Takes the status of an operation added to a transaction. */
-enum outcome transaction_added(struct connection *connection, qc_status status);
-/* After qc_free, which frees their client's side. */
-void connection_forget_transactions(struct connection *connection);
+void stomp_write_delivery(void *self, void *owner, const struct gateway_delivery *delivery,
+                          const qc_message *message);
+void stomp_consumer_ended(void *self, void *owner, const struct gateway_result *result);
 
 #endif

@@ -1,24 +1,27 @@
 #include "node/gateway/stomp/destination.h"
 
-#include <inttypes.h>
+#include "wire/base/alloc.h"
+#include "wire/base/text.h"
+
 #include <stdio.h>
+#include <strings.h>
 
-#define TEMPORARY "temp.stomp."
-
-static const struct prefix {
+/* Of the spellings of one kind, the first is the one that is written. */
+static const struct stomp_prefix {
     const char *text;
     bool is_topic;
-    enum destination_scope scope;
+    enum gateway_scope scope;
 } prefixes[] = {
-    {"/queue/", false, DESTINATION_LASTING},
-    {"/topic/", true, DESTINATION_LASTING},
-    {"/temp-queue/", false, DESTINATION_OWN},
-    {"/temp-topic/", true, DESTINATION_OWN},
-    {"/remote-temp-queue/", false, DESTINATION_REMOTE},
-    {"/remote-temp-topic/", true, DESTINATION_REMOTE},
-    {"queue://", false, DESTINATION_LASTING},
-    {"topic://", true, DESTINATION_LASTING},
-    {"", false, DESTINATION_LASTING},
+    {"/queue/", false, SCOPE_DURABLE},
+    {"/topic/", true, SCOPE_DURABLE},
+    {"/temp-queue/", false, SCOPE_OWN_TEMPORARY},
+    {"/temp-topic/", true, SCOPE_OWN_TEMPORARY},
+    {"/remote-temp-queue/", false, SCOPE_REMOTE_TEMPORARY},
+    {"/remote-temp-topic/", true, SCOPE_REMOTE_TEMPORARY},
+    {"queue://", false, SCOPE_DURABLE},
+    {"topic://", true, SCOPE_DURABLE},
+    {"/amq/queue/", false, SCOPE_DURABLE},
+    {"", false, SCOPE_DURABLE},
 };
 
 /* What follows the prefix, or NULL if `text` does not start with it. */
@@ -28,104 +31,188 @@ static const char *without(const char *text, const char *prefix)
     return strncmp(text, prefix, size) == 0 ? text + size : NULL;
 }
 
-static const char *prefix_text(bool is_topic, enum destination_scope scope)
+static const struct stomp_prefix *prefix_of(const char *text)
 {
-    const struct prefix *prefix = prefixes;
+    const struct stomp_prefix *prefix = prefixes;
+    while (!without(text, prefix->text))
+        prefix++;
+    return prefix;
+}
+
+static const char *prefix_text(bool is_topic, enum gateway_scope scope)
+{
+    const struct stomp_prefix *prefix = prefixes;
     while (prefix->is_topic != is_topic || prefix->scope != scope)
         prefix++;
     return prefix->text;
 }
 
-static bool append(struct destination *destination, const char *text)
+/* ActiveMQ drops the spaces with which some clients pad the header. */
+static const char *skip_spaces(const char *text)
 {
-    size_t size = strlen(destination->name), more = strlen(text);
-    if (size + more > LIMIT_NAME)
-        return false;
-    memcpy(destination->name + size, text, more + 1);
-    return true;
+    return text + strspn(text, " ");
 }
 
-/* Any text becomes one segment, and different texts different ones. */
-static bool append_segment(struct destination *destination, const char *text)
+bool stomp_destination_parse(const char *text, const char *own,
+                             struct gateway_destination *destination, struct problem *problem)
 {
-    bool fits = append(destination, ".");
-    for (; fits && *text; text++) {
-        char piece[4] = {*text};
-        if ((unsigned char)*text <= ' ' || strchr(".*>%\x7f", *text))
-            snprintf(piece, sizeof piece, "%%%02X", (unsigned char)*text);
-        fits = append(destination, piece);
-    }
-    return fits;
-}
-
-bool destination_parse(const char *text, const char *session, struct destination *destination,
-                       struct problem *problem)
-{
-    const struct prefix *prefix = prefixes;
-    const char *name;
-    while (!(name = without(text, prefix->text)))
-        prefix++;
-    if (name == text && text[0] == '/')
+    text = skip_spaces(text);
+    const struct stomp_prefix *prefix = prefix_of(text);
+    if (!*prefix->text && text[0] == '/')
         return problem_set(problem,
                            "the destination '%.64s' is of no known kind: start it with /queue/, "
                            "/topic/ or /temp-queue/",
                            text);
+    struct slice name = text_trim(slice_of(text + strlen(prefix->text)));
+    size_t start = prefix->scope == SCOPE_OWN_TEMPORARY ? strlen(own) + 1 : 0;
+    if (start + name.size > LIMIT_NAME)
+        return problem_set(problem, "the name of '%.64s...' is longer than %d bytes: shorten it",
+                           text, LIMIT_NAME);
     destination->is_topic = prefix->is_topic;
     destination->scope = prefix->scope;
-    destination->name[0] = '\0';
-    if (prefix->scope == DESTINATION_OWN)
-        snprintf(destination->name, sizeof destination->name, TEMPORARY "%s.", session);
-    return append(destination, name) ||
-           problem_set(problem, "the name of '%.64s...' is longer than %d bytes: shorten it", text,
-                       LIMIT_NAME);
+    if (start > 0)
+        snprintf(destination->name, sizeof destination->name, "%s.", own);
+    if (name.size > 0)
+        memcpy(destination->name + start, name.data, name.size);
+    destination->name[start + name.size] = '\0';
+    return true;
 }
 
-void destination_of_topic_feed(const char *session, uint64_t number, struct destination *queue)
+/* ---- What other brokers read into a destination ---- */
+
+static bool read_routing_type(const struct stomp_frame *frame, const char *header, bool is_bare,
+                              struct gateway_destination *destination, struct problem *problem)
 {
-    *queue = (struct destination){.scope = DESTINATION_OWN};
-    snprintf(queue->name, sizeof queue->name, TEMPORARY "%s-%" PRIu64, session, number);
+    const char *type = stomp_header(frame, header);
+    if (!type)
+        return true;
+    bool multicast = strcasecmp(type, "MULTICAST") == 0;
+    if (!multicast && strcasecmp(type, "ANYCAST") != 0)
+        return problem_set(problem, "%s is '%.64s': give ANYCAST or MULTICAST", header, type);
+    if (!is_bare && multicast != destination->is_topic)
+        return problem_set(problem, "%s is %s, but the destination is a %s: leave one of them out",
+                           header, type, multicast ? "queue" : "topic");
+    destination->is_topic = multicast;
+    return true;
 }
 
-bool destination_of_durable(const char *client_id, const char *name, struct destination *queue,
+/* Artemis's fully qualified queue name. Its address is known to be a topic only if the client says
+ * so: a bare name is a queue here, and what is sent to that would never reach the subscriber. */
+static bool split_qualified_name(struct gateway_destination *destination, char *queue,
+                                 struct problem *problem)
+{
+    char *separator = strstr(destination->name, "::");
+    if (!separator)
+        return true;
+    if (!queue || !destination->is_topic || !separator[2])
+        return problem_set(problem,
+                           "'%.64s' has the form ADDRESS::QUEUE: name the queue alone, or to fill "
+                           "it from a topic, subscribe to /topic/ADDRESS::QUEUE",
+                           destination->name);
+    memcpy(queue, separator + 2, strlen(separator + 2) + 1);
+    *separator = '\0';
+    return true;
+}
+
+/* Artemis's and RabbitMQ's '#' is any number of segments, as '>' is, but may stand anywhere. */
+static bool translate_wildcard(struct gateway_destination *destination, bool subscribes,
+                               struct problem *problem)
+{
+    char *name = destination->name;
+    for (char *hash = strchr(name, '#'); hash; hash = strchr(hash + 1, '#')) {
+        if ((hash > name && hash[-1] != '.') || (hash[1] && hash[1] != '.'))
+            continue;
+        if (!subscribes || !destination->is_topic || hash[1])
+            return problem_set(problem,
+                               "'%.64s' has the wildcard '#', which works only at the end of a "
+                               "/topic/ that you subscribe to: use '*' for one segment",
+                               name);
+        *hash = '>';
+    }
+    return true;
+}
+
+static bool check_name(const struct gateway_destination *destination, bool is_bare,
+                       struct problem *problem)
+{
+    static const char *const management[] = {"ActiveMQ.Advisory.", "ActiveMQ.Statistics.",
+                                             "ActiveMQ.Scheduler.Management", "activemq.management",
+                                             "activemq.notifications"};
+    const char *name = destination->name, *question = strchr(name, '?');
+    if (question && strchr(question, '='))
+        return problem_set(problem,
+                           "'%.64s' has options after '?', which RaftQ does not read: give them as "
+                           "headers, such as activemq.prefetchSize",
+                           name);
+    if (strchr(name, ','))
+        return problem_set(problem,
+                           "'%.64s' is a composite destination, which RaftQ does not have: use a "
+                           "frame for each name, in a transaction if they belong together",
+                           name);
+    if (is_bare && strstr(name, "://"))
+        return problem_set(problem,
+                           "the destination '%.64s' is of no known kind: start it with /queue/, "
+                           "/topic/ or /temp-queue/",
+                           name);
+    if (is_bare && !destination->is_topic && without(name, "jms.topic."))
+        return problem_set(problem, "'%.64s' would be a queue here: write a topic as /topic/NAME",
+                           name);
+    for (size_t i = 0; i < COUNT_OF(management); i++)
+        if (name[0] == management[i][0] && without(name, management[i]))
+            return problem_set(problem,
+                               "'%.64s' is a management destination, which RaftQ does not have: "
+                               "use qctl or the HTTP API",
+                               name);
+    return true;
+}
+
+bool stomp_destination_read(const struct stomp_frame *frame, const char *own,
+                            struct gateway_destination *destination, char *queue,
                             struct problem *problem)
 {
-    if (!client_id)
-        return problem_set(problem, "a durable subscription needs a client-id header in CONNECT");
-    *queue = (struct destination){.name = "durable"};
-    return (append_segment(queue, client_id) && append_segment(queue, name)) ||
-           problem_set(problem,
-                       "the client-id and the subscription's name together exceed %d bytes: "
-                       "shorten them",
-                       LIMIT_NAME);
+    const char *text = stomp_header(frame, "destination");
+    if (!text)
+        return problem_set(problem, "%s needs the header 'destination'", frame->command);
+    bool is_bare = !*prefix_of(skip_spaces(text))->text;
+    if (queue)
+        queue[0] = '\0';
+    return stomp_destination_parse(text, own, destination, problem) &&
+           read_routing_type(frame, queue ? "subscription-type" : "destination-type", is_bare,
+                             destination, problem) &&
+           check_name(destination, is_bare, problem) &&
+           split_qualified_name(destination, queue, problem) &&
+           translate_wildcard(destination, queue != NULL, problem);
 }
 
-void destination_as_reply_to(const struct destination *destination,
-                             char text[DESTINATION_REPLY_TO_SIZE])
+/* ---- Writing ---- */
+
+void stomp_destination_as_reply_to(const struct gateway_destination *destination,
+                                   char text[STOMP_REPLY_TO_SIZE])
 {
-    snprintf(text, DESTINATION_REPLY_TO_SIZE, "%s%s", destination->is_topic ? "/topic/" : "",
+    snprintf(text, STOMP_REPLY_TO_SIZE, "%s%s", destination->is_topic ? "/topic/" : "",
              destination->name);
 }
 
-void destination_put(struct stomp_writer *out, const char *header, const char *session,
-                     bool is_topic, const char *name)
+void stomp_put_destination(struct stomp_writer *out, const char *header, const char *own,
+                           bool is_topic, const char *name)
 {
     if (!name)
         return;
-    const char *owner = without(name, TEMPORARY);
-    const char *own = owner ? without(owner, session) : NULL;
-    if (own && own[0] == '.')
-        stomp_put_prefixed(out, header, prefix_text(is_topic, DESTINATION_OWN), own + 1);
+    bool is_temporary = without(name, "temp." STOMP_SHORT_NAME ".") != NULL;
+    const char *rest = is_temporary ? without(name, own) : NULL;
+    if (rest && rest[0] == '.')
+        stomp_put_prefixed(out, header, prefix_text(is_topic, SCOPE_OWN_TEMPORARY), rest + 1);
     else
-        stomp_put_prefixed(out, header,
-                           prefix_text(is_topic, owner ? DESTINATION_REMOTE : DESTINATION_LASTING),
-                           name);
+        stomp_put_prefixed(
+            out, header,
+            prefix_text(is_topic, is_temporary ? SCOPE_REMOTE_TEMPORARY : SCOPE_DURABLE), name);
 }
 
-void destination_put_reply_to(struct stomp_writer *out, const char *session, const char *stored)
+void stomp_put_reply_to(struct stomp_writer *out, const char *own, const char *stored)
 {
     const char *topic = stored ? without(stored, "/topic/") : NULL;
     if (stored && !topic && stored[0] == '/')
         stomp_put_header(out, "reply-to", stored);
     else
-        destination_put(out, "reply-to", session, topic != NULL, topic ? topic : stored);
+        stomp_put_destination(out, "reply-to", own, topic != NULL, topic ? topic : stored);
 }

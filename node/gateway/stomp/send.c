@@ -1,84 +1,116 @@
-/* SEND. */
+/* SEND, and the transactions of BEGIN, COMMIT and ABORT. */
 #include "node/gateway/stomp/connection.h"
 
 #include "node/gateway/stomp/headers.h"
+#include "node/gateway/stomp/refused_headers.h"
+#include "wire/base/alloc.h"
 
-enum { CREATE_REPLY_QUEUE, FIND_TARGET, SEND_MESSAGE };
+enum { TRANSACTIONS_MAX = 64 };
 
-/* What a frame adds to a transaction beside its body and its headers' text. */
-enum { OPERATION_OVERHEAD = 64 };
+struct stomp_transaction {
+    const char *name;
+    struct gateway_transaction *transaction;
+    char text[];
+};
 
-static bool must_create(const struct connection *connection, const struct destination *destination)
+/* NULL with a problem. */
+static struct stomp_transaction *named_transaction(struct stomp_command *command)
 {
-    return destination->scope == DESTINATION_OWN && !destination->is_topic &&
-           strcmp(connection->created, destination->name) != 0;
+    const char *name = stomp_required_header(command, "transaction");
+    struct stomp_transaction *found =
+        name ? stomp_names_find(&command->connection->transactions, name) : NULL;
+    if (name && !found)
+        problem_set(&command->problem, "the transaction '%.64s' is not open: BEGIN it first", name);
+    return found;
 }
 
-static enum outcome create(struct connection *connection, const struct destination *queue)
+bool stomp_transaction_of(struct stomp_command *command, struct gateway_transaction **transaction)
 {
-    qc_status status = qc_admin_step_async(connection->client, "queue.create",
-                                           QC_ARGS("queue", queue->name, "temporary", "true"), NULL,
-                                           reply_done, connection->current);
-    if (status == QC_OK)
-        memcpy(connection->created, queue->name, sizeof connection->created);
-    return reply_step(connection, status);
+    *transaction = NULL;
+    if (!stomp_header(command->frame, "transaction"))
+        return true;
+    struct stomp_transaction *found = named_transaction(command);
+    if (found)
+        *transaction = found->transaction;
+    return found != NULL;
 }
 
-static size_t size_of(const struct stomp_frame *frame)
+bool stomp_begin(struct stomp_command *command)
 {
-    const char *last = frame->headers[frame->header_count - 1].value;
-    return frame->body.size + (size_t)(last - frame->text) + strlen(last) + OPERATION_OVERHEAD;
+    struct stomp_connection *connection = command->connection;
+    const char *name = stomp_required_header(command, "transaction");
+    if (!name)
+        return false;
+    if (stomp_names_find(&connection->transactions, name))
+        return problem_set(&command->problem,
+                           "the transaction '%.64s' is open already: choose another name", name);
+    if (connection->transactions.count == TRANSACTIONS_MAX)
+        return problem_set(&command->problem,
+                           "%d transactions are open already: COMMIT or ABORT one",
+                           TRANSACTIONS_MAX);
+    struct stomp_transaction *begun = must_alloc(sizeof *begun + strlen(name) + 1);
+    begun->name = memcpy(begun->text, name, strlen(name) + 1);
+    begun->transaction = gateway_begin(connection->session);
+    stomp_names_add(&connection->transactions, begun);
+    gateway_sync(connection->session, command->token);
+    return true;
 }
 
-static enum outcome hand_over(struct connection *connection, const struct stomp_frame *frame,
-                              const struct destination *target, const qc_message *message)
+static bool end_transaction(struct stomp_command *command, enum gateway_end how)
 {
-    qc_tx *tx;
-    if (!transaction_of(connection, frame, size_of(frame), &tx) || connection->current->missing)
-        return SERVED;
-    if (tx)
-        return transaction_added(connection, target->is_topic
-                                                 ? qc_tx_publish(tx, target->name, message)
-                                                 : qc_tx_send(tx, target->name, message));
-    return reply_await(connection, (target->is_topic ? qc_publish_async : qc_send_async)(
-                                       connection->client, target->name, message, reply_done,
-                                       connection->current));
+    struct stomp_transaction *found = named_transaction(command);
+    if (!found)
+        return false;
+    gateway_end(found->transaction, command->token, how, stomp_header(command->frame, "reason"));
+    stomp_names_remove(&command->connection->transactions, found);
+    return true;
 }
 
-enum outcome serve_send(struct connection *connection, const struct stomp_frame *frame)
+bool stomp_commit(struct stomp_command *command)
 {
-    const char *destination = required_header(connection, frame, "destination");
-    if (!destination)
-        return SERVED;
+    return end_transaction(command, GATEWAY_COMMIT);
+}
+
+bool stomp_abort(struct stomp_command *command)
+{
+    return end_transaction(command, GATEWAY_ROLLBACK);
+}
+
+/* STOMP has no frame that creates a temporary queue, so its first mention does. */
+static void create_if_own(struct stomp_command *command,
+                          const struct gateway_destination *destination)
+{
+    struct stomp_connection *connection = command->connection;
+    if (destination->scope != SCOPE_OWN_TEMPORARY || destination->is_topic ||
+        strcmp(connection->created, destination->name) == 0)
+        return;
+    memcpy(connection->created, destination->name, strlen(destination->name) + 1);
+    gateway_create_temporary(connection->session, command->step_token, destination->name);
+}
+
+bool stomp_send(struct stomp_command *command)
+{
+    const struct stomp_frame *frame = command->frame;
+    struct problem *problem = &command->problem;
+    const char *own = gateway_temporary_prefix(command->connection->gateway);
     const char *reply_text = stomp_header(frame, "reply-to");
+    reply_text = reply_text ? reply_text : stomp_header(frame, "JMSReplyTo");
     bool has_reply_to = reply_text && *reply_text;
-    struct destination target, reply_to;
-    struct problem problem;
-    if (!destination_parse(destination, connection->session, &target, &problem) ||
-        (has_reply_to && !destination_parse(reply_text, connection->session, &reply_to, &problem)))
-        return refuse(connection, "%s", problem.text);
-
-    struct reply *reply = connection->current;
-    if (reply->stage == CREATE_REPLY_QUEUE) {
-        if (has_reply_to && must_create(connection, &reply_to))
-            return create(connection, &reply_to);
-        reply->stage++;
+    struct gateway_send send = {0};
+    struct gateway_destination reply_to;
+    if (!stomp_destination_read(frame, own, &send.destination, NULL, problem) ||
+        (has_reply_to && !stomp_destination_parse(reply_text, own, &reply_to, problem)) ||
+        !stomp_check_headers(frame, STOMP_ON_SEND, problem) ||
+        !stomp_transaction_of(command, &send.transaction) ||
+        !stomp_read_message(frame, &send, problem))
+        return false;
+    if (has_reply_to) {
+        char stored[STOMP_REPLY_TO_SIZE];
+        stomp_destination_as_reply_to(&reply_to, stored);
+        qc_message_set_header(send.message, QC_REPLY_TO, stored);
+        create_if_own(command, &reply_to);
     }
-    if (reply->stage == FIND_TARGET && must_create(connection, &target))
-        return create(connection, &target);
-    /* An answer to a requester that has left ends as its queue did, and does not make a new one. */
-    if (reply->stage == FIND_TARGET && target.scope == DESTINATION_REMOTE && !target.is_topic)
-        return reply_step_verb(connection, "queue.show", QC_ARGS("queue", target.name),
-                               reply_done_or_missing);
-
-    char stored[DESTINATION_REPLY_TO_SIZE];
-    if (has_reply_to)
-        destination_as_reply_to(&reply_to, stored);
-    qc_message *message = headers_to_message(frame, has_reply_to ? stored : NULL,
-                                             io_wall_ms(connection->gateway->io), &problem);
-    if (!message)
-        return refuse(connection, "%s", problem.text);
-    enum outcome outcome = hand_over(connection, frame, &target, message);
-    qc_message_free(message);
-    return outcome;
+    create_if_own(command, &send.destination);
+    gateway_send(command->connection->session, command->token, &send);
+    return true;
 }

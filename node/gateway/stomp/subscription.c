@@ -1,68 +1,39 @@
-/* SUBSCRIBE and UNSUBSCRIBE. A topic is read through a queue that is subscribed to it: a temporary
- * one, or a lasting one for a durable subscription. */
-#include "node/gateway/stomp/subscription.h"
+/* SUBSCRIBE and UNSUBSCRIBE, and the MESSAGE, ACK and NACK frames of a subscription. */
+#include "node/gateway/stomp/connection.h"
 
+#include "node/gateway/stomp/headers.h"
+#include "node/gateway/stomp/refused_headers.h"
 #include "wire/base/alloc.h"
 #include "wire/base/units.h"
+#include "wire/envelope.h"
 
-#include <stdlib.h>
+#include <stdio.h>
+#include <strings.h>
 
-enum { DEFAULT_PREFETCH = 1000 };
-enum { DESCRIBE, CREATE_QUEUE, JOIN_TOPIC, LEAVE_OLD_TOPICS, START, LISTEN };
+enum { SUBSCRIPTIONS_MAX = 1024, DEFAULT_PREFETCH = 1000 };
 
-static struct subscription *subscription_at(struct list *link)
+enum stomp_ack_mode { ACK_AUTO, ACK_CUMULATIVE, ACK_INDIVIDUAL };
+
+struct stomp_subscription {
+    const char *id;
+    struct list link;
+    struct gateway_consumer *consumer;
+    struct gateway_destination source;
+    char queue[LIMIT_NAME + 1]; /* The durable queue that collects from its topic, or empty. */
+    enum stomp_ack_mode mode;
+    bool has_id; /* A client of 1.0 may give none; `id` is then the destination. */
+    char text[];
+};
+
+/* ---- The headers of SUBSCRIBE ---- */
+
+static bool header_is(const struct stomp_frame *frame, const char *name, const char *value)
 {
-    return CONTAINER_OF(link, struct subscription, link);
+    const char *found = stomp_header(frame, name);
+    return found && strcasecmp(found, value) == 0;
 }
 
-static struct subscription *find(struct connection *connection, const char *id)
-{
-    LIST_EACH(link, &connection->subscriptions)
-    {
-        if (strcmp(subscription_at(link)->id, id) == 0)
-            return subscription_at(link);
-    }
-    return NULL;
-}
-
-static void subscription_free(struct subscription *subscription)
-{
-    deliveries_forget(subscription);
-    subscription->connection->subscription_count--;
-    list_remove(&subscription->link);
-    free(subscription);
-}
-
-void subscriptions_free(struct connection *connection)
-{
-    LIST_EACH(link, &connection->subscriptions)
-    {
-        subscription_free(subscription_at(link));
-    }
-}
-
-void subscriptions_wake(struct connection *connection)
-{
-    LIST_EACH(link, &connection->subscriptions)
-    {
-        qc_consumer_wake(subscription_at(link)->consumer);
-    }
-}
-
-static const char *durable_name(const struct stomp_frame *frame)
-{
-    const char *name = stomp_header(frame, "activemq.subscriptionName");
-    return name ? name : stomp_header(frame, "durable-subscription-name");
-}
-
-/* NULL if the frame was refused. */
-static const char *id_of(struct connection *connection, const struct stomp_frame *frame)
-{
-    bool by_destination = !stomp_header(frame, "id") && connection->out.version == STOMP_1_0;
-    return required_header(connection, frame, by_destination ? "destination" : "id");
-}
-
-static bool read_mode(const char *text, enum ack_mode *mode, struct problem *problem)
+static bool read_mode(const char *text, enum stomp_ack_mode *mode, struct problem *problem)
 {
     static const char *const names[] = {"auto", "client", "client-individual"};
     for (*mode = ACK_AUTO; *mode <= ACK_INDIVIDUAL; ++*mode)
@@ -74,226 +45,339 @@ static bool read_mode(const char *text, enum ack_mode *mode, struct problem *pro
 static bool read_prefetch(const struct stomp_frame *frame, uint32_t *prefetch,
                           struct problem *problem)
 {
-    const char *text = stomp_header(frame, "activemq.prefetchSize");
+    /* Artemis's window counts bytes. Its users give 0 or 1 for one message at a time. */
+    const char *window = stomp_header(frame, "consumer-window-size");
+    if (window) {
+        *prefetch = strcmp(window, "-1") == 0 ? LIMIT_PREFETCH : 1;
+        return *prefetch > 1 || strcmp(window, "0") == 0 || strcmp(window, "1") == 0 ||
+               problem_set(problem,
+                           "consumer-window-size is '%.64s', and RaftQ counts messages, not bytes: "
+                           "give 0, -1 or the header activemq.prefetchSize",
+                           window);
+    }
+    bool is_rabbit = !stomp_header(frame, "activemq.prefetchSize");
+    const char *name = is_rabbit ? "prefetch-count" : "activemq.prefetchSize";
+    const char *text = stomp_header(frame, name);
     uint64_t count = DEFAULT_PREFETCH;
     if (text && (!units_parse_count(slice_of(text), &count) || count > LIMIT_PREFETCH))
-        return problem_set(problem, "activemq.prefetchSize is '%.64s': give 1 to %d", text,
-                           LIMIT_PREFETCH);
-    *prefetch = count > 0 ? (uint32_t)count : 1;
+        return problem_set(problem, "%s is '%.64s': give 1 to %d", name, text, LIMIT_PREFETCH);
+    *prefetch = count > 0 ? (uint32_t)count : is_rabbit ? LIMIT_PREFETCH : 1;
     return true;
 }
 
-/* Ignoring these would consume messages that the client meant to leave, or share them. */
-static bool check_options(const struct stomp_frame *frame, struct problem *problem)
+static const char *selector_of(const struct stomp_frame *frame)
 {
-    static const char *const refused[][2] = {
-        {"browser", "look at a queue with qctl peek"},
-        {"activemq.exclusive", "give the messages one JMSXGroupID"},
-        {"activemq.noLocal", "use a selector on a header that names the sender"},
-    };
-    for (size_t i = 0; i < COUNT_OF(refused); i++) {
-        const char *value = stomp_header(frame, refused[i][0]);
-        if (value && strcmp(value, "false") != 0)
-            return problem_set(problem, "RaftQ has no '%s' subscriptions: %s", refused[i][0],
-                               refused[i][1]);
-    }
+    const char *selector = stomp_header(frame, "activemq.selector");
+    selector = selector ? selector : stomp_header(frame, "selector");
+    return selector && *selector ? selector : NULL;
+}
+
+/* The header that names a durable subscription, in any of ActiveMQ's and Artemis's spellings. */
+static const char *durable_header(const struct stomp_frame *frame)
+{
+    static const char *const names[] = {"activemq.subscriptionName", "durable-subscription-name",
+                                        "durable-subscriber-name", "activemq.subcriptionName"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (stomp_header(frame, names[i]))
+            return names[i];
+    return NULL;
+}
+
+static bool name_durable_queue(struct stomp_command *command, char queue[LIMIT_NAME + 1])
+{
+    const char *header = durable_header(command->frame);
+    if (!command->connection->client_id)
+        return problem_set(&command->problem,
+                           "a durable subscription needs a client-id header in CONNECT");
+    return gateway_durable_queue(command->connection->client_id,
+                                 stomp_header(command->frame, header), queue, &command->problem);
+}
+
+/* RabbitMQ's way to ask for a durable subscription, which it knows by its topic and its id. */
+static bool outlasts_subscriber(const struct stomp_frame *frame)
+{
+    return !header_is(frame, "auto-delete", "true") &&
+           (header_is(frame, "durable", "true") || header_is(frame, "persistent", "true") ||
+            header_is(frame, "auto-delete", "false"));
+}
+
+static bool name_rabbit_queue(struct stomp_command *command, const char *topic, const char *id,
+                              char queue[LIMIT_NAME + 1])
+{
+    const char *name = stomp_header(command->frame, "x-queue-name");
+    if (name)
+        return (*name && snprintf(queue, LIMIT_NAME + 1, "%s", name) <= LIMIT_NAME) ||
+               problem_set(&command->problem, "x-queue-name must have 1 to %d bytes", LIMIT_NAME);
+    char owner[STOMP_REPLY_TO_SIZE];
+    snprintf(owner, sizeof owner, "/topic/%s", topic);
+    return gateway_durable_queue(owner, id, queue, &command->problem);
+}
+
+/* `queue` comes as the destination gave it, and stays empty unless the subscription is durable. */
+static bool choose_queue(struct stomp_command *command, const struct gateway_destination *source,
+                         const char *id, char queue[LIMIT_NAME + 1])
+{
+    const struct stomp_frame *frame = command->frame;
+    struct problem *problem = &command->problem;
+    const char *named = durable_header(frame);
+    if (named && (!source->is_topic || queue[0]))
+        return problem_set(problem,
+                           "%s is for a topic, and this destination names a queue: subscribe to "
+                           "/topic/NAME, or leave the header out",
+                           named);
+    if (named && !name_durable_queue(command, queue))
+        return false;
+    if (source->is_topic && !queue[0] && outlasts_subscriber(frame) &&
+        !name_rabbit_queue(command, source->name, id, queue))
+        return false;
+    if (source->is_topic && !queue[0] && stomp_header(frame, "x-queue-name"))
+        return problem_set(problem,
+                           "the queue of x-queue-name would outlast this subscription: add "
+                           "durable:true and auto-delete:false, or leave it out");
+    bool is_private = source->is_topic ? !queue[0] : source->scope == SCOPE_OWN_TEMPORARY;
+    if (!is_private && header_is(frame, "auto-delete", "true"))
+        return problem_set(problem, "RaftQ does not support the header 'auto-delete:true' on a "
+                                    "durable queue: use a /temp-queue/");
+    if (!is_private && header_is(frame, "exclusive", "true"))
+        return problem_set(problem, "RaftQ does not support the header 'exclusive:true' on a "
+                                    "durable queue: use a /temp-queue/");
     return true;
 }
 
-static bool choose_queue(struct subscription *subscription, const struct stomp_frame *frame,
-                         struct problem *problem)
+/* NULL with a problem. */
+static const char *id_of(struct stomp_command *command)
 {
-    struct connection *connection = subscription->connection;
-    if (!subscription->source.is_topic)
-        subscription->queue = subscription->source;
-    else if (durable_name(frame))
-        return destination_of_durable(connection->client_id, durable_name(frame),
-                                      &subscription->queue, problem);
-    else
-        destination_of_topic_feed(connection->session, ++connection->topic_feeds,
-                                  &subscription->queue);
-    return true;
+    bool by_destination =
+        !stomp_header(command->frame, "id") && command->connection->out.version == STOMP_1_0;
+    return stomp_required_header(command, by_destination ? "destination" : "id");
 }
 
-static bool describe(struct connection *connection, const struct stomp_frame *frame, const char *id,
-                     const char *destination, struct problem *problem)
+/* ---- SUBSCRIBE and UNSUBSCRIBE ---- */
+
+bool stomp_subscribe(struct stomp_command *command)
 {
-    if (find(connection, id))
+    struct stomp_connection *connection = command->connection;
+    const struct stomp_frame *frame = command->frame;
+    struct problem *problem = &command->problem;
+    const char *id = id_of(command);
+    if (!id)
+        return false;
+    if (stomp_names_find(&connection->subscriptions, id))
         return problem_set(problem, "the subscription '%.64s' exists already: choose another id",
                            id);
-    if (connection->subscription_count == STOMP_LIMIT_SUBSCRIPTIONS)
+    if (connection->subscriptions.count == SUBSCRIPTIONS_MAX)
         return problem_set(problem, "this connection has %d subscriptions already: open another",
-                           STOMP_LIMIT_SUBSCRIPTIONS);
-    struct subscription *subscription = must_alloc(sizeof *subscription + strlen(id) + 1);
-    memcpy(subscription->id, id, strlen(id) + 1);
-    subscription->connection = connection;
-    subscription->has_id = stomp_header(frame, "id") != NULL;
+                           SUBSCRIPTIONS_MAX);
+    struct stomp_subscription asked = {.has_id = stomp_header(frame, "id") != NULL};
+    uint32_t prefetch = 0;
+    if (!stomp_destination_read(frame, gateway_temporary_prefix(connection->gateway), &asked.source,
+                                asked.queue, problem) ||
+        !stomp_check_headers(frame, STOMP_ON_SUBSCRIBE, problem) ||
+        !read_mode(stomp_header(frame, "ack"), &asked.mode, problem) ||
+        !read_prefetch(frame, &prefetch, problem) ||
+        !choose_queue(command, &asked.source, id, asked.queue))
+        return false;
+
+    struct stomp_subscription *subscription = must_alloc(sizeof *subscription + strlen(id) + 1);
+    *subscription = asked;
+    subscription->id = memcpy(subscription->text, id, strlen(id) + 1);
     list_init(&subscription->link);
-    list_init(&subscription->unwritten);
-    list_init(&subscription->unsettled);
-    list_append(&connection->subscriptions, &subscription->link);
-    connection->subscription_count++;
-    return check_options(frame, problem) &&
-           read_mode(stomp_header(frame, "ack"), &subscription->mode, problem) &&
-           read_prefetch(frame, &subscription->prefetch, problem) &&
-           destination_parse(destination, connection->session, &subscription->source, problem) &&
-           choose_queue(subscription, frame, problem);
-}
-
-static struct subscription *newest(struct connection *connection)
-{
-    return subscription_at(connection->subscriptions.previous);
-}
-
-/* A durable subscription that comes back with another topic stops collecting from the old one. */
-static void leave_old_topics(void *context, const qc_result *result)
-{
-    struct reply *reply = context;
-    struct connection *connection = reply->connection;
-    const struct subscription *subscription = newest(connection);
-    const qc_row *row;
-    for (size_t i = 0; connection->phase == PHASE_OPEN && (row = qc_result_row(result, i)); i++) {
-        const char *topic = qc_row_string(row, "topic"), *queue = qc_row_string(row, "queue");
-        if (slice_is(slice_of(queue), subscription->queue.name) &&
-            !slice_is(slice_of(topic), subscription->source.name))
-            reply_await(connection, qc_admin_step_async(connection->client, "unsubscribe",
-                                                        QC_ARGS("topic", topic, "queue", queue),
-                                                        NULL, reply_done_or_missing, reply));
-    }
-    if (connection->phase == PHASE_OPEN && qc_result_cursor(result))
-        reply_await(connection,
-                    qc_admin_step_async(connection->client, "subscriptions", NULL,
-                                        qc_result_cursor(result), leave_old_topics, reply));
-    reply_done(reply, result);
-}
-
-static void consumer_ended(void *context, const qc_result *result)
-{
-    struct subscription *subscription = context;
-    struct connection *connection = subscription->connection;
-    /* The frame that is waiting has no part in this. */
-    if (connection->phase == PHASE_OPEN && connection->current) {
-        connection->current->receipt.size = 0;
-        connection->current = NULL;
-    }
-    refuse(connection, "the subscription '%.64s' has ended: %s", subscription->id,
-           qc_result_text(result));
-}
-
-static enum outcome start(struct subscription *subscription, const char *selector)
-{
-    struct connection *connection = subscription->connection;
-    qc_status status = QC_OK;
-    if (!subscription->consumer) {
-        subscription->consumer =
-            qc_consumer_new(connection->client, subscription->queue.name, QC_MANUAL);
-        qc_consumer_set_proxy(subscription->consumer, true);
-        status = qc_consumer_set_prefetch(subscription->consumer, subscription->prefetch);
-        if (status == QC_OK && selector)
-            status = qc_consumer_set_selector(subscription->consumer, selector, true);
-    }
-    if (status == QC_OK)
-        status = qc_consumer_start_async(subscription->consumer, reply_done, connection->current);
-    return reply_step(connection, status);
-}
-
-static enum outcome set_up(struct subscription *subscription, const char *selector)
-{
-    struct connection *connection = subscription->connection;
-    const char *queue = subscription->queue.name;
-    bool from_topic = subscription->source.is_topic;
-    bool temporary = subscription->queue.scope == DESTINATION_OWN;
-    unsigned *stage = &connection->current->stage;
-    for (;; ++*stage) {
-        if (*stage == CREATE_QUEUE && (temporary || from_topic))
-            return reply_step_verb(connection, "queue.create",
-                                   QC_ARGS("queue", queue, "temporary", temporary ? "true" : NULL),
-                                   reply_done);
-        if (*stage == JOIN_TOPIC && from_topic)
-            return reply_step_verb(connection, "subscribe",
-                                   QC_ARGS("topic", subscription->source.name, "queue", queue,
-                                           "selector", selector, "text_numbers", "true"),
-                                   reply_done);
-        if (*stage == LEAVE_OLD_TOPICS && from_topic && !temporary)
-            return reply_step_verb(connection, "subscriptions", NULL, leave_old_topics);
-        if (*stage == START)
-            return start(subscription, from_topic ? NULL : selector);
-        if (*stage == LISTEN)
-            break;
-    }
-    if (qc_listen(subscription->consumer, delivery_arrived, consumer_ended, subscription) != QC_OK)
-        return refuse(connection, "%s", qc_error(connection->client));
-    return SERVED;
-}
-
-enum outcome serve_subscribe(struct connection *connection, const struct stomp_frame *frame)
-{
-    if (connection->current->stage == DESCRIBE) {
-        const char *destination = required_header(connection, frame, "destination");
-        const char *id = destination ? id_of(connection, frame) : NULL;
-        struct problem problem;
-        if (!id)
-            return SERVED;
-        if (!describe(connection, frame, id, destination, &problem))
-            return refuse(connection, "%s", problem.text);
-        connection->current->stage++;
-    }
-    const char *selector = stomp_header(frame, "selector");
-    return set_up(newest(connection), selector && *selector ? selector : NULL);
+    list_append(&connection->subscription_list, &subscription->link);
+    stomp_names_add(&connection->subscriptions, subscription);
+    subscription->consumer = gateway_consume(connection->session, command->token,
+                                             &(struct gateway_consume){
+                                                 .source = asked.source,
+                                                 .queue = asked.queue[0] ? asked.queue : NULL,
+                                                 .only_this_topic = durable_header(frame) != NULL,
+                                                 .selector = selector_of(frame),
+                                                 .text_numbers = true,
+                                                 .prefetch = prefetch,
+                                                 .credit = GATEWAY_UNLIMITED_CREDIT,
+                                                 .auto_ack = asked.mode == ACK_AUTO,
+                                                 .owner = subscription,
+                                             });
+    return true;
 }
 
 /* Clients of 1.0 may name a destination even if they gave its subscription an id. */
-static struct subscription *find_by_destination(struct connection *connection, const char *text)
+static struct stomp_subscription *find_by_source(struct stomp_connection *connection,
+                                                 const struct gateway_destination *source)
 {
-    struct destination source;
-    if (!destination_parse(text, connection->session, &source, NULL))
-        return NULL;
-    LIST_EACH(link, &connection->subscriptions)
+    LIST_EACH(link, &connection->subscription_list)
     {
-        const struct destination *other = &subscription_at(link)->source;
-        if (other->is_topic == source.is_topic && strcmp(other->name, source.name) == 0)
-            return subscription_at(link);
+        struct stomp_subscription *other = CONTAINER_OF(link, struct stomp_subscription, link);
+        if (other->source.is_topic == source->is_topic &&
+            strcmp(other->source.name, source->name) == 0)
+            return other;
     }
     return NULL;
 }
 
-static enum outcome close_consumer(struct subscription *subscription)
+bool stomp_unsubscribe(struct stomp_command *command)
 {
-    struct connection *connection = subscription->connection;
-    if (!deliveries_release(subscription))
-        return WAITING;
-    qc_status status =
-        qc_consumer_close_async(subscription->consumer, reply_done, connection->current);
-    subscription->consumer = NULL;
-    deliveries_forget(subscription);
-    return reply_step(connection, status);
+    struct stomp_connection *connection = command->connection;
+    const struct stomp_frame *frame = command->frame;
+    const char *id = id_of(command);
+    if (!id)
+        return false;
+    struct stomp_subscription *subscription = stomp_names_find(&connection->subscriptions, id);
+    struct gateway_destination source;
+    char queue[LIMIT_NAME + 1];
+    bool has_source = stomp_destination_read(frame, gateway_temporary_prefix(connection->gateway),
+                                             &source, queue, NULL);
+    if (!subscription && has_source && !stomp_header(frame, "id"))
+        subscription = find_by_source(connection, &source);
+
+    /* The headers that make a subscription durable delete its queue here. */
+    char doomed[LIMIT_NAME + 1] = "";
+    if (durable_header(frame)) {
+        if (!name_durable_queue(command, doomed))
+            return false;
+    } else if (outlasts_subscriber(frame) && subscription) {
+        memcpy(doomed, subscription->queue, sizeof doomed);
+    } else if (outlasts_subscriber(frame) && has_source && source.is_topic) {
+        if (!name_rabbit_queue(command, source.name, id, doomed))
+            return false;
+    } else if (!subscription) {
+        return problem_set(&command->problem, "there is no subscription '%.64s' on this connection",
+                           id);
+    }
+    if (subscription) {
+        gateway_cancel(subscription->consumer, doomed[0] ? command->step_token : command->token);
+        list_remove(&subscription->link);
+        stomp_names_remove(&connection->subscriptions, subscription);
+    }
+    if (doomed[0])
+        gateway_delete_queue(connection->session, command->token, doomed);
+    return true;
 }
 
-enum outcome serve_unsubscribe(struct connection *connection, const struct stomp_frame *frame)
+void stomp_consumer_ended(void *self, void *owner, const struct gateway_result *result)
 {
-    const char *durable = durable_name(frame), *id = id_of(connection, frame);
-    if (!id)
-        return SERVED;
-    struct subscription *subscription =
-        stomp_header(frame, "id") ? find(connection, id) : find_by_destination(connection, id);
-    if (!subscription && !durable)
-        return refuse(connection, "there is no subscription '%.64s' on this connection", id);
-    struct destination doomed = {0};
+    struct stomp_connection *connection = self;
     struct problem problem;
-    if (durable && !destination_of_durable(connection->client_id, durable, &doomed, &problem))
-        return refuse(connection, "%s", problem.text);
-    if (subscription && subscription->consumer)
-        return close_consumer(subscription);
+    problem_set(&problem, "the subscription '%.64s' has ended: %s",
+                ((struct stomp_subscription *)owner)->id, result->text);
+    gateway_refuse(connection->session, (struct slice){0}, result->refusal, problem.text);
+    gateway_close(connection->gateway, GATEWAY_SERVER_CLOSED);
+}
 
-    if (subscription && subscription->source.is_topic &&
-        subscription->queue.scope == DESTINATION_OWN)
-        doomed = subscription->queue;
-    enum outcome outcome = SERVED;
-    if (doomed.name[0])
-        outcome = reply_await(connection, qc_admin_step_async(connection->client, "queue.delete",
-                                                              QC_ARGS("queue", doomed.name), NULL,
-                                                              reply_done, connection->current));
-    if (subscription && outcome == SERVED)
-        subscription_free(subscription);
-    return outcome;
+/* ---- MESSAGE, ACK and NACK ---- */
+
+/* The next unsettled copy of a message after `previous`, in this subscription or, for NULL, any. */
+static struct gateway_delivery *next_copy(const struct stomp_connection *connection, uint64_t id,
+                                          const struct stomp_subscription *subscription,
+                                          const struct gateway_delivery *previous)
+{
+    struct gateway_delivery *copy = gateway_next_copy(
+        connection->gateway, id, previous ? gateway_delivery_name(previous).tag : 0);
+    while (copy && subscription && gateway_delivery_owner(copy) != subscription)
+        copy = gateway_next_copy(connection->gateway, id, gateway_delivery_name(copy).tag);
+    return copy;
+}
+
+/* Before 1.2, ACK names a delivery by its message-id, and in 1.1 by its subscription too. Where
+ * that would name another copy of the same publication, the receipt takes the place of the id. */
+static bool id_is_taken(const struct stomp_connection *connection,
+                        const struct stomp_subscription *subscription,
+                        const struct gateway_delivery *delivery)
+{
+    enum stomp_version version = connection->out.version;
+    return version != STOMP_1_2 && next_copy(connection, gateway_delivery_name(delivery).message_id,
+                                             version == STOMP_1_1 ? subscription : NULL, NULL);
+}
+
+void stomp_write_delivery(void *self, void *owner, const struct gateway_delivery *delivery,
+                          const qc_message *message)
+{
+    struct stomp_connection *connection = self;
+    const struct stomp_subscription *subscription = owner;
+    struct stomp_writer *out = &connection->out;
+    const char *own = gateway_temporary_prefix(connection->gateway);
+    const char *topic = subscription->source.is_topic ? qc_message_topic(message) : NULL;
+    stomp_put_command(out, "MESSAGE");
+    stomp_put_destination(out, "destination", own, subscription->source.is_topic,
+                          topic ? topic : subscription->source.name);
+    stomp_put_header(out, "subscription", subscription->has_id ? subscription->id : NULL);
+    stomp_put_header(out, "ack", delivery ? qc_message_receipt(message) : NULL);
+    stomp_put_header(out, "message-id",
+                     delivery && id_is_taken(connection, subscription, delivery)
+                         ? qc_message_receipt(message)
+                         : qc_message_id(message));
+    stomp_put_message(out, own, message);
+}
+
+static struct gateway_delivery *find_by_receipt(const struct stomp_connection *connection,
+                                                const char *receipt, const char *dash)
+{
+    uint64_t tag, id;
+    if (!id_parse((struct slice){(const uint8_t *)receipt, (size_t)(dash - receipt)}, &tag) ||
+        !id_parse(slice_of(dash + 1), &id))
+        return NULL;
+    struct gateway_delivery *delivery = gateway_find_delivery(connection->gateway, tag);
+    return delivery && gateway_delivery_name(delivery).message_id == id ? delivery : NULL;
+}
+
+/* Either name of a delivery is accepted in every version, since clients mix them up. */
+static struct gateway_delivery *find_named(struct stomp_command *command, const char *name)
+{
+    struct stomp_connection *connection = command->connection;
+    const char *subscription_id = stomp_header(command->frame, "subscription");
+    const struct stomp_subscription *subscription =
+        subscription_id ? stomp_names_find(&connection->subscriptions, subscription_id) : NULL;
+    const char *dash = strchr(name, '-');
+    struct gateway_delivery *delivery = dash ? find_by_receipt(connection, name, dash) : NULL;
+    uint64_t id;
+    if (!dash && id_parse(slice_of(name), &id) && (subscription || !subscription_id)) {
+        delivery = next_copy(connection, id, subscription, NULL);
+        bool may_be_shared = connection->out.version == STOMP_1_2 ||
+                             (connection->out.version == STOMP_1_1 && !subscription);
+        const struct gateway_delivery *other =
+            delivery && may_be_shared ? next_copy(connection, id, subscription, delivery) : NULL;
+        if (other) {
+            problem_set(&command->problem,
+                        "the message-id '%.64s' names two copies of a publication: give the value "
+                        "of the MESSAGE's ack header",
+                        name);
+            return NULL;
+        }
+    }
+    if (delivery)
+        return delivery;
+    command->refusal = QC_REFUSAL_NOT_HELD;
+    problem_set(
+        &command->problem,
+        "no message '%.64s' awaits %s here: it is settled, the cluster has taken it back, or "
+        "its subscription has ack:auto",
+        name, command->frame->command);
+    return NULL;
+}
+
+static bool settle(struct stomp_command *command, qc_settlement how, const char *reason)
+{
+    const struct stomp_frame *frame = command->frame;
+    bool by_id = stomp_header(frame, "id") || (command->connection->out.version == STOMP_1_2 &&
+                                               !stomp_header(frame, "message-id"));
+    const char *name = stomp_required_header(command, by_id ? "id" : "message-id");
+    struct gateway_settle settle = {.how = how, .reason = reason};
+    if (!name || !stomp_transaction_of(command, &settle.transaction) ||
+        !(settle.last = find_named(command, name)))
+        return false;
+    const struct stomp_subscription *subscription = gateway_delivery_owner(settle.last);
+    if (subscription->mode == ACK_INDIVIDUAL)
+        settle.first_tag = gateway_delivery_name(settle.last).tag;
+    gateway_settle(command->token, &settle);
+    return true;
+}
+
+bool stomp_ack(struct stomp_command *command)
+{
+    return settle(command, QC_ACK, NULL);
+}
+
+bool stomp_nack(struct stomp_command *command)
+{
+    const char *reason = stomp_header(command->frame, "reason");
+    return settle(command, header_is(command->frame, "requeue", "false") ? QC_REJECT : QC_ROLLBACK,
+                  reason ? reason : "NACK");
 }

@@ -24,6 +24,7 @@ struct io_stream {
      * process, in which the rest waits. */
     struct buffer pipe;
     size_t read, arrived, due, taken;
+    uint64_t arrived_in_all;
     bool end_sent, end_arrived, broken, write_failed;
     uint64_t unreachable_since_us, stalled_until_us;
     struct event arrival, timeout;
@@ -182,6 +183,7 @@ static void arrive(struct event *event)
     }
     if (stream->due > stream->arrived && world_chance(world, world->settings.split_percent))
         stream->due = world_between(world, stream->arrived + 1, stream->due);
+    stream->arrived_in_all += stream->due - stream->arrived;
     stream->arrived = stream->due;
     if (stream->arrived < stream->taken)
         transmit_to(stream);
@@ -323,6 +325,7 @@ void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
     struct world *world = loop_machine(&stream->machine->io)->world;
     if (stream->state != SOCKET_OPEN)
         return;
+    require(!stream->other->end_sent, "nothing is sent after io_end_output");
     if (stream->broken) {
         stream->write_failed = true;
         wake(stream);
@@ -350,6 +353,26 @@ size_t io_unsent(const struct io_stream *stream)
     return stream->other->pipe.size - stream->other->taken;
 }
 
+uint64_t io_acknowledged(const struct io_stream *stream)
+{
+    return stream->other->arrived_in_all;
+}
+
+static void send_end_to(struct io_stream *stream)
+{
+    stream->pipe.size = stream->taken;
+    stream->end_sent = true;
+    transmit_to(stream);
+}
+
+void io_end_output(struct io_stream *stream)
+{
+    require(!list_empty(&stream->link), "a closed stream is not used");
+    stream->to_report_drained = false;
+    if (stream->state == SOCKET_OPEN)
+        send_end_to(stream->other);
+}
+
 void io_pause(struct io_stream *stream, bool paused)
 {
     require(!list_empty(&stream->link), "a closed stream is not used");
@@ -367,9 +390,7 @@ static void shut(struct io_stream *stream, enum machine_stop how)
     event_cancel(world, &stream->service);
     if (how == STOP_KILL) {
         stream->state = SOCKET_CLOSED;
-        other->pipe.size = other->taken;
-        other->end_sent = true;
-        transmit_to(other);
+        send_end_to(other);
     } else {
         stream->state = SOCKET_VANISHED;
         other->pipe.size = other->taken = other->due;

@@ -128,12 +128,12 @@ static void written_text_cannot_forge_a_header(void **state)
 
 static void assert_reply_to_reads(const char *sent, const char *reader, const char *expected)
 {
-    struct destination destination;
-    char stored[DESTINATION_REPLY_TO_SIZE];
-    assert_true(destination_parse(sent, "mine", &destination, &problem));
-    destination_as_reply_to(&destination, stored);
+    struct gateway_destination destination;
+    char stored[STOMP_REPLY_TO_SIZE];
+    assert_true(stomp_destination_parse(sent, "temp.stomp.mine", &destination, &problem));
+    stomp_destination_as_reply_to(&destination, stored);
     struct stomp_writer out = {.version = STOMP_1_2};
-    destination_put_reply_to(&out, reader, stored);
+    stomp_put_reply_to(&out, reader, stored);
     put_u8(&out.bytes, '\0');
     assert_string_equal((const char *)out.bytes.data, expected);
     buffer_release(&out.bytes);
@@ -142,22 +142,24 @@ static void assert_reply_to_reads(const char *sent, const char *reader, const ch
 static void a_temporary_queue_has_another_name_for_others(void **state)
 {
     (void)state;
-    assert_reply_to_reads("/temp-queue/a", "mine", "reply-to:/temp-queue/a\n");
-    assert_reply_to_reads("/temp-queue/a", "other",
+    assert_reply_to_reads("/temp-queue/a", "temp.stomp.mine", "reply-to:/temp-queue/a\n");
+    assert_reply_to_reads("/temp-queue/a", "temp.stomp.other",
                           "reply-to:/remote-temp-queue/temp.stomp.mine.a\n");
-    assert_reply_to_reads("/topic/a", "other", "reply-to:/topic/a\n");
-    assert_reply_to_reads("a", "other", "reply-to:/queue/a\n");
+    assert_reply_to_reads("/topic/a", "temp.stomp.other", "reply-to:/topic/a\n");
+    assert_reply_to_reads("a", "temp.stomp.other", "reply-to:/queue/a\n");
 }
 
 static void durable_subscriptions_never_share_a_queue(void **state)
 {
     (void)state;
-    struct destination first, second;
-    assert_true(destination_of_durable("a.b", "c", &first, &problem));
-    assert_true(destination_of_durable("a", "b.c", &second, &problem));
-    assert_string_equal(first.name, "durable.a%2Eb.c");
-    assert_string_equal(second.name, "durable.a.b%2Ec");
-    assert_false(destination_of_durable(NULL, "c", &first, &problem));
+    char first[LIMIT_NAME + 1], second[LIMIT_NAME + 1];
+    assert_true(gateway_durable_queue("a.b", "c", first, &problem));
+    assert_true(gateway_durable_queue("a", "b.c", second, &problem));
+    assert_string_equal(first, "durable.a%2Eb.c");
+    assert_string_equal(second, "durable.a.b%2Ec");
+    memset(second, '.', 100);
+    second[100] = '\0';
+    assert_false(gateway_durable_queue(second, "c", first, &problem));
 }
 
 int main(void)

@@ -189,6 +189,26 @@ static void stopping_silences_streams_and_lets_owners_close_them(void **state)
     assert_int_equal(far.got.size + near.closed + far.closed, 0);
 }
 
+static void ending_the_output_keeps_what_was_acknowledged_and_drops_what_waits(void **state)
+{
+    static uint8_t bytes[32 << 20];
+    join(io_of(state), "127.0.0.1");
+    RUN_UNTIL(io_of(state), far.stream != NULL);
+    io_pause(far.stream, true);
+    io_send(near.stream, (struct slice[]){{bytes, sizeof bytes}}, 1);
+    while (io_acknowledged(near.stream) == 0)
+        uv_run(io_uv_loop(io_of(state)), UV_RUN_NOWAIT);
+    uint64_t acknowledged = io_acknowledged(near.stream);
+    assert_true(acknowledged < sizeof bytes - io_unsent(near.stream));
+    io_end_output(near.stream);
+    say(&far, "a heart-beat");
+    RUN_UNTIL(io_of(state), near.got.size > 0 && io_unsent(near.stream) == 0);
+    io_pause(far.stream, false);
+    RUN_UNTIL(io_of(state), far.closed == 1);
+    assert_in_range(far.got.size, acknowledged, sizeof bytes - 1);
+    assert_int_equal(near.closed, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -199,6 +219,7 @@ int main(void)
         LOOP_TEST(stream_may_be_closed_while_it_offers),
         LOOP_TEST(writing_to_a_closed_end_ends_a_paused_stream),
         LOOP_TEST(connection_that_is_never_made_is_reported_later),
+        LOOP_TEST(ending_the_output_keeps_what_was_acknowledged_and_drops_what_waits),
         LOOP_TEST(stopping_silences_streams_and_lets_owners_close_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

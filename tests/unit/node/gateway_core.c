@@ -1,0 +1,277 @@
+/* The gateway core on a simulated node, driven by a protocol that only records what it is told:
+ * what STOMP never asks of it, such as several sessions, credit, and going on after an error. */
+#include "node/gateway/gateway.h"
+#include "tests/sim/world/world.h"
+#include "wire/base/alloc.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+enum { WITHIN_MS = 5000, QUIET_MS = 500, TAGS_KEPT = 16 };
+
+#define NODE_ADDRESS "node:1"
+#define NO_TOKEN ((struct slice){0})
+
+static struct {
+    struct world *world;
+    struct machine *node, *client;
+    struct server *server;
+    struct gateway_core *core;
+    struct gateway_connection *connection;
+    struct gateway_session *session;
+    struct buffer output;
+    char completions[128]; /* The tokens in order, with a '!' after each failure. */
+    uint64_t tags[TAGS_KEPT];
+    size_t deliveries;
+} site;
+
+static size_t ignore_bytes(void *self, struct slice bytes)
+{
+    (void)self;
+    return bytes.size;
+}
+
+static void ignore(void *self)
+{
+    (void)self;
+}
+
+static void completed(void *self, struct slice token, const struct gateway_result *result)
+{
+    (void)self;
+    size_t size = strlen(site.completions);
+    snprintf(site.completions + size, sizeof site.completions - size, "%.*s%s", SLICE_ARGS(token),
+             result->status == QC_OK ? "" : "!");
+}
+
+static void write_delivery(void *self, void *owner, const struct gateway_delivery *delivery,
+                           const qc_message *message)
+{
+    (void)self, (void)owner, (void)message;
+    if (delivery && site.deliveries < TAGS_KEPT)
+        site.tags[site.deliveries] = gateway_delivery_name(delivery).tag;
+    site.deliveries++;
+    put_u8(&site.output, 'm');
+}
+
+static void start_node(void *context, struct io *io)
+{
+    (void)context;
+    struct replica_peer self = {1, NODE_ADDRESS};
+    struct server_config config = {
+        .replica = {.id = 1, .peers = &self, .peer_count = 1, .tuning = replica_default_tuning()},
+        .anonymous = true};
+    config.replica.tuning.segment_bytes = 256 << 10;
+    site.server = server_open(io, &config, NULL);
+    site.core = gateway_open(io, site.server, (struct embedded_servers){.addresses = NODE_ADDRESS});
+}
+
+/* The first connection is the test's client, and the others are the gateway's own. */
+static void accept_stream(void *context, struct io_stream *stream)
+{
+    static const struct gateway_protocol protocol = {.name = "test",
+                                                     .short_name = "test",
+                                                     .received = ignore_bytes,
+                                                     .completed = completed,
+                                                     .write_delivery = write_delivery,
+                                                     .release = ignore};
+    if (site.connection) {
+        server_accept(site.server, stream);
+        return;
+    }
+    site.connection = gateway_accept(site.core, stream, &protocol, context, &site.output);
+    site.session = gateway_session_new(site.connection);
+    gateway_login(site.session, slice_of("login"), &(struct gateway_login){0});
+}
+
+static void stop_node(void *context)
+{
+    (void)context;
+    gateway_free(site.core);
+    assert_int_equal(server_memory(site.server)->used[MEMORY_GATEWAY_REQUESTS], 0);
+    server_free(site.server);
+}
+
+static bool has_completed(void *expected)
+{
+    return strlen(site.completions) >= strlen(expected);
+}
+
+static void await(const char *completions)
+{
+    world_run_until(site.world, has_completed, (void *)completions, WITHIN_MS);
+    assert_string_equal(site.completions, completions);
+    site.completions[0] = '\0';
+}
+
+static void expect_deliveries(size_t count)
+{
+    world_run_for(site.world, QUIET_MS);
+    assert_int_equal(site.deliveries, count);
+}
+
+static int set_up(void **state)
+{
+    static const struct machine_program node = {start_node, accept_stream, stop_node};
+    static const struct io_handler client = {.received = ignore_bytes, .closed = ignore};
+    (void)state;
+    memset(&site, 0, sizeof site);
+    site.world = world_new(1);
+    site.node = machine_new(site.world, NODE_ADDRESS, &node, NULL);
+    site.client = machine_new(site.world, "client:1", NULL, NULL);
+    assert_true(machine_boot(site.node) && machine_boot(site.client));
+    io_connect(machine_io(site.client), NODE_ADDRESS, &client, NULL);
+    await("login");
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    world_free(site.world);
+    return 0;
+}
+
+static void send_to(struct gateway_session *session, const char *queue, const char *token,
+                    struct gateway_transaction *transaction)
+{
+    struct gateway_send send = {.message = qc_message_new("x", 1), .transaction = transaction};
+    snprintf(send.destination.name, sizeof send.destination.name, "%s", queue);
+    gateway_send(session, slice_of(token), &send);
+}
+
+static struct gateway_consumer *consume(const char *queue, uint64_t credit, bool auto_ack)
+{
+    struct gateway_consume consume = {.prefetch = 100, .credit = credit, .auto_ack = auto_ack};
+    snprintf(consume.source.name, sizeof consume.source.name, "%s", queue);
+    return gateway_consume(site.session, NO_TOKEN, &consume);
+}
+
+static struct gateway_delivery *delivery_number(size_t number)
+{
+    return gateway_find_delivery(site.connection, site.tags[number]);
+}
+
+static void operations_complete_in_order_and_go_on_after_a_failure(void **state)
+{
+    (void)state;
+    consume("q", GATEWAY_UNLIMITED_CREDIT, false);
+    send_to(site.session, "q", "a", NULL);
+    send_to(site.session, "bad..name", "b", NULL);
+    gateway_sync(site.session, slice_of("c"));
+    gateway_refuse(site.session, slice_of("d"), QC_REFUSAL_INVALID, "no");
+    gateway_delete_queue(site.session, slice_of("e"), "missing");
+    send_to(site.session, "q", "f", NULL);
+    await("ab!cd!e!f");
+    expect_deliveries(2);
+}
+
+static void a_failed_operation_fails_the_commit_of_its_transaction(void **state)
+{
+    (void)state;
+    consume("q", GATEWAY_UNLIMITED_CREDIT, false);
+    struct gateway_transaction *transaction = gateway_begin(site.session);
+    send_to(site.session, "q", "a", transaction);
+    send_to(site.session, "bad..name", "b", transaction);
+    gateway_end(transaction, slice_of("c"), GATEWAY_COMMIT, NULL);
+    await("ab!c!");
+    expect_deliveries(0);
+}
+
+static void a_session_that_waits_holds_up_no_other(void **state)
+{
+    (void)state;
+    struct gateway_consumer *consumer = consume("q", GATEWAY_UNLIMITED_CREDIT, true);
+    net_block(site.node, site.client, true);
+    send_to(site.session, "q", "a", NULL);
+    await("a");
+    expect_deliveries(1);
+    /* This waits until the client's host has the delivery, and then acks it. */
+    gateway_cancel(consumer, slice_of("b"));
+    gateway_sync(site.session, slice_of("c"));
+    struct gateway_session *other = gateway_session_new(site.connection);
+    send_to(other, "other", "d", NULL);
+    gateway_session_free(other);
+    await("d");
+    net_block(site.node, site.client, false);
+    await("bc");
+    consume("q", GATEWAY_UNLIMITED_CREDIT, false);
+    expect_deliveries(1);
+}
+
+static void credit_paces_deliveries_and_a_discard_leaves_them_held(void **state)
+{
+    (void)state;
+    struct gateway_consumer *consumer = consume("q", 2, false);
+    for (int i = 0; i < 5; i++)
+        send_to(site.session, "q", "", NULL);
+    expect_deliveries(2);
+    gateway_add_credit(consumer, 2);
+    expect_deliveries(4);
+
+    struct gateway_transaction *transaction = gateway_begin(site.session);
+    gateway_settle(slice_of("a"), &(struct gateway_settle){delivery_number(2), site.tags[1], QC_ACK,
+                                                           .transaction = transaction});
+    assert_true(delivery_number(0) && !delivery_number(1) && !delivery_number(2));
+    gateway_end(transaction, slice_of("b"), GATEWAY_DISCARD, NULL);
+    await("ab");
+    gateway_settle(slice_of("c"),
+                   &(struct gateway_settle){.last = delivery_number(1), .how = QC_ACK});
+    await("c");
+    assert_true(!delivery_number(0) && delivery_number(2) && delivery_number(3));
+
+    gateway_cancel(consumer, NO_TOKEN);
+    consume("q", GATEWAY_UNLIMITED_CREDIT, false);
+    expect_deliveries(4 + 3);
+}
+
+static void a_connection_carries_thousands_of_consumers(void **state)
+{
+    enum { CONSUMERS = 2000 };
+    (void)state;
+    for (int i = 0; i < CONSUMERS; i++) {
+        site.session = i % 10 == 0 ? gateway_session_new(site.connection) : site.session;
+        consume("q", 1, false);
+    }
+    world_run_for(site.world, WITHIN_MS);
+    for (int i = 0; i < CONSUMERS; i++)
+        send_to(site.session, "q", "", NULL);
+    world_run_for(site.world, WITHIN_MS);
+    expect_deliveries(CONSUMERS);
+    gateway_logout(site.connection, slice_of("bye"));
+    await("bye");
+}
+
+static void every_use_of_memory_gives_way_when_the_node_is_short(void **state)
+{
+    (void)state;
+    struct memory_budget budget = {0};
+    size_t http = 0, held = 0;
+    memory_budget_charge(&budget, MEMORY_HTTP_BODIES, &http, 90 << 20);
+    assert_true(memory_budget_allows(&budget, MEMORY_HTTP_BODIES));
+    memory_budget_charge(&budget, MEMORY_GATEWAY_HELD, &held, 300 << 20);
+    assert_false(memory_budget_allows(&budget, MEMORY_HTTP_BODIES));
+    assert_false(memory_budget_allows(&budget, MEMORY_GATEWAY_HELD));
+    assert_true(memory_budget_allows(&budget, MEMORY_SERVER_INPUT));
+    memory_budget_charge(&budget, MEMORY_HTTP_BODIES, &http, 0);
+    assert_true(memory_budget_allows(&budget, MEMORY_GATEWAY_HELD));
+}
+
+#define CORE_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CORE_TEST(operations_complete_in_order_and_go_on_after_a_failure),
+        CORE_TEST(a_failed_operation_fails_the_commit_of_its_transaction),
+        CORE_TEST(a_session_that_waits_holds_up_no_other),
+        CORE_TEST(credit_paces_deliveries_and_a_discard_leaves_them_held),
+        CORE_TEST(a_connection_carries_thousands_of_consumers),
+        cmocka_unit_test(every_use_of_memory_gives_way_when_the_node_is_short),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
