@@ -48,7 +48,7 @@ qc_client *client_new(const char *servers, const qc_options *options,
     list_init(&client->queries.all);
     list_init(&client->asking);
     list_init(&client->listening);
-    list_init(&client->owing);
+    list_init(&client->unsettled);
     list_init(&client->transactions);
     if (!take_options(client, options) ||
         !servers_parse(&connection->servers, servers, &connection->last_error)) {

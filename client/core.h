@@ -78,7 +78,7 @@ struct qc_client {
     size_t started_consumers;
     struct list asking;    /* Consumers with something to ask of the cluster. */
     struct list listening; /* Consumers with something for their listener. */
-    struct list owing;     /* Consumers with a message that is ours to settle. */
+    struct list unsettled; /* Consumers with a message that is ours to settle. */
     struct list transactions;
 
     enum lifetime lifetime;

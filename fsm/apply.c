@@ -29,7 +29,8 @@ static enum refusal repeat_refusal(struct slice operation, struct problem *probl
     return refusal;
 }
 
-/* Only transactions and reports can be long; the window bounds the rest. */
+/* Applies a commit or a verb. Only their answers can be long, so only they check the limit on kept
+ * answers. */
 static enum refusal apply_long(struct fsm *fsm, struct session *session,
                                const struct logged_command *command, struct problem *problem)
 {

@@ -1,4 +1,4 @@
-/* The life of the state machine, and what concerns all of it. */
+/* Makes and frees the state machine. */
 #include "fsm/auth/user.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/ending.h"

@@ -40,7 +40,7 @@ struct fsm_host {
 
 /* `hash_seed` keys the hash tables, and changes no effect or snapshot. */
 struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_seed);
-/* Frozen states may outlive it. */
+/* Frozen states may outlive the state machine. */
 void fsm_free(struct fsm *fsm);
 
 /* Applies one entry. False means a record that this code does not know: the replica must stop. */
@@ -69,7 +69,7 @@ struct fsm_frozen *fsm_freeze(struct fsm *fsm);
 struct fsm_frozen *fsm_freeze_comparable(struct fsm *fsm);
 bool fsm_dump(struct fsm_frozen *frozen, size_t size, struct buffer *chunk, struct buffer *live);
 void fsm_thaw(struct fsm_frozen *frozen);
-/* Into a new state machine, chunk by chunk. False for a malformed one. */
+/* Loads a snapshot into a new state machine, chunk by chunk. False for a malformed chunk. */
 bool fsm_load(struct fsm *fsm, struct slice chunk);
 uint64_t fsm_live_bytes(const struct fsm *fsm);
 

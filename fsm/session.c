@@ -110,7 +110,8 @@ void session_refresh(struct fsm *fsm, struct session *session)
               session->connection != 0 ? NEVER : session->detached_ms + grace_ms);
 }
 
-/* It has come or gone. */
+/* Call it when the session has been attached or detached, to move the timers that depend on that.
+ */
 static void presence_changed(struct fsm *fsm, struct session *session)
 {
     session_refresh(fsm, session);
@@ -198,7 +199,7 @@ void session_end(struct fsm *fsm, struct session *session, enum session_ender en
     free(session);
 }
 
-/* A lease may be longer than the time after which sessions are forgotten. */
+/* A session that holds something is not forgotten, since a lease may be longer than FORGET_MS. */
 static bool is_needed(const struct fsm *fsm, const struct session *session)
 {
     return fsm->restoring != session->id &&

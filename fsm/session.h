@@ -4,17 +4,17 @@
 
 #include "fsm/view.h"
 
-/* A detached session. Follow it with session_refresh. */
+/* Creates a detached session. Follow it with session_refresh. */
 struct session *session_open(struct fsm *fsm, uint64_t id, struct slice name, struct slice user);
-/* Brings its timer up to date. */
+/* Brings the session's timer up to date. */
 void session_refresh(struct fsm *fsm, struct session *session);
 enum session_ender { ENDED_BY_CLIENT, ENDED_BY_CLUSTER };
 
-/* Ends its consumers and temporary queues, and frees it. What it holds is charged with a failure
- * only if its client has ended it. */
+/* Ends the session's consumers and temporary queues, and frees it. What it holds is charged with a
+ * failure only if its client has ended it. */
 void session_end(struct fsm *fsm, struct session *session, enum session_ender ender);
 
-/* Returns about how much work it did. */
+/* Forgets a session that has been away for long. Returns about how much work that was. */
 size_t session_run_timer(struct fsm *fsm, struct session *session);
 
 /* Commands. */
@@ -22,7 +22,7 @@ void session_apply_attach(struct fsm *fsm, struct slice operation);
 void session_apply_detach(struct fsm *fsm, struct slice operation);
 void session_apply_new_leader(struct fsm *fsm);
 
-/* What its kept answers count against LIMIT_KEPT_ANSWERS. */
+/* How many bytes the session's kept answers count against LIMIT_KEPT_ANSWERS. */
 size_t session_kept_bytes(const struct fsm *fsm, const struct session *session);
 /* Adds an answer to those that are kept, without sending it. */
 void session_keep_answer(struct session *session, struct slice answer);

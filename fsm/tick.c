@@ -21,7 +21,7 @@ static size_t sweep_ids(struct fsm *fsm, struct destination *destination)
     return dedupe_sweep(destination->dedupe, rule, TICK_WORK) / 8;
 }
 
-/* Each of these returns about how much work it did. */
+/* Each of these runs one timer, and returns about how much work that was. */
 static size_t run_queue(struct fsm *fsm, void *target)
 {
     struct queue *queue = target;
@@ -75,7 +75,7 @@ void tick_apply(struct fsm *fsm)
     for (enum timer_kind kind = 0; kind < TIMER_KINDS; kind++) {
         for (size_t work = 0; work < TICK_WORK && timer_due_ms(fsm, kind) <= fsm->now_ms;) {
             work += 1 + run(fsm, kind);
-            /* Those that have had a turn get in line again only when the line is empty. */
+            /* A queue or topic that has had its turn gets a new timer only once no other is due. */
             if (timer_due_ms(fsm, kind) > fsm->now_ms)
                 review_changes(fsm);
         }

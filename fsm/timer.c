@@ -24,7 +24,8 @@ void timer_discard(struct fsm *fsm, struct btree *tree)
     btree_discard(tree, &fsm->local.trash);
 }
 
-/* Whoever may be affected is made due, so that ticks resolve the policies a slice at a time. */
+/* Every timer that a policy may affect is made due, so that ticks resolve the policies a slice at a
+ * time. */
 void fsm_policies_changed(struct fsm *fsm)
 {
     for (size_t i = 0; i < fsm->queues.count; i++) {

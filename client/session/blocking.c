@@ -18,7 +18,7 @@ static qc_status check_can_block(qc_client *client)
     return QC_OK;
 }
 
-/* The first turn of a call. Returns the time. */
+/* Takes the first turn of a blocking call, and returns the time. */
 static uint64_t catch_up(qc_client *client, uint64_t stale_ms, bool with_listeners)
 {
     if (client_now(client) >= client->worked_ms + stale_ms)
@@ -27,7 +27,7 @@ static uint64_t catch_up(qc_client *client, uint64_t stale_ms, bool with_listene
     return client->worked_ms;
 }
 
-/* Each later turn. */
+/* Takes each later turn: waits for I/O, then does the work that it has made possible. */
 static uint64_t wait_and_work(qc_client *client, uint64_t until_ms, bool with_listeners)
 {
     until_ms = lesser(until_ms, client_due(client, with_listeners));
@@ -74,7 +74,7 @@ qc_status blocked_wait(struct blocked *call, qc_status started)
 {
     if (started != QC_OK)
         call->result.failure = call->client->last.failure;
-    /* Also after a failure, which may have left a rollback to write. */
+    /* The turn is taken after a failure too, since that may have left a rollback to write. */
     catch_up(call->client, STALE_MS, false);
     while (started == QC_OK && !call->done)
         wait_and_work(call->client, NEVER_MS, false);
@@ -261,7 +261,7 @@ qc_status blocking_receive(qc_consumer *consumer, int64_t wait_ms, qc_message **
     status = consumer_start(consumer);
     if (status != QC_OK)
         return status;
-    if (!consumer_ack_owed(consumer))
+    if (!consumer_ack_unsettled(consumer))
         return client_lack_memory(client);
     consumer_wake(consumer);
     consumer->is_awaited = true;

@@ -49,7 +49,7 @@ static void finish(qc_client *client)
 
 static void say_goodbye(qc_client *client, uint64_t now_ms)
 {
-    struct order bye = {.type = FRAME_BYE, .done = client_ignore, .patient = true};
+    struct order bye = {.type = FRAME_BYE, .done = client_ignore, .no_deadline = true};
     client->lifetime = CLIENT_LEAVING;
     client->closing.deadline_ms = lesser(client->closing.deadline_ms, now_ms + FAREWELL_MS);
     if (client->connection.attachment == ATTACHED && outbox_empty(&client->outbox))
@@ -80,7 +80,7 @@ void qc_free(qc_client *client)
 {
     if (client == NULL)
         return;
-    /* Nothing is to ask for another turn. */
+    /* A client that is being freed must not ask its transport for another turn. */
     client->turn_requested = true;
     if (client->lifetime != CLIENT_CLOSED)
         finish(client);

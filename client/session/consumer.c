@@ -18,7 +18,7 @@ static size_t consumer_count(const qc_client *client)
     return client->consumers.size / sizeof(qc_consumer *);
 }
 
-/* Of the first consumer with this id or a higher one. */
+/* The position of the first consumer with this id or a higher one. */
 static size_t position_of(const qc_client *client, uint64_t id)
 {
     size_t low = 0;
@@ -58,13 +58,13 @@ qc_consumer *qc_consumer_new(qc_client *client, const char *queue, qc_mode mode)
     consumer->prefetch = DEFAULT_PREFETCH;
     list_init(&consumer->asking_link);
     list_init(&consumer->listening_link);
-    list_init(&consumer->owing_link);
+    list_init(&consumer->unsettled_link);
     put_raw(&client->consumers, &consumer, sizeof(qc_consumer *));
     return consumer;
 }
 
 /* A consumer that went on without a setting would take the wrong messages, so it cannot start. */
-static qc_status spoil(qc_consumer *consumer, qc_status status)
+static qc_status fail_setting(qc_consumer *consumer, qc_status status)
 {
     if (consumer->end.status == QC_OK)
         consumer->end = consumer->client->last.failure;
@@ -94,12 +94,14 @@ qc_status qc_consumer_set_selector(qc_consumer *consumer, const char *selector, 
     if (slice_of(selector).size > LIMIT_SELECTOR) {
         struct problem problem;
         problem_set(&problem, "the selector is too long; the limit is %d bytes", LIMIT_SELECTOR);
-        return spoil(consumer, client_refuse(consumer->client, QC_REFUSAL_INVALID, &problem));
+        return fail_setting(consumer,
+                            client_refuse(consumer->client, QC_REFUSAL_INVALID, &problem));
     }
     free(consumer->selector);
     consumer->selector = strdup(selector ? selector : "");
     set_flag(consumer, CONSUME_TEXT_NUMBERS, text_numbers);
-    return consumer->selector ? QC_OK : spoil(consumer, client_lack_memory(consumer->client));
+    return consumer->selector ? QC_OK
+                              : fail_setting(consumer, client_lack_memory(consumer->client));
 }
 
 qc_status qc_consumer_set_prefetch(qc_consumer *consumer, uint32_t prefetch)
@@ -108,8 +110,9 @@ qc_status qc_consumer_set_prefetch(qc_consumer *consumer, uint32_t prefetch)
     if (status != QC_OK)
         return status;
     if (prefetch == 0 || prefetch > LIMIT_PREFETCH)
-        return spoil(consumer, client_fail(consumer->client, QC_INVALID,
-                                           "the prefetch must be from 1 to %d", LIMIT_PREFETCH));
+        return fail_setting(consumer,
+                            client_fail(consumer->client, QC_INVALID,
+                                        "the prefetch must be from 1 to %d", LIMIT_PREFETCH));
     consumer->prefetch = prefetch;
     return QC_OK;
 }
@@ -170,9 +173,9 @@ static void reopen(qc_consumer *consumer)
     if (consumer->on_notice)
         consumer->on_notice(consumer->context, (struct reader){0});
     consumer->phase = CONSUMER_UNOPENED;
-    consumer->seen_tag = consumer->credit_owed = 0;
+    consumer->seen_tag = consumer->credit_to_return = 0;
     consumer->needs_credit = false;
-    consumer->upsets++;
+    consumer->poll_epoch++;
     ask_soon(consumer);
 }
 
@@ -196,7 +199,7 @@ qc_status consumer_start(qc_consumer *consumer)
         return status;
     client->started_consumers++;
     reopen(consumer);
-    /* Now rather than in the next turn, so that it keeps its place among the calls. */
+    /* The consumer is opened now, so that its request keeps its place among the calls. */
     consumers_ask(client);
     return QC_OK;
 }
@@ -253,7 +256,7 @@ static bool ask_to_open(qc_consumer *consumer)
                                       .queue = slice_of(consumer->queue),
                                       .selector = slice_of(consumer->selector),
                                   });
-    struct order order = {FRAME_CONSUME, take_opening, consumer, .patient = true};
+    struct order order = {FRAME_CONSUME, take_opening, consumer, .no_deadline = true};
     if (!outbox_end(consumer->client, start, &order))
         return false;
     consumer->phase = CONSUMER_OPENING;
@@ -261,7 +264,8 @@ static bool ask_to_open(qc_consumer *consumer)
     return true;
 }
 
-/* CREDIT and CANCEL, which are refused only when the consumer is gone anyway. */
+/* Queues a CREDIT or CANCEL. Its answer is ignored, since it is refused only when the consumer is
+ * gone anyway. */
 static bool tell(qc_consumer *consumer, enum frame_type type, uint64_t value)
 {
     struct outbox *outbox = &consumer->client->outbox;
@@ -269,22 +273,22 @@ static bool tell(qc_consumer *consumer, enum frame_type type, uint64_t value)
     put_varint(&outbox->records, consumer->id);
     put_varint(&outbox->records, value);
     return outbox_end(consumer->client, start,
-                      &(struct order){type, client_ignore, .patient = true});
+                      &(struct order){type, client_ignore, .no_deadline = true});
 }
 
 static bool ask(qc_consumer *consumer)
 {
     if (consumer->phase == CONSUMER_UNOPENED)
         return ask_to_open(consumer);
-    if (!tell(consumer, FRAME_CREDIT, consumer->credit_owed))
+    if (!tell(consumer, FRAME_CREDIT, consumer->credit_to_return))
         return false;
     consumer->needs_credit = false;
-    consumer->credit_owed = 0;
+    consumer->credit_to_return = 0;
     consumer->credit_serial = consumer->client->outbox.last_serial;
     return true;
 }
 
-/* One that lacks the memory stays in the list for a later turn. */
+/* A consumer whose request finds no memory stays in the list for a later turn. */
 void consumers_ask(qc_client *client)
 {
     LIST_EACH(link, &client->asking)
@@ -313,14 +317,14 @@ static bool cancel(qc_consumer *consumer)
     if (consumer->awaits_answer && outbox_withdraw(&client->outbox, take_opening, consumer))
         is_known = false;
     consumer->awaits_answer = false;
-    bool told = client->lifetime == CLIENT_CLOSED || consumer_ack_owed(consumer);
+    bool told = client->lifetime == CLIENT_CLOSED || consumer_ack_unsettled(consumer);
     if (is_known && !client->closing.as_lost)
         told = tell(consumer, FRAME_CANCEL, consumer->seen_tag) && told;
     struct failure closed;
     failure_set(&closed, QC_NOT_DONE, "the consumer was closed first");
     consumer_end(consumer, &closed);
     list_remove(&consumer->listening_link);
-    list_remove(&consumer->owing_link);
+    list_remove(&consumer->unsettled_link);
     client_request_turn(client);
     return told;
 }
@@ -370,7 +374,7 @@ void consumers_end(qc_client *client, const struct failure *failure)
         consumer_end(all_consumers(client)[i], failure);
 }
 
-/* They stay allocated, for the application may still hold them. */
+/* The consumers stay allocated, since the application may still hold them. */
 void consumers_cancel(qc_client *client)
 {
     for (size_t i = 0; i < consumer_count(client); i++)

@@ -26,15 +26,15 @@ struct qc_consumer {
     qc_message *first, *last;
     size_t buffered;
     uint64_t seen_tag;
-    uint64_t owed_tag; /* What the library settles unless the application does, or 0. */
+    uint64_t unsettled_tag; /* What the library settles unless the application does, or 0. */
 
     bool was_open;
-    bool awaits_answer;     /* To its CONSUME. */
-    bool needs_credit;      /* To wake it, and to make up for `credit_owed`. */
-    uint64_t credit_owed;   /* Deliveries taken away unseen. */
-    uint64_t credit_serial; /* Of its last CREDIT. */
-    uint64_t upsets;        /* Counts what makes a search under way worthless. */
-    bool is_awaited;        /* Inside qc_receive. */
+    bool awaits_answer;        /* To its CONSUME. */
+    bool needs_credit;         /* To wake it, and to make up for `credit_to_return`. */
+    uint64_t credit_to_return; /* Deliveries taken away unseen. */
+    uint64_t credit_serial;    /* Of its last CREDIT. */
+    uint64_t poll_epoch;       /* Counts the events that make a poll under way prove nothing. */
+    bool is_awaited;           /* Inside qc_receive. */
     bool in_listener;
     bool close_later; /* Once that receive or listener has returned. */
 
@@ -45,11 +45,11 @@ struct qc_consumer {
     void (*on_notice)(void *context, struct reader held_tags);
     void *context;
 
-    struct list asking_link, listening_link, owing_link;
+    struct list asking_link, listening_link, unsettled_link;
     struct failure end;
 };
 
-/* To the cluster, or about to be. */
+/* Whether the cluster knows the consumer, or is about to. */
 static inline bool consumer_is_known(const qc_consumer *consumer)
 {
     return consumer && (consumer->phase == CONSUMER_OPENING || consumer->phase == CONSUMER_OPEN);
@@ -64,7 +64,7 @@ void consumer_wake(qc_consumer *consumer);
 /* Hands the first buffered message to the application. */
 qc_message *consumer_take(qc_consumer *consumer);
 /* Acks the last message of a QC_AUTO consumer. False when out of memory. */
-bool consumer_ack_owed(qc_consumer *consumer);
+bool consumer_ack_unsettled(qc_consumer *consumer);
 void consumer_drop_buffered(qc_consumer *consumer);
 void consumer_end(qc_consumer *consumer, const struct failure *failure);
 /* For a gateway, before it closes the consumer: the deliveries up to this tag are rolled back, and

@@ -64,7 +64,8 @@ enum decoded consumer_delivery(qc_client *client, struct slice payload)
     return DECODED;
 }
 
-/* Returns how many it dropped. Both the buffer and the tags rise. */
+/* Drops the buffered messages that `tags` does not list, and returns how many. Both are in rising
+ * order. */
 static uint64_t keep_only(qc_consumer *consumer, struct reader tags)
 {
     uint64_t held = 0, dropped = 0;
@@ -104,23 +105,23 @@ enum decoded consumer_notice(qc_client *client, struct slice payload)
         consumer->on_notice(consumer->context, tags);
     uint64_t dropped = keep_only(consumer, tags);
     if (consumer->flags & CONSUME_LIMITED)
-        consumer->credit_owed += dropped;
-    if (state == CONSUMER_STALLED || consumer->credit_owed > 0) {
+        consumer->credit_to_return += dropped;
+    if (state == CONSUMER_STALLED || consumer->credit_to_return > 0) {
         consumer->needs_credit = true;
-        consumer->upsets++;
+        consumer->poll_epoch++;
     }
     if ((consumer->listener && !(consumer->flags & CONSUME_PROXY)) || consumer->is_awaited)
         consumer_wake(consumer);
     return DECODED;
 }
 
-static void owe(qc_consumer *consumer, uint64_t tag)
+static void set_unsettled(qc_consumer *consumer, uint64_t tag)
 {
-    consumer->owed_tag = tag;
+    consumer->unsettled_tag = tag;
     if (tag)
-        list_append(&consumer->client->owing, &consumer->owing_link);
+        list_append(&consumer->client->unsettled, &consumer->unsettled_link);
     else
-        list_remove(&consumer->owing_link);
+        list_remove(&consumer->unsettled_link);
 }
 
 qc_message *consumer_take(qc_consumer *consumer)
@@ -129,17 +130,17 @@ qc_message *consumer_take(qc_consumer *consumer)
     consumer->seen_tag = message->tag;
     consumer->limit -= consumer->limit > 0;
     if (consumer->mode == QC_AUTO || consumer->listener)
-        owe(consumer, message->tag);
+        set_unsettled(consumer, message->tag);
     return message;
 }
 
 void consumers_settled(qc_client *client, uint64_t tag)
 {
-    LIST_EACH(link, &client->owing)
+    LIST_EACH(link, &client->unsettled)
     {
-        qc_consumer *consumer = CONTAINER_OF(link, qc_consumer, owing_link);
-        if (consumer->owed_tag == tag)
-            owe(consumer, 0);
+        qc_consumer *consumer = CONTAINER_OF(link, qc_consumer, unsettled_link);
+        if (consumer->unsettled_tag == tag)
+            set_unsettled(consumer, 0);
     }
 }
 
@@ -161,22 +162,22 @@ void settle_report(void *context, const qc_result *result)
         client_complete(client, client->settle_failed, client->settle_failed_context, result);
 }
 
-static bool settle_owed(qc_consumer *consumer, const char *failure)
+static bool settle_unsettled(qc_consumer *consumer, const char *failure)
 {
     struct settle settle = {
         .how = failure ? SETTLE_ROLLBACK : SETTLE_ACK,
-        .tag = consumer->owed_tag,
+        .tag = consumer->unsettled_tag,
         .reason = slice_of(failure),
     };
-    return settle.tag == 0 ||
-           settle_enqueue(consumer->client, &settle,
-                          &(struct order){
-                              .done = settle_report, .context = consumer->client, .patient = true});
+    return settle.tag == 0 || settle_enqueue(consumer->client, &settle,
+                                             &(struct order){.done = settle_report,
+                                                             .context = consumer->client,
+                                                             .no_deadline = true});
 }
 
-bool consumer_ack_owed(qc_consumer *consumer)
+bool consumer_ack_unsettled(qc_consumer *consumer)
 {
-    return settle_owed(consumer, NULL);
+    return settle_unsettled(consumer, NULL);
 }
 
 qc_status qc_listen(qc_consumer *consumer, qc_listener *listener, qc_done *ended, void *context)
@@ -188,7 +189,7 @@ qc_status qc_listen(qc_consumer *consumer, qc_listener *listener, qc_done *ended
     qc_status status = consumer_start(consumer);
     if (status != QC_OK)
         return status;
-    if (!consumer_ack_owed(consumer))
+    if (!consumer_ack_unsettled(consumer))
         return client_lack_memory(consumer->client);
     consumer->listener = listener;
     consumer->ended = ended;
@@ -215,7 +216,7 @@ static void call_listener(qc_consumer *consumer)
 {
     qc_client *client = consumer->client;
     qc_message *message = consumer_take(consumer);
-    qc_tx *tx = consumer->mode == QC_TRANSACTED ? tx_lend(client) : NULL;
+    qc_tx *tx = consumer->mode == QC_TRANSACTED ? tx_begin_for_listener(client) : NULL;
     const char *failure = "the client was out of memory";
     client->in_listener = consumer->in_listener = true;
     if (tx || consumer->mode != QC_TRANSACTED)
@@ -224,10 +225,10 @@ static void call_listener(qc_consumer *consumer)
 
     bool settled = true;
     if (tx)
-        tx_conclude(tx, consumer->owed_tag ? message : NULL, failure);
+        tx_conclude(tx, consumer->unsettled_tag ? message : NULL, failure);
     else if (failure || consumer->mode == QC_AUTO)
-        settled = settle_owed(consumer, failure);
-    owe(consumer, 0);
+        settled = settle_unsettled(consumer, failure);
+    set_unsettled(consumer, 0);
     qc_message_free(message);
     if (consumer->close_later)
         settled = consumer_close(consumer) && settled;

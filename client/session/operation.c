@@ -122,7 +122,7 @@ bool settle_enqueue(qc_client *client, struct settle *settle, struct order *orde
     return true;
 }
 
-/* For a delivery that `settle` names already. */
+/* Queues a settlement of the delivery that `settle` names already. */
 static qc_status settle_async(qc_client *client, struct settle *settle, qc_settlement how,
                               const char *reason, int64_t time_ms, qc_done *done, void *context)
 {

@@ -50,7 +50,7 @@ bool outbox_end(qc_client *client, size_t start, const struct order *order)
     records->size = aligned(end);
     *record_at(outbox, start) = (struct outbox_record){
         .serial = ++outbox->last_serial,
-        .deadline_ms = order->patient ? NEVER_MS : client->timeout_ms,
+        .deadline_ms = order->no_deadline ? NEVER_MS : client->timeout_ms,
         .done = order->done,
         .context = order->context,
         .size = (uint32_t)(end - start - sizeof(struct outbox_record) - order->trailer_size),
@@ -69,7 +69,7 @@ bool outbox_abort(qc_client *client, const char *reason, struct slice deliveries
     size_t start = outbox_begin(&client->outbox);
     put_bytes(&client->outbox.records, text_cut(slice_of(reason), LIMIT_REASON));
     put_raw(&client->outbox.records, deliveries.data, deliveries.size);
-    return outbox_end(client, start, &(struct order){.type = FRAME_ABORT, .patient = true});
+    return outbox_end(client, start, &(struct order){.type = FRAME_ABORT, .no_deadline = true});
 }
 
 static uint64_t serial_at(const struct outbox *outbox, size_t offset)
@@ -151,7 +151,8 @@ static void release_deliveries(qc_client *client, struct slice deliveries)
         settle.id = get_varint(&in);
         size_t start = outbox_begin(&client->outbox);
         settle_put(&client->outbox.records, &settle);
-        outbox_end(client, start, &(struct order){FRAME_SETTLE, client_ignore, .patient = true});
+        outbox_end(client, start,
+                   &(struct order){FRAME_SETTLE, client_ignore, .no_deadline = true});
     }
 }
 
@@ -213,7 +214,7 @@ enum decoded outbox_answer(qc_client *client, struct slice payload)
     return DECODED;
 }
 
-/* Of a completed record only the number is left, if it has one. */
+/* Removes completed records. A completed record that has a number keeps just that, for its SKIP. */
 static void compact(struct outbox *outbox)
 {
     struct outbox old = *outbox;

@@ -20,7 +20,7 @@ struct order {
     enum frame_type type;
     qc_done *done;
     void *context;
-    bool patient; /* The library's own: it waits out any outage. */
+    bool no_deadline; /* The library's own: it waits out any outage. */
     /* The last bytes put, which are not sent: the deliveries to abort if this commit fails. */
     size_t trailer_size;
 };
@@ -41,7 +41,8 @@ static inline bool outbox_awaits_answers(const struct outbox *outbox)
     return outbox->head < outbox->written;
 }
 
-/* Of the oldest request unanswered, and of the next to write; UINT64_MAX if there is none. */
+/* The serials of the oldest unanswered request and of the next to write; UINT64_MAX if there is
+ * none. */
 uint64_t outbox_head_serial(const struct outbox *outbox);
 uint64_t outbox_next_serial(const struct outbox *outbox);
 

@@ -12,9 +12,9 @@ struct client_query {
     enum query_kind kind;
     enum query_phase phase;
     uint64_t id, consumer, deadline_ms;
-    uint64_t after;    /* The serial of the last request before it. */
-    uint64_t upsets;   /* The consumer's, when a poll was sent. */
-    uint64_t last_tag; /* The last delivery before a poll's answer. */
+    uint64_t after;      /* The serial of the last request before it. */
+    uint64_t poll_epoch; /* The consumer's, when a poll was sent. */
+    uint64_t last_tag;   /* The last delivery before a poll's answer. */
     bool ever_sent;
     qc_done *done;
     void *context;
@@ -81,7 +81,7 @@ void queries_withdraw(struct queries *queries, const void *context)
     }
 }
 
-/* A search proves nothing until the consumer is open and has its credit. */
+/* A poll proves nothing until the consumer is open and has its credit. */
 static bool is_ready(const qc_client *client, struct client_query *query)
 {
     if (query->phase != QUERY_UNSENT || query->kind != QUERY_POLL)
@@ -89,7 +89,7 @@ static bool is_ready(const qc_client *client, struct client_query *query)
     const qc_consumer *consumer = consumer_find(client, query->consumer);
     if (consumer == NULL || consumer->phase != CONSUMER_OPEN || consumer->needs_credit)
         return false;
-    query->upsets = consumer->upsets;
+    query->poll_epoch = consumer->poll_epoch;
     if (query->after < consumer->credit_serial)
         query->after = consumer->credit_serial;
     return true;
@@ -135,7 +135,7 @@ uint64_t queries_write(qc_client *client, struct buffer *out, uint64_t serial)
 static void take_result(qc_client *client, struct client_query *query, const qc_result *result)
 {
     const qc_consumer *consumer = consumer_find(client, query->consumer);
-    if (consumer && consumer->upsets != query->upsets) {
+    if (consumer && consumer->poll_epoch != query->poll_epoch) {
         query->phase = QUERY_UNSENT;
     } else if (consumer && consumer->listener && result->failure.status == QC_OK) {
         query->phase = QUERY_SEARCHED;

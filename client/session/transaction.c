@@ -14,7 +14,7 @@ struct qc_tx {
     struct buffer parts;
     struct buffer deliveries; /* As in FRAME_ABORT. */
     size_t operations, sends;
-    bool lent;
+    bool for_listener;
     struct failure failure; /* Of the first operation that failed. */
 };
 
@@ -31,7 +31,7 @@ qc_tx *qc_tx_begin(qc_client *client)
     tx->client = client;
     tx->parts = tx->deliveries = (struct buffer){.recoverable = true};
     tx->operations = tx->sends = 0;
-    tx->lent = false;
+    tx->for_listener = false;
     tx->failure.status = QC_OK;
     return tx;
 }
@@ -46,7 +46,7 @@ static void destroy(qc_tx *tx)
 
 void qc_tx_discard(qc_tx *tx)
 {
-    if (tx && !tx->lent)
+    if (tx && !tx->for_listener)
         destroy(tx);
 }
 
@@ -207,7 +207,7 @@ static qc_status check_ending(qc_tx *tx, qc_done *done)
 {
     if (tx == NULL)
         return QC_NO_MEMORY;
-    if (tx->lent)
+    if (tx->for_listener)
         return client_fail(tx->client, QC_INVALID,
                            "a listener's transaction ends by what the listener returns");
     return client_admit(tx->client, done) == QC_BUSY ? QC_BUSY : QC_OK;
@@ -262,18 +262,18 @@ qc_status qc_tx_rollback(qc_tx *tx, const char *reason)
     return blocked_end(&call, qc_tx_rollback_async(tx, reason, blocked_done, &call));
 }
 
-qc_tx *tx_lend(qc_client *client)
+qc_tx *tx_begin_for_listener(qc_client *client)
 {
     qc_tx *tx = qc_tx_begin(client);
     if (tx)
-        tx->lent = true;
+        tx->for_listener = true;
     return tx;
 }
 
 void tx_conclude(qc_tx *tx, const qc_message *message, const char *failure)
 {
     qc_client *client = tx->client;
-    /* It may be the text of qc_last, which the ack can replace. */
+    /* The failure is copied, since it may be the text of qc_last, which the ack can replace. */
     struct problem reason;
     if (failure)
         snprintf(reason.text, sizeof reason.text, "%s", failure);
@@ -283,9 +283,9 @@ void tx_conclude(qc_tx *tx, const qc_message *message, const char *failure)
         if (!roll_back(tx, reason.text))
             client_note_lack_of_memory(client);
         destroy(tx);
-    } else if (commit(tx,
-                      (struct order){.done = settle_report, .context = client, .patient = true}) !=
-               QC_OK) {
+    } else if (commit(tx, (struct order){.done = settle_report,
+                                         .context = client,
+                                         .no_deadline = true}) != QC_OK) {
         settle_report(client, &client->last);
     }
 }

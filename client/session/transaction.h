@@ -4,12 +4,13 @@
 
 #include "client/qclient.h"
 
-/* One for a listener, which cannot end it. NULL when out of memory. */
-qc_tx *tx_lend(qc_client *client);
+/* Makes a transaction for a listener, which cannot end it. NULL when out of memory. */
+qc_tx *tx_begin_for_listener(qc_client *client);
 /* Acks `message` in it, unless that is NULL; then commits, or with a `failure` rolls back. */
 void tx_conclude(qc_tx *tx, const qc_message *message, const char *failure);
 
-/* Rolls back those that are open. They stay allocated, for the application may still hold them. */
+/* Rolls back the open transactions. They stay allocated, since the application may still hold them.
+ */
 void tx_abandon_all(qc_client *client);
 void tx_free_all(qc_client *client);
 

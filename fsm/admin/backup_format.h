@@ -30,9 +30,10 @@ void backup_item_put(struct buffer *out, enum backup_item_kind kind, struct slic
 /* False at the end, and for malformed bytes, which also fail the reader. */
 bool backup_item_next(struct reader *in, struct backup_item *item);
 
-/* What a backup keeps of a copy beside its message. One that is held is kept as ready. */
+/* Writes what a backup keeps of a copy beside its message. A held copy is kept as ready. */
 void backup_put_copy(struct buffer *out, const struct copy *copy);
-/* The caller releases the copy's past. False, with none, for what no cluster could have stored. */
+/* The caller releases the copy's history. False, with no history, for what no cluster could have
+ * stored. */
 bool backup_get_copy(struct slice bytes, const struct message *message, uint64_t ref,
                      struct copy *copy);
 

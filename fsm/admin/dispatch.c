@@ -67,7 +67,7 @@ static void report_event(const struct change *change, const struct call *call)
     buffer_release(&text);
 }
 
-/* Once for a verb of many steps, and not for what changes nothing that others see. */
+/* A verb is logged at its first step only, and not at all if it changes nothing that others see. */
 static bool is_noteworthy(const struct task *task)
 {
     return task->arguments.size > 0 && !task->resumed && !task_flag(task, "dry_run") &&

@@ -13,7 +13,8 @@ void setting_put(struct buffer *row, const struct policy_setting *setting)
                      slice_of(policy_value_format(setting->key, setting->value, text)));
 }
 
-/* In one step, so that an export shows one moment. The limit on patterns bounds it. */
+/* Lists all policies in one step, so that an export shows one moment. The limit on patterns bounds
+ * it. */
 bool read_policy_list(struct task *task)
 {
     struct policy_setting setting;

@@ -19,7 +19,7 @@ static const char *const counter_names[COUNTER_COUNT] = {
     [COUNTER_DEAD_RECEIVED] = "dead_received",
 };
 
-/* Of the first arrival of each priority, the one that was sent longest ago. */
+/* The age of the oldest message, which is the first arrival of one of the priorities. */
 static uint64_t oldest_age_ms(const struct message_index *messages, uint64_t now_ms)
 {
     uint64_t oldest_ms = now_ms;
@@ -93,7 +93,7 @@ bool read_queue_list(struct task *task)
             break;
         }
         if ((pattern.size == 0 || pattern_matches(pattern, queue->base.name)) &&
-            task_reaches(task, RIGHTS_ANY, queue->base.name))
+            task_can_access(task, RIGHTS_ANY, queue->base.name))
             put_queue(task, queue);
     }
     return true;

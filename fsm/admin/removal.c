@@ -1,20 +1,20 @@
-/* The verbs that take copies out of a queue: queue.purge and redrive. Their findings are the
- * queue's id, the next cursor, and each copy's place with its message's own time to live. A place
- * is never used twice, so apply has only to see whether the copy is still there and free. */
+/* The verbs that take copies out of a queue: queue.purge and redrive. Their plan is the queue's id,
+ * the next cursor, and each copy's sort key with its message's own time to live. A sort key is
+ * never used twice, so apply has only to see whether the copy is still there and not held. */
 #include "fsm/admin/handlers.h"
 #include "fsm/admin/scan.h"
 
 #include "fsm/queue/queue.h"
 #include "wire/base/text.h"
 
-enum { NAMED_PER_STEP = 2048 };
+enum { MATCHES_PER_STEP = 2048 };
 
-static bool name_matches(struct task *task, struct scan *scan, uint64_t limit)
+static bool plan_matches(struct task *task, struct scan *scan, uint64_t limit)
 {
     if (!scan_open(scan, task))
         return false;
     struct buffer named = {0};
-    for (uint64_t count = 0; count < lesser(limit, NAMED_PER_STEP) && scan_next(scan); count++) {
+    for (uint64_t count = 0; count < lesser(limit, MATCHES_PER_STEP) && scan_next(scan); count++) {
         const struct message *message = &scan->send.message;
         put_u64(&named, scan->copy.sort_key);
         put_varint(&named, scan->wants_messages && message->has_ttl ? message->ttl_ms + 1 : 0);
@@ -27,7 +27,7 @@ static bool name_matches(struct task *task, struct scan *scan, uint64_t limit)
     return true;
 }
 
-/* The queue that the findings are about; NULL after a refusal. Leaves `in` at the first place. */
+/* The queue that the plan is about; NULL after a refusal. Leaves `in` at the first sort key. */
 static struct queue *open_plan(struct task *task, const struct change *change, struct reader *in)
 {
     *in = reader_of(change->plan);
@@ -41,7 +41,7 @@ static struct queue *open_plan(struct task *task, const struct change *change, s
 }
 
 /* `ttl_ms` is POLICY_NONE for a message without its own. */
-static bool next_named(struct reader *in, uint64_t *sort_key, uint64_t *ttl_ms)
+static bool next_match(struct reader *in, uint64_t *sort_key, uint64_t *ttl_ms)
 {
     *sort_key = get_u64(in);
     *ttl_ms = get_varint(in) - 1;
@@ -60,13 +60,13 @@ bool plan_purge(struct task *task)
         return task_refuse(task, REFUSAL_INVALID,
                            "the selector is empty; leave it out if you mean to purge everything");
     struct scan scan = {.order = WALK_BY_DELIVERY};
-    return !is_filtered(task) || name_matches(task, &scan, NAMED_PER_STEP);
+    return !is_filtered(task) || plan_matches(task, &scan, MATCHES_PER_STEP);
 }
 
-static uint64_t purge_named(struct fsm *fsm, struct queue *queue, struct reader *in)
+static uint64_t purge_matches(struct fsm *fsm, struct queue *queue, struct reader *in)
 {
     uint64_t purged = 0;
-    for (uint64_t sort_key, ttl_ms; next_named(in, &sort_key, &ttl_ms);) {
+    for (uint64_t sort_key, ttl_ms; next_match(in, &sort_key, &ttl_ms);) {
         struct copy copy;
         if (queue_remove(fsm, queue, sort_key, &copy)) {
             copy_history_release(copy.history);
@@ -84,18 +84,18 @@ bool change_purge(struct task *task, const struct change *change)
     if (queue == NULL)
         return false;
     task_put_count(task, "purged",
-                   filtered ? purge_named(change->fsm, queue, &in)
+                   filtered ? purge_matches(change->fsm, queue, &in)
                             : queue_purge(change->fsm, queue));
     task_end_row(task);
     return true;
 }
 
-/* In order of arrival, so that a group keeps its order whatever its priorities. */
+/* A redrive goes in order of arrival, so that a group keeps its order whatever its priorities. */
 bool plan_redrive(struct task *task)
 {
     struct scan scan = {
         .order = WALK_BY_ARRIVAL, .dead_only = true, .wants_messages = !task_flag(task, "dry_run")};
-    return name_matches(task, &scan, task_count(task, "limit", NAMED_PER_STEP));
+    return plan_matches(task, &scan, task_count(task, "limit", MATCHES_PER_STEP));
 }
 
 struct redrive {
@@ -128,7 +128,7 @@ static bool redrive_copy(const struct redrive *redrive, const struct copy *copy,
     if (copy->state == COPY_HELD)
         return false;
     struct slice origin = copy_is_dead(copy) ? copy->history->origin : redrive->from->base.name;
-    if (redrive->to.size == 0 && !task_reaches(redrive->task, RIGHT_SEND, origin))
+    if (redrive->to.size == 0 && !task_can_access(redrive->task, RIGHT_SEND, origin))
         return false;
     struct queue *to = queue_find(fsm, redrive->to.size > 0 ? redrive->to : origin);
     if (to == NULL && (redrive->to.size == 0 || redrive->dry_run))
@@ -158,7 +158,7 @@ bool change_redrive(struct task *task, const struct change *change)
         !task_passed(task, queue_check_new(fsm, redrive.to, true, &task->problem)))
         return false;
     uint64_t redriven = 0, stayed = 0;
-    for (uint64_t sort_key, ttl_ms; next_named(&in, &sort_key, &ttl_ms);) {
+    for (uint64_t sort_key, ttl_ms; next_match(&in, &sort_key, &ttl_ms);) {
         struct copy copy;
         if (!message_index_find(&redrive.from->messages, sort_key, &copy))
             continue;

@@ -1,6 +1,6 @@
 /* The verb restore. Each step logs one chunk of a backup: its messages become records of their own,
- * and the rest are the findings. Until the last step nothing of it is served, and whatever goes
- * wrong leaves the cluster as empty as it was. */
+ * and its other items are the plan. Nothing is served until the last step, and any failure leaves
+ * the cluster as empty as it was. */
 #include "fsm/admin/backup_format.h"
 #include "fsm/admin/handlers.h"
 
@@ -83,7 +83,7 @@ static bool check_empty(struct task *task, const struct fsm *fsm)
                        what, SLICE_ARGS(name));
 }
 
-/* It displaces a restore that is under way, whose client has most likely died. */
+/* A new restore displaces one that is under way, whose client has most likely died. */
 static bool begin_restore(struct task *task, const struct change *change, struct slice payload)
 {
     struct fsm *fsm = change->fsm;
@@ -110,7 +110,7 @@ static bool begin_restore(struct task *task, const struct change *change, struct
     return true;
 }
 
-/* Where a chunk has got to. */
+/* How far the loading of a chunk has got. */
 struct loader {
     struct fsm *fsm;
     const struct admin *admin;

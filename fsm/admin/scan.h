@@ -1,5 +1,6 @@
-/* One bounded step of a search through a queue, by the arguments queue, selector, id and reason.
- * Between steps nothing is kept but the cursor. Copies that arrive after the first are left out. */
+/* A bounded step of a scan through a queue, by the arguments queue, selector, id and reason.
+ * Between steps nothing is kept but the cursor. Copies that arrive after the first step are left
+ * out. */
 #ifndef FSM_ADMIN_SCAN_H
 #define FSM_ADMIN_SCAN_H
 

@@ -57,7 +57,7 @@ bool read_subscriptions(struct task *task)
                 continue_at(task, which, subscription);
                 return true;
             }
-            if (task_reaches(task, RIGHT_RECEIVE, subscription->queue->base.name))
+            if (task_can_access(task, RIGHT_RECEIVE, subscription->queue->base.name))
                 put_subscription(task, subscription);
         }
     }

@@ -49,7 +49,7 @@ bool task_may_queue(struct task *task, enum right right, struct slice name)
                        rights_check_queue(task->fsm, task->caller, right, name, &task->problem));
 }
 
-bool task_reaches(const struct task *task, enum right right, struct slice name)
+bool task_can_access(const struct task *task, enum right right, struct slice name)
 {
     return rights_check_queue(task->fsm, task->caller, right, name, NULL) == REFUSAL_NONE;
 }

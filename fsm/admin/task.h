@@ -1,4 +1,4 @@
-/* One step of one verb: its arguments, and the report or refusal that it comes to. */
+/* A step of a verb: its arguments, and the report or refusal that it comes to. */
 #ifndef FSM_ADMIN_TASK_H
 #define FSM_ADMIN_TASK_H
 
@@ -12,8 +12,8 @@ enum { STEP_BYTES = 512 << 10 };
 
 enum { CURSOR_NUMBERS = 4 };
 
-/* Where a verb goes on. Each gives the parts its own meaning, and all are zero at its first step.
- */
+/* Where a verb continues. Each verb gives the parts its own meaning, and all are zero at its first
+ * step. */
 struct cursor {
     uint64_t numbers[CURSOR_NUMBERS];
     struct slice text;
@@ -29,9 +29,10 @@ struct task {
     struct cursor cursor;
 
     struct buffer rows, next_cursor;
-    struct buffer row;            /* The fields of the row being made. */
-    struct buffer plan, messages; /* What a plan has logged: bytes, and struct stored. */
-    bool waiting;                 /* For the log or a record: ask again. */
+    struct buffer row; /* The fields of the row being made. */
+    struct buffer plan,
+        messages; /* What the leader is to log for a change: bytes for apply, and struct stored. */
+    bool waiting; /* The step waits for room in the log or for a record, and must be run again. */
     enum refusal refusal;
     struct problem problem;
 };
@@ -49,7 +50,7 @@ struct admin {
     uint64_t first_ref; /* That of records[0]; the others follow on. */
 };
 
-/* What apply has beside the task. */
+/* What a verb gets in apply, beside its task. */
 struct change {
     struct fsm *fsm;
     struct session *session;
@@ -73,8 +74,8 @@ bool task_valid(struct task *task, bool valid);
 /* As rights_check and rights_check_queue, for the caller. */
 bool task_may(struct task *task, enum right right, struct slice pattern);
 bool task_may_queue(struct task *task, enum right right, struct slice name);
-/* The latter without a refusal, for what is merely left out. */
-bool task_reaches(const struct task *task, enum right right, struct slice name);
+/* As task_may_queue, but sets no refusal: for queues that a report merely leaves out. */
+bool task_can_access(const struct task *task, enum right right, struct slice name);
 
 bool task_has(const struct task *task, const char *name);
 /* Empty if it is absent. */
@@ -99,7 +100,7 @@ static inline bool task_is_full(const struct task *task)
 
 /* Reads the argument `cursor`, if there is one. */
 bool task_resume(struct task *task);
-/* Says that there is more. */
+/* Sets the cursor, which tells the caller that the verb has more steps. */
 void task_continue(struct task *task, const struct cursor *cursor);
 void task_put_report(const struct task *task, struct buffer *out);
 

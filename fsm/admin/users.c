@@ -1,5 +1,5 @@
 /* The verbs that manage users. No password comes this far: the client sends its hash, which is
- * logged as the findings and so stays out of the log of events. */
+ * logged as the plan and so stays out of the log of events. */
 #include "fsm/admin/handlers.h"
 
 #include "fsm/auth/revocation.h"

@@ -1,5 +1,5 @@
-/* Goes through the copies of a stock that does not change meanwhile, and fetches their messages. A
- * walk is a plain value: a copy of it goes on by itself. */
+/* Goes through the copies of a message index that does not change meanwhile, and fetches their
+ * messages. A walk is a plain value, so a copy of it continues by itself. */
 #ifndef FSM_ADMIN_WALK_H
 #define FSM_ADMIN_WALK_H
 
@@ -13,9 +13,10 @@ struct walk {
     const struct message_index *messages;
     enum walk_order order;
     uint64_t id;           /* With WALK_ONE_ID. */
-    uint64_t last_arrival; /* Later ones are passed over. */
+    uint64_t last_arrival; /* Copies that arrived later are passed over. */
 
-    /* Its own: the next copy of each rank, or only the first if ranks do not take turns. */
+    /* Private: the next copy of each priority class, or only the first if the order is not by
+     * arrival. */
     struct copy heads[PRIORITY_CLASSES];
     uint32_t live_heads;
     unsigned current;
@@ -23,7 +24,7 @@ struct walk {
 
 /* `position` is 0, or an earlier walk's walk_position. */
 void walk_start(struct walk *walk, uint64_t position);
-/* The copy that it stands at, or NULL at the end. */
+/* The copy that the walk stands at, or NULL at the end. */
 const struct copy *walk_copy(const struct walk *walk);
 /* These two are not for a walk that has ended. */
 uint64_t walk_position(const struct walk *walk);
@@ -31,7 +32,7 @@ void walk_advance(struct walk *walk);
 
 /* False if the message is not in memory; it is then being read. */
 bool walk_fetch(const struct log_host *log, const struct copy *copy, struct send *send);
-/* Has the next few messages read. */
+/* Starts to read the next few messages from disk. */
 void walk_read_ahead(const struct log_host *log, const struct walk *walk);
 
 #endif

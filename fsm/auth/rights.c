@@ -55,7 +55,8 @@ enum refusal rights_check_queue(const struct fsm *fsm, const struct caller *call
                                                     : refusal;
 }
 
-/* Its maker gets what is sent there, so only one branch of names is open to all. */
+/* A temporary queue's maker gets what is sent there, so only names under temp. are open to
+ * everyone. */
 enum refusal rights_check_temporary(const struct fsm *fsm, const struct caller *caller,
                                     struct slice name, struct problem *problem)
 {
@@ -97,7 +98,7 @@ enum refusal rights_check_target(const struct fsm *fsm, const struct caller *cal
                : REFUSAL_NONE;
 }
 
-/* The answer is kept only if it depends on nothing but the grants. */
+/* The result is cached in the session only if it depends on nothing but the grants. */
 enum refusal rights_check_send(const struct fsm *fsm, struct session *session, struct slice name,
                                bool is_topic, struct problem *problem)
 {

@@ -15,22 +15,23 @@ static inline struct caller session_caller(const struct session *session)
     return (struct caller){session->connection, session->id, session->user};
 }
 
-/* These return REFUSAL_DENIED, with a problem unless that is NULL, or REFUSAL_NONE. */
+/* These checks return REFUSAL_NONE, or REFUSAL_DENIED with a problem unless that is NULL. */
 
-/* For a topic, or for all that a pattern matches, which one grant must cover. */
+/* Checks a right on a topic, or on all that a pattern matches, which one grant must cover. */
 enum refusal rights_check(const struct fsm *fsm, const struct caller *caller, enum right right,
                           struct slice pattern, struct problem *problem);
-/* For a queue, which need not exist. */
+/* Checks a right on a queue, which need not exist. */
 enum refusal rights_check_queue(const struct fsm *fsm, const struct caller *caller,
                                 enum right right, struct slice name, struct problem *problem);
-/* To make a temporary queue of that name. */
+/* Checks the right to make a temporary queue of that name. */
 enum refusal rights_check_temporary(const struct fsm *fsm, const struct caller *caller,
                                     struct slice name, struct problem *problem);
-/* To have the dead or expired messages of the queues of a pattern sent there. */
+/* Checks the right to have the dead or expired messages of a pattern's queues sent to a target. */
 enum refusal rights_check_target(const struct fsm *fsm, const struct caller *caller,
                                  struct slice pattern, struct target target,
                                  struct problem *problem);
-/* For a session that has a user. A repeat costs one comparison of names. */
+/* Checks the right to send, for a session that has a user. A repeat costs one comparison of names.
+ */
 enum refusal rights_check_send(const struct fsm *fsm, struct session *session, struct slice name,
                                bool is_topic, struct problem *problem);
 

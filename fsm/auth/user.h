@@ -25,18 +25,18 @@ struct user {
 bool user_name_check(struct slice name, struct problem *problem);
 /* NULL if there is none. */
 struct user *user_find(const struct fsm *fsm, struct slice name);
-/* For a valid name that is not in use. */
+/* Adds a user under a valid name that is not in use. */
 struct user *user_open(struct fsm *fsm, struct slice name, const struct password_hash *hash);
 void user_delete(struct fsm *fsm, struct user *user);
 
-/* Those granted on this very pattern. */
+/* The rights that are granted on this very pattern. */
 unsigned user_rights(const struct user *user, struct slice pattern);
 void user_set_rights(struct user *user, struct slice pattern, unsigned rights);
 
-/* As snapshots and backups have it. One whose name is in use is read and passed over. */
+/* A user as snapshots and backups hold it. Loading passes over a user whose name is in use. */
 void user_put(struct buffer *out, const struct user *user);
 bool user_load(struct fsm *fsm, struct reader *in, bool restoring);
-/* Keeps or drops those that a restore has brought. */
+/* Keeps or drops the users that a restore has brought. */
 void users_end_restore(struct fsm *fsm, bool keep);
 
 #endif

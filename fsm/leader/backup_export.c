@@ -37,7 +37,7 @@ struct backup_chunk {
     const struct log_host *log;
     struct buffer bytes, payload;
     uint64_t messages;
-    bool advanced; /* It has more than a heading that was given before. */
+    bool advanced; /* The chunk holds more than a heading that was given before. */
 };
 
 /* Makes an item of the payload, and empties that. */
@@ -184,7 +184,7 @@ static void write_message(struct backup_chunk *chunk, const struct copy *copy,
     chunk->advanced = true;
 }
 
-/* In order of arrival, which is the order of a group. */
+/* Messages go in order of arrival, so that a restored group keeps its order. */
 static bool write_messages(struct backup_chunk *chunk, struct backup_section *section)
 {
     struct walk walk = {

@@ -106,8 +106,8 @@ bool planner_check(struct planner *planner, uint64_t token)
     return planner_log(planner, COMMAND_CHECK, (struct slice){operation, sizeof operation});
 }
 
-/* One tick is in flight at a time. Any entry in flight delivers, so one is logged for that alone
- * only when there is no other. */
+/* At most one tick is in flight. Every entry ends with a DELIVER command, so an entry is logged
+ * just for that only when no other is in flight. */
 uint64_t planner_step(struct planner *planner)
 {
     const struct fsm *fsm = planner->fsm;

@@ -11,7 +11,7 @@
 
 struct planner;
 
-/* Before anything else it logs that there is a new leader, which restarts all leases. */
+/* A new planner first logs that there is a new leader, which restarts all leases. */
 struct planner *planner_new(struct fsm *fsm, const struct log_host *log);
 void planner_free(struct planner *planner);
 
@@ -52,9 +52,9 @@ enum refusal fsm_check_call(const struct fsm *fsm, const struct caller *caller,
 void fsm_local_query(const struct fsm *fsm, uint64_t now_ms, const struct caller *caller,
                      const struct call *call, struct buffer *answer);
 
-/* Does a bounded slice of what is due: timers, sweeps, deliveries, the searches of selectors. Call
- * it after progress, while a record is loaded, and at the cluster time that it returns, which is 0
- * for the next turn and UINT64_MAX for never. It logs nothing while there is nothing to do. */
+/* Does a bounded slice of what is due: timers, sweeps, deliveries and selector scans. Call it after
+ * progress, while a record is loaded, and at the cluster time that it returns, which is 0 for the
+ * next turn and UINT64_MAX for never. It logs nothing while there is nothing to do. */
 uint64_t planner_step(struct planner *planner);
 /* Lets deliveries ride in the entry being sealed: at most 4 records and 256 bytes, through `add`
  * without `begin`. */

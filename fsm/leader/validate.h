@@ -7,7 +7,7 @@
 
 struct validation {
     enum cluster_version version; /* The cluster's, which the caller sets. */
-    bool stores;                  /* It holds a message. */
+    bool stores;                  /* The request holds a message. */
     size_t parts;                 /* Of a transaction. */
     struct problem problem;
 };

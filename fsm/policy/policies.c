@@ -1,6 +1,5 @@
 #include "fsm/policy/policies.h"
 
-#include "fsm/queue/dead_letter.h"
 #include "wire/base/alloc.h"
 #include "wire/name.h"
 
@@ -81,7 +80,7 @@ size_t policies_count(const struct policies *policies)
 }
 
 /* A pattern that has ended gives the empty segment, which is a literal like any other. */
-static int vagueness(struct slice segment)
+static int wildcard_level(struct slice segment)
 {
     return slice_is(segment, ">") ? 2 : slice_is(segment, "*");
 }
@@ -90,7 +89,7 @@ static int compare_patterns(struct slice a, struct slice b)
 {
     while (a.size > 0 || b.size > 0) {
         struct slice left = name_take_segment(&a), right = name_take_segment(&b);
-        int order = vagueness(left) - vagueness(right);
+        int order = wildcard_level(left) - wildcard_level(right);
         if (order == 0)
             order = slice_compare(left, right);
         if (order != 0)
@@ -99,7 +98,7 @@ static int compare_patterns(struct slice a, struct slice b)
     return 0;
 }
 
-/* Whether the pattern is there; `place` is where it is or belongs. */
+/* Whether the pattern is set; `position` is where it is or belongs. */
 static bool locate(const struct policies *policies, struct slice pattern, size_t *position)
 {
     size_t end = policies->count;

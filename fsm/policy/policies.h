@@ -18,7 +18,7 @@ uint64_t policies_generation(const struct policies *policies);
 /* Takes time in proportion to the patterns: keep the result while its generation is current. */
 void policies_resolve(const struct policies *policies, struct slice queue, struct policy *policy);
 
-/* One key of one pattern. It borrows from the policies until they change. */
+/* A key as it is set on one pattern. It borrows from the policies until they change. */
 struct policy_setting {
     struct slice pattern; /* Empty for a default. */
     enum policy_key key;
@@ -30,7 +30,7 @@ void policies_explain(const struct policies *policies, struct slice queue,
                       struct policy_setting settings[POLICY_KEY_COUNT]);
 /* Gives the value of a key that is set on this very pattern, and says whether it is. */
 bool policies_find(const struct policies *policies, struct policy_setting *setting);
-/* Steps through the settings, most specific pattern first. `place` starts at 0. */
+/* Steps through the settings, most specific pattern first. `position` starts at 0. */
 bool policies_next(const struct policies *policies, size_t *position,
                    struct policy_setting *setting);
 size_t policies_count(const struct policies *policies);
@@ -42,7 +42,8 @@ bool policies_unset(struct policies *policies, struct slice pattern, uint32_t ke
 /* Makes `policies` hold what `source` does. */
 void policies_assign(struct policies *policies, const struct policies *source);
 
-/* All of them at once, as they are small. Loading adds to what is there; false if malformed. */
+/* Dumps all policies at once, as they are small. Loading adds to what is there; false if malformed.
+ */
 void policies_dump(const struct policies *policies, struct buffer *out);
 bool policies_load(struct policies *policies, struct slice bytes);
 

@@ -41,7 +41,7 @@ static const struct key_rule rules[POLICY_KEY_COUNT] = {
     {"max-hold", KIND_DURATION, POLICY_NONE, 1, LIMIT_DURATION_MS, "none"},
 };
 
-/* Products of numbers in millionths, stopping at `most`. */
+/* Multiplies by a number in millionths, and stops at `most`. */
 static uint64_t scale(uint64_t value, uint64_t millionths, uint64_t most)
 {
     uint64_t whole, part, sum;

@@ -7,11 +7,12 @@
 
 /* Checks LIMIT_CONSUMERS. */
 enum refusal consumer_check_new(const struct fsm *fsm, struct problem *problem);
-/* One without prefetch. `session` and `queue` may be NULL. Follow it with consumer_refresh. */
+/* Creates a consumer that has no prefetch yet. `session` and `queue` may be NULL. Follow it with
+ * consumer_refresh. */
 struct consumer *consumer_open(struct fsm *fsm, uint64_t id, struct session *session,
                                uint64_t number, struct queue *queue, struct slice name);
-/* Likewise, and its queue may now deliver. Frees a consumer that has no session and no duty left.
- */
+/* Call it after a consumer has gained or lost deliveries, credit or its connection, so that its
+ * queue may deliver. Frees a consumer that has no session and nothing left to do. */
 void consumer_changed(struct fsm *fsm, struct consumer *consumer);
 
 void consumer_set_stalled(struct consumer *consumer, bool stalled);

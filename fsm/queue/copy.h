@@ -6,8 +6,9 @@
 #include "wire/limits.h"
 #include "wire/message.h"
 
-/* A place names a copy in its queue for as long as it is there, and places rise in delivery order:
- * a rank, which is 0 for the highest priority, then a number that rises with arrival. */
+/* A sort key names a copy for as long as it is in its queue, and sort keys rise in delivery order.
+ * Its top bits are the priority class, which is 0 for the highest priority; the rest is a number
+ * that rises with arrival. */
 enum { ARRIVAL_BITS = 60, PRIORITY_CLASSES = LIMIT_PRIORITY + 1 };
 
 static inline uint64_t sort_key_of(unsigned priority_class, uint64_t arrival)
@@ -27,7 +28,8 @@ static inline uint64_t sort_key_arrival(uint64_t sort_key)
 
 enum { VISITED_QUEUES_MAX = 16 };
 
-/* What has gone wrong for a message. It never changes, so copies and snapshots share it. */
+/* A message's failed attempts and its death. A history never changes, so copies and snapshots share
+ * it. */
 struct copy_history {
     size_t references;
     enum dead_cause cause; /* DEAD_NOT unless it is a dead letter. */
@@ -53,7 +55,7 @@ enum copy_state {
     COPY_READY,
     COPY_ISOLATED, /* Waits for a consumer that holds nothing. */
     COPY_RESERVED, /* Waits for the consumer that its group stays with. */
-    COPY_BLOCKED,  /* Waits behind an older one of its group. */
+    COPY_BLOCKED,  /* Waits behind an older copy of its group. */
     COPY_DELAYED,
     COPY_PARKED,
     COPY_HELD,
@@ -85,7 +87,8 @@ struct copy {
 /* The same on every node, and never 0. */
 uint64_t name_hash(struct slice name);
 
-/* A copy of `message` for queue_enqueue, with its rank, group, size and flag. */
+/* Makes a copy of `message` for queue_enqueue, with its priority class, group, size and
+ * persistence. */
 struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id,
                     uint64_t timestamp_ms);
 
@@ -99,15 +102,15 @@ static inline bool copy_has_expired(const struct copy *copy, uint64_t now_ms)
     return copy->expires_ms != 0 && copy->expires_ms <= now_ms;
 }
 
-/* The same message for another queue: ready, and with no count, expiry or past. */
+/* The same message for another queue: ready, and with no count, expiry or history. */
 struct copy copy_afresh(const struct copy *copy);
 
-/* Borrows from the copy's past. */
+/* The envelope borrows from the copy's history. */
 struct envelope copy_envelope(const struct copy *copy);
 
-/* All of a copy, its past included. */
+/* Writes all of a copy, its history included. */
 void copy_put(struct buffer *out, const struct copy *copy);
-/* The caller releases its past. Fails the reader, and gives no past, for malformed bytes. */
+/* The caller releases the copy's history. Malformed bytes fail the reader, and give no history. */
 void copy_get(struct reader *in, struct copy *copy);
 
 #endif

@@ -19,7 +19,7 @@ static void replace_history(struct copy *copy, const struct copy_history *parts)
     copy->history = history;
 }
 
-/* A history with room for one more. */
+/* Drops the oldest attempts, so that there is room for one more. */
 static struct slice latest_attempts(struct slice attempts)
 {
     struct reader in = reader_of(attempts);
@@ -123,7 +123,7 @@ static bool has_died_in(struct slice visited_queues, struct slice queue)
     return false;
 }
 
-/* Its past as it leaves `queue`, or NULL if it has died too often to go on. */
+/* The copy's history as it leaves `queue`, or NULL if it has died too often to go on. */
 static struct copy_history *history_after_death(struct fsm *fsm, const struct queue *queue,
                                                 const struct copy *copy, enum dead_cause cause)
 {

@@ -12,13 +12,13 @@ struct delivery_failure {
     uint64_t delay_ms; /* NEVER for the policy's. */
 };
 
-/* Both take a lifted copy (fsm/queue/transition.h) with its past, and return how many copies came
- * of it. */
+/* Both take a removed copy (fsm/queue/transition.h) with its history, and return how many copies
+ * came of it. */
 
 /* Records the attempt, and has the copy retried or dead-lettered. */
 size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, struct slice consumer,
                       const struct delivery_failure *failure);
-/* Moves it to the policy's target, discards it, or parks it. */
+/* Moves the copy to the policy's target, discards it, or parks it. */
 size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum dead_cause cause);
 
 /* Whether the queue is temporary and the target is named after it. Such a target would outlast the

@@ -23,12 +23,12 @@ struct dedupe_entry {
 struct dedupe_block {
     struct dedupe_block *next;
     struct dedupe_entry *last;
-    uint32_t references; /* From the block before it, and from each place in it. */
+    uint32_t references; /* From the block before it, and from each cursor in it. */
     uint32_t used, capacity;
     alignas(struct dedupe_entry) uint8_t bytes[];
 };
 
-/* The oldest of `count` items. */
+/* Points at the oldest of `count` entries. */
 struct dedupe_cursor {
     struct dedupe_block *block;
     uint32_t offset;
@@ -99,7 +99,7 @@ static struct dedupe_entry **bucket_of(const struct dedupe *dedupe, struct slice
     return dedupe->buckets + (bucket < dedupe->bucket_count ? bucket : bucket - span / 2);
 }
 
-/* The link that points at the key's item, or the NULL that ends its bucket. */
+/* The link that points at the key's entry, or the NULL that ends its bucket. */
 static struct dedupe_entry **link_of(const struct dedupe *dedupe, struct slice key)
 {
     struct dedupe_entry **link = bucket_of(dedupe, key);
@@ -119,7 +119,7 @@ static void set_bucket_count(struct dedupe *dedupe, uint32_t count)
     dedupe->bucket_count = count;
 }
 
-/* Splits or merges one bucket, if the number of items asks for it. */
+/* Splits or merges one bucket, if the number of entries asks for it. */
 static void fit_index(struct dedupe *dedupe)
 {
     uint32_t count = dedupe->bucket_count, source;
@@ -159,7 +159,7 @@ void dedupe_free(struct dedupe *dedupe)
     free(dedupe);
 }
 
-/* When the item stops counting, unless more are added. */
+/* When the entry stops counting, unless more are added. */
 static uint64_t end_ms(const struct dedupe *dedupe, struct dedupe_rule rule,
                        const struct dedupe_entry *entry)
 {
@@ -207,7 +207,7 @@ static struct dedupe_entry *allocate_entry(struct dedupe *dedupe, uint32_t size)
     return block->last;
 }
 
-/* The new item takes the place in the index of an older one with the same key. */
+/* The new entry replaces in the index an older one with the same key. */
 static void append(struct dedupe *dedupe, struct slice key, uint64_t message_id, uint64_t time_ms)
 {
     struct dedupe_entry *entry = allocate_entry(dedupe, entry_bytes(key.size));

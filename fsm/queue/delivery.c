@@ -14,7 +14,7 @@ enum {
     READ_AHEAD_BYTES = 2 << 20,
 };
 
-/* Returns about how much work it was. */
+/* Delivers a copy, or dead-letters it if it has expired. Returns about how much work that was. */
 static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum state_index index,
                         uint64_t sort_key)
 {
@@ -44,8 +44,8 @@ static bool must_wait_for_isolation(const struct consumer *consumer, enum state_
     return copy->isolated;
 }
 
-/* Gives an open consumer its next copy, or stops feeding it if that one has to go alone. Returns 0
- * if there is nothing for it. */
+/* Gives a consumer that has credit its next copy. If that copy is isolated and the consumer holds
+ * others, the consumer gets no more until it has drained. Returns 0 if there is nothing for it. */
 static size_t deliver_next(struct fsm *fsm, struct consumer *consumer)
 {
     struct queue *queue = consumer->queue;
@@ -67,7 +67,7 @@ static size_t deliver_next(struct fsm *fsm, struct consumer *consumer)
     return 1;
 }
 
-/* Round and round by id. */
+/* Round robin by id: the target after `turn`, which is then moved there. */
 static void *next_in_turn(const struct btree *links, uint64_t *turn)
 {
     const struct btree_link *link = links->count > 1 ? btree_seek(links, key_of(*turn + 1)) : NULL;
@@ -77,7 +77,8 @@ static void *next_in_turn(const struct btree *links, uint64_t *turn)
     return link->target;
 }
 
-/* Returns its work, which is below `limit` only if the queue can deliver no more. */
+/* Delivers from one queue. Returns the work done, which is below `limit` only if the queue can
+ * deliver no more. */
 static size_t serve(struct fsm *fsm, struct queue *queue, size_t limit)
 {
     size_t work = 0;
@@ -113,7 +114,7 @@ static void read_index_ahead(struct fsm *fsm, const struct message_index *messag
     }
 }
 
-/* So that the next bodies are read while the acks that make room for them are being synced. */
+/* Has the next bodies read while the acks that make room for them are being synced. */
 static void read_ahead(struct fsm *fsm, const struct queue *queue)
 {
     const struct consumer *last_served = consumer_by_id(fsm, queue->turn);

@@ -4,9 +4,10 @@
 
 #include "fsm/view.h"
 
-/* Serves the hungry queues in turn, for a bounded number of deliveries. */
+/* Serves the dispatchable queues in turn, for a bounded number of deliveries. */
 void delivery_dispatch(struct fsm *fsm);
-/* Makes those of the leader's choices that still hold: a queue, then consumers and places. */
+/* Makes those of the leader's proposed deliveries that still hold. The operation is a queue's id,
+ * then a consumer's id and a sort key for each. */
 void delivery_apply_proposed(struct fsm *fsm, struct slice operation);
 
 #endif

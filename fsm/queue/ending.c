@@ -17,7 +17,7 @@
 
 enum { RELEASE_SLICE = 1024 };
 
-/* Begins or goes on; its timer does the rest. */
+/* Hands back a slice of the consumer's groups. Its timer calls this again until none is left. */
 static size_t release_groups(struct fsm *fsm, struct consumer *consumer)
 {
     consumer->releasing = true;
@@ -26,7 +26,7 @@ static size_t release_groups(struct fsm *fsm, struct consumer *consumer)
     return work;
 }
 
-/* For one that holds nothing any more. */
+/* Takes a consumer that holds nothing any more out of its session. */
 static void leave_session(struct fsm *fsm, struct consumer *consumer)
 {
     INVARIANT(consumer->held.count == 0);

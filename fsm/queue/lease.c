@@ -144,7 +144,7 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
     emit_delivery(fsm, consumer, copy);
 }
 
-/* Takes a lease from its consumer. Those after it keep the renewal that they had through it. */
+/* Takes a lease from its consumer. The later leases keep the renewal that they had through it. */
 static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool renew)
 {
     struct lease lease;
@@ -171,7 +171,7 @@ static void take_copy(struct fsm *fsm, struct consumer *consumer, uint64_t tag, 
     INVARIANT(transition_remove(fsm, consumer->queue, INDEX_HELD, sort_key, copy));
 }
 
-/* The copy may stay in the queue. */
+/* A consumer with `once` must not get this copy again, should the copy stay in the queue. */
 static void remember(struct fsm *fsm, struct consumer *consumer, uint64_t sort_key)
 {
     if (!consumer->once)
@@ -301,8 +301,9 @@ void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settl
     consumer_changed(fsm, consumer);
 }
 
-/* Deliveries made a moment apart lapse a moment apart, but of one silence: so a lapse is shared
- * whenever the session holds others, or has said nothing since the last. */
+/* A client that hangs makes all its leases lapse, but not at the same moment. So a lapse counts as
+ * shared whenever the session holds other deliveries, or has said nothing since an earlier lapse.
+ */
 static bool is_lapse_shared(const struct consumer *consumer)
 {
     const struct session *session = consumer->session;
@@ -378,7 +379,8 @@ static struct consumer *named_holder(const struct fsm *fsm, const struct session
     return named ? consumer : NULL;
 }
 
-/* A session's own consumers end when it loses the right to them. */
+/* A session may always settle for its own consumers, since those end when it loses the right to
+ * them. */
 static bool may_settle(const struct fsm *fsm, const struct session *session,
                        const struct consumer *holder, struct problem *problem)
 {

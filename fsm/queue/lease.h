@@ -6,9 +6,9 @@
 #include "fsm/queue/dead_letter.h"
 #include "wire/request.h"
 
-/* Hands over a lifted copy (fsm/queue/transition.h). */
+/* Delivers a removed copy (fsm/queue/transition.h) to the consumer. */
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy);
-/* Enters a lease on a copy that is held. */
+/* Records a lease on a copy that is in the held index already. */
 void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *lease);
 /* Sends a delivery that is held to its client once more. */
 void lease_resend(struct fsm *fsm, uint64_t tag);
@@ -16,7 +16,7 @@ void lease_resend(struct fsm *fsm, uint64_t tag);
 /* The name of the consumer that holds a COPY_HELD, and when its lease ends; NEVER if it is kept. */
 struct slice lease_holder(const struct fsm *fsm, const struct copy *copy, uint64_t *until_ms);
 
-/* Returns how many copies came of it. */
+/* Ends a delivery as a failure, and returns how many copies came of it. */
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
                   const struct delivery_failure *failure);
 /* Returns the copy uncounted. `seen` says that the application may have seen it. */
@@ -34,22 +34,23 @@ static inline bool lease_is_kept(const struct consumer *consumer)
 
 /* When the consumer will have held its oldest delivery for longer than max-hold, or NEVER. */
 uint64_t lease_max_hold_ms(const struct fsm *fsm, const struct consumer *consumer);
-/* Ends those that have lapsed and sets check_ms. Returns about how much work that was. */
+/* Ends the leases that have lapsed and sets check_ms. Returns about how much work that was. */
 size_t lease_check(struct fsm *fsm, struct consumer *consumer);
 
 /* Who holds that delivery, if the session may settle it: as its own if `id` is 0, or else by
  * receipt and with the right to receive from its queue. */
 struct consumer *lease_find(const struct fsm *fsm, const struct session *session, uint64_t tag,
                             uint64_t id);
-/* The same for a part of a commit, which it decodes. NULL also if the part is no settlement. */
+/* As lease_find, for a part of a commit, which it decodes. NULL also if the part is no settlement.
+ */
 struct consumer *lease_find_part(const struct fsm *fsm, const struct session *session,
                                  struct slice part, struct settle *settle);
 /* The copy of a delivery that lease_find has found. */
 const struct copy *lease_copy(const struct consumer *consumer, uint64_t tag);
-/* The refusal for one that it has not. */
+/* The refusal of a settlement for which lease_find has found no holder. */
 enum refusal lease_refuse(struct fsm *fsm, struct session *session, const struct settle *settle,
                           struct problem *problem);
-/* Calls consumer_changed itself. */
+/* Carries out a settlement. Unlike the functions above, it calls consumer_changed itself. */
 void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settle *settle);
 
 /* Requests. */

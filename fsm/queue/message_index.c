@@ -1,7 +1,7 @@
 #include "fsm/queue/message_index.h"
 
-/* The facts are, from the top: milliseconds since the stock's epoch, the size, and whether it is
- * non-persistent. */
+/* `facts` packs, from the top: milliseconds since the index's epoch, the size, and whether the
+ * message is non-persistent. */
 struct plain_copy {
     uint64_t sort_key, facts;
     uint64_t id; /* Stored on INDEX_NUMBERED only. */
@@ -156,7 +156,7 @@ void message_index_clear(struct message_index *messages)
     *messages = (struct message_index){0};
 }
 
-/* Restored messages are older than their stock, so its epoch lies some years back. */
+/* Restored messages are older than their index, so its epoch lies some years back. */
 void message_index_rebase(struct message_index *messages, uint64_t id_offset, uint64_t now_ms)
 {
     if (messages->count > 0)

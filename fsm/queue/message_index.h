@@ -1,5 +1,6 @@
-/* The copies of one queue, by place. Most waiting copies are plain: their place implies their
- * record and id, and they take 16 bytes. A copy that is read borrows its past from the stock. */
+/* The copies of one queue, by sort key, with a tree for each state. Most waiting copies are plain:
+ * their sort key implies their record and id, and they take 16 bytes. A copy that is read borrows
+ * its history from the index. */
 #ifndef FSM_QUEUE_MESSAGE_INDEX_H
 #define FSM_QUEUE_MESSAGE_INDEX_H
 
@@ -16,22 +17,22 @@ enum state_index {
     INDEX_COUNT,
 };
 
-/* Zero is an empty stock. */
+/* Zero is an empty index. */
 struct message_index {
     struct btree by_state[INDEX_COUNT];
-    struct btree by_id;           /* (id, place) where the one does not imply the other. */
+    struct btree by_id;           /* (id, sort key), where the sort key does not imply the id. */
     uint64_t id_offset, epoch_ms; /* What plain copies count from; set while it is empty. */
     uint64_t counts[COPY_STATES], count;
     uint64_t bytes, held_bytes;
 };
 
-/* The first copy, in any state, at or after `place`. Go on from its place + 1. */
+/* The first copy, in any state, at or after `sort_key`. Continue from its sort key + 1. */
 bool message_index_next(const struct message_index *messages, uint64_t sort_key, struct copy *copy);
-/* Likewise on one shelf. */
+/* As message_index_next, within the tree of one state. */
 bool message_index_next_in(const struct message_index *messages, enum state_index index,
                            uint64_t sort_key, struct copy *copy);
 bool message_index_find(const struct message_index *messages, uint64_t sort_key, struct copy *copy);
-/* The first copy of that message at or after `place`. */
+/* The first copy of that message at or after `sort_key`. */
 bool message_index_next_with_id(const struct message_index *messages, uint64_t id,
                                 uint64_t sort_key, struct copy *copy);
 
@@ -39,17 +40,18 @@ bool message_index_next_with_id(const struct message_index *messages, uint64_t i
 struct message_index message_index_share(const struct message_index *messages);
 void message_index_clear(struct message_index *messages);
 
-/* Sets what plain copies count from, if it is empty. */
+/* Sets what plain copies count from, if the index is empty. */
 void message_index_rebase(struct message_index *messages, uint64_t id_offset, uint64_t now_ms);
-/* These three are for fsm/queue/transition.h, which keeps a queue's indexes in step. The reference
- * to the copy's past moves in and out with it. */
+/* These three are for fsm/queue/transition.h, which keeps a queue's other indexes in step. The
+ * reference to the copy's history moves in and out with the copy. */
 void message_index_put(struct message_index *messages, const struct copy *copy);
 bool message_index_take(struct message_index *messages, enum state_index index, uint64_t sort_key,
                         struct copy *copy);
 /* Drops all but the held copies. */
 void message_index_discard_waiting(struct message_index *messages, struct btree_trash *trash);
 
-/* Reads a shelf in order without a search for each copy, while it does not change. */
+/* Reads the tree of one state in order without a search for each copy, while the index does not
+ * change. */
 struct message_index_iterator {
     uint64_t sort_key; /* Where to go on. The rest starts as zero. */
     const uint8_t *item;

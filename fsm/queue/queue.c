@@ -133,8 +133,8 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
     return purged;
 }
 
-/* A copy arrives under the reference of the present record wherever that keeps arrivals rising,
- * which is what lets a plain one do without a reference of its own. */
+/* A copy's arrival number is the reference of the present record wherever that keeps arrivals
+ * rising. That lets a plain copy do without a reference of its own. */
 void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
 {
     message_index_rebase(&queue->messages, fsm->id_offset, fsm->now_ms);

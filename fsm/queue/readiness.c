@@ -152,7 +152,8 @@ uint64_t queue_end_ms(const struct fsm *fsm, const struct queue *queue)
     return queue->session ? session_loss_ms(fsm, queue->session, queue) : NEVER;
 }
 
-/* What is overdue keeps its place in line, and after its turn goes behind all else that is due. */
+/* Sets a destination's timer. An overdue timer keeps its time, and so its place in line, until a
+ * tick has run it; then it goes behind all others that are due. */
 static void arm(struct fsm *fsm, enum timer_kind kind, struct destination *destination,
                 uint64_t due_ms)
 {

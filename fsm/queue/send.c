@@ -13,7 +13,7 @@
 
 #include <inttypes.h>
 
-/* One send or settlement, and what checking it found. */
+/* A send or settlement, and what checking it found. */
 struct send_operation {
     uint64_t ref;
     bool settles, publishes;

@@ -10,7 +10,7 @@ static bool has_wildcard(struct slice topic)
     return memchr(topic.data, '*', topic.size) || memchr(topic.data, '>', topic.size);
 }
 
-/* Where it is or would be. */
+/* Where a subscription is in the array, or would be. */
 static size_t position_of(const struct sorted_array *array, struct slice topic, struct slice queue)
 {
     size_t low = sorted_array_seek(array, topic);

@@ -8,14 +8,14 @@
  * `queue` need not exist yet. */
 enum refusal subscription_check(const struct fsm *fsm, struct slice topic, struct slice queue,
                                 struct problem *problem);
-/* Adds it or replaces its selector. Takes over `selector`, which may be NULL. */
+/* Adds a subscription or replaces its selector. Takes over `selector`, which may be NULL. */
 void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
                       struct selector *selector);
 /* NULL if there is none. */
 struct subscription *subscription_find(const struct fsm *fsm, struct slice topic,
                                        struct slice queue);
 void subscription_remove(struct fsm *fsm, struct subscription *subscription);
-/* Subscribes it to that topic, if it has one. */
+/* Subscribes a virtual topic's queue to that topic; does nothing for any other queue. */
 void subscription_add_virtual(struct fsm *fsm, struct queue *queue);
 
 /* Appends a `struct queue *` for each subscribed queue, once. Without a message, selectors do not

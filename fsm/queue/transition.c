@@ -73,7 +73,7 @@ static struct btree_key member_key(const struct copy *copy)
                               copy->sort_key << CLASS_BITS | sort_key_class(copy->sort_key)};
 }
 
-/* The place of the group's oldest copy, or NEVER. */
+/* The sort key of the group's oldest copy, or NEVER. */
 static uint64_t group_head(const struct queue *queue, uint64_t group)
 {
     const struct btree_key *member = btree_seek(&queue->derived.members, key_of(group));

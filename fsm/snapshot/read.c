@@ -32,7 +32,8 @@ static uint64_t get_time(struct reader *in)
     return get_varint(in) - 1;
 }
 
-/* One that has been given out. Walks by id would never end at the highest number. */
+/* Reads an id, which must have been given out. The highest number is refused, since a walk by id
+ * would never end there. */
 static uint64_t get_id(const struct fsm *fsm, struct reader *in)
 {
     uint64_t id = get_varint(in);
@@ -158,7 +159,8 @@ static void load_subscription(struct fsm *fsm, struct reader *in)
         subscription_set(fsm, topic, queue, get_selector(in));
 }
 
-/* Its timer stays as it was dumped, which may be earlier than its state asks for. */
+/* Refreshes a consumer but keeps its timer as it was dumped, which may be earlier than its state
+ * asks for. */
 static void refresh(struct fsm *fsm, struct consumer *consumer, uint64_t due_ms)
 {
     consumer_refresh(fsm, consumer);
@@ -353,7 +355,8 @@ bool fsm_load(struct fsm *fsm, struct slice chunk)
             load_item(fsm, kind, &item);
         require(&in, reader_done(&item));
     }
-    /* The snapshot says what is due and hungry: loading is no change. */
+    /* Loading marks queues as changed, but the snapshot already says which are due and
+     * dispatchable. */
     LIST_EACH(link, &fsm->local.changed_queues)
     {
         list_remove(link);

@@ -6,12 +6,12 @@
 
 #include <stdlib.h>
 
-/* Something large, to be dumped as runs of one kind. */
+/* A large part of the state, to be dumped as runs of one kind. */
 struct snapshot_section {
     enum snapshot_item kind;
     uint64_t owner; /* The id of its queue or consumer; for a topic, its position by name. */
     struct btree tree;
-    enum state_index index; /* For copies, with what their stock counts from. */
+    enum state_index index; /* For copies: their tree, and what its plain copies count from. */
     uint64_t id_offset, epoch_ms;
     struct dedupe_frozen *ids;
 };
@@ -238,7 +238,7 @@ static void dump_item(struct fsm_frozen *frozen, struct buffer *chunk)
     frozen->items_done += size;
 }
 
-/* A plain one is written as its difference from the one before. */
+/* A plain copy is written as its difference from the copy before it. */
 static bool dump_copies(const struct snapshot_section *section, uint64_t *from, size_t end,
                         struct buffer *chunk, struct buffer *live)
 {

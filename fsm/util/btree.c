@@ -16,8 +16,8 @@ struct btree_node {
     uint64_t words[];
 };
 
-/* The item of an inner node. No key of the child is below its own, which counts for nothing in the
- * first. */
+/* The item of an inner node. No key in the child is below this key; the first branch's key is not
+ * used. */
 struct branch {
     struct btree_key key;
     struct btree_node *child;
@@ -135,7 +135,8 @@ static inline struct btree_node *own(struct btree_node **link)
     return *link;
 }
 
-/* Makes all the way writable, and returns the leaf. */
+/* Copies the shared nodes on the way to `key`, so that they can be written, and returns the leaf.
+ */
 static inline struct btree_node *descend(struct btree *tree, struct btree_key key,
                                          struct path *path)
 {
@@ -156,8 +157,8 @@ static void pack(struct btree_node *node)
     node->first = 0;
 }
 
-/* NULL if the node counts as full. A nearly full one does, or else a steady queue would move it
- * whole for each item. */
+/* Opens a slot for an item; NULL if the node is full. A nearly full node counts as full, or else a
+ * steady queue would move all its items for each new one. */
 static inline void *open_slot(struct btree_node *node, size_t position)
 {
     if (node->first > 0 && position < node->count / 2U + 1 && position < node->count) {
@@ -207,7 +208,7 @@ static void *split(struct btree_node *node, size_t position, struct branch *righ
     return open_slot(node, position);
 }
 
-/* Hangs a new node in beside the leaf of `path`. */
+/* Adds a new node beside the leaf of `path`, splitting the nodes above as needed. */
 static void graft(struct btree *tree, const struct path *path, struct branch branch)
 {
     for (size_t depth = path->depth; depth-- > 0;) {
@@ -229,7 +230,7 @@ static void graft(struct btree *tree, const struct path *path, struct branch bra
     tree->root = root;
 }
 
-/* A lone leaf starts small, since most trees stay so. */
+/* A tree's only leaf starts small and grows, since most trees stay small. */
 static void *make_room(struct btree *tree, const struct path *path, struct btree_node *leaf,
                        size_t position)
 {

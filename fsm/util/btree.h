@@ -49,7 +49,7 @@ const void *btree_find(const struct btree *tree, struct btree_key key);
 const void *btree_first(const struct btree *tree);
 /* The first item at or after `key`. */
 const void *btree_seek(const struct btree *tree, struct btree_key key);
-/* Likewise, and how many items lie side by side from there on. */
+/* As btree_seek, and gives how many items lie side by side in memory from there on. */
 const void *btree_run(const struct btree *tree, struct btree_key key, size_t *count);
 
 static inline void btree_link(struct btree *tree, uint64_t id, void *target)
@@ -62,7 +62,8 @@ static inline void *btree_target(const void *link)
     return link ? ((const struct btree_link *)link)->target : NULL;
 }
 
-/* A copy that later changes to either leave alone. Both need btree_clear or btree_discard. */
+/* Makes a copy in constant time; a later change to either leaves the other alone. Both need
+ * btree_clear or btree_discard. */
 struct btree btree_share(const struct btree *tree);
 void btree_clear(struct btree *tree);
 

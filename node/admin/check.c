@@ -146,7 +146,7 @@ static void start_round(struct check *check, uint64_t now_ms)
         check->round = round;
 }
 
-/* Asks those that can still answer, and says whether there are any. */
+/* Asks the nodes that have not answered and still can, and says whether there are any. */
 static bool ask_the_rest(struct check *check, const struct replica_status *status, uint64_t now_ms)
 {
     struct check_round *round = &check->round;

@@ -71,7 +71,7 @@ void connection_pong(struct connection *connection)
 {
     static const uint8_t pong[] = {1, 0, 0, 0, FRAME_PONG};
     connection->pong_ms = io_monotonic_ms(connection->server->io);
-    /* Any bytes are a sign of life, so a client that does not read is owed none. */
+    /* Any bytes are a sign of life, so a client that has unread bytes needs no PONG. */
     if (io_unsent(connection->stream) == 0)
         connection_send(connection, (struct slice){pong, sizeof pong});
 }

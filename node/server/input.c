@@ -45,7 +45,8 @@ static enum taken take_request(struct connection *connection, const struct frame
     enum taken taken = plan_request(connection, &request);
     if (taken != MUST_WAIT || frame->type != FRAME_ADMIN)
         return taken;
-    /* It may wait for a record, which is sure to be there only at the moment that it is loaded. */
+    /* A verb may wait for a record, which is sure to be in memory only at the moment that it is
+     * loaded. So the request is kept, to be tried again then. */
     put_raw(&connection->admin, frame->payload.data, frame->payload.size);
     list_append(&connection->server->admins, &connection->admin_link);
     return TAKEN;
@@ -173,7 +174,8 @@ static void hold_rest(struct connection *connection, struct slice rest)
     if (large && connection->state == CONNECTION_SERVED &&
         io_monotonic_ms(connection->server->io) - connection->pong_ms >= PONG_EVERY_MS)
         connection_pong(connection);
-    /* One that waits for a leader is still read, so that its closing is noticed, but not far. */
+    /* A connection that waits for a leader is still read, so that its closing is noticed, but only
+     * up to a limit. */
     if (connection->state == CONNECTION_GREETED && rest.size > LARGE_FRAME)
         io_pause(connection->stream, true);
     budget_hold_input(connection, rest.size, large);

@@ -93,7 +93,8 @@ struct server {
 
     struct list connections, closed;
     size_t connection_count;
-    /* Connections that wait for the log. Those that got nothing in go first next time. */
+    /* Connections that wait for room in the log. The unserved got nothing in last time, and go
+     * first. */
     struct list unserved, served;
     /* Outboxes with frames to send now, and those that wait for a record or for memory. */
     struct list outboxes, stalled_outboxes;
@@ -130,20 +131,20 @@ bool leading_attach(struct connection *connection, const struct attach *attach);
 void leading_depart(struct connection *connection);
 void leading_log_departures(struct server *server);
 
-/* For the log of events: what it says, after who did it. */
+/* Writes a line to the log of events, after the name of the connection's user. */
 void leading_audit(const struct connection *connection, const char *text);
 /* Whether one more warning that a client has caused may be logged. */
 bool leading_may_warn(struct server *server);
 
 /* connection.c */
 void connection_close(struct connection *connection);
-/* Closes it once the other end has had time to read what it was sent. */
+/* Closes the connection once the other end has had time to read what it was sent. */
 void connection_finish(struct connection *connection);
 __attribute__((format(printf, 3, 4))) void
 connection_refuse(struct connection *connection, enum refusal refusal, const char *format, ...);
 void connection_send(struct connection *connection, struct slice bytes);
 void connection_pong(struct connection *connection);
-/* Stops reading, and puts it in `list` until connections_resume of that. */
+/* Stops reading the connection, and puts it in `list` until connections_resume of that list. */
 void connection_wait(struct connection *connection, struct list *list);
 void connection_resume(struct connection *connection);
 void connections_resume(struct list *list);
@@ -181,7 +182,7 @@ void relay_client_closed(struct connection *connection);
 /* outbox.c */
 void outbox_put(struct connection *connection, struct slice frame, uint64_t ref);
 void outbox_drained(struct connection *connection);
-/* So much waits that the client's requests should too. */
+/* Whether so much output waits that the client's requests should wait too. */
 bool outbox_is_full(const struct connection *connection);
 void outboxes_flush(struct server *server);
 void outboxes_retry(struct server *server);
@@ -242,7 +243,7 @@ struct digest;
 struct digest *digest_start(struct fsm *fsm);
 /* False after the last piece. */
 bool digest_step(struct digest *digest);
-/* Frees it. */
+/* Returns the hash, and frees the digest. */
 uint64_t digest_end(struct digest *digest);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* A connection's id is the term and a serial number. One term has one leader, so none repeats. */
+/* A connection's id is the term and a serial number. A term has one leader, so no id repeats. */
 enum { SERIAL_BITS = 36, WARNINGS_PER_SECOND = 100 };
 
 /* An ended connection that the log has had no room for yet. */

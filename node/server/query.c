@@ -33,8 +33,9 @@ static enum plan (*const own_verbs[VERB_COUNT])(struct server *server,
     [VERB_CLUSTER_TRANSFER] = cluster_transfer_verb,
 };
 
-/* At its start, since one that moves the leadership may never be answered here. A cursor proves
- * nothing, so a later step is left out only if this connection's first one was logged. */
+/* A verb is logged at its start, since one that moves the leadership may never be answered here. A
+ * client can make up a cursor, so a later step is left out only if this connection's first was
+ * logged. */
 static void audit(struct query *query)
 {
     struct slice arguments = query->call.arguments;
@@ -77,7 +78,7 @@ static enum plan run_query(struct query *query, struct buffer *answer)
                : planner_query(server->planner, &connection->caller, &query->call, answer);
 }
 
-/* False if it has to wait. */
+/* False if the query has to wait. */
 static bool answer_query(struct query *query)
 {
     struct buffer result = {0};

@@ -108,7 +108,7 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
     }
     check_entry_applied(server->check, index);
     password_close_outdated(server);
-    /* Now, while the entry's bodies are sure to be in memory. */
+    /* Deliveries are written now, while the entry's bodies are sure to be in memory. */
     outboxes_flush(server);
 }
 
@@ -221,7 +221,7 @@ static void poll_stop(void *context)
     struct server *server = context;
     uint64_t now_ms = io_monotonic_ms(server->io);
     enum replica_change change = replica_transfer(server->replica, 0, NULL);
-    /* The heir may need this node's vote, so stay until it has won. */
+    /* The transferee may need this node's vote, so the node stays until it has won. */
     bool pending =
         change == CHANGE_PENDING || (change == CHANGE_DONE && !replica_leader(server->replica));
     if (pending && now_ms < server->stop_by_ms && has_company(server))

@@ -1,5 +1,5 @@
-/* One node: joins the state machine to the replicated log and serves clients. All I/O goes through
- * the seam, so the simulator runs this same code. */
+/* A node's server: joins the state machine to the replicated log and serves clients. All I/O goes
+ * through raft/io.h, so the simulator runs this same code. */
 #ifndef NODE_SERVER_SERVER_H
 #define NODE_SERVER_SERVER_H
 
