@@ -45,14 +45,17 @@ void peers_announce_state(struct replica *replica, bool always)
     bool advanced =
         replica->announced_index != driver_commit_index(replica) &&
         driver_now_ms(replica) - replica->announced_ms >= replica->tuning.heartbeat_ms / 5;
-    if (!always && !advanced && !differs(&state, &replica->announced))
+    always |= differs(&state, &replica->announced);
+    if (!always && !advanced)
         return;
     replica->announced_index = driver_commit_index(replica);
     replica->announced_ms = driver_now_ms(replica);
     replica->announced = state;
     EACH_PEER(peer, replica)
     {
-        peer_send_state(peer);
+        /* The leader knows this node's progress from its acknowledgements. */
+        if (always || peer->identity != replica->leader_identity)
+            peer_send_state(peer);
     }
 }
 
