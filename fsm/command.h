@@ -1,4 +1,4 @@
-/* The records of the log. docs/log-commands.md gives their bytes. */
+/* The records of the log. docs/internals/log-commands.md gives their bytes. */
 #ifndef FSM_COMMAND_H
 #define FSM_COMMAND_H
 

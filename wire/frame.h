@@ -1,5 +1,5 @@
 /* The client protocol's frames: a u32 size, then that many bytes, of which the first is the type.
- * docs/protocol.md gives each payload. */
+ * docs/internals/protocol.md gives each payload. */
 #ifndef WIRE_FRAME_H
 #define WIRE_FRAME_H
 

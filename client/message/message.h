@@ -37,7 +37,7 @@ struct qc_message {
     uint8_t bytes[];
 };
 
-/* From a copy as docs/protocol.md describes it. Leaves NULL on failure. */
+/* From a copy as docs/internals/protocol.md describes it. Leaves NULL on failure. */
 enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message **message);
 /* The reason given, or else the outcome. */
 struct slice attempt_reason(const struct attempt *attempt);

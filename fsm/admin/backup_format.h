@@ -1,5 +1,6 @@
 /* The content of a backup: chunks of items, each a kind and put_bytes of its payload. It names no
- * place in the log, and outlives changes to snapshots. docs/backup.md gives the bytes. */
+ * place in the log, and outlives changes to snapshots. docs/internals/backup-format.md gives the
+ * bytes. */
 #ifndef FSM_ADMIN_BACKUP_FORMAT_H
 #define FSM_ADMIN_BACKUP_FORMAT_H
 

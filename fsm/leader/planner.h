@@ -39,7 +39,7 @@ void planner_deliveries_late(struct planner *planner, uint64_t connection, uint6
                              bool sent);
 
 /* Answers a query from the applied state in bounded time, appending a refusal code and then its
- * text or a report (docs/protocol.md). The host has confirmed that it still leads. */
+ * text or a report (docs/internals/protocol.md). The host has confirmed that it still leads. */
 enum plan planner_query(struct planner *planner, const struct caller *caller,
                         const struct call *call, struct buffer *answer);
 /* Drops what is kept for an ended connection, such as a backup in progress. */

@@ -12,7 +12,7 @@ enum taken { TAKEN, MUST_WAIT, NOT_TAKEN };
 
 static enum taken refuse(struct connection *connection, const char *fault)
 {
-    connection_refuse(connection, REFUSAL_PROTOCOL, "%s; see docs/protocol.md", fault);
+    connection_refuse(connection, REFUSAL_PROTOCOL, "%s; see docs/internals/protocol.md", fault);
     return TAKEN;
 }
 

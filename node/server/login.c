@@ -48,7 +48,8 @@ void login_hello(struct connection *connection, struct slice payload)
     struct server *server = connection->server;
     struct hello hello;
     if (!hello_decode(payload, &hello)) {
-        connection_refuse(connection, REFUSAL_PROTOCOL, "HELLO is malformed; see docs/protocol.md");
+        connection_refuse(connection, REFUSAL_PROTOCOL,
+                          "HELLO is malformed; see docs/internals/protocol.md");
         return;
     }
     connection->from_relay = hello.relayed;
@@ -176,7 +177,8 @@ bool login_frame(struct connection *connection, struct slice payload)
 {
     struct login login;
     if (!login_decode(payload, &login)) {
-        connection_refuse(connection, REFUSAL_PROTOCOL, "LOGIN is malformed; see docs/protocol.md");
+        connection_refuse(connection, REFUSAL_PROTOCOL,
+                          "LOGIN is malformed; see docs/internals/protocol.md");
         return true;
     }
     enum login_result result = check_login(connection, &login);

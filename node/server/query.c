@@ -90,7 +90,7 @@ static bool answer_query(struct query *query)
         outbox_put(query->connection, buffer_slice(&result), 0);
     else if (plan == PLAN_MALFORMED)
         connection_refuse(query->connection, REFUSAL_PROTOCOL,
-                          "a query is malformed; see docs/protocol.md");
+                          "a query is malformed; see docs/internals/protocol.md");
     buffer_release(&result);
     return plan != PLAN_WAIT;
 }
@@ -132,7 +132,7 @@ void query_take(struct connection *connection, struct slice payload)
     query->id = get_varint(&in);
     if (!call_decode(get_rest(&in), &query->call)) {
         connection_refuse(connection, REFUSAL_PROTOCOL,
-                          "a query is malformed; see docs/protocol.md");
+                          "a query is malformed; see docs/internals/protocol.md");
     } else if (connection->state == CONNECTION_SERVED) {
         enqueue(query);
         return;

@@ -1,4 +1,4 @@
-"""The client protocol by hand, as docs/protocol.md has it, for what no library would send."""
+"""The client protocol by hand, as docs/internals/protocol.md has it, for what no library would send."""
 
 import contextlib
 import itertools
