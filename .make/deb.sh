@@ -28,7 +28,7 @@ take() {
         mkdir -p "$package/$(dirname "$path")"
         mv "all/$path" "$package/$path"
     done
-    install -D -m 644 "$top/docs/licence.md" "$package/usr/share/doc/$package/copyright"
+    install -D -m 644 "$top/LICENSE" "$package/usr/share/doc/$package/copyright"
 }
 
 libraries_of() {
@@ -70,7 +70,9 @@ needs=$(libraries_of raftq-client/usr/bin/qctl)
 pack raftq-client net "$needs, ca-certificates" "qctl, the command line of RaftQ"
 
 take raftq usr/bin/qnode usr/share/man/man1/qnode.1.gz
-install -m 644 -t raftq/usr/share/doc/raftq "$top"/docs/*.md
+for folder in . guides internals; do
+    install -D -m 644 -t "raftq/usr/share/doc/raftq/$folder" "$top/docs/$folder"/*.md
+done
 install -t raftq/usr/share/doc/raftq "$top/docs/demo.sh"
 "$top/.make/libraft-notice.sh" >>raftq/usr/share/doc/raftq/copyright
 install -D -m 644 -t raftq/usr/lib/systemd/system "$top/node/raftq.service"

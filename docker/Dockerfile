@@ -16,7 +16,7 @@ COPY . .
 # With RAFT_PREFIX, libraft is linked statically.
 RUN make -j"$(nproc)" RAFT_PREFIX=/usr CFLAGS=-O2 LDFLAGS=-s build/bin/qnode build/bin/qctl \
     && install -t build/bin docker/entrypoint.sh \
-    && { cat docs/licence.md && .make/libraft-notice.sh; } >build/copyright
+    && { cat LICENSE && .make/libraft-notice.sh; } >build/copyright
 
 FROM libraries
 RUN useradd --uid 7400 --user-group --home-dir /data --shell /usr/sbin/nologin raftq \

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -235,3 +236,13 @@ def test_cluster_runs_with_tls(compose):
     assert "only TLS" in compose.qctl(2, "recv", "secure", code=1).stderr
     received = compose.qctl(2, "--tls-ca", certificates / "ca.pem", "recv", "secure")
     assert received.stdout == "hello\n"
+
+
+def test_the_manuals_own_container_reaches_the_nodes(compose):
+    guide = (ROOT / "docs/guides/containers.md").read_text()
+    shop = compose.directory / "shop.yml"
+    shop.write_text(re.search("```yaml\n(.*?)```", guide, re.S)[1] + "    dns: [127.0.0.1]\n")
+    compose.env["COMPOSE_FILE"] += f":{shop}"
+    compose.wait_whole()
+    compose("run", "--rm", "--no-deps", "-T", "shop")
+    assert compose.qctl(1, "recv", "greetings").stdout == "hello\n"

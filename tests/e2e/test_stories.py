@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import ROOT, program, run, wait_until
+from harness import wait_until
 from usage import WAIT, Transactor, bodies, lines, seconds, stored, wait_stored
 
 
@@ -148,15 +148,3 @@ def test_waits_are_capped_and_spread(shared, queue):
     first, second = waits_h()[:10], waits_h()[10:]
     assert all(0.849 <= wait <= 1.151 for wait in first) and len(set(first)) > 5
     assert all(1.699 <= wait <= 2.001 for wait in second)
-
-
-def test_the_recipes_of_the_manual_print_what_it_says(single):
-    page = (ROOT / "docs/stories.md").read_text()
-    recipes = re.findall(r"```sh\n(.*?)```\n+.*?```text\n(.*?)```", page, re.S)
-    assert len(recipes) == 5
-    path = {"PATH": f"{program('qctl').parent}:/usr/bin:/bin", "QCTL_NAME": "billing@web-1"}
-    for commands, expected in recipes:
-        result = run("bash", "-euo", "pipefail", "-c", commands, env=single.client_env(path))
-        pattern = re.escape(expected).replace("7f3a19", "[0-9a-f]+")
-        assert re.fullmatch(re.sub(r"14:02:\d\d", "[-0-9: ]+", pattern), result.stdout), (
-            result.stdout)

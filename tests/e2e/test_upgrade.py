@@ -238,3 +238,28 @@ def test_programs_built_for_1_0_work_with_either_library(make_mixed, tmp_path, l
             client.send(target, order["body"])
             assert client.step("commit") == outcome
     assert cluster.queue("input")["acked"] == cluster.queue("output")["ready"] == 1
+
+
+def test_logins_work_through_every_node_and_the_old_administrators_ends_with_the_raise(
+        make_cluster, tmp_path):
+    (tmp_path / "secret").write_text("the secret of this cluster")
+    secret = ["--secret-file", tmp_path / "secret"]
+    cluster = make_cluster(start=False, qctl_flags=secret, flags=lambda node: [
+        *secret, "--anonymous=false", *with_http(node)])
+    old = cluster.node(1)
+    install(old, OLD)
+    cluster.start().qctl("user", "add", "shop", input="sesame\n")
+    user = {"QCTL_USER": "shop", "QCTL_PASSWORD": "sesame"}
+    for leader in old, cluster.node(2):
+        lead(leader)
+        for node in cluster.nodes:
+            for qctl in OLD_QCTL, program("qctl"):
+                run(qctl, "-s", node.address, *secret, "user", "list")
+                run(qctl, "-s", node.address, "status", env=user)
+            Web(node, {"Authorization": "Basic c2hvcDpzZXNhbWU="}).call("GET", "/metrics")
+    replace(old, NEW)
+    wait_raised(cluster)
+    for node in cluster.nodes:
+        refused = run(OLD_QCTL, "-s", node.address, *secret, "user", "list", code=1)
+        assert "upgrade qctl or libqclient" in refused.stderr
+        run(OLD_QCTL, "-s", node.address, "status", env=user)
