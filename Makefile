@@ -58,7 +58,7 @@ clean: ## Remove build/
 	rm -rf $(BUILD)
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | \
+	@sed -n 's/^\([a-z0-9-]*\):.* ## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | \
 	    awk -F '\t' '{ printf "  make %-15s %s\n", $$1, $$2 }'
 	@echo
 	@echo 'Variables: PREFIX, DESTDIR, CC, CFLAGS, CPPFLAGS, LDFLAGS, LDLIBS, JOBS, V=1 (show'
