@@ -1,4 +1,4 @@
-"""The client protocol by hand, as docs/internals/protocol.md has it, for what no library would send."""
+"""The protocol of docs/internals/protocol.md by hand, for what no library would send."""
 
 import contextlib
 import itertools
