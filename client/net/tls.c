@@ -284,7 +284,7 @@ bool tls_write(struct tls *tls, struct slice plain, struct buffer *out)
     return false;
 }
 
-void tls_say_goodbye(struct tls *tls, struct buffer *out)
+void tls_notify_close(struct tls *tls, struct buffer *out)
 {
     tls->out = out;
     SSL_shutdown(tls->ssl);

@@ -39,6 +39,6 @@ enum tls_state tls_read(struct tls *tls, struct slice in, struct buffer *plain, 
                         struct problem *problem);
 /* Only after the handshake. */
 bool tls_write(struct tls *tls, struct slice plain, struct buffer *out);
-void tls_say_goodbye(struct tls *tls, struct buffer *out);
+void tls_notify_close(struct tls *tls, struct buffer *out);
 
 #endif

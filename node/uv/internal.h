@@ -43,18 +43,18 @@ struct io {
     uv_idle_t stay_awake;
 
     struct list listeners, streams, lookups;
-    struct list restless; /* Streams with something to tell their owners. */
-    struct io_timer *attend;
+    struct list pending; /* Streams with an event for their handler at the end of the turn. */
+    struct io_timer *serve_pending;
     struct buffer spares[SPARE_BUFFERS]; /* Lent to streams while they read. */
     size_t spare_count;
 
-    struct list line; /* Streams that wait for a turn with time to read them. */
-    struct io_timer *call_next;
+    struct list deferred; /* Streams whose reading is put off, since a turn ran long. */
+    struct io_timer *resume_deferred;
     uint64_t paced_turn, turn_began_us;
 
     SSL_CTX *tls_context; /* NULL without TLS. */
     struct io_tls tls;
-    struct buffer arrived, sealed; /* Encrypted bytes, only while one stream is served. */
+    struct buffer encrypted_input, encrypted_output; /* Used within one call. */
     uint64_t next_tls_warning_ms[2];
 
     int directory, lock_file;
@@ -69,7 +69,7 @@ struct io {
 
 /* A libuv handle outlives its owner until its close callback, so it is allocated apart. */
 struct socket {
-    uv_tcp_t tcp; /* Its data is the owner, or NULL once closing. */
+    uv_tcp_t tcp; /* `tcp.data` is the owner, or NULL once closing. */
     uv_connect_t connect;
     uv_write_t write;
     struct buffer writing; /* What `write` is sending. */
@@ -79,14 +79,14 @@ struct secure {
     struct tls *tls;
     char *remote;        /* The address dialled; NULL for a caller. */
     struct buffer early; /* Given to io_send before the handshake was over. */
-    bool has_spoken, ready;
+    bool has_received, ready;
 };
 
 enum { TLS_RECORD_BYTES = 16 << 10 };
 
 struct io_stream {
     struct io *io;
-    struct list link, restless_link, line_link;
+    struct list link, pending_link, deferred_link;
     struct socket *socket; /* NULL before a connection is tried, and after the loop has stopped. */
     const struct io_handler *handler;
     void *context;
@@ -97,8 +97,8 @@ struct io_stream {
     uint64_t sent_bytes; /* All that io_send was given. */
     bool connected, reading, paused, output_ended;
     bool to_offer, ended, write_failed, close_reported, closed;
-    bool to_drain;  /* Bytes that waited have gone without a write's callback to say so. */
-    bool is_called; /* Out of the line: it is read however late the turn is. */
+    bool to_drain;      /* Bytes that waited have gone without a write's callback to say so. */
+    bool may_read_late; /* Was deferred, so its next read happens even in a long turn. */
     enum { STREAM_UNKNOWN, STREAM_CLIENT, STREAM_PEER } kind;
     struct io_timer *linger;
     struct secure *secure; /* NULL without TLS. */
@@ -139,23 +139,23 @@ struct io_stream *stream_new(struct io *io);
 void stream_connected(struct io_stream *stream);
 /* io_send, beneath TLS. */
 void stream_write(struct io_stream *stream, const struct slice *parts, size_t count);
-/* Takes it out of the line. */
-void stream_call(struct io_stream *stream);
-/* No more can be read or written. */
+/* Lets a deferred stream be read again. */
+void stream_end_deferral(struct io_stream *stream);
+/* Marks the stream as unable to read or write any more. */
 void stream_break(struct io_stream *stream);
-/* Has the stream looked at at the end of the turn. */
+/* Has the stream's pending events handled at the end of the turn. */
 void stream_wake(struct io_stream *stream);
 void streams_halt(struct io *io);
 void streams_free(struct io *io);
 
 /* secure.c */
-/* These two do nothing without TLS. */
+/* Without TLS, secure_accept and secure_connect do nothing. */
 void secure_accept(struct io_stream *stream);
 void secure_connect(struct io_stream *stream, const char *address, const char *host);
 void secure_send(struct io_stream *stream, const struct slice *parts, size_t count);
 /* Decrypts into the stream's input. False if nothing more can come. */
 bool secure_receive(struct io_stream *stream, struct slice bytes);
-void secure_end(struct io_stream *stream, bool say_goodbye);
+void secure_end(struct io_stream *stream, bool notify_close);
 void secure_free(struct io *io);
 
 /* pace.c */
@@ -170,7 +170,7 @@ void lookups_abandon(struct io *io);
 
 /* listen.c */
 void descriptors_plan(struct io *io);
-void listeners_resume(struct io *io, size_t passes);
+void listeners_resume(struct io *io, size_t late_accepts);
 void listeners_close(struct io *io);
 
 #endif

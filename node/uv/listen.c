@@ -19,8 +19,8 @@ struct listener {
     struct socket *socket;
     io_accept *accept;
     void *context;
-    size_t passes; /* Connections to accept even if this turn has run long. */
-    bool is_held;  /* libuv has a connection for us, and accepts no other until we take it. */
+    size_t late_accepts; /* Connections to accept even if this turn has run long. */
+    bool is_deferred;    /* libuv has a connection for us, and accepts no other until we take it. */
 };
 
 static int at_most(rlim_t count, int limit)
@@ -59,7 +59,7 @@ static void accept_one(struct listener *listener)
 {
     uv_stream_t *handle = (uv_stream_t *)&listener->socket->tcp;
     struct io *io = listener->io;
-    listener->is_held = false;
+    listener->is_deferred = false;
     struct io_stream *stream = stream_new(io);
     stream->socket = socket_new(io, stream);
     bool accepted = uv_accept(handle, (uv_stream_t *)&stream->socket->tcp) == 0;
@@ -80,19 +80,19 @@ static void on_connection(uv_stream_t *handle, int status)
     struct listener *listener = handle->data;
     if (status != 0 || listener->io->stopped)
         return;
-    listener->is_held = pace_is_late(listener->io) && listener->passes == 0;
-    listener->passes -= listener->passes > 0;
-    if (!listener->is_held)
+    listener->is_deferred = pace_is_late(listener->io) && listener->late_accepts == 0;
+    listener->late_accepts -= listener->late_accepts > 0;
+    if (!listener->is_deferred)
         accept_one(listener);
 }
 
-void listeners_resume(struct io *io, size_t passes)
+void listeners_resume(struct io *io, size_t late_accepts)
 {
     LIST_EACH(link, &io->listeners)
     {
         struct listener *listener = CONTAINER_OF(link, struct listener, link);
-        listener->passes = passes;
-        if (listener->is_held)
+        listener->late_accepts = late_accepts;
+        if (listener->is_deferred)
             accept_one(listener);
     }
 }

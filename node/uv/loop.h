@@ -37,7 +37,7 @@ bool io_is_secure(const struct io *io);
  * running out. */
 struct io_stream *io_socket_pair(struct io *io, int *descriptor);
 
-/* Takes over a new connection: it sets a handler or closes it. With `crowded`, descriptors are
+/* Takes over a new connection, and must set a handler or close it. With `crowded`, descriptors are
  * running out, and only a peer should be kept for longer than it takes to say so. */
 typedef void io_accept(void *context, struct io_stream *stream, bool crowded);
 
@@ -46,9 +46,10 @@ bool io_listen(struct io *io, const char *address, io_accept *accept, void *cont
                struct problem *problem);
 /* A listening, non-blocking socket for a library that accepts by itself, or -1. */
 int io_listening_socket(const char *address, struct problem *problem);
-/* For such a library: whether to refuse the connection that was given this descriptor. */
+/* For a library that accepts by itself: whether to refuse the connection that was given this
+ * descriptor. */
 bool io_is_crowded(const struct io *io, int descriptor);
-/* For such a library: io_source of the other end of this descriptor. */
+/* As io_source, for the other end of this descriptor. */
 struct io_source io_source_of_descriptor(int descriptor);
 /* Finds out whether only this machine can reach "HOST:PORT". Blocks. */
 bool io_is_loopback(const char *address, bool *loopback, struct problem *problem);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum {
-    SEALED_BYTES = 256 << 10, /* Sent at once. */
+    ENCRYPTED_BYTES = 256 << 10, /* Sent at once. */
     WARNING_INTERVAL_MS = 10000,
 };
 
@@ -35,8 +35,8 @@ bool io_is_secure(const struct io *io)
 void secure_free(struct io *io)
 {
     SSL_CTX_free(io->tls_context);
-    buffer_release(&io->arrived);
-    buffer_release(&io->sealed);
+    buffer_release(&io->encrypted_input);
+    buffer_release(&io->encrypted_output);
 }
 
 static void start(struct io_stream *stream, struct tls *tls, const char *remote)
@@ -66,20 +66,21 @@ void secure_connect(struct io_stream *stream, const char *address, const char *h
     start(stream, tls_connect(io->tls_context, is_own ? NULL : host, &stream->waiting), address);
 }
 
-static void send_sealed(struct io_stream *stream)
+static void send_encrypted(struct io_stream *stream)
 {
-    struct slice sealed = buffer_slice(&stream->io->sealed);
-    stream->io->sealed.size = 0;
-    if (sealed.size > 0)
-        stream_write(stream, &sealed, 1);
+    struct slice encrypted_output = buffer_slice(&stream->io->encrypted_output);
+    stream->io->encrypted_output.size = 0;
+    if (encrypted_output.size > 0)
+        stream_write(stream, &encrypted_output, 1);
 }
 
-static void seal(struct io_stream *stream, struct slice plain)
+static void encrypt_record(struct io_stream *stream, struct slice plain)
 {
-    if (!stream->write_failed && !tls_write(stream->secure->tls, plain, &stream->io->sealed))
+    if (!stream->write_failed &&
+        !tls_write(stream->secure->tls, plain, &stream->io->encrypted_output))
         stream_break(stream);
-    if (stream->io->sealed.size >= SEALED_BYTES)
-        send_sealed(stream);
+    if (stream->io->encrypted_output.size >= ENCRYPTED_BYTES)
+        send_encrypted(stream);
 }
 
 /* Small parts share a record, since each costs time and bytes of its own. */
@@ -99,17 +100,18 @@ void secure_send(struct io_stream *stream, const struct slice *parts, size_t cou
                 piece = (struct slice){record, filled};
             }
             if (piece.size == sizeof record) {
-                seal(stream, piece);
+                encrypt_record(stream, piece);
                 filled = 0;
             }
         }
     }
     if (filled > 0)
-        seal(stream, (struct slice){record, filled});
-    send_sealed(stream);
+        encrypt_record(stream, (struct slice){record, filled});
+    send_encrypted(stream);
 }
 
-/* Strangers cannot crowd out the warnings about our own connections. */
+/* Incoming and outgoing connections are throttled apart, so that callers cannot hide a peer's
+ * fault. */
 static void warn(struct io_stream *stream, const char *text)
 {
     struct io *io = stream->io;
@@ -126,7 +128,7 @@ static bool starts_with(struct slice bytes, const char *text)
     return bytes.size >= strlen(text) && memcmp(bytes.data, text, strlen(text)) == 0;
 }
 
-/* Says so in the protocol that the caller speaks, since silence would look like an outage. */
+/* Refuses a caller without TLS in its own protocol, since silence would look like an outage. */
 static void refuse_plain(struct slice first, struct buffer *out)
 {
     static const char own[] = NEEDS_TLS "; connect with --tls or --tls-ca FILE";
@@ -159,17 +161,17 @@ static void send_early(struct io_stream *stream)
 bool secure_receive(struct io_stream *stream, struct slice bytes)
 {
     struct secure *secure = stream->secure;
-    struct buffer *sealed = &stream->io->sealed;
+    struct buffer *encrypted_output = &stream->io->encrypted_output;
     struct problem problem;
     enum tls_state state = TLS_FAILED;
-    if (secure->remote || secure->has_spoken || bytes.data[0] == TLS_FIRST_BYTE) {
-        state = tls_read(secure->tls, bytes, &stream->input, sealed, &problem);
+    if (secure->remote || secure->has_received || bytes.data[0] == TLS_FIRST_BYTE) {
+        state = tls_read(secure->tls, bytes, &stream->input, encrypted_output, &problem);
     } else {
-        refuse_plain(bytes, sealed);
+        refuse_plain(bytes, encrypted_output);
         problem_set(&problem, "it does not speak TLS");
     }
-    secure->has_spoken = true;
-    send_sealed(stream);
+    secure->has_received = true;
+    send_encrypted(stream);
     if (state == TLS_FAILED) {
         warn(stream, problem.text);
         secure->ready = false;
@@ -179,14 +181,14 @@ bool secure_receive(struct io_stream *stream, struct slice bytes)
     return state == TLS_OPEN;
 }
 
-void secure_end(struct io_stream *stream, bool say_goodbye)
+void secure_end(struct io_stream *stream, bool notify_close)
 {
     struct secure *secure = stream->secure;
     if (secure == NULL)
         return;
-    if (say_goodbye && secure->ready) {
-        tls_say_goodbye(secure->tls, &stream->io->sealed);
-        send_sealed(stream);
+    if (notify_close && secure->ready) {
+        tls_notify_close(secure->tls, &stream->io->encrypted_output);
+        send_encrypted(stream);
     }
     tls_free(secure->tls);
     buffer_release(&secure->early);

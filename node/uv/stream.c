@@ -1,4 +1,4 @@
-/* Reading, writing and closing a connection. An idle one holds no buffer. */
+/* Reading, writing and closing a connection. An idle connection holds no buffer. */
 #include "node/uv/internal.h"
 
 #include "raft/replica.h"
@@ -29,11 +29,11 @@ static bool is_served(const struct io_stream *stream)
 
 void stream_wake(struct io_stream *stream)
 {
-    list_append(&stream->io->restless, &stream->restless_link);
-    io_timer_set(stream->io->attend, IO_SOON);
+    list_append(&stream->io->pending, &stream->pending_link);
+    io_timer_set(stream->io->serve_pending, IO_SOON);
 }
 
-/* By its first bytes, in either direction. */
+/* Tells a peer's stream from a client's by its first bytes, in either direction. */
 static void note_kind(struct io_stream *stream, struct slice first)
 {
     size_t size = strlen(REPLICA_MAGIC);
@@ -97,12 +97,13 @@ static void lend_room(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
 {
     (void)suggested;
     struct io_stream *stream = handle->data;
-    struct buffer *arrived = &stream->io->arrived;
-    bool must_wait = pace_is_late(stream->io) && stream->kind != STREAM_PEER && !stream->is_called;
-    stream->is_called = false;
+    struct buffer *encrypted_input = &stream->io->encrypted_input;
+    bool must_wait =
+        pace_is_late(stream->io) && stream->kind != STREAM_PEER && !stream->may_read_late;
+    stream->may_read_late = false;
     *room = must_wait ? (uv_buf_t){NULL, 0} : make_room(stream);
-    if (!must_wait && stream->secure && buffer_reserve(arrived, READ_BYTES_MIN))
-        *room = (uv_buf_t){(char *)arrived->data, READ_BYTES_MIN};
+    if (!must_wait && stream->secure && buffer_reserve(encrypted_input, READ_BYTES_MIN))
+        *room = (uv_buf_t){(char *)encrypted_input->data, READ_BYTES_MIN};
 }
 
 static void offer(struct io_stream *stream)
@@ -119,7 +120,7 @@ static void take_bytes(uv_stream_t *handle, ssize_t count, const uv_buf_t *room)
 {
     struct io_stream *stream = handle->data;
     if (count == UV_ENOBUFS) {
-        list_append(&stream->io->line, &stream->line_link);
+        list_append(&stream->io->deferred, &stream->deferred_link);
         update_reading(stream);
         return;
     }
@@ -140,17 +141,17 @@ static void take_bytes(uv_stream_t *handle, ssize_t count, const uv_buf_t *room)
     }
 }
 
-void stream_call(struct io_stream *stream)
+void stream_end_deferral(struct io_stream *stream)
 {
-    list_remove(&stream->line_link);
-    stream->is_called = true;
+    list_remove(&stream->deferred_link);
+    stream->may_read_late = true;
     update_reading(stream);
 }
 
 static void update_reading(struct io_stream *stream)
 {
     bool wanted = stream->connected && is_served(stream) && !stream->paused && !stream->ended &&
-                  list_empty(&stream->line_link);
+                  list_empty(&stream->deferred_link);
     if (wanted == stream->reading || stream->socket == NULL)
         return;
     stream->reading = wanted;
@@ -329,8 +330,8 @@ struct io_stream *stream_new(struct io *io)
     struct io_stream *stream = must_alloc(sizeof *stream);
     stream->io = io;
     list_init(&stream->link);
-    list_init(&stream->restless_link);
-    list_init(&stream->line_link);
+    list_init(&stream->pending_link);
+    list_init(&stream->deferred_link);
     list_init(&stream->lookup_link);
     list_append(&io->streams, &stream->link);
     return stream;
@@ -347,7 +348,7 @@ void stream_connected(struct io_stream *stream)
 static void disconnect(struct io_stream *stream)
 {
     list_remove(&stream->lookup_link);
-    list_remove(&stream->line_link);
+    list_remove(&stream->deferred_link);
     socket_close(stream->socket);
     stream->socket = NULL;
     stream->connected = false;
@@ -358,7 +359,7 @@ static void free_stream(struct io_stream *stream)
     disconnect(stream);
     secure_end(stream, false);
     list_remove(&stream->link);
-    list_remove(&stream->restless_link);
+    list_remove(&stream->pending_link);
     stream->consumed = stream->input.size;
     shrink_input(stream);
     buffer_release(&stream->waiting);
@@ -409,7 +410,7 @@ static bool has_ended(const struct io_stream *stream)
     return stream->paused ? stream->write_failed : stream->ended && !stream->to_offer;
 }
 
-static void attend_to(struct io_stream *stream)
+static void serve_pending_stream(struct io_stream *stream)
 {
     if (stream->closed) {
         free_stream(stream);
@@ -428,17 +429,17 @@ static void attend_to(struct io_stream *stream)
     }
 }
 
-static void attend(void *context)
+static void serve_pending(void *context)
 {
     struct io *io = context;
     struct list due;
     list_init(&due);
-    list_splice(&due, &io->restless);
+    list_splice(&due, &io->pending);
     while (!list_empty(&due)) {
         struct list *link = due.next;
         list_remove(link);
         if (!io->stopped)
-            attend_to(CONTAINER_OF(link, struct io_stream, restless_link));
+            serve_pending_stream(CONTAINER_OF(link, struct io_stream, pending_link));
     }
 }
 
@@ -447,8 +448,8 @@ void streams_start(struct io *io)
     list_init(&io->listeners);
     list_init(&io->streams);
     list_init(&io->lookups);
-    list_init(&io->restless);
-    io->attend = io_timer_new(io, attend, io);
+    list_init(&io->pending);
+    io->serve_pending = io_timer_new(io, serve_pending, io);
     pace_start(io);
 }
 
@@ -468,7 +469,7 @@ void streams_free(struct io *io)
     }
     while (io->spare_count > 0)
         buffer_release(&io->spares[--io->spare_count]);
-    io_timer_free(io->attend);
-    io_timer_free(io->call_next);
+    io_timer_free(io->serve_pending);
+    io_timer_free(io->resume_deferred);
     secure_free(io);
 }
