@@ -1,5 +1,6 @@
 #include "fsm/queue/dead_letter.h"
 
+#include "fsm/queue/queue.h"
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"
 #include "wire/base/invariant.h"

@@ -6,6 +6,7 @@
 #include "fsm/queue/destination.h"
 #include "fsm/queue/isolation.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/queue.h"
 #include "fsm/queue/readiness.h"
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"

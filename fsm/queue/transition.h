@@ -3,7 +3,7 @@
 #ifndef FSM_QUEUE_TRANSITION_H
 #define FSM_QUEUE_TRANSITION_H
 
-#include "fsm/queue/queue.h"
+#include "fsm/view.h"
 
 /* Inserts a copy in the state that it has. */
 void transition_insert(struct fsm *fsm, struct queue *queue, const struct copy *copy);

@@ -4,6 +4,7 @@
 #include "fsm/queue/consumer.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/queue.h"
 #include "fsm/queue/readiness.h"
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"
