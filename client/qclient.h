@@ -403,7 +403,8 @@ qc_status qc_subscribe(qc_client *client, const char *topic, const char *queue,
 typedef void qc_progress(void *context, uint64_t done, uint64_t total);
 
 /* Writes the state of one moment, while the cluster keeps serving. `path` is replaced only by a
- * whole backup that is on disk. `progress` may be NULL. */
+ * whole backup that is on disk. If messages are damaged and no node has a good copy, the file is
+ * written without them, and the result is QC_REFUSAL_CONFLICT. `progress` may be NULL. */
 qc_status qc_backup(qc_client *client, const char *path, qc_progress *progress, void *context);
 /* Checks the whole file, then fills an empty cluster from it. The cluster serves nothing until
  * the end, and is empty again if this fails or is interrupted. */

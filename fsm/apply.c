@@ -8,6 +8,7 @@
 #include "fsm/queue/lease.h"
 #include "fsm/queue/readiness.h"
 #include "fsm/queue/send.h"
+#include "fsm/queue/set_aside.h"
 #include "fsm/session.h"
 #include "fsm/tick.h"
 #include "fsm/timer.h"
@@ -146,6 +147,9 @@ static void apply_command(struct fsm *fsm, const struct record *record)
         break;
     case COMMAND_RECOVERY:
         recover(fsm, get_varint(&in));
+        break;
+    case COMMAND_SET_ASIDE:
+        set_aside_apply(fsm, record->operation);
         break;
     case COMMAND_UPGRADE:
         upgrade(fsm, (enum cluster_version)get_u8(&in));

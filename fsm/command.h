@@ -22,6 +22,7 @@ enum command {
 
     COMMAND_UPGRADE = 12,
     COMMAND_RENEW = 13,
+    COMMAND_SET_ASIDE = 14,
 
     /* Numbered requests, with the numbers of their frames. */
     COMMAND_ENQUEUE = FRAME_SEND,
@@ -51,7 +52,7 @@ struct record {
 /* The cluster version that introduced a command, which its records carry; 0 for an unknown one. */
 static inline unsigned command_version(enum command command)
 {
-    if (command == COMMAND_UPGRADE || command == COMMAND_RENEW)
+    if (command == COMMAND_UPGRADE || command == COMMAND_RENEW || command == COMMAND_SET_ASIDE)
         return VERSION_1_1;
     bool known = (command >= COMMAND_NEW_LEADER && command <= COMMAND_PART_SETTLE) ||
                  (command >= COMMAND_ENQUEUE && command <= COMMAND_BYE) ||

@@ -309,7 +309,8 @@ void replica_set_version(struct replica *replica, uint32_t version)
 enum record_state replica_record(struct replica *replica, uint64_t ref, struct slice *record)
 {
     enum record_state state = store_record(replica->store, ref, record);
-    return state == RECORD_DAMAGED ? RECORD_PENDING : state;
+    return state == RECORD_DAMAGED && repair_is_hopeless(replica, record_index(ref)) ? RECORD_LOST
+                                                                                     : state;
 }
 
 void replica_read_ahead(struct replica *replica, uint64_t ref)

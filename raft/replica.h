@@ -146,7 +146,8 @@ uint32_t replica_short_of_disk(const struct replica *replica);
 
 /* Finds an applied record. With RECORD_READY, `record` lasts until the present callback returns
  * to the replica or the loop. RECORD_PENDING starts a read, or a repair from a peer; `loaded`
- * follows. Reads in flight are bounded, and further ones wait their turn. */
+ * follows. It also follows when the wait for a repair is given up. Reads in flight are bounded, and
+ * further ones wait their turn. */
 enum record_state replica_record(struct replica *replica, uint64_t ref, struct slice *record);
 /* A hint that replica_record will be asked for this soon. Ignored when it would crowd the cache. */
 void replica_read_ahead(struct replica *replica, uint64_t ref);

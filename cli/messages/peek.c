@@ -45,6 +45,7 @@ static int run_peek(struct qctl_call *call)
     int64_t wanted =
         call_number(call, OPT_COUNT, bounded_by_default ? PEEK_DEFAULT_COUNT : INT64_MAX);
     int64_t seen = 0, searched = wanted + bounded_by_default;
+    int damage_code = EXIT_DONE;
     char limit[24];
     struct table table = {
         .headings = {"ID", "SENT", ">DELIVERIES", "STATE", "CORRELATION ID", "BODY"}};
@@ -60,7 +61,11 @@ static int run_peek(struct qctl_call *call)
             break;
         const qc_row *row;
         for (size_t i = 0; (row = last_row(call->client, i)) && seen++ < wanted; i++) {
-            if (call->json)
+            if (qc_row_boolean(row, "damaged"))
+                damage_code = say_failure(
+                    EXIT_REFUSED, "message %s is damaged, and no reachable node has a good copy",
+                    qc_message_id(qc_row_message(row, "message")));
+            else if (call->json)
                 say_row(row);
             else
                 add_message(&table, row);
@@ -74,7 +79,7 @@ static int run_peek(struct qctl_call *call)
         say_note("these are the first %" PRId64 "; for more, add -n N or --all", wanted);
     else if (seen == 0 && code == EXIT_DONE && !call->json)
         say_note("no messages");
-    return code;
+    return code != EXIT_DONE ? code : damage_code;
 }
 
 const struct qctl_command peek_commands[] = {

@@ -106,11 +106,15 @@ static void print_other_settings(const qc_row *row, const qc_row *deciding)
 static void print_next_step(const qc_row *row, const qc_message *message)
 {
     bool parked = is_word(qc_row_string(row, "state"), "parked");
+    if (qc_row_boolean(row, "damaged")) {
+        say("  its stored content is damaged, and no reachable node has a good copy");
+        return;
+    }
     if (!qc_message_dead_origin(message) && !parked)
         return;
     const char *name = qc_message_queue(message), *id = qc_message_id(message);
     char *queue = shown_shell_word(name);
-    if (parked)
+    if (parked && qc_message_dead_origin(message))
         say("  it has died in every queue that it could go to");
     if (name[0] == '-')
         say("  send it back: qctl redrive --id %s -- %s", id, queue);

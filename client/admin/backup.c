@@ -5,12 +5,16 @@
 
 /* A backup lives on its leader, so after a failover it has to begin again. */
 enum { BACKUP_TRIES = 5 };
+enum { NAMED_IDS_MAX = 10 };
 
 struct transfer {
     qc_client *client;
     struct backup_file file;
     qc_progress *progress;
     void *context;
+    /* The messages that the cluster could not read, and the ids of the first few. */
+    size_t damaged_count;
+    char damaged_ids[NAMED_IDS_MAX * 18];
 };
 
 static qc_status refuse_file(struct transfer *transfer)
@@ -54,6 +58,28 @@ static qc_status stop(qc_client *client, const char *verb)
     return client_fail(client, QC_NOT_DONE, "the %s was stopped, and nothing is kept of it", verb);
 }
 
+static void note_damaged(struct transfer *transfer)
+{
+    const qc_row *report = qc_result_row(qc_last(transfer->client), 0), *message;
+    for (size_t i = 0; (message = qc_row_child(report, "damaged", i)); i++) {
+        size_t used = strlen(transfer->damaged_ids);
+        if (transfer->damaged_count++ < NAMED_IDS_MAX)
+            snprintf(transfer->damaged_ids + used, sizeof transfer->damaged_ids - used, " %s",
+                     qc_row_string(message, "id"));
+    }
+}
+
+static qc_status refuse_damaged(struct transfer *transfer)
+{
+    struct problem problem;
+    problem_set(&problem,
+                "%s has all messages but %zu that are damaged:%s%s; see them with peek or why, and "
+                "purge them",
+                transfer->file.path, transfer->damaged_count, transfer->damaged_ids,
+                transfer->damaged_count > NAMED_IDS_MAX ? " ..." : "");
+    return client_refuse(transfer->client, QC_REFUSAL_CONFLICT, &problem);
+}
+
 static qc_status download(struct transfer *transfer)
 {
     qc_client *client = transfer->client;
@@ -72,12 +98,13 @@ static qc_status download(struct transfer *transfer)
             refuse_file(transfer);
             return cancel(client, "backup");
         }
+        note_damaged(transfer);
         tell(transfer, reported(transfer, "messages"), reported(transfer, "total"));
         cursor = qc_result_cursor(qc_last(client));
     } while (cursor);
     if (!backup_file_finish(&transfer->file, reported(transfer, "total")))
         return refuse_file(transfer);
-    return client_succeed(client);
+    return transfer->damaged_count > 0 ? refuse_damaged(transfer) : client_succeed(client);
 }
 
 static qc_status check_call(qc_client *client, const char *path)
@@ -94,7 +121,8 @@ qc_status qc_backup(qc_client *client, const char *path, qc_progress *progress, 
         return status;
     unsigned tries = 0;
     do {
-        struct transfer transfer = {client, {.path = path}, progress, context};
+        struct transfer transfer = {
+            client, {.path = path}, .progress = progress, .context = context};
         status = download(&transfer);
         backup_file_close(&transfer.file);
     } while (qc_result_refusal(qc_last(client)) == QC_REFUSAL_NOT_FOUND && ++tries < BACKUP_TRIES);
@@ -145,7 +173,7 @@ qc_status qc_restore(qc_client *client, const char *path, qc_progress *progress,
     qc_status status = check_call(client, path);
     if (status != QC_OK)
         return status;
-    struct transfer transfer = {client, {.path = path}, progress, context};
+    struct transfer transfer = {client, {.path = path}, .progress = progress, .context = context};
     if (!verify(&transfer) || !backup_file_open(&transfer.file))
         status = refuse_file(&transfer);
     else

@@ -22,7 +22,7 @@ static const char *state_name(enum copy_state state)
 }
 
 static void put_copy(struct task *task, const struct queue *queue, const struct copy *copy,
-                     const struct send *send)
+                     const struct send *send, bool damaged)
 {
     struct envelope envelope = copy_envelope(copy);
     struct buffer message = {0};
@@ -34,6 +34,8 @@ static void put_copy(struct task *task, const struct queue *queue, const struct 
     buffer_release(&message);
 
     field_put_string(&task->row, "state", slice_of(state_name(copy->state)));
+    if (damaged)
+        field_put_boolean(&task->row, "damaged", true);
     uint64_t until_ms = copy->until_ms;
     if (copy->state == COPY_HELD)
         field_put_string(&task->row, "holder", lease_holder(task->fsm, copy, &until_ms));
@@ -44,11 +46,11 @@ static void put_copy(struct task *task, const struct queue *queue, const struct 
 bool read_peek(struct task *task)
 {
     uint64_t limit = task_count(task, "limit", UINT64_MAX);
-    struct scan scan = {.order = WALK_BY_DELIVERY, .wants_messages = true};
+    struct scan scan = {.order = WALK_BY_DELIVERY, .wants_messages = true, .finds_damaged = true};
     if (!scan_open(&scan, task))
         return false;
     while (scan.found < limit && !task_is_full(task) && scan_next(&scan)) {
-        put_copy(task, scan.queue, &scan.copy, &scan.send);
+        put_copy(task, scan.queue, &scan.copy, &scan.send, scan.damaged);
         task_end_row(task);
     }
     scan_close(&scan, scan.found >= limit);
@@ -121,11 +123,12 @@ static bool explain_copies(struct task *task, const struct queue *queue, struct 
         struct send send;
         if (task_is_full(task))
             return false;
-        if (!walk_fetch(task->log, copy, &send)) {
+        enum walk_fetched fetched = walk_fetch(task->log, copy, &send);
+        if (fetched == FETCH_PENDING) {
             task->waiting = task->rows.size == 0;
             return false;
         }
-        put_copy(task, queue, copy, &send);
+        put_copy(task, queue, copy, &send, fetched == FETCH_DAMAGED);
         put_deciding_policy(task, queue, copy, &send.message);
         task_end_row(task);
     }

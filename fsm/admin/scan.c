@@ -46,6 +46,8 @@ static bool is_candidate(const struct scan *scan, const struct copy *copy)
 
 static bool is_selected(struct scan *scan)
 {
+    if (scan->damaged)
+        return scan->selector == NULL && scan->finds_damaged;
     if (scan->selector == NULL)
         return true;
     const struct message *message = &scan->send.message;
@@ -60,8 +62,11 @@ bool scan_next(struct scan *scan)
     while (walk_copy(&scan->walk) && scan->effort < EFFORT_PER_STEP) {
         scan->copy = *walk_copy(&scan->walk);
         bool candidate = is_candidate(scan, &scan->copy);
-        if (candidate && (scan->wants_messages || scan->selector) &&
-            !walk_fetch(scan->task->log, &scan->copy, &scan->send)) {
+        enum walk_fetched fetched = FETCHED;
+        if (candidate && (scan->wants_messages || scan->selector))
+            fetched = walk_fetch(scan->task->log, &scan->copy, &scan->send);
+        scan->damaged = fetched == FETCH_DAMAGED;
+        if (fetched == FETCH_PENDING) {
             walk_read_ahead(scan->task->log, &scan->walk);
             return false;
         }

@@ -13,11 +13,13 @@ struct scan {
     /* Set before scan_open. */
     enum walk_order order;
     bool wants_messages; /* Otherwise they are read only for a selector. */
+    bool finds_damaged;  /* Otherwise a copy is skipped if its message is read and is damaged. */
     bool dead_only;      /* Dead letters, and what is parked. */
 
     /* The match that scan_next found, and how many there have been in all steps. */
     struct copy copy;
     struct send send;
+    bool damaged;
     uint64_t found;
 
     struct task *task;

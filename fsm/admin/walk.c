@@ -72,11 +72,16 @@ void walk_advance(struct walk *walk)
     choose_head(walk);
 }
 
-bool walk_fetch(const struct log_host *log, const struct copy *copy, struct send *send)
+enum walk_fetched walk_fetch(const struct log_host *log, const struct copy *copy, struct send *send)
 {
+    static const uint8_t empty_message[] = {MESSAGE_VERSION, 0};
     struct slice record;
-    return log->record(log->context, copy->ref, &record) == RECORD_READY &&
-           record_message(record, send);
+    enum record_state state = log->record(log->context, copy->ref, &record);
+    if (!record_is_unreadable(state))
+        return state == RECORD_READY && record_message(record, send) ? FETCHED : FETCH_PENDING;
+    *send = (struct send){.encoded = {empty_message, sizeof empty_message}};
+    message_decode(send->encoded, &send->message);
+    return FETCH_DAMAGED;
 }
 
 void walk_read_ahead(const struct log_host *log, const struct walk *walk)

@@ -30,8 +30,11 @@ const struct copy *walk_copy(const struct walk *walk);
 uint64_t walk_position(const struct walk *walk);
 void walk_advance(struct walk *walk);
 
-/* False if the message is not in memory; it is then being read. */
-bool walk_fetch(const struct log_host *log, const struct copy *copy, struct send *send);
+enum walk_fetched { FETCHED, FETCH_PENDING, FETCH_DAMAGED };
+
+/* Finds the message of a copy, or starts to read it. A damaged message is given as an empty one. */
+enum walk_fetched walk_fetch(const struct log_host *log, const struct copy *copy,
+                             struct send *send);
 /* Starts to read the next few messages from disk. */
 void walk_read_ahead(const struct log_host *log, const struct walk *walk);
 

@@ -36,7 +36,8 @@ struct backups {
 struct backup_chunk {
     const struct log_host *log;
     struct buffer bytes, payload;
-    uint64_t messages;
+    struct buffer damaged; /* A row for each message that is left out. */
+    uint64_t messages, damaged_count;
     bool advanced; /* The chunk holds more than a heading that was given before. */
 };
 
@@ -141,7 +142,8 @@ static void drop_backup(const struct log_host *log, struct backup *backup)
 
 static bool is_full(const struct backup_chunk *chunk)
 {
-    return chunk->bytes.size >= STEP_BYTES || chunk->messages == BACKUP_CHUNK_MESSAGES;
+    return chunk->bytes.size >= STEP_BYTES ||
+           chunk->messages + chunk->damaged_count == BACKUP_CHUNK_MESSAGES;
 }
 
 /* These three return whether they have written all that the section has of their kind. */
@@ -184,6 +186,22 @@ static void write_message(struct backup_chunk *chunk, const struct copy *copy,
     chunk->advanced = true;
 }
 
+static void leave_out(struct backup_chunk *chunk, const struct backup_section *section,
+                      const struct copy *copy)
+{
+    struct reader heading = reader_of(buffer_slice(&section->items));
+    struct backup_item queue;
+    char id[ID_TEXT_SIZE];
+    backup_item_next(&heading, &queue);
+    struct reader in = reader_of(queue.payload);
+    field_put_string(&chunk->payload, "id", (struct slice){(uint8_t *)id, id_format(copy->id, id)});
+    field_put_string(&chunk->payload, "queue", get_bytes(&in));
+    put_bytes(&chunk->damaged, buffer_slice(&chunk->payload));
+    chunk->payload.size = 0;
+    chunk->damaged_count++;
+    chunk->advanced = true;
+}
+
 /* Messages go in order of arrival, so that a restored group keeps its order. */
 static bool write_messages(struct backup_chunk *chunk, struct backup_section *section)
 {
@@ -192,12 +210,17 @@ static bool write_messages(struct backup_chunk *chunk, struct backup_section *se
     walk_start(&walk, section->position);
     for (const struct copy *copy; (copy = walk_copy(&walk)); walk_advance(&walk)) {
         struct send send;
-        if (is_full(chunk) || !walk_fetch(chunk->log, copy, &send)) {
+        enum walk_fetched fetched =
+            is_full(chunk) ? FETCH_PENDING : walk_fetch(chunk->log, copy, &send);
+        if (fetched == FETCH_PENDING) {
             walk_read_ahead(chunk->log, &walk);
             section->position = walk_position(&walk);
             return false;
         }
-        write_message(chunk, copy, &send);
+        if (fetched == FETCHED)
+            write_message(chunk, copy, &send);
+        else
+            leave_out(chunk, section, copy);
     }
     return true;
 }
@@ -219,12 +242,16 @@ static void take_step(struct task *task, struct backup *backup)
     fill_chunk(&chunk, backup);
     backup->used_ms = task->now_ms;
     backup->messages += chunk.messages;
+    backup->total -= chunk.damaged_count;
     backup->step += chunk.advanced;
     task->waiting = !chunk.advanced;
     field_put_bytes(&task->row, "data", FIELD_BYTES, buffer_slice(&chunk.bytes));
     task_put_count(task, "messages", backup->messages);
     task_put_count(task, "total", backup->total);
+    if (chunk.damaged_count > 0)
+        field_put_bytes(&task->row, "damaged", FIELD_ROWS, buffer_slice(&chunk.damaged));
     task_end_row(task);
+    buffer_release(&chunk.damaged);
     buffer_release(&chunk.bytes);
     buffer_release(&chunk.payload);
     if (backup->sections)

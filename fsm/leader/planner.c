@@ -1,6 +1,7 @@
 #include "fsm/leader/records.h"
 
 #include "fsm/leader/backup_export.h"
+#include "fsm/leader/damaged.h"
 #include "fsm/leader/late_deliveries.h"
 #include "fsm/leader/selector_scan.h"
 #include "fsm/leader/validate.h"
@@ -45,6 +46,7 @@ void planner_free(struct planner *planner)
     backups_free(planner->backups);
     selector_scans_free(planner->scans);
     btree_clear(&planner->late_deliveries);
+    buffer_release(&planner->damaged);
     buffer_release(&planner->bytes);
     free(planner);
 }
@@ -115,6 +117,7 @@ uint64_t planner_step(struct planner *planner)
         return NEVER;
     upgrade_if_possible(planner);
     bool scanning = selector_scans_step(planner);
+    damaged_log(planner);
     uint64_t now_ms = planner->log.time_ms(planner->log.context);
     planner->stalled |= planner->due_ms != NEVER && now_ms > planner->due_ms + STALL_MS;
     uint64_t due_ms = planner->ticks == fsm->local.ticks ? timer_next_ms(fsm) : NEVER;

@@ -38,6 +38,11 @@ bool planner_check(struct planner *planner, uint64_t token);
 void planner_deliveries_late(struct planner *planner, uint64_t connection, uint64_t first_tag,
                              bool sent);
 
+/* The body of this delivery is unreadable, so the host will not send it. The next step logs that
+ * the delivery is withdrawn. False in a cluster of VERSION_1_0, where the delivery has to wait. */
+bool planner_set_aside(struct planner *planner, uint64_t tag, enum record_state state);
+bool planner_is_held(const struct planner *planner, uint64_t tag);
+
 /* Answers a query from the applied state in bounded time, appending a refusal code and then its
  * text or a report (docs/internals/protocol.md). The host has confirmed that it still leads. */
 enum plan planner_query(struct planner *planner, const struct caller *caller,

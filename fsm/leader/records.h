@@ -16,6 +16,7 @@ struct planner {
     uint64_t due_ms; /* When the next tick is due, or NEVER. */
     bool stalled;    /* The node has overslept a tick, so acks may wait unread. */
     struct btree late_deliveries; /* By connection. */
+    struct buffer damaged;        /* Copies to set aside. */
     struct selector_scans *scans;
     struct backups *backups;
     struct buffer bytes; /* Scratch. */

@@ -1,5 +1,6 @@
 #include "fsm/leader/selector_scan.h"
 
+#include "fsm/leader/damaged.h"
 #include "wire/base/alloc.h"
 #include "wire/base/invariant.h"
 
@@ -198,7 +199,7 @@ static void read_ahead(const struct planner *planner, const struct queue *queue,
     }
 }
 
-static enum scan_result match(const struct planner *planner, const struct consumer *consumer,
+static enum scan_result match(struct planner *planner, const struct consumer *consumer,
                               const struct copy *copy, size_t *work)
 {
     if (consumer->selector == NULL)
@@ -209,6 +210,8 @@ static enum scan_result match(const struct planner *planner, const struct consum
         read_ahead(planner, consumer->queue, *copy);
         return LOADING;
     }
+    if (record_is_unreadable(state))
+        return damaged_note_waiting(planner, consumer, copy->sort_key, state) ? NOTHING : LOADING;
     struct send send;
     if (state == RECORD_GONE || !record_message(record, &send))
         return NOTHING;
@@ -231,7 +234,7 @@ static bool is_available(const struct consumer_scan *scan, uint64_t sort_key, st
 }
 
 /* Finds a consumer's next copy. At an isolated copy it waits until the consumer holds nothing. */
-static enum scan_result find(const struct planner *planner, struct consumer_scan *scan,
+static enum scan_result find(struct planner *planner, struct consumer_scan *scan,
                              uint64_t *sort_key, size_t *work)
 {
     const struct consumer *consumer = scan->consumer;

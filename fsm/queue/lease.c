@@ -234,6 +234,17 @@ void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, boo
     transition_make_ready(fsm, consumer->queue, &copy);
 }
 
+struct consumer *lease_withdraw(struct fsm *fsm, uint64_t tag, struct copy *copy)
+{
+    struct consumer *consumer = holder_of(fsm, tag);
+    if (consumer == NULL)
+        return NULL;
+    take_copy(fsm, consumer, tag, false, copy);
+    uncount(fsm, consumer->queue, copy, false);
+    consumer->credit += consumer->credit != NEVER;
+    return consumer;
+}
+
 void lease_excuse_parts(struct fsm *fsm, const struct session *session, const struct slice *parts,
                         size_t count)
 {

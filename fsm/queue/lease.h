@@ -21,6 +21,9 @@ size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
                   const struct delivery_failure *failure);
 /* Returns the copy uncounted. `seen` says that the application may have seen it. */
 void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool seen);
+/* Undoes a delivery that was never sent, and gives the caller its copy to insert again. Returns the
+ * consumer, or NULL if the delivery has ended. */
+struct consumer *lease_withdraw(struct fsm *fsm, uint64_t tag, struct copy *copy);
 /* The commit of these parts has been refused through no fault of the messages that it settles.
  * They stay held, and the failure that ends their delivery will not be counted. */
 void lease_excuse_parts(struct fsm *fsm, const struct session *session, const struct slice *parts,

@@ -89,6 +89,7 @@ struct server {
     struct planner *planner;
     uint64_t term, connection_serial;
     uint64_t late_index; /* Of the entry being applied, if it was slow to commit; otherwise 0. */
+    bool outboxes_await_apply; /* A stalled outbox waits for a delivery to be withdrawn. */
     struct list attaching, departures, queries, admins;
 
     struct list connections, closed;

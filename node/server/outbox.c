@@ -13,6 +13,9 @@ enum {
     READ_AHEAD_FRAMES = 4096, /* Looked at behind one whose record is being read. */
 };
 
+/* In place of a reference: the delivery is being withdrawn, since its body is damaged. */
+#define REF_WITHDRAWN UINT64_MAX
+
 enum gathered { GATHERED_ALL, GATHERED_ENOUGH, GATHERED_STALLED };
 
 struct outbox_item {
@@ -62,11 +65,37 @@ static void read_ahead(struct connection *connection)
     for (size_t i = 0; i < READ_AHEAD_FRAMES && offset < connection->outbox.size; i++) {
         struct outbox_item item = item_at(&connection->outbox, offset);
         offset += REF_BYTES + item.frame.size;
-        if (item.ref == 0 || record_index(item.ref) == last_index)
+        if (item.ref == 0 || item.ref == REF_WITHDRAWN || record_index(item.ref) == last_index)
             continue;
         last_index = record_index(item.ref);
         replica_read_ahead(connection->server->replica, item.ref);
     }
+}
+
+/* Has all waiting deliveries from a damaged entry withdrawn at once. */
+static void withdraw_deliveries(struct connection *connection, uint64_t index,
+                                enum record_state state)
+{
+    struct server *server = connection->server;
+    for (size_t offset = connection->outbox_start; offset < connection->outbox.size;) {
+        struct outbox_item item = item_at(&connection->outbox, offset);
+        if (record_index(item.ref) == index &&
+            planner_set_aside(server->planner, delivery_tag(item.frame), state)) {
+            io_reached(server->io, "delivery withdrawn for its damaged body");
+            store_u64(connection->outbox.data + offset, REF_WITHDRAWN);
+            server_wake(server);
+        }
+        offset += REF_BYTES + item.frame.size;
+    }
+}
+
+/* Later frames wait until the withdrawal is applied. A new leader sends again only what follows the
+ * client's last delivery, so it would otherwise leave this one held and never sent. */
+static bool is_withdrawn(struct server *server, struct outbox_item item)
+{
+    bool held = planner_is_held(server->planner, delivery_tag(item.frame));
+    server->outboxes_await_apply |= held;
+    return !held;
 }
 
 /* False while its record is being read, or is too large for the memory that is left. */
@@ -75,7 +104,14 @@ static bool gather_delivery(struct connection *connection, struct outbox_item it
 {
     struct server *server = connection->server;
     struct slice record;
+    if (item.ref == REF_WITHDRAWN)
+        return is_withdrawn(server, item);
     enum record_state state = replica_record(server->replica, item.ref, &record);
+    if (record_is_unreadable(state)) {
+        withdraw_deliveries(connection, record_index(item.ref), state);
+        server->outboxes_await_apply = true;
+        return false;
+    }
     if (state == RECORD_PENDING) {
         io_reached(server->io, "delivery waited for its body");
         read_ahead(connection);
@@ -129,6 +165,8 @@ static void report_stall(struct connection *connection, bool stalled)
         planner_deliveries_late(planner, connection->caller.connection,
                                 connection->stalled_tag != 0 ? connection->stalled_tag : tag,
                                 !stalled);
+    if (tag == 0 && connection->stalled_tag != 0 && connection->query_count > 0)
+        server_wake(connection->server);
     connection->stalled_tag = tag;
 }
 
@@ -180,6 +218,7 @@ void outboxes_flush(struct server *server)
 
 void outboxes_retry(struct server *server)
 {
+    server->outboxes_await_apply = false;
     list_splice(&server->outboxes, &server->stalled_outboxes);
 }
 

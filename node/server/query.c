@@ -66,6 +66,9 @@ static enum plan run_query(struct query *query, struct buffer *answer)
                         &query->call, answer);
         return PLAN_DONE;
     }
+    /* A delivery that waits for its body may yet be withdrawn, and another take its place. */
+    if (verb && verb_id(verb) == VERB_CONSUMER_POLL && connection->stalled_tag != 0)
+        return PLAN_WAIT;
     bool audited = verb && verb->flags & VERB_AUDITED;
     enum refusal refusal =
         own || audited ? fsm_check_call(server->fsm, &connection->caller, &query->call, &problem)

@@ -108,6 +108,8 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
     }
     check_entry_applied(server->check, index);
     password_close_outdated(server);
+    if (server->outboxes_await_apply)
+        outboxes_retry(server);
     /* Deliveries are written now, while the entry's bodies are sure to be in memory. */
     outboxes_flush(server);
 }

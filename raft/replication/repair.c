@@ -28,6 +28,16 @@ uint64_t repair_request(struct replica *replica, const struct store_entry_reques
     return asked;
 }
 
+bool repair_is_hopeless(const struct replica *replica, uint64_t index)
+{
+    const struct configuration *configuration = &replica->core.configuration;
+    uint64_t others = 0;
+    for (size_t i = 0; i < configuration->count; i++)
+        if (configuration->members[i].identity != replica->identity)
+            others |= store_peer_bit(configuration->members[i].peer.id);
+    return (others & ~store_peers_without_copy(replica->store, index)) == 0;
+}
+
 /* A request that finds no room, here or on the link, is dropped: the peer repeats it. */
 static void serve_entry(struct peer *peer, struct store_entry_request request)
 {

@@ -36,6 +36,9 @@ uint64_t repair_request(struct replica *replica, const struct store_entry_reques
 void repair_loaded(struct replica *replica, uint64_t index);
 void repair_finished(struct replica *replica);
 
+/* Whether every other member has said that it has no copy of this damaged entry. */
+bool repair_is_hopeless(const struct replica *replica, uint64_t index);
+
 /* False if the message is none of a repair's. While repairing, Raft's messages end here too. */
 bool repair_receive(struct peer *peer, const struct peer_message *message);
 void repair_turn(struct replica *replica);

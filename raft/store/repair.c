@@ -96,6 +96,12 @@ void store_repair_refused(struct store *store, uint64_t index, uint32_t peer_id)
     give_up_waiting(store, item);
 }
 
+uint64_t store_peers_without_copy(const struct store *store, uint64_t index)
+{
+    const struct cache_item *item = cache_find(&store->cache, index);
+    return item != NULL ? item->without_copy : 0;
+}
+
 static struct cache_item *mark_damaged(struct store *store, uint64_t index)
 {
     struct cache_item *item = cache_find(&store->cache, index);

@@ -193,6 +193,8 @@ enum record_state store_serve_repair(struct store *store, const struct store_ent
 bool store_repair(struct store *store, struct slice encoded, uint32_t peer_id);
 /* The peer has no copy. Once all that were asked say so, the entry's records are RECORD_DAMAGED. */
 void store_repair_refused(struct store *store, uint64_t index, uint32_t peer_id);
+/* The peers that have all refused this damaged entry. */
+uint64_t store_peers_without_copy(const struct store *store, uint64_t index);
 /* Asks again now, for instance because a peer has connected. */
 void store_retry_repairs(struct store *store);
 

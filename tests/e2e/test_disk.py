@@ -254,6 +254,37 @@ def test_cluster_of_one_refuses_a_log_that_has_lost_its_end(single, queue, harm,
     assert files_of(node) == before
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_body_with_no_good_copy_is_named_and_blocks_nothing(make_cluster, queue, tmp_path, size):
+    cluster = make_cluster(size, flags=SMALL)
+    lost = bodies(1, seed=3)[0]
+    lost_id = send(cluster, queue, [lost]).rows[0]["id"]
+    lines = fill_past_a_snapshot(cluster, queue)
+    for node in cluster.nodes:
+        node.stop()
+        corrupt_body(node, lost)
+    cluster.start()
+
+    peeked = cluster.qctl("--json", "peek", queue, "--all", code=1)
+    assert len(peeked.rows) == len(lines) and f"message {lost_id} is damaged" in peeked.stderr
+    assert lost_id in cluster.qctl("backup", tmp_path / "backup", code=1).stderr
+    assert "damaged" in cluster.qctl("why", lost_id).stdout
+    if size > 1:
+        cluster.followers()[0].wipe()
+        cluster.start()
+    assert cluster.qctl("recv", queue).raw.strip() == lines[0]
+    assert drain(cluster, queue) == lines[1:]
+    cluster.leader().wait_log(f"message {lost_id} in '{queue}' is damaged")
+    wait_until(lambda: cluster.qctl("recv", queue, code=3) and cluster.queue(queue)["parked"] == 1,
+               "the message to be parked")
+    cluster.qctl("queue", "purge", queue, "--id", lost_id, "--force")
+    cluster.qctl("backup", tmp_path / "whole")
+
+    fresh = make_cluster(1)
+    fresh.qctl("restore", tmp_path / "backup")
+    assert drain(fresh, queue) == lines
+
+
 def test_damaged_node_without_peers_refuses_to_start_and_changes_nothing(make_cluster, queue):
     cluster = make_cluster(1, flags=SMALL)
     fill_past_a_snapshot(cluster, queue)

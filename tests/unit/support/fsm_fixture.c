@@ -169,6 +169,8 @@ static uint32_t log_short_of_disk(void *context)
 static enum record_state log_record(void *context, uint64_t ref, struct slice *record)
 {
     struct fsm_fixture *fixture = context;
+    if (ref == fixture->damaged_ref)
+        return fixture->damage;
     if (entry_at(fixture, record_index(ref))->cold) {
         put_u64(&fixture->loading, record_index(ref));
         return RECORD_PENDING;

@@ -30,8 +30,10 @@ struct fsm_fixture {
     struct problem event; /* The latest. */
 
     /* For tests to set. */
-    bool unmirrored; /* For large states. */
-    bool full;       /* The log has no room. */
+    bool unmirrored;      /* For large states. */
+    uint64_t damaged_ref; /* Reading this record gives `damage`. */
+    enum record_state damage;
+    bool full; /* The log has no room. */
     uint32_t short_of_disk;
     uint32_t common_version; /* What all members report. */
 };
