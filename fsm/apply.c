@@ -134,7 +134,7 @@ static void apply_command(struct fsm *fsm, const struct record *record)
         session_apply_detach(fsm, record->operation);
         break;
     case COMMAND_TICK:
-        tick_apply(fsm);
+        tick_apply(fsm, record->operation);
         break;
     case COMMAND_DELIVER:
         delivery_dispatch(fsm);

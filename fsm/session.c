@@ -278,6 +278,9 @@ void session_apply_attach(struct fsm *fsm, struct slice operation)
         fsm->local.host.attached(fsm->local.context, connection, &(struct attached){0});
         return;
     }
+    /* The time that the client needed to find its way back was lost through the cluster. */
+    if (fsm->version >= VERSION_1_1 && session_is_cut_off(session))
+        lease_renew_session(session, 1, fsm->now_ms);
     if (session->connection != connection) {
         detach_connection(fsm, connection, true);
         drop_connection(fsm, session);

@@ -53,12 +53,12 @@ static size_t run_topic(struct fsm *fsm, void *target)
     return sweep_ids(fsm, topic);
 }
 
-static size_t run(struct fsm *fsm, enum timer_kind kind)
+static size_t run(struct fsm *fsm, enum timer_kind kind, uint64_t as_of_ms)
 {
     void *target = timer_first(fsm, kind);
     switch (kind) {
     case TIMER_CONSUMER:
-        return consumer_run_timer(fsm, target);
+        return consumer_run_timer(fsm, target, as_of_ms);
     case TIMER_SESSION:
         return session_run_timer(fsm, target);
     case TIMER_QUEUE:
@@ -68,15 +68,18 @@ static size_t run(struct fsm *fsm, enum timer_kind kind)
     }
 }
 
-void tick_apply(struct fsm *fsm)
+void tick_apply(struct fsm *fsm, struct slice operation)
 {
+    struct reader in = reader_of(operation);
+    uint64_t consumers_ms = in.left > 0 ? lesser(get_varint(&in), fsm->now_ms) : fsm->now_ms;
     fsm->local.ticks++;
     review_changes(fsm);
     for (enum timer_kind kind = 0; kind < TIMER_KINDS; kind++) {
-        for (size_t work = 0; work < TICK_WORK && timer_due_ms(fsm, kind) <= fsm->now_ms;) {
-            work += 1 + run(fsm, kind);
+        uint64_t as_of_ms = kind == TIMER_CONSUMER ? consumers_ms : fsm->now_ms;
+        for (size_t work = 0; work < TICK_WORK && timer_due_ms(fsm, kind) <= as_of_ms;) {
+            work += 1 + run(fsm, kind, as_of_ms);
             /* A queue or topic that has had its turn gets a new timer only once no other is due. */
-            if (timer_due_ms(fsm, kind) > fsm->now_ms)
+            if (timer_due_ms(fsm, kind) > as_of_ms)
                 review_changes(fsm);
         }
     }

@@ -5,6 +5,6 @@
 #include "fsm/view.h"
 
 /* Runs a bounded share of the timers that are due. */
-void tick_apply(struct fsm *fsm);
+void tick_apply(struct fsm *fsm, struct slice operation);
 
 #endif

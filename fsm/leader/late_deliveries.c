@@ -1,9 +1,6 @@
 #include "fsm/leader/late_deliveries.h"
 
-enum {
-    RENEWALS_PER_RECORD = 1024,
-    TICK_SEALED_WITHIN_MS = 1000, /* A tick judges leases by the time of its entry's sealing. */
-};
+enum { RENEWALS_PER_RECORD = 1024 };
 
 struct late_delivery {
     uint64_t connection, first_tag;
@@ -51,7 +48,7 @@ bool late_deliveries_log(struct planner *planner, uint64_t now_ms)
         !planner_log(planner, COMMAND_RENEW, (struct slice){0}))
         return false;
     planner->stalled = false;
-    if (first == NULL || first->due_ms > now_ms + TICK_SEALED_WITHIN_MS)
+    if (first == NULL || first->due_ms > now_ms)
         return true;
     for (uint64_t from = 0; btree_seek(&planner->late_deliveries, key_of(from)) != NULL;)
         if (!log_renewals(planner, &from, now_ms))

@@ -108,6 +108,18 @@ bool planner_check(struct planner *planner, uint64_t token)
     return planner_log(planner, COMMAND_CHECK, (struct slice){operation, sizeof operation});
 }
 
+/* A tick's entry may be sealed much later, behind a slow disk, and the entries in flight hold
+ * deliveries that no consumer has been sent yet. So consumers are judged as of the present, or as
+ * of the last applied entry. If that is too early for a lease, the next tick ends it. */
+static bool log_tick(struct planner *planner, uint64_t now_ms)
+{
+    uint8_t as_of[VARINT_MAX];
+    bool is_idle = planner->log.in_flight(planner->log.context) == 0;
+    size_t size = store_varint(as_of, is_idle ? now_ms : planner->fsm->now_ms);
+    return planner_log(planner, COMMAND_TICK,
+                       (struct slice){as_of, planner->version >= VERSION_1_1 ? size : 0});
+}
+
 /* At most one tick is in flight. Every entry ends with a DELIVER command, so an entry is logged
  * just for that only when no other is in flight. */
 uint64_t planner_step(struct planner *planner)
@@ -122,8 +134,7 @@ uint64_t planner_step(struct planner *planner)
     planner->stalled |= planner->due_ms != NEVER && now_ms > planner->due_ms + STALL_MS;
     uint64_t due_ms = planner->ticks == fsm->local.ticks ? timer_next_ms(fsm) : NEVER;
     if (due_ms != NEVER && due_ms <= now_ms) {
-        planner->ticks += late_deliveries_log(planner, now_ms) &&
-                          planner_log(planner, COMMAND_TICK, (struct slice){0});
+        planner->ticks += late_deliveries_log(planner, now_ms) && log_tick(planner, now_ms);
         due_ms = NEVER;
     }
     planner->due_ms = due_ms;

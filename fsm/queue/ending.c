@@ -128,11 +128,11 @@ static size_t end_for_max_hold(struct fsm *fsm, struct consumer *consumer)
     return work;
 }
 
-size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer)
+size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer, uint64_t as_of_ms)
 {
     size_t work = 0;
     bool release = consumer->releasing;
-    if (consumer_loss_ms(fsm, consumer) <= fsm->now_ms) {
+    if (consumer_loss_ms(fsm, consumer) <= as_of_ms) {
         consumer->lost = release = true;
         /* Without its node a client may still be at work: only its leases end its deliveries.
          * A proxy does no work of its own, so it would be back if it lived. */
@@ -140,16 +140,16 @@ size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer)
             work += lose_deliveries(fsm, consumer, consumer->session->shared_loss,
                                     session_is_cut_off(consumer->session));
     }
-    if (lease_max_hold_ms(fsm, consumer) <= fsm->now_ms)
+    if (lease_max_hold_ms(fsm, consumer) <= as_of_ms)
         return work + end_for_max_hold(fsm, consumer);
-    if (consumer->pause_until_ms != 0 && consumer->pause_until_ms <= fsm->now_ms) {
+    if (consumer->pause_until_ms != 0 && consumer->pause_until_ms <= as_of_ms) {
         consumer->pause_timed_out =
             consumer->held.count == 0 && consumer->session->derived.held_count > 0;
         isolation_end_pause(fsm, consumer);
     }
     size_t held = consumer->held.count;
-    if (consumer->check_ms <= fsm->now_ms)
-        work += lease_check(fsm, consumer);
+    if (consumer->check_ms <= as_of_ms)
+        work += lease_check(fsm, consumer, as_of_ms);
     if (consumer->held.count < held) {
         consumer_set_stalled(consumer, true);
         consumer_notify(fsm, consumer);

@@ -11,9 +11,9 @@ void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shar
 /* The consumer's user may not receive any more. What it holds returns uncounted, and it is replaced
  * by a consumer of the same number that has ended, which is returned. */
 struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer);
-/* Ends what is overdue: the consumer, its leases or its pause. Returns about how much work that
- * was. It may free the consumer. */
-size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer);
+/* Ends what was overdue at `as_of_ms`: the consumer, its leases or its pause. Returns about how
+ * much work that was. It may free the consumer. */
+size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer, uint64_t as_of_ms);
 
 /* Ends the queue's consumers and subscriptions, and drops held copies too. */
 void queue_delete(struct fsm *fsm, struct queue *queue);

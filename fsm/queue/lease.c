@@ -322,19 +322,12 @@ static bool is_lapse_shared(const struct consumer *consumer)
            (session->derived.stalled_count > 0 || session->derived.held_count > 1);
 }
 
-/* A consumer that relies on its connection, and not on the lease, has lost it through the cluster.
- */
-static bool is_lapse_excused(const struct consumer *consumer)
+size_t lease_check(struct fsm *fsm, struct consumer *consumer, uint64_t as_of_ms)
 {
-    const struct session *session = consumer->session;
-    return session != NULL && session_is_cut_off(session) &&
-           (consumer->keeps_leases || session->gateway);
-}
-
-size_t lease_check(struct fsm *fsm, struct consumer *consumer)
-{
+    /* A client that the cluster has cut off could not have settled in time. */
+    bool excused = consumer->session != NULL && session_is_cut_off(consumer->session);
     struct delivery_failure lapse = {
-        .outcome = OUTCOME_LEASE_LAPSED, .excused = is_lapse_excused(consumer), .delay_ms = NEVER};
+        .outcome = OUTCOME_LEASE_LAPSED, .excused = excused, .delay_ms = NEVER};
     size_t work = consumer->held.count / 16;
     uint64_t renewed_ms = common_renewal_ms(fsm, consumer);
     consumer->check_ms = NEVER;
@@ -343,7 +336,7 @@ size_t lease_check(struct fsm *fsm, struct consumer *consumer)
         tag = lease->tag;
         renewed_ms = greater(renewed_ms, lease->renewed_ms);
         uint64_t until_ms = renewed_ms + length_ms(fsm, consumer, lease);
-        if (until_ms > fsm->now_ms) {
+        if (until_ms > as_of_ms) {
             consumer->check_ms = lesser(consumer->check_ms, until_ms);
             continue;
         }
@@ -365,6 +358,13 @@ static void renew_from(struct consumer *consumer, uint64_t first_tag, uint64_t r
         lease_edit(consumer, first->tag)->renewed_ms = renewed_ms;
 }
 
+void lease_renew_session(struct session *session, uint64_t first_tag, uint64_t renewed_ms)
+{
+    for (struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
+         consumer = session_consumer_after(session, consumer))
+        renew_from(consumer, first_tag, renewed_ms);
+}
+
 void lease_apply_renew(struct fsm *fsm, struct slice operation)
 {
     if (operation.size == 0)
@@ -374,9 +374,8 @@ void lease_apply_renew(struct fsm *fsm, struct slice operation)
             btree_target(btree_find(&fsm->derived.connections, key_of(get_varint(&in))));
         uint64_t first_tag = get_varint(&in);
         uint64_t renewed_ms = lesser(get_varint(&in), fsm->now_ms);
-        for (struct consumer *consumer = session ? session_consumer_after(session, NULL) : NULL;
-             consumer != NULL; consumer = session_consumer_after(session, consumer))
-            renew_from(consumer, first_tag, renewed_ms);
+        if (session != NULL)
+            lease_renew_session(session, first_tag, renewed_ms);
     }
 }
 

@@ -6,6 +6,8 @@ enum {
     LARGE_FRAME = 64 << 10,
     /* A PING may wait behind a large frame for long, so that frame's progress is answered. */
     PONG_EVERY_MS = 200,
+    /* Shorter waits are the ordinary back-pressure on a busy sender, whose leases must run. */
+    HELD_UP_MS = 50,
 };
 
 enum taken { TAKEN, MUST_WAIT, NOT_TAKEN };
@@ -23,8 +25,11 @@ static enum taken plan_request(struct connection *connection, const struct reque
     switch (planner_request(connection->server->planner, &connection->caller, request)) {
     case PLAN_DONE:
         connection->next_number++;
+        connection->held_up_ms = 0;
         return TAKEN;
     case PLAN_WAIT:
+        if (connection->held_up_ms == 0)
+            connection->held_up_ms = io_monotonic_ms(connection->server->io);
         return MUST_WAIT;
     default:
         return refuse(connection, "a request is malformed");
@@ -65,6 +70,26 @@ void input_retry_admins(struct server *server)
         buffer_release(&connection->admin);
         connection_resume(connection);
     }
+}
+
+static void report_held_up(struct server *server, struct list *waiting, uint64_t now_ms)
+{
+    LIST_EACH(link, waiting)
+    {
+        const struct connection *connection = CONTAINER_OF(link, struct connection, waiting_link);
+        if (connection->held_up_ms != 0 && now_ms >= connection->held_up_ms + HELD_UP_MS)
+            planner_deliveries_late(server->planner, connection->caller.connection, 1,
+                                    connection->stalled_tag == 0);
+    }
+}
+
+void input_report_held_up(struct server *server)
+{
+    if (list_empty(&server->unserved) && list_empty(&server->served))
+        return;
+    uint64_t now_ms = io_monotonic_ms(server->io);
+    report_held_up(server, &server->unserved, now_ms);
+    report_held_up(server, &server->served, now_ms);
 }
 
 /* ---- Frames ---- */

@@ -52,6 +52,7 @@ struct connection {
     struct list attaching_link;
 
     struct list waiting_link; /* While its input is not being read. */
+    uint64_t held_up_ms;      /* Since when its next request has waited for the log, or 0. */
     struct buffer admin;      /* The payload of an ADMIN request that had to wait. */
     struct list admin_link;
     uint64_t pong_ms;
@@ -154,6 +155,8 @@ void connections_free_closed(struct server *server);
 /* input.c */
 size_t input_received(struct connection *connection, struct slice bytes);
 void input_retry_admins(struct server *server);
+/* Has the leases restarted of clients whose settlements may be waiting for room in the log. */
+void input_report_held_up(struct server *server);
 
 /* login.c */
 void login_configure(struct server *server, const struct server_config *config);

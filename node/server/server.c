@@ -66,6 +66,7 @@ static void take_turn(struct server *server)
     if (server->planner) {
         leading_log_departures(server);
         input_retry_admins(server);
+        input_report_held_up(server);
         due_ms = step_planner(server);
         uint64_t queries_ms = queries_answer(server);
         due_ms = queries_ms < due_ms ? queries_ms : due_ms;

@@ -258,6 +258,52 @@ static void a_leader_that_was_paused_restarts_the_leases(void **state)
     assert_int_equal(depth_of(fixture, "DLQ.q"), 1);
 }
 
+static void a_lease_that_ends_while_its_client_is_cut_off_costs_no_attempt(void **state)
+{
+    struct fixture_client *client = connect_with_limit(*state, "1");
+    step_send(client, "q", "m");
+    step_consume(client, "q", 1);
+    fixture_disconnect(client, false);
+    fixture_advance(*state, 5 * MINUTE);
+    struct fixture_client *next = fixture_connect(*state, "next");
+    step_consume(next, "q", 1);
+    step_expect_uncounted(next, "m");
+}
+
+static void a_client_that_finds_its_way_back_has_its_whole_lease(void **state)
+{
+    struct fixture_client *client = connect_with_limit(*state, "1");
+    step_send(client, "q", "m");
+    step_consume(client, "q", 1);
+    fixture_fail_over(*state);
+    fixture_advance(*state, 4 * MINUTE);
+    assert_true(fixture_resume(client));
+    fixture_advance(*state, 5 * MINUTE - 1);
+    assert_int_equal(held_in(*state, "q"), 1);
+    fixture_advance(*state, 1);
+    assert_int_equal(depth_of(*state, "DLQ.q"), 1);
+}
+
+static void a_tick_that_is_sealed_late_ends_no_lease_that_was_settled_in_time(void **state)
+{
+    struct fsm_fixture *fixture = *state;
+    struct fixture_client *client = connect_with_limit(fixture, "1");
+    step_send(client, "q", "m");
+    step_consume(client, "q", 1);
+    struct buffer ack = {0};
+    settle_put(&ack, &(struct settle){.how = SETTLE_ACK, .tag = step_expect(client, "m")->tag});
+    struct message delayed = message_with("its timer causes the tick");
+    delayed.delay_ms = SECOND;
+    step_send_message(client, "other", delayed);
+    fixture->now_ms += SECOND;
+    planner_step(fixture->planner);
+    fixture_submit(client, FRAME_SETTLE, &ack);
+    fixture->now_ms += HOUR;
+    fixture_run(fixture);
+    assert_int_equal(client->refusal, REFUSAL_NONE);
+    assert_int_equal(depth_of(fixture, "q") + depth_of(fixture, "DLQ.q"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -275,6 +321,9 @@ int main(void)
         FIXTURE_TEST(poison_still_dies_when_the_leader_chooses_the_deliveries),
         FIXTURE_TEST(a_lease_does_not_run_while_the_leader_holds_its_delivery_up),
         FIXTURE_TEST(a_leader_that_was_paused_restarts_the_leases),
+        FIXTURE_TEST(a_lease_that_ends_while_its_client_is_cut_off_costs_no_attempt),
+        FIXTURE_TEST(a_client_that_finds_its_way_back_has_its_whole_lease),
+        FIXTURE_TEST(a_tick_that_is_sealed_late_ends_no_lease_that_was_settled_in_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -114,7 +114,7 @@ static void a_new_leader_restarts_leases_and_then_lets_them_lapse(void **state)
     fixture_advance(*state, 5 * MINUTE - 1);
     assert_int_equal(queue_named(*state, "q")->messages.counts[COPY_HELD], 40);
     fixture_advance(*state, 1);
-    assert_int_equal(queue_named(*state, "q")->messages.counts[COPY_DELAYED], 40);
+    assert_int_equal(queue_named(*state, "q")->messages.counts[COPY_READY], 40);
 }
 
 static void a_proxy_that_goes_with_its_node_is_lost_after_ten_seconds(void **state)
