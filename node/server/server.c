@@ -249,7 +249,8 @@ void server_stop(struct server *server, void (*stopped)(void *context), void *co
 static struct replica_config replica_config_of(const struct server_config *config)
 {
     struct replica_config replica = config->replica;
-    replica.command_version = VERSION_NEWEST;
+    if (replica.command_version == 0)
+        replica.command_version = VERSION_NEWEST;
     return replica;
 }
 

@@ -12,8 +12,10 @@ struct server;
 
 /* Copied by server_open. */
 struct server_config {
-    struct replica_config replica; /* Its command_version is set by the server. */
-    bool anonymous;                /* Clients need no credentials. */
+    /* A command_version of 0 means the newest. Tests give an older one, as a node that is not yet
+     * upgraded. */
+    struct replica_config replica;
+    bool anonymous; /* Clients need no credentials. */
     /* For the simulator: called after each entry. A result other than NULL stops the node. */
     const char *(*check_state)(const struct fsm *fsm);
 };

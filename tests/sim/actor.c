@@ -1,6 +1,8 @@
 #include "tests/sim/actor.h"
 
 #include "node/server/embedded_client.h"
+#include "tests/sim/client_protocol.h"
+#include "wire/base/alloc.h"
 
 #include <stdio.h>
 
@@ -12,20 +14,34 @@ static void closed(void *context, const qc_result *result)
     world_log(actor->workload->world, "%s closed: %s", machine_address(actor->machine),
               qc_status_name(qc_result_status(result)));
     actor->closed = true;
+    actor->ended_well = qc_result_status(result) == QC_OK;
 }
 
 static void close_client(struct actor *actor)
 {
+    for (const struct sim_consumer *each = actor->consumers;
+         each < actor->consumers + ACTOR_CONSUMERS; each++)
+        if (each->handle)
+            subscription_leave(actor->workload->history, each->record);
     actor_drop_held(actor);
     actor->closing = qc_close_async(actor->client, closed, actor) == QC_OK;
+}
+
+/* Version 1.0.0 made an ordinary queue for a late reply. */
+static void temporary_queue_made(struct admin_call *call, const qc_result *result)
+{
+    if (qc_result_status(result) == QC_OK &&
+        call->actor->record->began_ms >= call->actor->workload->history->upgraded_ms)
+        history_add_temporary_queue(call->actor->workload->history, call->arguments[1]);
 }
 
 static void make_temporary_queue(struct actor *actor)
 {
     char name[32];
-    snprintf(name, sizeof name, "temp.%u", actor->session);
+    snprintf(name, sizeof name, "temp.%s", strchr(actor->record->name, '#') + 1);
     actor->has_temporary_queue = true;
-    admin_call_start(&actor->call, actor, (struct admin_call){.verb = "queue.create"},
+    admin_call_start(&actor->call, actor,
+                     (struct admin_call){.verb = "queue.create", .ended = temporary_queue_made},
                      QC_ARGS("queue", name, "temporary", "true"));
 }
 
@@ -48,7 +64,8 @@ static void work(struct actor *actor)
     actor_settle(actor);
     if (!actor->call.verb && actor_chance(actor, workload->mix.reads))
         actor_read(actor);
-    else if (!actor->call.verb && !actor->has_temporary_queue && actor_chance(actor, 1))
+    else if (!actor->call.verb && !actor->has_temporary_queue &&
+             actor_chance(actor, 1 + workload->mix.replies / 5))
         make_temporary_queue(actor);
     admin_call_advance(&actor->call);
 }
@@ -106,21 +123,30 @@ static void choose_servers(struct actor *actor, struct buffer *servers)
     servers->data[servers->size - 1] = '\0';
 }
 
-static void start(void *context, struct io *io)
+static void open_client(struct actor *actor, struct io *io)
 {
-    struct actor *actor = context;
     struct buffer servers = {0};
     choose_servers(actor, &servers);
     qc_options *options = qc_options_new();
-    qc_options_set_name(options, machine_address(actor->machine));
+    qc_options_set_name(options, actor->record->name);
     qc_options_set_local(options, actor == &actor->workload->watcher);
     actor->client = embedded_client_open(
         io, (struct embedded_servers){.addresses = (const char *)servers.data}, options);
-    actor->session = ++actor->workload->sessions;
+
     qc_set_timeout(actor->client, actor->workload->mix.timeout_ms);
-    world_log(actor->workload->world, "%s knows %s", machine_address(actor->machine), servers.data);
+    world_log(actor->workload->world, "%s knows %s", actor->record->name, servers.data);
     qc_options_free(options);
     buffer_release(&servers);
+}
+
+static void start(void *context, struct io *io)
+{
+    struct actor *actor = context;
+    actor->record = history_add_client(actor->workload->history, actor->machine);
+    if (actor->protocol)
+        gateway_worker_start(actor, io);
+    else
+        open_client(actor, io);
     actor->timer = io_timer_new(io, take_turn, actor);
     io_timer_set(actor->timer, IO_SOON);
 }
@@ -129,6 +155,10 @@ static void stop(void *context)
 {
     struct actor *actor = context;
     struct workload *workload = actor->workload;
+    if (!actor->ended_well)
+        actor->record->died_ms = history_now_ms(workload->history);
+    if (actor->gateway_worker)
+        gateway_worker_stop(actor);
     qc_free(actor->client);
     io_timer_free(actor->timer);
     actor_drop_held(actor);
@@ -136,7 +166,7 @@ static void stop(void *context)
     if (actor == &workload->admin)
         admin_call_drop(&workload->membership_change);
     *actor =
-        (struct actor){workload, actor->machine, actor->act,
+        (struct actor){workload, actor->machine, actor->act, actor->protocol,
                        .resume_ms = history_now_ms(workload->history) + actor_pick(actor, 1, 500)};
 }
 
@@ -167,6 +197,11 @@ static void choose_mix(struct world *world, struct workload_mix *mix)
     mix->reads = some(world, 50);
     mix->administration = some(world, 30);
     mix->reopening = some(world, 8);
+    mix->slow_reading = some(world, 6);
+    mix->replies = some(world, 30);
+    mix->resends = some(world, 50);
+    mix->keep_leases = some(world, 60);
+    mix->poison_per_mille = world_chance(world, 40) ? (unsigned)world_between(world, 1, 20) : 0;
     mix->membership_changes = world_chance(world, 30) ? 3 : 0;
     for (enum sim_destination destination = 0; destination < DESTINATIONS; destination++)
         mix->uses[destination] =
@@ -183,20 +218,35 @@ static void actor_init(struct actor *actor, struct workload *workload, const cha
         (struct actor){workload, machine_new(workload->world, name, &program, actor), .act = act};
 }
 
+static void add_workers(struct workload *workload, const struct client_protocol *protocol,
+                        uint64_t count)
+{
+    for (; count > 0 && workload->worker_count < COUNT_OF(workload->workers); count--) {
+        struct actor *worker = &workload->workers[workload->worker_count++];
+        char name[24];
+        snprintf(name, sizeof name, "%s%zu", protocol ? protocol->name : "worker",
+                 workload->worker_count);
+        actor_init(worker, workload, name, protocol ? gateway_worker_act : work);
+        worker->protocol = protocol;
+    }
+}
+
 void workload_init(struct workload *workload, struct cluster *cluster)
 {
-    *workload = (struct workload){cluster->history->world, cluster->history, .cluster = cluster};
-    choose_mix(workload->world, &workload->mix);
-    workload->history->max_deliveries = (unsigned)world_between(workload->world, 1, 5);
-    workload->worker_count = world_between(workload->world, 2, WORKERS_MAX);
+    struct history *history = cluster->history;
+    struct world *world = history->world;
+    *workload = (struct workload){world, history, .cluster = cluster};
+    choose_mix(world, &workload->mix);
+    history->max_deliveries = (unsigned)world_between(world, 1, 5);
+    history->shortest_lease_ms = world_between(world, 200, 1000);
+    history->max_hold_ms = world_chance(world, 30) ? world_between(world, 300, 2000) : 0;
+    workload->dedupe_window.state = world_chance(world, 3) ? WINDOW_TO_FILL : WINDOW_CHECKED;
     actor_init(&workload->admin, workload, "operator", operator_act);
     actor_init(&workload->reader, workload, "reader", keep_reading);
     actor_init(&workload->watcher, workload, "watcher", watch);
-    for (size_t i = 0; i < workload->worker_count; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "worker%zu", i + 1);
-        actor_init(&workload->workers[i], workload, name, work);
-    }
+    add_workers(workload, NULL, world_between(world, 2, LIBRARY_WORKERS_MAX));
+    for (size_t i = 0; client_protocols[i]; i++)
+        add_workers(workload, client_protocols[i], world_between(world, 0, GATEWAY_WORKERS_MAX));
 }
 
 static void advance_actor(struct actor *actor, bool may_start)
@@ -222,7 +272,7 @@ void workload_advance(struct workload *workload)
 bool workload_workers_closed(const struct workload *workload)
 {
     for (size_t i = 0; i < workload->worker_count; i++)
-        if (workload->workers[i].client)
+        if (workload->workers[i].record)
             return false;
     return true;
 }

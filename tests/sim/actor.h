@@ -1,19 +1,22 @@
 /* The simulated applications: each is a machine that runs one real client.
  *
- * Workers send, consume and read, and are killed now and then. The operator sets the cluster up,
- * administers it, and drains it in the end. The reader only reads, so none of its reads waits
- * behind a write. The watcher asks single nodes about themselves. */
+ * Workers send, consume and read, and are killed now and then; some come in through a gateway. The
+ * operator sets the cluster up, administers it, and drains it in the end. The reader only reads, so
+ * none of its reads waits behind a write. The watcher asks single nodes about themselves. */
 #ifndef TESTS_SIM_ACTOR_H
 #define TESTS_SIM_ACTOR_H
 
 #include "tests/sim/cluster.h"
 
 enum {
-    WORKERS_MAX = 5,
+    LIBRARY_WORKERS_MAX = 5,
+    GATEWAY_WORKERS_MAX = 3,
     ACTOR_CONSUMERS = 2 * QUEUES,
-    ACTOR_HELD_MAX = 256,
+    ACTOR_HELD_MAX = 1024,
     ADMIN_CALL_ARGUMENTS = 40,
 };
+
+#define ODD_SELECTOR "odd AND serial >= 0"
 
 /* What the applications of a run do, chosen by its seed. Chances are in percent. */
 struct workload_mix {
@@ -23,6 +26,11 @@ struct workload_mix {
     unsigned transactions, dedupe, priorities, delays, expiry;     /* Of sends. */
     unsigned rollbacks, rejects, releases, forgetting;             /* Of deliveries. */
     unsigned reads, administration, reopening, membership_changes; /* Of turns. */
+    unsigned slow_reading; /* Of a gateway worker's turns. */
+    unsigned replies;      /* Of transactions. */
+    unsigned resends;      /* Of deliveries that have a dedupe id. */
+    unsigned keep_leases;  /* Of consumers. */
+    unsigned poison_per_mille;
     bool uses[DESTINATIONS];
 };
 
@@ -30,6 +38,8 @@ enum workload_phase { SETTING_UP, READY, WORKING, CLOSING, DRAINING, FINISHED };
 
 struct workload;
 struct actor;
+struct client_protocol;
+struct gateway_worker;
 
 /* A verb, run step by step to its end. */
 struct admin_call {
@@ -47,7 +57,8 @@ struct sim_consumer {
     struct actor *actor;
     qc_consumer *handle; /* NULL while the slot is free. */
     qc_mode mode;
-    bool odd_only, deletable, ended, proxy;
+    struct sim_subscription *record;
+    bool deletable, ended, proxy;
 };
 
 struct held_delivery {
@@ -59,18 +70,26 @@ struct actor {
     struct workload *workload;
     struct machine *machine;
     void (*act)(struct actor *actor);
-    uint64_t resume_ms; /* When it is started again, or no longer paused. */
+    const struct client_protocol *protocol; /* NULL if it uses the library. */
+    uint64_t resume_ms;                     /* When it is started again, or no longer paused. */
     bool paused;
 
     /* Of the present process. */
+    struct sim_client *record;
     qc_client *client;
+    struct gateway_worker *gateway_worker; /* In place of the client. */
     struct io_timer *timer;
-    unsigned session;
+    bool ended_well; /* By a goodbye that was answered, or by its gateway. */
     bool closing, closed, has_temporary_queue;
     struct admin_call call;
     struct sim_consumer consumers[ACTOR_CONSUMERS];
     struct held_delivery held[ACTOR_HELD_MAX];
     size_t held_count;
+};
+
+struct dedupe_window_check {
+    enum { WINDOW_CHECKED, WINDOW_TO_FILL, WINDOW_SENDING, WINDOW_FILLED } state;
+    uint64_t filled_ms;
 };
 
 struct workload {
@@ -80,9 +99,9 @@ struct workload {
     struct workload_mix mix;
     enum workload_phase phase;
     uint64_t work_began_ms;
-    unsigned sessions;
+
     size_t worker_count;
-    struct actor workers[WORKERS_MAX], admin, reader, watcher;
+    struct actor workers[LIBRARY_WORKERS_MAX + GATEWAY_WORKERS_MAX], admin, reader, watcher;
 
     /* The operator's. */
     size_t tasks_done;
@@ -90,6 +109,8 @@ struct workload {
     uint64_t fewest_left, shrank_ms; /* The drain's lowest count of messages, and when it came. */
     struct admin_call membership_change;
     struct sim_request *probe;
+    struct dedupe_window_check dedupe_window;
+    bool max_hold_set;
     /* A number kept in a policy, which only rises, for readers to find. */
     uint64_t register_tried, register_confirmed;
 };
@@ -124,6 +145,17 @@ void admin_call_expect_accepted(struct admin_call *call, const qc_result *result
 
 /* ---- sending.c ---- */
 
+bool workload_may_send(const struct workload *workload);
+/* Adds a random message to the request. */
+struct sim_message *actor_compose(struct actor *actor, struct sim_request *request);
+/* Whether to send a delivered message again, changed but under its dedupe id; and that message.
+ * Unless it is a dead letter, the request must ack it. */
+bool actor_sends_again(struct actor *actor, const struct sim_delivery *delivery);
+struct sim_message *actor_compose_again(struct actor *actor, struct sim_request *request,
+                                        const struct sim_delivery *delivery);
+/* Sends the received message itself. `tx` may be NULL for a dead letter. */
+void actor_send_again(struct actor *actor, struct sim_request *request, qc_tx *tx,
+                      struct held_delivery held);
 void actor_send(struct actor *actor);
 /* Adds a few sends to a transaction, or none once the budget is spent. */
 void actor_fill(struct actor *actor, struct sim_request *request, qc_tx *tx);
@@ -134,11 +166,26 @@ struct sim_request *actor_send_plain(struct actor *actor, enum sim_destination q
 
 void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, const char *queue,
                          qc_mode mode);
+/* A random queue for a worker to consume, or NULL for none this time. */
+const char *actor_choose_queue(struct actor *actor);
+qc_settlement actor_choose_settlement(struct actor *actor, const struct sim_delivery *delivery);
+/* Whether the message is a poison that ends the process now. */
+bool actor_crashes_on(struct actor *actor, const struct sim_delivery *delivery);
 /* Opens and closes a worker's consumers. */
 void actor_manage_consumers(struct actor *actor);
 /* Settles some of what it holds, in one way or another. */
 void actor_settle(struct actor *actor);
 void actor_drop_held(struct actor *actor);
+
+/* ---- gateway_worker.c ---- */
+
+void gateway_worker_start(struct actor *actor, struct io *io);
+void gateway_worker_act(struct actor *actor);
+void gateway_worker_stop(struct actor *actor);
+
+/* ---- dedupe_window.c ---- */
+
+void dedupe_window_advance(struct actor *admin);
 
 /* ---- reading.c ---- */
 

@@ -1,30 +1,9 @@
-/* The checker: holds a finished history to each promise of docs/guarantees.md. */
-#include "tests/sim/history.h"
+#include "tests/sim/checker.h"
 
 #include "wire/base/alloc.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-static bool settled(const struct sim_delivery *delivery, qc_settlement how)
-{
-    return delivery->settlement && delivery->how == how &&
-           delivery->settlement->outcome == REQUEST_DONE;
-}
-
-static bool maybe_settled(const struct sim_delivery *delivery, qc_settlement how)
-{
-    return delivery->settlement && delivery->how == how &&
-           delivery->settlement->outcome != REQUEST_NOT_DONE;
-}
-
-static const struct sim_delivery *next_in(const struct sim_delivery *delivery,
-                                          enum sim_destination home)
-{
-    while (delivery && delivery->home != home)
-        delivery = delivery->next;
-    return delivery;
-}
 
 static bool maybe_purged(const struct history *history, const struct sim_message *message)
 {
@@ -35,7 +14,8 @@ static bool maybe_purged(const struct history *history, const struct sim_message
 /* A sender that was never answered cannot know whether its message was a duplicate. */
 static bool maybe_duplicate(const struct sim_message *message)
 {
-    return message->dedupe_key != 0 && message->id == 0;
+    return message->dedupe_key != 0 && message->id == 0 && !message->confirmed_new &&
+           !message->resent;
 }
 
 /* An unknown outcome shows in the end: the request took effect if any of its messages was seen, and
@@ -56,12 +36,6 @@ static void resolve(struct history *history, struct sim_request *request)
     }
 }
 
-static bool maybe_redriven(const struct history *history, const struct sim_delivery *delivery)
-{
-    return traits(delivery->home)->redriven && history->redriven_from != 0 &&
-           history->redriven_from < delivery->moment;
-}
-
 /* What is wrong with one delivery of a copy following another, or NULL. */
 static const char *fault_of_step(const struct history *history, const struct sim_delivery *earlier,
                                  const struct sim_delivery *later)
@@ -70,8 +44,7 @@ static const char *fault_of_step(const struct history *history, const struct sim
         return "was handed to the application twice in one delivery";
     if (settled(earlier, QC_ACK))
         return "came back after its ack";
-    if (earlier->settlement && earlier->settlement->outcome == REQUEST_DONE &&
-        earlier->settlement->began > later->moment)
+    if (settled(earlier, earlier->how) && earlier->settlement->began > later->moment)
         return "was settled by a consumer that no longer held it";
     if (maybe_redriven(history, later))
         return NULL;
@@ -81,8 +54,7 @@ static const char *fault_of_step(const struct history *history, const struct sim
         return "was delivered again after it was rejected";
     if (earlier->dead != later->dead)
         return NULL;
-    if (later->count < earlier->count + !(maybe_settled(earlier, QC_RELEASE) || later->returned))
-        return "had a delivery that was not counted";
+
     if (settled(earlier, QC_ROLLBACK) && earlier->delay_ms > 0 &&
         later->at_ms + history->time_slack_ms <
             earlier->settlement->began_ms + (uint64_t)earlier->delay_ms)
@@ -94,11 +66,6 @@ static const char *fault_of_delivery(const struct history *history,
                                      const struct sim_delivery *delivery, bool maybe_rejected)
 {
     const struct sim_message *message = delivery->message;
-    if (delivery->count == 0)
-        return "had a delivery that was not counted";
-    /* A bystander is not charged with the two failures that it may share before it is isolated. */
-    if (!delivery->dead && delivery->count > history->max_deliveries + 2)
-        return "was delivered beyond its limit";
     if (delivery->cause == 'r' && !maybe_rejected)
         return "is dead as rejected, but nobody rejected it";
     if (delivery->cause == 'e' && message->ttl_ms == QC_BY_POLICY)
@@ -113,6 +80,18 @@ static const char *fault_of_delivery(const struct history *history,
     return NULL;
 }
 
+/* A gateway acks such a delivery once the client's host has it. Its place among the others is not
+ * known, but it cannot follow an ack that was confirmed before its client connected. */
+static const char *fault_of_auto_acked(const struct history *history,
+                                       const struct sim_delivery *delivery,
+                                       const struct sim_delivery *last, bool maybe_rejected)
+{
+    if (last && settled(last, QC_ACK) && last->settlement->answered &&
+        last->settlement->ended_ms < delivery->subscription->client->began_ms)
+        return "came back after its ack";
+    return fault_of_delivery(history, delivery, maybe_rejected);
+}
+
 static void check_copy(struct history *history, const struct sim_message *message,
                        enum sim_destination home)
 {
@@ -125,9 +104,13 @@ static void check_copy(struct history *history, const struct sim_message *messag
         fault = fault ? fault : fault_of_delivery(history, each, maybe_rejected);
         maybe_rejected |= maybe_settled(each, QC_REJECT);
     }
+    const struct sim_delivery *auto_acked = next_in(message->untagged, home);
+    for (const struct sim_delivery *each = auto_acked; each && !fault;
+         each = next_in(each->next, home))
+        fault = fault_of_auto_acked(history, each, last, maybe_rejected);
     bool stored = message->request->outcome == REQUEST_DONE && !message->duplicate &&
                   !maybe_duplicate(message) && !maybe_purged(history, message);
-    if (!fault && stored && !(last && maybe_settled(last, QC_ACK)))
+    if (!fault && stored && !auto_acked && !(last && maybe_settled(last, QC_ACK)))
         fault = "was lost";
     if (fault)
         history_fail(history, "message %zu in %s %s", message->serial, traits(home)->name, fault);
@@ -137,6 +120,9 @@ static void check_message(struct history *history, const struct sim_message *mes
 {
     if (message->seen && message->request->outcome == REQUEST_NOT_DONE)
         history_fail(history, "message %zu was stored, though its send was not done",
+                     message->serial);
+    if (message->resent && message->duplicate)
+        history_fail(history, "message %zu was sent on, and was dropped as a duplicate",
                      message->serial);
     if (message->seen && message->duplicate)
         history_fail(history, "message %zu was stored, though it was a duplicate", message->serial);
@@ -150,9 +136,11 @@ static bool same_dedupe_id(const struct sim_message *a, const struct sim_message
     return a != b && a->dedupe_key != 0 && a->dedupe_key == b->dedupe_key && a->target == b->target;
 }
 
-/* Whether its transaction acks a message with the same dedupe id, which makes it no repeat. */
+/* A resent dead letter is no repeat, nor is a message whose transaction acks one with its id. */
 static bool is_sent_again(const struct history *history, const struct sim_message *message)
 {
+    if (message->resent)
+        return true;
     for (size_t i = 0; i < history->message_count; i++)
         for (const struct sim_delivery *each = history->messages[i]->deliveries; each;
              each = each->next)
@@ -174,9 +162,10 @@ static void check_dedupe(struct history *history, const struct sim_message *mess
             !is_sent_again(history, other))
             history_fail(history, "messages %zu and %zu were both stored under one dedupe id",
                          message->serial, other->serial);
-        has_original |= other->id == message->original_id ||
-                        (other->id == 0 && other->request->outcome != REQUEST_NOT_DONE &&
-                         !other->duplicate && maybe_purged(history, other));
+        has_original |=
+            (other->id != 0 && (other->id == message->original_id || message->original_id == 0)) ||
+            (other->id == 0 && other->request->outcome != REQUEST_NOT_DONE && !other->duplicate &&
+             maybe_purged(history, other));
     }
     if (message->duplicate && !has_original)
         history_fail(history, "message %zu was called a duplicate of one that was never stored",
@@ -186,7 +175,7 @@ static void check_dedupe(struct history *history, const struct sim_message *mess
 /* `b` has the higher serial number. */
 static bool arrived_before(const struct sim_message *a, const struct sim_message *b)
 {
-    return a->request->session == b->request->session ||
+    return a->request->client == b->request->client ||
            (a->request->outcome == REQUEST_DONE && a->request->ended < b->request->began);
 }
 
@@ -209,7 +198,7 @@ static bool overtook(const struct sim_message *a, const struct sim_message *b)
     if (a->target != b->target || first_tag(a) == 0 || first_tag(b) == 0 || !arrived_before(a, b))
         return false;
     if (a->target == ORDERED)
-        return a->priority >= b->priority && a->deliveries->count == 1 &&
+        return a->priority >= b->priority && !a->deliveries->redelivered &&
                first_tag(b) < first_tag(a);
     return a->group != 0 && a->group == b->group && first_tag(b) < last_living_tag(a);
 }
@@ -266,4 +255,5 @@ void history_check(struct history *history)
             check_order(history, message);
     }
     check_unique_ids(history);
+    check_charges(history);
 }

@@ -1,9 +1,12 @@
 #include "tests/sim/cluster.h"
 
+#include "tests/sim/client_protocol.h"
 #include "tests/unit/support/consistency.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+
+enum { MEMORY_PAST_ANY_BUDGET = 1 << 30 };
 
 static struct world *world_of(const struct cluster *cluster)
 {
@@ -13,6 +16,18 @@ static struct world *world_of(const struct cluster *cluster)
 bool node_belongs(const struct node *node)
 {
     return node->membership != UNUSED && node->membership != REMOVED;
+}
+
+/* A gateway tries its own node first. */
+static void open_gateways(struct node *node, struct io *io)
+{
+    char *end = stpcpy(node->gateway_servers, machine_address(node->machine));
+    for (struct node *each = node->cluster->nodes; each < node->cluster->nodes + CLUSTER_NODES_MAX;
+         each++)
+        if (each != node && node_belongs(each))
+            end = stpcpy(stpcpy(end, ","), machine_address(each->machine));
+    node->gateways = gateway_open(io, node->server,
+                                  (struct embedded_servers){.addresses = node->gateway_servers});
 }
 
 static void start(void *context, struct io *io)
@@ -25,6 +40,8 @@ static void start(void *context, struct io *io)
         .anonymous = true,
         .check_state = consistency_fault,
     };
+    node->outdated = history_now_ms(cluster->history) < node->upgrade_ms;
+    config.replica.command_version = node->outdated ? VERSION_1_0 : VERSION_NEWEST;
     if (cluster->secret)
         config.replica.secret = slice_of("the secret of a simulated cluster");
     for (struct node *each = cluster->nodes; each < cluster->nodes + CLUSTER_NODES_MAX; each++) {
@@ -36,13 +53,23 @@ static void start(void *context, struct io *io)
     }
     struct problem problem;
     node->server = server_open(io, &config, &problem);
-    if (!node->server)
+    if (node->server)
+        open_gateways(node, io);
+    else
         io_fail(io, "%s", problem.text);
 }
 
+/* A machine has one address, so the caller's name stands for the port that it dialled. */
 static void accept_stream(void *context, struct io_stream *stream)
 {
     struct node *node = context;
+    const char *caller = machine_address(net_peer(stream));
+    for (size_t i = 0; client_protocols[i]; i++) {
+        if (strncmp(caller, client_protocols[i]->name, strlen(client_protocols[i]->name)) == 0) {
+            client_protocols[i]->accept(node->gateways, stream);
+            return;
+        }
+    }
     server_accept(node->server, stream);
 }
 
@@ -54,9 +81,13 @@ static void stop(void *context)
     if (failure && !node->may_fail && node->membership != LEAVING && node->membership != REMOVED)
         history_fail(history, "node %" PRIu32 " stopped for no fault of its disk: %s", node->id,
                      failure);
+    gateway_free(node->gateways);
+    node->gateways = NULL;
+    memset(node->taken_memory, 0, sizeof node->taken_memory);
     if (node->server)
         server_free(node->server);
     node->server = NULL;
+    history_disturb(history, DISTURBANCE_OUTAGE, NULL, history_now_ms(history));
     node->paused = node->terminating = false;
     if (node->down_until_ms < history_now_ms(history))
         node->down_until_ms = history_now_ms(history) + world_between(history->world, 1, 300);
@@ -90,6 +121,7 @@ void cluster_init(struct cluster *cluster, struct history *history, size_t size)
     struct world *world = history->world;
     *cluster = (struct cluster){.history = history, .tuning = shrunken_tuning(world)};
     cluster->secret = world_chance(world, 10);
+    cluster->starts_outdated = world_chance(world, 15);
     for (uint32_t i = 0; i < CLUSTER_NODES_MAX; i++) {
         struct node *node = &cluster->nodes[i];
         char address[32];
@@ -97,8 +129,70 @@ void cluster_init(struct cluster *cluster, struct history *history, size_t size)
         *node = (struct node){cluster, i + 1, .membership = i < size ? MEMBER : UNUSED};
         node->machine = machine_new(world, address, &program, node);
         node->down_until_ms = world_between(world, 0, 100);
+        node->upgrade_ms = cluster->starts_outdated && i < size ? SIM_NEVER : 0;
     }
+    history->epoch_ms = io_wall_ms(machine_io(cluster->nodes[0].machine));
     cluster->anchor = cluster_any(cluster);
+}
+
+void cluster_plan_upgrade(struct cluster *cluster, uint64_t within_ms)
+{
+    uint64_t now_ms = history_now_ms(cluster->history);
+    for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++)
+        if (node->upgrade_ms == SIM_NEVER)
+            node->upgrade_ms = now_ms + world_between(world_of(cluster), 0, within_ms / 2);
+}
+
+static void exit_process(void *context)
+{
+    struct node *node = context;
+    machine_stop(node->machine, STOP_KILL);
+}
+
+static void stop_server(void *context)
+{
+    struct node *node = context;
+    server_stop(node->server, exit_process, node);
+}
+
+void node_terminate(struct node *node)
+{
+    if (node->paused || node->terminating)
+        return;
+    node->terminating = true;
+    gateway_stop(node->gateways, stop_server, node);
+}
+
+static void take_memory(struct node *node, enum memory_use use, size_t bytes)
+{
+    memory_budget_charge(server_memory(node->server), use, &node->taken_memory[use], bytes);
+}
+
+/* Other uses take all that the node has, and other connections nearly all that is then left to the
+ * gateways. */
+void node_shorten_memory(struct node *node, size_t bytes, uint64_t until_ms)
+{
+    struct memory_budget others = {0};
+    size_t charged = 0, most = 0;
+    take_memory(node, MEMORY_HTTP_BODIES, MEMORY_PAST_ANY_BUDGET);
+    memory_budget_charge(&others, MEMORY_HTTP_BODIES, &charged, MEMORY_PAST_ANY_BUDGET);
+    for (size_t step = MEMORY_PAST_ANY_BUDGET; step > 0; step /= 2) {
+        others.used[MEMORY_GATEWAY_HELD] = most + step;
+        most += memory_budget_allows(&others, MEMORY_GATEWAY_HELD) ? step : 0;
+    }
+    take_memory(node, MEMORY_GATEWAY_HELD, most - bytes);
+    node->memory_short_until_ms = until_ms;
+}
+
+static void restore_memory(struct node *node, uint64_t now_ms)
+{
+    if (node->taken_memory[MEMORY_GATEWAY_HELD] == 0)
+        return;
+    history_disturb(node->cluster->history, DISTURBANCE_OUTAGE, NULL, now_ms);
+    if (now_ms < node->memory_short_until_ms)
+        return;
+    take_memory(node, MEMORY_HTTP_BODIES, 0);
+    take_memory(node, MEMORY_GATEWAY_HELD, 0);
 }
 
 static void check_sole_leader(struct cluster *cluster, const struct node *node)
@@ -122,6 +216,25 @@ static bool disk_will_refuse(struct node *node)
                disk_used_bytes(node->machine) + node->cluster->tuning.reserve_bytes / 2;
 }
 
+static void note_leader(struct cluster *cluster)
+{
+    struct history *history = cluster->history;
+    const struct node *leader = cluster_leader(cluster);
+    uint64_t term = leader ? replica_serving_term(server_replica(leader->server)) : 0;
+    if (term != cluster->serving_term)
+        history_disturb(history, DISTURBANCE_OUTAGE, NULL, history_now_ms(history));
+    cluster->serving_term = term;
+    if (history_upgraded(history) || !leader || server_version(leader->server) == VERSION_1_0)
+        return;
+    history->upgraded_ms = history_now_ms(history);
+    if (cluster->starts_outdated)
+        world_count(history->world, "fault: cluster upgraded under load");
+    for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++)
+        if (node->outdated && node->membership == MEMBER)
+            history_fail(history, "the version was raised before node %" PRIu32 " was upgraded",
+                         node->id);
+}
+
 void cluster_advance(struct cluster *cluster)
 {
     uint64_t now_ms = history_now_ms(cluster->history);
@@ -130,14 +243,22 @@ void cluster_advance(struct cluster *cluster)
             node->paused = false;
             machine_pause(node->machine, false);
         }
+        if (node->paused || (node_belongs(node) && machine_powerless(node->machine)))
+            history_disturb(cluster->history, DISTURBANCE_SILENT_NODE, NULL, now_ms);
         if (node->server) {
             check_sole_leader(cluster, node);
+            restore_memory(node, now_ms);
+            if (node->terminating)
+                history_disturb(cluster->history, DISTURBANCE_OUTAGE, NULL, now_ms);
+            if (node->outdated && now_ms >= node->upgrade_ms)
+                node_terminate(node);
         } else if (node_belongs(node) && now_ms >= node->down_until_ms &&
                    !machine_running(node->machine)) {
             node->may_fail = node->may_fail && disk_will_refuse(node);
             machine_boot(node->machine);
         }
     }
+    note_leader(cluster);
 }
 
 void cluster_compare(struct cluster *cluster, struct node *node)

@@ -2,7 +2,7 @@
 #ifndef TESTS_SIM_CLUSTER_H
 #define TESTS_SIM_CLUSTER_H
 
-#include "node/server/server.h"
+#include "node/gateway/gateway.h"
 #include "tests/sim/history.h"
 
 enum { CLUSTER_NODES_MAX = 8, CLUSTER_DIGESTS = 256, CLUSTER_TERMS = 64 };
@@ -14,17 +14,26 @@ struct node {
     uint32_t id;
     struct machine *machine;
     struct server *server; /* NULL while it is not running. */
+    struct gateway_core *gateways;
+    char gateway_servers[CLUSTER_NODES_MAX * 16];
     enum sim_membership membership;
     bool may_fail; /* Since it last started, its disk has been given a fault that stops it. */
     bool may_have_forgotten; /* Its disk has been rolled back. */
     bool paused, terminating;
     uint64_t down_until_ms, paused_until_ms;
+    uint64_t upgrade_ms; /* It reports version 1 if it was started before then. */
+    bool outdated;
+    /* Memory that is taken from its gateways until then. */
+    size_t taken_memory[MEMORY_USES];
+    uint64_t memory_short_until_ms;
 };
 
 struct cluster {
     struct history *history;
     struct replica_tuning tuning;
     bool secret;
+    bool starts_outdated;  /* At version 1, to be upgraded node by node. */
+    uint64_t serving_term; /* When last looked at. */
     struct node nodes[CLUSTER_NODES_MAX];
     struct node *anchor; /* Never removed, so that a client may know no other. */
     size_t size_min;     /* Three where disks are lost, which fewer nodes do not survive. */
@@ -46,6 +55,13 @@ void cluster_advance(struct cluster *cluster);
 /* Checks a node's state against what any other had at the same index. */
 void cluster_compare(struct cluster *cluster, struct node *node);
 
+/* Has each outdated node restarted as a new one within that time. */
+void cluster_plan_upgrade(struct cluster *cluster, uint64_t within_ms);
+
+/* Stops a running node in good order, as SIGTERM does. */
+void node_terminate(struct node *node);
+/* Leaves the gateways of a running node so many bytes for what they hold, and so has them evict. */
+void node_shorten_memory(struct node *node, size_t bytes, uint64_t until_ms);
 bool node_belongs(const struct node *node);
 size_t cluster_size(const struct cluster *cluster);
 /* A random node among those that belong. */

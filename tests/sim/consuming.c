@@ -1,37 +1,60 @@
 /* What actors do with the messages that they are given. */
 #include "tests/sim/actor.h"
 
+#include "wire/base/alloc.h"
+
+#include <inttypes.h>
+
 enum { WORKER_CONSUMERS = 3 };
 
 static struct sim_request *begin(struct actor *actor)
 {
-    return request_begin(actor->workload->history, actor->session);
+    return request_begin(actor->workload->history, actor->record);
+}
+
+/* The operator and the readers of dead letters are immune, or the run could never drain. */
+bool actor_crashes_on(struct actor *actor, const struct sim_delivery *delivery)
+{
+    if (!delivery->message->poison || delivery->dead || actor == &actor->workload->admin)
+        return false;
+    world_log(actor->workload->world, "%s crashes on message %zu", actor->record->name,
+              delivery->message->serial);
+    world_count(actor->workload->world, "clients: crashed on a poison");
+    return true;
 }
 
 /* The library settles for such a listener, and does not say how that went. */
-static const char *answer_at_once(struct actor *actor, struct sim_delivery *delivery, qc_tx *tx)
+static const char *answer_at_once(struct actor *actor, struct held_delivery held, qc_tx *tx)
 {
-    bool fails = actor_chance(actor, actor->workload->mix.rollbacks);
+    if (actor_crashes_on(actor, held.delivery)) {
+        machine_stop(actor->machine, STOP_KILL);
+        return NULL;
+    }
     struct sim_request *request = begin(actor);
+    request->aborts = actor_chance(actor, actor->workload->mix.rollbacks);
+    request->commits = tx && !request->aborts;
+    if (tx && actor_sends_again(actor, held.delivery))
+        actor_send_again(actor, request, tx, held);
     if (tx)
         actor_fill(actor, request, tx);
-    request_end(request, fails ? REQUEST_NOT_DONE : REQUEST_UNKNOWN);
-    delivery_settle(delivery, request, QC_ACK, QC_BY_POLICY);
-    return fails ? "the listener failed" : NULL;
+    request_end(request, request->aborts ? REQUEST_NOT_DONE : REQUEST_UNKNOWN);
+    delivery_settle(held.delivery, request, QC_ACK, QC_BY_POLICY);
+    return request->aborts ? "the listener failed" : NULL;
 }
 
 static const char *arrived(void *context, qc_message *message, qc_tx *tx)
 {
     struct sim_consumer *consumer = context;
     struct actor *actor = consumer->actor;
-    struct sim_delivery *delivery = history_delivered(actor->workload->history, message);
+    if (!machine_running(actor->machine))
+        return NULL;
+    struct shown_message shown = shown_by_library(message);
+    struct sim_delivery *delivery =
+        history_delivered(actor->workload->history, consumer->record, &shown);
     if (!delivery)
         return NULL;
-    if (consumer->odd_only && !is_odd(delivery->message))
-        history_fail(actor->workload->history, "message %zu does not match its consumer's selector",
-                     delivery->message->serial);
     if (consumer->mode != QC_MANUAL)
-        return answer_at_once(actor, delivery, tx);
+        return answer_at_once(actor, (struct held_delivery){delivery, message}, tx);
     if (actor->held_count < ACTOR_HELD_MAX)
         actor->held[actor->held_count++] =
             (struct held_delivery){delivery, qc_message_keep(message)};
@@ -41,9 +64,13 @@ static const char *arrived(void *context, qc_message *message, qc_tx *tx)
 static void consumer_ended(void *context, const qc_result *result)
 {
     struct sim_consumer *consumer = context;
-    if (qc_result_status(result) == QC_REFUSED && !consumer->deletable)
-        history_fail(consumer->actor->workload->history, "a consumer was ended: %s",
-                     qc_result_text(result));
+    struct history *history = consumer->actor->workload->history;
+    bool held_too_long = qc_result_refusal(result) == QC_REFUSAL_LIMIT && history->max_hold_ms > 0;
+    if (held_too_long)
+        world_count(history->world, "clients: consumer ended by max-hold");
+    else if (qc_result_status(result) == QC_REFUSED && !consumer->deletable)
+        history_fail(history, "a consumer was ended: %s", qc_result_text(result));
+    consumer->record->ended_by_cluster = held_too_long;
     consumer->ended = true;
 }
 
@@ -53,35 +80,47 @@ void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, con
     bool working = actor->workload->phase == WORKING;
     *consumer =
         (struct sim_consumer){actor, qc_consumer_new(actor->client, queue, mode), .mode = mode};
+    struct sim_subscription *record =
+        history_add_subscription(actor->workload->history, actor->record);
+    consumer->record = record;
+    record->keeps_leases = working && history_upgraded(actor->workload->history) &&
+                           actor_chance(actor, actor->workload->mix.keep_leases);
+    qc_consumer_set_keep_leases(consumer->handle, record->keeps_leases);
     bool free_to_skip = working && destination_named(queue) != ORDERED;
     consumer->deletable = destination_named(queue) == PURGED;
-    consumer->odd_only = free_to_skip && actor_chance(actor, 25);
+    record->odd_only = free_to_skip && actor_chance(actor, 25);
     qc_consumer_set_once(consumer->handle, free_to_skip && actor_chance(actor, 10));
     consumer->proxy = free_to_skip && actor_chance(actor, 20);
     qc_consumer_set_proxy(consumer->handle, consumer->proxy);
     if (free_to_skip && actor_chance(actor, 10))
         qc_consumer_set_limit(consumer->handle, actor_pick(actor, 1, 30));
-    if (consumer->odd_only)
-        qc_consumer_set_selector(consumer->handle, "odd AND serial >= 0", false);
+    if (record->odd_only)
+        qc_consumer_set_selector(consumer->handle, ODD_SELECTOR, false);
     qc_consumer_set_prefetch(consumer->handle, working ? (uint32_t)actor_pick(actor, 1, 20) : 20);
-    world_log(actor->workload->world, "%s consumes %s%s in mode %d",
-              machine_address(actor->machine), queue, consumer->odd_only ? " with a selector" : "",
-              mode);
+    world_log(actor->workload->world, "%s consumes %s%s%s in mode %d", actor->record->name, queue,
+              record->odd_only ? " with a selector" : "",
+              record->keeps_leases ? " with kept leases" : "", mode);
     if (qc_listen(consumer->handle, arrived, consumer_ended, consumer) != QC_OK)
         consumer->ended = true;
 }
 
-static void open_any(struct sim_consumer *consumer, struct actor *actor)
+const char *actor_choose_queue(struct actor *actor)
 {
     enum sim_destination queue = (enum sim_destination)actor_pick(actor, 0, QUEUES - 1);
     bool dead = actor_chance(actor, 20);
     if (!actor->workload->mix.uses[queue] || queue == COLD || (queue == ORDERED && !dead))
-        return;
+        return NULL;
+    return dead ? traits(queue)->dead_letters : traits(queue)->name;
+}
+
+static void open_any(struct sim_consumer *consumer, struct actor *actor)
+{
+    const char *queue = actor_choose_queue(actor);
     qc_mode mode = actor_chance(actor, 70)   ? QC_MANUAL
                    : actor_chance(actor, 50) ? QC_AUTO
                                              : QC_TRANSACTED;
-    actor_open_consumer(consumer, actor, dead ? traits(queue)->dead_letters : traits(queue)->name,
-                        mode);
+    if (queue)
+        actor_open_consumer(consumer, actor, queue, mode);
 }
 
 static void ignore(void *context, const qc_result *result)
@@ -103,6 +142,7 @@ void actor_manage_consumers(struct actor *actor)
             open_any(consumer, actor);
         } else if (!keeps_order &&
                    (consumer->ended || actor_chance(actor, workload->mix.reopening))) {
+            subscription_leave(workload->history, consumer->record);
             qc_consumer_close_async(consumer->handle, ignore, NULL);
             consumer->handle = NULL;
         } else if (consumer->proxy) {
@@ -122,7 +162,7 @@ static struct held_delivery take(struct actor *actor)
 }
 
 /* A dead letter that is rejected stays parked, and the run could then never drain. */
-static qc_settlement choose_settlement(struct actor *actor, const struct sim_delivery *delivery)
+qc_settlement actor_choose_settlement(struct actor *actor, const struct sim_delivery *delivery)
 {
     const struct workload_mix *mix = &actor->workload->mix;
     if (actor->workload->phase != WORKING)
@@ -138,15 +178,29 @@ static int64_t choose_delay(struct actor *actor, qc_settlement how)
                                                          : QC_BY_POLICY;
 }
 
+static void change_lease(struct actor *actor, struct held_delivery held)
+{
+    uint64_t lease_ms = actor_pick(actor, 1, 1000);
+    held.delivery->by_receipt = actor_chance(actor, 50);
+    held.delivery->lease_ms = lesser(held.delivery->lease_ms, lease_ms);
+    world_log(actor->workload->world, "message %zu is %s for %" PRIu64 " ms",
+              held.delivery->message->serial,
+              held.delivery->by_receipt ? "held by receipt" : "extended", lease_ms);
+    qc_settle_async(actor->client, qc_message_receipt(held.message),
+                    held.delivery->by_receipt ? QC_HOLD : QC_EXTEND, NULL, (int64_t)lease_ms,
+                    ignore, NULL);
+}
+
 static void settle_alone(struct actor *actor, struct held_delivery held)
 {
     const struct workload_mix *mix = &actor->workload->mix;
     const char *receipt = qc_message_receipt(held.message);
-    qc_settlement how = choose_settlement(actor, held.delivery);
+    qc_settlement how = actor_choose_settlement(actor, held.delivery);
     if (actor->workload->phase == WORKING) {
         if (actor_chance(actor, 6))
-            qc_settle_async(actor->client, receipt, actor_chance(actor, 50) ? QC_EXTEND : QC_HOLD,
-                            NULL, (int64_t)actor_pick(actor, 1, 1000), ignore, NULL);
+            change_lease(actor, held);
+        if (held.delivery->dead && actor_sends_again(actor, held.delivery))
+            actor_send_again(actor, begin(actor), NULL, held);
         if (actor_chance(actor, mix->forgetting))
             return;
         if (held.delivery->home != ORDERED && actor_chance(actor, mix->releases))
@@ -166,10 +220,15 @@ static void settle_in_transaction(struct actor *actor)
     qc_tx *tx = qc_tx_begin(actor->client);
     for (uint64_t left = actor_pick(actor, 1, 4); left > 0 && actor->held_count > 0; left--) {
         struct held_delivery held = take(actor);
-        qc_settlement how = choose_settlement(actor, held.delivery);
+        qc_settlement how = actor_choose_settlement(actor, held.delivery);
         int64_t delay_ms = choose_delay(actor, how);
         delivery_settle(held.delivery, request, how, delay_ms);
-        qc_tx_settle(tx, qc_message_receipt(held.message), how, NULL, delay_ms);
+        if (how == QC_ACK && actor_sends_again(actor, held.delivery)) {
+            qc_tx_ack(tx, held.message);
+            actor_send_again(actor, request, tx, held);
+        } else {
+            qc_tx_settle(tx, qc_message_receipt(held.message), how, NULL, delay_ms);
+        }
         qc_message_free(held.message);
     }
     actor_fill(actor, request, tx);
@@ -178,7 +237,9 @@ static void settle_in_transaction(struct actor *actor)
         return;
     }
     request_end(request, REQUEST_NOT_DONE);
-    if (qc_tx_rollback_async(tx, "the transaction failed", ignore, NULL) == QC_BUSY)
+    request->aborts = true;
+    request->dropped = qc_tx_rollback_async(tx, "the transaction failed", ignore, NULL) == QC_BUSY;
+    if (request->dropped)
         qc_tx_discard(tx);
 }
 
@@ -186,6 +247,10 @@ void actor_settle(struct actor *actor)
 {
     bool working = actor->workload->phase == WORKING;
     while (actor->held_count > 0 && (!working || actor_chance(actor, 90))) {
+        if (actor_crashes_on(actor, actor->held[0].delivery)) {
+            machine_stop(actor->machine, STOP_KILL);
+            return;
+        }
         if (working && actor_chance(actor, actor->workload->mix.transactions)) {
             settle_in_transaction(actor);
         } else {

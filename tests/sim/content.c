@@ -2,8 +2,7 @@
 #include "tests/sim/history.h"
 
 #include <stdio.h>
-
-enum { LABEL_SIZE = 24 };
+#include <stdlib.h>
 
 /* Two bodies in three compress well. */
 static struct buffer body_of(const struct sim_message *sent)
@@ -30,22 +29,51 @@ static bool persistent(const struct sim_message *sent)
     return sent->serial % 7 != 0;
 }
 
-qc_message *content_make(const struct sim_message *sent)
+const char *content_dedupe_id(const struct sim_message *sent, char text[LABEL_SIZE])
+{
+    return label(text, sent->dedupe_key);
+}
+
+void content_replace(qc_message *message, const struct sim_message *sent)
 {
     char text[LABEL_SIZE];
     struct buffer body = body_of(sent);
-    qc_message *message = qc_message_new(body.data, body.size);
+    qc_message_set_body(message, body.data, body.size);
     buffer_release(&body);
     qc_message_set_integer(message, "serial", (int64_t)sent->serial);
     qc_message_set_boolean(message, "odd", is_odd(sent));
     qc_message_set_header(message, QC_CORRELATION_ID, label(text, sent->serial % 4));
     qc_message_set_header(message, QC_GROUP, label(text, sent->group));
-    qc_message_set_header(message, QC_DEDUPE_ID, label(text, sent->dedupe_key));
     qc_message_set_priority(message, sent->priority);
     qc_message_set_persistent(message, persistent(sent));
     qc_message_set_ttl(message, sent->ttl_ms);
     qc_message_set_delay(message, sent->delay_ms);
+}
+
+qc_message *content_make(const struct sim_message *sent)
+{
+    char text[LABEL_SIZE];
+    qc_message *message = qc_message_new(NULL, 0);
+    qc_message_set_header(message, QC_DEDUPE_ID, content_dedupe_id(sent, text));
+    content_replace(message, sent);
     return message;
+}
+
+/* Properties are text once they have passed through a protocol without types. */
+size_t content_serial(const qc_message *message)
+{
+    const qc_row *properties = qc_message_properties(message);
+    if (qc_row_type(properties, "serial") == QC_INTEGER)
+        return (size_t)qc_row_integer(properties, "serial");
+    const char *text = qc_row_string(properties, "serial");
+    return text ? strtoul(text, NULL, 10) : SIZE_MAX;
+}
+
+static bool says_odd(const qc_message *message)
+{
+    const qc_row *properties = qc_message_properties(message);
+    return qc_row_boolean(properties, "odd") ||
+           slice_is(slice_of(qc_row_string(properties, "odd")), "true");
 }
 
 static bool header_is(const qc_message *message, qc_header header, size_t number)
@@ -63,13 +91,17 @@ const char *content_difference(const struct sim_message *sent, const qc_message 
     buffer_release(&body);
     if (!same_body)
         return "body";
-    if (qc_row_boolean(qc_message_properties(message), "odd") != is_odd(sent))
+    if (says_odd(message) != is_odd(sent))
         return "property";
     if (!header_is(message, QC_CORRELATION_ID, sent->serial % 4) ||
         !header_is(message, QC_GROUP, sent->group) ||
+        !header_is(message, QC_DEDUPE_ID, sent->dedupe_key) ||
         qc_message_priority(message) != sent->priority ||
         qc_message_persistent(message) != persistent(sent))
         return "header";
+    /* A gateway does not tell a queue's consumer of the topic. */
+    if (!qc_message_queue(message))
+        return NULL;
     const char *topic = sent->target >= QUEUES ? traits(sent->target)->name : NULL;
     return slice_is(slice_of(qc_message_topic(message)), topic) ? NULL : "topic";
 }

@@ -90,20 +90,13 @@ static void stop_in_recovery(struct faults *faults)
                        any_stop(faults));
 }
 
-static void handed_over(void *context)
-{
-    struct node *node = context;
-    machine_stop(node->machine, STOP_KILL);
-}
-
 static void terminate_node(struct faults *faults)
 {
     struct node *node = fault_victim(faults);
     if (!node->server || node->paused || node->terminating)
         return;
     fault_announce(faults, "fault: node told to stop", node);
-    node->terminating = true;
-    server_stop(node->server, handed_over, node);
+    node_terminate(node);
 }
 
 static void pause_node(struct faults *faults)
@@ -118,6 +111,15 @@ static void pause_node(struct faults *faults)
     machine_pause(node->machine, true);
 }
 
+static void shorten_memory(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    if (!node->server)
+        return;
+    fault_announce(faults, "fault: gateways short of memory", node);
+    node_shorten_memory(node, world_between(faults->world, 0, 2048), fault_end_ms(faults));
+}
+
 static struct actor *any_worker(struct faults *faults)
 {
     return &faults->workload
@@ -129,18 +131,20 @@ static void kill_client(struct faults *faults)
 {
     struct actor *worker = any_worker(faults);
     fault_announce(faults, "fault: client killed", NULL);
-    machine_stop(worker->machine,
-                 worker->has_temporary_queue || !worker->client ? STOP_KILL : any_stop(faults));
+    if (machine_running(worker->machine))
+        machine_stop(worker->machine, worker->has_temporary_queue ? STOP_KILL : any_stop(faults));
 }
 
 static void pause_client(struct faults *faults)
 {
     struct actor *worker = any_worker(faults);
-    if (!worker->client)
+    if (!machine_running(worker->machine))
         return;
     fault_announce(faults, "fault: client paused", NULL);
     worker->paused = true;
     worker->resume_ms = fault_end_ms(faults);
+    history_disturb(faults->cluster->history, DISTURBANCE_CLIENT_PAUSE, worker->machine,
+                    worker->resume_ms);
     machine_pause(worker->machine, true);
 }
 
@@ -163,6 +167,7 @@ static void disturb_network(struct faults *faults, const char *name, const struc
     faults->partitions_reset = world_chance(faults->world, 50);
     faults->heal_network_ms = fault_end_ms(faults) + faults->cluster->tuning.election_ms;
     allow_lag(faults, faults->heal_network_ms);
+    history_disturb(faults->cluster->history, DISTURBANCE_NETWORK, NULL, faults->heal_network_ms);
 }
 
 /* Clients still reach both sides. With `bridged`, so does one node. */
@@ -222,6 +227,7 @@ static void cut_connections(struct faults *faults)
 {
     struct node *node = world_chance(faults->world, 40) ? fault_victim(faults) : NULL;
     fault_announce(faults, "fault: connections cut", node);
+    history_disturb(faults->cluster->history, DISTURBANCE_NETWORK, NULL, now_ms(faults));
     if (node)
         net_cut(node->machine, NULL);
     else
@@ -233,6 +239,7 @@ static void stall_connection(struct faults *faults)
     fault_announce(faults, "fault: connection stalled", NULL);
     uint64_t end_ms = fault_end_ms(faults);
     allow_lag(faults, end_ms);
+    history_disturb(faults->cluster->history, DISTURBANCE_NETWORK, NULL, end_ms);
     net_stall_one(faults->world, end_ms - now_ms(faults));
 }
 
@@ -313,6 +320,7 @@ static const struct kind {
     {.strike = stop_in_recovery},
     {.strike = terminate_node},
     {.strike = pause_node},
+    {.strike = shorten_memory},
     {.strike = kill_client},
     {.strike = pause_client},
     {.strike = partition},
@@ -460,6 +468,6 @@ void faults_heal(struct faults *faults)
         struct node *node = &faults->cluster->nodes[i];
         heal_disk(faults, i);
         machine_stop_after(node->machine, 0, STOP_KILL);
-        node->down_until_ms = node->paused_until_ms = 0;
+        node->down_until_ms = node->paused_until_ms = node->memory_short_until_ms = 0;
     }
 }

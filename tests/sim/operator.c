@@ -33,7 +33,8 @@ static void set_policies(struct actor *admin, void (*ended)(struct admin_call *,
 {
     char limit[TEXT_SIZE], lease[TEXT_SIZE], delay[TEXT_SIZE], length[TEXT_SIZE], size[TEXT_SIZE];
     number(limit, admin->workload->history->max_deliveries, "");
-    number(lease, actor_pick(admin, 200, 1500), "ms");
+    uint64_t lease_ms = admin->workload->history->shortest_lease_ms;
+    number(lease, actor_pick(admin, lease_ms, lease_ms * 3 / 2), "ms");
     number(delay, actor_pick(admin, 0, 100), "ms");
     number(length, actor_pick(admin, 1, 10), "");
     number(size, actor_pick(admin, 1, 8), "");
@@ -115,6 +116,21 @@ static void register_written(struct admin_call *call, const qc_result *result)
     admin_call_expect_accepted(call, result);
     if (qc_result_status(result) == QC_OK)
         workload->register_confirmed = workload->register_tried;
+}
+
+static void max_hold_ended(struct admin_call *call, const qc_result *result)
+{
+    admin_call_expect_accepted(call, result);
+    call->actor->workload->max_hold_set = qc_result_status(result) == QC_OK;
+}
+
+/* The consumer of ORDERED must last. */
+static void set_max_hold(struct actor *admin, uint64_t max_hold_ms)
+{
+    char text[TEXT_SIZE];
+    start(admin, "policy.set", max_hold_ended,
+          QC_ARGS("pattern", ">", "max-hold", number(text, max_hold_ms, "ms"), "pattern",
+                  traits(ORDERED)->name, "max-hold", "none"));
 }
 
 static void check_row(struct admin_call *call, const qc_row *row)
@@ -208,6 +224,9 @@ static void listed_row(struct admin_call *call, const qc_row *row)
 {
     static const char *const counts[] = {"ready", "delayed", "held", "parked"};
     uint64_t left = qc_row_boolean(row, "temporary");
+    if (left == 0 && strstr(qc_row_string(row, "name"), "temp."))
+        history_fail(call->actor->workload->history, "a temporary queue left %s behind",
+                     qc_row_string(row, "name"));
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         left += (uint64_t)qc_row_integer(row, counts[i]);
     if (left > 0)
@@ -271,11 +290,16 @@ static void drain(struct actor *admin)
 void operator_act(struct actor *admin)
 {
     struct workload *workload = admin->workload;
+    const struct history *history = workload->history;
     actor_settle(admin);
+    dedupe_window_advance(admin);
     change_members(admin);
     if (!admin->call.verb) {
         if (workload->phase == SETTING_UP)
             set_up(admin);
+        else if (workload->phase == WORKING && history->max_hold_ms > 0 &&
+                 history_upgraded(history) && !workload->max_hold_set)
+            set_max_hold(admin, history->max_hold_ms);
         else if (workload->phase == WORKING && actor_chance(admin, workload->mix.administration))
             administer(admin);
         else if (workload->phase == DRAINING)

@@ -1,11 +1,12 @@
 #include "tests/sim/run.h"
 
+#include "tests/sim/checker.h"
 #include "tests/sim/faults.h"
 #include "wire/base/alloc.h"
 
 #include <stdlib.h>
 
-enum { STEP_MS = 5, RECOVERY_LIMIT_MS = 60000 };
+enum { RECOVERY_LIMIT_MS = 60000 };
 
 struct sim_run {
     struct world *world;
@@ -26,7 +27,7 @@ static void step(struct sim_run *run)
     faults_advance(&run->faults);
     cluster_advance(&run->cluster);
     workload_advance(&run->workload);
-    world_run_for(run->world, STEP_MS);
+    world_run_for(run->world, SIM_STEP_MS);
     if (world_between(run->world, 0, 150) == 0)
         compare_replicas(run);
 }
@@ -55,7 +56,9 @@ static void await(struct sim_run *run, bool (*reached)(struct sim_run *), const 
 
 static bool founded(struct sim_run *run)
 {
-    return run->workload.phase == READY && cluster_whole(&run->cluster, 1);
+    return run->workload.phase == READY &&
+           (run->cluster.starts_outdated || history_upgraded(run->history)) &&
+           cluster_whole(&run->cluster, 1);
 }
 
 static bool whole(struct sim_run *run)
@@ -90,6 +93,7 @@ static void run_phases(struct sim_run *run)
     await(run, founded, "the cluster is not founded and set up");
     run->workload.phase = WORKING;
     run->workload.work_began_ms = history_now_ms(run->history);
+    cluster_plan_upgrade(&run->cluster, run->workload.mix.work_ms);
     run_with_faults(run, run->workload.mix.work_ms);
     run->workload.phase = CLOSING;
     world_log(run->world, "the faults have stopped");

@@ -61,6 +61,11 @@ bool machine_running(const struct machine *machine)
     return machine->state == MACHINE_RUNNING;
 }
 
+bool machine_powerless(const struct machine *machine)
+{
+    return machine->powerless;
+}
+
 const char *machine_failure(const struct machine *machine)
 {
     return machine->failure;

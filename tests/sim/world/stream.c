@@ -428,6 +428,17 @@ void streams_forget(struct machine *machine)
     }
 }
 
+struct machine *net_peer(const struct io_stream *stream)
+{
+    return stream->other->machine;
+}
+
+struct slice net_unread(struct io_stream *stream)
+{
+    read_arrived(stream);
+    return buffer_slice(&stream->input);
+}
+
 void net_block(struct machine *from, struct machine *to, bool blocked)
 {
     while (from->blocked.size <= to->number)

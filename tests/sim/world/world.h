@@ -100,6 +100,8 @@ void machine_stop(struct machine *machine, enum machine_stop how);
  * which it has by the next run, boot or machine_stop. A stop disarms it, and so does 0. */
 void machine_stop_after(struct machine *machine, unsigned count, enum machine_stop how);
 bool machine_running(const struct machine *machine);
+/* From a power cut until the next boot. */
+bool machine_powerless(const struct machine *machine);
 /* The line given to io_fail since the last boot, or NULL. */
 const char *machine_failure(const struct machine *machine);
 /* Like SIGSTOP: its kernel and clocks go on. */
@@ -149,6 +151,10 @@ void disk_break_block(struct machine *machine, const char *name, uint64_t offset
 
 /* ---- The network ---- */
 
+/* The machine at the other end of an accepted stream. */
+struct machine *net_peer(const struct io_stream *stream);
+/* What has reached the stream's host and has not been consumed. For a program's `stop`. */
+struct slice net_unread(struct io_stream *stream);
 /* Holds back whatever `from` sends to `to`, new connections included, until it is unblocked or the
  * connection gives up. */
 void net_block(struct machine *from, struct machine *to, bool blocked);

@@ -1,0 +1,64 @@
+/* The client's side of a protocol that a gateway speaks. The behaviour of such clients is in
+ * gateway_worker.c, and is the same for all: a protocol adds only frames, and a row in the table of
+ * client_protocols. */
+#ifndef TESTS_SIM_CLIENT_PROTOCOL_H
+#define TESTS_SIM_CLIENT_PROTOCOL_H
+
+#include "node/gateway/gateway.h"
+#include "tests/sim/history.h"
+
+struct gateway_worker;
+
+enum client_ack_mode { CLIENT_ACK_AUTO, CLIENT_ACK_CUMULATIVE, CLIENT_ACK_INDIVIDUAL };
+
+struct client_subscribe {
+    size_t id;
+    const char *queue, *selector; /* The selector may be NULL. */
+    enum client_ack_mode mode;
+    uint32_t prefetch;
+};
+
+/* Where a command's frames go, and how it is to be carried out. */
+struct client_command {
+    struct buffer *out;
+    bool in_transaction; /* A connection has one at a time. */
+    uint64_t token;      /* If not 0, asks for an answer that names it. */
+};
+
+struct client_protocol {
+    const char *name; /* Starts the address of each machine that speaks it. */
+    /* The node's side. */
+    void (*accept)(struct gateway_core *core, struct io_stream *stream);
+
+    void (*login)(struct client_command command, const char *client_id);
+    void (*logout)(struct client_command command);
+    void (*subscribe)(struct client_command command, const struct client_subscribe *subscribe);
+    void (*unsubscribe)(struct client_command command, size_t id);
+    /* `dead_id` names the dead letter that the message is sent on for, or is NULL. */
+    void (*send)(struct client_command command, const struct sim_message *message,
+                 const char *dead_id);
+    void (*settle)(struct client_command command, const char *receipt, qc_settlement how);
+    void (*begin)(struct client_command command);
+    void (*end)(struct client_command command, bool commits);
+    /* Reads the first frame and reports it below. Returns its size, or 0 if it is not whole. */
+    size_t (*received)(struct gateway_worker *worker, struct slice bytes);
+};
+
+extern const struct client_protocol stomp_client_protocol;
+/* Ends with NULL. */
+extern const struct client_protocol *const client_protocols[];
+
+/* ---- What a protocol reports ---- */
+
+void gateway_worker_logged_in(struct gateway_worker *worker);
+/* `duplicate` matters only for a send outside a transaction. */
+void gateway_worker_confirmed(struct gateway_worker *worker, uint64_t token, bool duplicate);
+/* A refusal that is sure to have changed nothing. */
+void gateway_worker_refused(struct gateway_worker *worker, uint64_t token, qc_refusal refusal,
+                            const char *text);
+void gateway_worker_delivered(struct gateway_worker *worker, size_t subscription_id,
+                              const struct shown_message *shown);
+/* The gateway ends the connection. Without `expected`, that fails the run. */
+void gateway_worker_dismissed(struct gateway_worker *worker, bool expected, const char *text);
+
+#endif
