@@ -344,7 +344,7 @@ static const char *fault_of_count(const struct history *history,
 
 static const char *fault_of_death(const struct history *history, struct charges shown)
 {
-    if (shown.count < history->max_deliveries)
+    if (shown.count == 0 || shown.count < history->max_deliveries)
         return "was dead-lettered before it had used up its deliveries";
     const struct charge *last = &shown.items[shown.count - 1];
     if (shown.count > ISOLATED_RETRIES_MAX + 1)
