@@ -148,6 +148,9 @@ bool config_complete(struct config *config, struct problem *problem)
 {
     struct replica_config *replica = &config->server.replica;
     default_to(&config->data, DEFAULT_DATA);
+    if (config->salvage != NULL)
+        return config->recover != TOGGLE_ON ||
+               problem_set(problem, "--salvage and --recover exclude each other; give one");
     replica->tuning.heartbeat_ms = replica->tuning.election_ms / HEARTBEATS_PER_ELECTION;
     if (!place_in_cluster(config, problem) || !check_tls(config, problem))
         return false;

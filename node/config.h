@@ -16,7 +16,7 @@ struct peer_list {
 
 /* Text is owned, and NULL while unset. */
 struct config {
-    char *file, *data, *listen, *stomp, *http, *http_hosts, *secret_file;
+    char *file, *data, *listen, *stomp, *http, *http_hosts, *secret_file, *salvage;
     char *tls_cert, *tls_key, *tls_ca;
     struct peer_list peers;
     enum io_level log_level;

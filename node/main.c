@@ -4,6 +4,7 @@
 #include "node/gateway/stomp/stomp.h"
 #include "node/listener.h"
 #include "node/options.h"
+#include "node/salvage.h"
 #include "node/uv/loop.h"
 #include "wire/base/alloc.h"
 
@@ -184,9 +185,9 @@ static int serve(const struct config *config)
     return sound ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* Recovery exits when done, since --recover left in a unit file would split the cluster at each
- * start. */
-static int recover(const struct config *config)
+/* --recover and --salvage exit when done, since --recover left in a unit file would split the
+ * cluster at each start. */
+static int run_offline(const struct config *config)
 {
     struct problem summary;
     if (access(config->data, F_OK) != 0) {
@@ -194,11 +195,14 @@ static int recover(const struct config *config)
         return complain(&summary, EXIT_FAILURE);
     }
     struct io *io = io_new(config->data, config->log_level, &summary);
-    bool recovered = io != NULL && server_recover(io, &config->server, &summary);
+    bool done =
+        io != NULL && (config->salvage != NULL ? salvage_directory(io, config->salvage, &summary)
+                                               : server_recover(io, &config->server, &summary));
     io_free(io);
-    if (!recovered)
+    if (!done)
         return complain(&summary, EXIT_FAILURE);
-    printf("Recovered: %s.\nNow start this node without --recover.\n", summary.text);
+    if (config->salvage == NULL)
+        printf("Recovered: %s.\nNow start this node without --recover.\n", summary.text);
     return EXIT_SUCCESS;
 }
 
@@ -217,7 +221,8 @@ static int run(struct config *config, int argc, char **argv)
     }
     if (!config_complete(config, &problem))
         return complain(&problem, config->lookup_failed ? EXIT_FAILURE : EXIT_USAGE);
-    return config->recover == TOGGLE_ON ? recover(config) : serve(config);
+    return config->recover == TOGGLE_ON || config->salvage != NULL ? run_offline(config)
+                                                                   : serve(config);
 }
 
 /* A file or socket would take the number of a closed one, and log lines would be written into it.

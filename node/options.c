@@ -36,6 +36,8 @@ const struct config_option options[] = {
     {"log-level", OPTION_LEVEL, AT(log_level), "debug, info, warning or error (info)", 0, 0},
     {"config", OPTION_PATH, AT(file), "INI file with any of these settings", 0, 0},
     {"recover", OPTION_TOGGLE, AT(recover), "Make a new cluster of this survivor, and exit", 0, 0},
+    {"salvage", OPTION_PATH, AT(salvage), "Write what is intact in --data as a backup, and exit", 0,
+     0},
     {"election-timeout", OPTION_DURATION, TUNING(election_ms),
      "Silence after which a leader is replaced", 60, 60000},
     {"cache-size", OPTION_SIZE, TUNING(cache_bytes), "Recent entries kept in memory", KIB(16),

@@ -17,6 +17,17 @@ struct entry_location fetch_locate(const struct store *store, uint64_t index)
     return row ? row->location : (struct entry_location){0};
 }
 
+uint64_t store_next_stored(const struct store *store, uint64_t index)
+{
+    const struct catalog *catalog = store->catalog;
+    if (index < store->log.first) {
+        size_t row = catalog_seek(catalog, index);
+        index =
+            lesser(row < catalog->count ? catalog->rows[row].index : UINT64_MAX, store->log.first);
+    }
+    return index <= store_last_index(store) ? index : 0;
+}
+
 /* ---- Off the loop ---- */
 
 static size_t joined_span(const struct read_batch *batch, size_t first)

@@ -53,6 +53,7 @@ struct log_tail {
     struct io_file *file;
     struct segment_header header;
     uint64_t end, size;
+    bool bad_header; /* Its stripes could not be found without the sync mark, so it gets no more. */
 };
 
 struct disk_space {

@@ -163,7 +163,10 @@ static bool scan_directory(struct recovery_scan *scan)
     check_kept_files(scan);
     if (store->config.salvage)
         assume_newest_segment(scan);
-    if (!scan_log(scan) || store->config.salvage)
+    bool scanned = scan_log(scan);
+    if (scanned && store->config.salvage && store_snapshot(store)->index == 0)
+        scan_loose_entries(scan);
+    if (!scanned || store->config.salvage)
         return false;
     bool complete = repair_is_complete(store);
     if (scan->finding.text[0] == '\0')

@@ -138,7 +138,8 @@ static void bridge_gap(struct recovery_scan *scan, uint64_t index, uint64_t term
 {
     struct store *store = scan->store;
     uint64_t covered = store_snapshot(store)->index;
-    bool trusting = store->config.salvage;
+    /* A salvage keeps the entries on both sides of any gap. */
+    bool trusting = store->config.salvage && (covered > 0 || scan->last.index > 0);
     journal_cut(&store->log, index);
     uint64_t last = store_last_index(store);
     if (store->log.count == 0 || last < covered || (store_term(store, last) != term && !trusting)) {
@@ -233,8 +234,10 @@ static bool read_header(struct recovery_scan *scan, uint32_t id, struct segment_
     if (could_read(scan))
         scan_note(scan, id, present ? "has a bad header" : "is missing");
     scan->file_missing |= !present;
-    if (present && scan->mark.segment == id)
+    if (present && scan->mark.segment == id) {
         header->salt = scan->mark.salt;
+        scan->store->writer.tail.bad_header = true;
+    }
     return header->salt != 0;
 }
 

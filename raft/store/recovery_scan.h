@@ -29,5 +29,7 @@ bool scan_reject(struct recovery_scan *scan, enum integrity integrity, const cha
                  const char *fault);
 /* Fills in the store's log and the writer's tail, once metadata and snapshot have been read. */
 bool scan_log(struct recovery_scan *scan);
+/* Fills the empty catalog with whatever entries lie outside the log's segments. */
+void scan_loose_entries(struct recovery_scan *scan);
 
 #endif

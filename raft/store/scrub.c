@@ -66,18 +66,6 @@ static void entries_checked(struct store *store, void *owner)
     store_wake(store);
 }
 
-/* The first stored entry from `index` on, or 0. */
-static uint64_t next_stored(const struct store *store, uint64_t index)
-{
-    const struct catalog *catalog = store->catalog;
-    if (index < store->log.first) {
-        size_t row = catalog_seek(catalog, index);
-        index =
-            lesser(row < catalog->count ? catalog->rows[row].index : UINT64_MAX, store->log.first);
-    }
-    return index <= store->log.cached ? index : 0;
-}
-
 static void check_entries(struct store *store)
 {
     struct scrub *scrub = &store->scrub;
@@ -86,8 +74,8 @@ static void check_entries(struct store *store)
     batch->count = 0;
     for (size_t bytes = 0;
          batch->count < READ_BATCH_MAX && bytes < BATCH_BYTES && scrub->credit_bytes > 0;) {
-        uint64_t index = next_stored(store, scrub->next_index);
-        if (index == 0 || index > scrub->last_index) {
+        uint64_t index = store_next_stored(store, scrub->next_index);
+        if (index == 0 || index > lesser(scrub->last_index, store->log.cached)) {
             scrub->in_pass = false;
             break;
         }

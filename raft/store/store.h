@@ -164,6 +164,8 @@ uint64_t store_term(const struct store *store, uint64_t index);
  * first. Changes after the snapshot are always in memory. A snapshot takes a damaged entry out of
  * the log. If one is damaged before it is applied and no peer has it whole, the node stops. */
 struct entry *store_entry(struct store *store, uint64_t index);
+/* The first entry from `index` on that the log or the snapshot keeps, or 0. */
+uint64_t store_next_stored(const struct store *store, uint64_t index);
 /* Offline: reads an entry of the log or of the snapshot. NULL if it is damaged or absent. */
 struct entry *store_read_blocking(struct store *store, uint64_t index);
 

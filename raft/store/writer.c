@@ -126,6 +126,7 @@ static void choose_segment(struct store *store)
     io_random(store->io, &tail->header.salt, sizeof tail->header.salt);
     tail->end = IO_BLOCK;
     tail->size = 0;
+    tail->bad_header = false;
 }
 
 static uint64_t room_in_tail(const struct log_writer *writer)
@@ -140,7 +141,8 @@ static void gather_entries(struct store *store)
     if (index > last)
         return;
     struct entry *first = journal_slot(&store->log, index)->entry;
-    if (store->log.segments.count == 0 || writer->tail.end % io_sector_bytes(store->io) != 0 ||
+    if (store->log.segments.count == 0 || writer->tail.bad_header ||
+        writer->tail.end % io_sector_bytes(store->io) != 0 ||
         !stripe_add(&writer->stripe, first, room_in_tail(writer))) {
         choose_segment(store);
         stripe_add(&writer->stripe, first, UINT64_MAX);

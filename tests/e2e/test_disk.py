@@ -67,6 +67,16 @@ def fill_past_a_snapshot(cluster, queue, count=600):
     return lines
 
 
+def consume_part_of_the_log(cluster):
+    """A node whose log is whole from its first entry would not miss its snapshot."""
+    def has_gap():
+        send(cluster, "filler", bodies(300, seed=2))
+        drain(cluster, "filler")
+        numbers = [int(path.name[4:]) for path in cluster.node(1).data.glob("log-*")]
+        return len(numbers) < max(numbers)
+    wait_until(has_gap, "a segment to be reused")
+
+
 @pytest.fixture
 def small_filesystem(tmp_path):
     """Makes filesystems that exist only in a mount namespace of their own, and end with it."""
@@ -183,7 +193,7 @@ def test_each_disk_wiped_in_turn_leaves_the_backlog_whole(make_cluster, queue):
 def test_each_disk_damaged_in_turn_leaves_the_backlog_whole(make_cluster, queue):
     cluster = make_cluster(flags=SMALL)
     lines = fill_past_a_snapshot(cluster, queue)
-    harms = [lambda data: os.truncate(max(data.glob("log-*")), 0),
+    harms = [lambda data: max(data.glob("log-*")).unlink(),
              lambda data: (data / "meta").write_bytes(b""),
              lambda data: [path.unlink() for path in data.glob("log-*")]]
     for node, harm in zip(cluster.nodes, harms):
@@ -191,6 +201,7 @@ def test_each_disk_damaged_in_turn_leaves_the_backlog_whole(make_cluster, queue)
         harm(node.data)
         old = files_of(node)
         cluster.start()
+        wait_until((node.data / "damaged-1" / "snapshot").exists, "the files to be quarantined")
         assert (node.data / "damaged-1" / "snapshot").read_bytes() == old["snapshot"]
     cluster.qctl("cluster", "check")
     assert drain(cluster, queue) == lines
@@ -227,6 +238,7 @@ def test_all_nodes_start_damaged_and_repair_one_another(make_cluster, queue):
 def test_two_damaged_snapshots_are_replaced_by_the_third(make_cluster, queue):
     cluster = make_cluster(flags=SMALL)
     lines = fill_past_a_snapshot(cluster, queue)
+    consume_part_of_the_log(cluster)
     for node in cluster.nodes:
         node.stop()
     flip(cluster.node(2).data / "snapshot", 100)
@@ -288,12 +300,82 @@ def test_body_with_no_good_copy_is_named_and_blocks_nothing(make_cluster, queue,
 def test_damaged_node_without_peers_refuses_to_start_and_changes_nothing(make_cluster, queue):
     cluster = make_cluster(1, flags=SMALL)
     fill_past_a_snapshot(cluster, queue)
+    consume_part_of_the_log(cluster)
     node = cluster.node(1)
     node.stop()
     flip(node.data / "snapshot", 100)
     before = files_of(node)
     assert "snapshot has a bad chunk" in run(*node.command(), code=1).stderr
     assert files_of(node) == before
+
+
+def salvage(make_cluster, node, backup):
+    """Returns what --salvage said, and a new cluster that is restored from its backup."""
+    before = files_of(node)
+    said = run(node.command()[0], "--data", node.data, "--salvage", backup).stdout
+    assert files_of(node) == before
+    fresh = make_cluster(1)
+    fresh.qctl("restore", backup)
+    return said, fresh
+
+
+def test_salvage_keeps_every_readable_message_and_names_the_others(make_cluster, tmp_path):
+    cluster = make_cluster(1, flags=SMALL)
+    node, (old, consumed, new, last) = cluster.node(1), bodies(4, seed=3)
+    old_id = send(cluster, "jobs", [old]).rows[0]["id"]
+    lines = fill_past_a_snapshot(cluster, "jobs")
+    node.stop()
+    node.flags = []  # No snapshot covers what follows.
+    cluster.start()
+    send(cluster, "early", [consumed])
+    assert drain(cluster, "early") == [consumed]
+    new_id = send(cluster, "late", [new]).rows[0]["id"]
+    send(cluster, "late", [last])
+    # Replayed without the damaged entry, this acknowledgement would remove `last`.
+    assert cluster.qctl("recv", "late").raw.strip() == new
+    cluster.qctl("subscribe", "news", "reader")
+    cluster.qctl("publish", "news", "extra")
+    node.stop()
+    corrupt_body(node, old)
+    corrupt_body(node, new)
+
+    said, fresh = salvage(make_cluster, node, tmp_path / "saved")
+    assert f"message {old_id} in 'jobs'" in said and f"ids from {new_id} to" in said
+    assert drain(fresh, "jobs") == lines
+    assert drain(fresh, "late") == [last]
+    assert drain(fresh, "reader") == [b"extra"]
+    assert fresh.queue("early")["ready"] == 0
+
+
+@pytest.mark.parametrize("names", [["meta", "synced"], ["meta", "snapshot"]])
+def test_salvage_does_without_snapshot_or_metadata(make_cluster, tmp_path, names):
+    cluster = make_cluster(1, flags=SMALL)
+    cluster.qctl("subscribe", "news", "reader")
+    cluster.qctl("publish", "news", "extra")
+    lines = fill_past_a_snapshot(cluster, "jobs")
+    consume_part_of_the_log(cluster)
+    node = cluster.node(1)
+    node.stop()
+    for name in names:
+        (node.data / name).write_bytes(b"garbage")
+
+    _, fresh = salvage(make_cluster, node, tmp_path / "saved")
+    assert drain(fresh, "jobs") == lines
+    assert drain(fresh, "salvaged" if "snapshot" in names else "reader") == [b"extra"]
+
+
+def test_salvage_of_a_log_that_is_cut_short_says_so(make_cluster, tmp_path):
+    cluster, lines = make_cluster(1), bodies(6)
+    for line in lines:
+        send(cluster, "jobs", [line])
+    node = cluster.node(1)
+    node.stop()
+    path = max(node.data.glob("log-*"))
+    os.truncate(path, path.read_bytes().index(lines[3]))
+    said, fresh = salvage(make_cluster, node, tmp_path / "saved")
+    assert "lost: " in said and drain(fresh, "jobs") == lines[:3]
+    assert "nothing to salvage" in run(node.command()[0], "--data", tmp_path, "--salvage",
+                                       tmp_path / "empty", code=1).stderr
 
 
 def test_newer_format_is_refused_untouched(single, queue):
