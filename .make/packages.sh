@@ -31,6 +31,7 @@ e2e curl curl
 e2e openssl openssl
 e2e strace strace
 e2e faketime faketime
+e2e faketime faketime
 e2e git git
 lint clang clang
 lint clang-format clang-format

@@ -113,7 +113,7 @@ static void upgrade(struct fsm *fsm, enum cluster_version version)
         return;
     fsm->version = version;
     policies_set_version(fsm->policies, version);
-    policy_changes_forget(&fsm->policy_changes, fsm->now_ms);
+    policy_changes_forget(&fsm->policy_changes, fsm_wall_ms(fsm));
     for (const struct btree_link *link = btree_first(&fsm->consumers); link != NULL;
          link = btree_seek(&fsm->consumers, key_of(link->id + 1)))
         ((struct consumer *)link->target)->oldest_since_ms = fsm->now_ms;
@@ -150,6 +150,9 @@ static void apply_command(struct fsm *fsm, const struct record *record)
         break;
     case COMMAND_SET_ASIDE:
         set_aside_apply(fsm, record->operation);
+        break;
+    case COMMAND_WALL_OFFSET:
+        fsm->wall_offset_ms = (int64_t)get_u64(&in);
         break;
     case COMMAND_UPGRADE:
         upgrade(fsm, (enum cluster_version)get_u8(&in));

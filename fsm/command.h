@@ -37,6 +37,8 @@ enum command {
     COMMAND_SKIP = FRAME_SKIP,
     COMMAND_BYE = FRAME_BYE,
     COMMAND_REFUSE = 31,
+
+    COMMAND_WALL_OFFSET = 32,
 };
 
 enum { COMMAND_HEAD_BYTES = 2 };
@@ -52,7 +54,8 @@ struct record {
 /* The cluster version that introduced a command, which its records carry; 0 for an unknown one. */
 static inline unsigned command_version(enum command command)
 {
-    if (command == COMMAND_UPGRADE || command == COMMAND_RENEW || command == COMMAND_SET_ASIDE)
+    if ((command >= COMMAND_UPGRADE && command <= COMMAND_SET_ASIDE) ||
+        command == COMMAND_WALL_OFFSET)
         return VERSION_1_1;
     bool known = (command >= COMMAND_NEW_LEADER && command <= COMMAND_PART_SETTLE) ||
                  (command >= COMMAND_ENQUEUE && command <= COMMAND_BYE) ||
@@ -62,7 +65,7 @@ static inline unsigned command_version(enum command command)
 
 static inline bool command_is_request(enum command command)
 {
-    return command >= COMMAND_ENQUEUE;
+    return command >= COMMAND_ENQUEUE && command <= COMMAND_REFUSE;
 }
 
 static inline bool record_decode(struct slice bytes, struct record *record)

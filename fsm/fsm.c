@@ -58,6 +58,11 @@ void fsm_free(struct fsm *fsm)
     free(fsm);
 }
 
+int64_t fsm_wall_offset_ms(const struct fsm *fsm)
+{
+    return fsm->wall_offset_ms;
+}
+
 enum cluster_version fsm_version(const struct fsm *fsm)
 {
     return fsm->version;

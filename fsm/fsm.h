@@ -50,6 +50,9 @@ bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct s
 /* The cluster's version, as of the entry last applied. It never falls. */
 enum cluster_version fsm_version(const struct fsm *fsm);
 
+/* Wall time less the time of entries, as last logged by planner_set_wall_offset. */
+int64_t fsm_wall_offset_ms(const struct fsm *fsm);
+
 /* How many publications have reached no queue, since the cluster's version became 1.1.0. */
 uint64_t fsm_unrouted_publications(const struct fsm *fsm);
 

@@ -226,8 +226,10 @@ struct fsm_local {
 
 struct fsm {
     enum cluster_version version;
-    uint64_t now_ms; /* Of the entry last applied. */
-    uint64_t ref;    /* Of the record last applied. */
+    uint64_t now_ms; /* Of the entry last applied. Deadlines are kept in this time. */
+    /* Wall time less `now_ms`. Timestamps are kept in wall time, and deadlines are shown in it. */
+    int64_t wall_offset_ms;
+    uint64_t ref; /* Of the record last applied. */
     uint64_t id_offset;
     uint64_t last_id; /* Of queues, topics, sessions and consumers. */
     uint64_t last_tag;
@@ -248,6 +250,12 @@ struct fsm {
     struct fsm_derived derived;
     struct fsm_local local;
 };
+
+/* The wall time of the entry last applied. */
+static inline uint64_t fsm_wall_ms(const struct fsm *fsm)
+{
+    return time_shift(fsm->now_ms, fsm->wall_offset_ms);
+}
 
 /* The id of the message in that record. */
 static inline uint64_t fsm_message_id(const struct fsm *fsm, uint64_t ref)

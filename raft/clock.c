@@ -26,7 +26,7 @@ uint64_t replica_time_ms(struct replica *replica)
 uint64_t replica_wall_ms(struct replica *replica)
 {
     int64_t wall_ms = (int64_t)replica_time_ms(replica) + replica_wall_offset_ms(replica);
-    return wall_ms > 0 ? (uint64_t)wall_ms : 0;
+    return replica->clock.current && replica->clock.replayed && wall_ms > 0 ? (uint64_t)wall_ms : 0;
 }
 
 int64_t replica_wall_offset_ms(const struct replica *replica)
@@ -164,20 +164,20 @@ static void follow_majority(struct replica *replica)
 
 void clock_start_serving(struct replica *replica)
 {
+    replica->clock.replayed = true;
     replica->clock.wanted_offset_ms = replica->clock.offset_ms;
     replica->clock.agreed_ms = driver_now_ms(replica);
     follow_majority(replica);
 }
 
 /* A minority's wrong clock does no harm, but the operator should hear of it before a second one
- * goes wrong. The offset is known only once an entry of the present term is applied. */
+ * goes wrong. */
 static void report_own_clock(struct replica *replica)
 {
     struct cluster_clock *clock = &replica->clock;
     int64_t error_ms =
         (int64_t)wall_of(replica, replica->identity) - (int64_t)replica_wall_ms(replica);
-    if (!clock->current || replica->core.configuration.count == 1 ||
-        store_term(replica->store, replica->applied.index) != core_term(&replica->core) ||
+    if (replica_wall_ms(replica) == 0 || replica->core.configuration.count == 1 ||
         clock->own_wrong == (llabs(error_ms) > OWN_ERROR_MAX_MS))
         return;
     clock->own_wrong = !clock->own_wrong;
@@ -196,5 +196,8 @@ void clock_tick(struct replica *replica)
     if (replica->serving_term != 0 ||
         (leader && !peer_speaks(leader, VERSION_1_1) && driver_version(replica) < VERSION_1_1))
         follow_majority(replica);
+    replica->clock.replayed |=
+        leader && replica->applied.index >= driver_commit_index(replica) &&
+        store_term(replica->store, replica->applied.index) == core_term(&replica->core);
     report_own_clock(replica);
 }

@@ -17,7 +17,8 @@ struct cluster_clock {
     /* The time is current. After a restart it is only that of the last entry, until a peer tells
      * the time or this node leads and has counted the outage. */
     bool current;
-    int64_t offset_ms;        /* As the host has applied it. */
+    bool replayed;     /* The log has been applied up to the present, so the offset is known. */
+    int64_t offset_ms; /* As the host has applied it. */
     int64_t wanted_offset_ms; /* While serving. */
     uint64_t agreed_ms;       /* When a majority's clocks last agreed with the wanted offset. */
     bool own_wrong;           /* This node's wall clock has been reported as wrong. */

@@ -126,7 +126,8 @@ size_t replica_in_flight(const struct replica *replica);
  * the wall time: see raft/clock.h. On a follower it is an estimate of the leader's, whatever the
  * follower's own wall clock says. It is 0 until something is known. */
 uint64_t replica_time_ms(struct replica *replica);
-/* The time since 1970 on which a majority's clocks agree, on any node. It may jump either way. */
+/* The time since 1970 on which a majority's clocks agree, on any node. It may jump either way. It
+ * is 0 after a start, until this node has heard from a leader and applied its log. */
 uint64_t replica_wall_ms(struct replica *replica);
 /* Wall time less cluster time. While serving, this is what the host should log if its own state
  * has another value; `progress` follows a change. Always 0 in a cluster of version 1.0. */

@@ -22,16 +22,16 @@ bool backup_item_next(struct reader *in, struct backup_item *item)
     return !in->failed;
 }
 
-void backup_put_copy(struct buffer *out, const struct copy *copy)
+void backup_put_copy(struct buffer *out, const struct copy *copy, int64_t wall_offset_ms)
 {
-    struct envelope envelope = copy_envelope(copy);
+    struct envelope envelope = copy_envelope(copy, wall_offset_ms);
     envelope_put(out, &envelope);
     bool has_counts = copy->shared_losses | copy->isolated_retries;
     put_u8(out, (uint8_t)((copy->state == COPY_DELAYED ? IS_DELAYED : 0) |
                           (copy->state == COPY_PARKED ? IS_PARKED : 0) |
                           (copy->isolated ? IS_ISOLATED : 0) | (has_counts ? HAS_COUNTS : 0)));
     if (copy->state == COPY_DELAYED)
-        put_varint(out, copy->until_ms);
+        put_varint(out, time_shift(copy->until_ms, wall_offset_ms));
     put_u8(out, copy->shared_failures);
     if (has_counts) {
         put_u8(out, copy->shared_losses);

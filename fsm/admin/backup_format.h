@@ -32,7 +32,7 @@ void backup_item_put(struct buffer *out, enum backup_item_kind kind, struct slic
 bool backup_item_next(struct reader *in, struct backup_item *item);
 
 /* Writes what a backup keeps of a copy beside its message. A held copy is kept as ready. */
-void backup_put_copy(struct buffer *out, const struct copy *copy);
+void backup_put_copy(struct buffer *out, const struct copy *copy, int64_t wall_offset_ms);
 /* The caller releases the copy's history. False, with no history, for what no cluster could have
  * stored. */
 bool backup_get_copy(struct slice bytes, const struct message *message, uint64_t ref,

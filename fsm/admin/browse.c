@@ -24,7 +24,7 @@ static const char *state_name(enum copy_state state)
 static void put_copy(struct task *task, const struct queue *queue, const struct copy *copy,
                      const struct send *send, bool damaged)
 {
-    struct envelope envelope = copy_envelope(copy);
+    struct envelope envelope = copy_envelope(copy, task->fsm->wall_offset_ms);
     struct buffer message = {0};
     put_bytes(&message, queue->base.name);
     envelope_put(&message, &envelope);
@@ -40,7 +40,7 @@ static void put_copy(struct task *task, const struct queue *queue, const struct 
     if (copy->state == COPY_HELD)
         field_put_string(&task->row, "holder", lease_holder(task->fsm, copy, &until_ms));
     if ((copy->state == COPY_HELD && until_ms != NEVER) || copy->state == COPY_DELAYED)
-        task_put_count(task, "until_ms", until_ms);
+        task_put_count(task, "until_ms", time_shift(until_ms, task->fsm->wall_offset_ms));
 }
 
 bool read_peek(struct task *task)

@@ -134,7 +134,7 @@ static bool set_all(struct task *task, struct policies *draft)
 static void adopt(struct fsm *fsm, const struct policies *draft)
 {
     if (fsm->version >= VERSION_1_1)
-        policy_changes_record(&fsm->policy_changes, fsm->policies, draft, fsm->now_ms);
+        policy_changes_record(&fsm->policy_changes, fsm->policies, draft, fsm_wall_ms(fsm));
     policies_assign(fsm->policies, draft);
     fsm_policies_changed(fsm);
 }

@@ -67,7 +67,8 @@ static void put_queue(struct task *task, const struct queue *queue)
     task_put_count(task, "held", counts[COPY_HELD]);
     task_put_count(task, "parked", counts[COPY_PARKED]);
     task_put_count(task, "consumers", queue->derived.consumer_count);
-    task_put_count(task, "oldest_age_ms", oldest_age_ms(messages, task->now_ms));
+    task_put_count(task, "oldest_age_ms",
+                   oldest_age_ms(messages, time_shift(task->now_ms, task->fsm->wall_offset_ms)));
     task_put_count(task, "oldest_held_ms", oldest_held_ms(task, queue));
     task_put_count(task, "bytes", messages->bytes);
     field_put_boolean(&task->row, "paused", queue->paused);

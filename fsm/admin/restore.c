@@ -102,7 +102,7 @@ static bool begin_restore(struct task *task, const struct change *change, struct
         restore_abandon(fsm);
     if (!check_empty(task, fsm))
         return false;
-    fsm_jump_ids(fsm, last_id, fsm->now_ms);
+    fsm_jump_ids(fsm, last_id, fsm_wall_ms(fsm));
     policy_changes_forget(&fsm->policy_changes, taken_ms);
     fsm->restoring = change->session->id;
     fsm_event(fsm, change->session, false, "restore of a backup taken at %" PRIu64 " ms begins",
@@ -184,6 +184,9 @@ static bool load_message(struct loader *loader, struct reader *in)
         !record_message(loader->admin->records[at], &send) ||
         !backup_get_copy(get_rest(in), &send.message, loader->admin->first_ref + at, &copy))
         return false;
+    /* A backup's deadlines are in wall time. */
+    copy.expires_ms = time_shift(copy.expires_ms, -loader->fsm->wall_offset_ms);
+    copy.until_ms = time_shift(copy.until_ms, -loader->fsm->wall_offset_ms);
     queue_enqueue(loader->fsm, loader->queue, copy);
     return true;
 }

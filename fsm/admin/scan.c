@@ -51,7 +51,7 @@ static bool is_selected(struct scan *scan)
     if (scan->selector == NULL)
         return true;
     const struct message *message = &scan->send.message;
-    struct envelope envelope = copy_envelope(&scan->copy);
+    struct envelope envelope = copy_envelope(&scan->copy, scan->task->fsm->wall_offset_ms);
     scan->effort +=
         (scan->send.encoded.size - message->body.size) * selector_text(scan->selector).size / 8;
     return selector_matches(scan->selector, message, &envelope, scan->task->fsm->version);

@@ -35,6 +35,7 @@ struct backups {
 
 struct backup_chunk {
     const struct log_host *log;
+    int64_t wall_offset_ms;
     struct buffer bytes, payload;
     struct buffer damaged; /* A row for each message that is left out. */
     uint64_t messages, damaged_count;
@@ -84,7 +85,7 @@ static struct backup_section *first_section(const struct task *task, struct buff
 {
     struct backup_section *section = must_alloc(sizeof *section);
     put_varint(payload, task->fsm->version);
-    put_varint(payload, task->now_ms);
+    put_varint(payload, time_shift(task->now_ms, task->fsm->wall_offset_ms));
     put_u64(payload, fsm_message_id(task->fsm, task->fsm->ref));
     end_item(&section->items, BACKUP_ITEM_START, payload);
     policies_dump(task->fsm->policies, payload);
@@ -177,7 +178,7 @@ static void write_message(struct backup_chunk *chunk, const struct copy *copy,
 {
     size_t start = chunk->payload.size;
     put_u32(&chunk->payload, 0);
-    backup_put_copy(&chunk->payload, copy);
+    backup_put_copy(&chunk->payload, copy, chunk->wall_offset_ms);
     frame_end(&chunk->payload, start);
     put_bytes(&chunk->payload, send->destination);
     put_raw(&chunk->payload, send->encoded.data, send->encoded.size);
@@ -238,7 +239,7 @@ static void fill_chunk(struct backup_chunk *chunk, struct backup *backup)
 
 static void take_step(struct task *task, struct backup *backup)
 {
-    struct backup_chunk chunk = {.log = task->log};
+    struct backup_chunk chunk = {.log = task->log, .wall_offset_ms = task->fsm->wall_offset_ms};
     fill_chunk(&chunk, backup);
     backup->used_ms = task->now_ms;
     backup->messages += chunk.messages;

@@ -33,6 +33,7 @@ struct planner *planner_new(struct fsm *fsm, const struct log_host *log)
                                 .backups = backups_new(log),
                                 .ticks = fsm->local.ticks,
                                 .version = fsm->version,
+                                .wall_offset_ms = fsm->wall_offset_ms,
                                 .due_ms = NEVER};
     planner_announce(planner);
     upgrade_if_possible(planner);
@@ -106,6 +107,15 @@ bool planner_check(struct planner *planner, uint64_t token)
     uint8_t operation[sizeof token];
     store_u64(operation, token);
     return planner_log(planner, COMMAND_CHECK, (struct slice){operation, sizeof operation});
+}
+
+void planner_set_wall_offset(struct planner *planner, int64_t offset_ms)
+{
+    uint8_t operation[sizeof offset_ms];
+    store_u64(operation, (uint64_t)offset_ms);
+    if (offset_ms != planner->wall_offset_ms && planner->version >= VERSION_1_1 &&
+        planner_log(planner, COMMAND_WALL_OFFSET, (struct slice){operation, sizeof operation}))
+        planner->wall_offset_ms = offset_ms;
 }
 
 /* A tick's entry may be sealed much later, behind a slow disk, and the entries in flight hold

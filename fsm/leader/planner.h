@@ -25,6 +25,10 @@ enum plan {
 enum plan planner_request(struct planner *planner, const struct caller *caller,
                           const struct request *request);
 
+/* Logs the offset of wall time from the log's time if it has changed. Call it at every turn, since
+ * the log may have no room. */
+void planner_set_wall_offset(struct planner *planner, int64_t offset_ms);
+
 /* These three return false, having done nothing, while the log has no room. */
 bool planner_attach(struct planner *planner, const struct caller *caller,
                     const struct attach *attach);

@@ -12,6 +12,7 @@ struct planner {
     struct log_host log;
     bool announced;               /* The new leader has been logged. */
     enum cluster_version version; /* The newest that has been applied or logged. */
+    int64_t wall_offset_ms;       /* As last applied or logged. */
     uint64_t ticks;  /* What the state's count of ticks will be once none is in flight. */
     uint64_t due_ms; /* When the next tick is due, or NEVER. */
     bool stalled;    /* The node has overslept a tick, so acks may wait unread. */

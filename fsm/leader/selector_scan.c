@@ -215,7 +215,7 @@ static enum scan_result match(struct planner *planner, const struct consumer *co
     struct send send;
     if (state == RECORD_GONE || !record_message(record, &send))
         return NOTHING;
-    struct envelope envelope = copy_envelope(copy);
+    struct envelope envelope = copy_envelope(copy, planner->fsm->wall_offset_ms);
     *work += (1 + send.message.properties.size / 256) *
              (1 + selector_text(consumer->selector).size / 64);
     /* A scan does not look again at what it has passed, so its rules must not change under it. */

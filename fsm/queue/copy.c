@@ -119,13 +119,13 @@ struct copy copy_afresh(const struct copy *copy)
                          .non_persistent = copy->non_persistent};
 }
 
-struct envelope copy_envelope(const struct copy *copy)
+struct envelope copy_envelope(const struct copy *copy, int64_t wall_offset_ms)
 {
     struct envelope envelope = {.id = copy->id,
                                 .timestamp_ms = copy->timestamp_ms,
                                 .deliveries = copy->deliveries,
                                 .returned = copy->returned,
-                                .expires_ms = copy->expires_ms};
+                                .expires_ms = time_shift(copy->expires_ms, wall_offset_ms)};
     if (copy->history != NULL) {
         envelope.dead_cause = copy->history->cause;
         envelope.dead_origin = copy->history->origin;

@@ -97,6 +97,13 @@ static inline bool copy_is_dead(const struct copy *copy)
     return copy->history != NULL && copy->history->cause != DEAD_NOT;
 }
 
+/* Converts between cluster time and wall time. 0 stands for no time, before and after. */
+static inline uint64_t time_shift(uint64_t time_ms, int64_t by_ms)
+{
+    uint64_t shifted_ms = time_ms + (uint64_t)by_ms;
+    return time_ms == 0 ? 0 : (int64_t)shifted_ms > 0 ? shifted_ms : 1;
+}
+
 static inline bool copy_has_expired(const struct copy *copy, uint64_t now_ms)
 {
     return copy->expires_ms != 0 && copy->expires_ms <= now_ms;
@@ -106,7 +113,7 @@ static inline bool copy_has_expired(const struct copy *copy, uint64_t now_ms)
 struct copy copy_afresh(const struct copy *copy);
 
 /* The envelope borrows from the copy's history. */
-struct envelope copy_envelope(const struct copy *copy);
+struct envelope copy_envelope(const struct copy *copy, int64_t wall_offset_ms);
 
 /* Writes all of a copy, its history included. */
 void copy_put(struct buffer *out, const struct copy *copy);

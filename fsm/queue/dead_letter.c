@@ -98,7 +98,7 @@ size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, st
 {
     INVARIANT(copy.state == COPY_HELD && copy.deliveries > 0);
     record_attempt(fsm, &copy,
-                   &(struct attempt){fsm->now_ms, failure->outcome, consumer,
+                   &(struct attempt){fsm_wall_ms(fsm), failure->outcome, consumer,
                                      text_cut(failure->reason, LIMIT_REASON)});
     if (failure->outcome == OUTCOME_REJECTED)
         return dead_letter(fsm, queue, copy, DEAD_REJECTED);
@@ -136,7 +136,7 @@ static struct copy_history *history_after_death(struct fsm *fsm, const struct qu
     put_u64(&fsm->local.scratch, name_hash(queue->base.name));
     return copy_history_new(
         &(struct copy_history){.cause = cause,
-                               .dead_ms = fsm->now_ms,
+                               .dead_ms = fsm_wall_ms(fsm),
                                .origin = queue->base.name,
                                .attempts = parts.attempts,
                                .visited_queues = buffer_slice(&fsm->local.scratch)});

@@ -219,7 +219,7 @@ void restore_abandon(struct fsm *fsm)
     struct policies *none = policies_new(fsm->version);
     policies_assign(fsm->policies, none);
     policies_free(none);
-    policy_changes_forget(&fsm->policy_changes, fsm->now_ms);
+    policy_changes_forget(&fsm->policy_changes, fsm_wall_ms(fsm));
     users_end_restore(fsm, false);
     fsm->restoring = 0;
     fsm_policies_changed(fsm);

@@ -89,7 +89,7 @@ static void emit_delivery(struct fsm *fsm, const struct consumer *consumer, cons
 {
     if (consumer->session->local.owner == NULL)
         return;
-    struct envelope envelope = copy_envelope(copy);
+    struct envelope envelope = copy_envelope(copy, fsm->wall_offset_ms);
     struct buffer *out = session_frame(fsm, FRAME_DELIVERY);
     put_varint(out, consumer->number);
     put_varint(out, copy->tag);

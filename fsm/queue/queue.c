@@ -137,7 +137,7 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
  * rising. That lets a plain copy do without a reference of its own. */
 void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
 {
-    message_index_rebase(&queue->messages, fsm->id_offset, fsm->now_ms);
+    message_index_rebase(&queue->messages, fsm->id_offset, fsm_wall_ms(fsm));
     queue->last_arrival = greater(queue->last_arrival + 1, greater(fsm->ref, copy.ref));
     copy.sort_key = sort_key_of(sort_key_class(copy.sort_key), queue->last_arrival);
     transition_join_group(queue, &copy);
@@ -163,7 +163,7 @@ bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t sort_key, struc
         return false;
     struct copy copy = copy_afresh(&old);
     copy.history =
-        copy_history_new(&(struct copy_history){.attempts = copy_envelope(&old).history});
+        copy_history_new(&(struct copy_history){.attempts = copy_envelope(&old, 0).history});
     struct message lifetime = {.has_ttl = ttl_ms != POLICY_NONE, .ttl_ms = ttl_ms};
     copy.expires_ms = queue_expiry_ms(fsm, to, &lifetime, false);
     copy_history_release(old.history);

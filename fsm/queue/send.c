@@ -141,7 +141,7 @@ static enum refusal route_to_topic(struct send_check *check, struct send_operati
         }
         destination = topic_use(fsm, topic);
     }
-    struct envelope envelope = copy_envelope(&operation->copy);
+    struct envelope envelope = copy_envelope(&operation->copy, fsm->wall_offset_ms);
     if (!is_duplicate(check, operation, destination))
         topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->local.routes);
     if (route_total(fsm) <= LIMIT_COPIES)
@@ -166,7 +166,7 @@ static enum refusal check_send(struct send_check *check, struct send_operation *
         return REFUSAL_DENIED;
     const struct message *message = &operation->send.message;
     operation->copy =
-        copy_of(message, operation->ref, fsm_message_id(fsm, operation->ref), fsm->now_ms);
+        copy_of(message, operation->ref, fsm_message_id(fsm, operation->ref), fsm_wall_ms(fsm));
     operation->verdict = (struct duplicate_verdict){.dedupe_id = message_dedupe_id(message)};
     operation->first_route = route_total(fsm);
     enum refusal refusal =

@@ -67,8 +67,10 @@ static void load_globals(struct fsm *fsm, struct reader *in)
     fsm->version = (enum cluster_version)version;
     policies_set_version(fsm->policies, fsm->version);
     get_each(in, fields, COUNT_OF(fields));
-    if (version >= VERSION_1_1)
-        fsm->unrouted_publications = get_varint(in);
+    if (version == VERSION_1_0)
+        return;
+    fsm->unrouted_publications = get_varint(in);
+    fsm->wall_offset_ms = (int64_t)get_varint(in);
 }
 
 static void load_policy_changes(struct fsm *fsm, struct reader *in)

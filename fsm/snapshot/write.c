@@ -81,7 +81,7 @@ static void freeze_globals(struct buffer *out, const struct fsm *fsm)
                 fsm->last_tag, fsm->leader_ms, fsm->last_served_queue, fsm->garbage,
                 fsm->restoring);
     if (fsm->version >= VERSION_1_1)
-        put_varint(out, fsm->unrouted_publications);
+        PUT_NUMBERS(out, fsm->unrouted_publications, (uint64_t)fsm->wall_offset_ms);
     frame_end(out, start);
     start = item_begin(out, ITEM_POLICIES);
     policies_dump(fsm->policies, out);

@@ -64,6 +64,7 @@ static void take_turn(struct server *server)
     uint64_t due_ms = IO_NEVER;
     follow_leadership(server);
     if (server->planner) {
+        planner_set_wall_offset(server->planner, replica_wall_offset_ms(server->replica));
         leading_log_departures(server);
         input_retry_admins(server);
         input_report_held_up(server);
@@ -84,6 +85,13 @@ static void on_turn(void *context)
 
 /* ---- The replica's host ---- */
 
+/* The replica needs these two facts, which the state machine replicates. */
+static void tell_replica(struct server *server)
+{
+    replica_set_version(server->replica, fsm_version(server->fsm));
+    replica_set_wall_offset(server->replica, fsm_wall_offset_ms(server->fsm));
+}
+
 static void on_apply(void *context, uint64_t index, uint64_t time_ms, const struct slice *records,
                      size_t count)
 {
@@ -101,10 +109,10 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
         io_fail(server->io, "the state is inconsistent: %s", fault);
         return;
     }
+    tell_replica(server);
     if (fsm_version(server->fsm) != version) {
         io_log(server->io, IO_INFO, "the cluster's version is now %s",
                version_name(fsm_version(server->fsm)));
-        replica_set_version(server->replica, fsm_version(server->fsm));
         leading_reattach_gateways(server);
     }
     check_entry_applied(server->check, index);
@@ -189,7 +197,7 @@ static bool on_load(void *context, struct slice chunk)
     struct server *server = context;
     bool loaded = fsm_load(server->fsm, chunk);
     if (server->replica)
-        replica_set_version(server->replica, fsm_version(server->fsm));
+        tell_replica(server);
     return loaded;
 }
 
@@ -280,7 +288,7 @@ struct server *server_open(struct io *io, const struct server_config *config,
         server_free(server);
         return NULL;
     }
-    replica_set_version(server->replica, fsm_version(server->fsm));
+    tell_replica(server);
     return server;
 }
 

@@ -54,10 +54,15 @@ void clocks_advance(struct faults *faults)
         history_fail(history, "cluster time has followed wrong clocks, and so ended all waits");
 }
 
+/* Followers get the offset through the state machine, so this checks its part too. */
 bool clocks_agree(struct faults *faults)
 {
     const struct node *leader = cluster_leader(faults->cluster);
-    return leader &&
-           (!has_offset(leader) || llabs((int64_t)replica_wall_ms(server_replica(leader->server)) -
-                                         true_ms(faults)) < 2500);
+    for (size_t i = 0; i < CLUSTER_NODES_MAX && leader && has_offset(leader); i++) {
+        const struct node *node = &faults->cluster->nodes[i];
+        if (node_belongs(node) && node->server &&
+            llabs((int64_t)replica_wall_ms(server_replica(node->server)) - true_ms(faults)) > 2500)
+            return false;
+    }
+    return leader != NULL;
 }
