@@ -12,6 +12,14 @@
 
 enum { RECORD_OVERHEAD = 32 };
 
+/* Bytes of memory for each, with their indexes. A queue may yet need one for its dead letters. */
+enum {
+    COPY_MEMORY = 96,
+    DELIVERY_MEMORY = 256,
+    QUEUE_MEMORY = 2048,
+    OBJECT_MEMORY = 1024, /* A session, consumer, subscription or topic. */
+};
+
 struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_seed)
 {
     struct fsm *fsm = must_alloc(sizeof *fsm);
@@ -20,7 +28,7 @@ struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_se
     fsm->local.hash_seed = hash_seed;
     fsm->version = VERSION_1_0;
     fsm->policies = policies_new(fsm->version);
-    fsm->ended_temporary_queues = dedupe_new(hash_seed);
+    fsm->ended_temporary_queues = dedupe_new(hash_seed, &fsm->derived.dedupe_bytes);
     list_init(&fsm->local.changed_queues);
     list_init(&fsm->local.changed_topics);
 
@@ -76,4 +84,12 @@ uint64_t fsm_unrouted_publications(const struct fsm *fsm)
 uint64_t fsm_live_bytes(const struct fsm *fsm)
 {
     return fsm->derived.stored_bytes + fsm->derived.stored_count * RECORD_OVERHEAD;
+}
+
+uint64_t fsm_memory_need(const struct fsm *fsm)
+{
+    uint64_t objects = fsm->sessions.count + fsm->consumers.count + fsm->topics.count +
+                       fsm->subscriptions[0].count + fsm->subscriptions[1].count;
+    return fsm->derived.stored_count * COPY_MEMORY + fsm->derived.holders.count * DELIVERY_MEMORY +
+           fsm->queues.count * QUEUE_MEMORY + objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes;
 }

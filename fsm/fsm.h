@@ -75,6 +75,9 @@ void fsm_thaw(struct fsm_frozen *frozen);
 /* Loads a snapshot into a new state machine, chunk by chunk. False for a malformed chunk. */
 bool fsm_load(struct fsm *fsm, struct slice chunk);
 uint64_t fsm_live_bytes(const struct fsm *fsm);
+/* The memory that the state may come to need without another send: when its messages have been
+ * retried, have expired or have died, and a snapshot still shares what they were before. */
+uint64_t fsm_memory_need(const struct fsm *fsm);
 
 /* The record to log first after a recovery from one survivor, whose log may have lacked entries:
  * it ends all sessions and moves message ids past any that those entries gave out. */

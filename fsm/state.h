@@ -208,6 +208,7 @@ struct fsm_derived {
     struct btree dispatchable;           /* Links to queues. */
     struct btree timers[TIMER_KINDS];    /* struct fsm_timer */
     uint64_t stored_count, stored_bytes; /* Of all copies. */
+    uint64_t dedupe_bytes;               /* The memory of all remembered ids. */
 };
 
 struct fsm_local {

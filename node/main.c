@@ -9,7 +9,6 @@
 #include "wire/base/alloc.h"
 
 #include <fcntl.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -159,17 +158,8 @@ static void finish(struct node *node)
         server_free(node->server);
 }
 
-/* Entries come and go by the megabyte. By default the allocator hands each back to the kernel,
- * which then clears its pages again for the next. */
-static void keep_freed_memory(void)
-{
-    mallopt(M_MMAP_THRESHOLD, 4 << 20);
-    mallopt(M_TRIM_THRESHOLD, 8 << 20);
-}
-
 static int serve(const struct config *config)
 {
-    keep_freed_memory();
     struct problem problem;
     struct node node = {.config = config, .io = io_new(config->data, config->log_level, &problem)};
     if (node.io == NULL)

@@ -38,6 +38,8 @@ const struct config_option options[] = {
     {"recover", OPTION_TOGGLE, AT(recover), "Make a new cluster of this survivor, and exit", 0, 0},
     {"salvage", OPTION_PATH, AT(salvage), "Write what is intact in --data as a backup, and exit", 0,
      0},
+    {"memory-limit", OPTION_SIZE, AT(server.memory_limit),
+     "Memory that this node keeps within (what the system allows)", SERVER_MEMORY_MIN, GIB(65536)},
     {"election-timeout", OPTION_DURATION, TUNING(election_ms),
      "Silence after which a leader is replaced", 60, 60000},
     {"cache-size", OPTION_SIZE, TUNING(cache_bytes), "Recent entries kept in memory", KIB(16),
@@ -230,7 +232,7 @@ static void print_option(const struct config_option *option, struct config *defa
     const void *field = field_of(option, defaults);
     snprintf(flag, sizeof flag, "--%s %s", option->name, arguments[option->kind]);
     printf("  %-26s%s", flag, option->help);
-    if (option->kind == OPTION_SIZE)
+    if (option->kind == OPTION_SIZE && *(const uint64_t *)field != 0)
         printf(" (%s)", format_amount(option, *(const uint64_t *)field, text));
     if (option->kind == OPTION_DURATION)
         printf(" (%s)", format_amount(option, *(const uint32_t *)field, text));

@@ -30,6 +30,7 @@ struct replica {
     struct list peers;
     struct peer_state announced;            /* This node's state, as last sent to all peers. */
     uint64_t announced_index, announced_ms; /* The commit index and the time, then. */
+    struct replica_memory memory;
     struct throttled_log warnings;
 
     struct io_timer *turn;

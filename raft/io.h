@@ -38,6 +38,17 @@ __attribute__((format(printf, 2, 3))) void io_fail(struct io *io, const char *fo
 /* Says that a rare path was taken; `name` is a literal. The simulator counts them. */
 void io_reached(struct io *io, const char *name);
 
+/* ---- Memory. Loop only. ---- */
+
+struct io_memory {
+    uint64_t limit_bytes; /* The most that the system lets this process have. It may change. */
+    uint64_t used_bytes;  /* Resident, and not backed by a file. */
+};
+
+struct io_memory io_measure_memory(struct io *io);
+/* Hands freed memory back to the system, which may take some milliseconds. */
+void io_release_memory(struct io *io);
+
 /* ---- Timers ---- */
 
 struct io_timer;

@@ -143,6 +143,26 @@ uint64_t replica_read_confirmed(const struct replica *replica);
 /* The id of a voter that lacks its reserve of disk, or 0. */
 uint32_t replica_short_of_disk(const struct replica *replica);
 
+/* A node's memory, as its host judges it. All is zero for a peer of 1.0.0. */
+struct replica_memory {
+    uint64_t limit_bytes, used_bytes;
+    bool is_short;
+};
+
+/* Peers learn it, and their `progress` follows a change of the limit or of `is_short`. */
+void replica_set_memory(struct replica *replica, struct replica_memory memory);
+/* The most that the index of stored records takes, which is while a snapshot is being written. */
+uint64_t replica_index_bytes(const struct replica *replica);
+
+/* Among this node and the voters that it is connected to. */
+struct replica_voters_memory {
+    uint32_t short_id; /* One that is short of memory, or 0. */
+    uint32_t smallest_id;
+    uint64_t smallest_limit_bytes;
+};
+
+struct replica_voters_memory replica_voters_memory(const struct replica *replica);
+
 /* ---- Stored records ---- */
 
 /* Finds an applied record. With RECORD_READY, `record` lasts until the present callback returns
@@ -165,6 +185,7 @@ struct replica_member {
     uint64_t lag;     /* Entries behind; only the leader knows. */
     uint64_t free_bytes;
     bool disk_full; /* It stores nothing until there is room. */
+    struct replica_memory memory;
     uint32_t command_version;
 };
 

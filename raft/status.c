@@ -22,20 +22,52 @@ const struct replica_peer *replica_leader(const struct replica *replica)
     return replica->leader_identity ? &replica->leader : NULL;
 }
 
+static bool is_voter(const struct peer *peer)
+{
+    const struct cluster_member *member =
+        configuration_find(&peer->replica->core.configuration, peer->identity);
+    return member && member->voter;
+}
+
 uint32_t replica_short_of_disk(const struct replica *replica)
 {
     if (store_space(replica->store).short_of_disk)
         return replica->id;
     EACH_PEER(peer, replica)
     {
-        if (!peer->state.short_of_disk)
-            continue;
-        const struct cluster_member *member =
-            configuration_find(&replica->core.configuration, peer->identity);
-        if (member && member->voter)
-            return member->peer.id;
+        if (peer->state.short_of_disk && is_voter(peer))
+            return identity_id(peer->identity);
     }
     return 0;
+}
+
+void replica_set_memory(struct replica *replica, struct replica_memory memory)
+{
+    replica->memory = memory;
+}
+
+uint64_t replica_index_bytes(const struct replica *replica)
+{
+    return store_index_bytes(replica->store);
+}
+
+struct replica_voters_memory replica_voters_memory(const struct replica *replica)
+{
+    struct replica_voters_memory voters = {replica->memory.is_short ? replica->id : 0, replica->id,
+                                           replica->memory.limit_bytes};
+    EACH_PEER(peer, replica)
+    {
+        const struct replica_memory *memory = &peer->state.memory;
+        if (memory->limit_bytes == 0 || !is_voter(peer))
+            continue;
+        if (memory->is_short && voters.short_id == 0)
+            voters.short_id = identity_id(peer->identity);
+        if (memory->limit_bytes < voters.smallest_limit_bytes) {
+            voters.smallest_id = identity_id(peer->identity);
+            voters.smallest_limit_bytes = memory->limit_bytes;
+        }
+    }
+    return voters;
 }
 
 static uint32_t lowest_version(const struct replica *replica,
@@ -97,12 +129,14 @@ static struct replica_member describe(const struct replica *replica,
     shown.lost_writes = rollback_has_lost_writes(replica, member->identity);
     shown.reachable = peer_is_alive(replica, member->identity);
     if (member->identity == replica->identity) {
+        shown.memory = replica->memory;
         shown.free_bytes = store_space(replica->store).free_bytes;
         shown.disk_full = shown.free_bytes == 0;
         shown.command_version = replica->links.own.command_version;
         return shown;
     }
     if (peer) {
+        shown.memory = peer->state.memory;
         shown.free_bytes = peer->state.free_bytes;
         shown.disk_full = shown.free_bytes == 0;
         shown.command_version = peer->link->remote.command_version;

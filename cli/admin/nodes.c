@@ -18,18 +18,23 @@ size_t nodes_report_lost_writes(const qc_row *row, bool print)
     return count;
 }
 
+static void put_size(struct table *table, const qc_row *node, const char *field)
+{
+    bool known = qc_row_boolean(node, "reachable") && qc_row_type(node, field) == QC_INTEGER;
+    table_text(table, known ? shown_size(qc_row_integer(node, field)).text : NULL);
+}
+
 size_t nodes_print(const qc_row *status)
 {
     say("cluster %s: node %" PRId64 " leads in term %" PRId64 ", at index %" PRId64,
         qc_row_string(status, "cluster"), qc_row_integer(status, "leader"),
         qc_row_integer(status, "term"), qc_row_integer(status, "commit_index"));
-    struct table table = {
-        .headings = {"NODE", "ADDRESS", "ROLE", "VOTER", ">LAG", ">FREE DISK", "VERSION"}};
+    struct table table = {.headings = {"NODE", "ADDRESS", "ROLE", "VOTER", ">LAG", ">FREE DISK",
+                                       ">MEMORY", ">OF", "VERSION"}};
     const qc_row *node;
     size_t count = 0;
     for (; (node = qc_row_child(status, "nodes", count)); count++) {
         bool reachable = qc_row_boolean(node, "reachable");
-        bool measured = reachable && qc_row_type(node, "free_bytes") == QC_INTEGER;
         table_number(&table, qc_row_integer(node, "id"));
         table_text(&table, qc_row_string(node, "address"));
         table_text(&table, reachable ? qc_row_string(node, "role") : "unreachable");
@@ -39,11 +44,18 @@ size_t nodes_print(const qc_row *status)
             table_number(&table, qc_row_integer(node, "lag"));
         else
             table_text(&table, NULL);
-        table_text(&table, measured ? shown_size(qc_row_integer(node, "free_bytes")).text : NULL);
+        put_size(&table, node, "free_bytes");
+        put_size(&table, node, "memory_used_bytes");
+        put_size(&table, node, "memory_limit_bytes");
         table_text(&table, qc_row_string(node, "version"));
     }
     table_print(&table);
     for (size_t i = 0; (node = qc_row_child(status, "nodes", i)); i++) {
+        count += qc_row_boolean(node, "short_of_memory");
+        if (qc_row_boolean(node, "short_of_memory"))
+            say("the memory of node %" PRId64
+                " is nearly full, so sends are refused; consume messages or give it more",
+                qc_row_integer(node, "id"));
         if (!qc_row_boolean(node, "disk_full"))
             continue;
         say("the disk of node %" PRId64 " is full; free some space, and it goes on by itself",

@@ -37,8 +37,9 @@ static json_t *node_with_id(json_t *nodes, json_int_t id)
 
 static void copy_numbers(json_t *node, const qc_row *status)
 {
-    static const char *const keys[] = {"leader",     "term",          "commit_index",
-                                       "last_index", "applied_index", "free_bytes"};
+    static const char *const keys[] = {
+        "leader",        "term",       "commit_index",       "last_index",
+        "applied_index", "free_bytes", "memory_limit_bytes", "memory_used_bytes"};
     for (size_t i = 0; i < LENGTH(keys); i++)
         if (qc_row_type(status, keys[i]) == QC_INTEGER)
             json_object_set_new(node, keys[i], json_integer(qc_row_integer(status, keys[i])));

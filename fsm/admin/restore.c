@@ -51,8 +51,9 @@ bool plan_restore(struct task *task)
             "restore takes one of data, finish and cancel; qctl restore FILE sends them");
     if (!has_data)
         return true;
-    if (log_is_short_of_disk(task->log, &task->problem))
-        return task_passed(task, REFUSAL_DISK_FULL);
+    if (!task_passed(task,
+                     task->log->check_room(task->log->context, data.bytes.size, &task->problem)))
+        return false;
     if (data.bytes.size > CHUNK_BYTES_MAX)
         return refuse_malformed(task);
     struct reader in = reader_of(data.bytes);

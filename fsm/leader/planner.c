@@ -65,9 +65,9 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
     enum refusal refusal = validate_request(request, &validation);
     if (refusal == REFUSAL_PROTOCOL)
         return PLAN_MALFORMED;
-    if (refusal == REFUSAL_NONE && validation.stores &&
-        log_is_short_of_disk(&planner->log, &validation.problem))
-        refusal = REFUSAL_DISK_FULL;
+    if (refusal == REFUSAL_NONE && validation.stores)
+        refusal = planner->log.check_room(planner->log.context, request->operation.size,
+                                          &validation.problem);
 
     if (refusal != REFUSAL_NONE)
         return planner_refuse(planner, caller, request, refusal, &validation.problem);

@@ -42,6 +42,7 @@ struct dedupe {
     uint32_t bucket_count;
     struct dedupe_entry **buckets; /* With room up to the next power of two. */
     uint64_t hash_seed;
+    uint64_t bytes, *total_bytes;
 };
 
 struct dedupe_frozen {
@@ -142,10 +143,11 @@ static void fit_index(struct dedupe *dedupe)
     }
 }
 
-struct dedupe *dedupe_new(uint64_t hash_seed)
+struct dedupe *dedupe_new(uint64_t hash_seed, uint64_t *total_bytes)
 {
     struct dedupe *dedupe = must_alloc(sizeof *dedupe);
     dedupe->hash_seed = hash_seed;
+    dedupe->total_bytes = total_bytes;
     set_bucket_count(dedupe, BUCKETS_LEAST);
     return dedupe;
 }
@@ -154,6 +156,7 @@ void dedupe_free(struct dedupe *dedupe)
 {
     if (dedupe == NULL)
         return;
+    *dedupe->total_bytes -= dedupe->bytes;
     block_release(dedupe->oldest.block);
     free((void *)dedupe->buckets);
     free(dedupe);
@@ -190,6 +193,13 @@ bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct sl
     return true;
 }
 
+static void count_memory(struct dedupe *dedupe, const struct dedupe_entry *entry, int64_t sign)
+{
+    uint64_t change = (uint64_t)sign * (entry_bytes(entry->size) + sizeof(struct dedupe_entry *));
+    dedupe->bytes += change;
+    *dedupe->total_bytes += change;
+}
+
 static struct dedupe_entry *allocate_entry(struct dedupe *dedupe, uint32_t size)
 {
     struct dedupe_block *block = dedupe->oldest.block ? dedupe->newest : NULL;
@@ -219,6 +229,7 @@ static void append(struct dedupe *dedupe, struct slice key, uint64_t message_id,
     entry->size = (uint16_t)key.size;
     memcpy(entry->key, key.data, key.size);
     *link = entry;
+    count_memory(dedupe, entry, 1);
     fit_index(dedupe);
 }
 
@@ -245,6 +256,7 @@ size_t dedupe_sweep(struct dedupe *dedupe, struct dedupe_rule rule, size_t limit
         struct dedupe_entry **link = link_of(dedupe, key_of(entry));
         if (*link == entry)
             *link = entry->next;
+        count_memory(dedupe, entry, -1);
         cursor_advance(&dedupe->oldest);
         fit_index(dedupe);
         fit_index(dedupe);

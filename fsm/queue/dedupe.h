@@ -17,8 +17,8 @@ struct dedupe_rule {
     uint64_t now_ms;
 };
 
-/* `hash_seed` changes no result or dump. */
-struct dedupe *dedupe_new(uint64_t hash_seed);
+/* `hash_seed` changes no result or dump. The memory of its ids is counted in `*total_bytes`. */
+struct dedupe *dedupe_new(uint64_t hash_seed, uint64_t *total_bytes);
 void dedupe_free(struct dedupe *dedupe);
 
 /* Gives the id of the message that first came with `key`. */

@@ -5,10 +5,10 @@
 
 #include <stdlib.h>
 
-struct dedupe *destination_dedupe(const struct fsm *fsm, struct destination *destination)
+struct dedupe *destination_dedupe(struct fsm *fsm, struct destination *destination)
 {
     if (destination->dedupe == NULL)
-        destination->dedupe = dedupe_new(fsm->local.hash_seed);
+        destination->dedupe = dedupe_new(fsm->local.hash_seed, &fsm->derived.dedupe_bytes);
     return destination->dedupe;
 }
 

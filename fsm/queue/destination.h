@@ -9,7 +9,7 @@ void destination_open(struct destination *destination, struct sorted_array *arra
                       struct slice name, uint64_t id);
 void destination_close(struct destination *destination, struct sorted_array *array);
 /* Its cache of ids, made on first use. Afterwards call queue_changed or topic_changed. */
-struct dedupe *destination_dedupe(const struct fsm *fsm, struct destination *destination);
+struct dedupe *destination_dedupe(struct fsm *fsm, struct destination *destination);
 
 /* Finds or makes a topic. It goes when the entry ends, unless it then remembers ids. */
 struct destination *topic_use(struct fsm *fsm, struct slice name);

@@ -15,6 +15,13 @@ static const char *role_of(const struct server *server, const struct replica_sta
     return member->voter ? "follower" : "joining";
 }
 
+static void put_memory(struct buffer *row, const struct replica_memory *memory)
+{
+    report_put_count(row, "memory_limit_bytes", memory->limit_bytes);
+    report_put_count(row, "memory_used_bytes", memory->used_bytes);
+    field_put_boolean(row, "short_of_memory", memory->is_short);
+}
+
 static void put_nodes(struct buffer *row, const struct server *server,
                       const struct replica_status *status)
 {
@@ -35,6 +42,8 @@ static void put_nodes(struct buffer *row, const struct server *server,
             field_put_boolean(&node, "lost_writes", true);
         if (member->reachable)
             report_put_count(&node, "free_bytes", member->free_bytes);
+        if (member->reachable && member->memory.limit_bytes != 0)
+            put_memory(&node, &member->memory);
         report_nest(&nodes, &node);
     }
     report_put_rows(row, "nodes", &nodes);
@@ -76,6 +85,11 @@ enum plan status_verb(struct server *server, const struct own_call *call)
     report_put_count(&row, "elections", status.elections);
     report_put_count(&row, "disk_bytes", status.disk_bytes);
     report_put_count(&row, "free_bytes", status.free_bytes);
+    const struct memory_guard *guard = &server->memory_guard;
+    put_memory(&row, &guard->own);
+    report_put_count(&row, "memory_need_bytes", guard->need_bytes);
+    report_put_count(&row, "memory_allowance_bytes",
+                     memory_guard_allowance(guard->own.limit_bytes));
     report_put_count(&row, "connections", server->connection_count);
     report_put_count(&row, "unrouted_publications", fsm_unrouted_publications(server->fsm));
     put_nodes(&row, server, &status);

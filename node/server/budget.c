@@ -5,7 +5,7 @@
 #include "node/server/internal.h"
 
 enum {
-    INPUT_BYTES_MAX = 96 << 20, /* Past this a sender is closed at once. */
+    INPUT_BYTES_MAX = 64 << 20, /* Past this and the largest frame, a sender is closed at once. */
     SMALL_SHARE = 16 << 10,     /* Never a reason to close a connection. */
     REVIEW_MS = 250,
     PROGRESS_BYTES = 16 << 10, /* From one review to the next. */
@@ -61,7 +61,8 @@ void budget_hold_input(struct connection *connection, size_t bytes, bool large)
         server->large_frame_owner = connection;
     if (server->large_frame_owner == connection)
         return;
-    if (server->memory.used[MEMORY_SERVER_INPUT] > INPUT_BYTES_MAX)
+    if (server->memory.used[MEMORY_SERVER_INPUT] >
+        LIMIT_FRAME + memory_budget_scale(&server->memory, INPUT_BYTES_MAX))
         evict(connection, "sends faster than the log takes");
     else if (large)
         connection_wait(connection, &server->large_frame_waiters);

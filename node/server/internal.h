@@ -70,6 +70,18 @@ struct connection {
     struct memory_share input, output;
 };
 
+struct memory_guard {
+    uint64_t configured_limit; /* 0 for none. */
+    struct replica_memory own;
+    uint64_t need_bytes;
+    struct replica_voters_memory voters;
+    struct io_timer *timer;
+    uint32_t interval_ms;
+    uint64_t measured_need_bytes; /* At the last measurement. */
+    uint64_t peak_need_bytes,
+        released_used_bytes; /* Since memory was last released, and just after. */
+};
+
 struct check;
 
 struct server {
@@ -102,6 +114,7 @@ struct server {
     struct list outboxes, stalled_outboxes;
     struct buffer scratch, frame;
 
+    struct memory_guard memory_guard;
     struct memory_budget memory;
     struct list input_shares, output_shares; /* All but the small ones. */
     struct list large_frame_waiters;
@@ -201,6 +214,17 @@ void budget_note_output(struct connection *connection);
 bool budget_allows_output(struct server *server);
 void budget_forget(struct connection *connection);
 void budget_review_soon(struct server *server);
+
+/* memory_guard.c */
+/* Learns the limit, and cuts the connections' budget and the sizes in `tuning` down to suit it. */
+void memory_guard_start(struct server *server, uint64_t configured_limit,
+                        struct replica_tuning *tuning);
+/* After the state or the peers have changed. */
+void memory_guard_update(struct server *server);
+/* As check_room in struct log_host, for memory alone. */
+enum refusal memory_guard_check(const struct server *server, size_t bytes, struct problem *problem);
+/* How much of a limit the state may come to need before sends are refused. */
+uint64_t memory_guard_allowance(uint64_t limit_bytes);
 
 /* query.c */
 void query_take(struct connection *connection, struct slice payload);

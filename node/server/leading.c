@@ -18,52 +18,58 @@ struct departure {
 
 static bool host_begin(void *context, size_t count, size_t bytes)
 {
-    return replica_begin(context, count, bytes);
+    return replica_begin(server_replica(context), count, bytes);
 }
 
 static void host_add(void *context, struct slice head, struct slice tail)
 {
-    replica_add(context, head, tail);
+    replica_add(server_replica(context), head, tail);
 }
 
 static size_t host_in_flight(void *context)
 {
-    return replica_in_flight(context);
+    return replica_in_flight(server_replica(context));
 }
 
 static uint64_t host_time_ms(void *context)
 {
-    return replica_time_ms(context);
+    return replica_time_ms(server_replica(context));
 }
 
-static uint32_t host_short_of_disk(void *context)
+static enum refusal host_check_room(void *context, size_t bytes, struct problem *problem)
 {
-    return replica_short_of_disk(context);
+    uint32_t node = replica_short_of_disk(server_replica(context));
+    if (node == 0)
+        return memory_guard_check(context, bytes, problem);
+    problem_set(problem,
+                "the disk of node %u is nearly full; consume or purge messages, or add space",
+                node);
+    return REFUSAL_DISK_FULL;
 }
 
 static enum record_state host_record(void *context, uint64_t ref, struct slice *record)
 {
-    return replica_record(context, ref, record);
+    return replica_record(server_replica(context), ref, record);
 }
 
 static void host_read_ahead(void *context, uint64_t ref)
 {
-    replica_read_ahead(context, ref);
+    replica_read_ahead(server_replica(context), ref);
 }
 
 static void host_hold_records(void *context)
 {
-    replica_hold_records(context);
+    replica_hold_records(server_replica(context));
 }
 
 static void host_release_records(void *context)
 {
-    replica_release_records(context);
+    replica_release_records(server_replica(context));
 }
 
 static uint32_t host_common_version(void *context)
 {
-    return replica_common_version(context);
+    return replica_common_version(server_replica(context));
 }
 
 static const struct log_host log_host = {
@@ -71,7 +77,7 @@ static const struct log_host log_host = {
     .add = host_add,
     .in_flight = host_in_flight,
     .time_ms = host_time_ms,
-    .short_of_disk = host_short_of_disk,
+    .check_room = host_check_room,
     .record = host_record,
     .read_ahead = host_read_ahead,
     .hold_records = host_hold_records,
@@ -184,7 +190,7 @@ void leading_start(struct server *server, uint64_t term)
     server->term = term;
     server->connection_serial = 0;
     struct log_host log = log_host;
-    log.context = server->replica;
+    log.context = server;
     server->planner = planner_new(server->fsm, &log);
 }
 

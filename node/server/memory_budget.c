@@ -24,8 +24,15 @@ void memory_budget_charge(struct memory_budget *budget, enum memory_use use, siz
     *charged = bytes;
 }
 
+size_t memory_budget_scale(const struct memory_budget *budget, size_t bytes)
+{
+    bool shrunk = budget->bytes_max != 0 && budget->bytes_max < TOTAL_BYTES;
+    return shrunk ? bytes * budget->bytes_max / TOTAL_BYTES : bytes;
+}
+
 bool memory_budget_allows(const struct memory_budget *budget, enum memory_use use)
 {
+    bool within_total = budget->total <= memory_budget_scale(budget, TOTAL_BYTES);
     return budget->used[use] <=
-           (budget->total <= TOTAL_BYTES ? limits[use].ceiling : limits[use].floor);
+           memory_budget_scale(budget, within_total ? limits[use].ceiling : limits[use].floor);
 }

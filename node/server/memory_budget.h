@@ -19,14 +19,18 @@ enum memory_use {
     MEMORY_USES,
 };
 
-/* Zero is empty. */
+/* Zero is empty, and has the full size. */
 struct memory_budget {
     size_t used[MEMORY_USES], total;
+    /* On a node with little memory, the total and with it each floor and ceiling shrink to this. */
+    size_t bytes_max;
 };
 
 /* Changes what one holder is charged, which it keeps in `*charged`, to `bytes`. */
 void memory_budget_charge(struct memory_budget *budget, enum memory_use use, size_t *charged,
                           size_t bytes);
+/* What a size for a node with much memory shrinks to on this one. */
+size_t memory_budget_scale(const struct memory_budget *budget, size_t bytes);
 /* Whether this use is within the budget, and so may take more. */
 bool memory_budget_allows(const struct memory_budget *budget, enum memory_use use);
 

@@ -115,6 +115,7 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
                version_name(fsm_version(server->fsm)));
         leading_reattach_gateways(server);
     }
+    memory_guard_update(server);
     check_entry_applied(server->check, index);
     password_close_outdated(server);
     if (server->outboxes_await_apply)
@@ -133,6 +134,7 @@ static void on_seal(void *context)
 static void on_progress(void *context)
 {
     struct server *server = context;
+    memory_guard_update(server);
     take_turn(server);
     connections_resume(&server->unserved);
     connections_resume(&server->served);
@@ -283,12 +285,14 @@ struct server *server_open(struct io *io, const struct server_config *config,
     make_fsm(server);
 
     struct replica_config replica = replica_config_of(config);
+    memory_guard_start(server, config->memory_limit, &replica.tuning);
     server->replica = replica_open(io, &replica, &replica_host, server, problem);
     if (!server->replica) {
         server_free(server);
         return NULL;
     }
     tell_replica(server);
+    memory_guard_update(server);
     return server;
 }
 
@@ -306,6 +310,7 @@ void server_free(struct server *server)
         replica_free(server->replica);
     fsm_free(server->fsm);
     io_timer_free(server->turn);
+    io_timer_free(server->memory_guard.timer);
     io_timer_free(server->stop_timer);
     io_timer_free(server->review_timer);
     buffer_release(&server->scratch);

@@ -28,6 +28,7 @@ struct lane {
 struct io {
     uv_loop_t loop;
     enum io_level level;
+    struct io_memory memory; /* As last measured. */
     bool stopped;
     atomic_bool failed;
     _Atomic uint64_t missing_log_lines; /* Since the last one that stderr took. */
@@ -172,5 +173,8 @@ void lookups_abandon(struct io *io);
 void descriptors_plan(struct io *io);
 void listeners_resume(struct io *io, size_t late_accepts);
 void listeners_close(struct io *io);
+
+/* memory.c */
+void memory_start(void);
 
 #endif

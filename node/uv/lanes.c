@@ -4,6 +4,9 @@
 
 #include <signal.h>
 
+/* Stacks count against resource limits, and the usual one has 8 MiB. */
+enum { STACK_BYTES = 1 << 20 };
+
 static void push(struct job_queue *queue, struct io_job *job)
 {
     job->next = NULL;
@@ -24,7 +27,11 @@ int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, run, argument);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    int error = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
 }

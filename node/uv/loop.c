@@ -30,6 +30,7 @@ struct io *io_new(const char *directory, enum io_level level, struct problem *pr
 {
     struct io *io = must_alloc(sizeof *io);
     io->level = level;
+    memory_start();
     descriptors_plan(io);
     if (!directory_open(io, directory, problem)) {
         free(io);

@@ -127,6 +127,9 @@ static void code_fields(struct codec *codec, struct peer_message *message)
         FIELD(message->state.term_start_index, INDEX_MAX);
         code_progress(codec, &message->state.own);
         code_progress(codec, &message->state.yours);
+        FIELD(message->state.memory.limit_bytes, LARGE_MAX);
+        FIELD(message->state.memory.used_bytes, LARGE_MAX);
+        FIELD(message->state.memory.is_short, 1);
         break;
     case MESSAGE_RAFT:
         code_raft(codec, &message->raft);

@@ -64,6 +64,7 @@ struct peer_state {
     bool lost_writes;          /* The sender keeps committed entries that the cluster has lost. */
     uint64_t time_ms;          /* Cluster time, if the sender knows it. */
     uint64_t term_start_index; /* Of the first entry of its term, if the sender leads. */
+    struct replica_memory memory;
     struct durable_progress own, yours; /* The sender's, and what it has seen of the receiver's. */
 };
 

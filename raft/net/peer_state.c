@@ -13,6 +13,7 @@ static struct peer_state own_state(const struct replica *replica)
                                .damaged = damaged,
                                .short_of_disk = space.short_of_disk,
                                .lost_writes = replica->rollback.lost_writes,
+                               .memory = replica->memory,
                                .term_start_index =
                                    replica->leading_term ? replica->term_start_index : 0};
 }
@@ -22,6 +23,8 @@ void peer_send_state(struct peer *peer)
     bool extended = peer_speaks(peer, VERSION_1_1);
     struct peer_message message = {.type = extended ? MESSAGE_STATE : MESSAGE_STATE_1_0,
                                    .state = own_state(peer->replica)};
+    /* A leader of 1.0.0 knows no other reason to refuse sends. */
+    message.state.short_of_disk |= !extended && message.state.memory.is_short;
     rollback_describe(peer, &message.state);
     if (peer->replica->clock.current)
         message.state.time_ms = replica_time_ms(peer->replica);
@@ -34,6 +37,8 @@ static bool differs(const struct peer_state *a, const struct peer_state *b)
 {
     return a->cluster_id != b->cluster_id || a->empty != b->empty || a->damaged != b->damaged ||
            a->short_of_disk != b->short_of_disk || a->lost_writes != b->lost_writes ||
+           a->memory.is_short != b->memory.is_short ||
+           a->memory.limit_bytes != b->memory.limit_bytes ||
            a->term_start_index != b->term_start_index;
 }
 

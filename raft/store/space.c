@@ -92,6 +92,12 @@ struct store_space store_space(const struct store *store)
                                 space->short_of_disk, space->full};
 }
 
+/* A snapshot builds a second catalog, whose arrays grow by doubling. */
+uint64_t store_index_bytes(const struct store *store)
+{
+    return 3 * (store->catalog->count * sizeof(struct catalog_row) + store->catalog->bits.size);
+}
+
 struct snapshot_writer space_new_snapshot_writer(struct store *store, const char *name)
 {
     return (struct snapshot_writer){.io = store->io,

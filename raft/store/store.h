@@ -276,6 +276,8 @@ struct store_space {
 };
 
 struct store_space store_space(const struct store *store);
+/* As replica_index_bytes. */
+uint64_t store_index_bytes(const struct store *store);
 /* The configured tuning, with its sizes cut down to suit a small filesystem. */
 const struct replica_tuning *store_tuning(const struct store *store);
 

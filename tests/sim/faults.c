@@ -266,6 +266,24 @@ static void slow_leader_disk(struct faults *faults)
     faults->heal_disk_ms[node->id - 1] = fault_end_ms(faults) + 4000;
 }
 
+/* Either the limit falls to about what the state needs, or something else uses the memory. */
+static void squeeze_memory(struct faults *faults)
+{
+    struct node *node = fault_victim(faults);
+    uint64_t limit = UINT64_C(1) << world_between(faults->world, 16, 22);
+    fault_announce(faults, "fault: little memory", node);
+    machine_set_memory(node->machine,
+                       (struct io_memory){limit, world_chance(faults->world, 30) ? limit : 0});
+    faults->heal_memory_ms = fault_end_ms(faults) + faults->cluster->tuning.election_ms;
+}
+
+static void heal_memory(struct faults *faults)
+{
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
+        machine_set_memory(faults->cluster->nodes[i].machine, (struct io_memory){0});
+    faults->heal_memory_ms = 0;
+}
+
 static uint64_t members_of(const struct cluster *cluster)
 {
     uint64_t members = 0;
@@ -336,6 +354,7 @@ static const struct kind {
     {.strike = slow_disk},
     {.strike = stall_disk},
     {.strike = fill_disk},
+    {.strike = squeeze_memory},
     {.strike = wipe_disk, .destroys = true},
     {.strike = slow_leader_disk},
     {.strike = roll_disk_back, .destroys = true},
@@ -444,6 +463,8 @@ void faults_advance(struct faults *faults)
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
         if (faults->heal_disk_ms[i] != 0 && now >= faults->heal_disk_ms[i])
             heal_disk(faults, i);
+    if (faults->heal_memory_ms != 0 && now >= faults->heal_memory_ms)
+        heal_memory(faults);
     clocks_advance(faults);
     if (!faults->active || faults->total_weight == 0)
         return;
@@ -463,6 +484,7 @@ void faults_heal(struct faults *faults)
     if (faults->doom.strike == restore_image)
         faults->doom.strike = NULL;
     clocks_heal(faults);
+    heal_memory(faults);
     heal_network(faults);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
         struct node *node = &faults->cluster->nodes[i];

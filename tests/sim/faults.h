@@ -29,7 +29,7 @@ struct faults {
     unsigned weights[FAULT_KINDS_MAX], total_weight;
     unsigned gap_ms, ambush_percent;
     uint64_t next_ms, heal_network_ms, heal_disk_ms[CLUSTER_NODES_MAX];
-    uint64_t heal_clocks_ms;
+    uint64_t heal_clocks_ms, heal_memory_ms;
     struct world_settings fair_network;
     struct disk_settings fair_disk;
     /* The only node that may lose anything on its disk, or NULL. Corruption can stay hidden, so no

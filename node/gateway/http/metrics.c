@@ -39,6 +39,11 @@ static const struct metric node_metrics[] = {
     {"node_elections_total", "elections", "Elections since this node started."},
     {"node_disk_used_bytes", "disk_bytes", "Size of the data directory."},
     {"node_disk_free_bytes", "free_bytes", "Free space beside the data directory."},
+    {"node_memory_limit_bytes", "memory_limit_bytes", "The most memory that this node may have."},
+    {"node_memory_used_bytes", "memory_used_bytes", "Resident memory, without mapped files."},
+    {"node_memory_need_bytes", "memory_need_bytes", "Memory that what is stored may come to need."},
+    {"node_memory_allowance_bytes", "memory_allowance_bytes",
+     "The need past which sends are refused."},
     {"node_connections", "connections", "Open connections of clients."},
 };
 

@@ -69,6 +69,7 @@ struct machine {
     bool started, paused, powerless;
     uint64_t monotonic_offset_us;
     int64_t skew_ms;
+    struct io_memory memory;
     size_t number;
     struct buffer blocked; /* A flag for each machine, by number. */
     struct list parked, timers, soon, streams;

@@ -155,6 +155,23 @@ void machine_set_clock(struct machine *machine, int64_t skew_ms)
     machine->skew_ms = skew_ms;
 }
 
+void machine_set_memory(struct machine *machine, struct io_memory memory)
+{
+    machine->memory = memory;
+}
+
+struct io_memory io_measure_memory(struct io *io)
+{
+    struct io_memory memory = loop_machine(io)->memory;
+    memory.limit_bytes = memory.limit_bytes != 0 ? memory.limit_bytes : UINT64_C(16) << 30;
+    return memory;
+}
+
+void io_release_memory(struct io *io)
+{
+    (void)io;
+}
+
 struct machine *loop_machine(struct io *io)
 {
     require(io->machine->activity != IN_JOB, "a job's work calls only the file functions");

@@ -108,6 +108,8 @@ const char *machine_failure(const struct machine *machine);
 void machine_pause(struct machine *machine, bool paused);
 /* How far its wall clock is ahead of the true one. */
 void machine_set_clock(struct machine *machine, int64_t skew_ms);
+/* What io_measure_memory reports. A limit of 0 is an ample one. */
+void machine_set_memory(struct machine *machine, struct io_memory memory);
 
 /* ---- Disks ---- */
 

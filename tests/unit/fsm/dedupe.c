@@ -8,15 +8,18 @@
 
 #include <cmocka.h>
 
+static uint64_t total_bytes;
+
 static int make_cache(void **state)
 {
-    *state = dedupe_new(1);
+    *state = dedupe_new(1, &total_bytes);
     return 0;
 }
 
 static int free_cache(void **state)
 {
     dedupe_free(*state);
+    assert_int_equal(total_bytes, 0);
     return 0;
 }
 
@@ -96,7 +99,7 @@ static void a_smaller_size_counts_at_once_and_is_swept_in_slices(void **state)
 /* Thaws it. */
 static struct dedupe *reload(struct dedupe_frozen *frozen, uint64_t hash_seed)
 {
-    struct dedupe *loaded = dedupe_new(hash_seed);
+    struct dedupe *loaded = dedupe_new(hash_seed, &total_bytes);
     struct buffer chunk = {0};
     for (bool more = true; more; chunk.size = 0) {
         more = dedupe_dump(frozen, 1000, &chunk);

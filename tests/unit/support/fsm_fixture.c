@@ -161,9 +161,14 @@ static uint64_t log_time_ms(void *context)
     return ((struct fsm_fixture *)context)->now_ms;
 }
 
-static uint32_t log_short_of_disk(void *context)
+static enum refusal log_check_room(void *context, size_t bytes, struct problem *problem)
 {
-    return ((struct fsm_fixture *)context)->short_of_disk;
+    (void)bytes;
+    uint32_t node = ((struct fsm_fixture *)context)->short_of_disk;
+    if (node == 0)
+        return REFUSAL_NONE;
+    problem_set(problem, "the disk of node %u is nearly full", node);
+    return REFUSAL_DISK_FULL;
 }
 
 static enum record_state log_record(void *context, uint64_t ref, struct slice *record)
@@ -201,9 +206,9 @@ static uint32_t log_common_version(void *context)
 
 static void start_planner(struct fsm_fixture *fixture)
 {
-    struct log_host log = {fixture,     log_begin,         log_add,           log_in_flight,
-                           log_time_ms, log_short_of_disk, log_record,        log_read_ahead,
-                           log_hold,    log_release,       log_common_version};
+    struct log_host log = {fixture,     log_begin,      log_add,           log_in_flight,
+                           log_time_ms, log_check_room, log_record,        log_read_ahead,
+                           log_hold,    log_release,    log_common_version};
     fixture->planner = planner_new(fixture->fsm, &log);
 }
 

@@ -1,0 +1,85 @@
+"""Nodes under a limit on memory. These use the plain programs, since the sanitizers reserve more
+than any limit."""
+
+import os
+import subprocess
+
+from harness import wait_until
+
+MIB = 1 << 20
+
+
+def capped(make_cluster, resource, mebibytes):
+    cluster = make_cluster(start=False, plain=True)
+    for node in cluster.nodes:
+        node.wrapper = ["prlimit", "--core=0", f"--{resource}={mebibytes * MIB}"]
+    return cluster.start()
+
+
+def fill(cluster, queue, *flags):
+    """Sends until it is refused, and returns the refusal."""
+    for _ in range(100):
+        result = cluster.qctl("send", queue, "--lines", *flags, input=b"x\n" * 50_000, code=(0, 1))
+        if result.returncode:
+            return result.stderr
+    raise AssertionError("five million messages were taken")
+
+
+def wait_for_room(cluster, queue):
+    wait_until(lambda: cluster.qctl("send", queue, "more", code=(0, 1)).returncode == 0,
+               "sends to resume")
+
+
+def test_a_full_cluster_refuses_outlives_expiry_restarts_and_is_drained(make_cluster, queue):
+    cluster = capped(make_cluster, "data", 96)
+    assert {row["memory_limit_bytes"] for row in cluster.status()["nodes"]} == {96 * MIB}
+    assert "the memory of node" in fill(cluster, queue, "--ttl", "2s")
+    assert "is nearly full, so sends are refused" in cluster.qctl("status").stdout
+    stored = cluster.queue(queue)["sent"]
+    wait_until(lambda: cluster.queue(queue)["dead_lettered"] == stored, "all to expire")
+
+    cluster.restart()
+    assert "the memory of node" in cluster.qctl("send", queue, "more", code=1).stderr
+    assert cluster.qctl("recv", f"DLQ.{queue}", "--all").raw == b"x\n" * stored
+    wait_for_room(cluster, queue)
+
+
+def test_the_smallest_voter_sets_the_bounds_and_is_named(make_cluster, queue):
+    cluster = make_cluster(plain=True,
+                           flags=lambda node: ["--memory-limit", "64MiB"] * (node.id == 2))
+    cluster.qctl("cluster", "transfer", 1)
+    too_large = cluster.qctl("send", queue, input=bytes(5 * MIB), code=1).stderr
+    assert "memory of node 2 allows a message or transaction of 4MiB" in too_large
+    assert "the memory of node 2 is nearly full" in fill(cluster, queue)
+    cluster.qctl("queue", "purge", queue, "--force")
+    wait_for_room(cluster, queue)
+
+
+def test_the_largest_allowed_messages_pass_through_a_full_node(make_cluster, queue):
+    cluster = capped(make_cluster, "data", 128)
+    body = os.urandom(8 * MIB)
+    for _ in range(6):
+        cluster.qctl("send", f"{queue}.large", input=body)
+    fill(cluster, queue, "--delay", "1h")
+    cluster.restart()
+    assert cluster.qctl("recv", f"{queue}.large", "--all").raw.count(body) == 6
+    assert all(node.running for node in cluster.nodes)
+
+
+def test_a_limit_on_address_space_counts_and_may_be_changed(make_cluster):
+    cluster = capped(make_cluster, "as", 256)
+    leader = cluster.leader()
+    assert 128 * MIB < cluster.status()["memory_limit_bytes"] < 256 * MIB
+    subprocess.check_call(["prlimit", "--pid", str(leader.process.pid), f"--data={100 * MIB}"])
+    wait_until(lambda: any(row["memory_limit_bytes"] == 100 * MIB
+                           for row in cluster.status()["nodes"]), "the new limit to be noticed")
+
+
+def test_freed_memory_goes_back_to_the_system(make_cluster, queue):
+    cluster = make_cluster(1, plain=True)
+    idle = cluster.status()["memory_used_bytes"]
+    cluster.qctl("send", queue, "--lines", input=b"x\n" * 1_500_000)
+    cluster.qctl("send", f"{queue}.stays", "at the top of the heap")
+    wait_until(lambda: cluster.status()["memory_used_bytes"] > idle + 20 * MIB, "it to be measured")
+    cluster.qctl("queue", "purge", queue, "--force")
+    wait_until(lambda: cluster.status()["memory_used_bytes"] < idle + 10 * MIB, "memory to go back")
