@@ -21,7 +21,8 @@ def lines(bodies):
 
 
 def receipts(rows, acked):
-    return [Receipt(row["body"], row["id"], row["deliveries"], acked) for row in rows]
+    return [Receipt(row["body"], row["id"], row["deliveries"], acked, row.get("redelivered", False))
+            for row in rows]
 
 
 def rows_of(file):

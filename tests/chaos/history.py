@@ -21,6 +21,7 @@ class Receipt:
     id: str
     deliveries: int
     acked: bool
+    redelivered: bool = False
 
 
 @dataclass
@@ -62,13 +63,16 @@ class History:
                     yield "enqueued twice", body
                 elif earlier.acked:
                     yield "returned after its ack", body
-                elif later.deliveries <= earlier.deliveries:
-                    yield "delivered again uncounted", body
+                elif later.deliveries < earlier.deliveries:
+                    yield "lost count of its deliveries", body
+                elif later.deliveries == earlier.deliveries and not later.redelivered:
+                    yield "delivered again uncounted and unmarked", body
 
     def order_faults(self):
         places = {body: place for send in self.sends for place, body in enumerate(send.bodies)}
         firsts = [receipt.body for receipt in self.receipts
-                  if self.in_order and receipt.deliveries == 1 and receipt.body in places]
+                  if self.in_order and receipt.deliveries == 1 and not receipt.redelivered
+                  and receipt.body in places]
         for earlier, later in zip(firsts, firsts[1:]):
             if places[later] < places[earlier]:
                 yield "out of order", later

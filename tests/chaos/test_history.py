@@ -16,7 +16,8 @@ HELD = Receipt("b", "2", 1, False)
     (SENT, [A, Receipt("b", "3", 1, True)], "changed its id"),
     (SENT, [A, B, Receipt("b", "3", 1, True)], "enqueued twice"),
     (SENT, [A, B, Receipt("b", "2", 2, True)], "returned after its ack"),
-    (SENT, [A, HELD, B], "delivered again uncounted"),
+    (SENT, [A, HELD, B], "delivered again uncounted and unmarked"),
+    (SENT, [A, Receipt("b", "2", 2, False), B], "lost count of its deliveries"),
     (SENT, [B, A], "out of order"),
     (Send(["a", "b"], [], 5), [A, Receipt("b", "1", 1, True)], "shares its id"),
     (Send(["a", "b"], [], 5, atomic=True), [A], "part of a transaction"),
@@ -25,3 +26,8 @@ HELD = Receipt("b", "2", 1, False)
 def test_checker_names_the_fault(send, receipts, fault):
     faults = History(True, [send], receipts).faults()
     assert [name for name, _ in faults] == ([fault] if fault else [])
+
+
+def test_a_delivery_that_the_cluster_cut_off_may_come_again_uncounted_if_marked():
+    again = Receipt("b", "2", 1, True, redelivered=True)
+    assert History(True, [SENT], [A, HELD, again]).faults() == []
