@@ -198,6 +198,8 @@ static void choose_mix(struct world *world, struct workload_mix *mix)
     mix->administration = some(world, 30);
     mix->reopening = some(world, 8);
     mix->slow_reading = some(world, 6);
+    mix->idling = some(world, 90);
+    mix->only_gateways_consume = world_chance(world, 15);
     mix->replies = some(world, 30);
     mix->resends = some(world, 50);
     mix->keep_leases = some(world, 60);

@@ -26,11 +26,12 @@ struct workload_mix {
     unsigned transactions, dedupe, priorities, delays, expiry;     /* Of sends. */
     unsigned rollbacks, rejects, releases, forgetting;             /* Of deliveries. */
     unsigned reads, administration, reopening, membership_changes; /* Of turns. */
-    unsigned slow_reading; /* Of a gateway worker's turns. */
-    unsigned replies;      /* Of transactions. */
-    unsigned resends;      /* Of deliveries that have a dedupe id. */
-    unsigned keep_leases;  /* Of consumers. */
+    unsigned slow_reading, idling; /* Of a gateway worker's turns. */
+    unsigned replies;              /* Of transactions. */
+    unsigned resends;              /* Of deliveries that have a dedupe id. */
+    unsigned keep_leases;          /* Of consumers. */
     unsigned poison_per_mille;
+    bool only_gateways_consume; /* Until the drain, and apart from ORDERED. */
     bool uses[DESTINATIONS];
 };
 

@@ -247,16 +247,21 @@ static size_t count_known(struct charges known, const struct sim_delivery *deliv
 static struct charge charge_of(const struct history *history, const struct sim_delivery *delivery,
                                const struct sim_attempt *attempt)
 {
-    uint64_t slack_ms = delivery->time_slack_ms;
-    uint64_t since_ms = history->epoch_ms;
-    return (struct charge){
+    struct charge charge = {
         .attempt = *attempt,
         .client = history_client(history, attempt->client),
         .shown_by = delivery,
-        .from_ms = greater(attempt->time_ms, since_ms + slack_ms) - since_ms - slack_ms,
-        .until_ms =
-            lesser(greater(attempt->time_ms + slack_ms, since_ms) - since_ms, delivery->at_ms),
+        .from_ms = delivery->message->request->began_ms,
+        .until_ms = delivery->at_ms,
     };
+    /* The attempt's own time narrows that, unless the cluster's clocks were far off. */
+    uint64_t slack_ms = delivery->time_slack_ms, time_ms = attempt->time_ms - history->epoch_ms;
+    if (time_ms + slack_ms >= charge.from_ms &&
+        time_ms + slack_ms <= charge.until_ms + 2 * slack_ms) {
+        charge.until_ms = lesser(charge.until_ms, time_ms + slack_ms);
+        charge.from_ms = greater(charge.from_ms + 2 * slack_ms, time_ms + slack_ms) - 2 * slack_ms;
+    }
+    return charge;
 }
 
 static struct charges charges_from(const struct buffer *buffer, size_t start)

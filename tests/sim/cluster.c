@@ -254,7 +254,9 @@ void cluster_advance(struct cluster *cluster)
                 node_terminate(node);
         } else if (node_belongs(node) && now_ms >= node->down_until_ms &&
                    !machine_running(node->machine)) {
-            node->may_fail = node->may_fail && disk_will_refuse(node);
+            /* An empty directory cannot be set up on a full disk. */
+            bool is_empty = !disk_file_name(node->machine, 0);
+            node->may_fail = (node->may_fail || is_empty) && disk_will_refuse(node);
             machine_boot(node->machine);
         }
     }

@@ -139,7 +139,8 @@ void actor_manage_consumers(struct actor *actor)
         if (!consumer->handle && keeps_order) {
             actor_open_consumer(consumer, actor, traits(ORDERED)->name, QC_MANUAL);
         } else if (!consumer->handle) {
-            open_any(consumer, actor);
+            if (!workload->mix.only_gateways_consume)
+                open_any(consumer, actor);
         } else if (!keeps_order &&
                    (consumer->ended || actor_chance(actor, workload->mix.reopening))) {
             subscription_leave(workload->history, consumer->record);
@@ -169,6 +170,10 @@ qc_settlement actor_choose_settlement(struct actor *actor, const struct sim_deli
         return QC_ACK;
     if (actor_chance(actor, mix->rollbacks))
         return QC_ROLLBACK;
+    /* Gateways show no attempts. As a dead letter, the message brings them to a client that sees
+     * them. */
+    if (actor->protocol && !delivery->dead && delivery->count > 1 && actor_chance(actor, 70))
+        return QC_REJECT;
     return !delivery->dead && actor_chance(actor, mix->rejects) ? QC_REJECT : QC_ACK;
 }
 

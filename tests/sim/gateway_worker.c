@@ -388,7 +388,8 @@ static void work(struct gateway_worker *worker)
     }
     manage_subscriptions(worker);
     send_some(worker);
-    settle_some(worker);
+    if (!actor_chance(actor, actor->workload->mix.idling))
+        settle_some(worker);
 }
 
 void gateway_worker_act(struct actor *actor)
