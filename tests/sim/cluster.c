@@ -180,7 +180,7 @@ void node_shorten_memory(struct node *node, size_t bytes, uint64_t until_ms)
         others.used[MEMORY_GATEWAY_HELD] = most + step;
         most += memory_budget_allows(&others, MEMORY_GATEWAY_HELD) ? step : 0;
     }
-    take_memory(node, MEMORY_GATEWAY_HELD, most - bytes);
+    take_memory(node, MEMORY_GATEWAY_HELD, most + 1 - bytes);
     node->memory_short_until_ms = until_ms;
 }
 

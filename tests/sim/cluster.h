@@ -60,7 +60,7 @@ void cluster_plan_upgrade(struct cluster *cluster, uint64_t within_ms);
 
 /* Stops a running node in good order, as SIGTERM does. */
 void node_terminate(struct node *node);
-/* Leaves the gateways of a running node so many bytes for what they hold, and so has them evict. */
+/* Has the gateways of a running node evict connections as soon as they hold so many bytes. */
 void node_shorten_memory(struct node *node, size_t bytes, uint64_t until_ms);
 bool node_belongs(const struct node *node);
 size_t cluster_size(const struct cluster *cluster);

@@ -117,7 +117,8 @@ static void shorten_memory(struct faults *faults)
     if (!node->server)
         return;
     fault_announce(faults, "fault: gateways short of memory", node);
-    node_shorten_memory(node, world_between(faults->world, 0, 2048), fault_end_ms(faults));
+    size_t bytes = world_chance(faults->world, 50) ? 0 : world_between(faults->world, 1, 512);
+node_shorten_memory(node, bytes, fault_end_ms(faults));
 }
 
 static struct actor *any_worker(struct faults *faults)
