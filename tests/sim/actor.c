@@ -113,8 +113,8 @@ static void choose_servers(struct actor *actor, struct buffer *servers)
     bool only_one = actor_chance(actor, 35);
     uint64_t first = actor_pick(actor, 0, CLUSTER_NODES_MAX - 1);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
-        const struct node *node = &cluster->nodes[(first + i) % CLUSTER_NODES_MAX];
-        if (node != cluster->anchor && (only_one || !node_belongs(node)))
+        const struct sim_node *node = &cluster->nodes[(first + i) % CLUSTER_NODES_MAX];
+        if (node != cluster->permanent_member && (only_one || !node_belongs(node)))
             continue;
         const char *address = machine_address(node->machine);
         put_raw(servers, address, strlen(address));

@@ -8,7 +8,7 @@
 #define DAY_MS INT64_C(86400000)
 
 /* A cluster of version 1.0 follows its clocks forward for good. */
-static bool has_offset(const struct node *leader)
+static bool has_offset(const struct sim_node *leader)
 {
     struct replica_status status;
     replica_status(server_replica(leader->server), &status);
@@ -22,7 +22,7 @@ static int64_t true_ms(const struct faults *faults)
 
 void shift_clocks_by_a_year(struct faults *faults)
 {
-    const struct node *leader = cluster_leader(faults->cluster);
+    const struct sim_node *leader = cluster_leader(faults->cluster);
     if (!leader || !has_offset(leader))
         return;
     int64_t skew_ms = (world_chance(faults->world, 70) ? 365 : -365) * DAY_MS;
@@ -46,7 +46,7 @@ void clocks_heal(struct faults *faults)
 void clocks_advance(struct faults *faults)
 {
     struct history *history = faults->cluster->history;
-    const struct node *leader = cluster_leader(faults->cluster);
+    const struct sim_node *leader = cluster_leader(faults->cluster);
     if (faults->heal_clocks_ms != 0 && history_now_ms(history) >= faults->heal_clocks_ms)
         clocks_heal(faults);
     if (leader &&
@@ -57,9 +57,9 @@ void clocks_advance(struct faults *faults)
 /* Followers get the offset through the state machine, so this checks its part too. */
 bool clocks_agree(struct faults *faults)
 {
-    const struct node *leader = cluster_leader(faults->cluster);
+    const struct sim_node *leader = cluster_leader(faults->cluster);
     for (size_t i = 0; i < CLUSTER_NODES_MAX && leader && has_offset(leader); i++) {
-        const struct node *node = &faults->cluster->nodes[i];
+        const struct sim_node *node = &faults->cluster->nodes[i];
         if (node_belongs(node) && node->server &&
             llabs((int64_t)replica_wall_ms(server_replica(node->server)) - true_ms(faults)) > 2500)
             return false;

@@ -13,17 +13,17 @@ static struct world *world_of(const struct cluster *cluster)
     return cluster->history->world;
 }
 
-bool node_belongs(const struct node *node)
+bool node_belongs(const struct sim_node *node)
 {
     return node->membership != UNUSED && node->membership != REMOVED;
 }
 
 /* A gateway tries its own node first. */
-static void open_gateways(struct node *node, struct io *io)
+static void open_gateways(struct sim_node *node, struct io *io)
 {
     char *end = stpcpy(node->gateway_servers, machine_address(node->machine));
-    for (struct node *each = node->cluster->nodes; each < node->cluster->nodes + CLUSTER_NODES_MAX;
-         each++)
+    for (struct sim_node *each = node->cluster->nodes;
+         each < node->cluster->nodes + CLUSTER_NODES_MAX; each++)
         if (each != node && node_belongs(each))
             end = stpcpy(stpcpy(end, ","), machine_address(each->machine));
     node->gateways = gateway_open(io, node->server,
@@ -32,7 +32,7 @@ static void open_gateways(struct node *node, struct io *io)
 
 static void start(void *context, struct io *io)
 {
-    struct node *node = context;
+    struct sim_node *node = context;
     struct cluster *cluster = node->cluster;
     struct replica_peer peers[CLUSTER_NODES_MAX];
     struct server_config config = {
@@ -44,7 +44,8 @@ static void start(void *context, struct io *io)
     config.replica.command_version = node->outdated ? VERSION_1_0 : VERSION_NEWEST;
     if (cluster->secret)
         config.replica.secret = slice_of("the secret of a simulated cluster");
-    for (struct node *each = cluster->nodes; each < cluster->nodes + CLUSTER_NODES_MAX; each++) {
+    for (struct sim_node *each = cluster->nodes; each < cluster->nodes + CLUSTER_NODES_MAX;
+         each++) {
         if (!node_belongs(each) && each != node)
             continue;
         struct replica_peer *peer = &peers[config.replica.peer_count++];
@@ -62,7 +63,7 @@ static void start(void *context, struct io *io)
 /* A machine has one address, so the caller's name stands for the port that it dialled. */
 static void accept_stream(void *context, struct io_stream *stream)
 {
-    struct node *node = context;
+    struct sim_node *node = context;
     const char *caller = machine_address(net_peer(stream));
     for (size_t i = 0; client_protocols[i]; i++) {
         if (strncmp(caller, client_protocols[i]->name, strlen(client_protocols[i]->name)) == 0) {
@@ -75,7 +76,7 @@ static void accept_stream(void *context, struct io_stream *stream)
 
 static void stop(void *context)
 {
-    struct node *node = context;
+    struct sim_node *node = context;
     struct history *history = node->cluster->history;
     const char *failure = machine_failure(node->machine);
     if (failure && !node->may_fail && node->membership != LEAVING && node->membership != REMOVED)
@@ -123,39 +124,39 @@ void cluster_init(struct cluster *cluster, struct history *history, size_t size)
     cluster->secret = world_chance(world, 10);
     cluster->starts_outdated = world_chance(world, 15);
     for (uint32_t i = 0; i < CLUSTER_NODES_MAX; i++) {
-        struct node *node = &cluster->nodes[i];
+        struct sim_node *node = &cluster->nodes[i];
         char address[32];
         snprintf(address, sizeof address, "node%" PRIu32 ":7400", i + 1);
-        *node = (struct node){cluster, i + 1, .membership = i < size ? MEMBER : UNUSED};
+        *node = (struct sim_node){cluster, i + 1, .membership = i < size ? MEMBER : UNUSED};
         node->machine = machine_new(world, address, &program, node);
         node->down_until_ms = world_between(world, 0, 100);
         node->upgrade_ms = cluster->starts_outdated && i < size ? SIM_NEVER : 0;
     }
     history->epoch_ms = io_wall_ms(machine_io(cluster->nodes[0].machine));
-    cluster->anchor = cluster_any(cluster);
+    cluster->permanent_member = cluster_any(cluster);
 }
 
 void cluster_plan_upgrade(struct cluster *cluster, uint64_t within_ms)
 {
     uint64_t now_ms = history_now_ms(cluster->history);
-    for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++)
+    for (struct sim_node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++)
         if (node->upgrade_ms == SIM_NEVER)
             node->upgrade_ms = now_ms + world_between(world_of(cluster), 0, within_ms / 2);
 }
 
 static void exit_process(void *context)
 {
-    struct node *node = context;
+    struct sim_node *node = context;
     machine_stop(node->machine, STOP_KILL);
 }
 
 static void stop_server(void *context)
 {
-    struct node *node = context;
+    struct sim_node *node = context;
     server_stop(node->server, exit_process, node);
 }
 
-void node_terminate(struct node *node)
+void node_terminate(struct sim_node *node)
 {
     if (node->paused || node->terminating)
         return;
@@ -163,14 +164,14 @@ void node_terminate(struct node *node)
     gateway_stop(node->gateways, stop_server, node);
 }
 
-static void take_memory(struct node *node, enum memory_use use, size_t bytes)
+static void take_memory(struct sim_node *node, enum memory_use use, size_t bytes)
 {
     memory_budget_charge(server_memory(node->server), use, &node->taken_memory[use], bytes);
 }
 
 /* Other uses take all that the node has, and other connections nearly all that is then left to the
  * gateways. */
-void node_shorten_memory(struct node *node, size_t bytes, uint64_t until_ms)
+void node_shorten_memory(struct sim_node *node, size_t bytes, uint64_t until_ms)
 {
     struct memory_budget others = {0};
     size_t charged = 0, most = 0;
@@ -184,7 +185,7 @@ void node_shorten_memory(struct node *node, size_t bytes, uint64_t until_ms)
     node->memory_short_until_ms = until_ms;
 }
 
-static void restore_memory(struct node *node, uint64_t now_ms)
+static void restore_memory(struct sim_node *node, uint64_t now_ms)
 {
     if (node->taken_memory[MEMORY_GATEWAY_HELD] == 0)
         return;
@@ -195,7 +196,7 @@ static void restore_memory(struct node *node, uint64_t now_ms)
     take_memory(node, MEMORY_GATEWAY_HELD, 0);
 }
 
-static void check_sole_leader(struct cluster *cluster, const struct node *node)
+static void check_sole_leader(struct cluster *cluster, const struct sim_node *node)
 {
     uint64_t term = replica_serving_term(server_replica(node->server));
     size_t slot = term % CLUSTER_TERMS;
@@ -208,7 +209,7 @@ static void check_sole_leader(struct cluster *cluster, const struct node *node)
     cluster->leaders[slot].id = node->id;
 }
 
-static bool disk_will_refuse(struct node *node)
+static bool disk_will_refuse(struct sim_node *node)
 {
     const struct disk_settings *disk = disk_settings(node->machine);
     return disk->fail_write_in || disk->fail_sync_in || disk->fail_read_in ||
@@ -219,7 +220,7 @@ static bool disk_will_refuse(struct node *node)
 static void note_leader(struct cluster *cluster)
 {
     struct history *history = cluster->history;
-    const struct node *leader = cluster_leader(cluster);
+    const struct sim_node *leader = cluster_leader(cluster);
     uint64_t term = leader ? replica_serving_term(server_replica(leader->server)) : 0;
     if (term != cluster->serving_term)
         history_disturb(history, DISTURBANCE_OUTAGE, NULL, history_now_ms(history));
@@ -229,7 +230,7 @@ static void note_leader(struct cluster *cluster)
     history->upgraded_ms = history_now_ms(history);
     if (cluster->starts_outdated)
         world_count(history->world, "fault: cluster upgraded under load");
-    for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++)
+    for (struct sim_node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++)
         if (node->outdated && node->membership == MEMBER)
             history_fail(history, "the version was raised before node %" PRIu32 " was upgraded",
                          node->id);
@@ -238,7 +239,8 @@ static void note_leader(struct cluster *cluster)
 void cluster_advance(struct cluster *cluster)
 {
     uint64_t now_ms = history_now_ms(cluster->history);
-    for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++) {
+    for (struct sim_node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX;
+         node++) {
         if (node->paused && now_ms >= node->paused_until_ms) {
             node->paused = false;
             machine_pause(node->machine, false);
@@ -263,7 +265,7 @@ void cluster_advance(struct cluster *cluster)
     note_leader(cluster);
 }
 
-void cluster_compare(struct cluster *cluster, struct node *node)
+void cluster_compare(struct cluster *cluster, struct sim_node *node)
 {
     if (!node->server)
         return;
@@ -288,21 +290,22 @@ size_t cluster_size(const struct cluster *cluster)
     return size;
 }
 
-struct node *cluster_any(struct cluster *cluster)
+struct sim_node *cluster_any(struct cluster *cluster)
 {
     for (;;) {
-        struct node *node =
+        struct sim_node *node =
             &cluster->nodes[world_between(world_of(cluster), 0, CLUSTER_NODES_MAX - 1)];
         if (node_belongs(node))
             return node;
     }
 }
 
-struct node *cluster_leader(struct cluster *cluster)
+struct sim_node *cluster_leader(struct cluster *cluster)
 {
-    struct node *leader = NULL;
+    struct sim_node *leader = NULL;
     uint64_t highest = 0;
-    for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++) {
+    for (struct sim_node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX;
+         node++) {
         uint64_t term = node->server ? replica_serving_term(server_replica(node->server)) : 0;
         if (term > highest) {
             highest = term;
@@ -312,30 +315,30 @@ struct node *cluster_leader(struct cluster *cluster)
     return leader;
 }
 
-static struct replica_status status_of(const struct node *node)
+static struct replica_status status_of(const struct sim_node *node)
 {
     struct replica_status status;
     replica_status(server_replica(node->server), &status);
     return status;
 }
 
-uint64_t node_last_index(const struct node *node)
+uint64_t node_last_index(const struct sim_node *node)
 {
     return status_of(node).last_index;
 }
 
-uint64_t node_snapshot_index(const struct node *node)
+uint64_t node_snapshot_index(const struct sim_node *node)
 {
     return status_of(node).snapshot_index;
 }
 
-uint64_t node_applied_index(const struct node *node)
+uint64_t node_applied_index(const struct sim_node *node)
 {
     return status_of(node).applied_index;
 }
 
 /* A node that was wiped is listed as a voter until its successor has taken that place. */
-static bool votes_as_itself(const struct node *node, const struct replica_status *leader)
+static bool votes_as_itself(const struct sim_node *node, const struct replica_status *leader)
 {
     if (!node->server || node->membership != MEMBER)
         return false;
@@ -346,7 +349,7 @@ static bool votes_as_itself(const struct node *node, const struct replica_status
 
 bool cluster_whole(struct cluster *cluster, uint64_t index)
 {
-    const struct node *leader = cluster_leader(cluster);
+    const struct sim_node *leader = cluster_leader(cluster);
     if (!leader)
         return false;
     struct replica_status status = status_of(leader);
@@ -361,10 +364,10 @@ bool cluster_whole(struct cluster *cluster, uint64_t index)
 
 bool cluster_converged(struct cluster *cluster)
 {
-    const struct node *leader = cluster_leader(cluster);
+    const struct sim_node *leader = cluster_leader(cluster);
     if (!leader || !cluster_whole(cluster, node_last_index(leader)))
         return false;
-    for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++)
+    for (struct sim_node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++)
         if (node_belongs(node) && status_of(node).applied_index != node_last_index(leader))
             return false;
     return true;
@@ -372,7 +375,8 @@ bool cluster_converged(struct cluster *cluster)
 
 void cluster_describe(struct cluster *cluster)
 {
-    for (struct node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX; node++) {
+    for (struct sim_node *node = cluster->nodes; node < cluster->nodes + CLUSTER_NODES_MAX;
+         node++) {
         if (!node->server)
             continue;
         struct replica_status status = status_of(node);

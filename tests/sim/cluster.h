@@ -9,7 +9,7 @@ enum { CLUSTER_NODES_MAX = 8, CLUSTER_DIGESTS = 256, CLUSTER_TERMS = 64 };
 
 enum sim_membership { UNUSED, JOINING, MEMBER, LEAVING, REMOVED };
 
-struct node {
+struct sim_node {
     struct cluster *cluster;
     uint32_t id;
     struct machine *machine;
@@ -21,7 +21,7 @@ struct node {
     bool may_have_forgotten; /* Its disk has been rolled back. */
     bool paused, terminating;
     uint64_t down_until_ms, paused_until_ms;
-    uint64_t upgrade_ms; /* It reports version 1 if it was started before then. */
+    uint64_t upgrade_ms; /* Started before this time, the node reports version 1. */
     bool outdated;
     /* Memory that is taken from its gateways until then. */
     size_t taken_memory[MEMORY_USES];
@@ -34,9 +34,9 @@ struct cluster {
     bool secret;
     bool starts_outdated;  /* At version 1, to be upgraded node by node. */
     uint64_t serving_term; /* When last looked at. */
-    struct node nodes[CLUSTER_NODES_MAX];
-    struct node *anchor; /* Never removed, so that a client may know no other. */
-    size_t size_min;     /* Three where disks are lost, which fewer nodes do not survive. */
+    struct sim_node nodes[CLUSTER_NODES_MAX];
+    struct sim_node *permanent_member; /* Never removed, so that a client may know no other. */
+    size_t size_min; /* Three where disks are lost, which fewer nodes do not survive. */
 
     /* Recent ones, by index and by term. */
     struct {
@@ -53,28 +53,28 @@ void cluster_init(struct cluster *cluster, struct history *history, size_t size)
 /* Starts nodes whose time has come, and checks that no term has two leaders. */
 void cluster_advance(struct cluster *cluster);
 /* Checks a node's state against what any other had at the same index. */
-void cluster_compare(struct cluster *cluster, struct node *node);
+void cluster_compare(struct cluster *cluster, struct sim_node *node);
 
 /* Has each outdated node restarted as a new one within that time. */
 void cluster_plan_upgrade(struct cluster *cluster, uint64_t within_ms);
 
 /* Stops a running node in good order, as SIGTERM does. */
-void node_terminate(struct node *node);
+void node_terminate(struct sim_node *node);
 /* Has the gateways of a running node evict connections as soon as they hold so many bytes. */
-void node_shorten_memory(struct node *node, size_t bytes, uint64_t until_ms);
-bool node_belongs(const struct node *node);
+void node_shorten_memory(struct sim_node *node, size_t bytes, uint64_t until_ms);
+bool node_belongs(const struct sim_node *node);
 size_t cluster_size(const struct cluster *cluster);
 /* A random node among those that belong. */
-struct node *cluster_any(struct cluster *cluster);
+struct sim_node *cluster_any(struct cluster *cluster);
 /* The one that serves in the highest term, or NULL. */
-struct node *cluster_leader(struct cluster *cluster);
+struct sim_node *cluster_leader(struct cluster *cluster);
 /* Whether exactly the members vote, all run, and all have the log up to `index` on their disks. */
 bool cluster_whole(struct cluster *cluster, uint64_t index);
 /* Whether it is whole and every member has applied all that there is. */
 bool cluster_converged(struct cluster *cluster);
-uint64_t node_last_index(const struct node *node);
-uint64_t node_applied_index(const struct node *node);
-uint64_t node_snapshot_index(const struct node *node);
+uint64_t node_last_index(const struct sim_node *node);
+uint64_t node_applied_index(const struct sim_node *node);
+uint64_t node_snapshot_index(const struct sim_node *node);
 /* For the verbose log. */
 void cluster_describe(struct cluster *cluster);
 

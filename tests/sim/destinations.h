@@ -7,7 +7,7 @@
 enum sim_destination {
     WORK,     /* Its dedupe cache is tiny. */
     REDRIVEN, /* Its dead letters are sent back. */
-    ORDERED,  /* One consumer, and nothing that may reorder but priority. */
+    ORDERED,  /* Has one consumer, and nothing that may reorder but priority. */
     GROUPED,
     BOUNDED, /* Often full. */
     PURGED,  /* And deleted. */

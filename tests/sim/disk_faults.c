@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <xxhash.h>
 
-static struct disk_settings *disturb(struct faults *faults, const char *name, struct node *node)
+static struct disk_settings *disturb(struct faults *faults, const char *name, struct sim_node *node)
 {
     fault_announce(faults, name, node);
     faults->heal_disk_ms[node->id - 1] = fault_end_ms(faults) + 100;
@@ -17,7 +17,7 @@ static struct disk_settings *disturb(struct faults *faults, const char *name, st
 
 void fail_disk_call(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     unsigned count = (unsigned)world_between(faults->world, 1, 6);
     node->may_fail = true;
     if (world_chance(faults->world, 50))
@@ -35,7 +35,7 @@ void slow_disk(struct faults *faults)
 void stall_disk(struct faults *faults)
 {
     uint64_t lane = world_between(faults->world, 0, IO_LANES - 1);
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     disturb(faults, "fault: disk stalled", node)->lane_stalled[lane] = true;
     if (world_chance(faults->world, 25))
         faults->heal_disk_ms[node->id - 1] += 5000;
@@ -44,7 +44,7 @@ void stall_disk(struct faults *faults)
 /* The node must keep running, whether the disk fills down to its reserve or altogether. */
 void fill_disk(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     uint64_t reserve = faults->cluster->tuning.reserve_bytes;
     bool gradual = world_chance(faults->world, 70);
     uint64_t left = gradual ? reserve - 4096 : world_between(faults->world, 0, 32768);
@@ -54,26 +54,26 @@ void fill_disk(struct faults *faults)
     faults->heal_disk_ms[node->id - 1] += 1000;
 }
 
-static void plan(struct faults *faults, fault *strike)
+static void plan(struct faults *faults, fault *inject)
 {
-    const struct node *leader = cluster_leader(faults->cluster);
-    if (leader && !faults->doom.strike)
-        faults->doom = (struct doom){strike, .index = node_last_index(leader)};
+    const struct sim_node *leader = cluster_leader(faults->cluster);
+    if (leader && !faults->damage.inject)
+        faults->damage = (struct planned_damage){inject, .index = node_last_index(leader)};
 }
 
 void destroy_when_safe(struct faults *faults)
 {
-    fault *strike = faults->doom.strike;
-    if (!strike || !cluster_whole(faults->cluster, faults->doom.index))
+    fault *inject = faults->damage.inject;
+    if (!inject || !cluster_whole(faults->cluster, faults->damage.index))
         return;
-    faults->doom.strike = NULL;
-    if (!faults->unlucky || faults->unlucky->membership == MEMBER)
-        strike(faults);
+    faults->damage.inject = NULL;
+    if (!faults->lossy_node || faults->lossy_node->membership == MEMBER)
+        inject(faults);
 }
 
 static void wipe_now(struct faults *faults)
 {
-    struct node *node = faults->unlucky ? faults->unlucky : fault_victim(faults);
+    struct sim_node *node = faults->lossy_node ? faults->lossy_node : fault_victim(faults);
     fault_announce(faults, "fault: disk wiped", node);
     node->down_until_ms = fault_end_ms(faults);
     machine_stop(node->machine, STOP_POWER_CUT);
@@ -88,8 +88,8 @@ void wipe_disk(struct faults *faults)
 static void fail_read_now(struct faults *faults)
 {
     unsigned count = (unsigned)world_between(faults->world, 1, 6);
-    faults->unlucky->may_fail = true;
-    disturb(faults, "fault: a read will fail", faults->unlucky)->fail_read_in = count;
+    faults->lossy_node->may_fail = true;
+    disturb(faults, "fault: a read will fail", faults->lossy_node)->fail_read_in = count;
 }
 
 void fail_read(struct faults *faults)
@@ -100,28 +100,28 @@ void fail_read(struct faults *faults)
 /* 0 if the file no longer reaches so far. */
 static uint64_t hash_block(struct faults *faults)
 {
-    const struct buffer *file = disk_file(faults->unlucky->machine, faults->doom.file);
-    if (!file || faults->doom.offset >= file->size)
+    const struct buffer *file = disk_file(faults->lossy_node->machine, faults->damage.file);
+    if (!file || faults->damage.offset >= file->size)
         return 0;
-    size_t start = faults->doom.offset / 512 * 512, rest = file->size - start;
+    size_t start = faults->damage.offset / 512 * 512, rest = file->size - start;
     return XXH3_64bits(file->data + start, rest < 512 ? rest : 512) | 1;
 }
 
 /* A node that runs on repairs most corruption before its next start would meet it. */
 static void corrupt_now(struct faults *faults)
 {
-    if (hash_block(faults) != faults->doom.block_hash)
+    if (hash_block(faults) != faults->damage.block_hash)
         return;
-    struct node *node = faults->unlucky;
-    const struct doom *doom = &faults->doom;
+    struct sim_node *node = faults->lossy_node;
+    const struct planned_damage *damage = &faults->damage;
     world_log(faults->world, "fault: corruption on %s, at byte %" PRIu64 " of %s",
-              machine_address(node->machine), doom->offset, doom->file);
+              machine_address(node->machine), damage->offset, damage->file);
     if (world_chance(faults->world, 70))
-        disk_corrupt(node->machine, doom->file, doom->offset);
+        disk_corrupt(node->machine, damage->file, damage->offset);
     else
-        disk_break_block(node->machine, doom->file, doom->offset);
+        disk_break_block(node->machine, damage->file, damage->offset);
     /* A node stops if it cannot read an entry that it has yet to apply, and no peer sends it. */
-    node->may_fail |= node_applied_index(node) < doom->index;
+    node->may_fail |= node_applied_index(node) < damage->index;
     if (world_chance(faults->world, 40))
         machine_stop(node->machine, STOP_KILL);
 }
@@ -131,23 +131,23 @@ static void corrupt_now(struct faults *faults)
  * nodes have what it belongs to. */
 void plan_corruption(struct faults *faults)
 {
-    struct node *node = faults->unlucky;
+    struct sim_node *node = faults->lossy_node;
     size_t files = 0;
     while (disk_file_name(node->machine, files))
         files++;
-    if (!node->server || files == 0 || faults->doom.strike)
+    if (!node->server || files == 0 || faults->damage.inject)
         return;
     const char *name = disk_file_name(node->machine, world_between(faults->world, 0, files - 1));
     const struct buffer *file = disk_file(node->machine, name);
     if (file->size == 0)
         return;
-    struct doom *doom = &faults->doom;
-    *doom = (struct doom){corrupt_now, .index = node_last_index(node)};
-    snprintf(doom->file, sizeof doom->file, "%s", name);
+    struct planned_damage *damage = &faults->damage;
+    *damage = (struct planned_damage){corrupt_now, .index = node_last_index(node)};
+    snprintf(damage->file, sizeof damage->file, "%s", name);
     /* Zeroes are mostly padding. */
-    for (int tries = 0; tries == 0 || (tries < 20 && file->data[doom->offset] == 0); tries++)
-        doom->offset = world_between(faults->world, 0, file->size - 1);
-    doom->block_hash = hash_block(faults);
+    for (int tries = 0; tries == 0 || (tries < 20 && file->data[damage->offset] == 0); tries++)
+        damage->offset = world_between(faults->world, 0, file->size - 1);
+    damage->block_hash = hash_block(faults);
 }
 
 /* ---- Corruption on every node at once ---- */
@@ -158,7 +158,7 @@ static bool was_corrupted(const struct faults *faults, uint64_t index)
 }
 
 /* Flips a bit in a stored entry, up to `settled_index`, that is still intact on all other nodes. */
-static void corrupt_an_entry(struct faults *faults, struct node *node)
+static void corrupt_an_entry(struct faults *faults, struct sim_node *node)
 {
     struct entry_header header, chosen = {0};
     const char *name, *chosen_name = NULL;
@@ -194,7 +194,7 @@ static void corrupt_all_now(struct faults *faults)
     bool restart = world_chance(faults->world, 70);
     fault_announce(faults, "fault: corruption on every node", NULL);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
-        struct node *node = &faults->cluster->nodes[i];
+        struct sim_node *node = &faults->cluster->nodes[i];
         if (!node->server || node->membership != MEMBER)
             continue;
         for (uint64_t count = world_between(faults->world, 1, 3); count > 0; count--)
@@ -208,9 +208,9 @@ static void corrupt_all_now(struct faults *faults)
 /* Waits for one more entry, so that no write up to `settled_index` is a node's last. */
 static void await_a_later_write(struct faults *faults)
 {
-    faults->settled_index = faults->doom.index;
-    faults->doom = (struct doom){corrupt_all_now,
-                                 .index = node_last_index(cluster_leader(faults->cluster)) + 1};
+    faults->settled_index = faults->damage.index;
+    faults->damage = (struct planned_damage){
+        corrupt_all_now, .index = node_last_index(cluster_leader(faults->cluster)) + 1};
 }
 
 void plan_corruption_everywhere(struct faults *faults)

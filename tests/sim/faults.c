@@ -4,7 +4,7 @@
 #include "tests/sim/disk_image.h"
 #include "wire/base/alloc.h"
 
-enum { FAIR_LAG_MS = 30 };
+enum { HEALTHY_LAG_MS = 30 };
 
 static uint64_t now_ms(const struct faults *faults)
 {
@@ -20,17 +20,17 @@ uint64_t fault_end_ms(struct faults *faults)
 void allow_lag(struct faults *faults, uint64_t until_ms)
 {
     struct history *history = faults->cluster->history;
-    if (history->time_slack_ms < until_ms - now_ms(faults) + FAIR_LAG_MS)
-        history->time_slack_ms = until_ms - now_ms(faults) + FAIR_LAG_MS;
+    if (history->time_slack_ms < until_ms - now_ms(faults) + HEALTHY_LAG_MS)
+        history->time_slack_ms = until_ms - now_ms(faults) + HEALTHY_LAG_MS;
 }
 
-struct node *fault_victim(struct faults *faults)
+struct sim_node *fault_victim(struct faults *faults)
 {
-    struct node *leader = cluster_leader(faults->cluster);
+    struct sim_node *leader = cluster_leader(faults->cluster);
     return leader && world_chance(faults->world, 50) ? leader : cluster_any(faults->cluster);
 }
 
-void fault_announce(struct faults *faults, const char *name, const struct node *node)
+void fault_announce(struct faults *faults, const char *name, const struct sim_node *node)
 {
     world_count(faults->world, name);
     world_log(faults->world, "%s %s", name, node ? machine_address(node->machine) : "");
@@ -41,7 +41,7 @@ static enum machine_stop any_stop(struct faults *faults)
     return world_chance(faults->world, 60) ? STOP_POWER_CUT : STOP_KILL;
 }
 
-static void stop_node(struct faults *faults, struct node *node, enum machine_stop how)
+static void stop_node(struct faults *faults, struct sim_node *node, enum machine_stop how)
 {
     node->down_until_ms = fault_end_ms(faults);
     disk_settings(node->machine)->power_loss =
@@ -51,14 +51,14 @@ static void stop_node(struct faults *faults, struct node *node, enum machine_sto
 
 static void kill_node(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     fault_announce(faults, "fault: node killed", node);
     stop_node(faults, node, STOP_KILL);
 }
 
 static void cut_power(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     fault_announce(faults, "fault: power cut on one node", node);
     stop_node(faults, node, STOP_POWER_CUT);
 }
@@ -75,7 +75,7 @@ static void cut_power_widely(struct faults *faults)
 
 static void stop_in_disk_work(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     fault_announce(faults, "fault: stop among the next disk changes", node);
     machine_stop_after(node->machine, (unsigned)world_between(faults->world, 1, 20),
                        any_stop(faults));
@@ -83,7 +83,7 @@ static void stop_in_disk_work(struct faults *faults)
 
 static void stop_in_recovery(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     fault_announce(faults, "fault: stop, and again during recovery", node);
     stop_node(faults, node, any_stop(faults));
     machine_stop_after(node->machine, (unsigned)world_between(faults->world, 1, 6),
@@ -92,7 +92,7 @@ static void stop_in_recovery(struct faults *faults)
 
 static void terminate_node(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     if (!node->server || node->paused || node->terminating)
         return;
     fault_announce(faults, "fault: node told to stop", node);
@@ -101,7 +101,7 @@ static void terminate_node(struct faults *faults)
 
 static void pause_node(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     if (!node->server)
         return;
     fault_announce(faults, "fault: node paused", node);
@@ -113,12 +113,12 @@ static void pause_node(struct faults *faults)
 
 static void shorten_memory(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     if (!node->server)
         return;
     fault_announce(faults, "fault: gateways short of memory", node);
     size_t bytes = world_chance(faults->world, 50) ? 0 : world_between(faults->world, 1, 512);
-node_shorten_memory(node, bytes, fault_end_ms(faults));
+    node_shorten_memory(node, bytes, fault_end_ms(faults));
 }
 
 static struct actor *any_worker(struct faults *faults)
@@ -149,7 +149,7 @@ static void pause_client(struct faults *faults)
     machine_pause(worker->machine, true);
 }
 
-static void block(struct faults *faults, struct node *from, struct node *to, bool both_ways)
+static void block(struct faults *faults, struct sim_node *from, struct sim_node *to, bool both_ways)
 {
     if (from == to)
         return;
@@ -162,7 +162,7 @@ static void block(struct faults *faults, struct node *from, struct node *to, boo
         net_cut(from->machine, to->machine);
 }
 
-static void disturb_network(struct faults *faults, const char *name, const struct node *node)
+static void disturb_network(struct faults *faults, const char *name, const struct sim_node *node)
 {
     fault_announce(faults, name, node);
     faults->partitions_reset = world_chance(faults->world, 50);
@@ -174,8 +174,8 @@ static void disturb_network(struct faults *faults, const char *name, const struc
 /* Clients still reach both sides. With `bridged`, so does one node. */
 static void split(struct faults *faults, bool bridged)
 {
-    struct node *nodes = faults->cluster->nodes, *victim = fault_victim(faults);
-    const struct node *bridge = bridged ? cluster_any(faults->cluster) : NULL;
+    struct sim_node *nodes = faults->cluster->nodes, *victim = fault_victim(faults);
+    const struct sim_node *bridge = bridged ? cluster_any(faults->cluster) : NULL;
     bool apart[CLUSTER_NODES_MAX];
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
         apart[i] = &nodes[i] == victim || world_chance(faults->world, 20);
@@ -200,11 +200,11 @@ static void partition_with_bridge(struct faults *faults)
 
 static void partition_one_way(struct faults *faults)
 {
-    struct node *victim = fault_victim(faults);
+    struct sim_node *victim = fault_victim(faults);
     bool mute = world_chance(faults->world, 50);
     disturb_network(faults, "fault: one-way partition", victim);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
-        struct node *other = &faults->cluster->nodes[i];
+        struct sim_node *other = &faults->cluster->nodes[i];
         if (node_belongs(other) && world_chance(faults->world, 80))
             block(faults, mute ? victim : other, mute ? other : victim, false);
     }
@@ -212,7 +212,7 @@ static void partition_one_way(struct faults *faults)
 
 static void isolate(struct faults *faults)
 {
-    struct node *node = world_chance(faults->world, 70) ? fault_victim(faults) : NULL;
+    struct sim_node *node = world_chance(faults->world, 70) ? fault_victim(faults) : NULL;
     disturb_network(faults, node ? "fault: node isolated" : "fault: client isolated", node);
     net_isolate(node ? node->machine : any_worker(faults)->machine, true);
 }
@@ -226,7 +226,7 @@ static void slow_network(struct faults *faults)
 
 static void cut_connections(struct faults *faults)
 {
-    struct node *node = world_chance(faults->world, 40) ? fault_victim(faults) : NULL;
+    struct sim_node *node = world_chance(faults->world, 40) ? fault_victim(faults) : NULL;
     fault_announce(faults, "fault: connections cut", node);
     history_disturb(faults->cluster->history, DISTURBANCE_NETWORK, NULL, now_ms(faults));
     if (node)
@@ -246,7 +246,7 @@ static void stall_connection(struct faults *faults)
 
 static void jump_clock(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     uint64_t reach_ms = UINT64_C(100) << world_between(faults->world, 0, 14);
     fault_announce(faults, "fault: clock jumped", node);
     allow_lag(faults, now_ms(faults) + 2 * reach_ms);
@@ -257,7 +257,7 @@ static void jump_clock(struct faults *faults)
 /* Lasts long enough for the leader to give way. */
 static void slow_leader_disk(struct faults *faults)
 {
-    struct node *node = cluster_leader(faults->cluster);
+    struct sim_node *node = cluster_leader(faults->cluster);
     if (!node)
         return;
     struct disk_settings *disk = disk_settings(node->machine);
@@ -270,7 +270,7 @@ static void slow_leader_disk(struct faults *faults)
 /* Either the limit falls to about what the state needs, or something else uses the memory. */
 static void squeeze_memory(struct faults *faults)
 {
-    struct node *node = fault_victim(faults);
+    struct sim_node *node = fault_victim(faults);
     uint64_t limit = UINT64_C(1) << world_between(faults->world, 16, 22);
     fault_announce(faults, "fault: little memory", node);
     machine_set_memory(node->machine,
@@ -297,10 +297,10 @@ static uint64_t members_of(const struct cluster *cluster)
  * brings back no older list of members. */
 static void restore_image(struct faults *faults)
 {
-    struct node *node = faults->imaged;
+    struct sim_node *node = faults->imaged;
     uint64_t last = node_last_index(cluster_leader(faults->cluster));
     if (!cluster_whole(faults->cluster, last)) {
-        faults->doom = (struct doom){restore_image, .index = last};
+        faults->damage = (struct planned_damage){restore_image, .index = last};
         return;
     }
     if (faults->imaged_members != members_of(faults->cluster))
@@ -308,7 +308,7 @@ static void restore_image(struct faults *faults)
     fault_announce(faults, "fault: disk rolled back", node);
     stop_node(faults, node, STOP_POWER_CUT);
     struct disk_settings settings = *disk_settings(node->machine);
-    *disk_settings(node->machine) = faults->fair_disk;
+    *disk_settings(node->machine) = faults->healthy_disk;
     machine_stop_after(node->machine, 0, STOP_KILL);
     disk_image_restore(&faults->image, node->machine);
     *disk_settings(node->machine) = settings;
@@ -318,50 +318,50 @@ static void restore_image(struct faults *faults)
 /* Takes an image of a disk now, and goes back to it some entries later. */
 static void roll_disk_back(struct faults *faults)
 {
-    const struct node *leader = cluster_leader(faults->cluster);
-    if (!leader || faults->doom.strike)
+    const struct sim_node *leader = cluster_leader(faults->cluster);
+    if (!leader || faults->damage.inject)
         return;
-    faults->imaged = faults->unlucky ? faults->unlucky : fault_victim(faults);
+    faults->imaged = faults->lossy_node ? faults->lossy_node : fault_victim(faults);
     faults->imaged_members = members_of(faults->cluster);
     disk_image_take(&faults->image, faults->imaged->machine);
-    faults->doom = (struct doom){restore_image, .index = node_last_index(leader) +
-                                                         world_between(faults->world, 0, 100)};
+    faults->damage = (struct planned_damage){
+        restore_image, .index = node_last_index(leader) + world_between(faults->world, 0, 100)};
 }
 
-static const struct kind {
-    fault *strike;
-    bool destroys, hides;
+static const struct fault_kind {
+    fault *inject;
+    bool destroys, stays_hidden;
 } kinds[] = {
-    {.strike = kill_node},
-    {.strike = cut_power},
-    {.strike = cut_power_widely},
-    {.strike = stop_in_disk_work},
-    {.strike = stop_in_recovery},
-    {.strike = terminate_node},
-    {.strike = pause_node},
-    {.strike = shorten_memory},
-    {.strike = kill_client},
-    {.strike = pause_client},
-    {.strike = partition},
-    {.strike = partition_with_bridge},
-    {.strike = partition_one_way},
-    {.strike = isolate},
-    {.strike = slow_network},
-    {.strike = cut_connections},
-    {.strike = stall_connection},
-    {.strike = jump_clock},
-    {.strike = shift_clocks_by_a_year},
-    {.strike = fail_disk_call},
-    {.strike = slow_disk},
-    {.strike = stall_disk},
-    {.strike = fill_disk},
-    {.strike = squeeze_memory},
-    {.strike = wipe_disk, .destroys = true},
-    {.strike = slow_leader_disk},
-    {.strike = roll_disk_back, .destroys = true},
-    {.strike = plan_corruption, .destroys = true, .hides = true},
-    {.strike = plan_corruption_everywhere, .destroys = true, .hides = true},
-    {.strike = fail_read, .destroys = true, .hides = true},
+    {.inject = kill_node},
+    {.inject = cut_power},
+    {.inject = cut_power_widely},
+    {.inject = stop_in_disk_work},
+    {.inject = stop_in_recovery},
+    {.inject = terminate_node},
+    {.inject = pause_node},
+    {.inject = shorten_memory},
+    {.inject = kill_client},
+    {.inject = pause_client},
+    {.inject = partition},
+    {.inject = partition_with_bridge},
+    {.inject = partition_one_way},
+    {.inject = isolate},
+    {.inject = slow_network},
+    {.inject = cut_connections},
+    {.inject = stall_connection},
+    {.inject = jump_clock},
+    {.inject = shift_clocks_by_a_year},
+    {.inject = fail_disk_call},
+    {.inject = slow_disk},
+    {.inject = stall_disk},
+    {.inject = fill_disk},
+    {.inject = squeeze_memory},
+    {.inject = wipe_disk, .destroys = true},
+    {.inject = slow_leader_disk},
+    {.inject = roll_disk_back, .destroys = true},
+    {.inject = plan_corruption, .destroys = true, .stays_hidden = true},
+    {.inject = plan_corruption_everywhere, .destroys = true, .stays_hidden = true},
+    {.inject = fail_read, .destroys = true, .stays_hidden = true},
 };
 
 _Static_assert(COUNT_OF(kinds) <= FAULT_KINDS_MAX, "each kind has a weight");
@@ -370,29 +370,29 @@ _Static_assert(COUNT_OF(kinds) <= FAULT_KINDS_MAX, "each kind has a weight");
 static void check_alarm(struct faults *faults, const struct machine *machine, const char *name)
 {
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
-        const struct node *node = &faults->cluster->nodes[i];
+        const struct sim_node *node = &faults->cluster->nodes[i];
         if (node->machine != machine)
             continue;
         if (strcmp(name, "leader lacks a committed entry") == 0 ||
             (strcmp(name, "rolled-back directory recognised") == 0 && !node->may_have_forgotten &&
-             node != faults->unlucky))
+             node != faults->lossy_node))
             history_fail(faults->cluster->history, "node %u raised an alarm: %s", node->id, name);
     }
 }
 
 /* Stops a node just after it has entered a rare path: in a snapshot, a compaction, a transfer. */
-static void ambush(void *context, struct machine *machine, const char *name)
+static void stop_in_rare_path(void *context, struct machine *machine, const char *name)
 {
     struct faults *faults = context;
     check_alarm(faults, machine, name);
-    if (!faults->active || !world_chance(faults->world, faults->ambush_percent))
+    if (!faults->active || !world_chance(faults->world, faults->rare_path_stop_percent))
         return;
     world_count(faults->world, "fault: stop inside a rare path");
     world_log(faults->world, "fault: %s will stop soon after '%s'", machine_address(machine), name);
     machine_stop_after(machine, (unsigned)world_between(faults->world, 1, 8), any_stop(faults));
 }
 
-static void choose_fair_conditions(struct faults *faults)
+static void choose_healthy_conditions(struct faults *faults)
 {
     struct world *world = faults->world;
     struct world_settings *network = world_settings(world);
@@ -400,14 +400,14 @@ static void choose_fair_conditions(struct faults *faults)
     network->split_percent = (uint32_t)world_between(world, 0, 30);
     network->window_bytes = UINT32_C(4096) << world_between(world, 0, 6);
     network->give_up_ms = (uint32_t)world_between(world, 1000, 10000);
-    network->reached = ambush;
+    network->reached = stop_in_rare_path;
     network->context = faults;
-    faults->fair_network = *network;
-    faults->fair_disk = *disk_settings(faults->cluster->nodes[0].machine);
-    faults->fair_disk.job_min_us = 20;
-    faults->fair_disk.job_max_us = UINT32_C(200) << world_between(world, 0, 6);
+    faults->healthy_network = *network;
+    faults->healthy_disk = *disk_settings(faults->cluster->nodes[0].machine);
+    faults->healthy_disk.job_min_us = 20;
+    faults->healthy_disk.job_max_us = UINT32_C(200) << world_between(world, 0, 6);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
-        *disk_settings(faults->cluster->nodes[i].machine) = faults->fair_disk;
+        *disk_settings(faults->cluster->nodes[i].machine) = faults->healthy_disk;
 }
 
 void faults_init(struct faults *faults, struct workload *workload)
@@ -415,11 +415,12 @@ void faults_init(struct faults *faults, struct workload *workload)
     struct world *world = workload->world;
     struct cluster *cluster = workload->cluster;
     *faults = (struct faults){world, cluster, .workload = workload};
-    choose_fair_conditions(faults);
-    workload->history->time_slack_ms = FAIR_LAG_MS;
+    choose_healthy_conditions(faults);
+    workload->history->time_slack_ms = HEALTHY_LAG_MS;
     cluster->size_min = 1;
     faults->gap_ms = 60U << world_between(world, 0, 4);
-    faults->ambush_percent = world_chance(world, 40) ? (unsigned)world_between(world, 1, 10) : 0;
+    faults->rare_path_stop_percent =
+        world_chance(world, 40) ? (unsigned)world_between(world, 1, 10) : 0;
     unsigned variety = (unsigned)world_between(world, 10, 60);
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (!world_chance(world, variety) || (kinds[i].destroys && cluster_size(cluster) < 3))
@@ -428,8 +429,8 @@ void faults_init(struct faults *faults, struct workload *workload)
         faults->total_weight += faults->weights[i];
         if (kinds[i].destroys)
             cluster->size_min = 3;
-        if (kinds[i].hides && !faults->unlucky)
-            faults->unlucky = cluster_any(cluster);
+        if (kinds[i].stays_hidden && !faults->lossy_node)
+            faults->lossy_node = cluster_any(cluster);
     }
 }
 
@@ -437,23 +438,23 @@ static void heal_network(struct faults *faults)
 {
     world_log(faults->world, "the network heals");
     net_heal(faults->world);
-    *world_settings(faults->world) = faults->fair_network;
+    *world_settings(faults->world) = faults->healthy_network;
     faults->heal_network_ms = 0;
 }
 
 static void heal_disk(struct faults *faults, size_t node)
 {
-    *disk_settings(faults->cluster->nodes[node].machine) = faults->fair_disk;
+    *disk_settings(faults->cluster->nodes[node].machine) = faults->healthy_disk;
     faults->heal_disk_ms[node] = 0;
 }
 
-static void strike(struct faults *faults)
+static void inject(struct faults *faults)
 {
-    uint64_t lot = world_between(faults->world, 0, faults->total_weight - 1);
+    uint64_t draw = world_between(faults->world, 0, faults->total_weight - 1);
     size_t kind = 0;
-    while (lot >= faults->weights[kind])
-        lot -= faults->weights[kind++];
-    kinds[kind].strike(faults);
+    while (draw >= faults->weights[kind])
+        draw -= faults->weights[kind++];
+    kinds[kind].inject(faults);
 }
 
 void faults_advance(struct faults *faults)
@@ -474,7 +475,7 @@ void faults_advance(struct faults *faults)
         return;
     faults->next_ms = now + world_between(faults->world, 0, 2 * (uint64_t)faults->gap_ms);
     do
-        strike(faults);
+        inject(faults);
     while (world_chance(faults->world, 15));
 }
 
@@ -482,13 +483,13 @@ void faults_heal(struct faults *faults)
 {
     faults->active = false;
     buffer_release(&faults->image);
-    if (faults->doom.strike == restore_image)
-        faults->doom.strike = NULL;
+    if (faults->damage.inject == restore_image)
+        faults->damage.inject = NULL;
     clocks_heal(faults);
     heal_memory(faults);
     heal_network(faults);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
-        struct node *node = &faults->cluster->nodes[i];
+        struct sim_node *node = &faults->cluster->nodes[i];
         heal_disk(faults, i);
         machine_stop_after(node->machine, 0, STOP_KILL);
         node->down_until_ms = node->paused_until_ms = node->memory_short_until_ms = 0;

@@ -12,8 +12,8 @@ enum { FAULT_KINDS_MAX = 32 };
 struct faults;
 
 /* Damage that waits until the cluster is whole up to `index`. */
-struct doom {
-    void (*strike)(struct faults *faults); /* NULL while none waits. */
+struct planned_damage {
+    void (*inject)(struct faults *faults); /* NULL while none waits. */
     uint64_t index;
     char file[128];
     uint64_t offset, block_hash;
@@ -27,20 +27,20 @@ struct faults {
     /* Followers then choose another leader at once, while the old one has yet to notice. */
     bool partitions_reset;
     unsigned weights[FAULT_KINDS_MAX], total_weight;
-    unsigned gap_ms, ambush_percent;
+    unsigned gap_ms, rare_path_stop_percent;
     uint64_t next_ms, heal_network_ms, heal_disk_ms[CLUSTER_NODES_MAX];
     uint64_t heal_clocks_ms, heal_memory_ms;
-    struct world_settings fair_network;
-    struct disk_settings fair_disk;
+    struct world_settings healthy_network;
+    struct disk_settings healthy_disk;
     /* The only node that may lose anything on its disk, or NULL. Corruption can stay hidden, so no
      * other node is wiped then. */
-    struct node *unlucky;
-    struct doom doom;
+    struct sim_node *lossy_node;
+    struct planned_damage damage;
     /* For corruption on every node, which takes at most one more copy of each entry. */
     uint64_t settled_index;
     bool corrupted[1 << 14];
     /* The node whose disk is copied in `image`, and the members at that time. */
-    struct node *imaged;
+    struct sim_node *imaged;
     struct buffer image;
     uint64_t imaged_members;
 };
@@ -70,7 +70,7 @@ void allow_lag(struct faults *faults, uint64_t until_ms);
 /* A short time more often than a long one. */
 uint64_t fault_end_ms(struct faults *faults);
 /* The leader about every other time. */
-struct node *fault_victim(struct faults *faults);
-void fault_announce(struct faults *faults, const char *name, const struct node *node);
+struct sim_node *fault_victim(struct faults *faults);
+void fault_announce(struct faults *faults, const char *name, const struct sim_node *node);
 
 #endif

@@ -18,7 +18,7 @@ struct sim_client {
     char name[CLIENT_NAME_SIZE]; /* Ends in '#' and its number, so that attempts can be traced. */
     const struct machine *machine;
     bool uses_gateway;
-    bool settles; /* It has had a subscription without auto_ack. */
+    bool settles; /* The client has had a subscription without auto_ack. */
     uint64_t began_ms;
     uint64_t died_ms; /* When it ended without a goodbye, through no doing of a node's. */
 };
@@ -66,7 +66,7 @@ struct sim_message {
     int priority;
     unsigned group, dedupe_key; /* 0 for none. */
     int64_t ttl_ms, delay_ms;
-    bool poison; /* It crashes the workers that take it. */
+    bool poison; /* Crashes the workers that take it. */
     bool resent; /* A dead letter that is sent on, or a message sent again beside its own ack. */
     bool duplicate, confirmed_new; /* As its sender was told. */
     uint64_t id;                   /* As its sender or a reader was told; 0 until then. */

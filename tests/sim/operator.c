@@ -165,7 +165,7 @@ static void administer(struct actor *admin)
             QC_ARGS("pattern", "register", "ttl", number(text, ++workload->register_tried, "ms")));
 }
 
-static struct node *node_in(struct cluster *cluster, enum sim_membership membership)
+static struct sim_node *node_in(struct cluster *cluster, enum sim_membership membership)
 {
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
         if (cluster->nodes[i].membership == membership)
@@ -176,13 +176,13 @@ static struct node *node_in(struct cluster *cluster, enum sim_membership members
 static void members_changed(struct admin_call *call, const qc_result *result)
 {
     struct workload *workload = call->actor->workload;
-    struct node *node = &workload->cluster->nodes[call->expected];
+    struct sim_node *node = &workload->cluster->nodes[call->expected];
     if (qc_result_status(result) != QC_OK)
         return;
     bool joined = node->membership == JOINING;
     world_count(workload->world, joined ? "fault: member added" : "fault: member removed");
     node->membership = joined ? MEMBER : REMOVED;
-    /* One that is left running must not disturb the others. */
+    /* A removed node that is left running must not disturb the others. */
     if (!joined && world_chance(workload->world, 50))
         machine_stop(node->machine, STOP_KILL);
 }
@@ -190,9 +190,9 @@ static void members_changed(struct admin_call *call, const qc_result *result)
 static void choose_membership_change(struct actor *admin)
 {
     struct cluster *cluster = admin->workload->cluster;
-    struct node *fresh = node_in(cluster, UNUSED), *old = cluster_any(cluster);
+    struct sim_node *fresh = node_in(cluster, UNUSED), *old = cluster_any(cluster);
     size_t size = cluster_size(cluster);
-    if (size > cluster->size_min && old != cluster->anchor && actor_chance(admin, 50))
+    if (size > cluster->size_min && old != cluster->permanent_member && actor_chance(admin, 50))
         old->membership = LEAVING;
     else if (fresh && size < 6)
         fresh->membership = JOINING;
@@ -202,7 +202,7 @@ static void choose_membership_change(struct actor *admin)
 static void change_members(struct actor *admin)
 {
     struct workload *workload = admin->workload;
-    struct node *node = node_in(workload->cluster, JOINING);
+    struct sim_node *node = node_in(workload->cluster, JOINING);
     node = node ? node : node_in(workload->cluster, LEAVING);
     if (node && !workload->membership_change.verb) {
         char id[TEXT_SIZE];

@@ -1,4 +1,4 @@
-/* One seed: a cluster, its clients and a mix of faults, from bootstrap to the verdict. */
+/* The run of a seed: a cluster, its clients and a mix of faults, from bootstrap to the verdict. */
 #ifndef TESTS_SIM_RUN_H
 #define TESTS_SIM_RUN_H
 

@@ -355,11 +355,11 @@ int io_list(struct io *io, void (*each)(void *context, const char *name), void *
         return -EIO;
     /* A shuffled copy, since `each` may change the directory and may not count on an order. */
     size_t count = machine->disk.names.seen.count;
-    struct name *names = must_alloc(count * sizeof *names);
+    struct directory_entry *names = must_alloc(count * sizeof *names);
     for (size_t i = 0; i < count; i++) {
-        size_t place = world_between(machine->world, 0, i);
-        names[i] = names[place];
-        names[place] = machine->disk.names.seen.names[i];
+        size_t position = world_between(machine->world, 0, i);
+        names[i] = names[position];
+        names[position] = machine->disk.names.seen.names[i];
     }
     for (size_t i = 0; i < count; i++)
         if (strchr(names[i].text, '/') == NULL && disk_file(machine, names[i].text) != NULL)

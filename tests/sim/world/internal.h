@@ -13,27 +13,27 @@ struct event {
     void (*fire)(struct event *event);
     /* The process that it runs in, and waits for while that is paused; NULL for the network's. */
     struct machine *process;
-    size_t place; /* In the agenda, counted from 1; 0 when it is not there. */
+    size_t position; /* In the schedule, counted from 1; 0 when it is not there. */
     struct list parked;
 };
 
-struct appointment {
+struct scheduled_event {
     uint64_t at_us, order;
     struct event *event;
 };
 
 struct world {
     struct world_settings settings;
-    uint64_t now_us, random_state, trace, appointments_made;
-    struct appointment *agenda; /* A binary heap, from index 1. */
-    size_t agenda_size, agenda_capacity;
+    uint64_t now_us, random_state, trace, events_scheduled;
+    struct scheduled_event *schedule; /* A binary heap, from index 1. */
+    size_t schedule_size, schedule_capacity;
     struct list machines, dying;
     struct list connections, unused_connections;
     struct world_count *counts;
     size_t count_size;
 };
 
-struct job_queue {
+struct sim_job_queue {
     struct io_job *first, *last;
     struct event event;
 };
@@ -74,7 +74,7 @@ struct machine {
     struct buffer blocked; /* A flag for each machine, by number. */
     struct list parked, timers, soon, streams;
     struct event turn_end;
-    struct job_queue lanes[IO_LANES], finished;
+    struct sim_job_queue lanes[IO_LANES], finished;
     struct disk disk;
 };
 

@@ -80,21 +80,21 @@ void io_timer_free(struct io_timer *timer)
     free(timer);
 }
 
-static void push_job(struct job_queue *queue, struct io_job *job)
+static void push_job(struct sim_job_queue *queue, struct io_job *job)
 {
     job->next = NULL;
     *(queue->first ? &queue->last->next : &queue->first) = job;
     queue->last = job;
 }
 
-static struct io_job *pop_job(struct job_queue *queue)
+static struct io_job *pop_job(struct sim_job_queue *queue)
 {
     struct io_job *job = queue->first;
     queue->first = job->next;
     return job;
 }
 
-static void schedule_lane(struct machine *machine, struct job_queue *lane)
+static void schedule_lane(struct machine *machine, struct sim_job_queue *lane)
 {
     const struct disk_settings *disk = &machine->disk.settings;
     if (lane->first != NULL && machine_running(machine))
@@ -102,7 +102,7 @@ static void schedule_lane(struct machine *machine, struct job_queue *lane)
                      world_between(machine->world, disk->job_min_us, disk->job_max_us));
 }
 
-static void do_work(struct machine *machine, struct job_queue *lane)
+static void do_work(struct machine *machine, struct sim_job_queue *lane)
 {
     enum machine_activity activity = machine->activity;
     struct io_job *job = pop_job(lane);
@@ -116,7 +116,7 @@ static void run_lane(struct event *event)
 {
     struct machine *machine = event->process;
     struct world *world = machine->world;
-    struct job_queue *lane = CONTAINER_OF(event, struct job_queue, event);
+    struct sim_job_queue *lane = CONTAINER_OF(event, struct sim_job_queue, event);
     if (machine->disk.settings.lane_stalled[lane - machine->lanes]) {
         event_set(world, event, STALLED_LANE_POLL_US);
         return;
@@ -166,7 +166,7 @@ void loop_interrupt_jobs(struct machine *machine, enum machine_stop how)
     }
 }
 
-static bool cancel_jobs(struct machine *machine, struct job_queue *queue)
+static bool cancel_jobs(struct machine *machine, struct sim_job_queue *queue)
 {
     bool any = queue->first != NULL;
     event_cancel(machine->world, &queue->event);

@@ -9,7 +9,7 @@ struct name_change {
     bool from_synced, to_synced, lasts;
 };
 
-static struct name *table_find(const struct name_table *table, const char *text)
+static struct directory_entry *table_find(const struct name_table *table, const char *text)
 {
     for (size_t i = 0; i < table->count; i++)
         if (strcmp(table->names[i].text, text) == 0)
@@ -19,7 +19,7 @@ static struct name *table_find(const struct name_table *table, const char *text)
 
 static void table_remove(struct name_table *table, const char *text)
 {
-    struct name *name = table_find(table, text);
+    struct directory_entry *name = table_find(table, text);
     if (name == NULL)
         return;
     content_release(name->content);
@@ -29,7 +29,7 @@ static void table_remove(struct name_table *table, const char *text)
 static void table_add(struct name_table *table, const char *text, struct content *content)
 {
     table->names = must_realloc(table->names, (table->count + 1) * sizeof *table->names);
-    struct name *name = &table->names[table->count++];
+    struct directory_entry *name = &table->names[table->count++];
     snprintf(name->text, sizeof name->text, "%s", text);
     name->content = content_retain(content);
 }
@@ -61,7 +61,7 @@ static bool is_in(const char *name, const char *folder)
 
 struct content *names_find(const struct names *names, const char *name)
 {
-    const struct name *found = table_find(&names->seen, name);
+    const struct directory_entry *found = table_find(&names->seen, name);
     return found ? found->content : NULL;
 }
 

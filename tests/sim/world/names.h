@@ -6,13 +6,13 @@
 
 enum { FILE_NAME_MAX = 160 };
 
-struct name {
+struct directory_entry {
     char text[FILE_NAME_MAX];
     struct content *content;
 };
 
 struct name_table {
-    struct name *names;
+    struct directory_entry *names;
     size_t count;
 };
 
@@ -21,7 +21,7 @@ struct name_change;
 /* Zero is an empty directory. */
 struct names {
     struct name_table seen, durable;
-    struct name_change *changes; /* Those between the two, oldest first. */
+    struct name_change *changes; /* The changes between the two, oldest first. */
     size_t change_count;
 };
 

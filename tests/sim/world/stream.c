@@ -13,7 +13,7 @@ enum socket_state {
 };
 
 struct io_stream {
-    struct connection *connection;
+    struct sim_connection *connection;
     struct io_stream *other;
     struct machine *machine; /* NULL for an address that nobody has. */
     enum socket_state state;
@@ -36,7 +36,7 @@ struct io_stream {
     struct event service;
 };
 
-struct connection {
+struct sim_connection {
     struct world *world;
     struct io_stream ends[2];
     struct list link;
@@ -64,7 +64,7 @@ static void wake(struct io_stream *stream)
                      world_between(world_of(stream), 1, WAKE_MAX_US));
 }
 
-static void release_if_unused(struct connection *connection)
+static void release_if_unused(struct sim_connection *connection)
 {
     for (size_t i = 0; i < 2; i++)
         if (connection->ends[i].state <= SOCKET_OPEN || !list_empty(&connection->ends[i].link))
@@ -80,7 +80,7 @@ void connections_free(struct list *connections)
 {
     LIST_EACH(link, connections)
     {
-        struct connection *connection = CONTAINER_OF(link, struct connection, link);
+        struct sim_connection *connection = CONTAINER_OF(link, struct sim_connection, link);
         for (size_t i = 0; i < 2; i++) {
             buffer_release(&connection->ends[i].pipe);
             buffer_release(&connection->ends[i].input);
@@ -90,7 +90,7 @@ void connections_free(struct list *connections)
     list_init(connections);
 }
 
-static void reset(struct connection *connection)
+static void reset(struct sim_connection *connection)
 {
     for (size_t i = 0; i < 2; i++) {
         struct io_stream *end = &connection->ends[i];
@@ -113,7 +113,7 @@ static void time_out(struct event *event)
 
 static void transmit_to(struct io_stream *stream)
 {
-    if (stream->arrival.place != 0 || stream->broken)
+    if (stream->arrival.position != 0 || stream->broken)
         return;
     stream->due = stream->taken;
     event_set(world_of(stream), &stream->arrival, latency_us(world_of(stream)));
@@ -276,7 +276,7 @@ static struct machine *resolve(struct world *world, const char *address)
     return NULL;
 }
 
-static void init_end(struct connection *connection, size_t side, struct machine *machine)
+static void init_end(struct sim_connection *connection, size_t side, struct machine *machine)
 {
     struct io_stream *end = &connection->ends[side];
     end->connection = connection;
@@ -292,7 +292,7 @@ struct io_stream *io_connect(struct io *io, const char *address, const struct io
                              void *context)
 {
     struct machine *machine = loop_machine(io);
-    struct connection *connection = must_alloc(sizeof *connection);
+    struct sim_connection *connection = must_alloc(sizeof *connection);
     connection->world = machine->world;
     list_init(&connection->link);
     list_append(&machine->world->connections, &connection->link);
@@ -466,7 +466,7 @@ void net_heal(struct world *world)
     }
     LIST_EACH(link, &world->connections)
     {
-        struct connection *connection = CONTAINER_OF(link, struct connection, link);
+        struct sim_connection *connection = CONTAINER_OF(link, struct sim_connection, link);
         connection->ends[0].stalled_until_us = connection->ends[1].stalled_until_us = 0;
     }
 }
@@ -480,19 +480,19 @@ void net_cut(struct machine *a, struct machine *b)
 {
     LIST_EACH(link, &a->world->connections)
     {
-        struct connection *connection = CONTAINER_OF(link, struct connection, link);
+        struct sim_connection *connection = CONTAINER_OF(link, struct sim_connection, link);
         if (joins(&connection->ends[0], a, b) || joins(&connection->ends[1], a, b))
             reset(connection);
     }
 }
 
-static struct connection *any_connection(struct world *world)
+static struct sim_connection *any_connection(struct world *world)
 {
-    struct connection *chosen = NULL;
+    struct sim_connection *chosen = NULL;
     uint64_t seen = 0;
     LIST_EACH(link, &world->connections)
     {
-        struct connection *connection = CONTAINER_OF(link, struct connection, link);
+        struct sim_connection *connection = CONTAINER_OF(link, struct sim_connection, link);
         if (connection->ends[0].state == SOCKET_OPEN && !connection->ends[0].broken &&
             world_between(world, 0, seen++) == 0)
             chosen = connection;
@@ -502,14 +502,14 @@ static struct connection *any_connection(struct world *world)
 
 void net_cut_one(struct world *world)
 {
-    struct connection *connection = any_connection(world);
+    struct sim_connection *connection = any_connection(world);
     if (connection != NULL)
         reset(connection);
 }
 
 void net_stall_one(struct world *world, uint64_t duration_ms)
 {
-    struct connection *connection = any_connection(world);
+    struct sim_connection *connection = any_connection(world);
     if (connection != NULL)
         connection->ends[world_between(world, 0, 1)].stalled_until_us =
             world->now_us + duration_ms * 1000;

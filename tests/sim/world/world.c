@@ -1,4 +1,4 @@
-/* Virtual time, chance and the agenda of events. */
+/* Virtual time, randomness and the schedule of events. */
 #include "tests/sim/world/internal.h"
 
 #include <inttypes.h>
@@ -56,7 +56,7 @@ void world_free(struct world *world)
     {
         machine_free(CONTAINER_OF(link, struct machine, link));
     }
-    free(world->agenda);
+    free(world->schedule);
     free(world->counts);
     free(world);
 }
@@ -141,31 +141,31 @@ const struct world_count *world_counts(const struct world *world, size_t *count)
     return world->counts;
 }
 
-static bool comes_before(const struct appointment *a, const struct appointment *b)
+static bool comes_before(const struct scheduled_event *a, const struct scheduled_event *b)
 {
     return a->at_us != b->at_us ? a->at_us < b->at_us : a->order < b->order;
 }
 
-static void place_at(struct world *world, size_t place, struct appointment appointment)
+static void place_at(struct world *world, size_t position, struct scheduled_event scheduled)
 {
-    world->agenda[place] = appointment;
-    appointment.event->place = place;
+    world->schedule[position] = scheduled;
+    scheduled.event->position = position;
 }
 
-/* Fills the hole at `place`, moving it up or down the heap to where the appointment belongs. */
-static void fill_hole(struct world *world, size_t place, struct appointment appointment)
+/* Fills the hole at `position`, moving it up or down the heap to where the event belongs. */
+static void fill_hole(struct world *world, size_t position, struct scheduled_event scheduled)
 {
-    struct appointment *agenda = world->agenda;
-    for (; place > 1 && comes_before(&appointment, &agenda[place / 2]); place /= 2)
-        place_at(world, place, agenda[place / 2]);
-    for (size_t child = 2 * place; child <= world->agenda_size; place = child, child *= 2) {
-        if (child < world->agenda_size && comes_before(&agenda[child + 1], &agenda[child]))
+    struct scheduled_event *schedule = world->schedule;
+    for (; position > 1 && comes_before(&scheduled, &schedule[position / 2]); position /= 2)
+        place_at(world, position, schedule[position / 2]);
+    for (size_t child = 2 * position; child <= world->schedule_size; position = child, child *= 2) {
+        if (child < world->schedule_size && comes_before(&schedule[child + 1], &schedule[child]))
             child++;
-        if (!comes_before(&agenda[child], &appointment))
+        if (!comes_before(&schedule[child], &scheduled))
             break;
-        place_at(world, place, agenda[child]);
+        place_at(world, position, schedule[child]);
     }
-    place_at(world, place, appointment);
+    place_at(world, position, scheduled);
 }
 
 void event_init(struct event *event, void (*fire)(struct event *), struct machine *process)
@@ -177,30 +177,31 @@ void event_init(struct event *event, void (*fire)(struct event *), struct machin
 void event_set(struct world *world, struct event *event, uint64_t delay_us)
 {
     list_remove(&event->parked);
-    if (world->agenda_size + 1 >= world->agenda_capacity) {
-        world->agenda_capacity = 2 * world->agenda_capacity + 64;
-        world->agenda = must_realloc(world->agenda, world->agenda_capacity * sizeof *world->agenda);
+    if (world->schedule_size + 1 >= world->schedule_capacity) {
+        world->schedule_capacity = 2 * world->schedule_capacity + 64;
+        world->schedule =
+            must_realloc(world->schedule, world->schedule_capacity * sizeof *world->schedule);
     }
-    struct appointment appointment = {world->now_us + delay_us, world->appointments_made++, event};
-    fill_hole(world, event->place ? event->place : ++world->agenda_size, appointment);
+    struct scheduled_event scheduled = {world->now_us + delay_us, world->events_scheduled++, event};
+    fill_hole(world, event->position ? event->position : ++world->schedule_size, scheduled);
 }
 
 void event_ensure(struct world *world, struct event *event, uint64_t delay_us)
 {
-    if (event->place == 0 && list_empty(&event->parked))
+    if (event->position == 0 && list_empty(&event->parked))
         event_set(world, event, delay_us);
 }
 
 void event_cancel(struct world *world, struct event *event)
 {
     list_remove(&event->parked);
-    size_t place = event->place;
-    if (place == 0)
+    size_t position = event->position;
+    if (position == 0)
         return;
-    event->place = 0;
-    struct appointment last = world->agenda[world->agenda_size--];
-    if (place <= world->agenda_size)
-        fill_hole(world, place, last);
+    event->position = 0;
+    struct scheduled_event last = world->schedule[world->schedule_size--];
+    if (position <= world->schedule_size)
+        fill_hole(world, position, last);
 }
 
 static void tidy(struct world *world)
@@ -212,9 +213,9 @@ static void tidy(struct world *world)
 
 static void fire_next(struct world *world)
 {
-    struct event *event = world->agenda[1].event;
+    struct event *event = world->schedule[1].event;
     struct machine *process = event->process;
-    world->now_us = world->agenda[1].at_us;
+    world->now_us = world->schedule[1].at_us;
     world->trace = scramble(world->trace + world->now_us);
     event_cancel(world, event);
     if (process == NULL) {
@@ -238,7 +239,7 @@ bool world_run_until(struct world *world, bool (*done)(void *context), void *con
             return true;
         if (!list_empty(&world->dying))
             continue;
-        if (world->agenda_size == 0 || world->agenda[1].at_us > end_us)
+        if (world->schedule_size == 0 || world->schedule[1].at_us > end_us)
             break;
         fire_next(world);
     }

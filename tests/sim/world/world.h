@@ -1,5 +1,5 @@
 /* A simulated world that implements raft/io.h: machines, their disks and the network between them,
- * in one thread and in virtual time. All chance comes from the seed, so a run replays exactly.
+ * in one thread and in virtual time. All randomness comes from the seed, so a run replays exactly.
  *
  *     struct world *world = world_new(seed);
  *     struct machine *a = machine_new(world, "a:7400", &program, &node);
@@ -51,7 +51,7 @@ bool world_chance(struct world *world, unsigned percent);
 
 /* A hash of every event, byte sent and byte written so far. */
 uint64_t world_trace(const struct world *world);
-/* One line of the verbose log. */
+/* Adds a line to the verbose log. */
 __attribute__((format(printf, 2, 3))) void world_log(struct world *world, const char *format, ...);
 
 /* Counts of io_reached, and of the world's own faults, whose names start with "fault: ". */
@@ -166,7 +166,7 @@ void net_isolate(struct machine *machine, bool isolated);
 void net_heal(struct world *world);
 /* Resets every connection between the two; bytes in flight are lost. `b` may be NULL for any. */
 void net_cut(struct machine *a, struct machine *b);
-/* Resets one connection, or stalls one direction of one, chosen by chance. */
+/* Resets a random connection, or stalls one direction of it. */
 void net_cut_one(struct world *world);
 void net_stall_one(struct world *world, uint64_t duration_ms);
 

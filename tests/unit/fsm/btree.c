@@ -16,7 +16,7 @@ struct item {
     uint64_t padding[29];
 };
 
-struct model {
+struct btree_model {
     struct btree tree;
     bool present[KEYS];
 };
@@ -38,7 +38,7 @@ static struct btree_key key_for(size_t number)
     return (struct btree_key){number / 7, number % 7 * 2};
 }
 
-static void set(struct model *model, size_t number, bool present, long *references)
+static void set(struct btree_model *model, size_t number, bool present, long *references)
 {
     assert_int_equal(btree_find(&model->tree, key_for(number)) != NULL, model->present[number]);
     if (present)
@@ -49,7 +49,7 @@ static void set(struct model *model, size_t number, bool present, long *referenc
     model->present[number] = present;
 }
 
-static void compare(const struct model *model)
+static void compare(const struct btree_model *model)
 {
     const struct item *next = NULL;
     size_t count = 0;
@@ -66,7 +66,7 @@ static void compare(const struct model *model)
 }
 
 /* A stretch of keys, rising, falling or scattered, mostly added or mostly removed. */
-static void churn(struct model *model, unsigned *seed, long *references)
+static void churn(struct btree_model *model, unsigned *seed, long *references)
 {
     size_t strides[] = {1, KEYS - 1, 7919};
     size_t stride = strides[rand_r(seed) % 3];
@@ -82,13 +82,13 @@ static void churn(struct model *model, unsigned *seed, long *references)
 static void a_tree_and_its_shares_agree_with_plain_arrays(void **state)
 {
     (void)state;
-    struct model *models = test_calloc(1 + SHARES, sizeof *models);
+    struct btree_model *models = test_calloc(1 + SHARES, sizeof *models);
     long references = 0;
     unsigned seed = 1;
     for (size_t round = 0; round < 40; round++) {
         churn(&models[0], &seed, &references);
         compare(&models[0]);
-        struct model *share = &models[1 + round % SHARES];
+        struct btree_model *share = &models[1 + round % SHARES];
         compare(share);
         btree_clear(&share->tree);
         *share = models[0];

@@ -10,13 +10,13 @@ enum { CLIENTS = 3, QUEUES = 3 };
 
 static const char *const queues[] = {"a", "b", "c", "DLQ.a", "DLQ.b"};
 
-struct world {
+struct snapshot_fixture {
     struct fsm_fixture *fixture;
     struct fixture_client *clients[CLIENTS];
     unsigned seed;
 };
 
-static size_t pick(struct world *world, size_t count)
+static size_t pick(struct snapshot_fixture *world, size_t count)
 {
     return (size_t)rand_r(&world->seed) / 16 % count;
 }
@@ -25,7 +25,7 @@ static size_t pick(struct world *world, size_t count)
     ((const char *[]){                                                                             \
         __VA_ARGS__})[pick(world, sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *))]
 
-static void send_one(struct world *world, struct fixture_client *client)
+static void send_one(struct snapshot_fixture *world, struct fixture_client *client)
 {
     struct message message = message_with("m");
     message.priority = (uint8_t)(3 + pick(world, 2));
@@ -39,7 +39,7 @@ static void send_one(struct world *world, struct fixture_client *client)
     step_submit(client, type, queues[pick(world, QUEUES)], message);
 }
 
-static void consume(struct world *world, struct fixture_client *client)
+static void consume(struct snapshot_fixture *world, struct fixture_client *client)
 {
     struct buffer operation = {0};
     struct consume consume = {.consumer = pick(world, 3)};
@@ -52,7 +52,7 @@ static void consume(struct world *world, struct fixture_client *client)
     fixture_submit(client, FRAME_CONSUME, &operation);
 }
 
-static void credit_or_cancel(struct world *world, struct fixture_client *client)
+static void credit_or_cancel(struct snapshot_fixture *world, struct fixture_client *client)
 {
     struct buffer operation = {0};
     put_varint(&operation, pick(world, 3));
@@ -60,7 +60,7 @@ static void credit_or_cancel(struct world *world, struct fixture_client *client)
     fixture_submit(client, pick(world, 3) ? FRAME_CREDIT : FRAME_CANCEL, &operation);
 }
 
-static void settle(struct world *world, struct fixture_client *client)
+static void settle(struct snapshot_fixture *world, struct fixture_client *client)
 {
     const struct fixture_delivery *pair[2] = {fixture_take(client), NULL};
     struct buffer operation = {0};
@@ -81,7 +81,7 @@ static void settle(struct world *world, struct fixture_client *client)
     }
 }
 
-static void administer(struct world *world, struct fixture_client *client)
+static void administer(struct snapshot_fixture *world, struct fixture_client *client)
 {
     static const char *const settings[][2] = {
         {"max-deliveries", "1"}, {"max-deliveries", "3"}, {"lease", "2s"},
@@ -105,7 +105,7 @@ static void administer(struct world *world, struct fixture_client *client)
                      "queue", queue, NULL);
 }
 
-static void disturb(struct world *world, struct fixture_client *client)
+static void disturb(struct snapshot_fixture *world, struct fixture_client *client)
 {
     size_t choice = pick(world, 8);
     fixture_run(world->fixture);
@@ -118,16 +118,16 @@ static void disturb(struct world *world, struct fixture_client *client)
     fixture_advance(world->fixture, pick(world, 2500));
 }
 
-static void let_a_turn_pass(struct world *world, struct fixture_client *client)
+static void let_a_turn_pass(struct snapshot_fixture *world, struct fixture_client *client)
 {
     (void)client;
     world->fixture->now_ms += pick(world, 50);
     fixture_turn(world->fixture);
 }
 
-static void act(struct world *world)
+static void act(struct snapshot_fixture *world)
 {
-    static void (*const actions[])(struct world *, struct fixture_client *) = {
+    static void (*const actions[])(struct snapshot_fixture *, struct fixture_client *) = {
         send_one,   send_one, send_one,        settle,         settle,
         settle,     settle,   settle,          consume,        credit_or_cancel,
         administer, disturb,  let_a_turn_pass, let_a_turn_pass};
@@ -138,9 +138,9 @@ static void act(struct world *world)
         assert_true(fixture_resume(client));
 }
 
-static struct world world_on(struct fsm_fixture *fixture, unsigned seed, size_t steps)
+static struct snapshot_fixture world_on(struct fsm_fixture *fixture, unsigned seed, size_t steps)
 {
-    struct world world = {.fixture = fixture, .seed = seed};
+    struct snapshot_fixture world = {.fixture = fixture, .seed = seed};
     for (size_t i = 0; i < CLIENTS; i++)
         world.clients[i] = fixture_connect(fixture, "app");
     step_policy(world.clients[0], ">", "lease", "4s");
@@ -150,7 +150,7 @@ static struct world world_on(struct fsm_fixture *fixture, unsigned seed, size_t 
 }
 
 /* Nothing may be stuck: once all have left, one consumer drains every queue. */
-static void drain(struct world *world)
+static void drain(struct snapshot_fixture *world)
 {
     struct fsm_fixture *fixture = world->fixture;
     fixture_run(fixture);
@@ -179,7 +179,7 @@ static void a_loaded_replica_follows_a_replayed_one_through_random_work(void **s
     unsigned seeds = wanted != NULL ? (unsigned)strtoul(wanted, NULL, 10) : 4;
     for (unsigned seed = 1; seed <= seeds; seed++) {
         print_message("seed %u\n", seed);
-        struct world world = world_on(fixture_new(), seed, 800);
+        struct snapshot_fixture world = world_on(fixture_new(), seed, 800);
         drain(&world);
         fixture_free(world.fixture);
     }
@@ -190,7 +190,7 @@ static void frozen_states_outlast_later_work_and_their_state_machine(void **stat
     (void)state;
     struct fsm_fixture *fixture = fixture_new();
     fixture->unmirrored = true;
-    struct world world = world_on(fixture, 99, 0);
+    struct snapshot_fixture world = world_on(fixture, 99, 0);
     struct fsm_frozen *frozen[5];
     struct buffer dumps[COUNT_OF(frozen) + 1] = {0};
     for (size_t i = 0; i < COUNT_OF(frozen); i++) {

@@ -76,7 +76,7 @@ int fixture_teardown(void **state);
 
 /* Seals and applies the open entry, if there is one. */
 bool fixture_commit(struct fsm_fixture *fixture);
-/* One step of the planner, then a commit and any reads. False if there was nothing to do. */
+/* Runs a step of the planner, then a commit and any reads. False if there was nothing to do. */
 bool fixture_turn(struct fsm_fixture *fixture);
 /* Turns until there is nothing more to do at this time. */
 void fixture_run(struct fsm_fixture *fixture);

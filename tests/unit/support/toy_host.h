@@ -20,7 +20,7 @@ struct toy_history {
 struct toy_host {
     struct toy_history *history;
     struct replica *replica;
-    size_t count;       /* It has applied this much of the history. */
+    size_t count;       /* How much of the history the host has applied. */
     uint64_t time_ms;   /* Of the last entry. */
     struct buffer note; /* The last that arrived, */
     uint32_t note_from; /* and its sender. */
