@@ -185,12 +185,9 @@ void node_shorten_memory(struct sim_node *node, size_t bytes, uint64_t until_ms)
     node->memory_short_until_ms = until_ms;
 }
 
-static void restore_memory(struct sim_node *node, uint64_t now_ms)
+void node_restore_memory(struct sim_node *node)
 {
     if (node->taken_memory[MEMORY_GATEWAY_HELD] == 0)
-        return;
-    history_disturb(node->cluster->history, DISTURBANCE_OUTAGE, NULL, now_ms);
-    if (now_ms < node->memory_short_until_ms)
         return;
     take_memory(node, MEMORY_HTTP_BODIES, 0);
     take_memory(node, MEMORY_GATEWAY_HELD, 0);
@@ -249,7 +246,8 @@ void cluster_advance(struct cluster *cluster)
             history_disturb(cluster->history, DISTURBANCE_SILENT_NODE, NULL, now_ms);
         if (node->server) {
             check_sole_leader(cluster, node);
-            restore_memory(node, now_ms);
+            if (now_ms >= node->memory_short_until_ms)
+                node_restore_memory(node);
             if (node->terminating)
                 history_disturb(cluster->history, DISTURBANCE_OUTAGE, NULL, now_ms);
             if (node->outdated && now_ms >= node->upgrade_ms)

@@ -60,8 +60,9 @@ void cluster_plan_upgrade(struct cluster *cluster, uint64_t within_ms);
 
 /* Stops a running node in good order, as SIGTERM does. */
 void node_terminate(struct sim_node *node);
-/* Has the gateways of a running node evict connections as soon as they hold so many bytes. */
+/* Has the gateways of a running node evict a connection as soon as they hold so many bytes. */
 void node_shorten_memory(struct sim_node *node, size_t bytes, uint64_t until_ms);
+void node_restore_memory(struct sim_node *node);
 bool node_belongs(const struct sim_node *node);
 size_t cluster_size(const struct cluster *cluster);
 /* A random node among those that belong. */

@@ -380,11 +380,22 @@ static void check_alarm(struct faults *faults, const struct machine *machine, co
     }
 }
 
+/* The evicted connection stands for the holder of the memory that was taken. */
+static void note_eviction(struct faults *faults, const struct machine *machine)
+{
+    history_disturb(faults->cluster->history, DISTURBANCE_OUTAGE, NULL, now_ms(faults));
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
+        if (faults->cluster->nodes[i].machine == machine)
+            node_restore_memory(&faults->cluster->nodes[i]);
+}
+
 /* Stops a node just after it has entered a rare path: in a snapshot, a compaction, a transfer. */
 static void stop_in_rare_path(void *context, struct machine *machine, const char *name)
 {
     struct faults *faults = context;
     check_alarm(faults, machine, name);
+    if (strcmp(name, "gateway connection evicted") == 0)
+        note_eviction(faults, machine);
     if (!faults->active || !world_chance(faults->world, faults->rare_path_stop_percent))
         return;
     world_count(faults->world, "fault: stop inside a rare path");
