@@ -111,14 +111,15 @@ static void pause_node(struct faults *faults)
     machine_pause(node->machine, true);
 }
 
+/* On every node, since few have a gateway's client at any time. */
 static void shorten_memory(struct faults *faults)
 {
-    struct sim_node *node = fault_victim(faults);
-    if (!node->server)
-        return;
-    fault_announce(faults, "fault: gateways short of memory", node);
     size_t bytes = world_chance(faults->world, 50) ? 0 : world_between(faults->world, 1, 512);
-    node_shorten_memory(node, bytes, fault_end_ms(faults));
+    uint64_t until_ms = fault_end_ms(faults);
+    fault_announce(faults, "fault: gateways short of memory", NULL);
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
+        if (faults->cluster->nodes[i].server)
+            node_shorten_memory(&faults->cluster->nodes[i], bytes, until_ms);
 }
 
 static struct actor *any_worker(struct faults *faults)
