@@ -180,6 +180,20 @@ def test_lock_on_the_file_or_on_the_directory_keeps_a_node_out(single, name):
     os.close(descriptor)
 
 
+def test_start_drops_the_cached_pages_of_a_file_before_it_reads_it(make_cluster, tmp_path):
+    """Some filesystems accept O_DIRECT and ignore it, and their cache may show a failed write."""
+    cluster = make_cluster(1, plain=True)  # LeakSanitizer cannot run under a tracer.
+    node, trace = cluster.node(1), tmp_path / "trace"
+    node.stop()
+    node.wrapper = ["strace", "-D", "-y", "-e", "trace=fadvise64,pread64", "-o", trace]
+    cluster.start()
+    node.stop()
+    wait_until(lambda: trace.read_text().endswith("+++\n"), "the tracer to finish")
+    for name in "/meta>", "/log-0000000001>":
+        first = next(line for line in trace.read_text().splitlines() if name in line)
+        assert "POSIX_FADV_DONTNEED" in first
+
+
 def test_each_disk_wiped_in_turn_leaves_the_backlog_whole(make_cluster, queue):
     cluster = make_cluster(flags=SMALL)
     lines = fill_past_a_snapshot(cluster, queue)

@@ -20,6 +20,7 @@ void fail_disk_call(struct faults *faults)
     struct sim_node *node = fault_victim(faults);
     unsigned count = (unsigned)world_between(faults->world, 1, 6);
     node->may_fail = true;
+    disk_settings(node->machine)->fails_as_full = world_chance(faults->world, 30);
     if (world_chance(faults->world, 50))
         disturb(faults, "fault: a write will fail", node)->fail_write_in = count;
     else

@@ -417,6 +417,8 @@ static void choose_healthy_conditions(struct faults *faults)
     faults->healthy_network = *network;
     faults->healthy_disk = *disk_settings(faults->cluster->nodes[0].machine);
     faults->healthy_disk.job_min_us = 20;
+    if (world_chance(world, 10))
+        faults->healthy_disk.sector_bytes = 4 * IO_BLOCK;
     faults->healthy_disk.job_max_us = UINT32_C(200) << world_between(world, 0, 6);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++)
         *disk_settings(faults->cluster->nodes[i].machine) = faults->healthy_disk;

@@ -162,6 +162,11 @@ static bool fails(struct machine *machine, unsigned *countdown, const char *faul
     return true;
 }
 
+static int write_error(const struct machine *machine)
+{
+    return machine->disk.settings.fails_as_full ? -ENOSPC : -EIO;
+}
+
 static void require_aligned(const struct io_file *file, uint64_t offset, struct slice bytes)
 {
     require(!file->direct || (offset | (uintptr_t)bytes.data | bytes.size) % IO_BLOCK == 0,
@@ -264,8 +269,10 @@ int io_write(struct io_file *file, uint64_t offset, const struct slice *parts, s
     if (room > 0 && (failed || machine->disk.stop_in == 1))
         room = world_between(machine->world, 0, room - 1) / IO_BLOCK * IO_BLOCK;
     write_first(file, offset, parts, room);
-    if (!survives_change(machine) || failed)
+    if (!survives_change(machine))
         return -EIO;
+    if (failed)
+        return write_error(machine);
     if (room == size)
         return 0;
     world_count(machine->world, "fault: write to a full disk");
@@ -280,7 +287,7 @@ int io_sync(struct io_file *file)
         return -EIO;
     if (fails(machine, &disk->settings.fail_sync_in, "fault: failed sync")) {
         content_lose(file->content, machine->world, disk->settings.power_loss);
-        return -EIO;
+        return write_error(machine);
     }
     content_sync(file->content);
     disk->counts.syncs++;
@@ -340,9 +347,10 @@ int io_sync_directory(struct io *io, const char *name)
         return -EIO;
     if (strcmp(name, ".") != 0 && names_find(&disk->names, name) == NULL)
         return -ENOENT;
-    if (!survives_change(machine) ||
-        fails(machine, &disk->settings.fail_sync_in, "fault: failed sync"))
+    if (!survives_change(machine))
         return -EIO;
+    if (fails(machine, &disk->settings.fail_sync_in, "fault: failed sync"))
+        return write_error(machine);
     names_sync(&disk->names, name);
     disk->counts.syncs++;
     return 0;

@@ -130,6 +130,7 @@ struct disk_settings {
     /* If not 0, counts down with each such call, and the one that brings it to 0 gives -EIO. A
      * failed write writes a part; a failed sync of a file loses as a power cut does. */
     unsigned fail_write_in, fail_sync_in, fail_read_in;
+    bool fails_as_full; /* Those writes and syncs give -ENOSPC, as with delayed allocation. */
     bool lane_stalled[IO_LANES]; /* No job of that lane does its work meanwhile. */
 };
 

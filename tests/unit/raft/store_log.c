@@ -215,6 +215,24 @@ static void write_to_a_full_disk_waits_for_room(void **state)
     store_node_check(node);
 }
 
+static void sync_that_finds_no_room_is_repeated_with_its_write(void **state)
+{
+    struct store_node *node = *state;
+    struct disk_settings *disk = disk_settings(node->machine);
+    disk->fails_as_full = true;
+    disk->power_loss = LOSE_ALL;
+    for (int round = 0; round < 20; round++) {
+        disk->fail_sync_in = 1;
+        store_node_log(node, 1);
+    }
+    assert_true(world_reached(node->fixture->world, "write waits for room") >= 10);
+    disk->fail_sync_in = 0;
+    machine_stop(node->machine, STOP_POWER_CUT);
+    assert_true(store_node_boot(node));
+    store_node_catch_up(node);
+    store_node_check(node);
+}
+
 static void start_and_vote_need_no_free_space(void **state)
 {
     struct store_node *node = *state;
@@ -326,6 +344,7 @@ int main(void)
         TEST(version_of_the_cluster_becomes_the_format_of_the_directory),
         TEST(power_cut_on_large_sectors_destroys_nothing_that_was_synced),
         TEST(write_to_a_full_disk_waits_for_room),
+        TEST(sync_that_finds_no_room_is_repeated_with_its_write),
         TEST(start_and_vote_need_no_free_space),
         TEST(failed_sync_stops_the_node_and_promises_nothing),
         TEST(entry_corrupted_before_it_is_applied_stops_the_node),

@@ -210,6 +210,23 @@ static void install_is_atomic_through_any_crash(void **state)
     assert_int_equal(to->applied, store_snapshot(from->store)->index);
 }
 
+static void install_waits_for_room(void **state)
+{
+    struct store_node *from = *state, *to = from + 1;
+    struct disk_settings *disk = disk_settings(to->machine);
+    boot_and_log(to, 1);
+    boot_and_log(from, 100);
+    disk->fails_as_full = true;
+    disk->power_loss = LOSE_ALL;
+    for (unsigned syncs = 1; to->applied == 1; syncs++) {
+        disk->fail_sync_in = syncs;
+        transfer(from);
+    }
+    assert_true(machine_running(to->machine));
+    assert_int_equal(reached(to, "write waits for room"), 1);
+    restart_and_check(to);
+}
+
 static void failed_staging_leaves_nothing_behind(void **state)
 {
     struct store_node *from = *state, *to = from + 1;
@@ -370,6 +387,7 @@ int main(void)
         TEST(snapshot_without_room_is_tried_again),
         TEST(transfer_brings_the_state_and_its_records),
         TEST(install_is_atomic_through_any_crash),
+        TEST(install_waits_for_room),
         TEST(failed_staging_leaves_nothing_behind),
         TEST(log_keeps_its_start_while_a_sender_is_open),
         TEST(damaged_record_waits_for_a_peer_and_stays_repaired),
