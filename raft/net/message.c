@@ -153,13 +153,13 @@ static void code_fields(struct codec *codec, struct peer_message *message)
         FIELD(message->repair.index, INDEX_MAX);
         FIELD(message->repair.later_index, INDEX_MAX);
         FIELD(message->repair.later_term, LARGE_MAX);
+        FIELD(message->repair.needs_later, 1);
         break;
     case MESSAGE_SNAPSHOT_REQUEST:
         FIELD(message->fetch.number, UINT64_MAX);
         FIELD(message->fetch.sequence, LARGE_MAX);
         FIELD(message->fetch.request.after_index, INDEX_MAX);
         FIELD(message->fetch.request.enough_index, UINT64_MAX);
-        FIELD(message->fetch.request.first_term, LARGE_MAX);
         FIELD(message->fetch.request.last_term, LARGE_MAX);
         break;
     case MESSAGE_TRANSFER:

@@ -17,9 +17,9 @@ uint64_t repair_request(struct replica *replica, const struct store_entry_reques
     uint64_t asked = 0;
     EACH_PEER(peer, replica)
     {
-        if (!peer_shares_cluster(peer))
-            continue;
         bool extended = peer_speaks(peer, VERSION_1_1);
+        if (!peer_shares_cluster(peer) || (request->needs_later && !extended))
+            continue;
         link_send(peer->link, &(struct peer_message){.type = extended ? MESSAGE_REPAIR_REQUEST
                                                                       : MESSAGE_REPAIR_REQUEST_1_0,
                                                      .repair = *request});

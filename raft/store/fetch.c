@@ -262,7 +262,7 @@ enum record_state store_serve_repair(struct store *store, const struct store_ent
                       store_term(store, request->later_index) == request->later_term;
     if (store->installing != NULL)
         return RECORD_PENDING;
-    if (index == 0 || (index > store->log.applied && !logs_match))
+    if (index == 0 || ((index > store->log.applied || request->needs_later) && !logs_match))
         return RECORD_GONE;
     const struct entry *entry = use_entry(store, index);
     if (entry == NULL && fetch_locate(store, index).size == 0) {

@@ -28,8 +28,8 @@ struct store_task {
     bool running;
 };
 
-/* An entry of the log. If the disk has lost all trace of it, only its term is known, and it lies at
- * offset 0 of a segment, where reading it fails. */
+/* An entry of the log. If the disk has lost all trace of it, at most its term is known, and it lies
+ * at offset 0 of a segment, where reading it fails. */
 struct log_slot {
     uint64_t term, time_ms;
     struct entry *entry;            /* Kept until synced and applied; a change is kept for good. */
@@ -42,6 +42,9 @@ struct journal {
     struct log_slot *slots;
     size_t count, capacity;
     uint64_t first, synced, applied;
+    /* During an awaited repair: the terms of the entries before this one were lost, so those are
+     * taken only from a peer whose log has this one. 0 if all terms are known. */
+    uint64_t anchor;
     uint64_t cached;           /* Entries up to here have moved to the cache. */
     uint64_t applied_bytes;    /* Since the last snapshot began. */
     uint32_t first_segment;    /* Its number, even if the file does not exist yet. */
@@ -88,7 +91,7 @@ struct sync_mark {
         end; /* With an `end` of 0, the log is empty and will start in this segment. */
     uint64_t salt;
     uint64_t index, term; /* Of the last entry before `end`. */
-    bool closed;          /* The store was closed, so nothing was written after `end`. */
+    bool closed;          /* The store was closed, so nothing after `end` was acknowledged. */
 };
 
 struct sync_marker {
@@ -201,10 +204,10 @@ struct log_slot *journal_slot(const struct journal *log, uint64_t index);
 struct log_slot journal_slot_of(const struct entry_header *header, uint32_t file, uint32_t offset);
 /* Adds the slot after the last. */
 struct log_slot *journal_push(struct journal *log, const struct entry_header *header);
-/* Inserts slots for the missing entries from `from` up to `end`, which join the log's start or end.
- */
-void journal_add_missing(struct journal *log, uint64_t from, uint64_t end, uint64_t term,
-                         uint32_t segment);
+/* Appends slots for missing entries of one term. */
+void journal_add_missing(struct journal *log, size_t count, uint64_t term, uint32_t segment);
+/* Extends the log back to `first` with missing entries of unknown terms, and sets the anchor. */
+void journal_prepend_missing(struct journal *log, uint64_t first);
 void journal_cut(struct journal *log, uint64_t from_index);
 void journal_drop_before(struct journal *log, uint64_t index);
 /* Takes the segments before this one out of the log, and adds them to `into` unless it is NULL. */

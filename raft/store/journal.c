@@ -27,21 +27,26 @@ struct log_slot *journal_push(struct journal *log, const struct entry_header *he
     return slot;
 }
 
-void journal_add_missing(struct journal *log, uint64_t from, uint64_t end, uint64_t term,
-                         uint32_t segment)
+void journal_add_missing(struct journal *log, size_t count, uint64_t term, uint32_t segment)
 {
-    size_t present = log->count, missing = end - from;
     struct entry_header header = {
         .term = term, .type = ENTRY_COMMAND, .encoded_bytes = ENTRY_HEADER_BYTES};
-    for (size_t i = 0; i < missing; i++)
+    while (count-- > 0)
         journal_push(log, &header)->location.file = segment;
-    if (from >= log->first)
+}
+
+void journal_prepend_missing(struct journal *log, uint64_t first)
+{
+    size_t present = log->count, missing = log->first - first;
+    if (missing == 0)
         return;
+    journal_add_missing(log, missing, 0, log->first_segment);
     struct log_slot slot = log->slots[present];
     memmove(log->slots + missing, log->slots, present * sizeof slot);
     for (size_t i = 0; i < missing; i++)
         log->slots[i] = slot;
-    log->first = from;
+    log->anchor = log->first;
+    log->first = first;
 }
 
 void journal_cut(struct journal *log, uint64_t from_index)
@@ -81,7 +86,7 @@ void journal_restart(struct journal *log, uint64_t index)
     journal_cut(log, 0);
     log->first = index + 1;
     log->synced = log->applied = log->cached = index;
-    log->applied_bytes = 0;
+    log->applied_bytes = log->anchor = 0;
 }
 
 void journal_move_to_cache(struct store *store)

@@ -211,7 +211,7 @@ static int retire_unused_files(struct recovery_scan *scan)
             file_list_find(&store->log.segments, file.id))
             continue;
         /* What a lost snapshot kept stays until a peer's snapshot has taken its place. */
-        if (store_snapshot(store)->index == 0 && store->log.first > 1 &&
+        if (store_snapshot(store)->index == 0 && store_awaited_repair(store) != NULL &&
             (file.id >= FILE_FIRST_PACK || file.id < store->log.first_segment))
             file_list_add(&kept, file);
         else if (file.id > store->writer.metafile.newest_segment)

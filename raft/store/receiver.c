@@ -218,27 +218,27 @@ void store_receiver_close(struct store_receiver *receiver)
  * this node may have acknowledged them. */
 static bool log_follows(const struct store *store, const struct store_snapshot *snapshot)
 {
-    const struct journal *log = &store->log;
+    uint64_t known = greater(store->log.first, store->log.anchor);
     if (store_awaited_repair(store) == NULL)
         return false;
-    return snapshot->index < log->first ? snapshot->term <= store_term(store, log->first)
-                                        : snapshot->term == store_term(store, snapshot->index);
+    return snapshot->index < known ? snapshot->term <= store_term(store, known)
+                                   : snapshot->term == store_term(store, snapshot->index);
 }
 
-/* Returns the segment that the log now starts in. */
-static uint32_t rebase_log(struct store *store, const struct store_snapshot *snapshot)
+/* Has the log start after `index`, and returns the segment that it then starts in. Entries before
+ * the anchor are fetched anew, since they must also fit the new snapshot. */
+static uint32_t rebase_log(struct store *store, uint64_t index)
 {
     struct journal *log = &store->log;
-    uint64_t index = snapshot->index, old_first = log->first;
-    uint32_t segment = log->first_segment;
-    if (index >= old_first) {
-        segment = journal_slot(log, index)->location.file;
-        journal_drop_before(log, index + 1);
-    } else {
-        journal_add_missing(log, index + 1, old_first, snapshot->term, segment);
-    }
+    uint64_t kept = greater(greater(log->first, log->anchor), index + 1);
+    uint32_t segment =
+        index >= log->first ? journal_slot(log, index)->location.file : log->first_segment;
+    fetch_forget(store, kept - 1);
+    journal_drop_before(log, kept);
+    log->anchor = 0;
+    journal_prepend_missing(log, index + 1);
     log->applied = log->cached = index;
-    while (++index < old_first)
+    while (++index < kept)
         repair_later(store, index);
     return segment;
 }
@@ -252,14 +252,15 @@ void store_install(struct store_receiver *receiver)
     list_remove(&receiver->link);
     store->installing = receiver;
     bool keeps_log = log_follows(store, store_received(receiver));
-    fetch_forget(store, keeps_log ? index : UINT64_MAX);
     file_list_add_all(&store->space.to_remove, &store->catalog->files);
     store_adopt(store, &receiver->description, catalog_retain(receiver->catalog),
                 &receiver->output);
-    if (keeps_log)
-        receiver->log_start.segment = rebase_log(store, store_received(receiver));
-    else
+    if (keeps_log) {
+        receiver->log_start.segment = rebase_log(store, index);
+    } else {
+        fetch_forget(store, UINT64_MAX);
         journal_restart(&store->log, index);
+    }
     store->writer.intact_index = 0;
     store->repair_wanted = store->compaction_wanted = false;
     store_wake(store);

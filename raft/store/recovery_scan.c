@@ -133,7 +133,7 @@ static void restart_log(struct recovery_scan *scan, uint64_t index)
 
 /* Joins the log so far to an entry that follows a gap. If the term is the same on both sides, one
  * leader wrote everything between, so index and term identify each missing entry. Otherwise the gap
- * may have replaced earlier entries too, and the log starts anew and lacks its snapshot. */
+ * may have replaced earlier entries too, so the log is known only from that entry on. */
 static void bridge_gap(struct recovery_scan *scan, uint64_t index, uint64_t term, uint32_t segment)
 {
     struct store *store = scan->store;
@@ -150,7 +150,7 @@ static void bridge_gap(struct recovery_scan *scan, uint64_t index, uint64_t term
         (store_term(store, last) != term && !trusting))
         restart_log(scan, index);
     else
-        journal_add_missing(&store->log, last + 1, index, term, segment);
+        journal_add_missing(&store->log, index - last - 1, term, segment);
 }
 
 /* An entry replaces all earlier ones from its index on. */
@@ -345,5 +345,8 @@ bool scan_log(struct recovery_scan *scan)
                                        mark->index <= store_last_index(store)));
     if (!reaches && !scan_reject(scan, INTEGRITY_DAMAGED, "the log", "does not join the snapshot"))
         return false;
+    if (!store->config.salvage && store->log.first > snapshot->index &&
+        store->log.first - snapshot->index <= MISSING_ENTRIES_MAX)
+        journal_prepend_missing(&store->log, snapshot->index + 1);
     return check_unapplied_entries(scan);
 }

@@ -77,7 +77,10 @@ static void give_up_waiting(struct store *store, struct cache_item *item)
 static void ask_peers(struct store *store, struct cache_item *item)
 {
     uint64_t later = item->index >= store->log.first ? item->index : store_snapshot(store)->index;
-    struct store_entry_request request = {item->index, later, store_term(store, later)};
+    bool anchored = item->index >= store->log.first && item->index < store->log.anchor;
+    if (anchored)
+        later = store->log.anchor;
+    struct store_entry_request request = {item->index, later, store_term(store, later), anchored};
     item->refused = 0;
     item->asked = store->config.events->damaged(store->config.context, &request);
     if (item->asked == 0 || io_monotonic_ms(store->io) - item->found_ms >= LOST_AFTER_MS)
@@ -175,6 +178,7 @@ void repair_advance(struct store *store)
     if (store_awaited_repair(store) != NULL && store->installing == NULL &&
         repair_is_complete(store)) {
         store->awaited_repair.text[0] = '\0';
+        store->log.anchor = 0;
         store->config.events->repaired(store->config.context);
     }
 }
@@ -198,17 +202,24 @@ void repair_take_copy(struct store *store, struct cache_item *item, struct entry
     store_wake(store);
 }
 
+static bool fits_the_log(const struct store *store, const struct entry_header *header)
+{
+    const struct log_slot *slot = journal_slot(&store->log, header->index);
+    if (slot != NULL && header->index < store->log.anchor)
+        return header->term >= store_snapshot(store)->term;
+    return slot == NULL || slot->term == header->term;
+}
+
 bool store_repair(struct store *store, struct slice encoded, uint32_t peer_id)
 {
     struct entry_header header;
     if (encoded.size < ENTRY_HEADER_BYTES || !entry_read_header(encoded.data, &header))
         return false;
     struct cache_item *item = cache_find(&store->cache, header.index);
-    const struct log_slot *slot = journal_slot(&store->log, header.index);
     if (item == NULL || !item->damaged || item->entry != NULL)
         return false;
     /* Applying an entry takes all of its records. */
-    if (header.compacted ? header.index > store->log.applied : slot && slot->term != header.term) {
+    if (header.compacted ? header.index > store->log.applied : !fits_the_log(store, &header)) {
         store_repair_refused(store, header.index, peer_id);
         return false;
     }
@@ -251,10 +262,7 @@ bool store_needs_snapshot(const struct store *store, struct store_snapshot_reque
         .last_term = store_term(store, store_last_index(store)),
     };
     if (log->first > request->after_index + 1) {
-        request->enough_index = log->first - 1;
-        request->first_term = store_term(store, log->first);
-        if (log->first - request->after_index > MISSING_ENTRIES_MAX)
-            request->after_index = log->first - MISSING_ENTRIES_MAX;
+        request->enough_index = log->first - MISSING_ENTRIES_MAX;
         return true;
     }
     EACH_DAMAGED(item, store)
@@ -269,8 +277,7 @@ bool store_request_is_met(const struct store_snapshot_request *request, uint64_t
                           uint64_t term)
 {
     return index > request->after_index &&
-           (index >= request->enough_index || term == request->first_term ||
-            term > request->last_term);
+           (index >= request->enough_index || term > request->last_term);
 }
 
 bool store_serve_snapshot(struct store *store, const struct store_snapshot_request *request)
@@ -295,7 +302,8 @@ void repair_after_snapshot(struct store *store)
         struct cache_item *item = CONTAINER_OF(link, struct cache_item, link);
         if (location_equal(item->location, fetch_locate(store, item->index)))
             continue;
-        io_log(store->io, IO_INFO, "entry %" PRIu64 " is repaired", item->index);
+        if (item->location.offset != 0)
+            io_log(store->io, IO_INFO, "entry %" PRIu64 " is repaired", item->index);
         cache_remove(cache, item);
     }
     cache_move_all(cache, CACHE_DAMAGED, CACHE_QUEUED);

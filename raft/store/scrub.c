@@ -105,7 +105,8 @@ void scrub_advance(struct store *store)
 {
     struct scrub *scrub = &store->scrub;
     if (!scrub->in_pass || scrub->credit_bytes <= 0 || scrub->batch.task.running ||
-        store->installing != NULL || has_repair_backlog(store))
+        store->installing != NULL || store_awaited_repair(store) != NULL ||
+        has_repair_backlog(store))
         return;
     /* A file that has been replaced, or is about to be, needs no check. */
     if (scrub->next_index == 0 && (store->checkpoint || scrub->generation != store->generation))

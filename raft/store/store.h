@@ -30,13 +30,13 @@ struct store_snapshot {
  * one, also has the right entry at `index`, even if that is not known to be committed. */
 struct store_entry_request {
     uint64_t index, later_index, later_term;
+    bool needs_later; /* The asker cannot check the answer, so no other log will do. */
 };
 
 /* Which of a peer's snapshots would help a repair. It must be after `after_index`. Then it helps if
- * it reaches `enough_index`; or is of `first_term`, so that the entries between it and the log can
- * be fetched; or is of a term after `last_term`, so that it supersedes the log. */
+ * it reaches `enough_index`, or is of a term after `last_term`, so that it supersedes the log. */
 struct store_snapshot_request {
-    uint64_t after_index, enough_index, first_term, last_term;
+    uint64_t after_index, enough_index, last_term;
 };
 
 /* Sets of peers are bit masks. Two ids may share a bit, which at worst gives up on an entry early.

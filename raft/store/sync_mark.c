@@ -109,7 +109,7 @@ uint64_t sync_mark_advance(struct store *store, uint64_t now_ms, bool ticked)
 void sync_mark_close(struct store *store)
 {
     struct sync_mark *mark = &store->marker.latest;
-    mark->closed = !store_writing(store) && store->installing == NULL;
+    mark->closed = true;
     if (mark->segment != 0)
         sync_mark_save(store->io, mark, true);
 }

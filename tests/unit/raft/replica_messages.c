@@ -50,9 +50,9 @@ static void frames_that_are_cut_or_padded_are_refused(void **state)
         {.type = MESSAGE_CHUNK, .chunk = {1, 2, 300}, .part_count = 1, .parts = {text}},
         {.type = MESSAGE_STAGED, .staged = {1, 2, true}},
         {.type = MESSAGE_REPAIR_REQUEST_1_0, .repair.index = 1000},
-        {.type = MESSAGE_REPAIR_REQUEST, .repair = {1000, 2000, 7}},
+        {.type = MESSAGE_REPAIR_REQUEST, .repair = {1000, 2000, 7, true}},
         {.type = MESSAGE_NO_COPY, .repair.index = 1000},
-        {.type = MESSAGE_SNAPSHOT_REQUEST, .fetch = {3, 2, {10, UINT64_MAX, 4, 5}}},
+        {.type = MESSAGE_SNAPSHOT_REQUEST, .fetch = {3, 2, {10, UINT64_MAX, 5}}},
         {.type = MESSAGE_TRANSFER, .transferee_id = 3},
     };
     for (size_t i = 0; i < COUNT_OF(messages); i++)

@@ -208,6 +208,42 @@ static void missing_older_segment_is_fetched(void **state)
     expect_repair(node, SECOND_SEGMENT " is missing");
 }
 
+/* The lost write replaced entry 4, whose first version is still intact on the disk. */
+static void log_and_lose_an_overwrite(struct store_node *node)
+{
+    log_and_rest(node, 3);
+    assert_true(store_node_boot(node));
+    store_fixture_extend(node->fixture, 1);
+    store_node_follow(node);
+    world_run_for(node->fixture->world, 100);
+    store_fixture_overwrite(node->fixture, 1);
+    store_node_follow(node);
+    world_run_for(node->fixture->world, 100);
+    store_fixture_extend(node->fixture, 1);
+    store_node_follow(node);
+    world_run_for(node->fixture->world, 2000);
+    machine_stop(node->machine, STOP_POWER_CUT);
+    zero_block(node, FIRST_SEGMENT, 5);
+}
+
+static void gap_between_two_terms_is_filled_from_a_log_that_has_the_entry_after(void **state)
+{
+    log_and_lose_an_overwrite(*state);
+    expect_repair(*state, FIRST_SEGMENT " has a bad write");
+}
+
+static void gap_between_two_terms_is_not_filled_from_another_log(void **state)
+{
+    struct store_node *node = *state, *peer = node + 1;
+    log_and_lose_an_overwrite(node);
+    expect_awaited_repair(node, "has a bad write");
+    store_fixture_overwrite(node->fixture, 2);
+    assert_true(store_node_boot(peer));
+    store_node_catch_up(peer);
+    start_peer(peer);
+    assert_int_equal(store_term(node->store, 4), 0);
+}
+
 static void entry_of_another_term_repairs_nothing(void **state)
 {
     struct store_node *node = *state;
@@ -260,13 +296,14 @@ static void take_snapshots_often(struct store_node *node)
 
 static void send_snapshot(struct store_node *peer)
 {
-    world_run_for(peer->fixture->world, 100);
+    start_peer(peer);
     store_node_start_transfer(peer);
     assert_true(world_run_until(peer->fixture->world, store_node_transfer_ended, peer, 10000));
     start_peer(peer);
 }
 
-static void gap_between_two_terms_takes_a_snapshot_and_keeps_the_entries_after(void **state)
+static void
+gap_that_the_peer_has_compacted_takes_its_snapshot_and_keeps_the_entries_after(void **state)
 {
     struct store_node *node = *state, *peer = node + 1;
     log_and_rest(node, 5);
@@ -291,10 +328,10 @@ static void damaged_snapshot_is_replaced_by_an_older_one_and_the_entries_between
     log_and_rest(node, 12);
     assert_true(store_node_boot(peer));
     store_node_catch_up(peer);
+    store_fixture_overwrite(node->fixture, 0);
     log_and_rest(node, 50);
     disk_corrupt(node->machine, "snapshot", 100);
     expect_awaited_repair(node, "snapshot has a bad chunk");
-    assert_true(store_first_index(node->store) > store_snapshot(peer->store)->index + 1);
     send_snapshot(peer);
     expect_whole_for_good(node);
 }
@@ -354,10 +391,12 @@ int main(void)
         TEST(bad_entry_is_fetched),
         TEST(unreadable_block_is_fetched),
         TEST(missing_older_segment_is_fetched),
+        TEST(gap_between_two_terms_is_filled_from_a_log_that_has_the_entry_after),
+        TEST(gap_between_two_terms_is_not_filled_from_another_log),
         TEST(entry_of_another_term_repairs_nothing),
         TEST(bad_tables_and_headers_are_made_up_for_without_peers),
         TEST(table_of_many_small_and_large_entries_is_rebuilt),
-        TEST(gap_between_two_terms_takes_a_snapshot_and_keeps_the_entries_after),
+        TEST(gap_that_the_peer_has_compacted_takes_its_snapshot_and_keeps_the_entries_after),
         TEST(damaged_snapshot_is_replaced_by_an_older_one_and_the_entries_between),
         TEST(damaged_snapshot_is_not_missed_while_the_log_is_whole),
         TEST(missing_snapshot_with_no_log_after_it_is_damage),

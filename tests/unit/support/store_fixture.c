@@ -392,7 +392,8 @@ bool store_node_boot(struct store_node *node)
     assert_int_equal(snapshot->term, node->fixture->terms[snapshot->index]);
     assert_true(snapshot->index == 0 || slice_is(snapshot->configuration, "members"));
     for (uint64_t index = store_first_index(node->store); index <= agreed_index(node); index++)
-        assert_int_equal(store_term(node->store, index), node->fixture->terms[index]);
+        if (store_term(node->store, index) != 0 || !store_awaited_repair(node->store))
+            assert_int_equal(store_term(node->store, index), node->fixture->terms[index]);
     node->synced_index = agreed_index(node);
     node->synced_term = store_meta(node->store)->term;
     return true;
