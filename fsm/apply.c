@@ -3,6 +3,7 @@
 #include "fsm/admin/dispatch.h"
 #include "fsm/ids.h"
 #include "fsm/queue/consumer.h"
+#include "fsm/queue/dead_letter.h"
 #include "fsm/queue/delivery.h"
 #include "fsm/queue/ending.h"
 #include "fsm/queue/lease.h"
@@ -141,6 +142,9 @@ static void apply_command(struct fsm *fsm, const struct record *record)
         break;
     case COMMAND_DELIVER_PROPOSED:
         delivery_apply_proposed(fsm, record->operation);
+        break;
+    case COMMAND_STORE_ATTEMPTS:
+        attempts_apply_store(fsm, record->operation);
         break;
     case COMMAND_CHECK:
         fsm->local.host.check(fsm->local.context, get_u64(&in));

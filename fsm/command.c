@@ -20,6 +20,26 @@ bool record_message(struct slice bytes, struct send *send)
            message_decode(send->encoded, &send->message);
 }
 
+void stored_attempts_put(struct buffer *out, const struct stored_attempts *stored)
+{
+    put_varint(out, stored->queue_id);
+    put_u64(out, stored->sort_key);
+    put_varint(out, stored->older_ref);
+    put_varint(out, stored->newer_size);
+    put_raw(out, stored->attempts.data, stored->attempts.size);
+}
+
+struct stored_attempts stored_attempts_get(struct slice operation)
+{
+    struct reader in = reader_of(operation);
+    struct stored_attempts stored = {.queue_id = get_varint(&in)};
+    stored.sort_key = get_u64(&in);
+    stored.older_ref = get_varint(&in);
+    stored.newer_size = get_varint(&in);
+    stored.attempts = get_rest(&in);
+    return stored;
+}
+
 void fsm_put_stored(struct buffer *out, struct slice record)
 {
     struct slice topic;

@@ -39,6 +39,7 @@ enum command {
     COMMAND_REFUSE = 31,
 
     COMMAND_WALL_OFFSET = 32,
+    COMMAND_STORE_ATTEMPTS = 36,
 };
 
 enum { COMMAND_HEAD_BYTES = 2 };
@@ -55,7 +56,7 @@ struct record {
 static inline unsigned command_version(enum command command)
 {
     if ((command >= COMMAND_UPGRADE && command <= COMMAND_SET_ASIDE) ||
-        command == COMMAND_WALL_OFFSET)
+        command == COMMAND_WALL_OFFSET || command == COMMAND_STORE_ATTEMPTS)
         return VERSION_1_1;
     bool known = (command >= COMMAND_NEW_LEADER && command <= COMMAND_PART_SETTLE) ||
                  (command >= COMMAND_ENQUEUE && command <= COMMAND_BYE) ||
@@ -81,6 +82,16 @@ static inline bool record_decode(struct slice bytes, struct record *record)
     record->operation = get_rest(&in);
     return !in.failed;
 }
+
+/* The operation of a COMMAND_STORE_ATTEMPTS. */
+struct stored_attempts {
+    uint64_t queue_id, sort_key;
+    uint64_t older_ref, newer_size; /* What it was made from: the copy's record, and its memory. */
+    struct slice attempts;
+};
+
+void stored_attempts_put(struct buffer *out, const struct stored_attempts *stored);
+struct stored_attempts stored_attempts_get(struct slice operation);
 
 /* The message in a stored record. `send->destination` is its topic, and empty if it was sent to a
  * queue. False for a record that holds none. */

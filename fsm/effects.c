@@ -12,11 +12,11 @@ struct buffer *session_frame(struct fsm *fsm, enum frame_type type)
     return &fsm->local.frame;
 }
 
-void session_emit(struct fsm *fsm, const struct session *session, uint64_t ref)
+void session_emit(struct fsm *fsm, const struct session *session, const struct copy *delivered)
 {
     frame_end(&fsm->local.frame, 0);
     fsm->local.host.emit(fsm->local.context, session->local.owner, buffer_slice(&fsm->local.frame),
-                         ref);
+                         delivered ? delivered->ref : 0, delivered ? delivered->attempts_ref : 0);
 }
 
 void consumer_notify(struct fsm *fsm, const struct consumer *consumer)
@@ -43,7 +43,7 @@ void consumer_notify(struct fsm *fsm, const struct consumer *consumer)
     for (const struct lease *lease = btree_first(&consumer->held); lease != NULL;
          lease = lease_after(consumer, lease->tag))
         put_varint(out, lease->tag);
-    session_emit(fsm, consumer->session, 0);
+    session_emit(fsm, consumer->session, NULL);
 }
 
 void fsm_event(struct fsm *fsm, const struct session *session, bool warning, const char *format,

@@ -7,7 +7,7 @@
 
 /* Starts a frame, which session_emit then sends to a session that has an owner. */
 struct buffer *session_frame(struct fsm *fsm, enum frame_type type);
-void session_emit(struct fsm *fsm, const struct session *session, uint64_t ref);
+void session_emit(struct fsm *fsm, const struct session *session, const struct copy *delivered);
 /* Tells a consumer's client its state and what it holds. */
 void consumer_notify(struct fsm *fsm, const struct consumer *consumer);
 __attribute__((format(printf, 4, 5))) void fsm_event(struct fsm *fsm, const struct session *session,

@@ -52,6 +52,7 @@ void fsm_free(struct fsm *fsm)
     while (fsm->users.count > 0)
         user_delete(fsm, fsm->users.items[fsm->users.count - 1]);
     btree_sweep(&fsm->local.trash, SIZE_MAX);
+    btree_clear(&fsm->local.histories);
     policies_free(fsm->policies);
     dedupe_free(fsm->ended_temporary_queues);
     buffer_release(&fsm->policy_changes.bytes);
@@ -91,5 +92,6 @@ uint64_t fsm_memory_need(const struct fsm *fsm)
     uint64_t objects = fsm->sessions.count + fsm->consumers.count + fsm->topics.count +
                        fsm->subscriptions[0].count + fsm->subscriptions[1].count;
     return fsm->derived.stored_count * COPY_MEMORY + fsm->derived.holders.count * DELIVERY_MEMORY +
-           fsm->queues.count * QUEUE_MEMORY + objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes;
+           fsm->queues.count * QUEUE_MEMORY + objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes +
+           fsm->derived.attempts_memory;
 }

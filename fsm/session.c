@@ -93,7 +93,7 @@ static void emit_answer(struct fsm *fsm, const struct session *session, uint64_t
     struct buffer *out = session_frame(fsm, FRAME_ANSWER);
     put_varint(out, number);
     put_raw(out, answer.data, answer.size);
-    session_emit(fsm, session, 0);
+    session_emit(fsm, session, NULL);
 }
 
 void session_answer(struct fsm *fsm, struct session *session, struct slice answer)

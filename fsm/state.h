@@ -65,7 +65,7 @@ struct destination {
 
 struct queue_derived {
     struct btree timers;            /* (time, sort key) of each copy that is delayed or expires. */
-    struct btree members;           /* (group, arrival and priority class) of each grouped copy. */
+    struct btree members;           /* Packed (group, arrival and class) of each grouped copy. */
     struct btree owners;            /* Links from a group to the consumer that it stays with. */
     struct btree with_credit;       /* Links to the consumers that have room and take any copy. */
     struct btree with_reserved;     /* Links to those of them for which copies are reserved. */
@@ -207,7 +207,8 @@ struct fsm_derived {
     struct btree holders;                /* Links from tag to consumer. */
     struct btree dispatchable;           /* Links to queues. */
     struct btree timers[TIMER_KINDS];    /* struct fsm_timer */
-    uint64_t stored_count, stored_bytes; /* Of all copies. */
+    uint64_t stored_count, stored_bytes; /* Of all copies, with their attempts in the log. */
+    uint64_t attempts_memory;            /* What their other attempts take. */
     uint64_t dedupe_bytes;               /* The memory of all remembered ids. */
 };
 
@@ -219,7 +220,9 @@ struct fsm_local {
     uint64_t hash_seed;
     struct list changed_queues, changed_topics; /* Empty between entries. */
     struct btree_trash trash;
-    struct queue *last_queue; /* These two save a look-up when the next request names the same. */
+    struct btree histories;    /* The pool of fsm/queue/history.h. */
+    uint64_t attempts_records; /* How many have been applied. */
+    struct queue *last_queue;  /* These two save a look-up when the next request names the same. */
     struct session *last_session;
     uint64_t stamp, ticks, passwords_ended;
     struct buffer frame, answer, routes, operations, scratch;

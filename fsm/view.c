@@ -21,7 +21,7 @@ struct dedupe_rule destination_dedupe_rule(const struct fsm *fsm,
 {
     const uint64_t *values = destination_policy(fsm, destination)->values;
     return (struct dedupe_rule){values[POLICY_DEDUPE_SIZE], values[POLICY_DEDUPE_WINDOW],
-                                fsm->now_ms};
+                                fsm->now_ms, fsm->version >= VERSION_1_1};
 }
 
 struct queue *(queue_find)(const struct fsm *fsm, struct slice name)
@@ -100,15 +100,11 @@ enum refusal consumer_refuse_unknown(uint64_t number, struct problem *problem)
     return REFUSAL_NOT_FOUND;
 }
 
-static inline void prefer(const struct btree *sort_keys, uint64_t from, enum state_index candidate,
-                          uint64_t *best, enum state_index *index)
+static inline void prefer(uint64_t sort_key, enum state_index candidate, uint64_t *best,
+                          enum state_index *index)
 {
-    if (sort_keys->count == 0)
-        return;
-    const uint64_t *sort_key =
-        from == 0 ? btree_first(sort_keys) : btree_seek(sort_keys, key_of(from));
-    if (sort_key != NULL && *sort_key < *best) {
-        *best = *sort_key;
+    if (sort_key < *best) {
+        *best = sort_key;
         *index = candidate;
     }
 }
@@ -116,15 +112,16 @@ static inline void prefer(const struct btree *sort_keys, uint64_t from, enum sta
 uint64_t consumer_next_sort_key(const struct consumer *consumer, uint64_t from, bool isolated_too,
                                 enum state_index *index)
 {
-    const struct btree *by_state = consumer->queue->messages.by_state;
+    const struct message_index *messages = &consumer->queue->messages;
     uint64_t best = NEVER;
     *index = INDEX_PLAIN;
-    prefer(&by_state[INDEX_PLAIN], from, INDEX_PLAIN, &best, index);
-    prefer(&by_state[INDEX_NUMBERED], from, INDEX_NUMBERED, &best, index);
-    prefer(&by_state[INDEX_READY], from, INDEX_READY, &best, index);
-    prefer(&consumer->derived.reserved, from, INDEX_INELIGIBLE, &best, index);
-    if (isolated_too)
-        prefer(&by_state[INDEX_ISOLATED], from, INDEX_ISOLATED, &best, index);
+    for (enum state_index each = 0; each <= (isolated_too ? INDEX_ISOLATED : INDEX_READY); each++)
+        if (messages->by_state[each].count > 0)
+            prefer(message_index_next_key(messages, each, from), each, &best, index);
+    if (consumer->derived.reserved.count > 0) {
+        const uint64_t *reserved = btree_seek(&consumer->derived.reserved, key_of(from));
+        prefer(reserved != NULL ? *reserved : NEVER, INDEX_INELIGIBLE, &best, index);
+    }
     return best;
 }
 

@@ -70,6 +70,13 @@ static inline const struct lease *lease_after(const struct consumer *consumer, u
     return btree_seek(&consumer->held, key_of(tag + 1));
 }
 
+/* The copy of a delivery that the consumer holds. */
+static inline const struct copy *lease_copy(const struct consumer *consumer, uint64_t tag)
+{
+    const struct lease *lease = btree_find(&consumer->held, key_of(tag));
+    return btree_find(&consumer->queue->messages.by_state[INDEX_HELD], key_of(lease->sort_key));
+}
+
 /* ---- Sessions ---- */
 
 /* Since when a detached session has been away. Time without a leader to return to does not count.

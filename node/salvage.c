@@ -15,8 +15,12 @@ struct salvage {
     bool after_gap;
     struct fsm_salvage replay;
     uint64_t time_ms;
-    uint64_t read_index;
-    struct entry *read; /* The entry at `read_index`, or NULL if it is unreadable. */
+    /* The last two, since a message and its attempts lie in different entries. */
+    struct salvage_read {
+        uint64_t index;
+        struct entry *entry; /* NULL if it is unreadable. */
+    } read[2];
+    bool last_read;
     uint64_t saved;
 };
 
@@ -56,12 +60,14 @@ static uint64_t zero(void *context)
 
 static const struct entry *read_entry(struct salvage *salvage, uint64_t index)
 {
-    if (salvage->read_index != index) {
-        entry_release(salvage->read);
-        salvage->read = store_read_blocking(salvage->store, index);
-        salvage->read_index = index;
+    if (salvage->read[salvage->last_read].index != index)
+        salvage->last_read = !salvage->last_read;
+    struct salvage_read *read = &salvage->read[salvage->last_read];
+    if (read->index != index) {
+        entry_release(read->entry);
+        *read = (struct salvage_read){index, store_read_blocking(salvage->store, index)};
     }
-    return salvage->read;
+    return read->entry;
 }
 
 static void report_gap(struct salvage *salvage, uint64_t first, uint64_t last)
@@ -219,7 +225,8 @@ bool salvage_directory(struct io *io, const char *backup_path, struct problem *p
     if (saved)
         summarise(&salvage, backup_path);
     backup_file_close(&file);
-    entry_release(salvage.read);
+    entry_release(salvage.read[0].entry);
+    entry_release(salvage.read[1].entry);
     if (salvage.store != NULL)
         store_free(salvage.store);
     fsm_free(salvage.fsm);

@@ -80,13 +80,14 @@ bool backup_get_copy(struct slice bytes, const struct message *message, uint64_t
         copy->isolated_retries = get_u8(&in);
     }
     copy->returned = envelope.returned;
+    copy->dead_ms = envelope.dead_ms;
     copy->expires_ms = envelope.expires_ms;
     copy->deliveries = (uint32_t)envelope.deliveries;
     struct slice visited_queues = get_bytes(&in);
     if (!reader_done(&in) || !is_sound(&envelope, visited_queues) || copy->until_ms >= TIME_MAX_MS)
         return false;
     copy->history = copy_history_new(&(struct copy_history){.cause = envelope.dead_cause,
-                                                            .dead_ms = envelope.dead_ms,
+
                                                             .origin = envelope.dead_origin,
                                                             .attempts = envelope.history,
                                                             .visited_queues = visited_queues});

@@ -46,7 +46,10 @@ static void put_copy(struct task *task, const struct queue *queue, const struct 
 bool read_peek(struct task *task)
 {
     uint64_t limit = task_count(task, "limit", UINT64_MAX);
-    struct scan scan = {.order = WALK_BY_DELIVERY, .wants_messages = true, .finds_damaged = true};
+    struct scan scan = {.order = WALK_BY_DELIVERY,
+                        .wants_messages = true,
+                        .finds_damaged = true,
+                        .wants_attempts = true};
     if (!scan_open(&scan, task))
         return false;
     while (scan.found < limit && !task_is_full(task) && scan_next(&scan)) {
@@ -109,7 +112,7 @@ static void put_deciding_policy(struct task *task, const struct queue *queue,
     struct slice name = dead ? copy->history->origin : queue->base.name;
     uint32_t keys = deciding_keys(copy, message), ttl = keys & 1U << POLICY_TTL;
     struct buffer rows = {0};
-    put_settings_at(&rows, task->fsm, name, keys & ~ttl, dead ? copy->history->dead_ms : NEVER);
+    put_settings_at(&rows, task->fsm, name, keys & ~ttl, dead ? copy->dead_ms : NEVER);
     if (ttl)
         put_settings_at(&rows, task->fsm, name, ttl, copy->timestamp_ms);
     field_put_bytes(&task->row, "policy", FIELD_ROWS, buffer_slice(&rows));
@@ -119,20 +122,23 @@ static void put_deciding_policy(struct task *task, const struct queue *queue,
 /* False if the step has to end at the copy that the walk stands at. */
 static bool explain_copies(struct task *task, const struct queue *queue, struct walk *walk)
 {
-    for (const struct copy *copy; (copy = walk_copy(walk)); walk_advance(walk)) {
+    struct whole_history history = {0};
+    for (; walk_copy(walk) != NULL && !task_is_full(task); walk_advance(walk)) {
+        struct copy copy = *walk_copy(walk);
         struct send send;
-        if (task_is_full(task))
-            return false;
-        enum walk_fetched fetched = walk_fetch(task->log, copy, &send);
+        enum walk_fetched fetched = attempts_complete(task->log, &copy, &history)
+                                        ? walk_fetch(task->log, &copy, &send)
+                                        : FETCH_PENDING;
         if (fetched == FETCH_PENDING) {
             task->waiting = task->rows.size == 0;
-            return false;
+            break;
         }
-        put_copy(task, queue, copy, &send, fetched == FETCH_DAMAGED);
-        put_deciding_policy(task, queue, copy, &send.message);
+        put_copy(task, queue, &copy, &send, fetched == FETCH_DAMAGED);
+        put_deciding_policy(task, queue, &copy, &send.message);
         task_end_row(task);
     }
-    return true;
+    buffer_release(&history.attempts);
+    return walk_copy(walk) == NULL;
 }
 
 bool read_why(struct task *task)
@@ -165,13 +171,17 @@ struct reason_group {
     struct slice origin, reason;
     enum dead_cause cause;
     uint64_t count;
+    uint8_t reason_bytes[LIMIT_REASON]; /* A reason from the log lasts only until the next copy. */
 };
 
 /* Returns the new number of groups. */
 static size_t add_to_group(struct reason_group *groups, size_t count, const struct copy *copy)
 {
-    struct reason_group wanted = {copy->history->origin, copy_last_reason(copy),
-                                  copy->history->cause, 1};
+    struct reason_group wanted = {.origin = copy->history->origin,
+                                  .reason = copy_last_reason(copy),
+                                  .cause = copy->history->cause,
+                                  .count = 1};
+    wanted.reason.size = lesser(wanted.reason.size, LIMIT_REASON);
     for (struct reason_group *group = groups; group < groups + count; group++) {
         if (group->cause == wanted.cause && slice_equal(group->origin, wanted.origin) &&
             slice_equal(group->reason, wanted.reason)) {
@@ -180,12 +190,15 @@ static size_t add_to_group(struct reason_group *groups, size_t count, const stru
         }
     }
     groups[count] = wanted;
+    if (wanted.reason.size > 0)
+        groups[count].reason.data =
+            memcpy(groups[count].reason_bytes, wanted.reason.data, wanted.reason.size);
     return count + 1;
 }
 
 bool read_reasons(struct task *task)
 {
-    struct scan scan = {.order = WALK_BY_DELIVERY};
+    struct scan scan = {.order = WALK_BY_DELIVERY, .wants_attempts = true};
     if (!scan_open(&scan, task))
         return false;
     struct reason_group groups[GROUPS_PER_STEP];

@@ -7,7 +7,7 @@ struct slice copy_last_reason(const struct copy *copy)
 {
     struct slice reason = {0};
     struct attempt attempt;
-    struct reader in = reader_of(copy->history ? copy->history->attempts : reason);
+    struct reader in = reader_of(copy_attempts(copy));
     while (attempt_next(&in, &attempt))
         reason = attempt.reason.size > 0 ? attempt.reason : slice_of(outcome_name(attempt.outcome));
     return reason;
@@ -61,6 +61,9 @@ bool scan_next(struct scan *scan)
 {
     while (walk_copy(&scan->walk) && scan->effort < EFFORT_PER_STEP) {
         scan->copy = *walk_copy(&scan->walk);
+        if ((scan->wants_attempts || scan->by_reason) &&
+            !attempts_complete(scan->task->log, &scan->copy, &scan->history))
+            return false;
         bool candidate = is_candidate(scan, &scan->copy);
         enum walk_fetched fetched = FETCHED;
         if (candidate && (scan->wants_messages || scan->selector))
@@ -83,6 +86,7 @@ bool scan_next(struct scan *scan)
 void scan_close(struct scan *scan, bool satisfied)
 {
     selector_free(scan->selector);
+    buffer_release(&scan->history.attempts);
     if (satisfied || walk_copy(&scan->walk) == NULL)
         return;
     scan->task->waiting = scan->effort == 0;

@@ -4,6 +4,7 @@
 #ifndef FSM_ADMIN_SCAN_H
 #define FSM_ADMIN_SCAN_H
 
+#include "fsm/admin/attempts.h"
 #include "fsm/admin/task.h"
 #include "fsm/admin/walk.h"
 
@@ -14,6 +15,7 @@ struct scan {
     enum walk_order order;
     bool wants_messages; /* Otherwise they are read only for a selector. */
     bool finds_damaged;  /* Otherwise a copy is skipped if its message is read and is damaged. */
+    bool wants_attempts; /* Otherwise those in the log are read only for a reason. */
     bool dead_only;      /* Dead letters, and what is parked. */
 
     /* The match that scan_next found, and how many there have been in all steps. */
@@ -29,6 +31,7 @@ struct scan {
     bool by_reason;
     struct slice reason;
     uint64_t effort;
+    struct whole_history history;
 };
 
 /* False after a refusal; otherwise end with scan_close. */

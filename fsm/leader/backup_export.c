@@ -3,6 +3,7 @@
 #include "fsm/admin/backup_format.h"
 #include "fsm/admin/walk.h"
 
+#include "fsm/admin/attempts.h"
 #include "wire/base/alloc.h"
 
 #include <stdlib.h>
@@ -38,6 +39,7 @@ struct backup_chunk {
     int64_t wall_offset_ms;
     struct buffer bytes, payload;
     struct buffer damaged; /* A row for each message that is left out. */
+    struct whole_history history;
     uint64_t messages, damaged_count;
     bool advanced; /* The chunk holds more than a heading that was given before. */
 };
@@ -209,19 +211,20 @@ static bool write_messages(struct backup_chunk *chunk, struct backup_section *se
     struct walk walk = {
         .messages = &section->messages, .order = WALK_BY_ARRIVAL, .last_arrival = NEVER};
     walk_start(&walk, section->position);
-    for (const struct copy *copy; (copy = walk_copy(&walk)); walk_advance(&walk)) {
+    for (; walk_copy(&walk) != NULL; walk_advance(&walk)) {
+        struct copy copy = *walk_copy(&walk);
         struct send send;
-        enum walk_fetched fetched =
-            is_full(chunk) ? FETCH_PENDING : walk_fetch(chunk->log, copy, &send);
+        bool waits = is_full(chunk) || !attempts_complete(chunk->log, &copy, &chunk->history);
+        enum walk_fetched fetched = waits ? FETCH_PENDING : walk_fetch(chunk->log, &copy, &send);
         if (fetched == FETCH_PENDING) {
             walk_read_ahead(chunk->log, &walk);
             section->position = walk_position(&walk);
             return false;
         }
         if (fetched == FETCHED)
-            write_message(chunk, copy, &send);
+            write_message(chunk, &copy, &send);
         else
-            leave_out(chunk, section, copy);
+            leave_out(chunk, section, &copy);
     }
     return true;
 }
@@ -255,6 +258,7 @@ static void take_step(struct task *task, struct backup *backup)
     buffer_release(&chunk.damaged);
     buffer_release(&chunk.bytes);
     buffer_release(&chunk.payload);
+    buffer_release(&chunk.history.attempts);
     if (backup->sections)
         task_continue(task,
                       &(struct cursor){

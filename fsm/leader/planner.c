@@ -30,11 +30,13 @@ struct planner *planner_new(struct fsm *fsm, const struct log_host *log)
     *planner = (struct planner){.fsm = fsm,
                                 .log = *log,
                                 .scans = selector_scans_new(fsm),
-                                .backups = backups_new(log),
+                                .attempts.records = fsm->local.attempts_records,
                                 .ticks = fsm->local.ticks,
                                 .version = fsm->version,
                                 .wall_offset_ms = fsm->wall_offset_ms,
                                 .due_ms = NEVER};
+    planner->log.attempts_cache = &planner->attempts.cache;
+    planner->backups = backups_new(&planner->log);
     planner_announce(planner);
     upgrade_if_possible(planner);
     return planner;
@@ -48,6 +50,9 @@ void planner_free(struct planner *planner)
     selector_scans_free(planner->scans);
     btree_clear(&planner->late_deliveries);
     buffer_release(&planner->damaged);
+    attempts_cache_release(&planner->attempts.cache);
+    buffer_release(&planner->attempts.attempts);
+    buffer_release(&planner->attempts.frame);
     buffer_release(&planner->bytes);
     free(planner);
 }
@@ -56,6 +61,8 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
                           const struct request *request)
 {
     if (request->type == FRAME_ADMIN) {
+        if (planner->fsm->restoring && attempts_are_backed_up(planner))
+            return PLAN_WAIT;
         struct call call;
         return call_decode(request->operation, &call) ? verbs_plan(planner, caller, request, &call)
                                                       : PLAN_MALFORMED;
@@ -65,6 +72,8 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
     enum refusal refusal = validate_request(request, &validation);
     if (refusal == REFUSAL_PROTOCOL)
         return PLAN_MALFORMED;
+    if (validation.fails && attempts_are_backed_up(planner))
+        return PLAN_WAIT;
     if (refusal == REFUSAL_NONE && validation.stores)
         refusal = planner->log.check_room(planner->log.context, request->operation.size,
                                           &validation.problem);
@@ -139,6 +148,7 @@ uint64_t planner_step(struct planner *planner)
         return NEVER;
     upgrade_if_possible(planner);
     bool scanning = selector_scans_step(planner);
+    scanning |= attempts_step(planner);
     damaged_log(planner);
     uint64_t now_ms = planner->log.time_ms(planner->log.context);
     planner->stalled |= planner->due_ms != NEVER && now_ms > planner->due_ms + STALL_MS;

@@ -47,6 +47,12 @@ void planner_deliveries_late(struct planner *planner, uint64_t connection, uint6
 bool planner_set_aside(struct planner *planner, uint64_t tag, enum record_state state);
 bool planner_is_held(const struct planner *planner, uint64_t tag);
 
+/* Replaces the frame of a delivery by one that also has the attempts in that record, and lasts
+ * until the next call. RECORD_PENDING starts a read, and RECORD_GONE means that the delivery has
+ * ended. Attempts that are damaged are left out. */
+enum record_state planner_complete_delivery(struct planner *planner, struct slice *frame,
+                                            uint64_t attempts_ref);
+
 /* Answers a query from the applied state in bounded time, appending a refusal code and then its
  * text or a report (docs/internals/protocol.md). The host has confirmed that it still leads. */
 enum plan planner_query(struct planner *planner, const struct caller *caller,

@@ -4,6 +4,7 @@
 
 #include "fsm/admin/task.h"
 #include "fsm/command.h"
+#include "fsm/leader/attempts.h"
 #include "fsm/leader/planner.h"
 #include "fsm/view.h"
 
@@ -20,6 +21,7 @@ struct planner {
     struct buffer damaged;        /* Copies to set aside. */
     struct selector_scans *scans;
     struct backups *backups;
+    struct attempts_pass attempts;
     struct buffer bytes; /* Scratch. */
 };
 

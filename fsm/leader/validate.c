@@ -23,6 +23,7 @@ static enum refusal validate_settle(struct slice operation, enum settlement last
     struct settle settle;
     if (!settle_decode(operation, &settle) || settle.how > last)
         return REFUSAL_PROTOCOL;
+    validation->fails |= settle.how == SETTLE_ROLLBACK || settle.how == SETTLE_REJECT;
     if (settle.time_ms <= LIMIT_DURATION_MS)
         return REFUSAL_NONE;
     problem_set(&validation->problem, "a delay or a lease may be 100 years at most");
@@ -91,6 +92,7 @@ enum refusal validate_request(const struct request *request, struct validation *
 {
     struct reader in = reader_of(request->operation);
     validation->stores = false;
+    validation->fails = request->type == FRAME_ABORT;
     validation->parts = 0;
 
     switch (request->type) {

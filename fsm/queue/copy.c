@@ -1,8 +1,5 @@
 #include "fsm/queue/copy.h"
 
-#include "wire/base/alloc.h"
-
-#include <stdlib.h>
 #include <xxhash.h>
 
 enum {
@@ -12,78 +9,9 @@ enum {
     IS_RETURNED = 8,
     IS_EXCUSED = 16,
     HAS_COUNTS = 32,
-    KNOWN_FLAGS = 63
+    HAS_LOGGED_ATTEMPTS = 64,
+    KNOWN_FLAGS = 127
 };
-
-static struct slice keep(uint8_t **at, struct slice bytes)
-{
-    struct slice kept = {*at, bytes.size};
-    if (bytes.size > 0)
-        memcpy(*at, bytes.data, bytes.size);
-    *at += bytes.size;
-    return kept;
-}
-
-struct copy_history *copy_history_new(const struct copy_history *parts)
-{
-    size_t size = parts->origin.size + parts->attempts.size + parts->visited_queues.size;
-    if (size == 0 && parts->cause == DEAD_NOT)
-        return NULL;
-    struct copy_history *history = must_realloc(NULL, sizeof *history + size);
-    uint8_t *at = (uint8_t *)(history + 1);
-    *history =
-        (struct copy_history){.references = 1, .cause = parts->cause, .dead_ms = parts->dead_ms};
-    history->origin = keep(&at, parts->origin);
-    history->attempts = keep(&at, parts->attempts);
-    history->visited_queues = keep(&at, parts->visited_queues);
-    return history;
-}
-
-struct copy_history *copy_history_retain(struct copy_history *history)
-{
-    if (history != NULL)
-        history->references++;
-    return history;
-}
-
-void copy_history_release(struct copy_history *history)
-{
-    if (history != NULL && --history->references == 0)
-        free(history);
-}
-
-void copy_history_put(struct buffer *out, const struct copy_history *history)
-{
-    put_u8(out, (uint8_t)history->cause);
-    put_varint(out, history->dead_ms);
-    put_bytes(out, history->origin);
-    put_bytes(out, history->attempts);
-    put_bytes(out, history->visited_queues);
-}
-
-static bool is_history(struct slice attempts)
-{
-    struct reader in = reader_of(attempts);
-    struct attempt attempt;
-    size_t count = 0;
-    while (attempt_next(&in, &attempt))
-        count++;
-    return !in.failed && count <= LIMIT_HISTORY;
-}
-
-struct copy_history *copy_history_get(struct reader *in)
-{
-    struct copy_history parts = {.cause = (enum dead_cause)get_u8(in)};
-    parts.dead_ms = get_varint(in);
-    parts.origin = get_bytes(in);
-    parts.attempts = get_bytes(in);
-    parts.visited_queues = get_bytes(in);
-    if (parts.cause > DEAD_EXPIRED || parts.origin.size > LIMIT_NAME ||
-        !is_history(parts.attempts) || parts.visited_queues.size % sizeof(uint64_t) != 0 ||
-        parts.visited_queues.size > VISITED_QUEUES_MAX * sizeof(uint64_t))
-        reader_fail(in);
-    return in->failed ? NULL : copy_history_new(&parts);
-}
 
 uint64_t name_hash(struct slice name)
 {
@@ -115,6 +43,8 @@ struct copy copy_afresh(const struct copy *copy)
                          .id = copy->id,
                          .timestamp_ms = copy->timestamp_ms,
                          .group = copy->group,
+                         .attempts_ref = copy->attempts_ref,
+                         .attempts_size = copy->attempts_size,
                          .size = copy->size,
                          .non_persistent = copy->non_persistent};
 }
@@ -129,7 +59,7 @@ struct envelope copy_envelope(const struct copy *copy, int64_t wall_offset_ms)
     if (copy->history != NULL) {
         envelope.dead_cause = copy->history->cause;
         envelope.dead_origin = copy->history->origin;
-        envelope.dead_ms = copy->history->dead_ms;
+        envelope.dead_ms = copy->dead_ms;
         envelope.history = copy->history->attempts;
     }
     return envelope;
@@ -152,14 +82,19 @@ void copy_put(struct buffer *out, const struct copy *copy)
     put_u8(out, (uint8_t)((copy->isolated ? IS_ISOLATED : 0) |
                           (copy->non_persistent ? IS_NON_PERSISTENT : 0) |
                           (copy->history ? HAS_HISTORY : 0) | (copy->returned ? IS_RETURNED : 0) |
-                          (copy->excused ? IS_EXCUSED : 0) | (has_counts ? HAS_COUNTS : 0)));
+                          (copy->excused ? IS_EXCUSED : 0) | (has_counts ? HAS_COUNTS : 0) |
+                          (copy->attempts_ref ? HAS_LOGGED_ATTEMPTS : 0)));
     if (has_counts) {
         put_u8(out, copy->shared_losses);
         put_u8(out, copy->isolated_retries);
         put_u8(out, copy->refused_commits);
     }
+    if (copy->attempts_ref != 0) {
+        put_varint(out, copy->attempts_ref);
+        put_varint(out, copy->attempts_size);
+    }
     if (copy->history != NULL)
-        copy_history_put(out, copy->history);
+        copy_history_put(out, copy->history, copy->dead_ms);
 }
 
 void copy_get(struct reader *in, struct copy *copy)
@@ -185,9 +120,13 @@ void copy_get(struct reader *in, struct copy *copy)
         copy->isolated_retries = get_u8(in);
         copy->refused_commits = get_u8(in);
     }
+    if (flags & HAS_LOGGED_ATTEMPTS) {
+        copy->attempts_ref = get_varint(in);
+        copy->attempts_size = (uint16_t)get_varint(in);
+    }
     if (flags > KNOWN_FLAGS || copy->shared_losses > copy->shared_failures ||
         copy->state >= COPY_STATES || sort_key_class(copy->sort_key) >= PRIORITY_CLASSES)
         reader_fail(in);
     if (flags & HAS_HISTORY)
-        copy->history = copy_history_get(in);
+        copy->history = copy_history_get(in, &copy->dead_ms);
 }

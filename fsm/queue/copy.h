@@ -2,8 +2,7 @@
 #ifndef FSM_QUEUE_COPY_H
 #define FSM_QUEUE_COPY_H
 
-#include "wire/envelope.h"
-#include "wire/limits.h"
+#include "fsm/queue/history.h"
 #include "wire/message.h"
 
 /* A sort key names a copy for as long as it is in its queue, and sort keys rise in delivery order.
@@ -25,30 +24,6 @@ static inline uint64_t sort_key_arrival(uint64_t sort_key)
 {
     return sort_key & ((1ULL << ARRIVAL_BITS) - 1);
 }
-
-enum { VISITED_QUEUES_MAX = 16 };
-
-/* A message's failed attempts and its death. A history never changes, so copies and snapshots share
- * it. */
-struct copy_history {
-    size_t references;
-    enum dead_cause cause; /* DEAD_NOT unless it is a dead letter. */
-    uint64_t dead_ms;
-    struct slice origin;
-    struct slice attempts; /* Oldest first. */
-    struct slice
-        visited_queues; /* A u64 name_hash for each queue that it died in since its redrive. */
-};
-
-/* Copies `parts` and what it points to. The result has one reference; it is NULL if all is empty.
- */
-struct copy_history *copy_history_new(const struct copy_history *parts);
-/* Both accept NULL. */
-struct copy_history *copy_history_retain(struct copy_history *history);
-void copy_history_release(struct copy_history *history);
-void copy_history_put(struct buffer *out, const struct copy_history *history);
-/* Fails the reader for malformed bytes. */
-struct copy_history *copy_history_get(struct reader *in);
 
 /* Users see the first four as ready. Snapshots hold these numbers. */
 enum copy_state {
@@ -72,8 +47,11 @@ struct copy {
         uint64_t tag;      /* COPY_HELD */
     };
     struct copy_history *history;
-    uint32_t size; /* Body, properties and headers. */
+    uint64_t dead_ms;
+    uint64_t attempts_ref; /* The record with its attempts before those of `history`; 0 for none. */
+    uint32_t size;         /* Body, properties and headers. */
     uint32_t deliveries;
+    uint16_t attempts_size; /* Of those in the record. */
     uint8_t state;
     uint8_t shared_failures;  /* Counted deliveries that failed together with others. */
     uint8_t shared_losses;    /* How many of those were a lost consumer or a lapsed lease. */
@@ -104,15 +82,22 @@ static inline uint64_t time_shift(uint64_t time_ms, int64_t by_ms)
     return time_ms == 0 ? 0 : (int64_t)shifted_ms > 0 ? shifted_ms : 1;
 }
 
+/* The attempts that are in memory. */
+static inline struct slice copy_attempts(const struct copy *copy)
+{
+    return copy->history != NULL ? copy->history->attempts : (struct slice){0};
+}
+
 static inline bool copy_has_expired(const struct copy *copy, uint64_t now_ms)
 {
     return copy->expires_ms != 0 && copy->expires_ms <= now_ms;
 }
 
-/* The same message for another queue: ready, and with no count, expiry or history. */
+/* The same message for another queue: ready, and with no count or expiry. Of its history it keeps
+ * only the attempts that are in the log. */
 struct copy copy_afresh(const struct copy *copy);
 
-/* The envelope borrows from the copy's history. */
+/* The envelope borrows from the copy's history, and lacks the attempts that are in the log. */
 struct envelope copy_envelope(const struct copy *copy, int64_t wall_offset_ms);
 
 /* Writes all of a copy, its history included. */

@@ -1,5 +1,6 @@
 #include "fsm/queue/dead_letter.h"
 
+#include "fsm/command.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"
@@ -20,29 +21,32 @@ static void replace_history(struct copy *copy, const struct copy_history *parts)
     copy->history = history;
 }
 
-/* Drops the oldest attempts, so that there is room for one more. */
-static struct slice latest_attempts(struct slice attempts)
-{
-    struct reader in = reader_of(attempts);
-    struct attempt attempt;
-    size_t count = 0;
-    while (attempt_next(&in, &attempt))
-        count++;
-    in = reader_of(attempts);
-    for (; count >= LIMIT_HISTORY; count--)
-        attempt_next(&in, &attempt);
-    return get_rest(&in);
-}
-
 static void record_attempt(struct fsm *fsm, struct copy *copy, const struct attempt *attempt)
 {
     struct copy_history parts = history_or_empty(copy);
-    struct slice kept = latest_attempts(parts.attempts);
-    fsm->local.scratch.size = 0;
-    put_raw(&fsm->local.scratch, kept.data, kept.size);
-    attempt_put(&fsm->local.scratch, attempt);
-    parts.attempts = buffer_slice(&fsm->local.scratch);
+    struct buffer *scratch = &fsm->local.scratch;
+    scratch->size = 0;
+    attempt_put(scratch, attempt);
+    size_t size = scratch->size;
+    buffer_reserve(scratch, parts.attempts.size + size);
+    attempts_join(scratch, parts.attempts, buffer_slice(scratch));
+    parts.attempts = (struct slice){scratch->data + size, scratch->size - size};
     replace_history(copy, &parts);
+}
+
+void attempts_apply_store(struct fsm *fsm, struct slice operation)
+{
+    struct stored_attempts stored = stored_attempts_get(operation);
+    struct queue *queue = queue_by_id(fsm, stored.queue_id);
+    struct copy copy;
+    fsm->local.attempts_records++;
+    if (queue == NULL || !message_index_find(&queue->messages, stored.sort_key, &copy))
+        return;
+    struct slice newer = copy_attempts(&copy), all = stored.attempts;
+    if (copy.attempts_ref == stored.older_ref && newer.size == stored.newer_size &&
+        newer.size > 0 && newer.size <= all.size &&
+        slice_equal(newer, (struct slice){all.data + all.size - newer.size, newer.size}))
+        transition_drop_attempts(fsm, queue, stored.sort_key, fsm->ref, all.size);
 }
 
 static bool is_loss(enum outcome outcome)
@@ -136,7 +140,7 @@ static struct copy_history *history_after_death(struct fsm *fsm, const struct qu
     put_u64(&fsm->local.scratch, name_hash(queue->base.name));
     return copy_history_new(
         &(struct copy_history){.cause = cause,
-                               .dead_ms = fsm_wall_ms(fsm),
+
                                .origin = queue->base.name,
                                .attempts = parts.attempts,
                                .visited_queues = buffer_slice(&fsm->local.scratch)});
@@ -197,8 +201,10 @@ static size_t store_in_target(struct fsm *fsm, const struct queue *queue, struct
 static void park(struct fsm *fsm, struct queue *queue, struct copy *copy,
                  struct copy_history *death)
 {
-    if (!copy_is_dead(copy) && death != NULL)
+    if (!copy_is_dead(copy) && death != NULL) {
         replace_history(copy, death);
+        copy->dead_ms = fsm_wall_ms(fsm);
+    }
     copy->state = COPY_PARKED;
     copy->until_ms = 0;
     copy->expires_ms = 0;
@@ -218,6 +224,7 @@ size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum 
         return 0;
     }
     struct copy letter = copy_afresh(&copy);
+    letter.dead_ms = fsm_wall_ms(fsm);
     letter.history = history_after_death(fsm, queue, &copy, cause);
     size_t copies = letter.history != NULL ? store_in_target(fsm, queue, target, &letter) : 0;
     if (copies > 0) {

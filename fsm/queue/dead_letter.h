@@ -26,4 +26,7 @@ size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum 
 bool dead_letter_is_discarded_with_queue(const struct fsm *fsm, const struct queue *queue,
                                          struct target target);
 
+/* COMMAND_STORE_ATTEMPTS. It has no effect if the copy has failed again or left meanwhile. */
+void attempts_apply_store(struct fsm *fsm, struct slice operation);
+
 #endif

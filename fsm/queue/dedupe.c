@@ -12,11 +12,18 @@
 
 enum { BLOCK_LEAST = 512, BLOCK_MOST = 64 << 10, BUCKETS_LEAST = 4, DROPS_PER_ADD = 2 };
 
-struct dedupe_entry {
-    struct dedupe_entry *next; /* In its bucket. */
+enum { HASH_BYTES = 16, IDS_PER_BUCKET = 2, NUMBER_BITS = 24, IDS_MAX = (1 << NUMBER_BITS) - 1 };
+
+_Static_assert(+DEDUPE_IDS_MAX < IDS_MAX && LIMIT_DEDUPE_ID <= 256, "an entry's fields hold both");
+
+/* With a hash as its key an entry takes 44 bytes, so entries are aligned to four. */
+typedef struct dedupe_entry *dedupe_link __attribute__((aligned(4)));
+
+struct __attribute__((packed, aligned(4))) dedupe_entry {
+    dedupe_link next; /* In its bucket. */
     uint64_t message_id, time_ms;
-    uint32_t number; /* Wraps: only differences are used. */
-    uint16_t size;
+    uint32_t number : NUMBER_BITS; /* Wraps: only differences are used. */
+    uint32_t size_less_one : 8;
     uint8_t key[];
 };
 
@@ -40,7 +47,8 @@ struct dedupe {
     struct dedupe_block *newest;
     uint32_t next_number;
     uint32_t bucket_count;
-    struct dedupe_entry **buckets; /* With room up to the next power of two. */
+    uint32_t long_keys;   /* How many are longer than a hash. */
+    dedupe_link *buckets; /* With room up to the next power of two. */
     uint64_t hash_seed;
     uint64_t bytes, *total_bytes;
 };
@@ -57,7 +65,7 @@ static uint32_t entry_bytes(size_t key_size)
 
 static struct slice key_of(const struct dedupe_entry *entry)
 {
-    return (struct slice){entry->key, entry->size};
+    return (struct slice){entry->key, entry->size_less_one + 1U};
 }
 
 static struct dedupe_entry *entry_at(struct dedupe_block *block, uint32_t offset)
@@ -77,7 +85,7 @@ static void block_release(struct dedupe_block *block)
 static void cursor_advance(struct dedupe_cursor *cursor)
 {
     struct dedupe_block *block = cursor->block;
-    cursor->offset += entry_bytes(entry_at(block, cursor->offset)->size);
+    cursor->offset += entry_bytes(key_of(entry_at(block, cursor->offset)).size);
     cursor->count--;
     if (cursor->offset < block->used)
         return;
@@ -93,7 +101,7 @@ static uint32_t power_of_two_from(uint32_t number)
     return 1U << (32 - __builtin_clz(number - 1));
 }
 
-static struct dedupe_entry **bucket_of(const struct dedupe *dedupe, struct slice key)
+static dedupe_link *bucket_of(const struct dedupe *dedupe, struct slice key)
 {
     uint32_t span = power_of_two_from(dedupe->bucket_count);
     uint64_t bucket = XXH3_64bits_withSeed(key.data, key.size, dedupe->hash_seed) & (span - 1);
@@ -101,9 +109,9 @@ static struct dedupe_entry **bucket_of(const struct dedupe *dedupe, struct slice
 }
 
 /* The link that points at the key's entry, or the NULL that ends its bucket. */
-static struct dedupe_entry **link_of(const struct dedupe *dedupe, struct slice key)
+static dedupe_link *link_of(const struct dedupe *dedupe, struct slice key)
 {
-    struct dedupe_entry **link = bucket_of(dedupe, key);
+    dedupe_link *link = bucket_of(dedupe, key);
     while (*link && !slice_equal(key_of(*link), key))
         link = &(*link)->next;
     return link;
@@ -113,8 +121,7 @@ static void set_bucket_count(struct dedupe *dedupe, uint32_t count)
 {
     uint32_t room = power_of_two_from(count);
     if (dedupe->buckets == NULL || room != power_of_two_from(dedupe->bucket_count))
-        dedupe->buckets =
-            must_realloc((void *)dedupe->buckets, room * sizeof(struct dedupe_entry *));
+        dedupe->buckets = must_realloc((void *)dedupe->buckets, room * sizeof(dedupe_link));
     while (dedupe->bucket_count < count)
         dedupe->buckets[dedupe->bucket_count++] = NULL;
     dedupe->bucket_count = count;
@@ -124,10 +131,11 @@ static void set_bucket_count(struct dedupe *dedupe, uint32_t count)
 static void fit_index(struct dedupe *dedupe)
 {
     uint32_t count = dedupe->bucket_count, source;
-    if (dedupe->oldest.count > count) {
+    uint32_t wanted = dedupe->oldest.count / IDS_PER_BUCKET;
+    if (wanted > count) {
         count++;
         source = count - 1 - power_of_two_from(count) / 2;
-    } else if (dedupe->oldest.count < count - count / 8 - 1 && count > BUCKETS_LEAST) {
+    } else if (wanted < count - count / 8 - 1 && count > BUCKETS_LEAST) {
         source = --count;
     } else {
         return;
@@ -136,7 +144,7 @@ static void fit_index(struct dedupe *dedupe)
     dedupe->buckets[source] = NULL;
     set_bucket_count(dedupe, count);
     while (entry) {
-        struct dedupe_entry *next = entry->next, **bucket = bucket_of(dedupe, key_of(entry));
+        dedupe_link next = entry->next, *bucket = bucket_of(dedupe, key_of(entry));
         entry->next = *bucket;
         *bucket = entry;
         entry = next;
@@ -166,7 +174,7 @@ void dedupe_free(struct dedupe *dedupe)
 static uint64_t end_ms(const struct dedupe *dedupe, struct dedupe_rule rule,
                        const struct dedupe_entry *entry)
 {
-    uint32_t age_in_ids = dedupe->next_number - entry->number;
+    uint32_t age_in_ids = (dedupe->next_number - entry->number) & IDS_MAX;
     if (age_in_ids > DEDUPE_IDS_MAX)
         return 0;
     return age_in_ids <= rule.size ? UINT64_MAX : entry->time_ms + rule.window_ms;
@@ -183,10 +191,24 @@ bool dedupe_is_empty(const struct dedupe *dedupe)
     return dedupe == NULL || dedupe->oldest.count == 0;
 }
 
+static struct slice stored_key(struct dedupe_rule rule, struct slice key, XXH128_canonical_t *hash)
+{
+    if (!rule.hashes_keys || key.size <= HASH_BYTES)
+        return key;
+    XXH128_canonicalFromHash(hash, XXH3_128bits(key.data, key.size));
+    return (struct slice){hash->digest, HASH_BYTES};
+}
+
 bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct slice key,
                  uint64_t *message_id)
 {
-    const struct dedupe_entry *entry = dedupe ? *link_of(dedupe, key) : NULL;
+    if (dedupe == NULL)
+        return false;
+    XXH128_canonical_t hash;
+    struct slice stored = stored_key(rule, key, &hash);
+    const struct dedupe_entry *entry = *link_of(dedupe, stored);
+    if (entry == NULL && stored.size != key.size && dedupe->long_keys > 0)
+        entry = *link_of(dedupe, key);
     if (entry == NULL || !counts(dedupe, rule, entry))
         return false;
     *message_id = entry->message_id;
@@ -195,7 +217,8 @@ bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct sl
 
 static void count_memory(struct dedupe *dedupe, const struct dedupe_entry *entry, int64_t sign)
 {
-    uint64_t change = (uint64_t)sign * (entry_bytes(entry->size) + sizeof(struct dedupe_entry *));
+    uint64_t change = (uint64_t)sign * (entry_bytes(key_of(entry).size) + sizeof(dedupe_link));
+    dedupe->long_keys += key_of(entry).size > HASH_BYTES ? (uint32_t)sign : 0;
     dedupe->bytes += change;
     *dedupe->total_bytes += change;
 }
@@ -221,12 +244,12 @@ static struct dedupe_entry *allocate_entry(struct dedupe *dedupe, uint32_t size)
 static void append(struct dedupe *dedupe, struct slice key, uint64_t message_id, uint64_t time_ms)
 {
     struct dedupe_entry *entry = allocate_entry(dedupe, entry_bytes(key.size));
-    struct dedupe_entry **link = link_of(dedupe, key);
+    dedupe_link *link = link_of(dedupe, key);
     entry->next = *link ? (*link)->next : NULL;
     entry->message_id = message_id;
     entry->time_ms = time_ms;
-    entry->number = dedupe->next_number++;
-    entry->size = (uint16_t)key.size;
+    entry->number = dedupe->next_number++ & IDS_MAX;
+    entry->size_less_one = (uint8_t)(key.size - 1);
     memcpy(entry->key, key.data, key.size);
     *link = entry;
     count_memory(dedupe, entry, 1);
@@ -236,7 +259,8 @@ static void append(struct dedupe *dedupe, struct slice key, uint64_t message_id,
 void dedupe_add(struct dedupe *dedupe, struct dedupe_rule rule, struct slice key,
                 uint64_t message_id)
 {
-    append(dedupe, key, message_id, rule.now_ms);
+    XXH128_canonical_t hash;
+    append(dedupe, stored_key(rule, key, &hash), message_id, rule.now_ms);
     dedupe_sweep(dedupe, rule, DROPS_PER_ADD);
 }
 
@@ -253,7 +277,7 @@ size_t dedupe_sweep(struct dedupe *dedupe, struct dedupe_rule rule, size_t limit
     size_t dropped = 0;
     for (; dropped < limit && dedupe_due_ms(dedupe, rule) == 0; dropped++) {
         struct dedupe_entry *entry = entry_at(dedupe->oldest.block, dedupe->oldest.offset);
-        struct dedupe_entry **link = link_of(dedupe, key_of(entry));
+        dedupe_link *link = link_of(dedupe, key_of(entry));
         if (*link == entry)
             *link = entry->next;
         count_memory(dedupe, entry, -1);
@@ -273,9 +297,9 @@ struct dedupe_extent dedupe_measure(const struct dedupe *dedupe, struct dedupe_r
     for (; !counts(dedupe, rule, block->last); offset = 0)
         block = block->next;
     while (!counts(dedupe, rule, entry_at(block, offset)))
-        offset += entry_bytes(entry_at(block, offset)->size);
+        offset += entry_bytes(key_of(entry_at(block, offset)).size);
     const struct dedupe_entry *entry = entry_at(block, offset);
-    return (struct dedupe_extent){(uint32_t)(dedupe->next_number - entry->number),
+    return (struct dedupe_extent){(dedupe->next_number - entry->number) & IDS_MAX,
                                   rule.now_ms > entry->time_ms ? rule.now_ms - entry->time_ms : 0};
 }
 
@@ -316,7 +340,8 @@ bool dedupe_load(struct dedupe *dedupe, struct slice bytes)
         struct slice key = get_bytes(&in);
         uint64_t message_id = get_varint(&in);
         uint64_t time_ms = get_varint(&in);
-        if (in.failed || key.size == 0 || key.size > LIMIT_DEDUPE_ID || time_ms > INT64_MAX)
+        if (in.failed || key.size == 0 || key.size > LIMIT_DEDUPE_ID || time_ms > INT64_MAX ||
+            dedupe->oldest.count == IDS_MAX)
             return false;
         append(dedupe, key, message_id, time_ms);
     }

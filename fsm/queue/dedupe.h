@@ -15,6 +15,9 @@ struct dedupe_frozen;
 struct dedupe_rule {
     uint64_t size, window_ms;
     uint64_t now_ms;
+    /* A key of over 16 bytes is stored as its 128-bit hash. Any that were stored whole still count.
+     */
+    bool hashes_keys;
 };
 
 /* `hash_seed` changes no result or dump. The memory of its ids is counted in `*total_bytes`. */

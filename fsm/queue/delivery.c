@@ -39,9 +39,9 @@ static bool must_wait_for_isolation(const struct consumer *consumer, enum state_
 {
     if (index < INDEX_ISOLATED || isolation_is_possible(consumer))
         return false;
-    const struct copy *copy =
-        btree_find(&consumer->queue->messages.by_state[index], key_of(sort_key));
-    return copy->isolated;
+    struct copy copy;
+    INVARIANT(message_index_next_in(&consumer->queue->messages, index, sort_key, &copy));
+    return copy.isolated;
 }
 
 /* Gives a consumer that has credit its next copy. If that copy is isolated and the consumer holds

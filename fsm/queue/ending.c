@@ -193,8 +193,7 @@ void queue_delete(struct fsm *fsm, struct queue *queue)
     {
         subscription_remove(fsm, CONTAINER_OF(link, struct subscription, queue_link));
     }
-    fsm->derived.stored_count -= queue->messages.count;
-    fsm->derived.stored_bytes -= queue->messages.bytes;
+    transition_count_queue(fsm, queue, -1);
     timer_discard(fsm, &queue->messages.by_state[INDEX_HELD]);
     timer_discard(fsm, &queue->derived.owners);
     message_index_clear(&queue->messages);

@@ -28,12 +28,6 @@ static struct lease *lease_edit(struct consumer *consumer, uint64_t tag)
     return btree_put(&consumer->held, &lease_shape, key_of(tag));
 }
 
-const struct copy *lease_copy(const struct consumer *consumer, uint64_t tag)
-{
-    const struct btree *held = &consumer->queue->messages.by_state[INDEX_HELD];
-    return btree_find(held, key_of(lease_of(consumer, tag)->sort_key));
-}
-
 static uint64_t length_ms(const struct fsm *fsm, const struct consumer *consumer,
                           const struct lease *lease)
 {
@@ -94,7 +88,7 @@ static void emit_delivery(struct fsm *fsm, const struct consumer *consumer, cons
     put_varint(out, consumer->number);
     put_varint(out, copy->tag);
     envelope_put(out, &envelope);
-    session_emit(fsm, consumer->session, copy->ref);
+    session_emit(fsm, consumer->session, copy);
 }
 
 void lease_resend(struct fsm *fsm, uint64_t tag)

@@ -51,8 +51,6 @@ struct consumer *lease_find(const struct fsm *fsm, const struct session *session
  */
 struct consumer *lease_find_part(const struct fsm *fsm, const struct session *session,
                                  struct slice part, struct settle *settle);
-/* The copy of a delivery that lease_find has found. */
-const struct copy *lease_copy(const struct consumer *consumer, uint64_t tag);
 /* The refusal of a settlement for which lease_find has found no holder. */
 enum refusal lease_refuse(struct fsm *fsm, struct session *session, const struct settle *settle,
                           struct problem *problem);

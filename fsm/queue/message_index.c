@@ -1,13 +1,36 @@
 #include "fsm/queue/message_index.h"
 
-/* `facts` packs, from the top: milliseconds since the index's epoch, the size, and whether the
- * message is non-persistent. */
+/* `packed` holds, from the top bit down: milliseconds since the index's epoch, the size, and
+ * whether the copy is non-persistent. */
 struct plain_copy {
-    uint64_t sort_key, facts;
-    uint64_t id; /* Stored on INDEX_NUMBERED only. */
+    uint64_t sort_key, packed;
 };
 
 enum { PLAIN_SIZE_BITS = 24, PLAIN_TIME_BITS = 39 };
+
+/* The columns of a packed copy. The first three mostly rise together, so two are differences. */
+enum {
+    COLUMN_SORT_KEY,
+    COLUMN_REF,
+    COLUMN_ID,
+    COLUMN_TIMESTAMP,
+    COLUMN_EXPIRES,
+    COLUMN_GROUP,
+    COLUMN_UNTIL,
+    COLUMN_HISTORY,
+    COLUMN_DEAD,
+    COLUMN_ATTEMPTS_REF,
+    COLUMN_ATTEMPTS_SIZE,
+    COLUMN_SIZE,
+    COLUMN_DELIVERIES,
+    COLUMN_SMALL_FIELDS,
+    COLUMNS,
+};
+
+union history_cell {
+    uint64_t number;
+    struct copy_history *history;
+};
 
 static void retain_copy(const void *item)
 {
@@ -19,10 +42,26 @@ static void release_copy(const void *item)
     copy_history_release(((const struct copy *)item)->history);
 }
 
-static const struct btree_shape plain_shape = {.item_size = offsetof(struct plain_copy, id)};
-static const struct btree_shape numbered_shape = {.item_size = sizeof(struct plain_copy)};
-static const struct btree_shape copy_shape = {sizeof(struct copy), false, retain_copy,
-                                              release_copy};
+static void retain_cell(uint64_t cell)
+{
+    copy_history_retain((union history_cell){cell}.history);
+}
+
+static void release_cell(uint64_t cell)
+{
+    copy_history_release((union history_cell){cell}.history);
+}
+
+static const struct btree_shape plain_shape = {.item_size = sizeof(struct plain_copy)};
+static const struct btree_shape held_shape = {
+    .item_size = sizeof(struct copy), .retain = retain_copy, .release = release_copy};
+static const struct packed_shape row_shape = {COLUMNS, false, retain_cell, release_cell,
+                                              COLUMN_HISTORY};
+
+static bool is_packed(enum state_index index)
+{
+    return index != INDEX_PLAIN && index != INDEX_HELD;
+}
 
 static bool needs_id_entry(const struct message_index *messages, const struct copy *copy)
 {
@@ -32,7 +71,7 @@ static bool needs_id_entry(const struct message_index *messages, const struct co
 static bool is_plain(const struct message_index *messages, const struct copy *copy)
 {
     return copy->history == NULL && !copy->returned &&
-           (copy->expires_ms | copy->group | copy->deliveries) == 0 &&
+           (copy->expires_ms | copy->group | copy->deliveries | copy->attempts_ref) == 0 &&
            sort_key_arrival(copy->sort_key) == copy->ref && copy->size >> PLAIN_SIZE_BITS == 0 &&
            (copy->timestamp_ms - messages->epoch_ms) >> PLAIN_TIME_BITS == 0;
 }
@@ -48,17 +87,80 @@ static enum state_index index_for(const struct message_index *messages, const st
     return copy->state == COPY_ISOLATED ? INDEX_ISOLATED : INDEX_INELIGIBLE;
 }
 
-static void unpack(const struct message_index *messages, enum state_index index,
-                   const struct plain_copy *plain, struct copy *copy)
+static void copy_from_plain(const struct message_index *messages, const struct plain_copy *plain,
+                            struct copy *copy)
 {
     uint64_t ref = sort_key_arrival(plain->sort_key);
     *copy =
         (struct copy){.sort_key = plain->sort_key,
                       .ref = ref,
-                      .id = index == INDEX_PLAIN ? ref + messages->id_offset : plain->id,
-                      .timestamp_ms = messages->epoch_ms + (plain->facts >> (PLAIN_SIZE_BITS + 1)),
-                      .size = (uint32_t)(plain->facts >> 1) & ((1U << PLAIN_SIZE_BITS) - 1),
-                      .non_persistent = plain->facts & 1};
+                      .id = ref + messages->id_offset,
+                      .timestamp_ms = messages->epoch_ms + (plain->packed >> (PLAIN_SIZE_BITS + 1)),
+                      .size = (uint32_t)(plain->packed >> 1) & ((1U << PLAIN_SIZE_BITS) - 1),
+                      .non_persistent = plain->packed & 1};
+}
+
+static void put_row(struct btree *tree, const struct copy *copy)
+{
+    union history_cell cell = {0};
+    cell.history = copy->history;
+    uint8_t small[sizeof(uint64_t)] = {
+        (uint8_t)(copy->state | copy->non_persistent << 3 | copy->isolated << 4 |
+                  copy->returned << 5 | copy->excused << 6),
+        copy->shared_failures, copy->shared_losses, copy->isolated_retries, copy->refused_commits};
+    uint64_t row[PACKED_COLUMNS_MAX] = {
+        [COLUMN_SORT_KEY] = copy->sort_key,
+        [COLUMN_REF] = copy->ref - sort_key_arrival(copy->sort_key),
+        [COLUMN_ID] = copy->id - copy->ref,
+        [COLUMN_TIMESTAMP] = copy->timestamp_ms,
+        [COLUMN_EXPIRES] = copy->expires_ms,
+        [COLUMN_GROUP] = copy->group,
+        [COLUMN_UNTIL] = copy->until_ms,
+        [COLUMN_HISTORY] = cell.number,
+        [COLUMN_DEAD] = copy->dead_ms,
+        [COLUMN_ATTEMPTS_REF] = copy->attempts_ref,
+        [COLUMN_ATTEMPTS_SIZE] = copy->attempts_size,
+        [COLUMN_SIZE] = copy->size,
+        [COLUMN_DELIVERIES] = copy->deliveries,
+        [COLUMN_SMALL_FIELDS] = load_u64(small),
+    };
+    packed_put(tree, &row_shape, row);
+}
+
+static void copy_from_row(const uint64_t *row, struct copy *copy)
+{
+    uint8_t small[sizeof(uint64_t)];
+    store_u64(small, row[COLUMN_SMALL_FIELDS]);
+    uint64_t ref = sort_key_arrival(row[COLUMN_SORT_KEY]) + row[COLUMN_REF];
+    *copy = (struct copy){.sort_key = row[COLUMN_SORT_KEY],
+                          .ref = ref,
+                          .id = ref + row[COLUMN_ID],
+                          .timestamp_ms = row[COLUMN_TIMESTAMP],
+                          .expires_ms = row[COLUMN_EXPIRES],
+                          .group = row[COLUMN_GROUP],
+                          .until_ms = row[COLUMN_UNTIL],
+                          .history = (union history_cell){row[COLUMN_HISTORY]}.history,
+                          .dead_ms = row[COLUMN_DEAD],
+                          .attempts_ref = row[COLUMN_ATTEMPTS_REF],
+                          .attempts_size = (uint16_t)row[COLUMN_ATTEMPTS_SIZE],
+                          .size = (uint32_t)row[COLUMN_SIZE],
+                          .deliveries = (uint32_t)row[COLUMN_DELIVERIES],
+                          .state = small[0] & 7,
+                          .non_persistent = small[0] >> 3 & 1,
+                          .isolated = small[0] >> 4 & 1,
+                          .returned = small[0] >> 5 & 1,
+                          .excused = small[0] >> 6 & 1,
+                          .shared_failures = small[1],
+                          .shared_losses = small[2],
+                          .isolated_retries = small[3],
+                          .refused_commits = small[4]};
+}
+
+static void read_row(const struct packed_cursor *cursor, struct copy *copy)
+{
+    uint64_t row[PACKED_COLUMNS_MAX];
+    packed_read(cursor, row);
+    copy_from_row(row, copy);
 }
 
 static bool read_item(const struct message_index *messages, enum state_index index,
@@ -66,60 +168,71 @@ static bool read_item(const struct message_index *messages, enum state_index ind
 {
     if (item == NULL)
         return false;
-    if (index < INDEX_READY)
-        unpack(messages, index, item, copy);
+    if (index == INDEX_PLAIN)
+        copy_from_plain(messages, item, copy);
     else
         *copy = *(const struct copy *)item;
     return true;
 }
 
+uint64_t message_index_next_key(const struct message_index *messages, enum state_index index,
+                                uint64_t sort_key)
+{
+    const struct btree *tree = &messages->by_state[index];
+    struct btree_key key = key_of(sort_key);
+    if (tree->count == 0)
+        return UINT64_MAX;
+    if (is_packed(index))
+        return packed_seek_key(tree, &key) ? key.high : UINT64_MAX;
+    const uint64_t *item = sort_key == 0 ? btree_first(tree) : btree_seek(tree, key);
+    return item != NULL ? *item : UINT64_MAX;
+}
+
 bool message_index_next_in(const struct message_index *messages, enum state_index index,
                            uint64_t sort_key, struct copy *copy)
 {
-    return read_item(messages, index, btree_seek(&messages->by_state[index], key_of(sort_key)),
-                     copy);
-}
-
-static const struct btree_shape *shape_of(enum state_index index)
-{
-    return index == INDEX_PLAIN      ? &plain_shape
-           : index == INDEX_NUMBERED ? &numbered_shape
-                                     : &copy_shape;
+    return message_index_iterate(messages, index,
+                                 &(struct message_index_iterator){.sort_key = sort_key}, copy);
 }
 
 bool message_index_iterate(const struct message_index *messages, enum state_index index,
                            struct message_index_iterator *walk, struct copy *copy)
 {
-    if (walk->left == 0)
-        walk->item = btree_run(&messages->by_state[index], key_of(walk->sort_key), &walk->left);
-    if (!read_item(messages, index, walk->item, copy))
-        return false;
-    walk->item += shape_of(index)->item_size;
-    walk->left--;
+    const struct btree *tree = &messages->by_state[index];
+    if (is_packed(index)) {
+        if ((walk->cursor.block == NULL || !packed_advance(&walk->cursor)) &&
+            !packed_seek(tree, key_of(walk->sort_key), &walk->cursor))
+            return false;
+        read_row(&walk->cursor, copy);
+    } else {
+        if (walk->left == 0)
+            walk->item = btree_run(tree, key_of(walk->sort_key), &walk->left);
+        if (!read_item(messages, index, walk->item, copy))
+            return false;
+        walk->item += (index == INDEX_PLAIN ? plain_shape : held_shape).item_size;
+        walk->left--;
+    }
     walk->sort_key = copy->sort_key + 1;
     return true;
 }
 
 bool message_index_next(const struct message_index *messages, uint64_t sort_key, struct copy *copy)
 {
-    const uint64_t *best = NULL;
+    uint64_t best = UINT64_MAX;
     enum state_index best_index = INDEX_PLAIN;
     for (enum state_index index = 0; index < INDEX_COUNT; index++) {
-        const uint64_t *item = btree_seek(&messages->by_state[index], key_of(sort_key));
-        if (item != NULL && (best == NULL || *item < *best)) {
-            best = item;
-            best_index = index;
-        }
+        uint64_t next = message_index_next_key(messages, index, sort_key);
+        best_index = next < best ? index : best_index;
+        best = lesser(best, next);
     }
-    return read_item(messages, best_index, best, copy);
+    return best != UINT64_MAX && message_index_next_in(messages, best_index, best, copy);
 }
 
 bool message_index_find(const struct message_index *messages, uint64_t sort_key, struct copy *copy)
 {
     for (enum state_index index = 0; index < INDEX_COUNT; index++)
-        if (read_item(messages, index, btree_find(&messages->by_state[index], key_of(sort_key)),
-                      copy))
-            return true;
+        if (message_index_next_key(messages, index, sort_key) == sort_key)
+            return message_index_next_in(messages, index, sort_key, copy);
     return false;
 }
 
@@ -128,8 +241,9 @@ bool message_index_next_with_id(const struct message_index *messages, uint64_t i
 {
     if (messages->count == 0)
         return false;
-    const struct btree_key *listed = btree_seek(&messages->by_id, (struct btree_key){id, sort_key});
-    uint64_t listed_key = listed != NULL && listed->high == id ? listed->low : UINT64_MAX;
+    struct btree_key listed = {id, sort_key};
+    uint64_t listed_key =
+        packed_seek_key(&messages->by_id, &listed) && listed.high == id ? listed.low : UINT64_MAX;
     uint64_t arrival = sort_key_arrival(id - messages->id_offset);
     for (unsigned priority_class = 0; priority_class < PRIORITY_CLASSES; priority_class++) {
         uint64_t implied = sort_key_of(priority_class, arrival);
@@ -145,6 +259,7 @@ struct message_index message_index_share(const struct message_index *messages)
     for (enum state_index index = 0; index < INDEX_COUNT; index++)
         btree_share(&messages->by_state[index]);
     btree_share(&messages->by_id);
+    btree_share(&messages->with_attempts);
     return *messages;
 }
 
@@ -153,6 +268,7 @@ void message_index_clear(struct message_index *messages)
     for (enum state_index index = 0; index < INDEX_COUNT; index++)
         btree_clear(&messages->by_state[index]);
     btree_clear(&messages->by_id);
+    btree_clear(&messages->with_attempts);
     *messages = (struct message_index){0};
 }
 
@@ -165,47 +281,74 @@ void message_index_rebase(struct message_index *messages, uint64_t id_offset, ui
     messages->epoch_ms = now_ms - (1ULL << (PLAIN_TIME_BITS - 2));
 }
 
-static void index_id(struct message_index *messages, const struct copy *copy)
+/* Enters a copy in all but the tree of its state. */
+static void enter(struct message_index *messages, const struct copy *copy)
 {
     if (needs_id_entry(messages, copy))
-        btree_put(&messages->by_id, &btree_of_keys, (struct btree_key){copy->id, copy->sort_key});
+        packed_put_key(&messages->by_id, (struct btree_key){copy->id, copy->sort_key});
+    if (copy_attempts(copy).size > 0) {
+        btree_put(&messages->with_attempts, &btree_of_numbers, key_of(copy->sort_key));
+        messages->attempts_memory += copy_history_attempts_memory(copy->history);
+    }
+    messages->logged_attempts_bytes += copy->attempts_size;
+    messages->counts[copy->state]++;
+    messages->count++;
+    messages->bytes += copy->size;
+    messages->held_bytes += copy->state == COPY_HELD ? copy->size : 0;
+}
+
+static void leave(struct message_index *messages, const struct copy *copy)
+{
+    if (needs_id_entry(messages, copy))
+        packed_take_key(&messages->by_id, (struct btree_key){copy->id, copy->sort_key});
+    if (copy_attempts(copy).size > 0) {
+        btree_take(&messages->with_attempts, key_of(copy->sort_key), NULL);
+        messages->attempts_memory -= copy_history_attempts_memory(copy->history);
+    }
+    messages->logged_attempts_bytes -= copy->attempts_size;
+    messages->counts[copy->state]--;
+    messages->count--;
+    messages->bytes -= copy->size;
+    messages->held_bytes -= copy->state == COPY_HELD ? copy->size : 0;
 }
 
 void message_index_put(struct message_index *messages, const struct copy *copy)
 {
     enum state_index index = index_for(messages, copy);
     struct btree *tree = &messages->by_state[index];
-    if (index < INDEX_READY) {
-        struct plain_copy *plain = btree_put(tree, shape_of(index), key_of(copy->sort_key));
-        if (index == INDEX_NUMBERED)
-            plain->id = copy->id;
-        plain->facts = (copy->timestamp_ms - messages->epoch_ms) << (PLAIN_SIZE_BITS + 1) |
-                       (uint64_t)copy->size << 1 | copy->non_persistent;
+    if (index == INDEX_PLAIN) {
+        struct plain_copy *plain = btree_put(tree, &plain_shape, key_of(copy->sort_key));
+        plain->packed = (copy->timestamp_ms - messages->epoch_ms) << (PLAIN_SIZE_BITS + 1) |
+                        (uint64_t)copy->size << 1 | copy->non_persistent;
+    } else if (index == INDEX_HELD) {
+        *(struct copy *)btree_put(tree, &held_shape, key_of(copy->sort_key)) = *copy;
+    } else if (index == INDEX_NUMBERED) {
+        /* As a plain copy does, it keeps none of its counts. */
+        struct copy bare = copy_afresh(copy);
+        put_row(tree, &bare);
     } else {
-        *(struct copy *)btree_put(tree, &copy_shape, key_of(copy->sort_key)) = *copy;
+        put_row(tree, copy);
     }
-    index_id(messages, copy);
-    messages->counts[copy->state]++;
-    messages->count++;
-    messages->bytes += copy->size;
-    messages->held_bytes += index == INDEX_HELD ? copy->size : 0;
+    enter(messages, copy);
 }
 
 bool message_index_take(struct message_index *messages, enum state_index index, uint64_t sort_key,
                         struct copy *copy)
 {
-    struct plain_copy plain;
-    if (!btree_take(&messages->by_state[index], key_of(sort_key),
-                    index < INDEX_READY ? (void *)&plain : copy))
-        return false;
-    if (index < INDEX_READY)
-        unpack(messages, index, &plain, copy);
-    if (needs_id_entry(messages, copy))
-        btree_take(&messages->by_id, (struct btree_key){copy->id, sort_key}, NULL);
-    messages->counts[copy->state]--;
-    messages->count--;
-    messages->bytes -= copy->size;
-    messages->held_bytes -= index == INDEX_HELD ? copy->size : 0;
+    struct btree *tree = &messages->by_state[index];
+    if (is_packed(index)) {
+        uint64_t row[PACKED_COLUMNS_MAX];
+        if (!packed_take(tree, key_of(sort_key), row))
+            return false;
+        copy_from_row(row, copy);
+    } else {
+        struct plain_copy plain;
+        if (!btree_take(tree, key_of(sort_key), index == INDEX_PLAIN ? (void *)&plain : copy))
+            return false;
+        if (index == INDEX_PLAIN)
+            copy_from_plain(messages, &plain, copy);
+    }
+    leave(messages, copy);
     return true;
 }
 
@@ -214,12 +357,12 @@ void message_index_discard_waiting(struct message_index *messages, struct btree_
     for (enum state_index index = 0; index < INDEX_HELD; index++)
         btree_discard(&messages->by_state[index], trash);
     btree_discard(&messages->by_id, trash);
-    for (enum copy_state state = 0; state < COPY_HELD; state++)
-        messages->counts[state] = 0;
-    messages->count = messages->counts[COPY_HELD];
-    messages->bytes = messages->held_bytes;
+    btree_discard(&messages->with_attempts, trash);
+    *messages = (struct message_index){.by_state[INDEX_HELD] = messages->by_state[INDEX_HELD],
+                                       .id_offset = messages->id_offset,
+                                       .epoch_ms = messages->epoch_ms};
     struct copy held;
-    for (uint64_t at = 0; message_index_next_in(messages, INDEX_HELD, at, &held);
-         at = held.sort_key + 1)
-        index_id(messages, &held);
+    for (struct message_index_iterator walk = {0};
+         message_index_iterate(messages, INDEX_HELD, &walk, &held);)
+        enter(messages, &held);
 }

@@ -1,11 +1,11 @@
 /* The copies of one queue, by sort key, with a tree for each state. Most waiting copies are plain:
- * their sort key implies their record and id, and they take 16 bytes. A copy that is read borrows
- * its history from the index. */
+ * their sort key implies their record and id, and they take 16 bytes. The other waiting copies are
+ * rows of packed trees. A copy that is read borrows its history from the index. */
 #ifndef FSM_QUEUE_MESSAGE_INDEX_H
 #define FSM_QUEUE_MESSAGE_INDEX_H
 
 #include "fsm/queue/copy.h"
-#include "fsm/util/btree.h"
+#include "fsm/util/packed_tree.h"
 
 enum state_index {
     INDEX_PLAIN,
@@ -19,11 +19,13 @@ enum state_index {
 
 /* Zero is an empty index. */
 struct message_index {
-    struct btree by_state[INDEX_COUNT];
-    struct btree by_id;           /* (id, sort key), where the sort key does not imply the id. */
+    struct btree by_state[INDEX_COUNT]; /* That of INDEX_HELD has items of struct copy. */
+    struct btree by_id; /* Packed (id, sort key), where the sort key does not imply the id. */
+    struct btree with_attempts;   /* The sort keys of the copies that have attempts in memory. */
     uint64_t id_offset, epoch_ms; /* What plain copies count from; set while it is empty. */
     uint64_t counts[COPY_STATES], count;
     uint64_t bytes, held_bytes;
+    uint64_t attempts_memory, logged_attempts_bytes;
 };
 
 /* The first copy, in any state, at or after `sort_key`. Continue from its sort key + 1. */
@@ -31,6 +33,9 @@ bool message_index_next(const struct message_index *messages, uint64_t sort_key,
 /* As message_index_next, within the tree of one state. */
 bool message_index_next_in(const struct message_index *messages, enum state_index index,
                            uint64_t sort_key, struct copy *copy);
+/* Only the sort key of that copy, or UINT64_MAX. */
+uint64_t message_index_next_key(const struct message_index *messages, enum state_index index,
+                                uint64_t sort_key);
 bool message_index_find(const struct message_index *messages, uint64_t sort_key, struct copy *copy);
 /* The first copy of that message at or after `sort_key`. */
 bool message_index_next_with_id(const struct message_index *messages, uint64_t id,
@@ -56,6 +61,7 @@ struct message_index_iterator {
     uint64_t sort_key; /* Where to go on. The rest starts as zero. */
     const uint8_t *item;
     size_t left;
+    struct packed_cursor cursor;
 };
 
 bool message_index_iterate(const struct message_index *messages, enum state_index index,

@@ -112,10 +112,10 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
 {
     struct message_index *messages = &queue->messages;
     uint64_t purged = messages->count - messages->counts[COPY_HELD];
-    fsm->derived.stored_count -= purged;
-    fsm->derived.stored_bytes -= messages->bytes - messages->held_bytes;
+    transition_count_queue(fsm, queue, -1);
     fsm->garbage += purged + messages->by_id.count;
     message_index_discard_waiting(messages, &fsm->local.trash);
+    transition_count_queue(fsm, queue, 1);
     timer_discard(fsm, &queue->derived.timers);
     timer_discard(fsm, &queue->derived.members);
     struct copy held;
@@ -162,8 +162,7 @@ bool queue_redrive(struct fsm *fsm, struct queue *from, uint64_t sort_key, struc
     if (!queue_remove(fsm, from, sort_key, &old))
         return false;
     struct copy copy = copy_afresh(&old);
-    copy.history =
-        copy_history_new(&(struct copy_history){.attempts = copy_envelope(&old, 0).history});
+    copy.history = copy_history_new(&(struct copy_history){.attempts = copy_attempts(&old)});
     struct message lifetime = {.has_ttl = ttl_ms != POLICY_NONE, .ttl_ms = ttl_ms};
     copy.expires_ms = queue_expiry_ms(fsm, to, &lifetime, false);
     copy_history_release(old.history);

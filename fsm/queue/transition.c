@@ -15,17 +15,58 @@ static uint64_t timer_of(const struct copy *copy)
     return copy->state == COPY_DELAYED ? lesser(copy->until_ms, expires_ms) : expires_ms;
 }
 
-static void count_stored(struct fsm *fsm, struct queue *queue, int64_t sign, uint32_t size)
+static void count_stored(struct fsm *fsm, struct queue *queue, int64_t sign,
+                         const struct copy *copy)
 {
     fsm->derived.stored_count += (uint64_t)sign;
-    fsm->derived.stored_bytes += (uint64_t)(sign * size);
+    fsm->derived.stored_bytes += (uint64_t)sign * (copy->size + (uint64_t)copy->attempts_size);
+    if (copy->history != NULL)
+        fsm->derived.attempts_memory +=
+            (uint64_t)sign * copy_history_attempts_memory(copy->history);
     queue_changed(fsm, queue);
+}
+
+void transition_count_queue(struct fsm *fsm, const struct queue *queue, int64_t sign)
+{
+    const struct message_index *messages = &queue->messages;
+    fsm->derived.stored_count += (uint64_t)sign * messages->count;
+    fsm->derived.stored_bytes +=
+        (uint64_t)sign * (messages->bytes + messages->logged_attempts_bytes);
+    fsm->derived.attempts_memory += (uint64_t)sign * messages->attempts_memory;
+}
+
+static void store(struct fsm *fsm, struct queue *queue, const struct copy *copy)
+{
+    struct copy pooled;
+    /* The caller may go on to deliver a held copy, with the history that it knows. */
+    if (copy->history != NULL && copy->state != COPY_HELD) {
+        pooled = *copy;
+        pooled.history = copy_history_pool(&fsm->local.histories, copy->history);
+        copy = &pooled;
+    }
+    message_index_put(&queue->messages, copy);
+    count_stored(fsm, queue, 1, copy);
+}
+
+void transition_drop_attempts(struct fsm *fsm, struct queue *queue, uint64_t sort_key,
+                              uint64_t attempts_ref, size_t attempts_size)
+{
+    struct copy copy;
+    for (enum state_index index = 0; !message_index_take(&queue->messages, index, sort_key, &copy);)
+        INVARIANT(++index < INDEX_COUNT);
+    count_stored(fsm, queue, -1, &copy);
+    struct copy_history *old = copy.history, parts = *old;
+    parts.attempts = (struct slice){0};
+    copy.history = copy_history_new(&parts);
+    copy_history_release(old);
+    copy.attempts_ref = attempts_ref;
+    copy.attempts_size = (uint16_t)lesser(attempts_size, UINT16_MAX);
+    store(fsm, queue, &copy);
 }
 
 void transition_insert(struct fsm *fsm, struct queue *queue, const struct copy *copy)
 {
-    message_index_put(&queue->messages, copy);
-    count_stored(fsm, queue, 1, copy->size);
+    store(fsm, queue, copy);
     uint64_t due_ms = timer_of(copy);
     if (due_ms != NEVER)
         btree_put(&queue->derived.timers, &btree_of_keys,
@@ -45,7 +86,7 @@ bool transition_remove(struct fsm *fsm, struct queue *queue, enum state_index in
 {
     if (!message_index_take(&queue->messages, index, sort_key, copy))
         return false;
-    count_stored(fsm, queue, -1, copy->size);
+    count_stored(fsm, queue, -1, copy);
     uint64_t due_ms = timer_of(copy);
     if (due_ms != NEVER)
         INVARIANT(btree_take(&queue->derived.timers, (struct btree_key){due_ms, sort_key}, NULL));
@@ -76,10 +117,10 @@ static struct btree_key member_key(const struct copy *copy)
 /* The sort key of the group's oldest copy, or NEVER. */
 static uint64_t group_head(const struct queue *queue, uint64_t group)
 {
-    const struct btree_key *member = btree_seek(&queue->derived.members, key_of(group));
-    if (member == NULL || member->high != group)
+    struct btree_key member = key_of(group);
+    if (!packed_seek_key(&queue->derived.members, &member) || member.high != group)
         return NEVER;
-    return member->low >> CLASS_BITS | member->low << ARRIVAL_BITS;
+    return member.low >> CLASS_BITS | member.low << ARRIVAL_BITS;
 }
 
 static struct consumer *group_owner(const struct queue *queue, uint64_t group)
@@ -125,7 +166,7 @@ void transition_make_ready_at(struct fsm *fsm, struct queue *queue, struct copy 
 void transition_join_group(struct queue *queue, const struct copy *copy)
 {
     if (copy->group != 0 && copy->state != COPY_PARKED)
-        btree_put(&queue->derived.members, &btree_of_keys, member_key(copy));
+        packed_put_key(&queue->derived.members, member_key(copy));
 }
 
 static void make_ready_again(struct fsm *fsm, struct queue *queue, uint64_t sort_key)
@@ -143,7 +184,7 @@ void transition_leave_queue(struct fsm *fsm, struct queue *queue, const struct c
         if (btree_take(&scanning->seen, key_of(copy->sort_key), NULL))
             consumer_refresh(fsm, scanning);
     }
-    if (copy->group == 0 || !btree_take(&queue->derived.members, member_key(copy), NULL))
+    if (copy->group == 0 || !packed_take_key(&queue->derived.members, member_key(copy)))
         return;
     uint64_t head = group_head(queue, copy->group);
     struct copy next;

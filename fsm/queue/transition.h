@@ -28,4 +28,10 @@ void transition_assign_group(struct consumer *consumer, uint64_t group);
 /* Hands back at most `limit` of a consumer's groups and reserved copies. Returns how many. */
 size_t transition_release_groups(struct fsm *fsm, struct consumer *consumer, size_t limit);
 
+/* Has a copy, in whatever state, refer to that record in place of its attempts in memory. */
+void transition_drop_attempts(struct fsm *fsm, struct queue *queue, uint64_t sort_key,
+                              uint64_t attempts_ref, size_t attempts_size);
+/* Adds all of a queue's copies to the totals of the whole state, or with -1 takes them out. */
+void transition_count_queue(struct fsm *fsm, const struct queue *queue, int64_t sign);
+
 #endif

@@ -258,6 +258,8 @@ static bool dump_copies(const struct snapshot_section *section, uint64_t *from, 
         else
             copy_put(chunk, &copy);
         put_u64(live, copy.ref);
+        if (copy.attempts_ref != 0)
+            put_u64(live, copy.attempts_ref);
         *from = walk.sort_key;
         last = copy;
     }

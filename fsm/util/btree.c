@@ -55,11 +55,6 @@ static inline struct btree_key key_at(const struct btree_node *node, size_t posi
     return (struct btree_key){item[0], node->wide ? item[1] : 0};
 }
 
-static inline bool below(struct btree_key a, struct btree_key b)
-{
-    return a.high < b.high || (a.high == b.high && a.low < b.low);
-}
-
 static inline struct btree_key just_above(struct btree_key key)
 {
     return (struct btree_key){key.high, key.low + 1};
@@ -69,13 +64,13 @@ static inline struct btree_key just_above(struct btree_key key)
 static inline size_t locate(const struct btree_node *node, size_t low, struct btree_key key)
 {
     size_t high = node->count;
-    if (low == high || !below(key_at(node, low), key))
+    if (low == high || !btree_key_below(key_at(node, low), key))
         return low;
-    if (below(key_at(node, high - 1), key))
+    if (btree_key_below(key_at(node, high - 1), key))
         return high;
     while (high - low > 1) {
         size_t middle = (low + high) / 2;
-        if (below(key_at(node, middle), key))
+        if (btree_key_below(key_at(node, middle), key))
             low = middle;
         else
             high = middle;
@@ -90,7 +85,7 @@ static inline size_t locate_child(const struct btree_node *node, struct btree_ke
 
 static inline bool holds_at(const struct btree_node *leaf, size_t position, struct btree_key key)
 {
-    return position < leaf->count && !below(key, key_at(leaf, position));
+    return position < leaf->count && !btree_key_below(key, key_at(leaf, position));
 }
 
 static struct btree_node *node_new(const struct btree_shape *shape, bool inner, size_t bytes)
@@ -408,7 +403,7 @@ void btree_sweep(struct btree_trash *trash, size_t items)
             throw_away(branch_at(node, i)->child, trash);
         for (size_t i = 0; !node->inner && node->shape->release && i < node->count; i++)
             node->shape->release(item_at(node, i));
-        freed += node->inner ? 0 : node->count;
+        freed += node->inner ? 0 : (size_t)node->count * (1 + node->shape->extra_weight);
         free(node);
     }
     if (trash->count == 0) {

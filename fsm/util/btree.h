@@ -16,6 +16,11 @@ static inline struct btree_key key_of(uint64_t number)
     return (struct btree_key){number, 0};
 }
 
+static inline bool btree_key_below(struct btree_key a, struct btree_key b)
+{
+    return a.high < b.high || (a.high == b.high && a.low < b.low);
+}
+
 /* An item starts with its key: a whole struct btree_key if `wide`, or else its high half. */
 struct btree_shape {
     uint32_t item_size; /* A multiple of 8. */
@@ -23,6 +28,7 @@ struct btree_shape {
     /* For items that hold a counted reference; otherwise NULL. */
     void (*retain)(const void *item);
     void (*release)(const void *item);
+    uint32_t extra_weight; /* How many more items btree_sweep takes each to be. */
 };
 
 /* Zero is an empty tree. A pointer to an item lasts until the tree next changes. */

@@ -59,7 +59,7 @@ struct connection {
     size_t query_count;
     uint64_t audited; /* A hash of the last query that was logged. */
 
-    /* Frames that wait, each after the u64 reference of the record that completes it, or 0. */
+    /* Frames that wait, each after two u64: the references of its message and attempts, or 0. */
     struct buffer outbox;
     size_t outbox_start;
     uint64_t stalled_tag; /* Of the delivery that waits for its body or for memory, or 0. */
@@ -77,6 +77,7 @@ struct memory_guard {
     struct replica_voters_memory voters;
     struct io_timer *timer;
     uint32_t interval_ms;
+    uint32_t attempts_bytes;      /* As attempts_memory in struct log_host: what fills an entry. */
     uint64_t measured_need_bytes; /* At the last measurement. */
     uint64_t peak_need_bytes,
         released_used_bytes; /* Since memory was last released, and just after. */
@@ -197,7 +198,8 @@ void relay_forward(struct connection *connection, struct slice frames);
 void relay_client_closed(struct connection *connection);
 
 /* outbox.c */
-void outbox_put(struct connection *connection, struct slice frame, uint64_t ref);
+void outbox_put(struct connection *connection, struct slice frame, uint64_t ref,
+                uint64_t attempts_ref);
 void outbox_drained(struct connection *connection);
 /* Whether so much output waits that the client's requests should wait too. */
 bool outbox_is_full(const struct connection *connection);

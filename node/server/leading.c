@@ -111,7 +111,7 @@ static void *on_attached(void *context, uint64_t id, const struct attached *atta
     connection->next_number = attached->next_number;
     server->frame.size = 0;
     attached_put(&server->frame, attached);
-    outbox_put(connection, buffer_slice(&server->frame), 0);
+    outbox_put(connection, buffer_slice(&server->frame), 0, 0);
     return connection;
 }
 
@@ -124,10 +124,11 @@ static void on_displaced(void *context, void *owner)
     connection_finish(connection);
 }
 
-static void on_emit(void *context, void *owner, struct slice frame, uint64_t ref)
+static void on_emit(void *context, void *owner, struct slice frame, uint64_t ref,
+                    uint64_t attempts_ref)
 {
     (void)context;
-    outbox_put(owner, frame, ref);
+    outbox_put(owner, frame, ref, attempts_ref);
 }
 
 static void on_read_ahead(void *context, uint64_t ref)
@@ -191,6 +192,7 @@ void leading_start(struct server *server, uint64_t term)
     server->connection_serial = 0;
     struct log_host log = log_host;
     log.context = server;
+    log.attempts_memory = server->memory_guard.attempts_bytes;
     server->planner = planner_new(server->fsm, &log);
 }
 

@@ -132,6 +132,7 @@ void memory_guard_start(struct server *server, uint64_t configured_limit,
     struct memory_guard *guard = &server->memory_guard;
     guard->configured_limit = configured_limit;
     guard->interval_ms = (uint32_t)lesser(tuning->election_ms, 1000);
+    guard->attempts_bytes = tuning->entry_bytes;
     guard->timer = io_timer_new(server->io, review, server);
     io_timer_set(guard->timer, IO_SOON);
     measure(server);

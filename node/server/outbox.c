@@ -4,7 +4,7 @@
 #include "wire/base/invariant.h"
 
 enum {
-    REF_BYTES = 8,
+    REF_BYTES = 16,
     WRITE_BYTES = 256 << 10,  /* Gathered for one write; small enough to stay in the CPU's cache. */
     TURN_BYTES = 4 << 20,     /* Written to one connection before others have their turn. */
     FULL_BYTES = 4 << 20,     /* More than the answers of a whole window, and a full prefetch. */
@@ -19,7 +19,7 @@ enum {
 enum gathered { GATHERED_ALL, GATHERED_ENOUGH, GATHERED_STALLED };
 
 struct outbox_item {
-    uint64_t ref;
+    uint64_t ref, attempts_ref;
     struct slice frame;
 };
 
@@ -27,6 +27,7 @@ static struct outbox_item item_at(const struct buffer *outbox, size_t offset)
 {
     const uint8_t *frame = outbox->data + offset + REF_BYTES;
     return (struct outbox_item){load_u64(frame - REF_BYTES),
+                                load_u64(frame - sizeof(uint64_t)),
                                 {frame, FRAME_SIZE_BYTES + load_u32(frame)}};
 }
 
@@ -38,7 +39,8 @@ static uint64_t delivery_tag(struct slice frame)
     return get_varint(&in);
 }
 
-void outbox_put(struct connection *connection, struct slice frame, uint64_t ref)
+void outbox_put(struct connection *connection, struct slice frame, uint64_t ref,
+                uint64_t attempts_ref)
 {
     struct server *server = connection->server;
     INVARIANT(connection->state != CONNECTION_CLOSED && connection->state != CONNECTION_RELAYED);
@@ -48,6 +50,7 @@ void outbox_put(struct connection *connection, struct slice frame, uint64_t ref)
                                 connection->stalled_tag == 0);
     }
     put_u64(&connection->outbox, ref);
+    put_u64(&connection->outbox, attempts_ref);
     put_raw(&connection->outbox, frame.data, frame.size);
     if (list_empty(&connection->outbox_link))
         list_append(&server->outboxes, &connection->outbox_link);
@@ -65,6 +68,8 @@ static void read_ahead(struct connection *connection)
     for (size_t i = 0; i < READ_AHEAD_FRAMES && offset < connection->outbox.size; i++) {
         struct outbox_item item = item_at(&connection->outbox, offset);
         offset += REF_BYTES + item.frame.size;
+        if (item.attempts_ref != 0)
+            replica_read_ahead(connection->server->replica, item.attempts_ref);
         if (item.ref == 0 || item.ref == REF_WITHDRAWN || record_index(item.ref) == last_index)
             continue;
         last_index = record_index(item.ref);
@@ -103,10 +108,16 @@ static bool gather_delivery(struct connection *connection, struct outbox_item it
                             struct buffer *out)
 {
     struct server *server = connection->server;
-    struct slice record;
+    struct slice record = {0};
     if (item.ref == REF_WITHDRAWN)
         return is_withdrawn(server, item);
-    enum record_state state = replica_record(server->replica, item.ref, &record);
+    enum record_state state = RECORD_READY;
+    if (item.attempts_ref != 0) {
+        io_reached(server->io, "delivery with attempts from the log");
+        state = planner_complete_delivery(server->planner, &item.frame, item.attempts_ref);
+    }
+    if (state == RECORD_READY)
+        state = replica_record(server->replica, item.ref, &record);
     if (record_is_unreadable(state)) {
         withdraw_deliveries(connection, record_index(item.ref), state);
         server->outboxes_await_apply = true;

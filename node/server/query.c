@@ -90,7 +90,7 @@ static bool answer_query(struct query *query)
     enum plan plan = run_query(query, &result);
     frame_end(&result, start);
     if (plan == PLAN_DONE)
-        outbox_put(query->connection, buffer_slice(&result), 0);
+        outbox_put(query->connection, buffer_slice(&result), 0, 0);
     else if (plan == PLAN_MALFORMED)
         connection_refuse(query->connection, REFUSAL_PROTOCOL,
                           "a query is malformed; see docs/internals/protocol.md");

@@ -16,8 +16,11 @@ $(CHECKS)/e2e: $(BENCH_PROGRAMS)
 
 .PHONY: bench-scale
 
-bench-scale: all $(BUILD)/bench/turn_probe.so ## Measure deep backlogs, disk use and healing; SCALE=--quick for less
+bench-scale: all $(BUILD)/bench/turn_probe.so $(BUILD)/bench/backlog ## Measure deep backlogs, disk use and healing; SCALE=--quick for less
 	@RAFTQ_BUILD=$(BUILD) /usr/bin/python3 -B tests/bench/scale.py $(SCALE)
+
+$(BUILD)/bench/backlog: $(call objects,$(BUILD),tests/bench/backlog.c) $(BUILD)/lib/libqclient.a
+	$(LINK) $^ $(CLIENT_LIBS) $(LDLIBS)
 
 $(BUILD)/bench/turn_probe.so: tests/bench/turn_probe.c | $(READY)
 	$(STEP) $(CC) $(LANGUAGE) $(WARNINGS) $(WERROR) $(CFLAGS) -fPIC -shared $< -o $@

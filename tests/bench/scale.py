@@ -26,6 +26,16 @@ MIB = 1 << 20
 BLOCK_LINES = 10_000
 SURVIVORS = 50
 PATIENCE_S = 600
+REST_S = 8
+KINDS = [
+    ("plain", "plain", 25),
+    ("ttl", "with a time to live", 48),
+    ("delay", "with a delay", 48),
+    ("group", "with a group of its own", 48),
+    ("dedupe", "with a dedupe id of 36 bytes", 72),
+    ("expired", "expired", 64),
+    ("dead", "dead after seven attempts, each with its own long reason", 96),
+]
 
 
 class Report:
@@ -178,6 +188,35 @@ def deep(report, million):
     report.at_least("  drain, against a tenth as many", 100 * deep_drain / shallow_drain, "%", 80)
 
 
+def resident_at_rest(cluster):
+    """Nodes drop their caches and give freed memory back after some idle seconds."""
+    time.sleep(REST_S)
+    return [proc_field(node, "status", "RssAnon") * 1024 for node in cluster.nodes]
+
+
+def weigh(kind, count):
+    """Resident bytes for each of `count` messages, beyond a third as many that came before."""
+    queue = "DLQ.backlog" if kind in ("expired", "dead") else "backlog"
+    sent, resident = 0, []
+    with fresh_cluster() as cluster:
+        cluster.qctl("policy", "set", "backlog", "max-deliveries=7")
+        cluster.qctl("queue", "create", queue)
+        for more in (count // 3, count):
+            run(BUILD / "bench/backlog", cluster.servers, kind, more, sent, timeout=PATIENCE_S)
+            sent += more
+            wait_until(lambda: sum(cluster.queue(queue)[state] for state in ("ready", "delayed"))
+                       == sent, "all of them to wait", PATIENCE_S)
+            resident.append(resident_at_rest(cluster))
+    return max(after - before for before, after in zip(*resident)) / count
+
+
+def kinds(report, million):
+    count = million * 3 // 10
+    print(f"for each of {count:,} waiting messages, resident:")
+    for kind, what, limit in KINDS:
+        report.at_most(f"  {what}", weigh(kind, count), "bytes", limit)
+
+
 def scattered(report, million):
     """The whole of it waits before it is drained, so that every segment has to be compacted."""
     block = random_block(1024)
@@ -240,7 +279,7 @@ def idle(report, million):
     report.at_most(f"  written in {seconds} s", max(row[2] for row in full), "bytes", 0)
 
 
-WORKLOADS = {workload.__name__: workload for workload in (backlog, deep, scattered, idle)}
+WORKLOADS = {workload.__name__: workload for workload in (backlog, deep, kinds, scattered, idle)}
 
 
 def main():

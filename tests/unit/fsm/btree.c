@@ -31,7 +31,7 @@ static void release(const void *item)
     --*((const struct item *)item)->references;
 }
 
-static const struct btree_shape shape = {sizeof(struct item), true, retain, release};
+static const struct btree_shape shape = {sizeof(struct item), true, retain, release, 0};
 
 static struct btree_key key_for(size_t number)
 {

@@ -53,7 +53,7 @@ static uint64_t find(const struct dedupe *dedupe, struct dedupe_rule rule, uint6
 
 static void no_cache_is_an_empty_one(void **state)
 {
-    struct dedupe_rule rule = {10, 0, 1};
+    struct dedupe_rule rule = {10, 0, 1, false};
     (void)state;
     assert_int_equal(find(NULL, rule, 1), 0);
     assert_int_equal(dedupe_due_ms(NULL, rule), UINT64_MAX);
@@ -130,6 +130,21 @@ static void frozen_caches_outlast_changes_and_their_source(void **state)
     }
 }
 
+static void long_ids_are_hashed_and_those_that_were_stored_whole_still_count(void **state)
+{
+    struct dedupe_rule rule = {.size = 1000};
+    add_range(*state, rule, 1, 200);
+    uint64_t whole_bytes = total_bytes;
+    rule.hashes_keys = true;
+    add_range(*state, rule, 201, 400);
+    assert_true(total_bytes - whole_bytes < whole_bytes * 4 / 5);
+    add(*state, rule, 70, 999);
+    struct dedupe *loaded = reload(dedupe_freeze(*state), 2);
+    for (uint64_t number = 1; number <= 600; number++)
+        assert_int_equal(find(loaded, rule, number), number == 70 ? 999 : number * (number <= 400));
+    dedupe_free(loaded);
+}
+
 static void a_malformed_dump_is_refused(void **state)
 {
     assert_false(dedupe_load(*state, slice_of("\x05key")));
@@ -178,6 +193,7 @@ int main(void)
         TEST(an_id_counts_while_it_is_among_the_last_or_young),
         TEST(a_smaller_size_counts_at_once_and_is_swept_in_slices),
         TEST(frozen_caches_outlast_changes_and_their_source),
+        TEST(long_ids_are_hashed_and_those_that_were_stored_whole_still_count),
         TEST(a_malformed_dump_is_refused),
         TEST(random_work_agrees_with_a_plain_list),
     };

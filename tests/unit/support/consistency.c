@@ -20,11 +20,12 @@
 
 /* What the parts add up to. */
 struct totals {
-    uint64_t copies, bytes, held, dispatchable, connected, timers[TIMER_KINDS];
+    uint64_t copies, bytes, attempts_memory, held, dispatchable, connected, timers[TIMER_KINDS];
 };
 
 struct queue_totals {
     uint64_t counts[COPY_STATES], count, bytes, held_bytes, timers, members;
+    uint64_t with_attempts, attempts_memory, logged_attempts_bytes;
 };
 
 static bool has(const struct btree *tree, uint64_t number)
@@ -57,6 +58,9 @@ static const char *check_copy(const struct fsm *fsm, const struct queue *queue,
 {
     totals->counts[copy->state]++;
     totals->count++;
+    totals->with_attempts += copy_attempts(copy).size > 0;
+    totals->attempts_memory += copy_history_attempts_memory(copy->history);
+    totals->logged_attempts_bytes += copy->attempts_size;
     totals->bytes += copy->size;
     totals->held_bytes += copy->state == COPY_HELD ? copy->size : 0;
     totals->members += copy->group != 0 && copy->state != COPY_PARKED;
@@ -64,6 +68,8 @@ static const char *check_copy(const struct fsm *fsm, const struct queue *queue,
     totals->timers += copy->state == COPY_DELAYED || (waits && copy->expires_ms != 0);
 
     RULE(sort_key_arrival(copy->sort_key) <= queue->last_arrival);
+    RULE(copy_attempts(copy).size == 0 || has(&queue->messages.with_attempts, copy->sort_key));
+    RULE(copy->attempts_ref == 0 || fsm->version >= VERSION_1_1);
     RULE(copy->state == COPY_HELD || !copy->excused);
     RULE(copy->state != COPY_READY || !copy->isolated);
     RULE(copy->state != COPY_ISOLATED || copy->isolated);
@@ -87,6 +93,9 @@ static const char *check_copies(const struct fsm *fsm, const struct queue *queue
     RULE(memcmp(totals.counts, messages->counts, sizeof totals.counts) == 0);
     RULE(totals.count == messages->count && totals.bytes == messages->bytes);
     RULE(totals.held_bytes == messages->held_bytes);
+    RULE(totals.with_attempts == messages->with_attempts.count);
+    RULE(totals.attempts_memory == messages->attempts_memory);
+    RULE(totals.logged_attempts_bytes == messages->logged_attempts_bytes);
     RULE(totals.timers == queue->derived.timers.count);
     RULE(totals.members == queue->derived.members.count);
     return NULL;
@@ -120,7 +129,8 @@ static const char *check_queue(const struct fsm *fsm, const struct queue *queue,
                                struct totals *totals)
 {
     totals->copies += queue->messages.count;
-    totals->bytes += queue->messages.bytes;
+    totals->bytes += queue->messages.bytes + queue->messages.logged_attempts_bytes;
+    totals->attempts_memory += queue->messages.attempts_memory;
     totals->held += queue->messages.counts[COPY_HELD];
     totals->dispatchable += queue->dispatchable;
     RULE(queue_by_id(fsm, queue->base.id) == queue && queue_find(fsm, queue->base.name) == queue);
@@ -194,6 +204,7 @@ const char *consistency_fault(const struct fsm *fsm)
         RULE(totals.timers[kind] == fsm->derived.timers[kind].count);
     RULE(fsm->queues.count == fsm->derived.queue_ids.count);
     RULE(totals.copies == fsm->derived.stored_count && totals.bytes == fsm->derived.stored_bytes);
+    RULE(totals.attempts_memory == fsm->derived.attempts_memory);
     RULE(totals.held == fsm->derived.holders.count);
     RULE(totals.dispatchable == fsm->derived.dispatchable.count);
     RULE(totals.connected == fsm->derived.connections.count);

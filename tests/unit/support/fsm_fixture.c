@@ -89,9 +89,15 @@ static void keep_notice(struct fixture_client *client, struct reader *in)
         get_varint(in);
 }
 
-static void on_emit(void *context, void *owner, struct slice bytes, uint64_t ref)
+static void on_emit(void *context, void *owner, struct slice bytes, uint64_t ref,
+                    uint64_t attempts_ref)
 {
-    (void)context;
+    const struct fsm_fixture *fixture = context;
+    if (attempts_ref != 0) {
+        entry_at(fixture, record_index(attempts_ref))->cold = false;
+        assert_int_equal(planner_complete_delivery(fixture->planner, &bytes, attempts_ref),
+                         RECORD_READY);
+    }
     struct fixture_client *client = owner;
     struct frame frame = {0};
     assert_int_equal(frame_find(bytes, &frame), FRAME_WHOLE);
@@ -206,9 +212,10 @@ static uint32_t log_common_version(void *context)
 
 static void start_planner(struct fsm_fixture *fixture)
 {
-    struct log_host log = {fixture,     log_begin,      log_add,           log_in_flight,
-                           log_time_ms, log_check_room, log_record,        log_read_ahead,
-                           log_hold,    log_release,    log_common_version};
+    struct log_host log = {fixture,       log_begin,          log_add,
+                           log_in_flight, log_time_ms,        log_check_room,
+                           log_record,    log_read_ahead,     log_hold,
+                           log_release,   log_common_version, .attempts_memory = 0};
     fixture->planner = planner_new(fixture->fsm, &log);
 }
 
@@ -229,7 +236,14 @@ static struct buffer snapshot_of(struct fsm *fsm)
     struct buffer chunks = {0};
     struct buffer live = {0};
     fixture_dump(fsm_freeze(fsm), CHUNK_BYTES, &chunks, &live);
-    assert_int_equal(COUNT(live, uint64_t), fsm->derived.stored_count);
+    size_t records = fsm->derived.stored_count;
+    struct copy copy;
+    for (size_t i = 0; i < fsm->queues.count; i++)
+        for (uint64_t at = 0;
+             message_index_next(&((struct queue *)fsm->queues.items[i])->messages, at, &copy);
+             at = copy.sort_key + 1)
+            records += copy.attempts_ref != 0;
+    assert_int_equal(COUNT(live, uint64_t), records);
     buffer_release(&live);
     return chunks;
 }
