@@ -35,7 +35,7 @@ enum peer_message_type {
     /* Only for peers that speak VERSION_1_1. Version 1.0.0 ends a link on an unknown type. */
     MESSAGE_STATE,
     MESSAGE_REPAIR_REQUEST,
-    MESSAGE_NO_COPY,          /* The sender lacks the entry that it was asked for. */
+    MESSAGE_NO_COPY,          /* The sender lacks that entry; for index 0, the snapshot. */
     MESSAGE_SNAPSHOT_REQUEST, /* A repairing node asks any peer for the next MESSAGE_CHUNK. */
     MESSAGE_TYPE_MAX = MESSAGE_SNAPSHOT_REQUEST,
 };

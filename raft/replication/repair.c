@@ -74,7 +74,12 @@ static void stop_sending(struct peer *peer)
     peer->repair.sender = NULL;
 }
 
-/* Term 0 tells these chunks from a leader's. After a failure the peer times out and asks anew. */
+static void refuse_snapshot(struct peer *peer)
+{
+    link_send(peer->link, &(struct peer_message){.type = MESSAGE_NO_COPY});
+}
+
+/* Term 0 tells these chunks from a leader's. */
 static void on_chunk(void *context, struct slice chunk, bool last)
 {
     struct peer *peer = context;
@@ -86,6 +91,8 @@ static void on_chunk(void *context, struct slice chunk, bool last)
                                          .chunk = {0, service->number, service->sequence++},
                                          .part_count = 1,
                                          .parts = {chunk}});
+    else
+        refuse_snapshot(peer);
     if (chunk.size == 0 || last)
         stop_sending(peer);
 }
@@ -96,8 +103,10 @@ static void serve_chunk(struct peer *peer, const struct peer_message *message)
     struct repair_service *service = &peer->repair;
     if (message->fetch.sequence == 0) {
         stop_sending(peer);
-        if (!store_serve_snapshot(store, &message->fetch.request))
+        if (!store_serve_snapshot(store, &message->fetch.request)) {
+            refuse_snapshot(peer);
             return;
+        }
         service->sender = store_sender_open(store, identity_id(peer->identity), on_chunk, peer);
         service->number = message->fetch.number;
         service->sequence = 0;
@@ -283,7 +292,10 @@ bool repair_receive(struct peer *peer, const struct peer_message *message)
         }
         return true;
     case MESSAGE_NO_COPY:
-        store_repair_refused(replica->store, message->repair.index, id);
+        if (message->repair.index != 0)
+            store_repair_refused(replica->store, message->repair.index, id);
+        else if (replica->repair.source == peer)
+            stop_fetching(&replica->repair);
         return true;
     case MESSAGE_SNAPSHOT_REQUEST:
         serve_chunk(peer, message);

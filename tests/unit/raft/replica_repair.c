@@ -128,6 +128,21 @@ static void entry_that_the_peers_have_compacted_comes_with_a_snapshot(void **sta
     expect_everything(cluster, 0);
 }
 
+static void snapshot_that_meets_damage_at_its_source_is_fetched_again(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = cluster_with(0, VERSION_NEWEST);
+    struct toy_node *node = toy_other(cluster, toy_serving(cluster), NULL);
+    flip_record(node, 3);
+    machine_stop(node->machine, STOP_KILL);
+    toy_write(cluster, (size_t)4 * PAST_A_SNAPSHOT);
+    for (uint32_t id = 1; id <= 3; id++)
+        if (&cluster->nodes[id] != node)
+            flip_record(&cluster->nodes[id], (size_t)id * PAST_A_SNAPSHOT);
+    toy_boot(node);
+    expect_everything(cluster, 0);
+}
+
 static void damaged_entry_that_was_never_committed_is_superseded(void **state)
 {
     (void)state;
@@ -190,6 +205,7 @@ int main(void)
         cmocka_unit_test(every_node_starts_without_one_of_its_blocks),
         cmocka_unit_test(two_damaged_snapshots_are_replaced_by_the_third),
         cmocka_unit_test(entry_that_the_peers_have_compacted_comes_with_a_snapshot),
+        cmocka_unit_test(snapshot_that_meets_damage_at_its_source_is_fetched_again),
         cmocka_unit_test(damaged_entry_that_was_never_committed_is_superseded),
         cmocka_unit_test(node_waits_and_says_so_while_the_only_good_copy_is_away),
         cmocka_unit_test(peers_of_the_first_version_supply_entries_but_no_snapshot),
