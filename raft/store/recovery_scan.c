@@ -85,7 +85,8 @@ static bool is_torn(struct recovery_scan *scan, const struct segment_header *seg
             found.term != headers[i].term)
             return true;
     }
-    return false;
+    /* A write that grows the file can also stop within its padding. */
+    return offset + table.stripe_bytes > scan->store->writer.tail.size;
 }
 
 /* Only the last stripe can be torn, because each write waits for the sync of the one before. Even

@@ -127,6 +127,17 @@ static void bad_last_write_that_may_be_torn_is_cut_off(void **state)
     assert_int_equal(store_last_index(node->store), 4);
 }
 
+static void last_write_that_stopped_in_its_padding_is_cut_off(void **state)
+{
+    struct store_node *node = *state;
+    log_and_stop(node, 5, 0, STOP_POWER_CUT);
+    cut_file(node, FIRST_SEGMENT, 6 * IO_BLOCK - 512);
+    node->synced_index = 4;
+    assert_true(store_node_boot(node));
+    assert_true(!store_damage(node->store) && !store_awaited_repair(node->store));
+    assert_int_equal(store_last_index(node->store), 4);
+}
+
 static void bad_last_write_is_damage_a_moment_after_its_sync(void **state)
 {
     struct store_node *node = *state;
@@ -382,6 +393,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(bad_last_write_that_may_be_torn_is_cut_off),
+        TEST(last_write_that_stopped_in_its_padding_is_cut_off),
         TEST(bad_last_write_is_damage_a_moment_after_its_sync),
         TEST(last_writes_that_left_no_trace_are_fetched),
         TEST(log_that_is_cut_short_has_no_known_end),
