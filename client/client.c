@@ -162,6 +162,8 @@ qc_status client_admit(qc_client *client, qc_done *done)
 
 qc_status client_check_session(qc_client *client)
 {
+    if (client->has_lost_claim)
+        return client_refuse(client, QC_REFUSAL_CONFLICT, &(struct problem){CLAIM_LOST_TEXT});
     if (!client->local)
         return QC_OK;
     return client_fail(client, QC_INVALID,

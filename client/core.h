@@ -39,6 +39,7 @@ struct client_session {
     uint64_t id; /* 0 until the cluster has made one. */
     uint64_t token, attempt, last_tag;
     bool has_queues;   /* May own temporary queues, which last only while it is connected. */
+    bool has_claim;    /* May own a client id: see client/session/claim.h. */
     bool has_receipts; /* Some deliveries may now be held by receipt alone. */
 };
 
@@ -92,6 +93,9 @@ struct qc_client {
     struct failure unreported_failure; /* The first failure of a request without `done`. */
     qc_done *settle_failed;
     void *settle_failed_context;
+    bool has_lost_claim;
+    qc_done *on_claim_lost;
+    void *on_claim_lost_context;
     struct buffer last_sent;
     qc_result last;
 };
@@ -156,6 +160,11 @@ void session_attach(qc_client *client);
 void session_forget(qc_client *client, const char *why);
 /* The node will not serve this client: fails all that waits. */
 void session_refuse(qc_client *client, const struct failure *failure);
+
+/* What a client whose session has ended with its client id answers to every request. */
+#define CLAIM_LOST_TEXT                                                                            \
+    "another connection has taken over this client id, or the cluster has ended this client's "    \
+    "session; connect again"
 
 /* ---- admin.c ---- */
 

@@ -46,6 +46,12 @@ void consumer_notify(struct fsm *fsm, const struct consumer *consumer)
     session_emit(fsm, consumer->session, NULL);
 }
 
+void queue_announce(const struct fsm *fsm, const struct queue *queue, bool exists)
+{
+    if (fsm->local.host.queue != NULL)
+        fsm->local.host.queue(fsm->local.context, queue->base.name, queue->session != NULL, exists);
+}
+
 void fsm_event(struct fsm *fsm, const struct session *session, bool warning, const char *format,
                ...)
 {

@@ -12,5 +12,7 @@ void session_emit(struct fsm *fsm, const struct session *session, const struct c
 void consumer_notify(struct fsm *fsm, const struct consumer *consumer);
 __attribute__((format(printf, 4, 5))) void fsm_event(struct fsm *fsm, const struct session *session,
                                                      bool warning, const char *format, ...);
+/* Tells the host that the queue has been made, or is being deleted. */
+void queue_announce(const struct fsm *fsm, const struct queue *queue, bool exists);
 
 #endif

@@ -56,8 +56,8 @@ void fsm_free(struct fsm *fsm)
     policies_free(fsm->policies);
     dedupe_free(fsm->ended_temporary_queues);
     buffer_release(&fsm->policy_changes.bytes);
-    struct sorted_array *arrays[] = {&fsm->users, &fsm->queues, &fsm->topics,
-                                     &fsm->subscriptions[0], &fsm->subscriptions[1]};
+    struct sorted_array *arrays[] = {&fsm->users,  &fsm->claims,           &fsm->queues,
+                                     &fsm->topics, &fsm->subscriptions[0], &fsm->subscriptions[1]};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]->items);
     struct buffer *buffers[] = {&fsm->local.frame, &fsm->local.answer, &fsm->local.routes,
@@ -80,6 +80,18 @@ enum cluster_version fsm_version(const struct fsm *fsm)
 uint64_t fsm_unrouted_publications(const struct fsm *fsm)
 {
     return fsm->unrouted_publications;
+}
+
+void fsm_list_queues(const struct fsm *fsm, struct slice prefix, queue_watcher *watcher,
+                     void *context)
+{
+    for (size_t at = sorted_array_seek(&fsm->queues, prefix); at < fsm->queues.count; at++) {
+        const struct queue *queue = fsm->queues.items[at];
+        struct slice name = queue->base.name;
+        if (!slice_equal((struct slice){name.data, lesser(name.size, prefix.size)}, prefix))
+            break;
+        watcher(context, name, queue->session != NULL, true);
+    }
 }
 
 uint64_t fsm_live_bytes(const struct fsm *fsm)

@@ -16,6 +16,8 @@ struct caller {
     struct slice user;   /* Empty for a caller whom no rights restrict. */
 };
 
+typedef void queue_watcher(void *context, struct slice name, bool temporary, bool exists);
+
 /* Effects. They run inside fsm_apply, must not call back into the state machine, and have no
  * bearing on replicated state. An `owner` is the host's handle for a session's connection; sessions
  * without one, as all are on a follower, cost no encoding. */
@@ -38,6 +40,8 @@ struct fsm_host {
     void (*event)(void *context, void *owner, bool warning, const char *text);
     /* This entry holds what planner_check logged. */
     void (*check)(void *context, uint64_t token);
+    /* A queue has come or is going, also in fsm_load and fsm_free. May be NULL. */
+    queue_watcher *queue;
 };
 
 /* `hash_seed` keys the hash tables, and changes no effect or snapshot. */
@@ -57,6 +61,10 @@ int64_t fsm_wall_offset_ms(const struct fsm *fsm);
 
 /* How many publications have reached no queue, since the cluster's version became 1.1.0. */
 uint64_t fsm_unrouted_publications(const struct fsm *fsm);
+
+/* Tells of each queue whose name starts with `prefix`, in order. */
+void fsm_list_queues(const struct fsm *fsm, struct slice prefix, queue_watcher *watcher,
+                     void *context);
 
 /* Forgets a session's owner, if it is this one. */
 void fsm_disown(struct fsm *fsm, uint64_t session, const void *owner);

@@ -176,8 +176,27 @@ void session_apply_new_leader(struct fsm *fsm)
     }
 }
 
+void session_claim(struct fsm *fsm, struct session *session, struct slice client_id,
+                   struct slice instance)
+{
+    session->claim = must_alloc(sizeof *session->claim);
+    *session->claim = (struct client_claim){name_copy(client_id), name_copy(instance), session};
+    sorted_array_insert(&fsm->claims, sorted_array_seek(&fsm->claims, client_id), session->claim);
+}
+
+static void drop_claim(struct fsm *fsm, struct client_claim *claim)
+{
+    if (claim == NULL)
+        return;
+    sorted_array_remove(&fsm->claims, sorted_array_seek(&fsm->claims, claim->client_id));
+    name_free(claim->client_id);
+    name_free(claim->instance);
+    free(claim);
+}
+
 void session_end(struct fsm *fsm, struct session *session, enum session_ender ender)
 {
+    drop_claim(fsm, session->claim);
     if (fsm->restoring == session->id)
         restore_abandon(fsm);
     drop_connection(fsm, session);

@@ -14,6 +14,10 @@ enum session_ender { ENDED_BY_CLIENT, ENDED_BY_CLUSTER };
  * failure only if its client has ended it. */
 void session_end(struct fsm *fsm, struct session *session, enum session_ender ender);
 
+/* Gives a client id that is free to a session that has none. */
+void session_claim(struct fsm *fsm, struct session *session, struct slice client_id,
+                   struct slice instance);
+
 /* Forgets a session that has been away for long. Returns about how much work that was. */
 size_t session_run_timer(struct fsm *fsm, struct session *session);
 

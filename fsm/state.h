@@ -105,11 +105,20 @@ struct subscription {
 
 /* ---- Consumers ---- */
 
+/* The latest SETTLE_FAIL of a delivery. Snapshots hold these numbers. */
+enum lease_failure {
+    LEASE_NOT_FAILED,
+    LEASE_FAILED_ALONE, /* The copy's count takes in the consumer's next try. */
+    LEASE_FAILED_SHARED,
+    LEASE_FAILED_EXCUSED, /* The cluster had refused its commit. */
+};
+
 /* A delivery. It ends `lease_ms` after the latest renewal of itself or any delivery before it. */
 struct lease {
     uint64_t tag, sort_key, renewed_ms;
     uint64_t lease_ms; /* NEVER for the policy's. */
     uint64_t size;     /* The copy's, which snapshots do not repeat. */
+    enum lease_failure failure;
 };
 
 /* Why a consumer has no queue. */
@@ -151,6 +160,13 @@ struct consumer {
 
 /* ---- Sessions ---- */
 
+/* A client id, which only one session in the cluster has. */
+struct client_claim {
+    struct slice client_id;
+    struct slice instance; /* Tells a client that has reconnected from another with the same id. */
+    struct session *session;
+};
+
 struct session_derived {
     struct btree consumers;             /* Links, by number. */
     struct list queues;                 /* Its temporary queues, by id. */
@@ -175,6 +191,7 @@ struct session {
     bool shared_loss; /* It held several deliveries when it was detached. */
     bool gateway;     /* It reports the loss of its client itself, so its own loss is no failure. */
     struct slice name, user;
+    struct client_claim *claim; /* NULL for none. */
     uint64_t next_number, first_kept;
     struct buffer answers; /* From `answers_start`, put_bytes of each from `first_kept` on. */
     size_t answers_start;
@@ -248,6 +265,7 @@ struct fsm {
     struct policies *policies;
     struct policy_changes policy_changes;
     struct sorted_array users;            /* By name. */
+    struct sorted_array claims;           /* struct client_claim, by client id. */
     struct sorted_array queues, topics;   /* struct queue and struct destination, by name. */
     struct sorted_array subscriptions[2]; /* Without and with wildcards; by topic, then queue. */
     struct btree sessions, consumers;     /* Links, by id. */

@@ -17,9 +17,18 @@ bool send_decode(struct slice operation, struct send *send)
     return message_decode(send->encoded, &send->message);
 }
 
+bool settle_set_kind(struct settle *settle, unsigned kind)
+{
+    unsigned how = kind & ~(unsigned)SETTLE_FLAGS;
+    settle->how = (enum settlement)how;
+    settle->flags = kind & SETTLE_FLAGS;
+    return how == SETTLE_FAIL || how == SETTLE_GIVE_UP ||
+           (kind >= SETTLE_ACK && kind <= SETTLE_EXPIRE);
+}
+
 void settle_put(struct buffer *out, const struct settle *settle)
 {
-    put_u8(out, (uint8_t)settle->how);
+    put_u8(out, (uint8_t)(settle->how | settle->flags));
     put_varint(out, settle->tag);
     put_varint(out, settle->id);
     put_varint(out, settle->has_time ? settle->time_ms + 1 : 0);
@@ -29,15 +38,14 @@ void settle_put(struct buffer *out, const struct settle *settle)
 bool settle_decode(struct slice operation, struct settle *settle)
 {
     struct reader in = reader_of(operation);
-    uint8_t how = get_u8(&in);
-    settle->how = (enum settlement)how;
+    bool known = settle_set_kind(settle, get_u8(&in));
     settle->tag = get_varint(&in);
     settle->id = get_varint(&in);
     uint64_t time = get_varint(&in);
     settle->has_time = time > 0;
     settle->time_ms = time > 0 ? time - 1 : 0;
     settle->reason = get_rest(&in);
-    return !in.failed && how >= SETTLE_ACK && how <= SETTLE_HOLD;
+    return !in.failed && known;
 }
 
 size_t part_begin(struct buffer *out, enum frame_type type)

@@ -72,6 +72,17 @@ enum settlement {
     SETTLE_EXTEND = 4,
     SETTLE_RELEASE = 5, /* Return it uncounted. */
     SETTLE_HOLD = 6,    /* Part it from its consumer, so that only its lease holds it. */
+    /* From 1.1.0. */
+    SETTLE_FAIL = 7, /* An attempt has failed, and the consumer keeps it to try again. */
+    SETTLE_EXPIRE = 8,
+    SETTLE_GIVE_UP = 9, /* The consumer has used up its own retries. */
+};
+
+/* For SETTLE_FAIL and SETTLE_GIVE_UP, in the byte of the settlement. */
+enum settle_flags {
+    SETTLE_SHARED = 64,        /* Other deliveries failed with it. */
+    SETTLE_SAME_ATTEMPT = 128, /* It describes the failure of the last SETTLE_FAIL. */
+    SETTLE_FLAGS = SETTLE_SHARED | SETTLE_SAME_ATTEMPT,
 };
 
 struct settle {
@@ -81,7 +92,11 @@ struct settle {
     bool has_time; /* Otherwise the policy's retry delay, or lease. */
     uint64_t time_ms;
     struct slice reason; /* For an ack in a commit, the dedupe id of the acked message. */
+    uint8_t flags;
 };
+
+/* Takes a settlement with its flags. False if there is no such thing. */
+bool settle_set_kind(struct settle *settle, unsigned kind);
 
 void settle_put(struct buffer *out, const struct settle *settle);
 bool settle_decode(struct slice operation, struct settle *settle);

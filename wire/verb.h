@@ -33,6 +33,7 @@ enum verb_id {
     VERB_USER_GRANT,
     VERB_USER_REVOKE,
     VERB_RESTORE,
+    VERB_CLIENT_CLAIM,
     VERB_STATUS,
     VERB_CLUSTER_CHECK,
     VERB_CLUSTER_ADD,
@@ -58,6 +59,8 @@ enum verb_flags {
     VERB_REMOVES = 16,          /* Its pattern names something that exists already. */
     VERB_AUDITED = 32,          /* A query that the leader logs, as it does every numbered verb. */
     VERB_WAITS = 64, /* A step may only report that it waits, so clients pause after it. */
+    VERB_FROM_1_1 = 128,
+    VERB_ROUTINE = 256, /* Gateways use it all the time, so their calls are not logged. */
 };
 
 enum argument_kind {

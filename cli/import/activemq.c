@@ -185,6 +185,8 @@ static void resolve_redelivery(struct effective *effective)
         double *most = xml_is(entry->owner, "redeliveryPlugin") ? &by_plugin : &by_client;
         *most = fmax(*most, deliveries_of(effective, policy));
         longest_ms = fmax(longest_ms, offer_waits(effective, policy));
+        if (most == &by_plugin)
+            effective_offer(effective, KEY_RETRY_IN_CLUSTER, by_plugin > 1, policy);
         from = from ? from : policy;
     }
     /* Each of the plugin's rounds ends when the client gives up. */

@@ -26,6 +26,7 @@ static const struct import_key_rule {
     {"retry-multiplier", AS_RATIO, 1000, NULL},
     {"retry-max-delay", AS_DURATION, CENTURY_MS, "none"},
     {"retry-jitter", AS_RATIO, 1, NULL},
+    {"retry-in-cluster", AS_BOOLEAN, 1, NULL},
     {"dead-letter", AS_TARGET, 1, DEFAULT_TARGET},
     {"expiry", AS_TARGET, 1, DEFAULT_TARGET},
     {"dead-letter-non-persistent", AS_BOOLEAN, 1, "true"},

@@ -68,13 +68,13 @@ qc_status qc_publish(qc_client *client, const char *topic, const qc_message *mes
 qc_status settle_check(qc_client *client, struct settle *settle, qc_settlement how,
                        const char *reason, int64_t time_ms)
 {
-    if (how < QC_ACK || how > QC_HOLD)
+    if (!settle_set_kind(settle, how))
         return client_fail(client, QC_INVALID,
                            "there is no such settlement; use a value of qc_settlement");
     if (time_ms < QC_BY_POLICY || time_ms > (int64_t)LIMIT_DURATION_MS)
         return client_fail(client, QC_INVALID,
                            "a delay or lease must be from 0 to 100 years, or QC_BY_POLICY");
-    settle->how = (enum settlement)how;
+
     settle->has_time = time_ms != QC_BY_POLICY;
     settle->time_ms = settle->has_time ? (uint64_t)time_ms : 0;
     settle->reason = text_cut(slice_of(reason), LIMIT_REASON);
@@ -117,7 +117,7 @@ bool settle_enqueue(qc_client *client, struct settle *settle, struct order *orde
     if (!outbox_end(client, start, order))
         return false;
     client->session.has_receipts |= settle->how == SETTLE_HOLD;
-    if (settle->how != SETTLE_EXTEND)
+    if (settle->how != SETTLE_EXTEND && settle->how != SETTLE_FAIL)
         consumers_settled(client, settle->tag);
     return true;
 }

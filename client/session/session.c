@@ -51,6 +51,17 @@ void session_refuse(qc_client *client, const struct failure *failure)
     outbox_fail_unsent(client, &refused);
 }
 
+static void lose_claim(qc_client *client)
+{
+    qc_result lost;
+    result_init(&lost);
+    failure_refuse(&lost.failure, QC_REFUSAL_CONFLICT, slice_of(CLAIM_LOST_TEXT));
+    client->has_lost_claim = true;
+    session_refuse(client, &lost.failure);
+    if (client->on_claim_lost)
+        client_complete(client, client->on_claim_lost, client->on_claim_lost_context, &lost);
+}
+
 static enum decoded take_attached(qc_client *client, struct slice payload)
 {
     struct client_session *session = &client->session;
@@ -58,7 +69,10 @@ static enum decoded take_attached(qc_client *client, struct slice payload)
     if (client->connection.attachment != ATTACHING || !attached_decode(payload, &attached))
         return DECODED_MALFORMED;
     if (attached.session == 0 && session->id != 0) {
-        session_forget(client, "the cluster forgot this client's session");
+        if (session->has_claim)
+            lose_claim(client);
+        else
+            session_forget(client, "the cluster forgot this client's session");
         return DECODED;
     }
     if (attached.session == 0) {

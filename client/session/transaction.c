@@ -167,6 +167,11 @@ qc_status qc_tx_receive(qc_tx *tx, qc_consumer *consumer, int64_t wait_ms, qc_me
     return status;
 }
 
+void tx_keep_deliveries(qc_tx *tx)
+{
+    tx->deliveries.size = 0;
+}
+
 static bool roll_back(qc_tx *tx, const char *reason)
 {
     bool queued = tx->client->lifetime == CLIENT_CLOSED ||

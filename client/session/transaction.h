@@ -9,6 +9,10 @@ qc_tx *tx_begin_for_listener(qc_client *client);
 /* Acks `message` in it, unless that is NULL; then commits, or with a `failure` rolls back. */
 void tx_conclude(qc_tx *tx, const qc_message *message, const char *failure);
 
+/* For a gateway whose client retries by itself: if the commit fails, what the transaction has
+ * settled stays held. Call it just before the commit. */
+void tx_keep_deliveries(qc_tx *tx);
+
 /* Rolls back the open transactions. They stay allocated, since the application may still hold them.
  */
 void tx_abandon_all(qc_client *client);

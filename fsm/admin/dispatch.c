@@ -32,6 +32,7 @@ const struct verb_handler verb_handlers[VERB_COUNT] = {
     [VERB_REDRIVE] = {plan_redrive, change_redrive},
     [VERB_USER_ADD] = {plan_password, change_user_add},
     [VERB_USER_PASSWD] = {plan_password, change_user_passwd},
+    [VERB_CLIENT_CLAIM] = {NULL, change_client_claim},
     [VERB_RESTORE] = {plan_restore, change_restore},
 };
 
@@ -86,7 +87,7 @@ enum refusal admin_apply(struct fsm *fsm, struct session *session, const struct 
     if (arguments_check(&task, verb) && arguments_permit(&task, verb) && task_resume(&task) &&
         verb_handlers[verb_id(verb)].change(&task, &change)) {
         task_put_report(&task, report);
-        if (is_noteworthy(&task))
+        if (is_noteworthy(&task) && !(verb->flags & VERB_ROUTINE && session->gateway))
             report_event(&change, &call);
     }
     *problem = task.problem;

@@ -32,6 +32,8 @@ void setting_put(struct buffer *row, const struct policy_setting *setting);
 verb_reader read_user_list, plan_password;
 verb_changer change_user_add, change_user_remove, change_user_passwd;
 verb_changer change_user_grant, change_user_revoke;
+/* claims.c */
+verb_changer change_client_claim;
 /* restore.c */
 verb_reader plan_restore;
 verb_changer change_restore;

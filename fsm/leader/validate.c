@@ -23,7 +23,10 @@ static enum refusal validate_settle(struct slice operation, enum settlement last
     struct settle settle;
     if (!settle_decode(operation, &settle) || settle.how > last)
         return REFUSAL_PROTOCOL;
-    validation->fails |= settle.how == SETTLE_ROLLBACK || settle.how == SETTLE_REJECT;
+    validation->fails |= settle.how == SETTLE_ROLLBACK || settle.how == SETTLE_REJECT ||
+                         settle.how == SETTLE_FAIL || settle.how == SETTLE_GIVE_UP;
+    if (settle.how > SETTLE_HOLD && validation->version == VERSION_1_0)
+        return fsm_refuse_newer("settling as failed, expired or given up", &validation->problem);
     if (settle.time_ms <= LIMIT_DURATION_MS)
         return REFUSAL_NONE;
     problem_set(&validation->problem, "a delay or a lease may be 100 years at most");
@@ -100,7 +103,7 @@ enum refusal validate_request(const struct request *request, struct validation *
     case FRAME_PUBLISH:
         return validate_send(request->type, request->operation, validation);
     case FRAME_SETTLE:
-        return validate_settle(request->operation, SETTLE_HOLD, validation);
+        return validate_settle(request->operation, SETTLE_GIVE_UP, validation);
     case FRAME_COMMIT:
         return validate_commit(request->operation, validation);
     case FRAME_ABORT:

@@ -39,6 +39,7 @@ static const struct key_rule rules[POLICY_KEY_COUNT] = {
     {"max-bytes", KIND_SIZE, POLICY_NONE, 0, 1ULL << 60, "none"},
     {"auto-create", KIND_BOOLEAN, 1, 0, 1, NULL},
     {"max-hold", KIND_DURATION, POLICY_NONE, 1, LIMIT_DURATION_MS, "none"},
+    {"retry-in-cluster", KIND_BOOLEAN, 0, 0, 1, NULL},
 };
 
 /* Multiplies by a number in millionths, and stops at `most`. */

@@ -21,12 +21,26 @@ static void replace_history(struct copy *copy, const struct copy_history *parts)
     copy->history = history;
 }
 
-static void record_attempt(struct fsm *fsm, struct copy *copy, const struct attempt *attempt)
+static struct slice without_last_attempt(struct slice attempts)
 {
+    struct reader in = reader_of(attempts);
+    size_t size = 0;
+    for (struct attempt attempt; attempt_next(&in, &attempt) && in.left > 0;)
+        size = attempts.size - in.left;
+    return (struct slice){attempts.data, size};
+}
+
+void attempt_record(struct fsm *fsm, struct copy *copy, struct slice consumer,
+                    const struct delivery_failure *failure, bool replaces)
+{
+    struct attempt attempt = {fsm_wall_ms(fsm), failure->outcome, consumer,
+                              text_cut(failure->reason, LIMIT_REASON)};
     struct copy_history parts = history_or_empty(copy);
+    if (replaces)
+        parts.attempts = without_last_attempt(parts.attempts);
     struct buffer *scratch = &fsm->local.scratch;
     scratch->size = 0;
-    attempt_put(scratch, attempt);
+    attempt_put(scratch, &attempt);
     size_t size = scratch->size;
     buffer_reserve(scratch, parts.attempts.size + size);
     attempts_join(scratch, parts.attempts, buffer_slice(scratch));
@@ -101,12 +115,15 @@ size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, st
                       const struct delivery_failure *failure)
 {
     INVARIANT(copy.state == COPY_HELD && copy.deliveries > 0);
-    record_attempt(fsm, &copy,
-                   &(struct attempt){fsm_wall_ms(fsm), failure->outcome, consumer,
-                                     text_cut(failure->reason, LIMIT_REASON)});
+    attempt_record(fsm, &copy, consumer, failure, false);
     if (failure->outcome == OUTCOME_REJECTED)
         return dead_letter(fsm, queue, copy, DEAD_REJECTED);
+    return attempt_conclude(fsm, queue, copy, failure);
+}
 
+size_t attempt_conclude(struct fsm *fsm, struct queue *queue, struct copy copy,
+                        const struct delivery_failure *failure)
+{
     const struct policy *policy = destination_policy(fsm, &queue->base);
     if (fsm->version == VERSION_1_0 ? judge_as_1_0(policy, &copy, failure->shared)
                                     : judge(policy, &copy, failure))

@@ -12,12 +12,20 @@ struct delivery_failure {
     uint64_t delay_ms; /* NEVER for the policy's. */
 };
 
-/* Both take a removed copy (fsm/queue/transition.h) with its history, and return how many copies
+/* Adds the attempt to a removed copy's history, or with `replaces` puts it in place of the last, if
+ * that is still in memory. */
+void attempt_record(struct fsm *fsm, struct copy *copy, struct slice consumer,
+                    const struct delivery_failure *failure, bool replaces);
+
+/* These take a removed copy (fsm/queue/transition.h) with its history, and return how many copies
  * came of it. */
 
 /* Records the attempt, and has the copy retried or dead-lettered. */
 size_t attempt_failed(struct fsm *fsm, struct queue *queue, struct copy copy, struct slice consumer,
                       const struct delivery_failure *failure);
+/* For an attempt that is recorded already: has the copy retried, or dead-lettered at its limit. */
+size_t attempt_conclude(struct fsm *fsm, struct queue *queue, struct copy copy,
+                        const struct delivery_failure *failure);
 /* Moves the copy to the policy's target, discards it, or parks it. */
 size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum dead_cause cause);
 

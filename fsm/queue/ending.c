@@ -58,7 +58,7 @@ enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, str
                                       .delay_ms = NEVER};
     consumer->once = false;
     while ((first = btree_first(&consumer->held)) != NULL) {
-        if (first->tag <= last_seen)
+        if (first->tag <= last_seen && first->failure == LEASE_NOT_FAILED)
             lease_fail(fsm, consumer, first->tag, &closed);
         else
             lease_release(fsm, consumer, first->tag, false);
@@ -183,6 +183,7 @@ static void lose_queue(struct fsm *fsm, struct consumer *consumer)
 
 void queue_delete(struct fsm *fsm, struct queue *queue)
 {
+    queue_announce(fsm, queue, false);
     queue_remember_end(fsm, queue);
     queue_purge(fsm, queue);
     LIST_EACH(link, &queue->derived.consumers)

@@ -119,7 +119,8 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
     INVARIANT(consumer->held.count < consumer->prefetch && consumer->credit > 0);
     INVARIANT(!copy->isolated || isolation_is_possible(consumer));
     struct queue *queue = consumer->queue;
-    struct lease lease = {++fsm->last_tag, copy->sort_key, fsm->now_ms, NEVER, copy->size};
+    struct lease lease = {++fsm->last_tag, copy->sort_key, fsm->now_ms,
+                          NEVER,           copy->size,     LEASE_NOT_FAILED};
     queue->counters[COUNTER_REDELIVERED] += copy->deliveries > 0;
     copy->deliveries += copy->deliveries < UINT32_MAX;
     copy->state = COPY_HELD;
@@ -158,11 +159,12 @@ static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t ta
     return lease;
 }
 
-static void take_copy(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool renew,
-                      struct copy *copy)
+static enum lease_failure take_copy(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
+                                    bool renew, struct copy *copy)
 {
-    uint64_t sort_key = take(fsm, consumer, tag, renew).sort_key;
-    INVARIANT(transition_remove(fsm, consumer->queue, INDEX_HELD, sort_key, copy));
+    struct lease lease = take(fsm, consumer, tag, renew);
+    INVARIANT(transition_remove(fsm, consumer->queue, INDEX_HELD, lease.sort_key, copy));
+    return lease.failure;
 }
 
 /* A consumer with `once` must not get this copy again, should the copy stay in the queue. */
@@ -218,14 +220,21 @@ size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
 void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool seen)
 {
     struct copy copy;
-    take_copy(fsm, consumer, tag, true, &copy);
+    enum lease_failure last = take_copy(fsm, consumer, tag, true, &copy);
     remember(fsm, consumer, copy.sort_key);
+    copy.excused = copy.excused || last == LEASE_FAILED_EXCUSED;
     if (copy.excused) {
         return_excused(fsm, consumer->queue, &copy, NEVER);
-        return;
+    } else if (last != LEASE_NOT_FAILED) {
+        copy.deliveries -= last == LEASE_FAILED_ALONE;
+        attempt_conclude(fsm, consumer->queue, copy,
+                         &(struct delivery_failure){.outcome = OUTCOME_ROLLED_BACK,
+                                                    .shared = last == LEASE_FAILED_SHARED,
+                                                    .delay_ms = NEVER});
+    } else {
+        uncount(fsm, consumer->queue, &copy, seen);
+        transition_make_ready(fsm, consumer->queue, &copy);
     }
-    uncount(fsm, consumer->queue, &copy, seen);
-    transition_make_ready(fsm, consumer->queue, &copy);
 }
 
 struct consumer *lease_withdraw(struct fsm *fsm, uint64_t tag, struct copy *copy)
@@ -253,6 +262,68 @@ void lease_excuse_parts(struct fsm *fsm, const struct session *session, const st
         copy.excused = true;
         transition_insert(fsm, consumer->queue, &copy);
     }
+}
+
+/* The consumer will try again by itself, so max-deliveries waits for the end of the delivery. A
+ * shared failure leaves the count alone, since a client refuses a message whose count is too high.
+ */
+static void fail_and_keep(struct fsm *fsm, struct consumer *consumer, const struct settle *settle)
+{
+    struct lease *lease = lease_edit(consumer, settle->tag);
+    struct copy copy;
+    INVARIANT(transition_remove(fsm, consumer->queue, INDEX_HELD, lease->sort_key, &copy));
+    bool amends = settle->flags & SETTLE_SAME_ATTEMPT && lease->failure != LEASE_NOT_FAILED;
+    if (!amends) {
+        lease->failure = copy.excused                    ? LEASE_FAILED_EXCUSED
+                         : settle->flags & SETTLE_SHARED ? LEASE_FAILED_SHARED
+                                                         : LEASE_FAILED_ALONE;
+        copy.deliveries += lease->failure == LEASE_FAILED_ALONE && copy.deliveries < UINT32_MAX;
+        copy.excused = false;
+    }
+    struct delivery_failure failure = {.outcome = OUTCOME_ROLLED_BACK, .reason = settle->reason};
+    if (lease->failure != LEASE_FAILED_EXCUSED)
+        attempt_record(fsm, &copy, consumer->name, &failure, amends);
+    transition_insert(fsm, consumer->queue, &copy);
+    lease->renewed_ms = fsm->now_ms;
+}
+
+/* A client gives up on all that its transaction received. So that the bystanders live, each is
+ * delivered alone first. */
+static void give_up(struct fsm *fsm, struct consumer *consumer, const struct settle *settle)
+{
+    struct queue *queue = consumer->queue;
+    struct copy copy;
+    enum lease_failure last = take_copy(fsm, consumer, settle->tag, true, &copy);
+    enum lease_failure amended = settle->flags & SETTLE_SAME_ATTEMPT ? last : LEASE_NOT_FAILED;
+    remember(fsm, consumer, copy.sort_key);
+    copy.excused = copy.excused || amended == LEASE_FAILED_EXCUSED;
+    if (copy.excused) {
+        return_excused(fsm, queue, &copy, NEVER);
+        return;
+    }
+    bool spared = settle->flags & SETTLE_SHARED && !copy.isolated;
+    struct delivery_failure failure = {.outcome = spared ? OUTCOME_ROLLED_BACK : OUTCOME_REJECTED,
+                                       .reason = settle->reason,
+                                       .delay_ms = NEVER};
+    copy.deliveries -= amended == LEASE_FAILED_ALONE;
+    attempt_record(fsm, &copy, consumer->name, &failure, amended != LEASE_NOT_FAILED);
+    if (spared) {
+        copy.isolated = true;
+        uncount(fsm, queue, &copy, true);
+        transition_make_ready(fsm, queue, &copy);
+    } else if (destination_policy(fsm, &queue->base)->values[POLICY_RETRY_IN_CLUSTER]) {
+        attempt_conclude(fsm, queue, copy, &failure);
+    } else {
+        dead_letter(fsm, queue, copy, DEAD_REJECTED);
+    }
+}
+
+static void expire(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
+{
+    struct copy copy;
+    take_copy(fsm, consumer, tag, true, &copy);
+    uncount(fsm, consumer->queue, &copy, false);
+    dead_letter(fsm, consumer->queue, copy, DEAD_EXPIRED);
 }
 
 static void acknowledge(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
@@ -295,6 +366,12 @@ void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settl
         lease_release(fsm, consumer, settle->tag, true);
     } else if (settle->how == SETTLE_HOLD) {
         hold(fsm, consumer, settle);
+    } else if (settle->how == SETTLE_FAIL) {
+        fail_and_keep(fsm, consumer, settle);
+    } else if (settle->how == SETTLE_GIVE_UP) {
+        give_up(fsm, consumer, settle);
+    } else if (settle->how == SETTLE_EXPIRE) {
+        expire(fsm, consumer, settle->tag);
     } else {
         struct delivery_failure failure = {
             .outcome = settle->how == SETTLE_REJECT ? OUTCOME_REJECTED : OUTCOME_ROLLED_BACK,

@@ -19,7 +19,8 @@ struct slice lease_holder(const struct fsm *fsm, const struct copy *copy, uint64
 /* Ends a delivery as a failure, and returns how many copies came of it. */
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
                   const struct delivery_failure *failure);
-/* Returns the copy uncounted. `seen` says that the application may have seen it. */
+/* Returns the copy uncounted. `seen` says that the application may have seen it. After a
+ * SETTLE_FAIL the delivery ends as that failure instead. */
 void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool seen);
 /* Undoes a delivery that was never sent, and gives the caller its copy to insert again. Returns the
  * consumer, or NULL if the delivery has ended. */

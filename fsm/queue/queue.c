@@ -1,5 +1,6 @@
 #include "fsm/queue/queue.h"
 
+#include "fsm/effects.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/readiness.h"
 #include "fsm/queue/topic.h"
@@ -47,6 +48,7 @@ struct queue *queue_open(struct fsm *fsm, struct slice name, uint64_t id, struct
     queue->session = session;
     if (session != NULL)
         list_append(&session->derived.queues, &queue->derived.session_link);
+    queue_announce(fsm, queue, true);
     return queue;
 }
 
@@ -55,10 +57,11 @@ static struct dedupe_rule ended_rule(const struct fsm *fsm)
     return (struct dedupe_rule){.size = LIMIT_ENDED_TEMPORARY_QUEUES, .now_ms = fsm->now_ms};
 }
 
-/* The gateways never use a name twice, so theirs need not be remembered. */
+/* A gateway's name belongs to one client for ever, so it need not be remembered. */
 static bool is_gateway_name(struct slice name)
 {
-    return pattern_matches(slice_of("temp.stomp.*.>"), name);
+    return pattern_matches(slice_of("temp.stomp.*.>"), name) ||
+           pattern_matches(slice_of("temp.openwire.*.>"), name);
 }
 
 static bool has_ended_lately(const struct fsm *fsm, struct slice name)

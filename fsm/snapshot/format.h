@@ -28,6 +28,7 @@ enum snapshot_item {
     /* From 1.1.0. */
     ITEM_POLICY_CHANGES,
     ITEM_ENDED_TEMPORARY_QUEUES,
+    ITEM_CLAIM,
     ITEM_KINDS,
 };
 

@@ -117,6 +117,15 @@ static void load_session(struct fsm *fsm, struct reader *in)
         session_keep_answer(session, get_bytes(in));
 }
 
+static void load_claim(struct fsm *fsm, struct reader *in)
+{
+    struct session *session = session_find(fsm, get_varint(in));
+    struct slice client_id = get_bytes(in);
+    if (require(in, session != NULL && session->claim == NULL &&
+                        sorted_array_find(&fsm->claims, client_id) == NULL))
+        session_claim(fsm, session, client_id, get_bytes(in));
+}
+
 static void load_queue(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
@@ -291,10 +300,12 @@ static void load_lease(struct fsm *fsm, struct consumer *consumer, struct reader
     uint64_t *const fields[] = {&lease.tag, &lease.sort_key, &lease.renewed_ms};
     get_each(in, fields, COUNT_OF(fields));
     lease.lease_ms = get_time(in);
+    lease.failure = fsm->version >= VERSION_1_1 ? get_u8(in) : LEASE_NOT_FAILED;
     const struct copy *copy =
         btree_find(&consumer->queue->messages.by_state[INDEX_HELD], key_of(lease.sort_key));
     lease.size = copy != NULL ? copy->size : 0;
-    if (!require(in, copy != NULL && copy->deliveries > 0 && copy->tag == lease.tag &&
+    if (!require(in, copy != NULL && copy->deliveries > (lease.failure == LEASE_FAILED_ALONE) &&
+                         lease.failure <= LEASE_FAILED_EXCUSED && copy->tag == lease.tag &&
                          lease.tag != NEVER &&
                          btree_find(&fsm->derived.holders, key_of(lease.tag)) == NULL) ||
         copy == NULL)
@@ -337,6 +348,7 @@ static void load_item(struct fsm *fsm, enum snapshot_item kind, struct reader *i
         [ITEM_QUEUE_IDS] = load_queue_ids,
         [ITEM_TOPIC_IDS] = load_topic_ids,
         [ITEM_USER] = load_user,
+        [ITEM_CLAIM] = load_claim,
         [ITEM_POLICY_CHANGES] = load_policy_changes,
         [ITEM_ENDED_TEMPORARY_QUEUES] = load_ended_temporary_queues,
     };

@@ -14,6 +14,7 @@ struct snapshot_section {
     enum state_index index; /* For copies: their tree, and what its plain copies count from. */
     uint64_t id_offset, epoch_ms;
     struct dedupe_frozen *ids;
+    enum cluster_version version;
 };
 
 struct fsm_frozen {
@@ -58,6 +59,7 @@ static void add_section(struct fsm_frozen *frozen, struct snapshot_section secti
     if (section.tree.count == 0 && section.ids == NULL)
         return;
     btree_share(&section.tree);
+    section.version = frozen->version;
     put_raw(&frozen->sections, &section, sizeof section);
 }
 
@@ -121,9 +123,9 @@ static void freeze_queue(struct fsm_frozen *frozen, const void *target)
     put_numbers(out, queue->counters, COUNTER_COUNT);
     for (enum state_index index = 0; index < INDEX_COUNT; index++) {
         enum snapshot_item kind = index == INDEX_PLAIN ? ITEM_PLAIN_COPIES : ITEM_COPIES;
-        add_section(frozen,
-                    (struct snapshot_section){kind, id, messages->by_state[index], index,
-                                              messages->id_offset, messages->epoch_ms, NULL});
+        add_section(frozen, (struct snapshot_section){kind, id, messages->by_state[index], index,
+                                                      messages->id_offset, messages->epoch_ms,
+                                                      .ids = NULL});
     }
     add_ids(frozen, ITEM_QUEUE_IDS, id, queue->base.dedupe);
 }
@@ -202,6 +204,18 @@ static void freeze_users(struct buffer *out, const struct sorted_array *users)
     }
 }
 
+static void freeze_claims(struct buffer *out, const struct sorted_array *claims)
+{
+    for (size_t i = 0; i < claims->count; i++) {
+        const struct client_claim *claim = claims->items[i];
+        size_t start = item_begin(out, ITEM_CLAIM);
+        put_varint(out, claim->session->id);
+        put_bytes(out, claim->client_id);
+        put_bytes(out, claim->instance);
+        frame_end(out, start);
+    }
+}
+
 static struct fsm_frozen *freeze(const struct fsm *fsm, bool wording)
 {
     struct fsm_frozen *frozen = must_alloc(sizeof *frozen);
@@ -211,6 +225,7 @@ static struct fsm_frozen *freeze(const struct fsm *fsm, bool wording)
     freeze_globals(&frozen->items, fsm);
     freeze_users(&frozen->items, &fsm->users);
     freeze_each(frozen, &fsm->sessions, ITEM_SESSION, freeze_session);
+    freeze_claims(&frozen->items, &fsm->claims);
     freeze_each(frozen, &fsm->derived.queue_ids, ITEM_QUEUE, freeze_queue);
     freeze_topics(frozen, &fsm->topics);
     for (size_t i = 0; i < COUNT_OF(fsm->subscriptions); i++)
@@ -266,11 +281,14 @@ static bool dump_copies(const struct snapshot_section *section, uint64_t *from, 
     return false;
 }
 
-static void dump_member(enum snapshot_item kind, const uint64_t *item, struct buffer *chunk)
+static void dump_member(const struct snapshot_section *section, const uint64_t *item,
+                        struct buffer *chunk)
 {
-    if (kind == ITEM_LEASES) {
+    if (section->kind == ITEM_LEASES) {
         const struct lease *lease = (const struct lease *)item;
         PUT_NUMBERS(chunk, lease->tag, lease->sort_key, lease->renewed_ms, lease->lease_ms + 1);
+        if (section->version >= VERSION_1_1)
+            put_u8(chunk, (uint8_t)lease->failure);
     } else {
         put_u64(chunk, *item);
     }
@@ -286,7 +304,7 @@ static bool dump_run(const struct snapshot_section *section, uint64_t *from, siz
         return dump_copies(section, from, end, chunk, live);
     const uint64_t *item = btree_seek(&section->tree, key_of(*from));
     do {
-        dump_member(section->kind, item, chunk);
+        dump_member(section, item, chunk);
         *from = *item + 1;
         item = *from != 0 ? btree_seek(&section->tree, key_of(*from)) : NULL;
     } while (item != NULL && chunk->size < end);

@@ -14,7 +14,7 @@ const ROWS_MAX = 200;
 const KEYS = [
   "max-deliveries", "retry-delay", "retry-multiplier", "retry-max-delay", "retry-jitter",
   "dead-letter", "expiry", "dead-letter-non-persistent", "ttl", "lease", "dedupe-size",
-  "dedupe-window", "max-length", "max-bytes", "auto-create",
+  "dedupe-window", "max-length", "max-bytes", "auto-create", "max-hold", "retry-in-cluster",
 ];
 
 /** @param {Partial<Setting>} setting @param {() => void} changed */

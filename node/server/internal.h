@@ -89,6 +89,8 @@ struct server {
     struct io *io;
     struct replica *replica;
     struct fsm *fsm;
+    queue_watcher *queue_watcher;
+    void *queue_watcher_context;
     const char *(*check_state)(const struct fsm *fsm);
     struct io_timer *turn;
     uint32_t id;

@@ -174,6 +174,13 @@ static void on_check(void *context, uint64_t token)
     check_logged(server->check, token);
 }
 
+static void on_queue(void *context, struct slice name, bool temporary, bool exists)
+{
+    const struct server *server = context;
+    if (server->queue_watcher != NULL)
+        server->queue_watcher(server->queue_watcher_context, name, temporary, exists);
+}
+
 const struct fsm_host leading_fsm_host = {
     .attached = on_attached,
     .displaced = on_displaced,
@@ -181,6 +188,7 @@ const struct fsm_host leading_fsm_host = {
     .read_ahead = on_read_ahead,
     .event = on_event,
     .check = on_check,
+    .queue = on_queue,
 };
 
 /* ---- The term ---- */

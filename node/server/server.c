@@ -343,6 +343,18 @@ enum cluster_version server_version(const struct server *server)
     return fsm_version(server->fsm);
 }
 
+void server_watch_queues(struct server *server, queue_watcher *watcher, void *context)
+{
+    server->queue_watcher = watcher;
+    server->queue_watcher_context = context;
+}
+
+void server_list_queues(const struct server *server, struct slice prefix, queue_watcher *watcher,
+                        void *context)
+{
+    fsm_list_queues(server->fsm, prefix, watcher, context);
+}
+
 uint64_t server_digest(struct server *server, uint64_t *index)
 {
     struct replica_status status;

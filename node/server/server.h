@@ -3,11 +3,11 @@
 #ifndef NODE_SERVER_SERVER_H
 #define NODE_SERVER_SERVER_H
 
+#include "fsm/fsm.h"
 #include "node/server/memory_budget.h"
 #include "raft/replica.h"
 #include "wire/version.h"
 
-struct fsm;
 struct server;
 
 enum { SERVER_MEMORY_MIN = 64 << 20 };
@@ -41,6 +41,13 @@ struct replica *server_replica(struct server *server);
 struct memory_budget *server_memory(struct server *server);
 /* The cluster's version, as far as this node has applied the log. */
 enum cluster_version server_version(const struct server *server);
+/* Tells of each queue that comes or goes, as far as this node has applied the log. The watcher runs
+ * inside apply, so it may only take note. Installing a snapshot removes all queues and adds them
+ * again. A server has one watcher, and NULL ends it. */
+void server_watch_queues(struct server *server, queue_watcher *watcher, void *context);
+/* Tells of the queues that exist now and whose names start with `prefix`. */
+void server_list_queues(const struct server *server, struct slice prefix, queue_watcher *watcher,
+                        void *context);
 /* A hash of the whole applied state, computed on the spot, and the last entry in it; that is 0
  * while a snapshot is being installed. */
 uint64_t server_digest(struct server *server, uint64_t *index);

@@ -90,7 +90,7 @@ CASES = {
     "a client retries within each of the plugin's rounds": (
         '<redeliveryPlugin><redeliveryPolicy maximumRedeliveries="2" redeliveryDelay="5000"/>'
         "</redeliveryPlugin>" + factory("vm://a?jms.redeliveryPolicy.maximumRedeliveries=1"),
-        {"a": {**deliveries(6), **waits("5s")}}),
+        {"a": {**deliveries(6), **waits("5s"), "retry-in-cluster": "true"}}),
     "options in a URL": (
         factory("failover:(tcp://a,tcp://b)?jms.redeliveryPolicy.maximumRedeliveries=20&amp;"
                 "jms.redeliveryPolicy.redeliveryDelay=3000"),

@@ -51,9 +51,9 @@ def dead_letters(target):
 
 CLASSIC_VALUES = {
     ">": {**dead_letters("ActiveMQ.DLQ"), "max-deliveries": "unlimited", "retry-delay": "3s",
-          **STEADY},
+          **STEADY, "retry-in-cluster": "true"},
     "orders.>": {**DEAD, "max-deliveries": "5", "retry-delay": "500ms", "retry-multiplier": "5",
-                 "retry-max-delay": "1m", "retry-jitter": "0.15"},
+                 "retry-max-delay": "1m", "retry-jitter": "0.15", "retry-in-cluster": "true"},
     "café": DEAD,
     "noise": dead_letters("discard"),
 }

@@ -207,7 +207,8 @@ static struct script script_holding(const char *selector)
 
 static void settle(struct script *script, enum settlement how, uint64_t tag)
 {
-    settle_put(begin(script, FRAME_SETTLE), &(struct settle){how, tag, 0, true, 5, slice_of("no")});
+    settle_put(begin(script, FRAME_SETTLE),
+               &(struct settle){how, tag, 0, true, 5, slice_of("no"), 0});
     end(script);
 }
 

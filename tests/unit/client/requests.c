@@ -1,4 +1,5 @@
 /* Requests take effect once and in order, and each ends with the status that is true of it. */
+#include "client/session/claim.h"
 #include "tests/unit/support/mock_transport.h"
 
 static void expect_send(struct mock_transport *mock, uint64_t number, const char *body)
@@ -108,6 +109,24 @@ static void forgotten_session_leaves_only_sent_requests_unknown(void **state)
     expect_send(mock, 1, "unsent");
     mock_confirm(mock, 1);
     mock_assert_completed(&unsent, QC_OK);
+}
+
+static void client_that_lost_its_client_id_starts_no_new_session(void **state)
+{
+    struct mock_transport *mock = *state;
+    struct mock_completion lost = {0}, unsent = {0};
+    client_on_claim_lost(mock->client, mock_record_completion, &lost);
+    assert_int_equal(client_claim_async(mock->client, "billing", "1", NULL, NULL), QC_OK);
+    mock_serve(mock, 1);
+    mock_disconnect(mock);
+    mock_send(mock, "unsent", &unsent);
+    mock_accept(mock);
+    mock_expect_attach(mock);
+    mock_attached(mock, 0, 0);
+    mock_assert_completed(&lost, QC_REFUSED);
+    mock_assert_completed(&unsent, QC_REFUSED);
+    assert_int_equal(client_claim_async(mock->client, "billing", "1", NULL, NULL), QC_REFUSED);
+    mock_expect_nothing(mock);
 }
 
 static void cluster_that_lost_count_is_not_trusted(void **state)
@@ -322,6 +341,7 @@ int main(void)
         MOCK_TEST(request_that_never_left_is_not_done_and_uses_no_number),
         MOCK_TEST(skip_stands_in_for_a_request_of_unknown_outcome),
         MOCK_TEST(forgotten_session_leaves_only_sent_requests_unknown),
+        MOCK_TEST(client_that_lost_its_client_id_starts_no_new_session),
         MOCK_TEST(cluster_that_lost_count_is_not_trusted),
         MOCK_TEST(window_bounds_requests_even_after_they_time_out),
         MOCK_TEST(requests_behind_a_full_transport_stay_unsent),

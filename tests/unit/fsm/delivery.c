@@ -402,7 +402,7 @@ static void an_extension_sets_the_end_of_a_lease(void **state)
     struct fixture_client *client = fixture_connect(*state, "app");
     step_consume(client, "q", 10);
     step_send(client, "q", "m");
-    struct settle extend = {SETTLE_EXTEND, step_expect(client, "m")->tag, 0, true, HOUR, {0}};
+    struct settle extend = {SETTLE_EXTEND, step_expect(client, "m")->tag, 0, true, HOUR, {0}, 0};
     assert_int_equal(step_settle(client, extend), REFUSAL_NONE);
     fixture_advance(*state, HOUR - 1);
     extend.time_ms = 10;

@@ -233,9 +233,9 @@ static void a_rollback_delay_holds_across_a_failover(void **state)
     struct fixture_client *client = fixture_connect(*state, "app");
     uint64_t id = step_send(client, "q", "m");
     step_consume(client, "q", 1);
-    step_settle(
-        client,
-        (struct settle){SETTLE_ROLLBACK, step_expect(client, "m")->tag, 0, true, 5 * SECOND, {0}});
+    step_settle(client,
+                (struct settle){
+                    SETTLE_ROLLBACK, step_expect(client, "m")->tag, 0, true, 5 * SECOND, {0}, 0});
     fixture_fail_over(*state);
     fixture_resume(client);
     step_send(client, "q", "other");

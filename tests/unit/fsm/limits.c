@@ -146,7 +146,7 @@ static void a_delay_or_lease_is_a_hundred_years_at_most(void **state)
     step_send(client, "q", "m");
     step_consume(client, "q", 1);
     uint64_t tag = step_expect(client, "m")->tag;
-    struct settle extend = {SETTLE_EXTEND, tag, 0, true, LIMIT_DURATION_MS + 1, {0}};
+    struct settle extend = {SETTLE_EXTEND, tag, 0, true, LIMIT_DURATION_MS + 1, {0}, 0};
     assert_int_equal(step_settle(client, extend), REFUSAL_INVALID);
     extend.time_ms--;
     assert_int_equal(step_settle(client, extend), REFUSAL_NONE);

@@ -70,7 +70,7 @@ static void settle(struct snapshot_fixture *world, struct fixture_client *client
     if (how <= SETTLE_HOLD) {
         bool has_time = pick(world, 2);
         settle_put(&operation,
-                   &(struct settle){how, pair[0]->tag, 0, has_time, 700, slice_of("why")});
+                   &(struct settle){how, pair[0]->tag, 0, has_time, 700, slice_of("why"), 0});
         fixture_submit(client, FRAME_SETTLE, &operation);
     } else if (pick(world, 2) && (pair[1] = fixture_take(client)) != NULL) {
         step_abort(client, pair, 2);

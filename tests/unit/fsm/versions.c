@@ -27,6 +27,12 @@ static void newer_features_are_refused_by_name_until_every_member_has_them(void 
     assert_int_equal(fixture_call(client, "policy.set", "pattern", "q", "max-hold", "1h", NULL),
                      REFUSAL_CONFLICT);
     assert_says(client, "max-hold needs every node");
+    assert_int_equal(step_settle(client, (struct settle){.how = SETTLE_FAIL, .tag = 1}),
+                     REFUSAL_CONFLICT);
+    assert_says(client, "settling as failed, expired or given up needs every node");
+    assert_int_equal(fixture_call(client, "client.claim", "client_id", "a", "instance", "1", NULL),
+                     REFUSAL_CONFLICT);
+    assert_says(client, "client.claim needs every node");
     upgrade(*state);
     step_policy(client, "q", "max-hold", "1h");
 }

@@ -20,7 +20,8 @@
 
 /* What the parts add up to. */
 struct totals {
-    uint64_t copies, bytes, attempts_memory, held, dispatchable, connected, timers[TIMER_KINDS];
+    uint64_t copies, bytes, attempts_memory, held, dispatchable, connected, claims,
+        timers[TIMER_KINDS];
 };
 
 struct queue_totals {
@@ -50,6 +51,7 @@ static const char *check_holder(const struct fsm *fsm, const struct queue *queue
     const struct lease *lease = btree_find(&holder->held, key_of(copy->tag));
     RULE(lease != NULL && lease->sort_key == copy->sort_key && lease->size == copy->size);
     RULE(!copy->isolated || holder->held.count == 1);
+    RULE(lease->failure != LEASE_FAILED_ALONE || copy->deliveries > 1);
     return NULL;
 }
 
@@ -173,6 +175,10 @@ static const char *check_session(const struct fsm *fsm, const struct session *se
         stalled += consumer->stalled;
     }
     totals->connected += session->connection != 0;
+    totals->claims += session->claim != NULL;
+    RULE(session->claim == NULL ||
+         (session->claim->session == session &&
+          sorted_array_find(&fsm->claims, session->claim->client_id) == session->claim));
     RULE(held == session->derived.held_count && stalled == session->derived.stalled_count);
     RULE(session->derived.isolated_holder == NULL ||
          session->derived.isolated_holder->held.count == 1);
@@ -207,6 +213,6 @@ const char *consistency_fault(const struct fsm *fsm)
     RULE(totals.attempts_memory == fsm->derived.attempts_memory);
     RULE(totals.held == fsm->derived.holders.count);
     RULE(totals.dispatchable == fsm->derived.dispatchable.count);
-    RULE(totals.connected == fsm->derived.connections.count);
+    RULE(totals.connected == fsm->derived.connections.count && totals.claims == fsm->claims.count);
     return NULL;
 }

@@ -138,8 +138,8 @@ static void on_check(void *context, uint64_t token)
         ((struct fsm_fixture *)context)->last_check = token;
 }
 
-static const struct fsm_host fsm_host = {on_attached,   on_displaced, on_emit,
-                                         on_read_ahead, on_event,     on_check};
+static const struct fsm_host fsm_host = {on_attached, on_displaced, on_emit, on_read_ahead,
+                                         on_event,    on_check,     NULL};
 
 static bool log_begin(void *context, size_t count, size_t bytes)
 {
