@@ -1,4 +1,4 @@
-#include "fsm/leader/records.h"
+#include "fsm/leader/attempts.h"
 
 enum {
     STEP_BYTES_MAX = 256 << 10,

@@ -4,17 +4,7 @@
 #ifndef FSM_LEADER_ATTEMPTS_H
 #define FSM_LEADER_ATTEMPTS_H
 
-#include "fsm/admin/attempts.h"
-
-struct planner;
-
-/* Zero is a pass that has not begun. */
-struct attempts_pass {
-    uint64_t queue_id, sort_key; /* Where it goes on. */
-    uint64_t records; /* What the state's count of such records will be once none is in flight. */
-    struct attempts_cache cache;
-    struct buffer attempts, frame; /* Scratch. */
-};
+#include "fsm/leader/records.h"
 
 /* Does a bounded slice of a pass, and returns whether more can be done at once. */
 bool attempts_step(struct planner *planner);

@@ -1,5 +1,6 @@
 #include "fsm/leader/records.h"
 
+#include "fsm/leader/attempts.h"
 #include "fsm/leader/backup_export.h"
 #include "fsm/leader/damaged.h"
 #include "fsm/leader/late_deliveries.h"

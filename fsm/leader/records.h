@@ -2,11 +2,19 @@
 #ifndef FSM_LEADER_RECORDS_H
 #define FSM_LEADER_RECORDS_H
 
+#include "fsm/admin/attempts.h"
 #include "fsm/admin/task.h"
 #include "fsm/command.h"
-#include "fsm/leader/attempts.h"
 #include "fsm/leader/planner.h"
 #include "fsm/view.h"
+
+/* See fsm/leader/attempts.h. Zero is a pass that has not begun. */
+struct attempts_pass {
+    uint64_t queue_id, sort_key; /* Where it goes on. */
+    uint64_t records; /* What the state's count of such records will be once none is in flight. */
+    struct attempts_cache cache;
+    struct buffer attempts, frame; /* Scratch. */
+};
 
 struct planner {
     const struct fsm *fsm;
