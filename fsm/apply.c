@@ -155,6 +155,9 @@ static void apply_command(struct fsm *fsm, const struct record *record)
     case COMMAND_SET_ASIDE:
         set_aside_apply(fsm, record->operation);
         break;
+    case COMMAND_END_BACKLOG:
+        queue_apply_end_backlog(fsm, get_varint(&in));
+        break;
     case COMMAND_WALL_OFFSET:
         fsm->wall_offset_ms = (int64_t)get_u64(&in);
         break;

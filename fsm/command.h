@@ -23,6 +23,7 @@ enum command {
     COMMAND_UPGRADE = 12,
     COMMAND_RENEW = 13,
     COMMAND_SET_ASIDE = 14,
+    COMMAND_END_BACKLOG = 15,
 
     /* Numbered requests, with the numbers of their frames. */
     COMMAND_ENQUEUE = FRAME_SEND,
@@ -55,7 +56,7 @@ struct record {
 /* The cluster version that introduced a command, which its records carry; 0 for an unknown one. */
 static inline unsigned command_version(enum command command)
 {
-    if ((command >= COMMAND_UPGRADE && command <= COMMAND_SET_ASIDE) ||
+    if ((command >= COMMAND_UPGRADE && command <= COMMAND_END_BACKLOG) ||
         command == COMMAND_WALL_OFFSET || command == COMMAND_STORE_ATTEMPTS)
         return VERSION_1_1;
     bool known = (command >= COMMAND_NEW_LEADER && command <= COMMAND_PART_SETTLE) ||

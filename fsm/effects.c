@@ -28,6 +28,9 @@ void consumer_notify(struct fsm *fsm, const struct consumer *consumer)
         [ENDING_QUEUE_DELETED] = {REFUSAL_NOT_FOUND, "the queue was deleted; start a new consumer"},
         [ENDING_DENIED] = {REFUSAL_DENIED,
                            "this user's right to receive was revoked; ask an administrator"},
+        [ENDING_BACKLOG] = {REFUSAL_LIMIT,
+                            "this subscriber fell too far behind, so its temporary subscription "
+                            "was ended; read faster, or use a durable subscription"},
         [ENDING_MAX_HOLD] = {REFUSAL_LIMIT, "the consumer held a message for longer than the "
                                             "policy max-hold allows; start a new consumer"},
     };

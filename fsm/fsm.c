@@ -94,6 +94,13 @@ void fsm_list_queues(const struct fsm *fsm, struct slice prefix, queue_watcher *
     }
 }
 
+uint64_t fsm_take_work(struct fsm *fsm)
+{
+    uint64_t work = fsm->local.work;
+    fsm->local.work = 0;
+    return work;
+}
+
 uint64_t fsm_live_bytes(const struct fsm *fsm)
 {
     return fsm->derived.stored_bytes + fsm->derived.stored_count * RECORD_OVERHEAD;

@@ -66,6 +66,10 @@ uint64_t fsm_unrouted_publications(const struct fsm *fsm);
 void fsm_list_queues(const struct fsm *fsm, struct slice prefix, queue_watcher *watcher,
                      void *context);
 
+/* The work that entries have done beyond what their size shows, since the last call, in units of
+ * some 50 nanoseconds. */
+uint64_t fsm_take_work(struct fsm *fsm);
+
 /* Forgets a session's owner, if it is this one. */
 void fsm_disown(struct fsm *fsm, uint64_t session, const void *owner);
 /* The number of the session's next request; 0 if there is no such session. */

@@ -13,6 +13,7 @@
 #include "fsm/queue/dedupe.h"
 #include "fsm/queue/message_index.h"
 #include "fsm/selector/selector.h"
+#include "fsm/util/pattern_tree.h"
 #include "fsm/util/sorted_array.h"
 #include "wire/base/list.h"
 
@@ -22,16 +23,20 @@ enum {
     LIMIT_QUEUES = 100000,
     LIMIT_TOPICS = 100000, /* Those that remember dedupe ids. */
     LIMIT_SUBSCRIPTIONS = 100000,
-    LIMIT_WILDCARD_SUBSCRIPTIONS = 4096,
+    LIMIT_WILDCARD_SUBSCRIPTIONS_1_0 = 4096,
     LIMIT_SESSIONS = 100000,
-    LIMIT_CONSUMERS = 100000, /* A message held without one counts as one. */
-    LIMIT_COPIES = 100000,    /* Made by one request. */
-    LIMIT_MIXED = 256,        /* Consumers of a queue that take turns with its selectors. */
+    LIMIT_CONSUMERS = 100000,     /* A message held without one counts as one. */
+    LIMIT_COPIES = 100000,        /* Made by one request. */
+    LIMIT_SELECTOR_WORK = 400000, /* Of one request, as selector_work counts it. */
+    LIMIT_MIXED = 256,            /* Consumers of a queue that take turns with its selectors. */
     LIMIT_IDLE_GROUPS = 65536,
     LIMIT_HELD_BYTES = 128 << 20, /* A consumer that holds as much gets no more. */
     LIMIT_KEPT_ANSWERS = 4 << 20,
     LIMIT_ENDED_TEMPORARY_QUEUES = 100000,
 };
+
+/* The work of making one copy, in the units of selector_work. */
+enum { COPY_WORK = 3 };
 
 /* Snapshots hold these numbers. */
 enum counter {
@@ -64,13 +69,13 @@ struct destination {
 };
 
 struct queue_derived {
-    struct btree timers;            /* (time, sort key) of each copy that is delayed or expires. */
-    struct btree members;           /* Packed (group, arrival and class) of each grouped copy. */
-    struct btree owners;            /* Links from a group to the consumer that it stays with. */
-    struct btree with_credit;       /* Links to the consumers that have room and take any copy. */
-    struct btree with_reserved;     /* Links to those of them for which copies are reserved. */
-    struct list consumers;          /* By id. */
-    struct list scanning_consumers; /* The consumers for which the leader chooses. */
+    struct btree timers;           /* (time, sort key) of each copy that is delayed or expires. */
+    struct btree members;          /* Packed (group, arrival and class) of each grouped copy. */
+    struct btree owners;           /* Links from a group to the consumer that it stays with. */
+    struct btree with_credit;      /* Links to the consumers that have room and take any copy. */
+    struct btree with_reserved;    /* Links to those of them for which copies are reserved. */
+    struct list consumers;         /* By id. */
+    struct list passing_consumers; /* The consumers that have copies to pass over. */
     struct list subscriptions;
     struct list session_link;
     uint64_t consumer_count; /* As users see it, without the lost ones. */
@@ -122,12 +127,13 @@ struct lease {
 };
 
 /* Why a consumer has no queue. */
-enum consumer_ending { ENDING_QUEUE_DELETED, ENDING_DENIED, ENDING_MAX_HOLD };
+enum consumer_ending { ENDING_QUEUE_DELETED, ENDING_DENIED, ENDING_MAX_HOLD, ENDING_BACKLOG };
 
 struct consumer_derived {
     uint64_t held_bytes;
     struct btree reserved; /* Sort keys of the copies of its groups that wait for it. */
-    struct list queue_link, scanning_link;
+    struct list queue_link, passing_link;
+    bool scanned; /* The leader chooses its copies: see fsm/leader/selector_scan.h. */
     bool has_credit, has_reserved, counted; /* Whether its queue's indexes and count have it. */
 };
 
@@ -210,9 +216,10 @@ struct fsm_timer {
 
 /* How the leader's selector scans hear of the changes that concern them. */
 struct fsm_observer {
-    /* consumer_is_scanned has changed for a consumer that still has its queue. */
+    /* A consumer that is scanned has changed, or has just ceased to be scanned. */
     void (*consumer_changed)(void *context, const struct consumer *consumer);
     void (*queue_changed)(void *context, const struct queue *queue);
+    void (*queue_deleted)(void *context, const struct queue *queue);
     void (*copy_available)(void *context, const struct queue *queue, uint64_t sort_key);
     /* A proposed delivery has come through the log. The consumer may have ended meanwhile. */
     void (*proposal_applied)(void *context, const struct queue *queue, uint64_t consumer_id,
@@ -223,6 +230,7 @@ struct fsm_derived {
     struct btree queue_ids, connections; /* Links to queues, and to sessions. */
     struct btree holders;                /* Links from tag to consumer. */
     struct btree dispatchable;           /* Links to queues. */
+    struct pattern_tree routes; /* For each topic pattern, a selector_index of its subscriptions. */
     struct btree timers[TIMER_KINDS];    /* struct fsm_timer */
     uint64_t stored_count, stored_bytes; /* Of all copies, with their attempts in the log. */
     uint64_t attempts_memory;            /* What their other attempts take. */
@@ -241,6 +249,7 @@ struct fsm_local {
     uint64_t attempts_records; /* How many have been applied. */
     struct queue *last_queue;  /* These two save a look-up when the next request names the same. */
     struct session *last_session;
+    uint64_t work; /* Done by fan-out and timers since fsm_take_work. */
     uint64_t stamp, ticks, passwords_ended;
     struct buffer frame, answer, routes, operations, scratch;
 };

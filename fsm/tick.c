@@ -12,6 +12,8 @@
 /* A tick does about TICK_WORK things of each kind, and at most a slice of them for one queue before
  * the others that are due have had their turn. */
 enum { TICK_WORK = 4096, SLICE_WORK = 256, SWEEP_ITEMS = 65536 };
+/* What each of those things costs, in the units of selector_work. */
+enum { TIMER_WORK = 8 };
 
 static size_t sweep_ids(struct fsm *fsm, struct destination *destination)
 {
@@ -30,7 +32,10 @@ static size_t run_queue(struct fsm *fsm, void *target)
         return SLICE_WORK / 16;
     }
     size_t work = sweep_ids(fsm, &queue->base);
-    for (size_t i = 0; i < SLICE_WORK && timer_first_ms(&queue->derived.timers) <= fsm->now_ms;
+    /* Version 1.0.0 ended a slice by the count of copies alone, however far each fanned out. */
+    size_t work_max = fsm->version == VERSION_1_0 ? SIZE_MAX : work + TICK_WORK;
+    for (size_t i = 0;
+         i < SLICE_WORK && work < work_max && timer_first_ms(&queue->derived.timers) <= fsm->now_ms;
          i++, work++) {
         const struct btree_key *timer = btree_first(&queue->derived.timers);
         struct copy copy;
@@ -77,7 +82,9 @@ void tick_apply(struct fsm *fsm, struct slice operation)
     for (enum timer_kind kind = 0; kind < TIMER_KINDS; kind++) {
         uint64_t as_of_ms = kind == TIMER_CONSUMER ? consumers_ms : fsm->now_ms;
         for (size_t work = 0; work < TICK_WORK && timer_due_ms(fsm, kind) <= as_of_ms;) {
-            work += 1 + run(fsm, kind, as_of_ms);
+            size_t done = 1 + run(fsm, kind, as_of_ms);
+            work += done;
+            fsm->local.work += TIMER_WORK * done;
             /* A queue or topic that has had its turn gets a new timer only once no other is due. */
             if (timer_due_ms(fsm, kind) > as_of_ms)
                 review_changes(fsm);

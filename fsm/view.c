@@ -198,3 +198,56 @@ uint64_t timer_next_ms(const struct fsm *fsm)
         next_ms = lesser(next_ms, timer_due_ms(fsm, kind));
     return next_ms;
 }
+
+struct consumer *lease_consumer(const struct fsm *fsm, uint64_t tag)
+{
+    return btree_target(btree_find(&fsm->derived.holders, key_of(tag)));
+}
+
+struct subscription_search {
+    const struct message *message;
+    const struct envelope *envelope;
+    enum cluster_version version;
+    selector_visitor *visit;
+    void *context;
+    size_t work;
+};
+
+static void search_pattern(void *context, const void *index)
+{
+    struct subscription_search *search = context;
+    search->work += selector_index_visit(index, search->message, search->envelope, search->version,
+                                         search->visit, search->context);
+}
+
+size_t subscriptions_visit(const struct fsm *fsm, struct slice topic, const struct message *message,
+                           const struct envelope *envelope, selector_visitor *visit, void *context)
+{
+    struct subscription_search search = {message, envelope, fsm->version, visit, context, 0};
+    size_t nodes = pattern_tree_match(&fsm->derived.routes, topic, search_pattern, &search);
+    return nodes / 4 + search.work;
+}
+
+static void count_subscriptions(void *context, const void *index)
+{
+    *(uint64_t *)context += ((const struct selector_index *)index)->count;
+}
+
+uint64_t settlement_fan_out(const struct fsm *fsm, const struct consumer *holder,
+                            const struct settle *settle)
+{
+    if (settle->how != SETTLE_REJECT && settle->how != SETTLE_ROLLBACK)
+        return 0;
+    const struct policy *policy = destination_policy(fsm, &holder->queue->base);
+    const struct copy *copy = lease_copy(holder, settle->tag);
+    if (policy->dead_letter.kind != TARGET_TOPIC ||
+        (settle->how == SETTLE_ROLLBACK &&
+         copy->deliveries < policy_limit(policy, POLICY_MAX_DELIVERIES, copy_is_dead(copy))))
+        return 0;
+    uint8_t name[LIMIT_NAME];
+    uint64_t copies = 0;
+    pattern_tree_match(&fsm->derived.routes,
+                       target_name(policy->dead_letter, holder->queue->base.name, name),
+                       count_subscriptions, &copies);
+    return copies;
+}

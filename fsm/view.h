@@ -2,7 +2,9 @@
 #ifndef FSM_VIEW_H
 #define FSM_VIEW_H
 
+#include "fsm/selector/index.h"
 #include "fsm/state.h"
+#include "wire/request.h"
 
 /* ---- Look-ups. Each returns NULL if there is none. ---- */
 
@@ -44,6 +46,14 @@ uint64_t queue_expiry_ms(const struct fsm *fsm, const struct queue *queue,
 /* VirtualTopic.<rest> for the queue Consumer.<name>.VirtualTopic.<rest>; empty for any other. */
 struct slice virtual_topic_of(struct slice queue);
 
+/* Visits each subscription to `topic` whose selector can match the message, some perhaps twice;
+ * with a NULL message, all of them. Returns the work of the look-up, as selector_work counts it. */
+size_t subscriptions_visit(const struct fsm *fsm, struct slice topic, const struct message *message,
+                           const struct envelope *envelope, selector_visitor *visit, void *context);
+/* At most how many copies this settlement of a consumer's delivery makes by dead-lettering it. */
+uint64_t settlement_fan_out(const struct fsm *fsm, const struct consumer *holder,
+                            const struct settle *settle);
+
 /* ---- Consumers ---- */
 
 /* How many more copies the consumer may be given now. */
@@ -52,12 +62,6 @@ uint64_t consumer_room(const struct consumer *consumer);
  * NEVER if there is none. */
 uint64_t consumer_next_sort_key(const struct consumer *consumer, uint64_t from, bool isolated_too,
                                 enum state_index *index);
-
-/* Whether the leader chooses the consumer's copies: see fsm/leader/selector_scan.h. */
-static inline bool consumer_is_scanned(const struct consumer *consumer)
-{
-    return !list_empty(&consumer->derived.scanning_link);
-}
 
 /* Whether the consumer may be given an isolated copy: see fsm/queue/isolation.h. */
 static inline bool isolation_is_possible(const struct consumer *consumer)
@@ -69,6 +73,9 @@ static inline const struct lease *lease_after(const struct consumer *consumer, u
 {
     return btree_seek(&consumer->held, key_of(tag + 1));
 }
+
+/* The consumer that holds a delivery, or NULL. */
+struct consumer *lease_consumer(const struct fsm *fsm, uint64_t tag);
 
 /* The copy of a delivery that the consumer holds. */
 static inline const struct copy *lease_copy(const struct consumer *consumer, uint64_t tag)

@@ -13,6 +13,11 @@ void apply_expect(struct replica *replica, const struct entry *entry)
     replica->applied.arrived_cost += cost_of(entry);
 }
 
+void replica_add_apply_cost(struct replica *replica, uint64_t records)
+{
+    replica->applied.turn_cost += records * RECORD_COST;
+}
+
 static void apply_entry(struct replica *replica, const struct entry *entry)
 {
     replica->applied.index = entry->index;
@@ -42,12 +47,13 @@ static void apply_entry(struct replica *replica, const struct entry *entry)
 
 void apply_turn(struct replica *replica)
 {
-    uint64_t budget = (uint64_t)ENTRIES_PER_TURN * replica->tuning.entry_bytes, cost = 0;
+    uint64_t budget = (uint64_t)ENTRIES_PER_TURN * replica->tuning.entry_bytes;
+    replica->applied.turn_cost = 0;
     budget += replica->applied.arrived_cost;
     replica->applied.arrived_cost = 0;
     replica->applied.behind = false;
     while (replica->applied.index < driver_commit_index(replica) && !driver_installing(replica)) {
-        if (cost >= budget) {
+        if (replica->applied.turn_cost >= budget) {
             replica->applied.behind = true;
             return;
         }
@@ -56,7 +62,7 @@ void apply_turn(struct replica *replica)
             return;
         entry_retain(entry);
         apply_entry(replica, entry);
-        cost += cost_of(entry);
+        replica->applied.turn_cost += cost_of(entry);
         entry_release(entry);
         store_applied(replica->store, replica->applied.index);
     }

@@ -10,6 +10,7 @@ struct applied {
     uint64_t index, time_ms, configuration_index;
     struct configuration configuration;
     struct buffer encoded_configuration; /* Lent to the store for a snapshot. */
+    uint64_t turn_cost;                  /* Of what the present turn has applied. */
     uint64_t arrived_cost;               /* Of the entries received since the last turn. */
     bool behind;                         /* More is committed than the last turn applied. */
 };

@@ -105,6 +105,10 @@ void replica_accept(struct replica *replica, struct io_stream *stream);
 bool replica_recover(struct io *io, const struct replica_config *config, struct slice first_record,
                      struct problem *summary);
 
+/* During `apply`: the entry has cost as much again as this many plain records would. A turn applies
+ * only so much, so that a node which catches up still answers its peers. */
+void replica_add_apply_cost(struct replica *replica, uint64_t records);
+
 /* ---- Leading ---- */
 
 /* The term, while this node leads and has applied an entry of that term; otherwise 0. When it
@@ -142,6 +146,9 @@ uint64_t replica_read_confirmed(const struct replica *replica);
 
 /* The id of a voter that lacks its reserve of disk, or 0. */
 uint32_t replica_short_of_disk(const struct replica *replica);
+
+/* The least free disk space beyond the reserve that this node or any voter has. */
+uint64_t replica_spare_bytes(const struct replica *replica);
 
 /* A node's memory, as its host judges it. All is zero for a peer of 1.0.0. */
 struct replica_memory {

@@ -70,6 +70,17 @@ struct replica_voters_memory replica_voters_memory(const struct replica *replica
     return voters;
 }
 
+uint64_t replica_spare_bytes(const struct replica *replica)
+{
+    uint64_t free_bytes = store_space(replica->store).free_bytes;
+    EACH_PEER(peer, replica)
+    {
+        if (is_voter(peer) && peer->state.free_bytes != 0)
+            free_bytes = lesser(free_bytes, peer->state.free_bytes);
+    }
+    return free_bytes - lesser(free_bytes, replica->tuning.reserve_bytes);
+}
+
 static uint32_t lowest_version(const struct replica *replica,
                                const struct configuration *configuration)
 {

@@ -63,13 +63,13 @@ static bool is_sound(const struct envelope *envelope, struct slice visited_queue
            is_sound_history(envelope->history);
 }
 
-bool backup_get_copy(struct slice bytes, const struct message *message, uint64_t ref,
-                     struct copy *copy)
+bool backup_get_copy(struct slice bytes, struct copy *copy)
 {
     struct reader in = reader_of(bytes);
     struct envelope envelope;
     envelope_get(&in, &envelope);
-    *copy = copy_of(message, ref, envelope.id, envelope.timestamp_ms);
+    copy->id = envelope.id;
+    copy->timestamp_ms = envelope.timestamp_ms;
     uint8_t flags = get_u8(&in);
     copy->state = flags & IS_DELAYED ? COPY_DELAYED : flags & IS_PARKED ? COPY_PARKED : COPY_READY;
     copy->isolated = flags & IS_ISOLATED;

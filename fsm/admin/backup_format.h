@@ -20,6 +20,7 @@ enum backup_item_kind {
     BACKUP_ITEM_MESSAGE = 7,
     BACKUP_ITEM_USER = 8,
     BACKUP_ITEM_POLICY_CHANGES = 9,
+    BACKUP_ITEM_REPEAT = 10, /* A further copy of a message that an earlier item has brought. */
 };
 
 struct backup_item {
@@ -33,9 +34,8 @@ bool backup_item_next(struct reader *in, struct backup_item *item);
 
 /* Writes what a backup keeps of a copy beside its message. A held copy is kept as ready. */
 void backup_put_copy(struct buffer *out, const struct copy *copy, int64_t wall_offset_ms);
-/* The caller releases the copy's history. False, with no history, for what no cluster could have
- * stored. */
-bool backup_get_copy(struct slice bytes, const struct message *message, uint64_t ref,
-                     struct copy *copy);
+/* Completes a fresh copy of its message. The caller releases the copy's history. False, with no
+ * history, for what no cluster could have stored. */
+bool backup_get_copy(struct slice bytes, struct copy *copy);
 
 #endif

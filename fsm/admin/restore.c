@@ -176,20 +176,37 @@ static bool load_dedupe_ids(struct loader *loader, struct reader *in)
     return loaded;
 }
 
-static bool load_message(struct loader *loader, struct reader *in)
+static bool load_copy(struct loader *loader, struct slice state, struct copy copy)
 {
-    size_t at = loader->messages++;
-    struct send send;
-    struct copy copy;
-    if (loader->queue == NULL || at >= loader->admin->count ||
-        !record_message(loader->admin->records[at], &send) ||
-        !backup_get_copy(get_rest(in), &send.message, loader->admin->first_ref + at, &copy))
+    if (loader->queue == NULL || !backup_get_copy(state, &copy))
         return false;
     /* A backup's deadlines are in wall time. */
     copy.expires_ms = time_shift(copy.expires_ms, -loader->fsm->wall_offset_ms);
     copy.until_ms = time_shift(copy.until_ms, -loader->fsm->wall_offset_ms);
     queue_enqueue(loader->fsm, loader->queue, copy);
     return true;
+}
+
+static bool load_message(struct loader *loader, struct reader *in)
+{
+    size_t at = loader->messages++;
+    struct send send;
+    return at < loader->admin->count && record_message(loader->admin->records[at], &send) &&
+           load_copy(loader, get_rest(in),
+                     copy_of(&send.message, loader->admin->first_ref + at, 0, 0));
+}
+
+static bool load_repeat(struct loader *loader, struct reader *in)
+{
+    struct slice state = get_raw(in, get_u32(in));
+    const struct queue *source = queue_find(loader->fsm, get_bytes(in));
+    struct copy first;
+    if (loader->fsm->version < VERSION_1_1 || source == NULL ||
+        !message_index_next_with_id(&source->messages, get_varint(in), 0, &first))
+        return false;
+    /* Copies share their message, but each has its own attempts. */
+    first.attempts_ref = first.attempts_size = 0;
+    return load_copy(loader, state, copy_afresh(&first));
 }
 
 static bool load_policies(struct loader *loader, struct reader *in)
@@ -218,6 +235,7 @@ static bool load_item(struct loader *loader, const struct backup_item *item)
         [BACKUP_ITEM_DEDUPE_IDS] = load_dedupe_ids,
         [BACKUP_ITEM_MESSAGE] = load_message,
         [BACKUP_ITEM_USER] = load_user,
+        [BACKUP_ITEM_REPEAT] = load_repeat,
         [BACKUP_ITEM_POLICY_CHANGES] = load_policy_changes,
     };
     struct reader in = reader_of(item->payload);

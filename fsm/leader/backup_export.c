@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { BACKUPS_MAX = 4, BACKUP_IDLE_MS = 10 * 60 * 1000 };
+enum { BACKUPS_MAX = 4, BACKUP_IDLE_MS = 10 * 60 * 1000, BACKUP_PAUSED_MS = 500 };
 enum { CURSOR_BACKUP, CURSOR_STEP };
 
 /* What is still to be written of one queue or topic, or of what belongs to neither. */
@@ -19,12 +19,22 @@ struct backup_section {
     struct dedupe_frozen *dedupe;
     struct message_index messages;
     uint64_t position;
+    size_t queue_name; /* An offset in the backup's `queue_names`. */
+};
+
+/* A record that other copies may share, and the first queue that it was written for. */
+struct written_body {
+    uint64_t ref, queue_name; /* An offset in `queue_names`. */
 };
 
 struct backup {
     uint64_t id, step; /* An id of 0 is a free slot. */
     uint64_t connection, used_ms;
     uint64_t messages, total;
+    uint64_t spare_bytes;      /* Of disk, at its start. */
+    bool shares_bodies;        /* Its version has BACKUP_ITEM_REPEAT. */
+    struct btree written;      /* struct written_body */
+    struct buffer queue_names; /* put_bytes of each. */
     struct backup_section *sections;
 };
 
@@ -35,6 +45,7 @@ struct backups {
 };
 
 struct backup_chunk {
+    struct backup *backup;
     const struct log_host *log;
     int64_t wall_offset_ms;
     struct buffer bytes, payload;
@@ -114,6 +125,8 @@ static void take_view(struct backup *backup, const struct task *task)
             continue;
         last = last->next = section_of_queue(queue, &payload);
         backup->total += queue->messages.count;
+        last->queue_name = backup->queue_names.size;
+        put_bytes(&backup->queue_names, queue->base.name);
     }
     for (size_t at = 0; at < fsm->topics.count; at++) {
         const struct destination *topic = fsm->topics.items[at];
@@ -140,6 +153,8 @@ static void drop_backup(const struct log_host *log, struct backup *backup)
     while (backup->sections)
         drop_section(backup);
     log->release_records(log->context);
+    btree_clear(&backup->written);
+    buffer_release(&backup->queue_names);
     *backup = (struct backup){0};
 }
 
@@ -175,18 +190,44 @@ static bool write_dedupe_ids(struct backup_chunk *chunk, struct backup_section *
     return !more;
 }
 
-static void write_message(struct backup_chunk *chunk, const struct copy *copy,
-                          const struct send *send)
+static void begin_message(struct backup_chunk *chunk, const struct copy *copy)
 {
     size_t start = chunk->payload.size;
     put_u32(&chunk->payload, 0);
     backup_put_copy(&chunk->payload, copy, chunk->wall_offset_ms);
     frame_end(&chunk->payload, start);
+    chunk->messages++;
+    chunk->advanced = true;
+}
+
+/* Only a publication or a dead letter can have several copies, so only those are remembered. */
+static void write_message(struct backup_chunk *chunk, const struct backup_section *section,
+                          const struct copy *copy, const struct send *send)
+{
+    static const struct btree_shape shape = {.item_size = sizeof(struct written_body)};
+    begin_message(chunk, copy);
     put_bytes(&chunk->payload, send->destination);
     put_raw(&chunk->payload, send->encoded.data, send->encoded.size);
     end_item(&chunk->bytes, BACKUP_ITEM_MESSAGE, &chunk->payload);
-    chunk->messages++;
-    chunk->advanced = true;
+    if (chunk->backup->shares_bodies && (send->destination.size > 0 || copy_is_dead(copy))) {
+        struct written_body *body = btree_put(&chunk->backup->written, &shape, key_of(copy->ref));
+        body->queue_name = section->queue_name;
+    }
+}
+
+/* Writes a copy whose body an earlier copy has brought, if that is so. */
+static bool write_repeat(struct backup_chunk *chunk, const struct copy *copy)
+{
+    const struct written_body *body = btree_find(&chunk->backup->written, key_of(copy->ref));
+    if (body == NULL)
+        return false;
+    struct reader names = reader_of(buffer_slice(&chunk->backup->queue_names));
+    get_raw(&names, body->queue_name);
+    begin_message(chunk, copy);
+    put_bytes(&chunk->payload, get_bytes(&names));
+    put_varint(&chunk->payload, copy->id);
+    end_item(&chunk->bytes, BACKUP_ITEM_REPEAT, &chunk->payload);
+    return true;
 }
 
 static void leave_out(struct backup_chunk *chunk, const struct backup_section *section,
@@ -215,6 +256,8 @@ static bool write_messages(struct backup_chunk *chunk, struct backup_section *se
         struct copy copy = *walk_copy(&walk);
         struct send send;
         bool waits = is_full(chunk) || !attempts_complete(chunk->log, &copy, &chunk->history);
+        if (!waits && write_repeat(chunk, &copy))
+            continue;
         enum walk_fetched fetched = waits ? FETCH_PENDING : walk_fetch(chunk->log, &copy, &send);
         if (fetched == FETCH_PENDING) {
             walk_read_ahead(chunk->log, &walk);
@@ -222,7 +265,7 @@ static bool write_messages(struct backup_chunk *chunk, struct backup_section *se
             return false;
         }
         if (fetched == FETCHED)
-            write_message(chunk, &copy, &send);
+            write_message(chunk, section, &copy, &send);
         else
             leave_out(chunk, section, &copy);
     }
@@ -242,7 +285,8 @@ static void fill_chunk(struct backup_chunk *chunk, struct backup *backup)
 
 static void take_step(struct task *task, struct backup *backup)
 {
-    struct backup_chunk chunk = {.log = task->log, .wall_offset_ms = task->fsm->wall_offset_ms};
+    struct backup_chunk chunk = {
+        .backup = backup, .log = task->log, .wall_offset_ms = task->fsm->wall_offset_ms};
     fill_chunk(&chunk, backup);
     backup->used_ms = task->now_ms;
     backup->messages += chunk.messages;
@@ -283,7 +327,10 @@ static bool begin_backup(struct backups *backups, struct task *task)
         return task_refuse(task, REFUSAL_LIMIT,
                            "%d backups are running already; try again when one has ended",
                            BACKUPS_MAX);
-    *backup = (struct backup){.id = ++backups->last_id, .connection = task->caller->connection};
+    *backup = (struct backup){.id = ++backups->last_id,
+                              .connection = task->caller->connection,
+                              .spare_bytes = task->log->spare_bytes(task->log->context),
+                              .shares_bodies = task->fsm->version >= VERSION_1_1};
     backups->log.hold_records(backups->log.context);
     take_view(backup, task);
     take_step(task, backup);
@@ -317,10 +364,15 @@ uint64_t backups_expire(struct backups *backups, uint64_t now_ms)
 {
     uint64_t due_ms = NEVER;
     for (struct backup *backup = backups->slots; backup < backups->slots + BACKUPS_MAX; backup++) {
-        if (backup->used_ms + BACKUP_IDLE_MS <= now_ms)
+        if (backup->id == 0)
+            continue;
+        /* A backup keeps every record of its view on disk, so a paused one gives way to senders. */
+        bool crowds = backups->log.spare_bytes(backups->log.context) < backup->spare_bytes / 2;
+        uint64_t end_ms = backup->used_ms + (crowds ? BACKUP_PAUSED_MS : BACKUP_IDLE_MS);
+        if (end_ms <= now_ms)
             drop_backup(&backups->log, backup);
-        if (backup->id != 0)
-            due_ms = lesser(due_ms, backup->used_ms + BACKUP_IDLE_MS);
+        else
+            due_ms = lesser(due_ms, end_ms);
     }
     return due_ms;
 }

@@ -1,6 +1,8 @@
 #include "fsm/leader/records.h"
 
+#include "fsm/leader/admission.h"
 #include "fsm/leader/attempts.h"
+#include "fsm/leader/backlog.h"
 #include "fsm/leader/backup_export.h"
 #include "fsm/leader/damaged.h"
 #include "fsm/leader/late_deliveries.h"
@@ -8,6 +10,7 @@
 #include "fsm/leader/validate.h"
 #include "fsm/leader/verbs.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 #include "wire/base/text.h"
 
 #include <stdlib.h>
@@ -25,6 +28,38 @@ static void upgrade_if_possible(struct planner *planner)
         planner->version = VERSION_NEWEST;
 }
 
+static void on_consumer_changed(void *context, const struct consumer *consumer)
+{
+    selector_scans_consumer_changed(((struct planner *)context)->scans, consumer);
+}
+
+static void on_queue_changed(void *context, const struct queue *queue)
+{
+    selector_scans_queue_changed(((struct planner *)context)->scans, queue);
+    backlog_review(context, queue);
+}
+
+static void on_queue_deleted(void *context, const struct queue *queue)
+{
+    selector_scans_queue_deleted(((struct planner *)context)->scans, queue);
+}
+
+static void on_copy_available(void *context, const struct queue *queue, uint64_t sort_key)
+{
+    selector_scans_copy_available(((struct planner *)context)->scans, queue, sort_key);
+}
+
+static void on_proposal_applied(void *context, const struct queue *queue, uint64_t consumer_id,
+                                uint64_t sort_key)
+{
+    selector_scans_proposal_applied(((struct planner *)context)->scans, queue, consumer_id,
+                                    sort_key);
+}
+
+static const struct fsm_observer observer = {on_consumer_changed, on_queue_changed,
+                                             on_queue_deleted, on_copy_available,
+                                             on_proposal_applied};
+
 struct planner *planner_new(struct fsm *fsm, const struct log_host *log)
 {
     struct planner *planner = must_alloc(sizeof *planner);
@@ -35,9 +70,13 @@ struct planner *planner_new(struct fsm *fsm, const struct log_host *log)
                                 .ticks = fsm->local.ticks,
                                 .version = fsm->version,
                                 .wall_offset_ms = fsm->wall_offset_ms,
-                                .due_ms = NEVER};
+                                .due_ms = NEVER,
+                                .registry = &fsm->local};
     planner->log.attempts_cache = &planner->attempts.cache;
     planner->backups = backups_new(&planner->log);
+    INVARIANT(fsm->local.observer == NULL);
+    fsm->local.observer = &observer;
+    fsm->local.observer_context = planner;
     planner_announce(planner);
     upgrade_if_possible(planner);
     return planner;
@@ -47,6 +86,8 @@ void planner_free(struct planner *planner)
 {
     if (planner == NULL)
         return;
+    planner->registry->observer = NULL;
+    btree_clear(&planner->backlogged);
     backups_free(planner->backups);
     selector_scans_free(planner->scans);
     btree_clear(&planner->late_deliveries);
@@ -81,9 +122,15 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
 
     if (refusal != REFUSAL_NONE)
         return planner_refuse(planner, caller, request, refusal, &validation.problem);
-    if (request->type == FRAME_COMMIT)
-        return planner_log_commit(planner, caller, request, validation.parts);
-    return planner_log_request(planner, caller, request);
+    uint64_t work = request->type == FRAME_SEND ? 0 : admission_estimate(planner, request);
+    if (work > 0 && !admission_is_open(planner))
+        return PLAN_WAIT;
+    enum plan plan = request->type == FRAME_COMMIT
+                         ? planner_log_commit(planner, caller, request, validation.parts)
+                         : planner_log_request(planner, caller, request);
+    if (work > 0 && plan == PLAN_DONE)
+        admission_charge(planner, work);
+    return plan;
 }
 
 bool planner_attach(struct planner *planner, const struct caller *caller,
@@ -148,6 +195,7 @@ uint64_t planner_step(struct planner *planner)
     if (!planner_announce(planner))
         return NEVER;
     upgrade_if_possible(planner);
+    backlog_log(planner);
     bool scanning = selector_scans_step(planner);
     scanning |= attempts_step(planner);
     damaged_log(planner);

@@ -18,6 +18,8 @@ struct attempts_pass {
 
 struct planner {
     const struct fsm *fsm;
+    struct fsm_local
+        *registry; /* Where it is registered as the observer, and all that it changes. */
     struct log_host log;
     bool announced;               /* The new leader has been logged. */
     enum cluster_version version; /* The newest that has been applied or logged. */
@@ -27,6 +29,9 @@ struct planner {
     bool stalled;    /* The node has overslept a tick, so acks may wait unread. */
     struct btree late_deliveries; /* By connection. */
     struct buffer damaged;        /* Copies to set aside. */
+    uint64_t work_in_flight;      /* See fsm/leader/admission.h. */
+    uint64_t work_index;          /* The entry with whose application that work is done. */
+    struct btree backlogged;      /* The ids of the temporary subscriptions that are to be ended. */
     struct selector_scans *scans;
     struct backups *backups;
     struct attempts_pass attempts;

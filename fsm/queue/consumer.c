@@ -33,7 +33,7 @@ struct consumer *consumer_open(struct fsm *fsm, uint64_t id, struct session *ses
                                   .check_ms = NEVER,
                                   .due_ms = NEVER};
     list_init(&consumer->derived.queue_link);
-    list_init(&consumer->derived.scanning_link);
+    list_init(&consumer->derived.passing_link);
     btree_link(&fsm->consumers, id, consumer);
     if (session != NULL)
         btree_link(&session->derived.consumers, number, consumer);
@@ -44,7 +44,7 @@ struct consumer *consumer_open(struct fsm *fsm, uint64_t id, struct session *ses
 
 static void consumer_free(struct fsm *fsm, struct consumer *consumer)
 {
-    INVARIANT(consumer->due_ms == NEVER && !consumer_is_scanned(consumer));
+    INVARIANT(consumer->due_ms == NEVER && !consumer->derived.scanned);
     INVARIANT(btree_take(&fsm->consumers, key_of(consumer->id), NULL));
     list_remove(&consumer->derived.queue_link);
     selector_free(consumer->selector);

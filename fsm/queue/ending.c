@@ -14,6 +14,7 @@
 #include "wire/base/alloc.h"
 #include "wire/base/invariant.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum { RELEASE_SLICE = 1024 };
@@ -67,12 +68,14 @@ enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, str
     return REFUSAL_NONE;
 }
 
-static size_t lose_deliveries(struct fsm *fsm, struct consumer *consumer, bool shared, bool excused)
+static size_t lose_deliveries(struct fsm *fsm, struct consumer *consumer, bool shared, bool excused,
+                              size_t work_max)
 {
     struct delivery_failure loss = {
         .outcome = OUTCOME_CONSUMER_LOST, .shared = shared, .excused = excused, .delay_ms = NEVER};
     size_t work = 0;
-    for (const struct lease *first; (first = btree_first(&consumer->held)) != NULL;)
+    for (const struct lease *first;
+         work < work_max && (first = btree_first(&consumer->held)) != NULL;)
         work += 1 + lease_fail(fsm, consumer, first->tag, &loss);
     return work;
 }
@@ -80,7 +83,7 @@ static size_t lose_deliveries(struct fsm *fsm, struct consumer *consumer, bool s
 void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared, bool excused)
 {
     consumer->once = false;
-    lose_deliveries(fsm, consumer, shared, excused);
+    lose_deliveries(fsm, consumer, shared, excused, SIZE_MAX);
     leave_session(fsm, consumer);
 }
 
@@ -133,12 +136,15 @@ size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer, uint64_t a
     size_t work = 0;
     bool release = consumer->releasing;
     if (consumer_loss_ms(fsm, consumer) <= as_of_ms) {
-        consumer->lost = release = true;
         /* Without its node a client may still be at work: only its leases end its deliveries.
          * A proxy does no work of its own, so it would be back if it lived. */
-        if (consumer->session->closed || consumer->proxy)
+        bool loses = consumer->session->closed || consumer->proxy;
+        if (loses)
             work += lose_deliveries(fsm, consumer, consumer->session->shared_loss,
-                                    session_is_cut_off(consumer->session));
+                                    session_is_cut_off(consumer->session), lease_slice_work(fsm));
+        if (loses && consumer->held.count > 0)
+            return work;
+        consumer->lost = release = true;
     }
     if (lease_max_hold_ms(fsm, consumer) <= as_of_ms)
         return work + end_for_max_hold(fsm, consumer);
@@ -181,6 +187,23 @@ static void lose_queue(struct fsm *fsm, struct consumer *consumer)
     consumer_changed(fsm, consumer);
 }
 
+void queue_apply_end_backlog(struct fsm *fsm, uint64_t id)
+{
+    struct queue *queue = queue_by_id(fsm, id);
+    if (queue == NULL)
+        return;
+    INVARIANT(queue->session != NULL);
+    fsm_event(fsm, queue->session, true,
+              "the temporary subscription %.*s of %.*s is ended with %" PRIu64 " messages unread",
+              SLICE_ARGS(queue->base.name), SLICE_ARGS(queue->session->name),
+              queue->messages.count);
+    LIST_EACH(link, &queue->derived.consumers)
+    {
+        CONTAINER_OF(link, struct consumer, derived.queue_link)->ending = ENDING_BACKLOG;
+    }
+    queue_delete(fsm, queue);
+}
+
 void queue_delete(struct fsm *fsm, struct queue *queue)
 {
     queue_announce(fsm, queue, false);
@@ -205,6 +228,8 @@ void queue_delete(struct fsm *fsm, struct queue *queue)
     INVARIANT(btree_take(&fsm->derived.queue_ids, key_of(queue->base.id), NULL));
     list_remove(&queue->derived.session_link);
 
+    if (fsm->local.observer != NULL)
+        fsm->local.observer->queue_deleted(fsm->local.observer_context, queue);
     destination_close(&queue->base, &fsm->queues);
     fsm->local.last_queue = NULL;
     free(queue);

@@ -17,6 +17,8 @@ size_t consumer_run_timer(struct fsm *fsm, struct consumer *consumer, uint64_t a
 
 /* Ends the queue's consumers and subscriptions, and drops held copies too. */
 void queue_delete(struct fsm *fsm, struct queue *queue);
+/* COMMAND_END_BACKLOG: deletes a temporary queue, and tells its consumers that they fell behind. */
+void queue_apply_end_backlog(struct fsm *fsm, uint64_t id);
 /* Deletes all that an unfinished restore has brought, and sets fsm->restoring to 0. */
 void restore_abandon(struct fsm *fsm);
 

@@ -13,11 +13,6 @@ enum { REFUSED_FIRST_MS = 250, REFUSED_DOUBLINGS = 4 };
 
 static const struct btree_shape lease_shape = {.item_size = sizeof(struct lease)};
 
-static struct consumer *holder_of(const struct fsm *fsm, uint64_t tag)
-{
-    return btree_target(btree_find(&fsm->derived.holders, key_of(tag)));
-}
-
 static const struct lease *lease_of(const struct consumer *consumer, uint64_t tag)
 {
     return btree_find(&consumer->held, key_of(tag));
@@ -71,7 +66,7 @@ static uint64_t renewal_ms(const struct fsm *fsm, const struct consumer *consume
 
 struct slice lease_holder(const struct fsm *fsm, const struct copy *copy, uint64_t *until_ms)
 {
-    const struct consumer *consumer = holder_of(fsm, copy->tag);
+    const struct consumer *consumer = lease_consumer(fsm, copy->tag);
     uint64_t renewed_ms = renewal_ms(fsm, consumer, copy->tag);
     *until_ms = renewed_ms == NEVER
                     ? NEVER
@@ -93,7 +88,7 @@ static void emit_delivery(struct fsm *fsm, const struct consumer *consumer, cons
 
 void lease_resend(struct fsm *fsm, uint64_t tag)
 {
-    const struct consumer *consumer = holder_of(fsm, tag);
+    const struct consumer *consumer = lease_consumer(fsm, tag);
     emit_delivery(fsm, consumer, lease_copy(consumer, tag));
 }
 
@@ -239,7 +234,7 @@ void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, boo
 
 struct consumer *lease_withdraw(struct fsm *fsm, uint64_t tag, struct copy *copy)
 {
-    struct consumer *consumer = holder_of(fsm, tag);
+    struct consumer *consumer = lease_consumer(fsm, tag);
     if (consumer == NULL)
         return NULL;
     take_copy(fsm, consumer, tag, false, copy);
@@ -411,6 +406,10 @@ size_t lease_check(struct fsm *fsm, struct consumer *consumer, uint64_t as_of_ms
             consumer->check_ms = lesser(consumer->check_ms, until_ms);
             continue;
         }
+        if (work >= lease_slice_work(fsm)) {
+            consumer->check_ms = fsm->now_ms;
+            break;
+        }
         lapse.shared = lapse.shared || is_lapse_shared(consumer);
         work += 1 + lease_fail(fsm, consumer, tag, &lapse);
     }
@@ -453,7 +452,7 @@ void lease_apply_renew(struct fsm *fsm, struct slice operation)
 static struct consumer *named_holder(const struct fsm *fsm, const struct session *session,
                                      uint64_t tag, uint64_t id)
 {
-    struct consumer *consumer = holder_of(fsm, tag);
+    struct consumer *consumer = lease_consumer(fsm, tag);
     if (consumer == NULL)
         return NULL;
     bool named = id == 0 ? consumer->session == session : lease_copy(consumer, tag)->id == id;

@@ -38,8 +38,13 @@ static inline bool lease_is_kept(const struct consumer *consumer)
 
 /* When the consumer will have held its oldest delivery for longer than max-hold, or NEVER. */
 uint64_t lease_max_hold_ms(const struct fsm *fsm, const struct consumer *consumer);
-/* Ends the leases that had lapsed by then and sets check_ms. Returns about how much work that was.
- */
+/* How much work a timer spends on a consumer's failed deliveries before other work has its turn. */
+static inline size_t lease_slice_work(const struct fsm *fsm)
+{
+    return fsm->version == VERSION_1_0 ? SIZE_MAX : 16384;
+}
+
+/* Ends the leases that had lapsed by then and sets check_ms. Returns the work that it took. */
 size_t lease_check(struct fsm *fsm, struct consumer *consumer, uint64_t as_of_ms);
 /* Restarts the session's leases from `first_tag` on, as if they had begun at that time. */
 void lease_renew_session(struct session *session, uint64_t first_tag, uint64_t renewed_ms);

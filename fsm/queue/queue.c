@@ -41,7 +41,7 @@ struct queue *queue_open(struct fsm *fsm, struct slice name, uint64_t id, struct
     destination_open(&queue->base, &fsm->queues, name, id);
     btree_link(&fsm->derived.queue_ids, id, queue);
     list_init(&queue->derived.consumers);
-    list_init(&queue->derived.scanning_consumers);
+    list_init(&queue->derived.passing_consumers);
     list_init(&queue->derived.subscriptions);
     list_init(&queue->derived.session_link);
 
@@ -141,7 +141,8 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
 void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
 {
     message_index_rebase(&queue->messages, fsm->id_offset, fsm_wall_ms(fsm));
-    queue->last_arrival = greater(queue->last_arrival + 1, greater(fsm->ref, copy.ref));
+    uint64_t arrival = fsm->restoring ? copy.ref : greater(fsm->ref, copy.ref);
+    queue->last_arrival = greater(queue->last_arrival + 1, arrival);
     copy.sort_key = sort_key_of(sort_key_class(copy.sort_key), queue->last_arrival);
     transition_join_group(queue, &copy);
     if (copy.state == COPY_PARKED)

@@ -36,19 +36,20 @@ static bool is_mixed(const struct queue *queue)
 static void set_scanned(struct fsm *fsm, struct consumer *consumer, struct queue *queue,
                         bool scanned)
 {
-    if (scanned == consumer_is_scanned(consumer))
+    if (!scanned && !consumer->derived.scanned)
         return;
-    if (scanned)
-        list_append(&queue->derived.scanning_consumers, &consumer->derived.scanning_link);
-    else
-        list_remove(&consumer->derived.scanning_link);
+    consumer->derived.scanned = scanned;
+    if (!scanned || consumer->seen.count == 0)
+        list_remove(&consumer->derived.passing_link);
+    else if (list_empty(&consumer->derived.passing_link))
+        list_append(&queue->derived.passing_consumers, &consumer->derived.passing_link);
     if (fsm->local.observer != NULL)
         fsm->local.observer->consumer_changed(fsm->local.observer_context, consumer);
 }
 
 void queue_announce_copy(const struct fsm *fsm, const struct queue *queue, uint64_t sort_key)
 {
-    if (fsm->local.observer != NULL && !list_empty(&queue->derived.scanning_consumers))
+    if (fsm->local.observer != NULL)
         fsm->local.observer->copy_available(fsm->local.observer_context, queue, sort_key);
 }
 
@@ -136,7 +137,7 @@ static void review_dispatch(struct fsm *fsm, struct queue *queue)
                   (queue->derived.with_credit.count > 0 &&
                    (queue_has_ready(queue) || queue_has_isolated(queue)));
     queue_set_dispatchable(fsm, queue, wanted && !queue->paused);
-    if (fsm->local.observer != NULL && !list_empty(&queue->derived.scanning_consumers))
+    if (fsm->local.observer != NULL)
         fsm->local.observer->queue_changed(fsm->local.observer_context, queue);
 }
 

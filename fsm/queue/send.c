@@ -34,7 +34,8 @@ struct send_check {
     uint64_t stamp;
     uint64_t last_id; /* Queues with a later id were created for it. */
     struct duplicate_filter filter;
-    bool too_many_copies;
+    size_t selector_work, dead_letters;
+    bool too_large;
 };
 
 static struct send_check check_begin(struct fsm *fsm, struct session *session,
@@ -126,6 +127,23 @@ static enum refusal route_to_queue(struct send_check *check, struct send_operati
     return REFUSAL_NONE;
 }
 
+/* A request is applied in one turn on every node, so its work must be bounded. */
+static enum refusal check_size(struct send_check *check)
+{
+    if (route_total(check->fsm) + check->dead_letters > LIMIT_COPIES)
+        problem_set(check->problem,
+                    "one request may make %d copies; publish less in each transaction",
+                    LIMIT_COPIES);
+    else if (check->selector_work > LIMIT_SELECTOR_WORK && check->fsm->version >= VERSION_1_1)
+        problem_set(check->problem,
+                    "one request would have to try too many subscriptions' selectors; publish less "
+                    "in each transaction, or give the selectors an = or IN term");
+    else
+        return REFUSAL_NONE;
+    check->too_large = true;
+    return REFUSAL_LIMIT;
+}
+
 static enum refusal route_to_topic(struct send_check *check, struct send_operation *operation)
 {
     struct fsm *fsm = check->fsm;
@@ -143,13 +161,9 @@ static enum refusal route_to_topic(struct send_check *check, struct send_operati
     }
     struct envelope envelope = copy_envelope(&operation->copy, fsm->wall_offset_ms);
     if (!is_duplicate(check, operation, destination))
-        topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->local.routes);
-    if (route_total(fsm) <= LIMIT_COPIES)
-        return REFUSAL_NONE;
-    check->too_many_copies = true;
-    problem_set(check->problem, "one request may make %d copies; publish less in each transaction",
-                LIMIT_COPIES);
-    return REFUSAL_LIMIT;
+        check->selector_work +=
+            topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->local.routes);
+    return check_size(check);
 }
 
 /* Every send and publication passes here. */
@@ -241,7 +255,10 @@ static enum refusal check_settle(struct send_check *check, struct settle *settle
         return lease_refuse(check->fsm, check->session, settle, check->problem);
     if (settle->how == SETTLE_ACK)
         plan_change(check, consumer->queue, -1, lease_copy(consumer, settle->tag)->size);
-    return REFUSAL_NONE;
+    if (check->fsm->version == VERSION_1_0)
+        return REFUSAL_NONE;
+    check->dead_letters += settlement_fan_out(check->fsm, consumer, settle);
+    return check_size(check);
 }
 
 static enum refusal check_parts(struct send_check *check, const struct slice *parts,
@@ -269,7 +286,7 @@ static enum refusal check_parts(struct send_check *check, const struct slice *pa
 static bool excuses_inputs(const struct send_check *check, enum refusal refusal)
 {
     return refusal == REFUSAL_QUEUE_FULL || refusal == REFUSAL_CONFLICT ||
-           refusal == REFUSAL_NOT_HELD || (refusal == REFUSAL_LIMIT && !check->too_many_copies);
+           refusal == REFUSAL_NOT_HELD || (refusal == REFUSAL_LIMIT && !check->too_large);
 }
 
 enum refusal send_commit(struct fsm *fsm, struct session *session, const struct slice *parts,

@@ -42,12 +42,31 @@ enum refusal subscription_check(const struct fsm *fsm, struct slice topic, struc
                                 struct problem *problem)
 {
     bool wild = has_wildcard(topic);
-    size_t limit = wild ? LIMIT_WILDCARD_SUBSCRIPTIONS : LIMIT_SUBSCRIPTIONS;
+    size_t limit = wild && fsm->version == VERSION_1_0 ? LIMIT_WILDCARD_SUBSCRIPTIONS_1_0
+                                                       : LIMIT_SUBSCRIPTIONS;
     if (fsm->subscriptions[wild].count < limit || subscription_find(fsm, topic, queue) != NULL)
         return REFUSAL_NONE;
     problem_set(problem, "the cluster has its limit of %zu subscriptions %s wildcards; remove some",
                 limit, wild ? "with" : "without");
     return REFUSAL_LIMIT;
+}
+
+static void add_route(struct fsm *fsm, struct subscription *subscription)
+{
+    void **index = pattern_tree_put(&fsm->derived.routes, subscription->topic);
+    if (*index == NULL)
+        *index = must_alloc(sizeof(struct selector_index));
+    selector_index_add(*index, subscription->queue->base.id, subscription->selector, subscription);
+}
+
+static void remove_route(struct fsm *fsm, const struct subscription *subscription)
+{
+    struct selector_index *index = *pattern_tree_put(&fsm->derived.routes, subscription->topic);
+    selector_index_remove(index, subscription->queue->base.id, subscription->selector);
+    if (index->count > 0)
+        return;
+    free(index);
+    pattern_tree_remove(&fsm->derived.routes, subscription->topic);
 }
 
 void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
@@ -61,9 +80,12 @@ void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
         list_init(&subscription->queue_link);
         list_append(&queue->derived.subscriptions, &subscription->queue_link);
         sorted_array_insert(array, position_of(array, topic, queue->base.name), subscription);
+    } else {
+        remove_route(fsm, subscription);
     }
     selector_free(subscription->selector);
     subscription->selector = selector;
+    add_route(fsm, subscription);
 }
 
 void subscription_remove(struct fsm *fsm, struct subscription *subscription)
@@ -71,6 +93,7 @@ void subscription_remove(struct fsm *fsm, struct subscription *subscription)
     struct sorted_array *array = &fsm->subscriptions[has_wildcard(subscription->topic)];
     sorted_array_remove(array,
                         position_of(array, subscription->topic, subscription->queue->base.name));
+    remove_route(fsm, subscription);
     list_remove(&subscription->queue_link);
     selector_free(subscription->selector);
     name_free(subscription->topic);
@@ -91,6 +114,7 @@ struct routing {
     const struct envelope *envelope;
     struct buffer *queues;
     uint64_t stamp;
+    size_t work, work_max;
 };
 
 static bool is_selected(const struct routing *routing, const struct subscription *subscription)
@@ -104,30 +128,48 @@ static bool is_selected(const struct routing *routing, const struct subscription
                             routing->fsm->version);
 }
 
-static void offer(const struct routing *routing, const struct subscription *subscription)
+/* The work is counted for every subscription, so that its sum does not depend on their order. */
+static void offer(void *context, void *item)
 {
+    struct routing *routing = context;
+    const struct subscription *subscription = item;
     struct queue *queue = subscription->queue;
-    if (queue->local.route_stamp == routing->stamp || !is_selected(routing, subscription))
+    if (routing->message != NULL)
+        routing->work += selector_work(subscription->selector, routing->message);
+    if (queue->local.route_stamp == routing->stamp || routing->work > routing->work_max ||
+        !is_selected(routing, subscription))
         return;
     queue->local.route_stamp = routing->stamp;
-    put_raw(routing->queues, &queue, sizeof(struct queue *));
+    put_raw(routing->queues, (void *)&queue, sizeof(struct queue *));
 }
 
-void topic_route(struct fsm *fsm, struct slice topic, const struct message *message,
-                 const struct envelope *envelope, struct buffer *queues)
+/* A refusal by 1.0.0 names the first full queue in the order of the two arrays, and its nodes
+ * compare that text. So until they are gone, routing goes through every subscription as they do. */
+static void route_as_1_0(struct routing *routing, struct slice topic)
 {
-    struct routing routing = {fsm, message, envelope, queues, ++fsm->local.stamp};
-    const struct sorted_array *exact = &fsm->subscriptions[0];
-    const struct sorted_array *wild = &fsm->subscriptions[1];
-    for (size_t i = sorted_array_seek(exact, topic); i < exact->count; i++) {
-        const struct subscription *subscription = exact->items[i];
-        if (!slice_equal(subscription->topic, topic))
-            break;
-        offer(&routing, subscription);
+    const struct sorted_array *exact = &routing->fsm->subscriptions[0];
+    const struct sorted_array *wild = &routing->fsm->subscriptions[1];
+    for (size_t i = sorted_array_seek(exact, topic);
+         i < exact->count && slice_equal(((struct subscription *)exact->items[i])->topic, topic);
+         i++)
+        offer(routing, exact->items[i]);
+    for (size_t i = 0; i < wild->count; i++)
+        if (pattern_matches(((struct subscription *)wild->items[i])->topic, topic))
+            offer(routing, wild->items[i]);
+}
+
+size_t topic_route(struct fsm *fsm, struct slice topic, const struct message *message,
+                   const struct envelope *envelope, struct buffer *queues)
+{
+    struct routing routing = {fsm, message, envelope, queues, ++fsm->local.stamp, 0, SIZE_MAX};
+    size_t before = queues->size, look_up = 0;
+    if (fsm->version == VERSION_1_0) {
+        route_as_1_0(&routing, topic);
+    } else {
+        routing.work_max = LIMIT_SELECTOR_WORK;
+        look_up = subscriptions_visit(fsm, topic, message, envelope, offer, &routing);
     }
-    for (size_t i = 0; i < wild->count; i++) {
-        const struct subscription *subscription = wild->items[i];
-        if (pattern_matches(subscription->topic, topic))
-            offer(&routing, subscription);
-    }
+    fsm->local.work +=
+        look_up + routing.work + COPY_WORK * (queues->size - before) / sizeof(struct queue *);
+    return look_up + routing.work;
 }

@@ -19,8 +19,8 @@ void subscription_remove(struct fsm *fsm, struct subscription *subscription);
 void subscription_add_virtual(struct fsm *fsm, struct queue *queue);
 
 /* Appends a `struct queue *` for each subscribed queue, once. Without a message, selectors do not
- * count. */
-void topic_route(struct fsm *fsm, struct slice topic, const struct message *message,
-                 const struct envelope *envelope, struct buffer *queues);
+ * count. Returns the work on selectors; past LIMIT_SELECTOR_WORK the queues are incomplete. */
+size_t topic_route(struct fsm *fsm, struct slice topic, const struct message *message,
+                   const struct envelope *envelope, struct buffer *queues);
 
 #endif

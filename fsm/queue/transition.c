@@ -178,11 +178,11 @@ static void make_ready_again(struct fsm *fsm, struct queue *queue, uint64_t sort
 
 void transition_leave_queue(struct fsm *fsm, struct queue *queue, const struct copy *copy)
 {
-    LIST_EACH(link, &queue->derived.scanning_consumers)
+    LIST_EACH(link, &queue->derived.passing_consumers)
     {
-        struct consumer *scanning = CONTAINER_OF(link, struct consumer, derived.scanning_link);
-        if (btree_take(&scanning->seen, key_of(copy->sort_key), NULL))
-            consumer_refresh(fsm, scanning);
+        struct consumer *consumer = CONTAINER_OF(link, struct consumer, derived.passing_link);
+        if (btree_take(&consumer->seen, key_of(copy->sort_key), NULL))
+            consumer_refresh(fsm, consumer);
     }
     if (copy->group == 0 || !packed_take_key(&queue->derived.members, member_key(copy)))
         return;

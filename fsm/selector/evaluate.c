@@ -10,6 +10,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <xxhash.h>
 
 struct subject {
     const struct message *message;
@@ -283,11 +284,6 @@ static struct value run_between(const struct subject *subject, bool negated,
                    compare(subject, high, operands[0], operands[2]));
 }
 
-static size_t operands_of(enum operation operation)
-{
-    return (size_t)(operation >= STEP_NOT) + (operation >= STEP_AND) + (operation >= STEP_BETWEEN);
-}
-
 static struct value run_step(struct subject *subject, const struct step *step,
                              const struct value *operands)
 {
@@ -303,20 +299,57 @@ static struct value run_step(struct subject *subject, const struct step *step,
     }
 }
 
+/* The fields are set one by one, since clearing the buffers would cost more than most selectors. */
+static void set_subject(struct subject *subject, const struct message *message,
+                        const struct envelope *envelope, enum cluster_version version,
+                        bool text_numbers)
+{
+    subject->message = message;
+    subject->envelope = envelope;
+    subject->version = version;
+    subject->text_numbers = text_numbers;
+    subject->properties = version > VERSION_1_0
+                              ? properties_split(message->properties)
+                              : (struct property_sections){.typed = message->properties};
+}
+
+uint64_t value_hash(struct value value)
+{
+    static const struct subject lenient = {.text_numbers = true};
+    struct value truth = as_boolean(&lenient, value), number = as_number(&lenient, value);
+    if (truth.type == VALUE_BOOLEAN)
+        return truth.truth;
+    if (!is_number(number))
+        return XXH3_64bits(value.text.data, value.text.size);
+    /* Adding zero turns minus zero into zero. */
+    double canonical = real_of(number) + 0.0;
+    return XXH3_64bits(&canonical, sizeof canonical);
+}
+
+bool identifier_hash(const struct step *identifier, const struct message *message,
+                     const struct envelope *envelope, enum cluster_version version, uint64_t *hash)
+{
+    struct subject subject;
+    set_subject(&subject, message, envelope, version, true);
+    struct value value = look_up(&subject, identifier);
+    if (value.type != VALUE_UNKNOWN)
+        *hash = value_hash(value);
+    return value.type != VALUE_UNKNOWN;
+}
+
+size_t selector_work(const struct selector *selector, const struct message *message)
+{
+    return selector == NULL ? 0
+                            : (1 + message->properties.size / 256) * (1 + selector->text.size / 32);
+}
+
 bool selector_matches(const struct selector *selector, const struct message *message,
                       const struct envelope *envelope, enum cluster_version version)
 {
     if (selector == NULL || selector->count == 0)
         return true;
-    /* Set one by one, since clearing the buffers would cost more than most selectors. */
     struct subject subject;
-    subject.message = message;
-    subject.envelope = envelope;
-    subject.version = version;
-    subject.text_numbers = selector->text_numbers;
-    subject.properties = version > VERSION_1_0
-                             ? properties_split(message->properties)
-                             : (struct property_sections){.typed = message->properties};
+    set_subject(&subject, message, envelope, version, selector->text_numbers);
     struct value stack[SELECTOR_STACK_MAX];
     size_t depth = 0;
     for (const struct step *step = selector->steps; step < selector->steps + selector->count;

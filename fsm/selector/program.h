@@ -49,6 +49,11 @@ enum operation {
     STEP_NOT_BETWEEN,
 };
 
+static inline size_t operands_of(enum operation operation)
+{
+    return (size_t)(operation >= STEP_NOT) + (operation >= STEP_AND) + (operation >= STEP_BETWEEN);
+}
+
 struct step {
     enum operation operation;
     const struct builtin_name *builtin; /* Of an identifier; NULL for a property. */
@@ -66,5 +71,11 @@ struct selector {
     size_t count;
     uint8_t storage[]; /* The text, then its literals without their quotes. */
 };
+
+/* Values that can compare as equal, by any rule, have the same hash. */
+uint64_t value_hash(struct value value);
+/* Gives that hash for the value of an identifier in a message; false if it has none. */
+bool identifier_hash(const struct step *identifier, const struct message *message,
+                     const struct envelope *envelope, enum cluster_version version, uint64_t *hash);
 
 #endif

@@ -36,4 +36,7 @@ bool selector_text_numbers(const struct selector *selector);
 bool selector_matches(const struct selector *selector, const struct message *message,
                       const struct envelope *envelope, enum cluster_version version);
 
+/* About how long selector_matches takes, in units of some 50 nanoseconds. */
+size_t selector_work(const struct selector *selector, const struct message *message);
+
 #endif

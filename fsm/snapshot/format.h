@@ -45,6 +45,7 @@ enum {
     KEEPS_LEASES = 128,
     PASSED_MAX_HOLD = 256,
     PAUSE_TIMED_OUT = 512,
+    FELL_BEHIND = 1024,
 };
 enum { HAS_SELECTOR = 1, HAS_TEXT_NUMBERS = 2 };
 

@@ -221,6 +221,7 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     consumer->lost = flags & IS_LOST;
     consumer->ending = flags & IS_DENIED         ? ENDING_DENIED
                        : flags & PASSED_MAX_HOLD ? ENDING_MAX_HOLD
+                       : flags & FELL_BEHIND     ? ENDING_BACKLOG
                                                  : ENDING_QUEUE_DELETED;
     consumer->keeps_leases = flags & KEEPS_LEASES;
     consumer->pause_timed_out = flags & PAUSE_TIMED_OUT;

@@ -144,6 +144,7 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
             flag(consumer->releasing, IS_RELEASING) |
             flag(consumer->ending == ENDING_DENIED, IS_DENIED) |
             flag(consumer->ending == ENDING_MAX_HOLD, PASSED_MAX_HOLD) |
+            flag(consumer->ending == ENDING_BACKLOG, FELL_BEHIND) |
             flag(consumer->keeps_leases, KEEPS_LEASES) |
             flag(consumer->pause_timed_out, PAUSE_TIMED_OUT) | flag(consumer->proxy, IS_PROXY));
     put_selector(out, consumer->selector);

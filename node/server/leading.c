@@ -72,6 +72,11 @@ static uint32_t host_common_version(void *context)
     return replica_common_version(server_replica(context));
 }
 
+static uint64_t host_spare_bytes(void *context)
+{
+    return replica_spare_bytes(context);
+}
+
 static const struct log_host log_host = {
     .begin = host_begin,
     .add = host_add,
@@ -83,6 +88,7 @@ static const struct log_host log_host = {
     .hold_records = host_hold_records,
     .release_records = host_release_records,
     .common_version = host_common_version,
+    .spare_bytes = host_spare_bytes,
 };
 
 /* ---- The state machine's host ---- */

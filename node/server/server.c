@@ -3,7 +3,12 @@
 
 #include <stdlib.h>
 
-enum { STOP_POLL_MS = 5, STOP_WITHIN_MS = 3000, LATE_COMMIT_MS = 25 };
+enum {
+    STOP_POLL_MS = 5,
+    STOP_WITHIN_MS = 3000,
+    LATE_COMMIT_MS = 25,
+    WORK_PER_RECORD = 4,
+};
 
 void server_wake(struct server *server)
 {
@@ -116,6 +121,7 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
         leading_reattach_gateways(server);
     }
     memory_guard_update(server);
+    replica_add_apply_cost(server->replica, fsm_take_work(server->fsm) / WORK_PER_RECORD);
     check_entry_applied(server->check, index);
     password_close_outdated(server);
     if (server->outboxes_await_apply)

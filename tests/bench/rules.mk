@@ -16,7 +16,8 @@ $(CHECKS)/e2e: $(BENCH_PROGRAMS)
 
 .PHONY: bench-scale
 
-bench-scale: all $(BUILD)/bench/turn_probe.so $(BUILD)/bench/backlog ## Measure deep backlogs, disk use and healing; SCALE=--quick for less
+bench-scale: all $(addprefix $(BUILD)/bench/,turn_probe.so backlog routing) ## Measure routing, deep backlogs, disk use and healing; SCALE=--quick for less
+	@$(BUILD)/bench/routing
 	@RAFTQ_BUILD=$(BUILD) /usr/bin/python3 -B tests/bench/scale.py $(SCALE)
 
 $(BUILD)/bench/backlog: $(call objects,$(BUILD),tests/bench/backlog.c) $(BUILD)/lib/libqclient.a
@@ -24,3 +25,6 @@ $(BUILD)/bench/backlog: $(call objects,$(BUILD),tests/bench/backlog.c) $(BUILD)/
 
 $(BUILD)/bench/turn_probe.so: tests/bench/turn_probe.c | $(READY)
 	$(STEP) $(CC) $(LANGUAGE) $(WARNINGS) $(WERROR) $(CFLAGS) -fPIC -shared $< -o $@
+
+$(BUILD)/bench/routing: $(call objects,$(BUILD),tests/bench/routing.c) $(BUILD)/parts.a
+	$(LINK) $^ -lcmocka $(NODE_LIBS) $(LDLIBS)

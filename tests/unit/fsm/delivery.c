@@ -309,7 +309,7 @@ static void a_selector_takes_turns_with_a_consumer_that_has_none(void **state)
     assert_int_equal(take_all(plain), 8);
     step_consumer(choosy, FRAME_CANCEL, consumer, 0);
     assert_int_equal(take_all(plain), 5);
-    assert_true(list_empty(&queue_named(*state, "q")->derived.scanning_consumers));
+    assert_true(list_empty(&queue_named(*state, "q")->derived.passing_consumers));
 }
 
 static void a_selector_does_not_slow_a_crowd(void **state)

@@ -81,19 +81,30 @@ static void at_the_limit_of_sessions_an_absent_one_makes_way(void **state)
     assert_false(fixture_resume(absent));
 }
 
-static void wildcard_subscriptions_and_the_copies_of_a_request_are_limited(void **state)
+static void the_copies_of_a_request_are_limited(void **state)
 {
+    enum { SUBSCRIPTIONS = 5000 };
     struct fixture_client *client = connect_unmirrored(*state);
-    for (int i = 0; i < LIMIT_WILDCARD_SUBSCRIPTIONS; i++)
+    for (int i = 0; i < SUBSCRIPTIONS; i++)
         step_subscribe(client, "t.*", numbered("q%06d", i).text, NULL);
-    assert_int_equal(fixture_call(client, "subscribe", "topic", ">", "queue", "q", NULL),
-                     REFUSAL_LIMIT);
     step_subscribe(client, "t.*", "q000000", "TRUE");
     struct buffer parts = {0};
-    for (int i = 0; i <= LIMIT_COPIES / LIMIT_WILDCARD_SUBSCRIPTIONS; i++)
+    for (int i = 0; i <= LIMIT_COPIES / SUBSCRIPTIONS; i++)
         part_send(&parts, FRAME_PUBLISH, "t.a", message_with("m"));
     assert_int_equal(fixture_request(client, FRAME_COMMIT, &parts), REFUSAL_LIMIT);
     assert_int_equal(client->fixture->fsm->derived.stored_count, 0);
+}
+
+static void a_1_0_cluster_limits_wildcard_subscriptions_as_its_old_nodes_do(void **state)
+{
+    (void)state;
+    struct fsm_fixture *fixture = fixture_new_at(VERSION_1_0);
+    struct fixture_client *client = connect_unmirrored(fixture);
+    for (int i = 0; i < LIMIT_WILDCARD_SUBSCRIPTIONS_1_0; i++)
+        step_subscribe(client, "t.*", numbered("q%06d", i).text, NULL);
+    assert_int_equal(fixture_call(client, "subscribe", "topic", ">", "queue", "q", NULL),
+                     REFUSAL_LIMIT);
+    fixture_free(fixture);
 }
 
 static void only_so_many_topics_remember_ids(void **state)
@@ -158,7 +169,8 @@ int main(void)
         FIXTURE_TEST(at_the_limit_of_queues_only_dead_letters_get_a_new_one),
         FIXTURE_TEST(consumers_and_holds_share_one_limit),
         FIXTURE_TEST(at_the_limit_of_sessions_an_absent_one_makes_way),
-        FIXTURE_TEST(wildcard_subscriptions_and_the_copies_of_a_request_are_limited),
+        FIXTURE_TEST(the_copies_of_a_request_are_limited),
+        cmocka_unit_test(a_1_0_cluster_limits_wildcard_subscriptions_as_its_old_nodes_do),
         FIXTURE_TEST(only_so_many_topics_remember_ids),
         FIXTURE_TEST(a_consumer_keeps_only_so_many_empty_groups),
         FIXTURE_TEST(a_message_is_parked_after_sixteen_deaths),

@@ -1,4 +1,4 @@
-/* The verbs backup and restore, from one rig to another. */
+/* The verbs backup and restore, from one fixture to another. */
 #include "tests/unit/support/admin_fixture.h"
 #include "tests/unit/support/random.h"
 
@@ -12,11 +12,11 @@ struct pair {
 static int make_pair(void **state)
 {
     struct pair *pair = *state = must_alloc(sizeof *pair);
-    void *desks[2];
-    admin_setup(&desks[0]);
-    admin_setup(&desks[1]);
-    pair->old = desks[0];
-    pair->new = desks[1];
+    void *fixtures[2];
+    admin_setup(&fixtures[0]);
+    admin_setup(&fixtures[1]);
+    pair->old = fixtures[0];
+    pair->new = fixtures[1];
     return 0;
 }
 
@@ -296,9 +296,48 @@ static void mangled_content_harms_no_replica_and_can_always_be_undone(void **sta
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, make_pair, free_pair)
 
+static void a_body_that_many_queues_share_is_written_and_restored_once(void **state)
+{
+    static char body[100000];
+    struct pair *pair = *state;
+    memset(body, 'x', sizeof body - 1);
+    const char *queues[] = {"a", "b", "c"};
+    for (size_t i = 0; i < COUNT_OF(queues); i++)
+        step_subscribe(pair->old->client, "t", queues[i], "");
+    for (int i = 0; i < 12; i++)
+        step_publish(pair->old->client, "t",
+                     message_with_header(body, HEADER_GROUP, i % 2 ? "g" : ""));
+    admin_reject_all(pair->old, "b", "no");
+    back_up(pair);
+    assert_in_range(pair->backup.rows.size, 12 * sizeof body, 13 * sizeof body);
+    restore_all(pair);
+    assert_same(pair, "peek", "a");
+    assert_same(pair, "peek", "DLQ.b");
+    assert_same(pair, "peek", "c");
+    struct copy first, repeat;
+    assert_true(message_index_next(&queue_named(pair->new->fixture, "a")->messages, 0, &first));
+    assert_true(message_index_next(&queue_named(pair->new->fixture, "c")->messages, 0, &repeat));
+    assert_int_equal(first.ref, repeat.ref);
+}
+
+static void a_paused_backup_gives_way_when_the_disk_fills(void **state)
+{
+    struct pair *pair = *state;
+    struct fsm_fixture *fixture = pair->old->fixture;
+    admin_fill(pair->old, "q", 5000);
+    assert_true(report_step(&pair->backup, pair->old->client, "backup", NULL));
+    fixture_advance(fixture, MINUTE);
+    assert_int_equal(fixture->holds, 1);
+    fixture->spare_bytes /= 3;
+    fixture_run(fixture);
+    assert_int_equal(fixture->holds, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(a_body_that_many_queues_share_is_written_and_restored_once),
+        TEST(a_paused_backup_gives_way_when_the_disk_fills),
         TEST(a_restored_cluster_looks_and_behaves_like_the_old_one),
         TEST(no_id_of_the_old_cluster_is_issued_again),
         TEST(held_messages_come_back_ready_and_temporary_queues_do_not),

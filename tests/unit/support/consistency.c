@@ -110,7 +110,7 @@ static const char *check_queue_consumers(const struct queue *queue)
          link = link->next) {
         const struct consumer *consumer = CONTAINER_OF(link, struct consumer, derived.queue_link);
         bool active = consumer->session != NULL && !consumer->lost;
-        bool has_credit = !consumer_is_scanned(consumer) && consumer_room(consumer) > 0;
+        bool has_credit = !consumer->derived.scanned && consumer_room(consumer) > 0;
         RULE(consumer->queue == queue);
         RULE(has_credit == has(&queue->derived.with_credit, consumer->id));
         RULE((has_credit && consumer->derived.reserved.count > 0) ==

@@ -186,6 +186,7 @@ static enum record_state log_record(void *context, uint64_t ref, struct slice *r
         put_u64(&fixture->loading, record_index(ref));
         return RECORD_PENDING;
     }
+    fixture->reads++;
     *record = fixture_record(fixture, ref);
     return RECORD_READY;
 }
@@ -210,12 +211,17 @@ static uint32_t log_common_version(void *context)
     return ((struct fsm_fixture *)context)->common_version;
 }
 
+static uint64_t log_spare_bytes(void *context)
+{
+    return ((struct fsm_fixture *)context)->spare_bytes;
+}
+
 static void start_planner(struct fsm_fixture *fixture)
 {
     struct log_host log = {fixture,       log_begin,          log_add,
                            log_in_flight, log_time_ms,        log_check_room,
                            log_record,    log_read_ahead,     log_hold,
-                           log_release,   log_common_version, .attempts_memory = 0};
+                           log_release,   log_common_version, .spare_bytes = log_spare_bytes};
     fixture->planner = planner_new(fixture->fsm, &log);
 }
 
@@ -352,6 +358,7 @@ struct fsm_fixture *fixture_new_at(enum cluster_version version)
 {
     struct fsm_fixture *fixture = must_alloc(sizeof *fixture);
     fixture->common_version = version;
+    fixture->spare_bytes = 1ULL << 40;
     fixture->now_ms = FIXTURE_START_MS;
     fixture->fsm = fsm_new(&fsm_host, fixture, 1000000);
     fixture->mirror = fsm_new(&fsm_host, NULL, 1);

@@ -26,6 +26,7 @@ struct fsm_fixture {
     struct buffer entries; /* struct fixture_entry, from index 1 on. */
     struct buffer clients, loading;
     uint64_t last_connection, last_check;
+    size_t reads; /* Of records, by the planner. */
     size_t warnings, holds, reads_ahead;
     struct problem event; /* The latest. */
 
@@ -35,6 +36,7 @@ struct fsm_fixture {
     enum record_state damage;
     bool full; /* The log has no room. */
     uint32_t short_of_disk;
+    uint64_t spare_bytes;
     uint32_t common_version; /* What all members report. */
 };
 
