@@ -74,7 +74,7 @@ static uint32_t host_common_version(void *context)
 
 static uint64_t host_spare_bytes(void *context)
 {
-    return replica_spare_bytes(context);
+    return replica_spare_bytes(server_replica(context));
 }
 
 static const struct log_host log_host = {
