@@ -10,7 +10,7 @@ static const struct {
     const struct qctl_command *lists[6];
 } sections[] = {
     {"Messages", {send_commands, recv_commands, settle_commands, work_commands}},
-    {"Failures", {peek_commands, why_commands, redrive_commands}},
+    {"Failures", {peek_commands, why_commands, redrive_commands, xa_commands}},
     {"Queues and topics", {queue_commands, subscription_commands}},
     {"Policies", {policy_commands}},
     {"Users", {user_commands}},

@@ -284,6 +284,9 @@ qc_status qc_consumer_set_once(qc_consumer *consumer, bool once);
 /* With this, what the consumer holds stays its own for as long as the client's connection is open,
  * however long the work takes and without qc_extend. Only the policy max-hold ends a hang. */
 qc_status qc_consumer_set_keep_leases(qc_consumer *consumer, bool keep);
+/* While a queue has exclusive consumers, the oldest of them gets all its messages and no other
+ * consumer gets any. The next takes over when that one closes, is lost or lets a lease lapse. */
+qc_status qc_consumer_set_exclusive(qc_consumer *consumer, bool exclusive);
 /* A consumer whose lease has lapsed gets nothing until it shows life, which a listener does by
  * itself. With this, for one that passes messages on to another program, it takes a settlement or
  * qc_consumer_wake. A proxy must keep its client running: after the loss of a node it has ten
@@ -376,6 +379,11 @@ qc_status qc_tx_settle(qc_tx *tx, const char *receipt, qc_settlement how, const 
  * what it received: as a failed attempt, unless the cause was lack of room or an outage. */
 qc_status qc_tx_commit(qc_tx *tx);
 qc_status qc_tx_commit_async(qc_tx *tx, qc_done *done, void *context);
+/* The first of two phases, for a transaction that only sends and acks. It ends the transaction as a
+ * commit does, but nothing takes effect until the verb xa.commit, which cannot fail for lack of
+ * room; or xa.rollback undoes it. `xid` is up to 300 printable ASCII characters, without spaces. */
+qc_status qc_tx_prepare(qc_tx *tx, const char *xid);
+qc_status qc_tx_prepare_async(qc_tx *tx, const char *xid, qc_done *done, void *context);
 /* Drops its sends and rolls back what it received. */
 qc_status qc_tx_rollback(qc_tx *tx, const char *reason);
 qc_status qc_tx_rollback_async(qc_tx *tx, const char *reason, qc_done *done, void *context);

@@ -41,8 +41,8 @@ static enum refusal apply_long(struct fsm *fsm, struct session *session,
         problem_set(problem, "over 4 MiB of answers wait for this client; read them first");
         return REFUSAL_LIMIT;
     }
-    if (command->head.command == COMMAND_COMMIT)
-        return send_commit(fsm, session, command->parts, command->count, problem);
+    if (command->head.command != COMMAND_ADMIN)
+        return send_commit(fsm, session, &command->head, command->parts, command->count, problem);
     struct admin admin = {command->head.operation, command->parts, command->count, fsm->ref + 1};
     return admin_apply(fsm, session, &admin, &fsm->local.answer, problem);
 }
@@ -58,6 +58,8 @@ static enum refusal perform(struct fsm *fsm, struct session *session,
     case COMMAND_SETTLE:
         return lease_apply_settle(fsm, session, operation, problem);
     case COMMAND_COMMIT:
+    case COMMAND_SEQUENCED:
+    case COMMAND_PREPARE:
     case COMMAND_ADMIN:
         return apply_long(fsm, session, command, problem);
     case COMMAND_ABORT:

@@ -37,6 +37,9 @@ enum command {
     COMMAND_ADMIN = FRAME_ADMIN,
     COMMAND_SKIP = FRAME_SKIP,
     COMMAND_BYE = FRAME_BYE,
+    /* A commit with terms, which are its operation. */
+    COMMAND_SEQUENCED = FRAME_SEQUENCE,
+    COMMAND_PREPARE = FRAME_PREPARE,
     COMMAND_REFUSE = 31,
 
     COMMAND_WALL_OFFSET = 32,
@@ -57,6 +60,7 @@ struct record {
 static inline unsigned command_version(enum command command)
 {
     if ((command >= COMMAND_UPGRADE && command <= COMMAND_END_BACKLOG) ||
+        command == COMMAND_SEQUENCED || command == COMMAND_PREPARE ||
         command == COMMAND_WALL_OFFSET || command == COMMAND_STORE_ATTEMPTS)
         return VERSION_1_1;
     bool known = (command >= COMMAND_NEW_LEADER && command <= COMMAND_PART_SETTLE) ||

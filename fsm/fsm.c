@@ -1,5 +1,6 @@
 /* Makes and frees the state machine. */
 #include "fsm/auth/user.h"
+#include "fsm/queue/branch.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/ending.h"
 #include "fsm/session.h"
@@ -29,6 +30,7 @@ struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_se
     fsm->version = VERSION_1_0;
     fsm->policies = policies_new(fsm->version);
     fsm->ended_temporary_queues = dedupe_new(hash_seed, &fsm->derived.dedupe_bytes);
+    fsm->committed_branches = dedupe_new(hash_seed, &fsm->derived.dedupe_bytes);
     list_init(&fsm->local.changed_queues);
     list_init(&fsm->local.changed_topics);
 
@@ -47,6 +49,7 @@ void fsm_free(struct fsm *fsm)
         queue_delete(fsm, fsm->queues.items[fsm->queues.count - 1]);
     while (fsm->topics.count > 0)
         topic_delete(fsm, fsm->topics.items[fsm->topics.count - 1]);
+    branches_drop(fsm);
     while (fsm->sessions.count > 0)
         session_end(fsm, btree_target(btree_first(&fsm->sessions)), ENDED_BY_CLUSTER);
     while (fsm->users.count > 0)
@@ -55,9 +58,13 @@ void fsm_free(struct fsm *fsm)
     btree_clear(&fsm->local.histories);
     policies_free(fsm->policies);
     dedupe_free(fsm->ended_temporary_queues);
+    dedupe_free(fsm->committed_branches);
+    btree_clear(&fsm->producers[0]);
+    btree_clear(&fsm->producers[1]);
     buffer_release(&fsm->policy_changes.bytes);
-    struct sorted_array *arrays[] = {&fsm->users,  &fsm->claims,           &fsm->queues,
-                                     &fsm->topics, &fsm->subscriptions[0], &fsm->subscriptions[1]};
+    struct sorted_array *arrays[] = {&fsm->users,           &fsm->claims, &fsm->branches,
+                                     &fsm->queues,          &fsm->topics, &fsm->subscriptions[0],
+                                     &fsm->subscriptions[1]};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]->items);
     struct buffer *buffers[] = {&fsm->local.frame, &fsm->local.answer, &fsm->local.routes,

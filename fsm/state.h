@@ -33,6 +33,10 @@ enum {
     LIMIT_HELD_BYTES = 128 << 20, /* A consumer that holds as much gets no more. */
     LIMIT_KEPT_ANSWERS = 4 << 20,
     LIMIT_ENDED_TEMPORARY_QUEUES = 100000,
+    LIMIT_PRODUCERS = 100000, /* In each of two generations. */
+    LIMIT_BRANCHES = 10000,
+    LIMIT_BRANCH_OPERATIONS = 200000, /* Of all branches; each copy counts as one more. */
+    LIMIT_COMMITTED_BRANCHES = 100000,
 };
 
 /* The work of making one copy, in the units of selector_work. */
@@ -68,18 +72,27 @@ struct destination {
     struct destination_local local;
 };
 
+/* How many copies of a group are held by a consumer that takes whole groups. */
+struct group_hold {
+    struct btree_key key; /* The group, and the consumer's id. */
+    uint64_t count;
+};
+
 struct queue_derived {
-    struct btree timers;           /* (time, sort key) of each copy that is delayed or expires. */
-    struct btree members;          /* Packed (group, arrival and class) of each grouped copy. */
-    struct btree owners;           /* Links from a group to the consumer that it stays with. */
+    struct btree timers;      /* (time, sort key) of each copy that is delayed or expires. */
+    struct btree members;     /* Packed (group, arrival and class) of each grouped copy. */
+    struct btree group_holds; /* struct group_hold. Their copies are not among `members`. */
+    struct btree exclusive_candidates; /* Links to the live exclusive consumers. */
+    struct btree owners;               /* Links from a group to the consumer that it stays with. */
     struct btree with_credit;      /* Links to the consumers that have room and take any copy. */
     struct btree with_reserved;    /* Links to those of them for which copies are reserved. */
     struct list consumers;         /* By id. */
     struct list passing_consumers; /* The consumers that have copies to pass over. */
     struct list subscriptions;
     struct list session_link;
-    uint64_t consumer_count; /* As users see it, without the lost ones. */
-    uint64_t selector_count; /* How many of those have a selector. */
+    uint64_t prepared_count, prepared_bytes; /* What prepared branches have room for. */
+    uint64_t consumer_count;                 /* As users see it, without the lost ones. */
+    uint64_t selector_count;                 /* How many of those have a selector. */
 };
 
 /* Scratch of the request that is being checked, valid while a stamp is that request's. */
@@ -97,6 +110,7 @@ struct queue {
     uint64_t last_arrival;
     uint64_t turn;               /* The id of the consumer that was served last. */
     uint64_t isolation_consumer; /* The id of the one that is starved for an isolated copy, or 0. */
+    uint64_t exclusive_consumer; /* The id of the only consumer that is served, or 0. */
     struct queue_derived derived;
     struct queue_local local;
 };
@@ -105,6 +119,7 @@ struct subscription {
     struct slice topic; /* A pattern. */
     struct queue *queue;
     struct selector *selector; /* NULL for all. */
+    uint64_t skipped_session;  /* The id of one whose publications it leaves out, or 0. */
     struct list queue_link;
 };
 
@@ -135,6 +150,7 @@ struct consumer_derived {
     struct list queue_link, passing_link;
     bool scanned; /* The leader chooses its copies: see fsm/leader/selector_scan.h. */
     bool has_credit, has_reserved, counted; /* Whether its queue's indexes and count have it. */
+    bool is_candidate;                      /* Whether exclusive_candidates has it. */
 };
 
 struct consumer {
@@ -145,17 +161,21 @@ struct consumer {
     struct queue *queue; /* NULL once it has ended, for the reason in `ending`. */
     enum consumer_ending ending;
     struct slice name;
+    /* A stand-in holds a prepared branch's deliveries, which came from the consumer with this id.
+     */
+    struct branch *branch;
+    uint64_t origin;
     struct selector *selector;
-    uint64_t prefetch, credit;      /* The credit is NEVER if it is not limited. */
-    uint64_t renewed_ms;            /* Of all its leases. */
-    uint64_t check_ms;              /* No lease ends earlier; NEVER while none runs. */
-    uint64_t due_ms;                /* Of its timer, or NEVER. */
-    uint64_t oldest_since_ms;       /* When its oldest delivery became the oldest. */
-    uint64_t pause_until_ms;        /* While not 0, its session's other consumers get nothing. */
-    bool once, proxy, keeps_leases; /* As in enum consume_flags. */
-    bool stalled;                   /* A lease has lapsed, and it gets nothing until it speaks. */
-    bool lost;                      /* Its session has been away for too long. */
-    bool isolating;                 /* It gets nothing more until it holds nothing. */
+    uint64_t prefetch, credit; /* The credit is NEVER if it is not limited. */
+    uint64_t renewed_ms;       /* Of all its leases. */
+    uint64_t check_ms;         /* No lease ends earlier; NEVER while none runs. */
+    uint64_t due_ms;           /* Of its timer, or NEVER. */
+    uint64_t oldest_since_ms;  /* When its oldest delivery became the oldest. */
+    uint64_t pause_until_ms;   /* While not 0, its session's other consumers get nothing. */
+    bool once, proxy, keeps_leases, exclusive, whole_groups; /* As in enum consume_flags. */
+    bool stalled;         /* A lease has lapsed, and it gets nothing until it speaks. */
+    bool lost;            /* Its session has been away for too long. */
+    bool isolating;       /* It gets nothing more until it holds nothing. */
     bool pause_timed_out; /* The next isolated copy does not wait for its session to drain. */
     bool releasing;       /* Its groups are being handed back. */
     struct btree held;    /* struct lease, by tag. */
@@ -205,6 +225,28 @@ struct session {
     struct session_local local;
 };
 
+/* ---- Prepared transactions ---- */
+
+enum { BRANCH_POSITION_BITS = 17 };
+
+/* A copy that enters its queue when its branch commits. It has no history. */
+struct prepared_copy {
+    uint64_t key; /* The id of its queue, above BRANCH_POSITION_BITS of its order. */
+    struct copy copy;
+};
+
+/* See fsm/queue/branch.h. */
+struct branch {
+    struct slice xid;
+    struct slice user, client; /* The names of those who prepared it. */
+    uint64_t prepared_ms;      /* In wall time. */
+    uint64_t fingerprint;      /* Of its user and its sends. */
+    uint64_t sends, weight;    /* The weight is what it counts for in LIMIT_BRANCH_OPERATIONS. */
+    struct buffer dedupe_ids;  /* To be remembered at its commit. */
+    struct btree copies;       /* struct prepared_copy */
+    struct btree holders;      /* Derived: links to its stand-ins, by their `origin`. */
+};
+
 /* ---- The whole ---- */
 
 enum timer_kind { TIMER_CONSUMER, TIMER_SESSION, TIMER_QUEUE, TIMER_TOPIC, TIMER_KINDS };
@@ -232,6 +274,7 @@ struct fsm_derived {
     struct btree dispatchable;           /* Links to queues. */
     struct pattern_tree routes; /* For each topic pattern, a selector_index of its subscriptions. */
     struct btree timers[TIMER_KINDS];    /* struct fsm_timer */
+    uint64_t branch_weight;              /* Of all branches. */
     uint64_t stored_count, stored_bytes; /* Of all copies, with their attempts in the log. */
     uint64_t attempts_memory;            /* What their other attempts take. */
     uint64_t dedupe_bytes;               /* The memory of all remembered ids. */
@@ -271,6 +314,9 @@ struct fsm {
     uint64_t restoring;
     uint64_t unrouted_publications;
     struct dedupe *ended_temporary_queues; /* Their names, each with the time of its end. */
+    struct dedupe *committed_branches;     /* Their xids, each with its fingerprint. */
+    struct btree producers[2];    /* The newer generation first: see fsm/queue/producers.h. */
+    struct sorted_array branches; /* By xid. */
     struct policies *policies;
     struct policy_changes policy_changes;
     struct sorted_array users;            /* By name. */

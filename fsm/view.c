@@ -40,6 +40,8 @@ bool queue_has_room(const struct fsm *fsm, const struct queue *queue, uint64_t c
                     uint64_t bytes)
 {
     const uint64_t *values = destination_policy(fsm, &queue->base)->values;
+    count += queue->derived.prepared_count;
+    bytes += queue->derived.prepared_bytes;
     return queue->messages.count + count <= values[POLICY_MAX_LENGTH] &&
            queue->messages.bytes + bytes <= values[POLICY_MAX_BYTES];
 }
@@ -83,13 +85,20 @@ static bool is_paused(const struct consumer *consumer)
            (session->derived.paused_for != consumer || session->derived.held_count > 0);
 }
 
+static bool is_excluded(const struct consumer *consumer)
+{
+    uint64_t served = consumer->queue->exclusive_consumer;
+    return served != 0 && served != consumer->id;
+}
+
 uint64_t consumer_room(const struct consumer *consumer)
 {
     if (consumer->session == NULL || consumer->session->connection == 0 ||
         consumer->queue == NULL || consumer->stalled || consumer->isolating ||
         consumer->releasing || consumer->queue->isolation_consumer == consumer->id ||
         consumer->held.count >= consumer->prefetch ||
-        consumer->derived.held_bytes >= LIMIT_HELD_BYTES || is_paused(consumer))
+        consumer->derived.held_bytes >= LIMIT_HELD_BYTES || is_paused(consumer) ||
+        is_excluded(consumer))
         return 0;
     return lesser(consumer->prefetch - consumer->held.count, consumer->credit);
 }
@@ -156,6 +165,27 @@ uint64_t session_loss_ms(const struct fsm *fsm, const struct session *session,
                             ? RESUME_GRACE_MS
                             : destination_policy(fsm, &queue->base)->values[POLICY_LEASE];
     return session_absent_since_ms(fsm, session) + grace_ms;
+}
+
+uint64_t branch_held_count(const struct branch *branch)
+{
+    uint64_t count = 0;
+    for (const struct btree_link *link = btree_first(&branch->holders); link != NULL;
+         link = btree_seek(&branch->holders, key_of(link->id + 1)))
+        count += ((const struct consumer *)link->target)->held.count;
+    return count;
+}
+
+void branch_put(struct buffer *out, const struct branch *branch)
+{
+    put_bytes(out, branch->xid);
+    put_bytes(out, branch->user);
+    put_bytes(out, branch->client);
+    put_varint(out, branch->prepared_ms);
+    put_u64(out, branch->fingerprint);
+    put_varint(out, branch->sends);
+    put_varint(out, branch->weight);
+    put_raw(out, branch->dedupe_ids.data, branch->dedupe_ids.size);
 }
 
 uint64_t fsm_next_number(const struct fsm *fsm, uint64_t session_id)
@@ -236,7 +266,8 @@ static void count_subscriptions(void *context, const void *index)
 uint64_t settlement_fan_out(const struct fsm *fsm, const struct consumer *holder,
                             const struct settle *settle)
 {
-    if (settle->how != SETTLE_REJECT && settle->how != SETTLE_ROLLBACK)
+    if (settle->how != SETTLE_REJECT && settle->how != SETTLE_ROLLBACK &&
+        settle->how != SETTLE_GIVE_UP)
         return 0;
     const struct policy *policy = destination_policy(fsm, &holder->queue->base);
     const struct copy *copy = lease_copy(holder, settle->tag);

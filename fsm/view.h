@@ -101,6 +101,24 @@ static inline bool session_is_cut_off(const struct session *session)
     return session->connection == 0 && (!session->closed || session->gateway);
 }
 
+/* ---- Prepared transactions ---- */
+
+static inline uint64_t prepared_queue_id(const struct prepared_copy *prepared)
+{
+    return prepared->key >> BRANCH_POSITION_BITS;
+}
+
+static inline const struct prepared_copy *prepared_after(const struct branch *branch,
+                                                         const struct prepared_copy *prepared)
+{
+    return btree_seek(&branch->copies, key_of(prepared->key + 1));
+}
+
+/* How many deliveries the branch will ack. */
+uint64_t branch_held_count(const struct branch *branch);
+/* Writes all of a branch but its copies and deliveries, for a snapshot or a backup. */
+void branch_put(struct buffer *out, const struct branch *branch);
+
 /* ---- Timers ---- */
 
 /* The time in the first key of a tree of timers, or NEVER. */

@@ -31,6 +31,9 @@ enum frame_type {
     FRAME_ADMIN = 24,
     FRAME_SKIP = 25,
     FRAME_BYE = 26,
+    /* From 1.1.0, and only as the terms of a FRAME_COMMIT. */
+    FRAME_SEQUENCE = 27,
+    FRAME_PREPARE = 28,
 
     FRAME_WELCOME = 64,
     FRAME_ACCEPTED = 65,

@@ -67,9 +67,34 @@ bool part_next(struct reader *in, enum frame_type *type, struct slice *operation
         return false;
     *type = (enum frame_type)get_u8(in);
     *operation = get_raw(in, get_u32(in));
-    if (*type != FRAME_SEND && *type != FRAME_PUBLISH && *type != FRAME_SETTLE)
+    if (*type != FRAME_SEND && *type != FRAME_PUBLISH && *type != FRAME_SETTLE &&
+        !part_is_terms(*type))
         reader_fail(in);
     return !in->failed;
+}
+
+void sequence_put(struct buffer *out, const struct sequence *sequence)
+{
+    put_varint(out, sequence->number);
+    put_raw(out, sequence->producer.data, sequence->producer.size);
+}
+
+bool sequence_decode(struct slice operation, struct sequence *sequence)
+{
+    struct reader in = reader_of(operation);
+    sequence->number = get_varint(&in);
+    sequence->producer = get_rest(&in);
+    return !in.failed;
+}
+
+bool xid_check(struct slice xid, struct problem *problem)
+{
+    bool valid = xid.size > 0 && xid.size <= LIMIT_XID;
+    for (size_t i = 0; valid && i < xid.size; i++)
+        valid = xid.data[i] > ' ' && xid.data[i] <= '~';
+    return valid ||
+           problem_set(problem, "an xid takes 1 to %d printable ASCII characters, without spaces",
+                       LIMIT_XID);
 }
 
 void consume_put(struct buffer *out, const struct consume *consume)

@@ -101,19 +101,38 @@ bool settle_set_kind(struct settle *settle, unsigned kind);
 void settle_put(struct buffer *out, const struct settle *settle);
 bool settle_decode(struct slice operation, struct settle *settle);
 
-/* FRAME_COMMIT is parts, each a type (send, publish or settle), a u32 size and an operation. */
+/* FRAME_COMMIT is parts, each a type (send, publish or settle), a u32 size and an operation. One
+ * more part may give its terms: FRAME_SEQUENCE, or FRAME_PREPARE with an xid as its operation. */
+static inline bool part_is_terms(enum frame_type type)
+{
+    return type == FRAME_SEQUENCE || type == FRAME_PREPARE;
+}
+
 size_t part_begin(struct buffer *out, enum frame_type type);
 void part_end(struct buffer *out, size_t start);
 /* False at the end, and for malformed bytes, which also fail the reader. */
 bool part_next(struct reader *in, enum frame_type *type, struct slice *operation);
 
+/* FRAME_SEQUENCE: the commit takes effect only if the producer has not used this number before. */
+struct sequence {
+    uint64_t number; /* From 1 to INT64_MAX. */
+    struct slice producer;
+};
+
+void sequence_put(struct buffer *out, const struct sequence *sequence);
+bool sequence_decode(struct slice operation, struct sequence *sequence);
+
+bool xid_check(struct slice xid, struct problem *problem);
+
 enum consume_flags {
-    CONSUME_ONCE = 1,         /* Never the same copy twice. */
-    CONSUME_LIMITED = 2,      /* Only `credit` deliveries, and what FRAME_CREDIT adds. */
-    CONSUME_TEXT_NUMBERS = 4, /* The selector compares text with numbers as a number. */
-    CONSUME_PROXY = 8,        /* Its client is never too busy to resume. */
-    CONSUME_KEEP_LEASES = 16, /* Its leases last while its session is connected. From 1.1.0. */
-    CONSUME_FLAGS = 31,
+    CONSUME_ONCE = 1,          /* Never the same copy twice. */
+    CONSUME_LIMITED = 2,       /* Only `credit` deliveries, and what FRAME_CREDIT adds. */
+    CONSUME_TEXT_NUMBERS = 4,  /* The selector compares text with numbers as a number. */
+    CONSUME_PROXY = 8,         /* Its client is never too busy to resume. */
+    CONSUME_KEEP_LEASES = 16,  /* Its leases last while its session is connected. From 1.1.0. */
+    CONSUME_EXCLUSIVE = 32,    /* See fsm/queue/exclusive.h. From 1.1.0. */
+    CONSUME_WHOLE_GROUPS = 64, /* It may hold several messages of one group. From 1.1.0. */
+    CONSUME_FLAGS = 127,
 };
 
 struct consume {

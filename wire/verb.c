@@ -13,6 +13,7 @@
 #define FLAG(name) {name, ARGUMENT_FLAG, OPTIONAL}
 #define TEXT(name) {name, ARGUMENT_TEXT, OPTIONAL}
 #define TO {"to", ARGUMENT_QUEUE, OPTIONAL}
+#define XID {"xid", ARGUMENT_TEXT, REQUIRED}
 #define NONE {{NULL, ARGUMENT_TEXT, OPTIONAL}}
 #define OF_CLUSTER (VERB_WHILE_RESTORING | VERB_AUDITED | VERB_WAITS)
 
@@ -41,7 +42,7 @@ const struct verb verbs[VERB_COUNT] = {
     [VERB_REDRIVE] = {"redrive", VERB_IS_NUMBERED, NEEDS_ADMIN, 0,
         {QUEUE, SELECTOR, ID, REASON, TO, COUNT("limit"), FLAG("dry_run")}},
     [VERB_SUBSCRIBE] = {"subscribe", VERB_IS_NUMBERED, NEEDS_ADMIN, 0,
-        {TOPIC, QUEUE, SELECTOR, FLAG("text_numbers")}},
+        {TOPIC, QUEUE, SELECTOR, FLAG("text_numbers"), FLAG("no_local")}},
     [VERB_UNSUBSCRIBE] = {"unsubscribe", VERB_IS_NUMBERED, NEEDS_ADMIN, VERB_REMOVES,
         {TOPIC, QUEUE}},
     [VERB_POLICY_SET] = {"policy.set", VERB_IS_NUMBERED, CHECKS_ITSELF, VERB_TAKES_POLICY_KEYS,
@@ -61,6 +62,11 @@ const struct verb verbs[VERB_COUNT] = {
     [VERB_CLIENT_CLAIM] = {"client.claim", VERB_IS_NUMBERED, CHECKS_ITSELF,
         VERB_FROM_1_1 | VERB_ROUTINE | VERB_WHILE_RESTORING,
         {{"client_id", ARGUMENT_TEXT, REQUIRED}, {"instance", ARGUMENT_TEXT, REQUIRED}}},
+    [VERB_XA_LIST] = {"xa.list", VERB_IS_QUERY, CHECKS_ITSELF, VERB_FROM_1_1, {TEXT("xid")}},
+    [VERB_XA_COMMIT] = {"xa.commit", VERB_IS_NUMBERED, CHECKS_ITSELF, VERB_FROM_1_1 | VERB_ROUTINE,
+        {XID}},
+    [VERB_XA_ROLLBACK] = {"xa.rollback", VERB_IS_NUMBERED, CHECKS_ITSELF,
+        VERB_FROM_1_1 | VERB_ROUTINE, {XID, REASON, FLAG("keep")}},
     [VERB_STATUS] = {"status", VERB_IS_QUERY, CHECKS_ITSELF, VERB_LOCAL | VERB_WHILE_RESTORING,
         NONE},
     [VERB_CLUSTER_CHECK] = {"cluster.check", VERB_IS_QUERY, NEEDS_CLUSTER_ADMIN, OF_CLUSTER,

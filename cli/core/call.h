@@ -29,6 +29,7 @@ enum option {
     OPT_RESENT_FROM,
     OPT_DELAY,
     OPT_DRY_RUN,
+    OPT_EXCLUSIVE,
     OPT_FOLLOW,
     OPT_FORCE,
     OPT_GROUP,

@@ -18,6 +18,7 @@ const struct option_spec option_specs[OPTION_END] = {
     [OPT_DEDUPE_ID] = {"dedupe-id", TAKES_TEXT, .placeholder = "TEXT"},
     [OPT_DELAY] = {"delay", TAKES_DURATION, .placeholder = "TIME"},
     [OPT_DRY_RUN] = {.name = "dry-run"},
+    [OPT_EXCLUSIVE] = {.name = "exclusive"},
     [OPT_FOLLOW] = {.name = "follow"},
     [OPT_FORCE] = {.name = "force"},
     [OPT_GROUP] = {"group", TAKES_TEXT, .placeholder = "TEXT"},

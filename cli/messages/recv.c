@@ -158,6 +158,8 @@ static qc_status open_consumer(const struct receiver *receiver, qc_consumer *con
     /* An acked message cannot come again, so the cluster need not remember those. */
     if (status == QC_OK && receiver->how != QC_ACK)
         status = qc_consumer_set_once(consumer, true);
+    if (status == QC_OK)
+        status = qc_consumer_set_exclusive(consumer, call_has(call, OPT_EXCLUSIVE));
     if (status == QC_OK && call_has(call, OPT_SELECTOR))
         status = qc_consumer_set_selector(consumer, call_text(call, OPT_SELECTOR), false);
     return status;
@@ -214,6 +216,7 @@ const struct qctl_command recv_commands[] = {
            {OPT_FOLLOW, "Keep waiting for more, until interrupted"},
            {OPT_WAIT, "The longest gap; the default, 0, searches once"},
            {OPT_SELECTOR, "Only messages that match"},
+           {OPT_EXCLUSIVE, "Shut out other consumers, or stand by for an exclusive one"},
            {OPT_RAW, "Print the bytes alone, with no newline"},
            {OPT_ROLLBACK, "Count a failed attempt instead of acking"},
            {OPT_REJECT, "Dead-letter it instead of acking"},

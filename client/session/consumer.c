@@ -127,28 +127,37 @@ qc_status qc_consumer_set_limit(qc_consumer *consumer, uint64_t limit)
     return status;
 }
 
-qc_status qc_consumer_set_once(qc_consumer *consumer, bool once)
+static qc_status set_option(qc_consumer *consumer, enum consume_flags flag, bool value)
 {
     qc_status status = check_settable(consumer);
     if (status == QC_OK)
-        set_flag(consumer, CONSUME_ONCE, once);
+        set_flag(consumer, flag, value);
     return status;
+}
+
+qc_status qc_consumer_set_once(qc_consumer *consumer, bool once)
+{
+    return set_option(consumer, CONSUME_ONCE, once);
 }
 
 qc_status qc_consumer_set_proxy(qc_consumer *consumer, bool proxy)
 {
-    qc_status status = check_settable(consumer);
-    if (status == QC_OK)
-        set_flag(consumer, CONSUME_PROXY, proxy);
-    return status;
+    return set_option(consumer, CONSUME_PROXY, proxy);
 }
 
 qc_status qc_consumer_set_keep_leases(qc_consumer *consumer, bool keep)
 {
-    qc_status status = check_settable(consumer);
-    if (status == QC_OK)
-        set_flag(consumer, CONSUME_KEEP_LEASES, keep);
-    return status;
+    return set_option(consumer, CONSUME_KEEP_LEASES, keep);
+}
+
+qc_status qc_consumer_set_exclusive(qc_consumer *consumer, bool exclusive)
+{
+    return set_option(consumer, CONSUME_EXCLUSIVE, exclusive);
+}
+
+qc_status consumer_set_whole_groups(qc_consumer *consumer, bool whole)
+{
+    return set_option(consumer, CONSUME_WHOLE_GROUPS, whole);
 }
 
 void consumer_set_seen(qc_consumer *consumer, uint64_t tag)

@@ -167,6 +167,16 @@ qc_status qc_tx_receive(qc_tx *tx, qc_consumer *consumer, int64_t wait_ms, qc_me
     return status;
 }
 
+qc_status tx_set_sequence(qc_tx *tx, const char *producer, uint64_t number)
+{
+    qc_status status = tx ? check_open(tx) : QC_NO_MEMORY;
+    if (tx == NULL || status != QC_OK)
+        return status;
+    size_t start = part_begin(&tx->parts, FRAME_SEQUENCE);
+    sequence_put(&tx->parts, &(struct sequence){number, slice_of(producer)});
+    return note(tx, end_part(tx, start));
+}
+
 void tx_keep_deliveries(qc_tx *tx)
 {
     tx->deliveries.size = 0;
@@ -224,6 +234,30 @@ qc_status qc_tx_commit_async(qc_tx *tx, qc_done *done, void *context)
     return status != QC_OK ? status : commit(tx, (struct order){.done = done, .context = context});
 }
 
+static qc_status add_xid(qc_tx *tx, struct slice xid)
+{
+    struct problem problem;
+    qc_status status = check_open(tx);
+    if (status != QC_OK)
+        return status;
+    if (!xid_check(xid, &problem))
+        return client_refuse(tx->client, QC_REFUSAL_INVALID, &problem);
+    size_t start = part_begin(&tx->parts, FRAME_PREPARE);
+    put_raw(&tx->parts, xid.data, xid.size);
+    /* The xid is no operation, but a transaction that has nothing else is sent all the same. */
+    tx->operations -= tx->operations > 0;
+    return end_part(tx, start);
+}
+
+qc_status qc_tx_prepare_async(qc_tx *tx, const char *xid, qc_done *done, void *context)
+{
+    qc_status status = check_ending(tx, done);
+    if (status != QC_OK)
+        return status;
+    note(tx, add_xid(tx, slice_of(xid)));
+    return commit(tx, (struct order){.done = done, .context = context});
+}
+
 qc_status qc_tx_rollback_async(qc_tx *tx, const char *reason, qc_done *done, void *context)
 {
     qc_status status = check_ending(tx, done);
@@ -256,6 +290,14 @@ qc_status qc_tx_commit(qc_tx *tx)
     qc_status status = begin_ending(&call, tx, tx ? tx->sends : 0);
     return status != QC_OK ? status
                            : blocked_end(&call, qc_tx_commit_async(tx, blocked_done, &call));
+}
+
+qc_status qc_tx_prepare(qc_tx *tx, const char *xid)
+{
+    struct blocked call;
+    qc_status status = begin_ending(&call, tx, tx ? tx->sends : 0);
+    return status != QC_OK ? status
+                           : blocked_end(&call, qc_tx_prepare_async(tx, xid, blocked_done, &call));
 }
 
 qc_status qc_tx_rollback(qc_tx *tx, const char *reason)

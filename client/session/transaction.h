@@ -13,6 +13,10 @@ void tx_conclude(qc_tx *tx, const qc_message *message, const char *failure);
  * settled stays held. Call it just before the commit. */
 void tx_keep_deliveries(qc_tx *tx);
 
+/* For a transaction that only sends: its commit stores nothing, and reports duplicates, if this
+ * producer has committed under the same number before, in whichever session. */
+qc_status tx_set_sequence(qc_tx *tx, const char *producer, uint64_t number);
+
 /* Rolls back the open transactions. They stay allocated, since the application may still hold them.
  */
 void tx_abandon_all(qc_client *client);

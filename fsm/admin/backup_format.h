@@ -21,6 +21,11 @@ enum backup_item_kind {
     BACKUP_ITEM_USER = 8,
     BACKUP_ITEM_POLICY_CHANGES = 9,
     BACKUP_ITEM_REPEAT = 10, /* A further copy of a message that an earlier item has brought. */
+    /* A prepared transaction, after all queues; a delivery that it holds; and, as a heading like a
+       queue's, the messages that it sends to one queue. */
+    BACKUP_ITEM_BRANCH = 16,
+    BACKUP_ITEM_BRANCH_INPUT = 17,
+    BACKUP_ITEM_BRANCH_QUEUE = 18,
 };
 
 struct backup_item {

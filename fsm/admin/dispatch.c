@@ -33,6 +33,9 @@ const struct verb_handler verb_handlers[VERB_COUNT] = {
     [VERB_USER_ADD] = {plan_password, change_user_add},
     [VERB_USER_PASSWD] = {plan_password, change_user_passwd},
     [VERB_CLIENT_CLAIM] = {NULL, change_client_claim},
+    [VERB_XA_LIST] = {read_xa_list, NULL},
+    [VERB_XA_COMMIT] = {NULL, change_xa_commit},
+    [VERB_XA_ROLLBACK] = {NULL, change_xa_rollback},
     [VERB_RESTORE] = {plan_restore, change_restore},
 };
 

@@ -34,6 +34,9 @@ verb_changer change_user_add, change_user_remove, change_user_passwd;
 verb_changer change_user_grant, change_user_revoke;
 /* claims.c */
 verb_changer change_client_claim;
+/* xa.c */
+verb_reader read_xa_list;
+verb_changer change_xa_commit, change_xa_rollback;
 /* restore.c */
 verb_reader plan_restore;
 verb_changer change_restore;

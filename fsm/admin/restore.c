@@ -7,6 +7,7 @@
 #include "fsm/command.h"
 #include "fsm/effects.h"
 #include "fsm/ids.h"
+#include "fsm/queue/branch.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/ending.h"
 #include "fsm/queue/queue.h"
@@ -71,6 +72,10 @@ static bool check_empty(struct task *task, const struct fsm *fsm)
     const struct sorted_array *array = fsm->queues.count > 0 ? &fsm->queues : &fsm->topics;
     struct policy_setting setting = {0};
     size_t sort_key = 0;
+    if (array->count == 0 && fsm->branches.count > 0)
+        return task_refuse(task, REFUSAL_CONFLICT,
+                           "the cluster is not empty: qctl xa list shows prepared transactions; "
+                           "restore into a new cluster");
     if (array->count == 0 && !policies_next(fsm->policies, &sort_key, &setting))
         return true;
     const char *what = fsm->queues.count > 0   ? "the queue"
@@ -117,7 +122,8 @@ struct loader {
     const struct admin *admin;
     size_t messages;
     struct destination *destination;
-    struct queue *queue; /* NULL if the destination is a topic. */
+    struct queue *queue;   /* NULL if the destination is a topic. */
+    struct branch *branch; /* Not NULL if the messages are what it sends to the queue. */
 };
 
 static bool load_queue(struct loader *loader, struct reader *in)
@@ -136,6 +142,7 @@ static bool load_queue(struct loader *loader, struct reader *in)
     queue_set_paused(fsm, queue, get_u8(in));
     for (size_t counter = 0; counter < COUNTER_COUNT; counter++)
         queue->counters[counter] = get_varint(in);
+    loader->branch = NULL;
     loader->queue = queue;
     loader->destination = &queue->base;
     return true;
@@ -183,8 +190,15 @@ static bool load_copy(struct loader *loader, struct slice state, struct copy cop
     /* A backup's deadlines are in wall time. */
     copy.expires_ms = time_shift(copy.expires_ms, -loader->fsm->wall_offset_ms);
     copy.until_ms = time_shift(copy.until_ms, -loader->fsm->wall_offset_ms);
-    queue_enqueue(loader->fsm, loader->queue, copy);
-    return true;
+    if (loader->branch == NULL) {
+        queue_enqueue(loader->fsm, loader->queue, copy);
+        return true;
+    }
+    bool sound = copy_is_fresh(&copy) && loader->branch->copies.count < LIMIT_COPIES;
+    if (sound)
+        branch_add_copy(loader->fsm, loader->branch, loader->queue->base.id, &copy);
+    copy_history_release(copy.history);
+    return sound;
 }
 
 static bool load_message(struct loader *loader, struct reader *in)
@@ -207,6 +221,27 @@ static bool load_repeat(struct loader *loader, struct reader *in)
     /* Copies share their message, but each has its own attempts. */
     first.attempts_ref = first.attempts_size = 0;
     return load_copy(loader, state, copy_afresh(&first));
+}
+
+static bool load_branch(struct loader *loader, struct reader *in)
+{
+    return loader->fsm->version >= VERSION_1_1 && branch_load(loader->fsm, in);
+}
+
+static bool load_branch_queue(struct loader *loader, struct reader *in)
+{
+    loader->destination = NULL;
+    loader->queue = queue_find(loader->fsm, get_bytes(in));
+    loader->branch = sorted_array_find(&loader->fsm->branches, get_bytes(in));
+    return loader->queue != NULL && loader->branch != NULL;
+}
+
+static bool load_branch_input(struct loader *loader, struct reader *in)
+{
+    if (!load_branch_queue(loader, in))
+        return false;
+    branch_hold_restored(loader->fsm, loader->branch, loader->queue, get_varint(in));
+    return true;
 }
 
 static bool load_policies(struct loader *loader, struct reader *in)
@@ -235,6 +270,9 @@ static bool load_item(struct loader *loader, const struct backup_item *item)
         [BACKUP_ITEM_DEDUPE_IDS] = load_dedupe_ids,
         [BACKUP_ITEM_MESSAGE] = load_message,
         [BACKUP_ITEM_USER] = load_user,
+        [BACKUP_ITEM_BRANCH] = load_branch,
+        [BACKUP_ITEM_BRANCH_INPUT] = load_branch_input,
+        [BACKUP_ITEM_BRANCH_QUEUE] = load_branch_queue,
         [BACKUP_ITEM_REPEAT] = load_repeat,
         [BACKUP_ITEM_POLICY_CHANGES] = load_policy_changes,
     };

@@ -74,7 +74,8 @@ bool change_subscribe(struct task *task, const struct change *change)
     if (task_selector(task, &selector) &&
         task_passed(task, subscription_check(change->fsm, topic, name, &task->problem)) &&
         task_passed(task, queue_use(change->fsm, name, &queue, &task->problem))) {
-        subscription_set(change->fsm, topic, queue, selector);
+        subscription_set(change->fsm, topic, queue, selector)->skipped_session =
+            task_flag(task, "no_local") ? change->session->id : 0;
         return true;
     }
     selector_free(selector);

@@ -44,6 +44,15 @@ static bool log_attempts(struct planner *planner, const struct queue *queue,
     return true;
 }
 
+/* SETTLE_SAME_ATTEMPT can replace a held copy's last attempt only while that is in memory. */
+static bool should_stay(const struct planner *planner, const struct copy *copy)
+{
+    if (copy->state != COPY_HELD || attempts_are_backed_up(planner))
+        return false;
+    return lease_after(lease_consumer(planner->fsm, copy->tag), copy->tag - 1)->failure !=
+           LEASE_NOT_FAILED;
+}
+
 bool attempts_step(struct planner *planner)
 {
     const struct fsm *fsm = planner->fsm;
@@ -65,6 +74,8 @@ bool attempts_step(struct planner *planner)
         if (!next_with_attempts(queue, pass->sort_key, &copy)) {
             pass->queue_id++;
             pass->sort_key = 0;
+        } else if (should_stay(planner, &copy)) {
+            pass->sort_key = copy.sort_key + 1;
         } else if (log_attempts(planner, queue, &copy)) {
             bytes += planner->bytes.size;
         } else {

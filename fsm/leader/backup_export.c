@@ -20,6 +20,7 @@ struct backup_section {
     struct message_index messages;
     uint64_t position;
     size_t queue_name; /* An offset in the backup's `queue_names`. */
+    bool is_prepared;  /* Its messages are a branch's, and no queue has them yet. */
 };
 
 /* A record that other copies may share, and the first queue that it was written for. */
@@ -114,6 +115,54 @@ static struct backup_section *first_section(const struct task *task, struct buff
     return section;
 }
 
+static struct backup_section *section_of_branch(const struct branch *branch, struct buffer *payload)
+{
+    struct backup_section *section = must_alloc(sizeof *section);
+    branch_put(payload, branch);
+    end_item(&section->items, BACKUP_ITEM_BRANCH, payload);
+    for (const struct btree_link *link = btree_first(&branch->holders); link != NULL;
+         link = btree_seek(&branch->holders, key_of(link->id + 1))) {
+        const struct consumer *holder = link->target;
+        for (const struct lease *lease = lease_after(holder, 0);
+             lease != NULL && holder->queue->session == NULL;
+             lease = lease_after(holder, lease->tag)) {
+            put_bytes(payload, holder->queue->base.name);
+            put_bytes(payload, branch->xid);
+            put_varint(payload, lease_copy(holder, lease->tag)->id);
+            end_item(&section->items, BACKUP_ITEM_BRANCH_INPUT, payload);
+        }
+    }
+    return section;
+}
+
+/* Adds the branch's sections after `last`, and returns the last of them. */
+static struct backup_section *add_branch(struct backup *backup, const struct fsm *fsm,
+                                         const struct branch *branch, struct backup_section *last,
+                                         struct buffer *payload)
+{
+    last = last->next = section_of_branch(branch, payload);
+    const struct queue *previous = NULL;
+    for (const struct prepared_copy *at = btree_first(&branch->copies); at != NULL;
+         at = prepared_after(branch, at)) {
+        const struct queue *queue = queue_by_id(fsm, prepared_queue_id(at));
+        if (queue == NULL || queue->session != NULL)
+            continue;
+        if (queue != previous) {
+            put_bytes(payload, queue->base.name);
+            put_bytes(payload, branch->xid);
+            last = last->next =
+                section_of_destination(&(struct destination){0}, BACKUP_ITEM_BRANCH_QUEUE, payload);
+            last->is_prepared = true;
+            previous = queue;
+        }
+        struct copy copy = at->copy;
+        copy.sort_key = sort_key_of(sort_key_class(copy.sort_key), last->messages.count + 1);
+        message_index_put(&last->messages, &copy);
+        backup->total++;
+    }
+    return last;
+}
+
 static void take_view(struct backup *backup, const struct task *task)
 {
     const struct fsm *fsm = task->fsm;
@@ -133,6 +182,8 @@ static void take_view(struct backup *backup, const struct task *task)
         put_bytes(&payload, topic->name);
         last = last->next = section_of_destination(topic, BACKUP_ITEM_TOPIC, &payload);
     }
+    for (size_t at = 0; at < fsm->branches.count; at++)
+        last = add_branch(backup, fsm, fsm->branches.items[at], last, &payload);
     buffer_release(&payload);
 }
 
@@ -209,7 +260,8 @@ static void write_message(struct backup_chunk *chunk, const struct backup_sectio
     put_bytes(&chunk->payload, send->destination);
     put_raw(&chunk->payload, send->encoded.data, send->encoded.size);
     end_item(&chunk->bytes, BACKUP_ITEM_MESSAGE, &chunk->payload);
-    if (chunk->backup->shares_bodies && (send->destination.size > 0 || copy_is_dead(copy))) {
+    if (chunk->backup->shares_bodies && !section->is_prepared &&
+        (send->destination.size > 0 || copy_is_dead(copy))) {
         struct written_body *body = btree_put(&chunk->backup->written, &shape, key_of(copy->ref));
         body->queue_name = section->queue_name;
     }

@@ -123,13 +123,20 @@ enum plan planner_log_admin(struct planner *planner, const struct caller *caller
 enum plan planner_log_commit(struct planner *planner, const struct caller *caller,
                              const struct request *request, size_t count)
 {
-    struct extent parts = {count, request->operation.size};
-    if (!log_request(planner, caller, request, COMMAND_COMMIT, (struct slice){0}, parts))
-        return PLAN_WAIT;
-    struct reader in = reader_of(request->operation);
+    enum command command = COMMAND_COMMIT;
     enum frame_type type;
-    struct slice operation;
-    while (part_next(&in, &type, &operation))
-        planner_add(planner, (enum command)(COMMAND_PART_SEND + type - FRAME_SEND), operation);
+    struct slice operation, terms = {0};
+    for (struct reader in = reader_of(request->operation); part_next(&in, &type, &operation);) {
+        if (part_is_terms(type)) {
+            command = (enum command)type;
+            terms = operation;
+        }
+    }
+    if (!log_request(planner, caller, request, command, terms,
+                     (struct extent){count, request->operation.size}))
+        return PLAN_WAIT;
+    for (struct reader in = reader_of(request->operation); part_next(&in, &type, &operation);)
+        if (!part_is_terms(type))
+            planner_add(planner, (enum command)(COMMAND_PART_SEND + type - FRAME_SEND), operation);
     return PLAN_DONE;
 }

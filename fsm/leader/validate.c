@@ -42,18 +42,55 @@ static enum refusal check_transaction(size_t operations, size_t bytes, struct pr
     return REFUSAL_LIMIT;
 }
 
+/* What terms ask of a commit's parts: a sequenced one only sends, and a prepared one also acks. */
+static enum refusal validate_terms(enum frame_type type, struct slice terms,
+                                   enum settlement highest, struct validation *validation)
+{
+    bool prepares = type == FRAME_PREPARE;
+    struct sequence sequence;
+    if (validation->version == VERSION_1_0)
+        return fsm_refuse_newer(prepares ? "preparing a transaction"
+                                         : "a producer's sequence number",
+                                &validation->problem);
+    if (prepares && highest > SETTLE_ACK)
+        problem_set(&validation->problem, "a prepared transaction can only send and ack");
+    else if (prepares)
+        return xid_check(terms, &validation->problem) ? REFUSAL_NONE : REFUSAL_INVALID;
+    else if (!sequence_decode(terms, &sequence) || highest != 0)
+        return REFUSAL_PROTOCOL;
+    else if (sequence.number == 0 || sequence.number > INT64_MAX ||
+             sequence.producer.size > LIMIT_NAME)
+        problem_set(&validation->problem,
+                    "a producer's id takes up to %d bytes, and its numbers start at 1", LIMIT_NAME);
+    else
+        return REFUSAL_NONE;
+    return REFUSAL_INVALID;
+}
+
 static enum refusal validate_commit(struct slice parts, struct validation *validation)
 {
     struct reader in = reader_of(parts);
-    enum frame_type type;
-    struct slice operation;
+    enum frame_type type, terms_type = FRAME_COMMIT;
+    struct slice operation, terms = {0};
+    enum settlement highest = 0;
     enum refusal refusal = REFUSAL_NONE;
     while (refusal == REFUSAL_NONE && part_next(&in, &type, &operation)) {
+        if (part_is_terms(type) && terms_type != FRAME_COMMIT)
+            return REFUSAL_PROTOCOL;
+        if (part_is_terms(type)) {
+            terms_type = type;
+            terms = operation;
+            continue;
+        }
         refusal = check_transaction(++validation->parts, parts.size, &validation->problem);
         if (refusal == REFUSAL_NONE)
             refusal = type == FRAME_SETTLE ? validate_settle(operation, SETTLE_REJECT, validation)
                                            : validate_send(type, operation, validation);
+        if (refusal == REFUSAL_NONE && type == FRAME_SETTLE)
+            highest = (enum settlement)greater(highest, operation.data[0]);
     }
+    if (refusal == REFUSAL_NONE && !in.failed && terms_type != FRAME_COMMIT)
+        refusal = validate_terms(terms_type, terms, highest, validation);
     return in.failed ? REFUSAL_PROTOCOL : refusal;
 }
 
@@ -84,8 +121,13 @@ static enum refusal validate_consume(struct slice operation, struct validation *
     struct consume consume;
     if (!consume_decode(operation, &consume))
         return REFUSAL_PROTOCOL;
-    if (consume.flags & CONSUME_KEEP_LEASES && validation->version == VERSION_1_0)
-        return fsm_refuse_newer("keeping leases", &validation->problem);
+    const char *newer = consume.flags & CONSUME_EXCLUSIVE ? "an exclusive consumer"
+                        : consume.flags & CONSUME_WHOLE_GROUPS
+                            ? "holding several messages of a group"
+                        : consume.flags & CONSUME_KEEP_LEASES ? "keeping leases"
+                                                              : NULL;
+    if (newer != NULL && validation->version == VERSION_1_0)
+        return fsm_refuse_newer(newer, &validation->problem);
     bool valid = name_check(consume.queue, "queue name", &validation->problem) &&
                  selector_check(consume.selector, validation->version, &validation->problem);
     return valid ? REFUSAL_NONE : REFUSAL_INVALID;

@@ -14,8 +14,11 @@ enum { QUOTED_MAX = 64 };
  * plain name can still be unset, and a queue of such a name can still have a policy. */
 static bool check_at_leader(struct task *task, const struct verb *verb)
 {
-    if (verb->flags & VERB_FROM_1_1 && task->fsm->version == VERSION_1_0)
-        return task_passed(task, fsm_refuse_newer(verb->name, &task->problem));
+    const char *newer = verb->flags & VERB_FROM_1_1  ? verb->name
+                        : task_has(task, "no_local") ? "no_local"
+                                                     : NULL;
+    if (newer != NULL && task->fsm->version == VERSION_1_0)
+        return task_passed(task, fsm_refuse_newer(newer, &task->problem));
     struct field field;
     for (struct reader in = reader_of(task->arguments); field_next(&in, &field);) {
         enum policy_key key;

@@ -1,6 +1,7 @@
 #include "fsm/queue/consumer.h"
 
 #include "fsm/auth/rights.h"
+#include "fsm/queue/exclusive.h"
 #include "fsm/queue/isolation.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/readiness.h"
@@ -47,6 +48,8 @@ static void consumer_free(struct fsm *fsm, struct consumer *consumer)
     INVARIANT(consumer->due_ms == NEVER && !consumer->derived.scanned);
     INVARIANT(btree_take(&fsm->consumers, key_of(consumer->id), NULL));
     list_remove(&consumer->derived.queue_link);
+    if (consumer->branch != NULL)
+        INVARIANT(btree_take(&consumer->branch->holders, key_of(consumer->origin), NULL));
     selector_free(consumer->selector);
     name_free(consumer->name);
     free(consumer);
@@ -68,6 +71,8 @@ void consumer_changed(struct fsm *fsm, struct consumer *consumer)
         queue_changed(fsm, queue);
     }
     consumer_refresh(fsm, consumer);
+    if (queue != NULL && consumer->exclusive)
+        exclusive_review(fsm, queue);
     if (consumer->session == NULL && empty && !consumer->releasing)
         consumer_free(fsm, consumer);
 }
@@ -127,6 +132,8 @@ enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session,
     consumer->once = consume.flags & CONSUME_ONCE;
     consumer->proxy = consume.flags & CONSUME_PROXY;
     consumer->keeps_leases = consume.flags & CONSUME_KEEP_LEASES;
+    consumer->exclusive = consume.flags & CONSUME_EXCLUSIVE;
+    consumer->whole_groups = consume.flags & CONSUME_WHOLE_GROUPS;
     consumer_changed(fsm, consumer);
     return REFUSAL_NONE;
 }

@@ -183,7 +183,7 @@ static size_t store_in_queue(struct fsm *fsm, struct slice name, const struct co
 static size_t store_in_topic(struct fsm *fsm, struct slice name, const struct copy *letter)
 {
     fsm->local.scratch.size = 0;
-    topic_route(fsm, name, NULL, NULL, &fsm->local.scratch);
+    topic_route(fsm, name, 0, NULL, NULL, &fsm->local.scratch);
     struct queue **queues = (struct queue **)(void *)fsm->local.scratch.data;
     size_t copies = 0;
     for (size_t i = 0; i < fsm->local.scratch.size / sizeof(struct queue *); i++) {

@@ -99,8 +99,13 @@ void duplicate_filter_judge(struct duplicate_filter *filter, struct destination 
 
     const struct keyed_sends *sends =
         count_send(&filter->sends, destination->id, verdict->key, message_id);
-    if (!remembered && sends->count == 1)
+    if (!remembered && sends->count == 1) {
+        verdict->provisional =
+            filter->prepares &&
+            acks_of(filter, ACKS_BY_DEDUPE_ID, name_hash(verdict->dedupe_id)) == 0 &&
+            acks_of(filter, ACKS_BY_MESSAGE_ID, resent_from) == 0;
         return;
+    }
     if (sends->count <= acks_of(filter, ACKS_BY_DEDUPE_ID, name_hash(verdict->dedupe_id))) {
         verdict->first_id = 0;
         verdict->key = (struct slice){0};

@@ -9,12 +9,13 @@
 
 enum { RESEND_KEY_SIZE = 17 };
 
-/* For one request. Set the first four, and end with duplicate_filter_release. */
+/* For one request. Set the first five, and end with duplicate_filter_release. */
 struct duplicate_filter {
     struct fsm *fsm;
     const struct session *session;
     const struct slice *parts; /* Of a transaction; none for a single send. */
     size_t part_count;
+    bool prepares; /* The transaction commits later. */
 
     struct btree sends, acks;
     bool acks_counted;
@@ -24,6 +25,7 @@ struct duplicate_filter {
 struct duplicate_verdict {
     struct slice dedupe_id; /* Empty for none. */
     uint64_t first_id;      /* Of the message that it duplicates, or 0. */
+    bool provisional; /* A send with the same key before its commit would make it a duplicate. */
 
     struct destination *destination;
     struct slice key; /* What is to be remembered; empty for nothing. */

@@ -2,6 +2,7 @@
 
 #include "fsm/auth/user.h"
 #include "fsm/effects.h"
+#include "fsm/queue/branch.h"
 #include "fsm/queue/consumer.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/isolation.h"
@@ -222,6 +223,7 @@ void queue_delete(struct fsm *fsm, struct queue *queue)
     timer_discard(fsm, &queue->derived.owners);
     message_index_clear(&queue->messages);
     btree_clear(&queue->derived.members);
+    btree_clear(&queue->derived.group_holds);
 
     queue_set_dispatchable(fsm, queue, false);
     timer_set(fsm, TIMER_QUEUE, queue->base.id, queue, &queue->base.due_ms, NEVER);
@@ -241,6 +243,7 @@ void restore_abandon(struct fsm *fsm)
         queue_delete(fsm, fsm->queues.items[fsm->queues.count - 1]);
     while (fsm->topics.count > 0)
         topic_delete(fsm, fsm->topics.items[fsm->topics.count - 1]);
+    branches_drop(fsm);
     struct policies *none = policies_new(fsm->version);
     policies_assign(fsm->policies, none);
     policies_free(none);

@@ -34,6 +34,8 @@ static uint64_t length_ms(const struct fsm *fsm, const struct consumer *consumer
 /* When all the consumer's leases were last renewed; NEVER while they do not run. */
 static uint64_t common_renewal_ms(const struct fsm *fsm, const struct consumer *consumer)
 {
+    if (consumer->branch != NULL)
+        return NEVER;
     uint64_t renewed_ms = greater(fsm->leader_ms, consumer->renewed_ms);
     if (!lease_is_kept(consumer))
         return renewed_ms;
@@ -43,7 +45,7 @@ static uint64_t common_renewal_ms(const struct fsm *fsm, const struct consumer *
 
 uint64_t lease_max_hold_ms(const struct fsm *fsm, const struct consumer *consumer)
 {
-    if (consumer->held.count == 0)
+    if (consumer->held.count == 0 || consumer->branch != NULL)
         return NEVER;
     uint64_t max_hold_ms = destination_policy(fsm, &consumer->queue->base)->values[POLICY_MAX_HOLD];
     return max_hold_ms == POLICY_NONE
@@ -92,9 +94,19 @@ void lease_resend(struct fsm *fsm, uint64_t tag)
     emit_delivery(fsm, consumer, lease_copy(consumer, tag));
 }
 
+/* The copy of a delivery, if its consumer may hold the next of its group too; otherwise NULL. */
+static const struct copy *in_whole_group(const struct consumer *consumer, uint64_t tag)
+{
+    const struct copy *copy = consumer->whole_groups ? lease_copy(consumer, tag) : NULL;
+    return copy != NULL && copy->group != 0 ? copy : NULL;
+}
+
 void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
 {
     *lease_edit(consumer, lease->tag) = *lease;
+    const struct copy *grouped = in_whole_group(consumer, lease->tag);
+    if (grouped != NULL)
+        transition_hold_in_group(consumer, grouped);
     btree_link(&fsm->derived.holders, lease->tag, consumer);
     consumer->derived.held_bytes += lease->size;
     if (consumer->session != NULL)
@@ -132,11 +144,16 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
         consumer->session->derived.isolated_holder = consumer;
     consumer->credit -= consumer->credit != NEVER;
     emit_delivery(fsm, consumer, copy);
+    if (consumer->whole_groups && copy->group != 0)
+        transition_review_group(fsm, queue, copy->group);
 }
 
 /* Takes a lease from its consumer. The later leases keep the renewal that they had through it. */
 static struct lease take(struct fsm *fsm, struct consumer *consumer, uint64_t tag, bool renew)
 {
+    const struct copy *grouped = in_whole_group(consumer, tag);
+    if (grouped != NULL)
+        transition_unhold_in_group(fsm, consumer, grouped);
     struct lease lease;
     INVARIANT(btree_take(&consumer->held, key_of(tag), &lease));
     INVARIANT(btree_take(&fsm->derived.holders, key_of(tag), NULL));
@@ -196,13 +213,32 @@ static void return_excused(struct fsm *fsm, struct queue *queue, struct copy *co
                              fsm->now_ms + (asked_ms != NEVER ? asked_ms : delay_ms));
 }
 
+/* Ends a delivery whose consumer did not get to try again after its last SETTLE_FAIL. */
+static size_t conclude(struct fsm *fsm, struct queue *queue, struct copy copy,
+                       enum lease_failure last)
+{
+    if (last == LEASE_FAILED_EXCUSED) {
+        copy.excused = true;
+        return_excused(fsm, queue, &copy, NEVER);
+        return 1;
+    }
+    copy.deliveries -= last == LEASE_FAILED_ALONE;
+    return attempt_conclude(fsm, queue, copy,
+                            &(struct delivery_failure){.outcome = OUTCOME_ROLLED_BACK,
+                                                       .shared = last == LEASE_FAILED_SHARED,
+                                                       .delay_ms = NEVER});
+}
+
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
                   const struct delivery_failure *failure)
 {
     struct copy copy;
-    take_copy(fsm, consumer, tag, failure->outcome != OUTCOME_LEASE_LAPSED, &copy);
+    enum lease_failure last =
+        take_copy(fsm, consumer, tag, failure->outcome != OUTCOME_LEASE_LAPSED, &copy);
     if (failure->outcome != OUTCOME_REJECTED)
         remember(fsm, consumer, copy.sort_key);
+    if (failure->excused && !copy.excused && last != LEASE_NOT_FAILED)
+        return conclude(fsm, consumer->queue, copy, last);
     bool excused = copy.excused || (failure->excused && fsm->version >= VERSION_1_1);
     if (excused && failure->outcome != OUTCOME_REJECTED) {
         return_excused(fsm, consumer->queue, &copy, failure->delay_ms);
@@ -217,15 +253,11 @@ void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, boo
     struct copy copy;
     enum lease_failure last = take_copy(fsm, consumer, tag, true, &copy);
     remember(fsm, consumer, copy.sort_key);
-    copy.excused = copy.excused || last == LEASE_FAILED_EXCUSED;
+
     if (copy.excused) {
         return_excused(fsm, consumer->queue, &copy, NEVER);
     } else if (last != LEASE_NOT_FAILED) {
-        copy.deliveries -= last == LEASE_FAILED_ALONE;
-        attempt_conclude(fsm, consumer->queue, copy,
-                         &(struct delivery_failure){.outcome = OUTCOME_ROLLED_BACK,
-                                                    .shared = last == LEASE_FAILED_SHARED,
-                                                    .delay_ms = NEVER});
+        conclude(fsm, consumer->queue, copy, last);
     } else {
         uncount(fsm, consumer->queue, &copy, seen);
         transition_make_ready(fsm, consumer->queue, &copy);
@@ -235,7 +267,7 @@ void lease_release(struct fsm *fsm, struct consumer *consumer, uint64_t tag, boo
 struct consumer *lease_withdraw(struct fsm *fsm, uint64_t tag, struct copy *copy)
 {
     struct consumer *consumer = lease_consumer(fsm, tag);
-    if (consumer == NULL)
+    if (consumer == NULL || consumer->branch != NULL)
         return NULL;
     take_copy(fsm, consumer, tag, false, copy);
     uncount(fsm, consumer->queue, copy, false);
@@ -280,6 +312,7 @@ static void fail_and_keep(struct fsm *fsm, struct consumer *consumer, const stru
         attempt_record(fsm, &copy, consumer->name, &failure, amends);
     transition_insert(fsm, consumer->queue, &copy);
     lease->renewed_ms = fsm->now_ms;
+    watch(fsm, consumer, lease);
 }
 
 /* A client gives up on all that its transaction received. So that the bystanders live, each is
@@ -338,15 +371,25 @@ static void extend(struct fsm *fsm, struct consumer *consumer, const struct sett
     watch(fsm, consumer, lease);
 }
 
+void lease_move(struct fsm *fsm, struct consumer *from, struct consumer *to, uint64_t tag)
+{
+    struct lease lease = take(fsm, from, tag, true);
+    remember(fsm, from, lease.sort_key);
+    if (to->held.count == 0)
+        to->oldest_since_ms = fsm->now_ms;
+    lease.renewed_ms = fsm->now_ms;
+    lease_add(fsm, to, &lease);
+    const struct copy *grouped = in_whole_group(to, tag);
+    if (grouped != NULL)
+        transition_review_group(fsm, to->queue, grouped->group);
+}
+
 /* Gives the delivery to a consumer that has no session, and ends when the delivery does. */
 static void hold(struct fsm *fsm, struct consumer *consumer, const struct settle *settle)
 {
     struct consumer *stand_in =
         consumer_open(fsm, ++fsm->last_id, NULL, 0, consumer->queue, consumer->name);
-    struct lease lease = take(fsm, consumer, settle->tag, true);
-    remember(fsm, consumer, lease.sort_key);
-    stand_in->oldest_since_ms = fsm->now_ms;
-    lease_add(fsm, stand_in, &lease);
+    lease_move(fsm, consumer, stand_in, settle->tag);
     extend(fsm, stand_in, settle);
     consumer_changed(fsm, stand_in);
 }
@@ -453,7 +496,7 @@ static struct consumer *named_holder(const struct fsm *fsm, const struct session
                                      uint64_t tag, uint64_t id)
 {
     struct consumer *consumer = lease_consumer(fsm, tag);
-    if (consumer == NULL)
+    if (consumer == NULL || consumer->branch != NULL)
         return NULL;
     bool named = id == 0 ? consumer->session == session : lease_copy(consumer, tag)->id == id;
     return named ? consumer : NULL;

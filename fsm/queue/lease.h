@@ -10,6 +10,8 @@
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy);
 /* Records a lease on a copy that is in the held index already. */
 void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *lease);
+/* Hands a delivery to another consumer of its queue, with a fresh lease. */
+void lease_move(struct fsm *fsm, struct consumer *from, struct consumer *to, uint64_t tag);
 /* Sends a delivery that is held to its client once more. */
 void lease_resend(struct fsm *fsm, uint64_t tag);
 

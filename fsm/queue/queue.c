@@ -123,8 +123,12 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
     timer_discard(fsm, &queue->derived.members);
     struct copy held;
     for (uint64_t at = 0; message_index_next_in(messages, INDEX_HELD, at, &held);
-         at = held.sort_key + 1)
-        transition_join_group(queue, &held);
+         at = held.sort_key + 1) {
+        /* A snapshot that was loaded only in part may have brought the copy without its lease. */
+        const struct consumer *holder = lease_consumer(fsm, held.tag);
+        if (holder == NULL || !holder->whole_groups)
+            transition_join_group(queue, &held);
+    }
     LIST_EACH(link, &queue->derived.consumers)
     {
         struct consumer *consumer = CONTAINER_OF(link, struct consumer, derived.queue_link);

@@ -87,6 +87,8 @@ void consumer_register(struct fsm *fsm, struct consumer *consumer, struct queue 
     bool counted = active && !consumer->lost;
     if (counted != consumer->derived.counted)
         count_consumer(fsm, consumer, queue, counted);
+    set_member(&queue->derived.exclusive_candidates, consumer, &consumer->derived.is_candidate,
+               counted && consumer->exclusive && !consumer->stalled);
     index_consumer(fsm, consumer, queue, active);
 }
 

@@ -2,10 +2,12 @@
 
 #include "fsm/auth/rights.h"
 #include "fsm/effects.h"
+#include "fsm/queue/branch.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/duplicates.h"
 #include "fsm/queue/ending.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/producers.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/topic.h"
 #include "wire/base/invariant.h"
@@ -80,7 +82,9 @@ static void plan_change(struct send_check *check, struct queue *queue, int64_t s
 static enum refusal refuse_full(struct send_check *check, struct queue *queue)
 {
     const uint64_t *values = destination_policy(check->fsm, &queue->base)->values;
-    bool by_length = queue->messages.count + queue->local.planned_count > values[POLICY_MAX_LENGTH];
+    bool by_length =
+        queue->messages.count + queue->derived.prepared_count + queue->local.planned_count >
+        values[POLICY_MAX_LENGTH];
     enum policy_key key = by_length ? POLICY_MAX_LENGTH : POLICY_MAX_BYTES;
     char text[POLICY_TEXT_SIZE];
     problem_set(check->problem,
@@ -162,7 +166,8 @@ static enum refusal route_to_topic(struct send_check *check, struct send_operati
     struct envelope envelope = copy_envelope(&operation->copy, fsm->wall_offset_ms);
     if (!is_duplicate(check, operation, destination))
         check->selector_work +=
-            topic_route(fsm, topic, &operation->send.message, &envelope, &fsm->local.routes);
+            topic_route(fsm, topic, check->session->id, &operation->send.message, &envelope,
+                        &fsm->local.routes);
     return check_size(check);
 }
 
@@ -203,11 +208,15 @@ static void skip_duplicate(struct fsm *fsm, const struct session *session,
              &(struct sent){.id = operation->verdict.first_id, .duplicate = true});
 }
 
-static void enqueue(struct fsm *fsm, struct send_operation *operation)
+/* With a branch, the copies wait there for its commit. */
+static void enqueue(struct fsm *fsm, struct send_operation *operation, struct branch *branch)
 {
     const struct message *message = &operation->send.message;
     struct copy *copy = &operation->copy;
-    duplicate_verdict_remember(fsm, &operation->verdict, copy->id);
+    if (branch != NULL)
+        branch_add_send(branch, &operation->verdict, operation->publishes, copy->id);
+    else
+        duplicate_verdict_remember(fsm, &operation->verdict, copy->id);
     if (operation->publishes && operation->route_count == 0 && fsm->version >= VERSION_1_1)
         fsm->unrouted_publications++;
     if (message->delay_ms > 0) {
@@ -217,6 +226,10 @@ static void enqueue(struct fsm *fsm, struct send_operation *operation)
     for (size_t i = 0; i < operation->route_count; i++) {
         struct queue *queue = route_at(fsm, operation->first_route + i);
         copy->expires_ms = queue_expiry_ms(fsm, queue, message, false);
+        if (branch != NULL) {
+            branch_add_copy(fsm, branch, queue->base.id, copy);
+            continue;
+        }
         queue->counters[COUNTER_SENT]++;
         queue_enqueue(fsm, queue, *copy);
     }
@@ -239,7 +252,7 @@ enum refusal send_one(struct fsm *fsm, struct session *session, const struct rec
     if (operation.verdict.first_id != 0)
         skip_duplicate(fsm, session, &operation);
     else
-        enqueue(fsm, &operation);
+        enqueue(fsm, &operation, NULL);
     return REFUSAL_NONE;
 }
 
@@ -289,32 +302,70 @@ static bool excuses_inputs(const struct send_check *check, enum refusal refusal)
            refusal == REFUSAL_NOT_HELD || (refusal == REFUSAL_LIMIT && !check->too_large);
 }
 
-enum refusal send_commit(struct fsm *fsm, struct session *session, const struct slice *parts,
-                         size_t count, struct problem *problem)
+static void apply_parts(struct fsm *fsm, struct session *session, struct send_operation *operations,
+                        size_t count, struct branch *branch)
 {
-    struct send_check check = check_begin(fsm, session, problem);
-    buffer_reserve(&fsm->local.operations, count * sizeof(struct send_operation));
-    struct send_operation *operations = (struct send_operation *)(void *)fsm->local.operations.data;
-    check.filter.parts = parts;
-    check.filter.part_count = count;
-    enum refusal refusal = check_parts(&check, parts, operations, count);
-    duplicate_filter_release(&check.filter);
-    if (excuses_inputs(&check, refusal))
-        lease_excuse_parts(fsm, session, parts, count);
-    if (refusal != REFUSAL_NONE)
-        return check_fail(&check, refusal);
-    for (size_t i = 0; i < count; i++) {
-        struct send_operation *operation = &operations[i];
+    for (struct send_operation *operation = operations; operation < operations + count;
+         operation++) {
         const struct settle *settle = &operation->settle;
         fsm->ref = operation->ref;
         if (operation->settles) {
             struct consumer *holder = lease_find(fsm, session, settle->tag, settle->id);
             INVARIANT(holder != NULL);
-            lease_settle(fsm, holder, settle);
+            if (branch != NULL)
+                branch_hold(fsm, branch, holder, settle->tag);
+            else
+                lease_settle(fsm, holder, settle);
         } else if (operation->verdict.first_id != 0)
             skip_duplicate(fsm, session, operation);
         else
-            enqueue(fsm, operation);
+            enqueue(fsm, operation, branch);
     }
+}
+
+/* Finds out whether the commit's terms make it a repeat. If so, answers each of its sends. */
+static enum refusal check_terms(struct send_check *check, const struct record *head,
+                                const struct slice *parts, size_t count, bool *repeated)
+{
+    enum refusal refusal = REFUSAL_NONE;
+    if (head->command == COMMAND_SEQUENCED)
+        refusal =
+            producer_check(check->fsm, check->session, head->operation, repeated, check->problem);
+    else if (head->command == COMMAND_PREPARE)
+        refusal = branch_check(check->fsm, check->session, head->operation, parts, count, repeated,
+                               check->problem);
+    for (size_t i = 0; i < count && *repeated; i++)
+        if (parts[i].data[0] != COMMAND_PART_SETTLE)
+            sent_put(&check->fsm->local.answer, &(struct sent){.duplicate = true});
+    return refusal;
+}
+
+enum refusal send_commit(struct fsm *fsm, struct session *session, const struct record *head,
+                         const struct slice *parts, size_t count, struct problem *problem)
+{
+    struct send_check check = check_begin(fsm, session, problem);
+    bool repeated = false, prepares = head->command == COMMAND_PREPARE;
+    enum refusal refusal = check_terms(&check, head, parts, count, &repeated);
+    if (refusal != REFUSAL_NONE || repeated)
+        return refusal;
+    buffer_reserve(&fsm->local.operations, count * sizeof(struct send_operation));
+    struct send_operation *operations = (struct send_operation *)(void *)fsm->local.operations.data;
+    check.filter.parts = parts;
+    check.filter.part_count = count;
+    check.filter.prepares = prepares;
+    refusal = check_parts(&check, parts, operations, count);
+    duplicate_filter_release(&check.filter);
+    uint64_t weight = count + route_total(fsm);
+    if (refusal == REFUSAL_NONE && prepares)
+        refusal = branch_check_limits(fsm, weight, problem);
+    if (excuses_inputs(&check, refusal))
+        lease_excuse_parts(fsm, session, parts, count);
+    if (refusal != REFUSAL_NONE)
+        return check_fail(&check, refusal);
+    if (head->command == COMMAND_SEQUENCED)
+        producer_remember(fsm, session, head->operation);
+    apply_parts(fsm, session, operations, count,
+                prepares ? branch_prepare(fsm, session, head->operation, parts, count, weight)
+                         : NULL);
     return REFUSAL_NONE;
 }

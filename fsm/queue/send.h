@@ -8,8 +8,8 @@
 /* Both append to fsm->answer. */
 enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,
                       struct problem *problem);
-/* `parts` are the records that follow fsm->ref. */
-enum refusal send_commit(struct fsm *fsm, struct session *session, const struct slice *parts,
-                         size_t count, struct problem *problem);
+/* For a commit, with or without terms. `parts` are the records that follow fsm->ref. */
+enum refusal send_commit(struct fsm *fsm, struct session *session, const struct record *head,
+                         const struct slice *parts, size_t count, struct problem *problem);
 
 #endif

@@ -69,8 +69,8 @@ static void remove_route(struct fsm *fsm, const struct subscription *subscriptio
     pattern_tree_remove(&fsm->derived.routes, subscription->topic);
 }
 
-void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
-                      struct selector *selector)
+struct subscription *subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
+                                      struct selector *selector)
 {
     struct subscription *subscription = subscription_find(fsm, topic, queue->base.name);
     if (subscription == NULL) {
@@ -86,6 +86,7 @@ void subscription_set(struct fsm *fsm, struct slice topic, struct queue *queue,
     selector_free(subscription->selector);
     subscription->selector = selector;
     add_route(fsm, subscription);
+    return subscription;
 }
 
 void subscription_remove(struct fsm *fsm, struct subscription *subscription)
@@ -110,6 +111,7 @@ void subscription_add_virtual(struct fsm *fsm, struct queue *queue)
 /* A publication on its way through the subscriptions. */
 struct routing {
     const struct fsm *fsm;
+    uint64_t publisher;
     const struct message *message;
     const struct envelope *envelope;
     struct buffer *queues;
@@ -119,6 +121,8 @@ struct routing {
 
 static bool is_selected(const struct routing *routing, const struct subscription *subscription)
 {
+    if (subscription->skipped_session != 0 && subscription->skipped_session == routing->publisher)
+        return false;
     if (routing->message == NULL || subscription->selector == NULL)
         return true;
     struct envelope envelope = *routing->envelope;
@@ -158,10 +162,12 @@ static void route_as_1_0(struct routing *routing, struct slice topic)
             offer(routing, wild->items[i]);
 }
 
-size_t topic_route(struct fsm *fsm, struct slice topic, const struct message *message,
-                   const struct envelope *envelope, struct buffer *queues)
+size_t topic_route(struct fsm *fsm, struct slice topic, uint64_t publisher,
+                   const struct message *message, const struct envelope *envelope,
+                   struct buffer *queues)
 {
-    struct routing routing = {fsm, message, envelope, queues, ++fsm->local.stamp, 0, SIZE_MAX};
+    struct routing routing = {fsm,    publisher,          message, envelope,
+                              queues, ++fsm->local.stamp, 0,       SIZE_MAX};
     size_t before = queues->size, look_up = 0;
     if (fsm->version == VERSION_1_0) {
         route_as_1_0(&routing, topic);

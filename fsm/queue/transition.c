@@ -128,6 +128,17 @@ static struct consumer *group_owner(const struct queue *queue, uint64_t group)
     return btree_target(btree_find(&queue->derived.owners, key_of(group)));
 }
 
+/* Whether any consumer but `owner`, which may be NULL, holds copies of the group as a whole. */
+static bool is_held_by_another(const struct queue *queue, uint64_t group,
+                               const struct consumer *owner)
+{
+    const struct group_hold *hold = btree_seek(&queue->derived.group_holds, key_of(group));
+    if (hold != NULL && owner != NULL && !owner->releasing && hold->key.high == group &&
+        hold->key.low == owner->id)
+        hold = btree_seek(&queue->derived.group_holds, (struct btree_key){group, owner->id + 1});
+    return hold != NULL && hold->key.high == group;
+}
+
 static void forget_owner(struct queue *queue, uint64_t group)
 {
     struct btree_link link;
@@ -141,7 +152,8 @@ void transition_make_ready(struct fsm *fsm, struct queue *queue, struct copy *co
     copy->consumer = 0;
     if (copy->group != 0) {
         const struct consumer *owner = group_owner(queue, copy->group);
-        if (group_head(queue, copy->group) != copy->sort_key) {
+        if (group_head(queue, copy->group) != copy->sort_key ||
+            is_held_by_another(queue, copy->group, owner)) {
             copy->state = COPY_BLOCKED;
         } else if (owner != NULL && !owner->releasing) {
             copy->state = COPY_RESERVED;
@@ -188,11 +200,53 @@ void transition_leave_queue(struct fsm *fsm, struct queue *queue, const struct c
         return;
     uint64_t head = group_head(queue, copy->group);
     struct copy next;
-    if (head == NEVER && queue->derived.owners.count > LIMIT_IDLE_GROUPS)
+    if (head == NEVER && queue->derived.owners.count > LIMIT_IDLE_GROUPS &&
+        !is_held_by_another(queue, copy->group, NULL))
         forget_owner(queue, copy->group);
     else if (head != NEVER && message_index_find(&queue->messages, head, &next) &&
              next.state == COPY_BLOCKED)
         make_ready_again(fsm, queue, head);
+}
+
+static void count_hold(struct consumer *consumer, uint64_t group, int64_t change)
+{
+    static const struct btree_shape shape = {.item_size = sizeof(struct group_hold), .wide = true};
+    struct btree *holds = &consumer->queue->derived.group_holds;
+    struct btree_key key = {group, consumer->id};
+    size_t known = holds->count;
+    struct group_hold *hold = btree_put(holds, &shape, key);
+    hold->count = (holds->count > known ? 0 : hold->count) + (uint64_t)change;
+    if (hold->count == 0)
+        btree_take(holds, key, NULL);
+}
+
+static void review_member(struct fsm *fsm, struct queue *queue, uint64_t sort_key)
+{
+    struct copy copy;
+    if (sort_key == NEVER || !message_index_find(&queue->messages, sort_key, &copy) ||
+        copy.state > COPY_BLOCKED)
+        return;
+    INVARIANT(transition_remove_waiting(fsm, queue, sort_key, &copy));
+    transition_make_ready(fsm, queue, &copy);
+}
+
+void transition_review_group(struct fsm *fsm, struct queue *queue, uint64_t group)
+{
+    review_member(fsm, queue, group_head(queue, group));
+}
+
+void transition_hold_in_group(struct consumer *consumer, const struct copy *copy)
+{
+    INVARIANT(packed_take_key(&consumer->queue->derived.members, member_key(copy)));
+    count_hold(consumer, copy->group, 1);
+}
+
+void transition_unhold_in_group(struct fsm *fsm, struct consumer *consumer, const struct copy *copy)
+{
+    uint64_t former_head = group_head(consumer->queue, copy->group);
+    count_hold(consumer, copy->group, -1);
+    transition_join_group(consumer->queue, copy);
+    review_member(fsm, consumer->queue, former_head);
 }
 
 void transition_assign_group(struct consumer *consumer, uint64_t group)

@@ -23,6 +23,14 @@ void transition_join_group(struct queue *queue, const struct copy *copy);
 /* Call it when a removed copy leaves for good or is parked, so that the next of its group may go.
  */
 void transition_leave_queue(struct fsm *fsm, struct queue *queue, const struct copy *copy);
+/* A consumer that takes whole groups has begun or ceased to hold this copy. Meanwhile the next of
+ * the group may go to that consumer, and to no other. Follow the first with
+ * transition_review_group, except while loading. */
+void transition_hold_in_group(struct consumer *consumer, const struct copy *copy);
+void transition_unhold_in_group(struct fsm *fsm, struct consumer *consumer,
+                                const struct copy *copy);
+/* Blocks or unblocks the group's next copy. */
+void transition_review_group(struct fsm *fsm, struct queue *queue, uint64_t group);
 /* From now on the group's copies are reserved for this consumer. */
 void transition_assign_group(struct consumer *consumer, uint64_t group);
 /* Hands back at most `limit` of a consumer's groups and reserved copies. Returns how many. */

@@ -29,6 +29,10 @@ enum snapshot_item {
     ITEM_POLICY_CHANGES,
     ITEM_ENDED_TEMPORARY_QUEUES,
     ITEM_CLAIM,
+    ITEM_BRANCH,
+    ITEM_PREPARED_COPIES, /* A run, of the branch at that position. */
+    ITEM_COMMITTED_BRANCHES,
+    ITEM_PRODUCERS, /* A run, of that generation. */
     ITEM_KINDS,
 };
 
@@ -46,6 +50,9 @@ enum {
     PASSED_MAX_HOLD = 256,
     PAUSE_TIMED_OUT = 512,
     FELL_BEHIND = 1024,
+    IS_EXCLUSIVE = 2048,
+    TAKES_WHOLE_GROUPS = 4096,
+    HOLDS_FOR_BRANCH = 8192,
 };
 enum { HAS_SELECTOR = 1, HAS_TEXT_NUMBERS = 2 };
 

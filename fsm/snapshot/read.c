@@ -1,9 +1,11 @@
 /* Rebuilds the state from a snapshot, and with it every derived index. A function here fails its
  * reader for bytes that are malformed or name what is not there. */
 #include "fsm/auth/user.h"
+#include "fsm/queue/branch.h"
 #include "fsm/queue/consumer.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/producers.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/readiness.h"
 #include "fsm/queue/topic.h"
@@ -145,6 +147,8 @@ static void load_queue(struct fsm *fsm, struct reader *in)
     queue_set_dispatchable(fsm, queue, flags & QUEUE_DISPATCHABLE);
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         queue->counters[i] = get_varint(in);
+    if (fsm->version >= VERSION_1_1)
+        queue->exclusive_consumer = get_varint(in);
 }
 
 static void load_topic(struct fsm *fsm, struct reader *in)
@@ -167,8 +171,10 @@ static void load_subscription(struct fsm *fsm, struct reader *in)
 {
     struct slice topic = get_bytes(in);
     struct queue *queue = get_queue(fsm, in);
-    if (queue != NULL && require(in, pattern_check(topic, "", NULL)))
-        subscription_set(fsm, topic, queue, get_selector(in));
+    if (queue == NULL || !require(in, pattern_check(topic, "", NULL)))
+        return;
+    struct subscription *subscription = subscription_set(fsm, topic, queue, get_selector(in));
+    subscription->skipped_session = in->left > 0 ? get_varint(in) : 0;
 }
 
 /* Refreshes a consumer but keeps its timer as it was dumped, which may be earlier than its state
@@ -199,6 +205,48 @@ static void load_pause(struct fsm *fsm, struct consumer *consumer, struct reader
     refresh_session(fsm, session);
 }
 
+static void load_branch(struct fsm *fsm, struct reader *in)
+{
+    require(in, branch_load(fsm, in));
+}
+
+static void load_stand_in(struct fsm *fsm, struct consumer *consumer, struct reader *in)
+{
+    struct branch *branch = sorted_array_find(&fsm->branches, get_bytes(in));
+    uint64_t origin = get_id(fsm, in);
+    if (require(in, branch != NULL && consumer->session == NULL &&
+                        btree_find(&branch->holders, key_of(origin)) == NULL))
+        branch_adopt(branch, consumer, origin);
+}
+
+static void load_prepared_copies(struct fsm *fsm, struct reader *in)
+{
+    uint64_t position = get_varint(in);
+    while (in->left > 0 && require(in, position < fsm->branches.count)) {
+        struct branch *branch = fsm->branches.items[position];
+        uint64_t queue_id = get_id(fsm, in);
+        struct copy copy;
+        copy_get(in, &copy);
+        if (require(in, copy_is_fresh(&copy) && branch->copies.count < LIMIT_COPIES &&
+                            queue_id < NEVER >> BRANCH_POSITION_BITS))
+            branch_add_copy(fsm, branch, queue_id, &copy);
+        copy_history_release(copy.history);
+    }
+}
+
+static void load_committed_branches(struct fsm *fsm, struct reader *in)
+{
+    get_varint(in);
+    require(in, dedupe_load(fsm->committed_branches, get_rest(in)));
+}
+
+static void load_producers(struct fsm *fsm, struct reader *in)
+{
+    uint64_t generation = get_varint(in);
+    while (in->left > 0 && require(in, generation < COUNT_OF(fsm->producers)))
+        producer_load(&fsm->producers[generation], in);
+}
+
 static void load_consumer(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
@@ -218,6 +266,8 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     uint64_t flags = get_varint(in);
     consumer->once = flags & IS_ONCE;
     consumer->proxy = flags & IS_PROXY;
+    consumer->exclusive = flags & IS_EXCLUSIVE;
+    consumer->whole_groups = flags & TAKES_WHOLE_GROUPS;
     consumer->lost = flags & IS_LOST;
     consumer->ending = flags & IS_DENIED         ? ENDING_DENIED
                        : flags & PASSED_MAX_HOLD ? ENDING_MAX_HOLD
@@ -233,6 +283,8 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
         consumer->oldest_since_ms = get_varint(in);
         load_pause(fsm, consumer, in);
     }
+    if (flags & HOLDS_FOR_BRANCH)
+        load_stand_in(fsm, consumer, in);
     refresh(fsm, consumer, due_ms);
 }
 
@@ -350,6 +402,10 @@ static void load_item(struct fsm *fsm, enum snapshot_item kind, struct reader *i
         [ITEM_TOPIC_IDS] = load_topic_ids,
         [ITEM_USER] = load_user,
         [ITEM_CLAIM] = load_claim,
+        [ITEM_BRANCH] = load_branch,
+        [ITEM_PREPARED_COPIES] = load_prepared_copies,
+        [ITEM_COMMITTED_BRANCHES] = load_committed_branches,
+        [ITEM_PRODUCERS] = load_producers,
         [ITEM_POLICY_CHANGES] = load_policy_changes,
         [ITEM_ENDED_TEMPORARY_QUEUES] = load_ended_temporary_queues,
     };

@@ -1,5 +1,6 @@
 /* Freezing encodes what is small at once, and shares the trees that can be large. */
 #include "fsm/auth/user.h"
+#include "fsm/queue/producers.h"
 #include "fsm/session.h"
 #include "fsm/snapshot/format.h"
 #include "wire/base/alloc.h"
@@ -121,6 +122,8 @@ static void freeze_queue(struct fsm_frozen *frozen, const void *target)
                 messages->epoch_ms,
                 flag(queue->paused, QUEUE_PAUSED) | flag(queue->dispatchable, QUEUE_DISPATCHABLE));
     put_numbers(out, queue->counters, COUNTER_COUNT);
+    if (frozen->version >= VERSION_1_1)
+        put_varint(out, queue->exclusive_consumer);
     for (enum state_index index = 0; index < INDEX_COUNT; index++) {
         enum snapshot_item kind = index == INDEX_PLAIN ? ITEM_PLAIN_COPIES : ITEM_COPIES;
         add_section(frozen, (struct snapshot_section){kind, id, messages->by_state[index], index,
@@ -141,7 +144,9 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
         consumer->renewed_ms, consumer->check_ms + 1, consumer->due_ms + 1,
         flag(consumer->once, IS_ONCE) | flag(consumer->stalled, IS_STALLED) |
             flag(consumer->lost, IS_LOST) | flag(consumer->isolating, IS_ISOLATING) |
-            flag(consumer->releasing, IS_RELEASING) |
+            flag(consumer->releasing, IS_RELEASING) | flag(consumer->exclusive, IS_EXCLUSIVE) |
+            flag(consumer->branch != NULL, HOLDS_FOR_BRANCH) |
+            flag(consumer->whole_groups, TAKES_WHOLE_GROUPS) |
             flag(consumer->ending == ENDING_DENIED, IS_DENIED) |
             flag(consumer->ending == ENDING_MAX_HOLD, PASSED_MAX_HOLD) |
             flag(consumer->ending == ENDING_BACKLOG, FELL_BEHIND) |
@@ -150,6 +155,10 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
     put_selector(out, consumer->selector);
     if (frozen->version >= VERSION_1_1)
         PUT_NUMBERS(out, consumer->oldest_since_ms, consumer->pause_until_ms);
+    if (consumer->branch != NULL) {
+        put_bytes(out, consumer->branch->xid);
+        put_varint(out, consumer->origin);
+    }
     add_tree(frozen, ITEM_LEASES, consumer->id, consumer->held);
     add_tree(frozen, ITEM_GROUPS, consumer->id, consumer->groups);
     add_tree(frozen, ITEM_SEEN, consumer->id, consumer->seen);
@@ -190,6 +199,8 @@ static void freeze_subscriptions(struct buffer *out, const struct sorted_array *
         put_bytes(out, subscription->topic);
         put_varint(out, subscription->queue->base.id);
         put_selector(out, subscription->selector);
+        if (subscription->skipped_session != 0)
+            put_varint(out, subscription->skipped_session);
         frame_end(out, start);
     }
 }
@@ -217,6 +228,20 @@ static void freeze_claims(struct buffer *out, const struct sorted_array *claims)
     }
 }
 
+static void freeze_transactions(struct fsm_frozen *frozen, const struct fsm *fsm)
+{
+    for (size_t i = 0; i < fsm->branches.count; i++) {
+        const struct branch *branch = fsm->branches.items[i];
+        size_t start = item_begin(&frozen->items, ITEM_BRANCH);
+        branch_put(&frozen->items, branch);
+        frame_end(&frozen->items, start);
+        add_tree(frozen, ITEM_PREPARED_COPIES, i, branch->copies);
+    }
+    add_ids(frozen, ITEM_COMMITTED_BRANCHES, 0, fsm->committed_branches);
+    for (size_t generation = 0; generation < COUNT_OF(fsm->producers); generation++)
+        add_tree(frozen, ITEM_PRODUCERS, generation, fsm->producers[generation]);
+}
+
 static struct fsm_frozen *freeze(const struct fsm *fsm, bool wording)
 {
     struct fsm_frozen *frozen = must_alloc(sizeof *frozen);
@@ -231,6 +256,7 @@ static struct fsm_frozen *freeze(const struct fsm *fsm, bool wording)
     freeze_topics(frozen, &fsm->topics);
     for (size_t i = 0; i < COUNT_OF(fsm->subscriptions); i++)
         freeze_subscriptions(&frozen->items, &fsm->subscriptions[i]);
+    freeze_transactions(frozen, fsm);
     freeze_each(frozen, &fsm->consumers, ITEM_CONSUMER, freeze_consumer);
     return frozen;
 }
@@ -283,13 +309,20 @@ static bool dump_copies(const struct snapshot_section *section, uint64_t *from, 
 }
 
 static void dump_member(const struct snapshot_section *section, const uint64_t *item,
-                        struct buffer *chunk)
+                        struct buffer *chunk, struct buffer *live)
 {
     if (section->kind == ITEM_LEASES) {
         const struct lease *lease = (const struct lease *)item;
         PUT_NUMBERS(chunk, lease->tag, lease->sort_key, lease->renewed_ms, lease->lease_ms + 1);
         if (section->version >= VERSION_1_1)
             put_u8(chunk, (uint8_t)lease->failure);
+    } else if (section->kind == ITEM_PREPARED_COPIES) {
+        const struct prepared_copy *prepared = (const struct prepared_copy *)item;
+        put_varint(chunk, prepared_queue_id(prepared));
+        copy_put(chunk, &prepared->copy);
+        put_u64(live, prepared->copy.ref);
+    } else if (section->kind == ITEM_PRODUCERS) {
+        producer_put(chunk, item);
     } else {
         put_u64(chunk, *item);
     }
@@ -305,7 +338,7 @@ static bool dump_run(const struct snapshot_section *section, uint64_t *from, siz
         return dump_copies(section, from, end, chunk, live);
     const uint64_t *item = btree_seek(&section->tree, key_of(*from));
     do {
-        dump_member(section, item, chunk);
+        dump_member(section, item, chunk, live);
         *from = *item + 1;
         item = *from != 0 ? btree_seek(&section->tree, key_of(*from)) : NULL;
     } while (item != NULL && chunk->size < end);

@@ -203,6 +203,10 @@ static void choose_mix(struct world *world, struct workload_mix *mix)
     mix->replies = some(world, 30);
     mix->resends = some(world, 50);
     mix->keep_leases = some(world, 60);
+    mix->two_phases = some(world, 40);
+    mix->sequences = some(world, 40);
+    mix->own_retries = some(world, 40);
+    mix->exclusive = world_chance(world, 25) ? 30 : 0;
     mix->poison_per_mille = world_chance(world, 40) ? (unsigned)world_between(world, 1, 20) : 0;
     mix->membership_changes = world_chance(world, 30) ? 3 : 0;
     for (enum sim_destination destination = 0; destination < DESTINATIONS; destination++)
@@ -240,6 +244,7 @@ void workload_init(struct workload *workload, struct cluster *cluster)
     *workload = (struct workload){world, history, .cluster = cluster};
     choose_mix(world, &workload->mix);
     history->max_deliveries = (unsigned)world_between(world, 1, 5);
+    history->whole_groups = world_chance(world, 40);
     history->shortest_lease_ms = world_between(world, 200, 1000);
     history->max_hold_ms = world_chance(world, 30) ? world_between(world, 300, 2000) : 0;
     workload->dedupe_window.state = world_chance(world, 3) ? WINDOW_TO_FILL : WINDOW_CHECKED;

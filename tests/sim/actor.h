@@ -26,10 +26,12 @@ struct workload_mix {
     unsigned transactions, dedupe, priorities, delays, expiry;     /* Of sends. */
     unsigned rollbacks, rejects, releases, forgetting;             /* Of deliveries. */
     unsigned reads, administration, reopening, membership_changes; /* Of turns. */
-    unsigned slow_reading, idling; /* Of a gateway worker's turns. */
-    unsigned replies;              /* Of transactions. */
-    unsigned resends;              /* Of deliveries that have a dedupe id. */
-    unsigned keep_leases;          /* Of consumers. */
+    unsigned slow_reading, idling;   /* Of a gateway worker's turns. */
+    unsigned replies;                /* Of transactions. */
+    unsigned resends;                /* Of deliveries that have a dedupe id. */
+    unsigned two_phases, sequences;  /* Of transactions. */
+    unsigned own_retries;            /* Of deliveries. */
+    unsigned exclusive, keep_leases; /* Of consumers. */
     unsigned poison_per_mille;
     bool only_gateways_consume; /* Until the drain, and apart from ORDERED. */
     bool uses[DESTINATIONS];
@@ -112,6 +114,7 @@ struct workload {
     struct sim_request *probe;
     struct dedupe_window_check dedupe_window;
     bool max_hold_set;
+    bool found_no_branch; /* By the last listing. */
     /* A number kept in a policy, which only rises, for readers to find. */
     uint64_t register_tried, register_confirmed;
 };
@@ -160,8 +163,18 @@ void actor_send_again(struct actor *actor, struct sim_request *request, qc_tx *t
 void actor_send(struct actor *actor);
 /* Adds a few sends to a transaction, or none once the budget is spent. */
 void actor_fill(struct actor *actor, struct sim_request *request, qc_tx *tx);
-void actor_commit(struct sim_request *request, qc_tx *tx);
+void actor_commit(struct actor *actor, struct sim_request *request, qc_tx *tx);
+/* Adds the request's messages to another transaction. */
+void actor_fill_again(struct actor *actor, const struct sim_request *request, qc_tx *tx);
 struct sim_request *actor_send_plain(struct actor *actor, enum sim_destination queue);
+
+/* ---- terms.c ---- */
+
+/* Each may commit the transaction with such terms, and returns whether it has. */
+bool actor_prepare(struct actor *actor, struct sim_request *request, qc_tx *tx);
+bool actor_commit_numbered(struct actor *actor, struct sim_request *request, qc_tx *tx);
+/* Lists the prepared transactions, and ends each as its xid says. */
+void operator_end_branches(struct actor *admin);
 
 /* ---- consuming.c ---- */
 

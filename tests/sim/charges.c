@@ -135,6 +135,10 @@ static bool explain_rollback(const struct history *history, struct charge *charg
         charge->alone = request->settled_count == 1;
         return true;
     }
+    if (delivery->retried) {
+        charge->alone = true;
+        return true;
+    }
     if (maybe_settled(delivery, QC_ROLLBACK)) {
         charge->alone = settled(delivery, QC_ROLLBACK) || delivery->subscription->left == 0;
         return true;
@@ -215,7 +219,9 @@ static const char *find_explanation(const struct history *history, struct charge
          each = next_in(each->next, each->home)) {
         if (each->subscription->client == charge->client)
             since_ms = lesser(since_ms, each->at_ms);
-        if (!is_taken(earlier, each) && explain_by_delivery(history, charge, each)) {
+        if ((!is_taken(earlier, each) ||
+             (each->retried && attempt->outcome != OUTCOME_ROLLED_BACK)) &&
+            explain_by_delivery(history, charge, each)) {
             charge->delivery = each;
             return "checks: attempt explained by its client's act";
         }
@@ -330,6 +336,16 @@ static size_t count_maybe_shared(struct charges shown, bool losses_only)
     return count;
 }
 
+/* The limit is not applied while a client keeps a message that has failed. */
+static uint64_t limit_of(const struct history *history, const struct sim_delivery *delivery)
+{
+    uint64_t limit = history->max_deliveries;
+    for (const struct sim_delivery *each = delivery->message->deliveries; each != delivery;
+         each = each->next)
+        limit += each->retried && each->home == delivery->home;
+    return limit;
+}
+
 /* `shown` is all that the copy has failed. A shared failure is charged only once the copy has
  * failed alone in the same way, so each may earn it one more delivery. */
 static const char *fault_of_count(const struct history *history,
@@ -343,8 +359,8 @@ static const char *fault_of_count(const struct history *history,
         return "had a delivery that was not counted";
     bool failed_alone = shown.count > 0 && shown.items[shown.count - 1].alone;
     size_t earned = lesser(count_maybe_shared(shown, failed_alone), SHARED_FAILURES_MAX);
-    return delivery->count > history->max_deliveries + earned ? "was delivered beyond its limit"
-                                                              : NULL;
+    return delivery->count > limit_of(history, delivery) + earned ? "was delivered beyond its limit"
+                                                                  : NULL;
 }
 
 static const char *fault_of_death(const struct history *history, struct charges shown)
@@ -413,7 +429,7 @@ static const char *fault_of_delivery(const struct history *history,
 {
     if (delivery->count == 0)
         return "had a delivery that was not counted";
-    if (!delivery->dead && delivery->count > history->max_deliveries + SHARED_FAILURES_MAX)
+    if (!delivery->dead && delivery->count > limit_of(history, delivery) + SHARED_FAILURES_MAX)
         return "was delivered beyond its limit";
     if (delivery->subscription->client->uses_gateway || shown.count == LIMIT_HISTORY ||
         maybe_redriven(history, delivery))

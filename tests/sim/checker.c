@@ -52,6 +52,8 @@ static const char *fault_of_step(const struct history *history, const struct sim
         return "left the dead-letter queue by itself";
     if (settled(earlier, QC_REJECT) && !later->dead)
         return "was delivered again after it was rejected";
+    if (settled(earlier, QC_EXPIRE) && !later->dead)
+        return "was delivered again after its consumer found it expired";
     if (earlier->dead != later->dead)
         return NULL;
 
@@ -175,6 +177,8 @@ static void check_dedupe(struct history *history, const struct sim_message *mess
 /* `b` has the higher serial number. */
 static bool arrived_before(const struct sim_message *a, const struct sim_message *b)
 {
+    if (a->request->prepares)
+        return false;
     return a->request->client == b->request->client ||
            (a->request->outcome == REQUEST_DONE && a->request->ended < b->request->began);
 }
@@ -200,7 +204,12 @@ static bool overtook(const struct sim_message *a, const struct sim_message *b)
     if (a->target == ORDERED)
         return a->priority >= b->priority && !a->deliveries->redelivered &&
                first_tag(b) < first_tag(a);
-    return a->group != 0 && a->group == b->group && first_tag(b) < last_living_tag(a);
+    if (a->group == 0 || a->group != b->group)
+        return false;
+    /* A consumer that holds both may fail the first, and keep the second. */
+    if (a->request->history->whole_groups)
+        return !a->deliveries->redelivered && first_tag(b) < first_tag(a);
+    return first_tag(b) < last_living_tag(a);
 }
 
 static void check_order(struct history *history, const struct sim_message *message)

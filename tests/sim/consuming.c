@@ -1,6 +1,7 @@
 /* What actors do with the messages that they are given. */
 #include "tests/sim/actor.h"
 
+#include "client/net/transport.h"
 #include "wire/base/alloc.h"
 
 #include <inttypes.h>
@@ -92,6 +93,12 @@ void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, con
     qc_consumer_set_once(consumer->handle, free_to_skip && actor_chance(actor, 10));
     consumer->proxy = free_to_skip && actor_chance(actor, 20);
     qc_consumer_set_proxy(consumer->handle, consumer->proxy);
+    if (free_to_skip && history_upgraded(actor->workload->history)) {
+        qc_consumer_set_exclusive(consumer->handle,
+                                  actor_chance(actor, actor->workload->mix.exclusive));
+        consumer_set_whole_groups(consumer->handle, actor->workload->history->whole_groups &&
+                                                        actor_chance(actor, 70));
+    }
     if (free_to_skip && actor_chance(actor, 10))
         qc_consumer_set_limit(consumer->handle, actor_pick(actor, 1, 30));
     if (record->odd_only)
@@ -196,6 +203,35 @@ static void change_lease(struct actor *actor, struct held_delivery held)
                     ignore, NULL);
 }
 
+static bool has_expired(const struct actor *actor, const struct sim_delivery *delivery)
+{
+    int64_t ttl_ms = delivery->message->ttl_ms;
+    return !delivery->dead && ttl_ms >= 0 &&
+           delivery->at_ms + (uint64_t)ttl_ms <= history_now_ms(actor->workload->history);
+}
+
+/* Settles as a JMS client does. A failure and a release come to a rollback, and a failure that is
+ * then given up to a reject. Neither request times out, so only a death comes between them. */
+static void settle_after_failing(struct actor *actor, struct held_delivery held, qc_settlement how)
+{
+    const char *receipt = qc_message_receipt(held.message);
+    struct sim_request *request = begin(actor);
+    bool rolls_back = how == QC_ROLLBACK;
+    delivery_settle(held.delivery, request, how, QC_BY_POLICY);
+    held.delivery->retried = true;
+    world_count(actor->workload->world, "clients: failed and kept");
+    qc_set_timeout(actor->client, QC_FOREVER);
+    qc_status failed = qc_settle_async(actor->client, receipt, QC_FAIL, "it failed", QC_BY_POLICY,
+                                       rolls_back ? request_done : ignore, request);
+    qc_settlement last = rolls_back      ? QC_RELEASE
+                         : how == QC_ACK ? QC_ACK
+                                         : QC_GIVE_UP | QC_SAME_ATTEMPT;
+    qc_status ended = qc_settle_async(actor->client, receipt, last, NULL, QC_BY_POLICY,
+                                      rolls_back ? ignore : request_done, request);
+    qc_set_timeout(actor->client, actor->workload->mix.timeout_ms);
+    request_started(request, rolls_back ? failed : ended);
+}
+
 static void settle_alone(struct actor *actor, struct held_delivery held)
 {
     const struct workload_mix *mix = &actor->workload->mix;
@@ -208,8 +244,17 @@ static void settle_alone(struct actor *actor, struct held_delivery held)
             actor_send_again(actor, begin(actor), NULL, held);
         if (actor_chance(actor, mix->forgetting))
             return;
+        bool upgraded = history_upgraded(actor->workload->history);
+        if (upgraded && actor_chance(actor, mix->own_retries)) {
+            settle_after_failing(actor, held, how);
+            return;
+        }
         if (held.delivery->home != ORDERED && actor_chance(actor, mix->releases))
             how = QC_RELEASE;
+        if (upgraded && has_expired(actor, held.delivery)) {
+            world_count(actor->workload->world, "clients: expired while held");
+            how = QC_EXPIRE;
+        }
     }
     int64_t delay_ms = choose_delay(actor, how);
     struct sim_request *request = begin(actor);
@@ -238,7 +283,7 @@ static void settle_in_transaction(struct actor *actor)
     }
     actor_fill(actor, request, tx);
     if (!actor_chance(actor, actor->workload->mix.rollbacks)) {
-        actor_commit(request, tx);
+        actor_commit(actor, request, tx);
         return;
     }
     request_end(request, REQUEST_NOT_DONE);

@@ -436,9 +436,11 @@ void delivery_settle(struct sim_delivery *delivery, struct sim_request *request,
     static const char *const names[] = {[QC_ACK] = "ack",
                                         [QC_ROLLBACK] = "rollback",
                                         [QC_REJECT] = "reject",
-                                        [QC_RELEASE] = "release"};
+                                        [QC_RELEASE] = "release",
+                                        [QC_EXPIRE] = "expiry"};
     delivery->settlement = request;
     request->settled_count++;
+    request->fails |= how != QC_ACK;
     delivery->how = how;
     delivery->delay_ms = delay_ms;
     world_log(request->history->world, "message %zu, tag %" PRIu64 ": %s in request %" PRIu64,

@@ -47,6 +47,8 @@ struct sim_request {
     bool answered;  /* By the leader, with a confirm or a refusal. */
     bool commits;   /* A transaction that the client asked to commit. */
     bool aborts;    /* A transaction that the client rolled back, or a listener's failure. */
+    bool prepares;  /* It takes effect only when the operator ends its branch. */
+    bool fails;     /* It rolls back or rejects something. */
     bool dropped;   /* The cluster never heard of it. */
     bool timed_out; /* The library gave it up. A commit then releases what it settles. */
     uint64_t began, ended, began_ms, ended_ms;
@@ -101,6 +103,7 @@ struct sim_delivery {
     qc_settlement how;
     int64_t delay_ms;
     bool implied;      /* A cumulative settlement covered it, if it was still held. */
+    bool retried;      /* QC_FAIL was asked for it. */
     bool by_receipt;   /* QC_HOLD was asked for it. */
     uint64_t lease_ms; /* The shortest that its policy or its holder can have given it. */
 };
@@ -129,6 +132,7 @@ struct history {
     uint64_t epoch_ms;    /* The true wall time at which the run began. */
     uint64_t upgraded_ms; /* When the cluster reached version 2, or SIM_NEVER. */
     unsigned max_deliveries;
+    bool whole_groups;                       /* Consumers may hold several messages of a group. */
     uint64_t shortest_lease_ms, max_hold_ms; /* The latter is 0 for none. */
     uint64_t moment;
     uint64_t purged_until[2]; /* For even and odd messages: those sent earlier may be gone. */
@@ -139,6 +143,7 @@ struct history {
     struct buffer clients, subscriptions, temporary_queues; /* Pointers, in the order of making. */
     struct buffer disturbances;
     struct sim_request *requests;
+    struct sim_request *last_numbered; /* A confirmed one, to be repeated; or NULL. */
     size_t message_count;
     struct sim_message *messages[HISTORY_MESSAGES_MAX];
 };

@@ -278,6 +278,8 @@ static void drain(struct actor *admin)
         return;
     } else if (!admin->consumers[0].handle) {
         open_all_consumers(admin);
+    } else if (history_upgraded(workload->history) && !workload->found_no_branch) {
+        operator_end_branches(admin);
     } else if (workload->empty_listings < 2) {
         admin_call_start(
             &admin->call, admin,
@@ -302,6 +304,9 @@ void operator_act(struct actor *admin)
             set_max_hold(admin, history->max_hold_ms);
         else if (workload->phase == WORKING && actor_chance(admin, workload->mix.administration))
             administer(admin);
+        else if (workload->phase == WORKING && history_upgraded(history) &&
+                 workload->mix.two_phases > 0 && actor_chance(admin, 15))
+            operator_end_branches(admin);
         else if (workload->phase == DRAINING)
             drain(admin);
     }

@@ -138,13 +138,22 @@ void actor_send(struct actor *actor)
         }
         qc_tx *tx = qc_tx_begin(actor->client);
         actor_fill(actor, request, tx);
-        actor_commit(request, tx);
+        if (!actor_commit_numbered(actor, request, tx))
+            actor_commit(actor, request, tx);
     }
 }
 
-void actor_commit(struct sim_request *request, qc_tx *tx)
+void actor_fill_again(struct actor *actor, const struct sim_request *request, qc_tx *tx)
+{
+    for (size_t i = 0; i < request->message_count; i++)
+        send_new(actor, tx, request->history->messages[request->first_message + i]);
+}
+
+void actor_commit(struct actor *actor, struct sim_request *request, qc_tx *tx)
 {
     request->commits = true;
+    if (actor_prepare(actor, request, tx))
+        return;
     qc_status status = qc_tx_commit_async(tx, request_done, request);
     request_started(request, status);
     if (status == QC_BUSY)

@@ -43,7 +43,8 @@ static void consume(struct snapshot_fixture *world, struct fixture_client *clien
 {
     struct buffer operation = {0};
     struct consume consume = {.consumer = pick(world, 3)};
-    consume.flags = (uint8_t)pick(world, 4);
+    consume.flags = (uint8_t)(pick(world, 4) | pick(world, 2) * CONSUME_WHOLE_GROUPS |
+                              (pick(world, 4) == 0 ? CONSUME_EXCLUSIVE : 0));
     consume.prefetch = 1 + pick(world, 4);
     consume.credit = pick(world, 20);
     consume.queue = slice_of(queues[pick(world, COUNT_OF(queues))]);
@@ -66,19 +67,34 @@ static void settle(struct snapshot_fixture *world, struct fixture_client *client
     struct buffer operation = {0};
     if (pair[0] == NULL)
         return;
-    enum settlement how = (enum settlement)(SETTLE_ACK + pick(world, 8));
-    if (how <= SETTLE_HOLD) {
+    enum settlement how = (enum settlement)(SETTLE_ACK + pick(world, 13));
+    if (how <= SETTLE_GIVE_UP) {
+        bool takes_flags = how == SETTLE_FAIL || how == SETTLE_GIVE_UP;
+        uint8_t flags = takes_flags ? (uint8_t)(pick(world, 4) * SETTLE_SHARED) : 0;
+        client->taken -= how == SETTLE_FAIL;
         bool has_time = pick(world, 2);
         settle_put(&operation,
-                   &(struct settle){how, pair[0]->tag, 0, has_time, 700, slice_of("why"), 0});
+                   &(struct settle){how, pair[0]->tag, 0, has_time, 700, slice_of("why"), flags});
         fixture_submit(client, FRAME_SETTLE, &operation);
     } else if (pick(world, 2) && (pair[1] = fixture_take(client)) != NULL) {
         step_abort(client, pair, 2);
     } else {
         part_ack(&operation, pair[0]);
-        part_send(&operation, FRAME_SEND, queues[pick(world, QUEUES)], message_with("m"));
+        part_send(&operation, FRAME_SEND, queues[pick(world, QUEUES)],
+                  message_with_header("m", HEADER_DEDUPE_ID, PICK(world, "", "x")));
+        if (pick(world, 2))
+            part_prepare(&operation, PICK(world, "1", "2"));
         fixture_submit(client, FRAME_COMMIT, &operation);
     }
+}
+
+static void end_branch(struct snapshot_fixture *world, struct fixture_client *client)
+{
+    const char *xid = PICK(world, "1", "2");
+    if (pick(world, 2))
+        fixture_call(client, "xa.commit", "xid", xid, NULL);
+    else
+        fixture_call(client, "xa.rollback", "xid", xid, "keep", PICK(world, "true", "false"), NULL);
 }
 
 static void administer(struct snapshot_fixture *world, struct fixture_client *client)
@@ -87,7 +103,7 @@ static void administer(struct snapshot_fixture *world, struct fixture_client *cl
         {"max-deliveries", "1"}, {"max-deliveries", "3"}, {"lease", "2s"},
         {"lease", "9s"},         {"dedupe-size", "0"},    {"dedupe-size", "2"},
         {"dedupe-window", "3s"}, {"retry-delay", "0"},    {"dead-letter", "topic:a"},
-        {"dead-letter", "b"},    {"max-length", "30"}};
+        {"dead-letter", "b"},    {"max-length", "30"},    {"retry-in-cluster", "true"}};
     const char *queue = queues[pick(world, COUNT_OF(queues))];
     const char *const *setting = settings[pick(world, COUNT_OF(settings))];
     size_t choice = pick(world, 5);
@@ -128,9 +144,9 @@ static void let_a_turn_pass(struct snapshot_fixture *world, struct fixture_clien
 static void act(struct snapshot_fixture *world)
 {
     static void (*const actions[])(struct snapshot_fixture *, struct fixture_client *) = {
-        send_one,   send_one, send_one,        settle,         settle,
-        settle,     settle,   settle,          consume,        credit_or_cancel,
-        administer, disturb,  let_a_turn_pass, let_a_turn_pass};
+        send_one,   send_one, send_one,        settle,          settle,
+        settle,     settle,   settle,          consume,         credit_or_cancel,
+        administer, disturb,  let_a_turn_pass, let_a_turn_pass, end_branch};
     struct fixture_client *client = world->clients[pick(world, CLIENTS)];
     if (client->attached)
         actions[pick(world, COUNT_OF(actions))](world, client);
@@ -156,8 +172,11 @@ static void drain(struct snapshot_fixture *world)
     fixture_run(fixture);
     fixture_fail_over(fixture);
     fixture_advance(fixture, 2 * HOUR);
-    assert_int_equal(fixture->fsm->sessions.count + fixture->fsm->consumers.count, 0);
+    assert_int_equal(fixture->fsm->sessions.count, 0);
     struct fixture_client *client = fixture_connect(fixture, "drain");
+    fixture_call(client, "xa.commit", "xid", "1", NULL);
+    fixture_call(client, "xa.commit", "xid", "2", NULL);
+    assert_int_equal(fixture->fsm->consumers.count, 0);
     uint64_t parked = 0;
     for (size_t i = 0; i < fixture->fsm->queues.count; i++) {
         const struct queue *queue = fixture->fsm->queues.items[i];

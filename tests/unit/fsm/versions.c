@@ -33,6 +33,17 @@ static void newer_features_are_refused_by_name_until_every_member_has_them(void 
     assert_int_equal(fixture_call(client, "client.claim", "client_id", "a", "instance", "1", NULL),
                      REFUSAL_CONFLICT);
     assert_says(client, "client.claim needs every node");
+    fixture_call(client, "subscribe", "topic", "t", "queue", "q", "no_local", "true", NULL);
+    assert_says(client, "no_local needs every node");
+    consume_put(&operation, &(struct consume){1, CONSUME_EXCLUSIVE, 1, 0, slice_of("q"), {0}});
+    fixture_request(client, FRAME_CONSUME, &operation);
+    assert_says(client, "an exclusive consumer needs every node");
+    part_prepare(&operation, "x");
+    fixture_request(client, FRAME_COMMIT, &operation);
+    assert_says(client, "preparing a transaction needs every node");
+    part_sequence(&operation, "p", 1);
+    fixture_request(client, FRAME_COMMIT, &operation);
+    assert_says(client, "sequence number needs every node");
     upgrade(*state);
     step_policy(client, "q", "max-hold", "1h");
 }

@@ -20,12 +20,12 @@
 
 /* What the parts add up to. */
 struct totals {
-    uint64_t copies, bytes, attempts_memory, held, dispatchable, connected, claims,
-        timers[TIMER_KINDS];
+    uint64_t copies, bytes, attempts_memory, held, dispatchable, connected, claims, prepared,
+        prepared_bytes, branch_weight, timers[TIMER_KINDS];
 };
 
 struct queue_totals {
-    uint64_t counts[COPY_STATES], count, bytes, held_bytes, timers, members;
+    uint64_t counts[COPY_STATES], count, bytes, held_bytes, timers, members, group_holds;
     uint64_t with_attempts, attempts_memory, logged_attempts_bytes;
 };
 
@@ -65,7 +65,13 @@ static const char *check_copy(const struct fsm *fsm, const struct queue *queue,
     totals->logged_attempts_bytes += copy->attempts_size;
     totals->bytes += copy->size;
     totals->held_bytes += copy->state == COPY_HELD ? copy->size : 0;
-    totals->members += copy->group != 0 && copy->state != COPY_PARKED;
+    const struct consumer *holder =
+        copy->state == COPY_HELD ? lease_consumer(fsm, copy->tag) : NULL;
+    bool in_whole_group = copy->group != 0 && holder != NULL && holder->whole_groups;
+    totals->members += copy->group != 0 && copy->state != COPY_PARKED && !in_whole_group;
+    totals->group_holds += in_whole_group;
+    RULE(!in_whole_group ||
+         btree_find(&queue->derived.group_holds, (struct btree_key){copy->group, holder->id}));
     bool waits = copy->state != COPY_HELD && copy->state != COPY_PARKED;
     totals->timers += copy->state == COPY_DELAYED || (waits && copy->expires_ms != 0);
 
@@ -100,12 +106,17 @@ static const char *check_copies(const struct fsm *fsm, const struct queue *queue
     RULE(totals.logged_attempts_bytes == messages->logged_attempts_bytes);
     RULE(totals.timers == queue->derived.timers.count);
     RULE(totals.members == queue->derived.members.count);
+    for (const struct group_hold *hold = btree_first(&queue->derived.group_holds); hold != NULL;
+         hold = btree_seek(&queue->derived.group_holds,
+                           (struct btree_key){hold->key.high, hold->key.low + 1}))
+        totals.group_holds -= hold->count;
+    RULE(totals.group_holds == 0);
     return NULL;
 }
 
 static const char *check_queue_consumers(const struct queue *queue)
 {
-    uint64_t counted = 0, selective = 0, credited = 0, groups = 0, reserved = 0;
+    uint64_t counted = 0, selective = 0, credited = 0, groups = 0, reserved = 0, candidates = 0;
     for (const struct list *link = queue->derived.consumers.next; link != &queue->derived.consumers;
          link = link->next) {
         const struct consumer *consumer = CONTAINER_OF(link, struct consumer, derived.queue_link);
@@ -116,6 +127,7 @@ static const char *check_queue_consumers(const struct queue *queue)
         RULE((has_credit && consumer->derived.reserved.count > 0) ==
              has(&queue->derived.with_reserved, consumer->id));
         counted += active;
+        candidates += active && consumer->exclusive && !consumer->stalled;
         selective += active && consumer->selector != NULL;
         credited += has_credit;
         groups += consumer->groups.count;
@@ -124,6 +136,9 @@ static const char *check_queue_consumers(const struct queue *queue)
     RULE(counted == queue->derived.consumer_count && selective == queue->derived.selector_count);
     RULE(credited == queue->derived.with_credit.count && groups == queue->derived.owners.count);
     RULE(reserved == queue->messages.counts[COPY_RESERVED]);
+    RULE(candidates == queue->derived.exclusive_candidates.count);
+    RULE(candidates == 0 ? queue->exclusive_consumer == 0
+                         : has(&queue->derived.exclusive_candidates, queue->exclusive_consumer));
     return NULL;
 }
 
@@ -135,6 +150,8 @@ static const char *check_queue(const struct fsm *fsm, const struct queue *queue,
     totals->attempts_memory += queue->messages.attempts_memory;
     totals->held += queue->messages.counts[COPY_HELD];
     totals->dispatchable += queue->dispatchable;
+    totals->prepared += queue->derived.prepared_count;
+    totals->prepared_bytes += queue->derived.prepared_bytes;
     RULE(queue_by_id(fsm, queue->base.id) == queue && queue_find(fsm, queue->base.name) == queue);
     RULE(queue->dispatchable == has(&fsm->derived.dispatchable, queue->base.id));
     RULE(queue->session == NULL || session_find(fsm, queue->session->id) == queue->session);
@@ -159,7 +176,11 @@ static const char *check_consumer(const struct fsm *fsm, const struct consumer *
     RULE(consumer->due_ms <= greater(consumer->check_ms, fsm->now_ms));
     bool may_keep =
         session != NULL && session->connection != 0 && (consumer->keeps_leases || session->gateway);
-    RULE(consumer->held.count == 0 || consumer->check_ms != NEVER || may_keep);
+    RULE(consumer->held.count == 0 || consumer->check_ms != NEVER || may_keep ||
+         consumer->branch != NULL);
+    RULE(consumer->branch == NULL ||
+         (session == NULL && btree_target(btree_find(&consumer->branch->holders,
+                                                     key_of(consumer->origin))) == consumer));
     return check_timer(fsm, TIMER_CONSUMER, consumer->id, consumer->due_ms, totals);
 }
 
@@ -188,9 +209,31 @@ static const char *check_session(const struct fsm *fsm, const struct session *se
     return check_timer(fsm, TIMER_SESSION, session->id, session->due_ms, totals);
 }
 
+static const char *check_branch(const struct fsm *fsm, const struct branch *branch,
+                                struct totals *totals)
+{
+    totals->branch_weight += branch->weight;
+    for (const struct prepared_copy *at = btree_first(&branch->copies); at != NULL;
+         at = prepared_after(branch, at)) {
+        bool has_queue = queue_by_id(fsm, prepared_queue_id(at)) != NULL;
+        totals->copies++;
+        totals->bytes += at->copy.size;
+        totals->prepared -= has_queue;
+        totals->prepared_bytes -= has_queue ? at->copy.size : 0;
+    }
+    EACH_LINK(link, &branch->holders)
+    {
+        const struct consumer *holder = link->target;
+        RULE(holder->branch == branch && holder->held.count > 0);
+    }
+    return NULL;
+}
+
 const char *consistency_fault(const struct fsm *fsm)
 {
     struct totals totals = {0};
+    for (size_t i = 0; i < fsm->branches.count; i++)
+        PART(check_branch(fsm, fsm->branches.items[i], &totals));
     for (size_t i = 0; i < fsm->queues.count; i++)
         PART(check_queue(fsm, fsm->queues.items[i], &totals));
     for (size_t i = 0; i < fsm->topics.count; i++) {
@@ -212,6 +255,8 @@ const char *consistency_fault(const struct fsm *fsm)
     RULE(totals.copies == fsm->derived.stored_count && totals.bytes == fsm->derived.stored_bytes);
     RULE(totals.attempts_memory == fsm->derived.attempts_memory);
     RULE(totals.held == fsm->derived.holders.count);
+    RULE(totals.prepared == 0 && totals.prepared_bytes == 0);
+    RULE(totals.branch_weight == fsm->derived.branch_weight);
     RULE(totals.dispatchable == fsm->derived.dispatchable.count);
     RULE(totals.connected == fsm->derived.connections.count && totals.claims == fsm->claims.count);
     return NULL;

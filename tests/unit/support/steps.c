@@ -171,6 +171,20 @@ void part_ack(struct buffer *parts, const struct fixture_delivery *delivery)
     part_end(parts, start);
 }
 
+void part_sequence(struct buffer *parts, const char *producer, uint64_t number)
+{
+    size_t start = part_begin(parts, FRAME_SEQUENCE);
+    sequence_put(parts, &(struct sequence){number, slice_of(producer)});
+    part_end(parts, start);
+}
+
+void part_prepare(struct buffer *parts, const char *xid)
+{
+    size_t start = part_begin(parts, FRAME_PREPARE);
+    put_raw(parts, xid, strlen(xid));
+    part_end(parts, start);
+}
+
 void step_policy(struct fixture_client *client, const char *pattern, const char *key,
                  const char *value)
 {

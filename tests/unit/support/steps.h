@@ -55,6 +55,9 @@ void part_send(struct buffer *parts, enum frame_type type, const char *destinati
                struct message message);
 void part_ack(struct buffer *parts, const struct fixture_delivery *delivery);
 
+void part_sequence(struct buffer *parts, const char *producer, uint64_t number);
+void part_prepare(struct buffer *parts, const char *xid);
+
 void step_policy(struct fixture_client *client, const char *pattern, const char *key,
                  const char *value);
 void step_subscribe(struct fixture_client *client, const char *topic, const char *queue,
