@@ -3,7 +3,7 @@
  * failure.
  *
  *     receive QUEUE WAIT_MS | send QUEUE BODY | forward QUEUE TARGET | commit | rollback REASON
- *     requeue QUEUE TARGET | keep QUEUE | relay QUEUE TARGET
+ *     requeue QUEUE TARGET | keep QUEUE | relay QUEUE TARGET | prepare XID
  */
 #include "qclient.h"
 
@@ -110,8 +110,9 @@ static qc_status take_step(struct script *script, const char *line)
         return start_keeping_leases(script, first);
     if (strcmp(verb, "relay") == 0)
         return relay(script, first, second);
-    qc_status status =
-        strcmp(verb, "commit") == 0 ? qc_tx_commit(script->tx) : qc_tx_rollback(script->tx, first);
+    qc_status status = strcmp(verb, "commit") == 0    ? qc_tx_commit(script->tx)
+                       : strcmp(verb, "prepare") == 0 ? qc_tx_prepare(script->tx, first)
+                                                      : qc_tx_rollback(script->tx, first);
     script->tx = qc_tx_begin(script->client);
     return status;
 }
