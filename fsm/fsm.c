@@ -16,9 +16,9 @@ enum { RECORD_OVERHEAD = 32 };
 /* Bytes of memory for each, with their indexes. A queue may yet need one for its dead letters. */
 enum {
     COPY_MEMORY = 96,
-    DELIVERY_MEMORY = 256,
+
     QUEUE_MEMORY = 2048,
-    OBJECT_MEMORY = 1024, /* A session, consumer, subscription or topic. */
+    OBJECT_MEMORY = 1024, /* A session, consumer, subscription, topic or branch. */
 };
 
 struct fsm *fsm_new(const struct fsm_host *host, void *context, uint64_t hash_seed)
@@ -116,8 +116,9 @@ uint64_t fsm_live_bytes(const struct fsm *fsm)
 uint64_t fsm_memory_need(const struct fsm *fsm)
 {
     uint64_t objects = fsm->sessions.count + fsm->consumers.count + fsm->topics.count +
-                       fsm->subscriptions[0].count + fsm->subscriptions[1].count;
-    return fsm->derived.stored_count * COPY_MEMORY + fsm->derived.holders.count * DELIVERY_MEMORY +
-           fsm->queues.count * QUEUE_MEMORY + objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes +
-           fsm->derived.attempts_memory;
+                       fsm->branches.count + fsm->subscriptions[0].count +
+                       fsm->subscriptions[1].count;
+    return (fsm->derived.stored_count + fsm->local.fan_out_copies) * COPY_MEMORY +
+           fsm->derived.holders.count * FSM_DELIVERY_MEMORY + fsm->queues.count * QUEUE_MEMORY +
+           objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes + fsm->derived.attempts_memory;
 }

@@ -93,6 +93,8 @@ uint64_t fsm_live_bytes(const struct fsm *fsm);
  * retried, have expired or have died, and a snapshot still shares what they were before. */
 uint64_t fsm_memory_need(const struct fsm *fsm);
 
+enum { FSM_DELIVERY_MEMORY = 256 }; /* What a delivery adds to that while it is held. */
+
 /* The record to log first after a recovery from one survivor, whose log may have lacked entries:
  * it ends all sessions and moves message ids past any that those entries gave out. */
 void fsm_put_recovery(struct buffer *record, uint64_t wall_ms);

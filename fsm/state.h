@@ -95,9 +95,10 @@ struct queue_derived {
     uint64_t selector_count;                 /* How many of those have a selector. */
 };
 
-/* Scratch of the request that is being checked, valid while a stamp is that request's. */
 struct queue_local {
+    /* Scratch of the request that is being checked, valid while a stamp is that request's. */
     uint64_t route_stamp, plan_stamp, planned_count, planned_bytes;
+    uint64_t fan_out_copies; /* See queue_count_fan_out. */
 };
 
 struct queue {
@@ -289,6 +290,7 @@ struct fsm_local {
     struct list changed_queues, changed_topics; /* Empty between entries. */
     struct btree_trash trash;
     struct btree histories;    /* The pool of fsm/queue/history.h. */
+    uint64_t fan_out_copies;   /* The sum over all queues. */
     uint64_t attempts_records; /* How many have been applied. */
     struct queue *last_queue;  /* These two save a look-up when the next request names the same. */
     struct session *last_session;

@@ -263,6 +263,16 @@ static void count_subscriptions(void *context, const void *index)
     *(uint64_t *)context += ((const struct selector_index *)index)->count;
 }
 
+uint64_t target_fan_out(const struct fsm *fsm, const struct queue *queue, struct target target)
+{
+    uint8_t name[LIMIT_NAME];
+    uint64_t copies = 0;
+    if (target.kind == TARGET_TOPIC)
+        pattern_tree_match(&fsm->derived.routes, target_name(target, queue->base.name, name),
+                           count_subscriptions, &copies);
+    return copies;
+}
+
 uint64_t settlement_fan_out(const struct fsm *fsm, const struct consumer *holder,
                             const struct settle *settle)
 {
@@ -275,10 +285,5 @@ uint64_t settlement_fan_out(const struct fsm *fsm, const struct consumer *holder
         (settle->how == SETTLE_ROLLBACK &&
          copy->deliveries < policy_limit(policy, POLICY_MAX_DELIVERIES, copy_is_dead(copy))))
         return 0;
-    uint8_t name[LIMIT_NAME];
-    uint64_t copies = 0;
-    pattern_tree_match(&fsm->derived.routes,
-                       target_name(policy->dead_letter, holder->queue->base.name, name),
-                       count_subscriptions, &copies);
-    return copies;
+    return target_fan_out(fsm, holder->queue, policy->dead_letter);
 }

@@ -50,6 +50,9 @@ struct slice virtual_topic_of(struct slice queue);
  * with a NULL message, all of them. Returns the work of the look-up, as selector_work counts it. */
 size_t subscriptions_visit(const struct fsm *fsm, struct slice topic, const struct message *message,
                            const struct envelope *envelope, selector_visitor *visit, void *context);
+/* At most how many copies a dead letter of the queue makes in the target; 0 unless that is a topic.
+ */
+uint64_t target_fan_out(const struct fsm *fsm, const struct queue *queue, struct target target);
 /* At most how many copies this settlement of a consumer's delivery makes by dead-lettering it. */
 uint64_t settlement_fan_out(const struct fsm *fsm, const struct consumer *holder,
                             const struct settle *settle);

@@ -71,6 +71,7 @@ struct planner *planner_new(struct fsm *fsm, const struct log_host *log)
                                 .version = fsm->version,
                                 .wall_offset_ms = fsm->wall_offset_ms,
                                 .due_ms = NEVER,
+                                .deliveries_max = UINT64_MAX,
                                 .registry = &fsm->local};
     planner->log.attempts_cache = &planner->attempts.cache;
     planner->backups = backups_new(&planner->log);
@@ -187,6 +188,16 @@ static bool log_tick(struct planner *planner, uint64_t now_ms)
                        (struct slice){as_of, planner->version >= VERSION_1_1 ? size : 0});
 }
 
+void planner_limit_deliveries(struct planner *planner, uint64_t memory_bytes)
+{
+    planner->deliveries_max = memory_bytes / FSM_DELIVERY_MEMORY;
+}
+
+static bool may_deliver(const struct planner *planner)
+{
+    return planner->fsm->derived.holders.count < planner->deliveries_max;
+}
+
 /* At most one tick is in flight. Every entry ends with a DELIVER command, so an entry is logged
  * just for that only when no other is in flight. */
 uint64_t planner_step(struct planner *planner)
@@ -196,7 +207,7 @@ uint64_t planner_step(struct planner *planner)
         return NEVER;
     upgrade_if_possible(planner);
     backlog_log(planner);
-    bool scanning = selector_scans_step(planner);
+    bool scanning = may_deliver(planner) && selector_scans_step(planner);
     scanning |= attempts_step(planner);
     damaged_log(planner);
     uint64_t now_ms = planner->log.time_ms(planner->log.context);
@@ -207,7 +218,8 @@ uint64_t planner_step(struct planner *planner)
         due_ms = NEVER;
     }
     planner->due_ms = due_ms;
-    if (fsm->derived.dispatchable.count > 0 && planner->log.in_flight(planner->log.context) == 0)
+    if (fsm->derived.dispatchable.count > 0 && may_deliver(planner) &&
+        planner->log.in_flight(planner->log.context) == 0)
         planner_log(planner, COMMAND_DELIVER, (struct slice){0});
     due_ms = lesser(due_ms, backups_expire(planner->backups, now_ms));
     return scanning ? 0 : due_ms;
@@ -215,5 +227,6 @@ uint64_t planner_step(struct planner *planner)
 
 void planner_seal(struct planner *planner)
 {
-    planner_add(planner, COMMAND_DELIVER, (struct slice){0});
+    if (may_deliver(planner))
+        planner_add(planner, COMMAND_DELIVER, (struct slice){0});
 }

@@ -42,6 +42,9 @@ bool planner_check(struct planner *planner, uint64_t token);
 void planner_deliveries_late(struct planner *planner, uint64_t connection, uint64_t first_tag,
                              bool sent);
 
+/* While the deliveries that consumers hold take this much memory, no more are made. */
+void planner_limit_deliveries(struct planner *planner, uint64_t memory_bytes);
+
 /* The body of this delivery is unreadable, so the host will not send it. The next step logs that
  * the delivery is withdrawn. False in a cluster of VERSION_1_0, where the delivery has to wait. */
 bool planner_set_aside(struct planner *planner, uint64_t tag, enum record_state state);

@@ -33,6 +33,7 @@ struct planner {
     uint64_t work_index;          /* The entry with whose application that work is done. */
     struct btree backlogged;      /* The ids of the temporary subscriptions that are to be ended. */
     struct selector_scans *scans;
+    uint64_t deliveries_max;
     struct backups *backups;
     struct attempts_pass attempts;
     struct buffer bytes; /* Scratch. */

@@ -219,6 +219,7 @@ void queue_delete(struct fsm *fsm, struct queue *queue)
         subscription_remove(fsm, CONTAINER_OF(link, struct subscription, queue_link));
     }
     transition_count_queue(fsm, queue, -1);
+    fsm->local.fan_out_copies -= queue->local.fan_out_copies;
     timer_discard(fsm, &queue->messages.by_state[INDEX_HELD]);
     timer_discard(fsm, &queue->derived.owners);
     message_index_clear(&queue->messages);

@@ -90,14 +90,13 @@ static enum state_index index_for(const struct message_index *messages, const st
 static void copy_from_plain(const struct message_index *messages, const struct plain_copy *plain,
                             struct copy *copy)
 {
-    uint64_t ref = sort_key_arrival(plain->sort_key);
-    *copy =
-        (struct copy){.sort_key = plain->sort_key,
-                      .ref = ref,
-                      .id = ref + messages->id_offset,
-                      .timestamp_ms = messages->epoch_ms + (plain->packed >> (PLAIN_SIZE_BITS + 1)),
-                      .size = (uint32_t)(plain->packed >> 1) & ((1U << PLAIN_SIZE_BITS) - 1),
-                      .non_persistent = plain->packed & 1};
+    *copy = blank_copy;
+    copy->sort_key = plain->sort_key;
+    copy->ref = sort_key_arrival(plain->sort_key);
+    copy->id = copy->ref + messages->id_offset;
+    copy->timestamp_ms = messages->epoch_ms + (plain->packed >> (PLAIN_SIZE_BITS + 1));
+    copy->size = (uint32_t)(plain->packed >> 1) & ((1U << PLAIN_SIZE_BITS) - 1);
+    copy->non_persistent = plain->packed & 1;
 }
 
 static void put_row(struct btree *tree, const struct copy *copy)

@@ -168,6 +168,16 @@ static void arm(struct fsm *fsm, enum timer_kind kind, struct destination *desti
     timer_set(fsm, kind, destination->id, destination, &destination->due_ms, due_ms);
 }
 
+void queue_count_fan_out(struct fsm *fsm, struct queue *queue)
+{
+    const struct policy *policy = destination_policy(fsm, &queue->base);
+    uint64_t fan_out = greater(target_fan_out(fsm, queue, policy->dead_letter),
+                               target_fan_out(fsm, queue, policy->expiry));
+    uint64_t copies = fan_out > 1 ? (fan_out - 1) * queue->messages.count : 0;
+    fsm->local.fan_out_copies += copies - queue->local.fan_out_copies;
+    queue->local.fan_out_copies = copies;
+}
+
 void review_changes(struct fsm *fsm)
 {
     LIST_EACH(link, &fsm->local.changed_queues)
@@ -177,6 +187,7 @@ void review_changes(struct fsm *fsm)
         arm(fsm, TIMER_QUEUE, &queue->base,
             lesser(timer_first_ms(&queue->derived.timers), queue_end_ms(fsm, queue)));
         review_dispatch(fsm, queue);
+        queue_count_fan_out(fsm, queue);
     }
     LIST_EACH(link, &fsm->local.changed_topics)
     {

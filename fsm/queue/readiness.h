@@ -19,6 +19,8 @@ static inline bool queue_has_isolated(const struct queue *queue)
 void queue_changed(struct fsm *fsm, struct queue *queue);
 /* Brings up to date the timers of the marked queues and topics, and whether they can deliver. */
 void review_changes(struct fsm *fsm);
+/* Brings up to date how many more copies the queue's messages would make by dying. */
+void queue_count_fan_out(struct fsm *fsm, struct queue *queue);
 void queue_set_dispatchable(struct fsm *fsm, struct queue *queue, bool dispatchable);
 /* Starves the consumer with this id until it holds nothing; 0 ends that. */
 void queue_set_isolation_consumer(struct fsm *fsm, struct queue *queue, uint64_t id);

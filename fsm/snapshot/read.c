@@ -431,6 +431,7 @@ bool fsm_load(struct fsm *fsm, struct slice chunk)
      * dispatchable. */
     LIST_EACH(link, &fsm->local.changed_queues)
     {
+        queue_count_fan_out(fsm, CONTAINER_OF(link, struct queue, base.local.changed));
         list_remove(link);
     }
     return !in.failed;

@@ -76,6 +76,7 @@ struct memory_guard {
     uint64_t need_bytes;
     struct replica_voters_memory voters;
     struct io_timer *timer;
+    uint64_t reviews_since_freed;
     uint32_t interval_ms;
     uint32_t attempts_bytes;      /* As attempts_memory in struct log_host: what fills an entry. */
     uint64_t measured_need_bytes; /* At the last measurement. */

@@ -62,6 +62,8 @@ void memory_guard_update(struct server *server)
     }
     replica_set_memory(server->replica, guard->own);
     guard->voters = replica_voters_memory(server->replica);
+    if (server->planner != NULL)
+        planner_limit_deliveries(server->planner, share_of(guard->voters.smallest_limit_bytes, 4));
     /* A voter that lags does not know yet what it will need. */
     if (guard->voters.short_id == 0 &&
         guard->need_bytes > memory_guard_allowance(guard->voters.smallest_limit_bytes))
@@ -97,17 +99,24 @@ static void measure(struct server *server)
     server->memory.bytes_max = share_of(guard->own.limit_bytes, 4);
 }
 
-/* A busy node would soon want the memory back, so it waits unless it is near its limit. */
-static bool should_release(const struct memory_guard *guard)
+/* A busy node would soon want the memory back, so it waits until half of its state has gone. */
+static bool has_freed_memory(const struct memory_guard *guard)
+{
+    bool grown = guard->own.used_bytes > guard->released_used_bytes + WORTH_RELEASING_BYTES;
+    bool shrunk = guard->peak_need_bytes > guard->need_bytes + WORTH_RELEASING_BYTES;
+    return guard->need_bytes == guard->measured_need_bytes
+               ? grown || shrunk
+               : shrunk && guard->need_bytes < guard->peak_need_bytes / 2;
+}
+
+/* Sweeps, snapshots and caches let go of their part later, so a release is repeated at doubling
+ * intervals. */
+static bool should_release(struct memory_guard *guard)
 {
     const struct replica_memory *own = &guard->own;
-    bool grown = own->used_bytes > guard->released_used_bytes + WORTH_RELEASING_BYTES;
-    bool freed = guard->peak_need_bytes > guard->need_bytes + WORTH_RELEASING_BYTES;
-    if (own->used_bytes > own->limit_bytes - own->limit_bytes / 4)
-        return true;
-    return guard->need_bytes == guard->measured_need_bytes
-               ? grown || freed
-               : freed && guard->need_bytes < guard->peak_need_bytes / 2;
+    guard->reviews_since_freed = has_freed_memory(guard) ? 0 : guard->reviews_since_freed + 1;
+    return (guard->reviews_since_freed & (guard->reviews_since_freed - 1)) == 0 ||
+           own->used_bytes > own->limit_bytes - own->limit_bytes / 4;
 }
 
 static void review(void *context)

@@ -1,4 +1,4 @@
-BENCH_PROGRAMS = $(BUILD)/bench/load $(BUILD)/bench/relay
+BENCH_PROGRAMS = $(BUILD)/bench/load $(BUILD)/bench/relay $(BUILD)/bench/backlog
 
 .PHONY: bench
 

@@ -34,7 +34,7 @@ KINDS = [
     ("group", "with a group of its own", 48),
     ("dedupe", "with a dedupe id of 36 bytes", 72),
     ("expired", "expired", 64),
-    ("dead", "dead after seven attempts, each with its own long reason", 96),
+    ("dead", "dead after seven long reasons that differ", 96),
 ]
 
 
@@ -211,10 +211,11 @@ def weigh(kind, count):
 
 
 def kinds(report, million):
-    count = million * 3 // 10
-    print(f"for each of {count:,} waiting messages, resident:")
+    """An idle node varies by a few MiB, so it takes more of the smallest messages to weigh them."""
+    print("resident for each waiting message:")
     for kind, what, limit in KINDS:
-        report.at_most(f"  {what}", weigh(kind, count), "bytes", limit)
+        count = 3 * million // (1 if kind == "plain" else 10)
+        report.at_most(f"  {what}, of {count:,}", weigh(kind, count), "bytes", limit)
 
 
 def scattered(report, million):

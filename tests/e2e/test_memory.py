@@ -4,13 +4,13 @@ than any limit."""
 import os
 import subprocess
 
-from harness import wait_until
+from harness import BUILD, SMALL, run, wait_until
 
 MIB = 1 << 20
 
 
-def capped(make_cluster, resource, mebibytes):
-    cluster = make_cluster(start=False, plain=True)
+def capped(make_cluster, resource, mebibytes, size=3):
+    cluster = make_cluster(size, start=False, plain=True)
     for node in cluster.nodes:
         node.wrapper = ["prlimit", "--core=0", f"--{resource}={mebibytes * MIB}"]
     return cluster.start()
@@ -42,6 +42,55 @@ def test_a_full_cluster_refuses_outlives_expiry_restarts_and_is_drained(make_clu
     assert "the memory of node" in cluster.qctl("send", queue, "more", code=1).stderr
     assert cluster.qctl("recv", f"DLQ.{queue}", "--all").raw == b"x\n" * stored
     wait_for_room(cluster, queue)
+
+
+def kill_with_seven_reasons(cluster, count):
+    """Each reason is 256 bytes, and starts with a number of its own."""
+    cluster.qctl("policy", "set", "backlog", "max-deliveries=7")
+    run(BUILD / "bench/backlog", cluster.servers, "dead", count, 0, timeout=240)
+
+
+def assert_whole_histories(letters, count):
+    assert [len(letter["history"]) for letter in letters] == [7] * count
+    reasons = [attempt["reason"] for letter in letters for attempt in letter["history"]]
+    assert {len(reason) for reason in reasons} == {256}
+    assert sorted(map(int, reasons)) == list(range(7 * count))
+
+
+def test_histories_larger_than_the_limit_do_not_end_a_node(make_cluster):
+    cluster = capped(make_cluster, "data", 64, size=1)
+    kill_with_seven_reasons(cluster, 40_000)
+    cluster.restart()
+    assert cluster.queue("DLQ.backlog")["ready"] == 40_000
+    assert len(cluster.json("peek", "DLQ.backlog", "-n", 1)[0]["history"]) == 7
+
+
+def test_histories_on_disk_stay_whole_through_transfer_backup_and_salvage(make_cluster, tmp_path):
+    count = 1500
+    cluster = make_cluster(plain=True, flags=SMALL)
+    kill_with_seven_reasons(cluster, count)
+    assert cluster.status()["memory_need_bytes"] < 1.5 * MIB, "the reasons alone are 2.6 MiB"
+    logged = cluster.status()["last_index"]
+
+    def has_left_the_log():
+        cluster.qctl("send", "other", input=os.urandom(MIB))
+        cluster.qctl("queue", "purge", "other", "--force")
+        return cluster.status()["snapshot_index"] > logged + 5
+    wait_until(has_left_the_log, "snapshots")
+    heir = cluster.followers()[0]
+    heir.wipe()
+    cluster.start().qctl("cluster", "transfer", heir.id)
+    cluster.qctl("backup", tmp_path / "backup")
+    assert_whole_histories(cluster.json("peek", "DLQ.backlog", "--all"), count)
+    cluster.qctl("cluster", "check")
+    cluster.kill()
+    run(*heir.command(), "--salvage", tmp_path / "salvage")
+
+    for file in ("backup", "salvage"):
+        restored = make_cluster(1, plain=True, flags=SMALL)
+        restored.qctl("restore", tmp_path / file)
+        restored.qctl("redrive", "DLQ.backlog")
+        assert_whole_histories(restored.json("recv", "backlog", "--all"), count)
 
 
 def test_the_smallest_voter_sets_the_bounds_and_is_named(make_cluster, queue):
