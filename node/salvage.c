@@ -168,7 +168,8 @@ static bool save(struct salvage *salvage, struct backup_file *file)
                            .read_ahead = ignore_number,
                            .hold_records = ignore,
                            .release_records = ignore,
-                           .common_version = no_version};
+                           .common_version = no_version,
+                           .spare_bytes = zero};
     struct planner *planner = planner_new(salvage->fsm, &log);
     struct buffer arguments = {0}, answer = {0};
     bool good = backup_file_create(file);
