@@ -75,7 +75,7 @@ def pattern_of(shown):
 
 @pytest.mark.parametrize("page", ["tutorial", "stories", *(
     f"guides/{name}" for name in
-    ["worker-pool", "request-reply", "dead-letters", "backup", "production"])])
+    ["worker-pool", "request-reply", "dead-letters", "backup", "production", "xa"])])
 def test_a_pages_commands_run_in_one_shell_and_print_what_it_says(make_cluster, tmp_path, page):
     """A block of text is the output of the commands before it. The tutorial starts its nodes."""
     cluster = make_cluster(3, start=False) if page == "tutorial" else make_cluster(1)

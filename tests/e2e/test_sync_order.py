@@ -1,6 +1,5 @@
 """A kill keeps the page cache, so only a trace of system calls shows whether real nodes sync before
-they speak. docs/storage.md, docs/internals/protocol.md and raft/net/message.h give the
-formats read here."""
+they speak. docs/internals/ and raft/net/message.h give the formats read here."""
 
 import itertools
 import math
