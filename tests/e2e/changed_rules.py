@@ -82,7 +82,7 @@ def batch_of_2100_sent_twice(cluster, queue):
     batch = lines(json.dumps({"body": "x", "dedupe_id": str(id)}) for id in range(2100))
     for _ in range(2):
         cluster.qctl("send", queue, "--jsonl", input=batch)
-    return cluster.queue(queue)["ready"]
+    return cluster.json("queue", "purge", queue, "--force")[0]["purged"]
 
 
 def dead_letter_sent_on(cluster, queue):
