@@ -23,6 +23,7 @@ struct log_host {
     void (*release_records)(void *context);
     uint32_t (*common_version)(void *context);
     uint64_t (*spare_bytes)(void *context);
+    uint64_t backlog_bytes;   /* The most that a temporary subscription holds; 0 for the default. */
     uint64_t attempts_memory; /* What failed attempts may take before they are moved to the log. */
     struct attempts_cache *attempts_cache; /* The planner's; NULL if records never have to wait. */
 };

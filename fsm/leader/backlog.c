@@ -1,8 +1,8 @@
 #include "fsm/leader/backlog.h"
 
 enum {
-    BACKLOG_LEAST_BYTES = 1 << 20,
     BACKLOG_MOST_BYTES = 256 << 20,
+    MOST_TO_LEAST = 256,
     COPY_BYTES = 64, /* What a copy takes beside its message. */
 };
 
@@ -10,11 +10,13 @@ enum {
 void backlog_review(struct planner *planner, const struct queue *queue)
 {
     uint64_t bytes = queue->messages.bytes + COPY_BYTES * queue->messages.count;
-    if (queue->session == NULL || bytes <= BACKLOG_LEAST_BYTES || queue->messages.count == 1 ||
+    uint64_t most =
+        planner->log.backlog_bytes != 0 ? planner->log.backlog_bytes : BACKLOG_MOST_BYTES;
+    if (queue->session == NULL || bytes <= most / MOST_TO_LEAST || queue->messages.count == 1 ||
         list_empty(&queue->derived.subscriptions) || planner->fsm->version == VERSION_1_0 ||
         destination_policy(planner->fsm, &queue->base)->values[POLICY_MAX_BYTES] != POLICY_NONE)
         return;
-    if (bytes > lesser(BACKLOG_MOST_BYTES, planner->log.spare_bytes(planner->log.context) / 3))
+    if (bytes > lesser(most, planner->log.spare_bytes(planner->log.context) / 3))
         btree_put(&planner->backlogged, &btree_of_numbers, key_of(queue->base.id));
 }
 

@@ -95,6 +95,12 @@ enum refusal queue_use(struct fsm *fsm, struct slice name, struct queue **queue,
                        struct problem *problem)
 {
     *queue = queue_find(fsm, name);
+    if (*queue == NULL && queue_has_ended(fsm, name)) {
+        problem_set(problem,
+                    "the temporary queue '%.*s' has ended; create it again, or use another name",
+                    SLICE_ARGS(name));
+        return REFUSAL_NOT_FOUND;
+    }
     if (*queue == NULL) {
         enum refusal refusal = queue_check_new(fsm, name, true, problem);
         if (refusal != REFUSAL_NONE)

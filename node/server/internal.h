@@ -92,6 +92,7 @@ struct server {
     struct fsm *fsm;
     queue_watcher *queue_watcher;
     void *queue_watcher_context;
+    uint64_t backlog_bytes;
     const char *(*check_state)(const struct fsm *fsm);
     struct io_timer *turn;
     uint32_t id;

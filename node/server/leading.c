@@ -206,6 +206,7 @@ void leading_start(struct server *server, uint64_t term)
     server->connection_serial = 0;
     struct log_host log = log_host;
     log.context = server;
+    log.backlog_bytes = server->backlog_bytes;
     log.attempts_memory = server->memory_guard.attempts_bytes;
     server->planner = planner_new(server->fsm, &log);
 }

@@ -281,6 +281,7 @@ struct server *server_open(struct io *io, const struct server_config *config,
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     server->io = io;
+    server->backlog_bytes = config->backlog_bytes;
     server->check_state = config->check_state;
     server->id = config->replica.id;
     server->turn = io_timer_new(io, on_turn, server);

@@ -17,8 +17,9 @@ struct server_config {
     /* A command_version of 0 means the newest. Tests give an older one, as a node that is not yet
      * upgraded. */
     struct replica_config replica;
-    bool anonymous;        /* Clients need no credentials. */
-    uint64_t memory_limit; /* 0 for the limit that the system sets. */
+    bool anonymous;         /* Clients need no credentials. */
+    uint64_t memory_limit;  /* 0 for the limit that the system sets. */
+    uint64_t backlog_bytes; /* For the simulator: as in struct log_host. */
     /* For the simulator: called after each entry. A result other than NULL stops the node. */
     const char *(*check_state)(const struct fsm *fsm);
 };

@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Cluster  # noqa: E402
+from harness import Cluster, launch  # noqa: E402
 
 TEST_TIMEOUT_S = 300
 open_clusters = []
@@ -61,6 +63,26 @@ def single(make_cluster):
 def shared(make_shared_cluster):
     """Three nodes for all the tests of a file that keep to queues of their own."""
     return make_shared_cluster()
+
+
+@pytest.fixture
+def small_filesystem(tmp_path):
+    """Makes filesystems that exist only in a mount namespace of their own, and end with it."""
+    holders = []
+
+    def make(size):
+        script = f'mount -t tmpfs -o size={size} tmpfs "$0" && echo mounted && exec cat'
+        holder = launch(["unshare", "--mount", "--map-root-user", "sh", "-c", script, tmp_path],
+                        stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        holders.append(holder)
+        answer = holder.stdout.readline().decode().strip()
+        if answer != "mounted":
+            pytest.skip(f"this machine allows no private mount: {answer}")
+        return Path(f"/proc/{holder.pid}/root{tmp_path}")
+
+    yield make
+    for holder in holders:
+        holder.communicate()
 
 
 @pytest.fixture

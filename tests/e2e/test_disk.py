@@ -8,12 +8,10 @@ import random
 import re
 import shutil
 import struct
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness import SMALL, launch, run, wait_until
+from harness import SMALL, run, wait_until
 
 MIB = 1 << 20
 
@@ -75,26 +73,6 @@ def consume_part_of_the_log(cluster):
         numbers = [int(path.name[4:]) for path in cluster.node(1).data.glob("log-*")]
         return len(numbers) < max(numbers)
     wait_until(has_gap, "a segment to be reused")
-
-
-@pytest.fixture
-def small_filesystem(tmp_path):
-    """Makes filesystems that exist only in a mount namespace of their own, and end with it."""
-    holders = []
-
-    def make(size):
-        script = f'mount -t tmpfs -o size={size} tmpfs "$0" && echo mounted && exec cat'
-        holder = launch(["unshare", "--mount", "--map-root-user", "sh", "-c", script, tmp_path],
-                        stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        holders.append(holder)
-        answer = holder.stdout.readline().decode().strip()
-        if answer != "mounted":
-            pytest.skip(f"this machine allows no private mount: {answer}")
-        return Path(f"/proc/{holder.pid}/root{tmp_path}")
-
-    yield make
-    for holder in holders:
-        holder.communicate()
 
 
 def start_on_small_disks(make_cluster, small_filesystem, size):

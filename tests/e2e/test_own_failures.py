@@ -7,7 +7,7 @@ import pytest
 
 from frames import ADMIN, BYE, Session, verb
 from harness import PATIENCE_S, wait_until
-from test_disk import MIB, fill, small_filesystem, wait_until_sends_work  # noqa: F401
+from test_disk import MIB, fill, wait_until_sends_work
 from usage import Transactor, bodies, lines, stored, wait_counts, wait_stored
 from web import Web, with_http
 
@@ -20,7 +20,7 @@ def strict(make_shared_cluster):
 
 
 def test_commits_refused_for_a_followers_short_disk_cost_no_attempt(
-        make_cluster, small_filesystem):  # noqa: F811
+        make_cluster, small_filesystem):
     cluster = make_cluster(start=False)
     disk = small_filesystem(32 * MIB)
     cluster.node(3).data = disk / "data"

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import os
 import pathlib
 import socket
 import time
@@ -424,3 +425,18 @@ def test_a_header_compares_as_a_number_in_any_selector(broker, connect, queue):
     for amount in (500, 5000):
         connect().call("SEND", {"destination": f"/topic/{queue}", "amount": amount}, amount)
     assert [row["body"] for row in broker.json("peek", queue)] == ["5000"]
+
+
+def test_idle_topic_subscriber_is_ended_before_it_fills_the_disk(small_filesystem, make_cluster):
+    cluster = make_cluster(1, flags=stomp_flags, start=False)
+    cluster.nodes[0].data = small_filesystem(64 << 20) / "data"
+    cluster.start()
+    lines = b"".join(os.urandom(2048).hex().encode() + b"\n" for _ in range(1000))
+    with Wire(cluster.nodes[0]) as idle:
+        idle.subscribe("/topic/prices", headers={"activemq.prefetchSize": "1"})
+        for _ in range(30):
+            cluster.qctl("publish", "prices", "--lines", input=lines)
+        cluster.qctl("send", "payments", "x")
+        while (frame := idle.read())[0] == "MESSAGE":
+            pass
+        assert frame[0] == "ERROR" and "fell too far behind" in frame[1]["message"]

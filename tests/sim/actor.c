@@ -30,15 +30,32 @@ static void close_client(struct actor *actor)
 /* Version 1.0.0 made an ordinary queue for a late reply. */
 static void temporary_queue_made(struct admin_call *call, const qc_result *result)
 {
-    if (qc_result_status(result) == QC_OK &&
-        call->actor->record->began_ms >= call->actor->workload->history->upgraded_ms)
-        history_add_temporary_queue(call->actor->workload->history, call->arguments[1]);
+    if (qc_result_status(result) != QC_OK ||
+        call->actor->record->began_ms < call->actor->workload->history->upgraded_ms)
+        return;
+    history_add_temporary_queue(call->actor->workload->history, call->arguments[1]);
+    call->actor->may_subscribe = actor_chance(call->actor, 50);
+}
+
+static void temporary_queue_name(const struct actor *actor, char name[static 32])
+{
+    snprintf(name, 32, "temp.%s", strchr(actor->record->name, '#') + 1);
+}
+
+/* Nobody reads the replies in this queue, so as a subscription it is ended for its backlog. */
+static void subscribe_temporary_queue(struct actor *actor)
+{
+    char name[32];
+    temporary_queue_name(actor, name);
+    actor->may_subscribe = false;
+    admin_call_start(&actor->call, actor, (struct admin_call){.verb = "subscribe"},
+                     QC_ARGS("topic", "unused", "queue", name));
 }
 
 static void make_temporary_queue(struct actor *actor)
 {
     char name[32];
-    snprintf(name, sizeof name, "temp.%s", strchr(actor->record->name, '#') + 1);
+    temporary_queue_name(actor, name);
     actor->has_temporary_queue = true;
     admin_call_start(&actor->call, actor,
                      (struct admin_call){.verb = "queue.create", .ended = temporary_queue_made},
@@ -62,7 +79,9 @@ static void work(struct actor *actor)
     actor_manage_consumers(actor);
     actor_send(actor);
     actor_settle(actor);
-    if (!actor->call.verb && actor_chance(actor, workload->mix.reads))
+    if (!actor->call.verb && actor->may_subscribe)
+        subscribe_temporary_queue(actor);
+    else if (!actor->call.verb && actor_chance(actor, workload->mix.reads))
         actor_read(actor);
     else if (!actor->call.verb && !actor->has_temporary_queue &&
              actor_chance(actor, 1 + workload->mix.replies / 5))

@@ -83,7 +83,7 @@ struct actor {
     struct gateway_worker *gateway_worker; /* In place of the client. */
     struct io_timer *timer;
     bool ended_well; /* By a goodbye that was answered, or by its gateway. */
-    bool closing, closed, has_temporary_queue;
+    bool closing, closed, has_temporary_queue, may_subscribe;
     struct admin_call call;
     struct sim_consumer consumers[ACTOR_CONSUMERS];
     struct held_delivery held[ACTOR_HELD_MAX];

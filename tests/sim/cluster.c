@@ -38,6 +38,7 @@ static void start(void *context, struct io *io)
     struct server_config config = {
         .replica = {.id = node->id, .peers = peers, .tuning = cluster->tuning},
         .anonymous = true,
+        .backlog_bytes = 300,
         .check_state = consistency_fault,
     };
     node->outdated = history_now_ms(cluster->history) < node->upgrade_ms;

@@ -124,6 +124,20 @@ static void a_late_reply_makes_no_copy_and_fails_no_commit(void **state)
     assert_int_equal(depth_of(fixture, "temp.readings"), 1);
 }
 
+static void no_subscription_or_consumer_brings_an_ended_temporary_queue_back(void **state)
+{
+    struct fsm_fixture *fixture = *state;
+    struct fixture_client *client = fixture_connect(fixture, "app");
+    step_kill(make_temporary(fixture, "answers"));
+    assert_int_equal(fixture_call(client, "subscribe", "topic", "t", "queue", "answers", NULL),
+                     REFUSAL_NOT_FOUND);
+    struct buffer bytes = {0};
+    consume_put(&bytes,
+                &(struct consume){.consumer = 1, .queue = slice_of("answers"), .prefetch = 1});
+    assert_int_equal(fixture_request(client, FRAME_CONSUME, &bytes), REFUSAL_NOT_FOUND);
+    assert_int_equal(fixture->fsm->queues.count, 0);
+}
+
 static void the_name_of_an_ended_temporary_queue_can_become_an_ordinary_one(void **state)
 {
     struct fixture_client *client = fixture_connect(*state, "app");
@@ -190,6 +204,7 @@ int main(void)
         FIXTURE_TEST(a_message_goes_round_through_transactions_that_ack_it),
         FIXTURE_TEST(the_ack_of_another_message_lets_no_duplicate_through),
         FIXTURE_TEST(a_late_reply_makes_no_copy_and_fails_no_commit),
+        FIXTURE_TEST(no_subscription_or_consumer_brings_an_ended_temporary_queue_back),
         FIXTURE_TEST(the_name_of_an_ended_temporary_queue_can_become_an_ordinary_one),
         FIXTURE_TEST(what_dies_in_a_temporary_queue_is_discarded_unless_its_target_is_fixed),
         FIXTURE_TEST(names_in_the_syntax_of_other_brokers_are_refused),
