@@ -425,6 +425,15 @@ qc_status qc_backup(qc_client *client, const char *path, qc_progress *progress, 
 /* Checks the whole file, then fills an empty cluster from it. The cluster serves nothing until
  * the end, and is empty again if this fails or is interrupted. */
 qc_status qc_restore(qc_client *client, const char *path, qc_progress *progress, void *context);
+/* As qc_backup, to a blocking descriptor, which stays open. A stream cannot begin again, so a
+ * failover fails the call. A backup that was not finished passes no check. */
+qc_status qc_backup_fd(qc_client *client, int fd, qc_progress *progress, void *context);
+/* As qc_restore, from a descriptor. The backup is checked as it passes, and the restore is undone
+ * unless it was whole. `total` is 0 until the end. */
+qc_status qc_restore_fd(qc_client *client, int fd, qc_progress *progress, void *context);
+/* Reads a backup to its end and verifies its checksum. Connects to no node. `name` is for errors.
+ */
+qc_status qc_check_backup(qc_client *client, int fd, const char *name, uint64_t *messages);
 
 /* ---- In your own event loop ----
  *

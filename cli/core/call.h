@@ -22,6 +22,7 @@ enum option {
     OPT_NONE,
     OPT_ALL,
     OPT_ATOMIC,
+    OPT_CHECK,
     OPT_CONTENT_TYPE,
     OPT_CORRELATION_ID,
     OPT_COUNT,

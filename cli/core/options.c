@@ -11,6 +11,7 @@
 const struct option_spec option_specs[OPTION_END] = {
     [OPT_ALL] = {.name = "all"},
     [OPT_ATOMIC] = {.name = "atomic"},
+    [OPT_CHECK] = {.name = "check"},
     [OPT_CONTENT_TYPE] = {"content-type", TAKES_TEXT, .placeholder = "TEXT"},
     [OPT_CORRELATION_ID] = {"correlation-id", TAKES_TEXT, .placeholder = "TEXT"},
     [OPT_COUNT] = {"count", TAKES_NUMBER, "N", .least = 1, .letter = 'n'},

@@ -1,4 +1,4 @@
-/* Carries a backup between the verbs backup and restore and a file. */
+/* Carries a backup between the verbs backup and restore and a file or stream. */
 #include "client/admin/backup_file.h"
 #include "client/core.h"
 #include "wire/field.h"
@@ -95,6 +95,8 @@ static qc_status download(struct transfer *transfer)
         struct slice chunk = {0};
         chunk.data = qc_row_bytes(qc_result_row(qc_last(client), 0), "data", &chunk.size);
         if (!backup_file_write(&transfer->file, chunk)) {
+            if (is_stopped(client))
+                return stop(client, "backup");
             refuse_file(transfer);
             return cancel(client, "backup");
         }
@@ -127,6 +129,26 @@ qc_status qc_backup(qc_client *client, const char *path, qc_progress *progress, 
         backup_file_close(&transfer.file);
     } while (qc_result_refusal(qc_last(client)) == QC_REFUSAL_NOT_FOUND && ++tries < BACKUP_TRIES);
     return status;
+}
+
+static struct backup_file stream_of(int fd, const char *name)
+{
+    return (struct backup_file){.path = name ? name : "the stream", .is_stream = true, .fd = fd};
+}
+
+qc_status qc_backup_fd(qc_client *client, int fd, qc_progress *progress, void *context)
+{
+    if (client == NULL)
+        return QC_NO_MEMORY;
+    struct transfer transfer = {client, stream_of(fd, NULL), .progress = progress,
+                                .context = context};
+    qc_status status = download(&transfer);
+    backup_file_close(&transfer.file);
+    if (qc_result_refusal(qc_last(client)) != QC_REFUSAL_NOT_FOUND)
+        return status;
+    return client_fail(client, QC_NOT_DONE,
+                       "the leader or the connection to it was lost, so the stream is cut off; "
+                       "discard it, and take the backup again");
 }
 
 /* A stop leaves the rest unchecked, and then nothing is sent. */
@@ -165,7 +187,11 @@ static qc_status upload(struct transfer *transfer)
     qc_status status = file->failed
                            ? refuse_file(transfer)
                            : qc_admin_step(client, "restore", QC_ARGS("finish", "true"), NULL);
-    return status == QC_OK ? client_succeed(client) : cancel(client, "restore");
+    if (status != QC_OK)
+        return cancel(client, "restore");
+    if (file->is_stream)
+        tell(transfer, file->messages, file->messages);
+    return client_succeed(client);
 }
 
 qc_status qc_restore(qc_client *client, const char *path, qc_progress *progress, void *context)
@@ -180,4 +206,33 @@ qc_status qc_restore(qc_client *client, const char *path, qc_progress *progress,
         status = upload(&transfer);
     backup_file_close(&transfer.file);
     return status;
+}
+
+qc_status qc_restore_fd(qc_client *client, int fd, qc_progress *progress, void *context)
+{
+    if (client == NULL)
+        return QC_NO_MEMORY;
+    struct transfer transfer = {client, stream_of(fd, NULL), .progress = progress,
+                                .context = context};
+    qc_status status =
+        backup_file_open(&transfer.file) ? upload(&transfer) : refuse_file(&transfer);
+    backup_file_close(&transfer.file);
+    return status;
+}
+
+qc_status qc_check_backup(qc_client *client, int fd, const char *name, uint64_t *messages)
+{
+    if (client == NULL)
+        return QC_NO_MEMORY;
+    struct transfer transfer = {client, .file = stream_of(fd, name)};
+    struct slice chunk;
+    if (backup_file_open(&transfer.file))
+        while (backup_file_read(&transfer.file, &chunk))
+            continue;
+    backup_file_close(&transfer.file);
+    if (transfer.file.failed)
+        return refuse_file(&transfer);
+    if (messages)
+        *messages = transfer.file.messages;
+    return client_succeed(client);
 }

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <openssl/sha.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -89,10 +90,24 @@ static bool open_temporary(struct backup_file *file)
     return file->stream != NULL;
 }
 
+static bool open_stream(struct backup_file *file, const char *mode, const char *verb)
+{
+    int fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+    file->stream = fd < 0 ? NULL : fdopen(fd, mode);
+    if (file->stream != NULL)
+        return true;
+    fail_to(file, verb);
+    if (fd >= 0)
+        close(fd);
+    return false;
+}
+
 bool backup_file_create(struct backup_file *file)
 {
-    return check_regular(file) && open_temporary(file) && start_digest(file) &&
-           write_bytes(file, MAGIC, MAGIC_SIZE) && write_u32(file, FILE_VERSION);
+    bool opened = file->is_stream ? open_stream(file, "wb", "write")
+                                  : check_regular(file) && open_temporary(file);
+    return opened && start_digest(file) && write_bytes(file, MAGIC, MAGIC_SIZE) &&
+           write_u32(file, FILE_VERSION);
 }
 
 bool backup_file_write(struct backup_file *file, struct slice chunk)
@@ -119,8 +134,12 @@ bool backup_file_finish(struct backup_file *file, uint64_t messages)
     if (!write_u32(file, 0) || !write_bytes(file, count, sizeof count) ||
         !hashed(file, EVP_DigestFinal_ex(file->digest, sum, NULL)))
         return false;
-    if (fwrite(sum, sizeof sum, 1, file->stream) != 1 || fflush(file->stream) != 0 ||
-        fsync(fileno(file->stream)) != 0 || rename(file->temporary, file->target) != 0)
+    if (fwrite(sum, sizeof sum, 1, file->stream) != 1 || fflush(file->stream) != 0)
+        return fail_to(file, "write");
+    /* A pipe or a socket cannot be synced. */
+    if (file->is_stream)
+        return fsync(file->fd) == 0 || errno == EINVAL || errno == EROFS || fail_to(file, "write");
+    if (fsync(fileno(file->stream)) != 0 || rename(file->temporary, file->target) != 0)
         return fail_to(file, "write");
     free(file->temporary);
     file->temporary = NULL;
@@ -140,14 +159,19 @@ static bool read_bytes(struct backup_file *file, void *bytes, size_t size)
            hashed(file, EVP_DigestUpdate(file->digest, bytes, size));
 }
 
-bool backup_file_open(struct backup_file *file)
+static bool open_at_start(struct backup_file *file)
 {
     if (!check_regular(file))
         return false;
     if (file->stream == NULL)
         file->stream = fopen(file->path, "rbe");
-    if (file->stream == NULL || fseek(file->stream, 0, SEEK_SET) != 0)
-        return fail_to(file, "read");
+    return (file->stream && fseek(file->stream, 0, SEEK_SET) == 0) || fail_to(file, "read");
+}
+
+bool backup_file_open(struct backup_file *file)
+{
+    if (file->is_stream ? !open_stream(file, "rb", "read") : !open_at_start(file))
+        return false;
     uint8_t heading[MAGIC_SIZE + sizeof(uint32_t)];
     if (!start_digest(file) || !read_bytes(file, heading, sizeof heading))
         return false;
@@ -190,6 +214,9 @@ bool backup_file_read(struct backup_file *file, struct slice *chunk)
 
 void backup_file_close(struct backup_file *file)
 {
+    /* What a failed backup has buffered must not wait for a reader that has stalled. */
+    if (file->stream && file->is_stream)
+        __fpurge(file->stream);
     if (file->stream)
         fclose(file->stream);
     if (file->temporary)

@@ -9,9 +9,12 @@
 #include <openssl/evp.h>
 #include <stdio.h>
 
-/* Start with only `path` set. */
+/* Start with only `path` set, or with all three. */
 struct backup_file {
-    const char *path;
+    const char *path; /* Of a stream, only its name in errors. */
+    bool is_stream;
+    int fd; /* The stream's, which stays open. */
+
     struct problem problem;
     bool failed;
     uint64_t messages; /* Read from the trailer. */
@@ -28,7 +31,7 @@ bool backup_file_write(struct backup_file *file, struct slice chunk);
 /* Ends the file, syncs it and gives it its name. */
 bool backup_file_finish(struct backup_file *file, uint64_t messages);
 
-/* Opens it, or goes back to its start. */
+/* Opens it, or goes back to the start of a file. */
 bool backup_file_open(struct backup_file *file);
 /* The chunk lasts until the next. False at the end, where the checksum is verified. */
 bool backup_file_read(struct backup_file *file, struct slice *chunk);

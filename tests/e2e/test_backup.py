@@ -5,11 +5,12 @@ import os
 import random
 import signal
 import struct
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE_S, SMALL, program, run, wait_until
+from harness import PATIENCE_S, SMALL, Port, program, run, wait_until
 
 HEADING_SIZE = 12
 QUEUES = ["orders", "DLQ.orders", "audit", "bulk"]
@@ -28,6 +29,11 @@ def file_of(chunks, messages, version=1):
     data += b"".join(struct.pack("<I", len(chunk)) + chunk for chunk in chunks)
     data += struct.pack("<IQ", 0, messages)
     return data + hashlib.sha256(data).digest()
+
+
+def damaged_copies(data):
+    return [b"", data[:len(data) // 2], data[:-1], data + b"\n",
+            data.replace(b"poison", b"pOison")]
 
 
 def contents(cluster):
@@ -104,6 +110,55 @@ def test_the_file_is_private_and_as_documented(backup):
     assert data == file_of(chunks_of(data), 1505)
     assert backup.stat().st_mode & 0o077 == 0
     assert list(backup.parent.iterdir()) == [backup]
+
+
+def test_a_backup_passes_through_pipes(old, make_cluster):
+    written = old.qctl("--json", "backup", "-")
+    assert written.raw == file_of(chunks_of(written.raw), 1505) and "1505" in written.stderr
+    new = make_cluster(1)
+    assert new.json("restore", "-", input=written.raw) == [{"messages": 1505}]
+    assert contents(new) == contents(old)
+
+
+def test_a_backup_is_checked_without_a_node(backup, tmp_path):
+    def check(*arguments, **options):
+        return run(program("qctl"), "-s", nobody.address, "backup", "--check", *arguments,
+                   **options)
+    nobody, data = Port(), backup.read_bytes()
+    assert check(backup, "--json").rows == [{"messages": 1505}]
+    assert "1505 messages" in check("-", input=data).stdout
+    for bad in damaged_copies(data):
+        (tmp_path / "bad").write_bytes(bad)
+        assert "damaged" in check(tmp_path / "bad", code=1).stderr
+        assert (tmp_path / "bad").read_bytes() == bad
+    assert "No such file" in check(tmp_path / "missing", code=1).stderr
+    assert "Is a directory" in check(tmp_path, code=1).stderr
+
+
+def test_a_cut_off_or_damaged_stream_changes_nothing(backup, empty):
+    for bad in damaged_copies(backup.read_bytes()):
+        assert "damaged" in empty.qctl("restore", "-", input=bad, code=1).stderr
+        assert_empty(empty)
+
+
+def test_a_stream_that_loses_its_leader_fails_and_passes_no_check(cluster):
+    cluster.qctl("send", "bulk", "--lines", input=("x" * 100000 + "\n") * 60)
+    writer = cluster.spawn("backup", "-", stdout=subprocess.PIPE)
+    start = writer.stdout.read(HEADING_SIZE)
+    cluster.kill_leader()
+    cut = start + writer.stdout.read()
+    assert writer.wait(PATIENCE_S) == 4 and "backup again" in writer.stderr_path.read_text()
+    assert "cut off" in cluster.qctl("backup", "--check", "-", input=cut, code=1).stderr
+
+
+def test_a_stream_that_cannot_be_written_fails(old):
+    terminal, other_end = os.openpty()
+    with open("/dev/full", "wb") as full:
+        for stdout, code, complaint in [(full, 1, "No space"), (other_end, 2, "terminal")]:
+            writer = old.spawn("backup", "-", stdout=stdout)
+            assert writer.wait(PATIENCE_S) == code and complaint in writer.stderr_path.read_text()
+    os.close(terminal)
+    os.close(other_end)
 
 
 def test_a_cut_off_or_damaged_file_changes_nothing(backup, empty, tmp_path):

@@ -79,7 +79,7 @@ def test_version():
     ("policy set q ttl", "expected KEY=VALUE"),
     ("cluster add 4", "needs ID and HOST:PORT"),
     ("cluster remove four", "a whole number"),
-    ("backup -", "needs a file"),
+    ("backup --check", "needs FILE"),
     ("bench stream --size 7", "from 8 to"),
     ("status --timeout 0", "above 0"),
     ("status -s 127.0.0.1:port", "127.0.0.1:port"),
