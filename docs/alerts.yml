@@ -65,3 +65,8 @@ groups:
         for: 10m
         annotations:
           summary: The disk of {{ $labels.instance }} takes over 100 ms to sync.
+      - alert: RaftQChecksRelaxed
+        expr: max by (member) (raftq_member_checks_relaxed) == 1
+        for: 1d
+        annotations:
+          summary: Node {{ $labels.member }} still takes a second secret or callers without TLS. Finish the change.

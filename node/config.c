@@ -2,7 +2,6 @@
 #include "node/config.h"
 
 #include "client/net/login_keys.h"
-#include "node/uv/loop.h"
 #include "wire/base/address.h"
 #include "wire/base/alloc.h"
 
@@ -132,13 +131,54 @@ static bool protect(struct config *config, struct problem *problem)
            problem_set(problem, "the kernel gives no random numbers; give --secret-file FILE");
 }
 
+static struct slice bytes_of(const struct secret *secret)
+{
+    return (struct slice){secret->bytes, secret->size};
+}
+
+static bool read_second_secret(struct config *config, struct problem *problem)
+{
+    if (config->second_secret_file == NULL)
+        return true;
+    if (config->secret_file == NULL)
+        return problem_set(problem, "--second-secret-file needs a first; give --secret-file too");
+    if (!secret_read(config->second_secret_file, &config->second_secret, problem))
+        return false;
+    config->server.replica.rollout.second_secret = true;
+    return !slice_equal(bytes_of(&config->secret), bytes_of(&config->second_secret)) ||
+           problem_set(problem, "--second-secret-file holds the same secret as --secret-file; give "
+                                "the old secret in one and the new in the other");
+}
+
+static bool has_changed(const char *path, const struct secret *secret)
+{
+    struct secret now;
+    bool changed = path != NULL && (!secret_read(path, &now, &(struct problem){0}) ||
+                                    !slice_equal(bytes_of(&now), bytes_of(secret)));
+    explicit_bzero(&now, sizeof now);
+    return changed;
+}
+
+bool config_secrets_changed(const struct config *config)
+{
+    return has_changed(config->secret_file, &config->secret) ||
+           has_changed(config->second_secret_file, &config->second_secret);
+}
+
 static bool check_tls(struct config *config, struct problem *problem)
 {
     bool demands = config->tls_client_certs == TOGGLE_ON;
     if (config->tls_cert == NULL)
-        return (!config->tls_key && !config->tls_ca && !demands) ||
+        return (!config->tls_key && !config->tls_ca && !demands && !config->tls_mode) ||
                problem_set(problem, "TLS is off without a certificate; give --tls-cert FILE too");
     default_to(&config->tls_key, config->tls_cert);
+    if (!config->tls_mode)
+        config->tls_mode = IO_TLS_REQUIRE;
+    if (demands && config->tls_mode != IO_TLS_REQUIRE)
+        return problem_set(problem, "a caller without TLS shows no certificate; add "
+                                    "--tls-client-certs only with --tls-mode require");
+    config->server.replica.rollout.accepts_plain = config->tls_mode != IO_TLS_REQUIRE;
+    config->server.replica.rollout.dials_plain = config->tls_mode == IO_TLS_ACCEPT;
     return !demands || config->tls_ca != NULL ||
            problem_set(problem, "anyone can get a certificate that the system trusts; give "
                                 "--tls-ca FILE with --tls-client-certs");
@@ -154,9 +194,11 @@ bool config_complete(struct config *config, struct problem *problem)
     replica->tuning.heartbeat_ms = replica->tuning.election_ms / HEARTBEATS_PER_ELECTION;
     if (!place_in_cluster(config, problem) || !check_tls(config, problem))
         return false;
-    if (config->recover != TOGGLE_ON && !protect(config, problem))
+    if (config->recover != TOGGLE_ON &&
+        (!protect(config, problem) || !read_second_secret(config, problem)))
         return false;
-    replica->secret = (struct slice){config->secret.bytes, config->secret.size};
+    replica->secret = bytes_of(&config->secret);
+    replica->second_secret = bytes_of(&config->second_secret);
     list_servers(config);
     return check_gateway_exposure(config, config->stomp, problem) &&
            check_gateway_exposure(config, config->http, problem);

@@ -6,6 +6,7 @@
 #include "client/secret.h"
 #include "node/server/embedded_client.h"
 #include "node/server/server.h"
+#include "node/uv/loop.h"
 
 enum toggle { TOGGLE_UNSET, TOGGLE_OFF, TOGGLE_ON };
 
@@ -17,7 +18,8 @@ struct peer_list {
 /* Text is owned, and NULL while unset. */
 struct config {
     char *file, *data, *listen, *stomp, *http, *http_hosts, *secret_file, *salvage;
-    char *tls_cert, *tls_key, *tls_ca;
+    char *second_secret_file, *tls_cert, *tls_key, *tls_ca;
+    enum io_tls_mode tls_mode; /* 0 while unset. */
     struct peer_list peers;
     enum io_level log_level;
     enum toggle anonymous, tls_client_certs, recover, help, version;
@@ -26,7 +28,7 @@ struct config {
     bool lookup_failed;
 
     /* `server` points into this struct once config_complete has run. */
-    struct secret secret;
+    struct secret secret, second_secret;
     struct server_config server;
     /* For the gateways' clients: this node first, then the others. */
     struct embedded_servers servers;
@@ -37,6 +39,8 @@ struct config {
 bool config_read(struct config *config, int argc, char **argv, struct problem *problem);
 /* Fills in the defaults, reads the secret, and checks the settings against one another. */
 bool config_complete(struct config *config, struct problem *problem);
+/* Whether the secrets' files no longer hold what config_complete read. */
+bool config_secrets_changed(const struct config *config);
 void config_release(struct config *config);
 
 #endif

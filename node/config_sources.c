@@ -131,4 +131,5 @@ void config_release(struct config *config)
     for (size_t i = 0; i < option_count; i++)
         option_release(&options[i], config);
     explicit_bzero(&config->secret, sizeof config->secret);
+    explicit_bzero(&config->second_secret, sizeof config->second_secret);
 }

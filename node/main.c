@@ -63,8 +63,9 @@ static void begin_to_stop(uv_signal_t *handle, int number)
 static bool load_tls(struct node *node, struct problem *problem)
 {
     const struct config *config = node->config;
-    struct io_tls tls = {config->tls_cert, config->tls_key, config->tls_ca,
-                         config->tls_client_certs == TOGGLE_ON, config->listen};
+    struct io_tls tls = {config->tls_cert, config->tls_key,
+                         config->tls_ca,   config->tls_client_certs == TOGGLE_ON,
+                         config->listen,   config->tls_mode};
     return config->tls_cert == NULL || io_secure(node->io, &tls, problem);
 }
 
@@ -73,6 +74,10 @@ static void reload(uv_signal_t *handle, int number)
     (void)number;
     struct node *node = handle->data;
     struct problem problem;
+    if (config_secrets_changed(node->config))
+        io_log(node->io, IO_WARNING,
+               "a secret's file has changed, which takes effect only at a start; see "
+               "docs/security.md");
     if (!io_is_secure(node->io))
         io_log(node->io, IO_INFO, "SIGHUP reloads the TLS files, and TLS is off");
     else if (load_tls(node, &problem))
@@ -123,6 +128,20 @@ static bool start_http(struct node *node, struct problem *problem)
     return node->http != NULL;
 }
 
+static void warn_of_rollout(const struct node *node)
+{
+    struct replica_rollout rollout = node->config->server.replica.rollout;
+    if (rollout.second_secret)
+        io_log(node->io, IO_WARNING,
+               "a second secret also admits peers and the administrator; drop --second-secret-file "
+               "once all use the new one");
+    if (rollout.accepts_plain)
+        io_log(node->io, IO_WARNING,
+               "callers without TLS are admitted; go on to --tls-mode %s once every node has this "
+               "mode",
+               rollout.dials_plain ? "dial" : "require");
+}
+
 static bool start(struct node *node, struct problem *problem)
 {
     const struct config *config = node->config;
@@ -139,6 +158,7 @@ static bool start(struct node *node, struct problem *problem)
     io_log(node->io, IO_INFO, "qnode %s, node %u, listens on %s with its data in %s; clients %s",
            QC_VERSION, config->server.replica.id, config->listen, config->data,
            config->server.anonymous ? "need no login" : "must log in");
+    warn_of_rollout(node);
     return true;
 }
 

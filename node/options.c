@@ -26,6 +26,8 @@ const struct config_option options[] = {
     {"http-hosts", OPTION_NAMES, AT(http_hosts), "Further domain names of the HTTP port", 0, 0},
     {"stomp", OPTION_ADDRESS, AT(stomp), "For STOMP clients (off)", 0, 0},
     {"secret-file", OPTION_PATH, AT(secret_file), "The secret of peers and administrator", 0, 0},
+    {"second-secret-file", OPTION_PATH, AT(second_secret_file),
+     "Also accepted, while the secret is changed", 0, 0},
     {"anonymous", OPTION_TOGGLE, AT(anonymous), "Clients need no login (only on loopback)", 0, 0},
     {"tls-cert", OPTION_PATH, AT(tls_cert), "This node's certificate; all ports use TLS (off)", 0,
      0},
@@ -33,6 +35,8 @@ const struct config_option options[] = {
     {"tls-ca", OPTION_PATH, AT(tls_ca), "Who signs the others' certificates (the system's)", 0, 0},
     {"tls-client-certs", OPTION_TOGGLE, AT(tls_client_certs), "Every caller needs a certificate", 0,
      0},
+    {"tls-mode", OPTION_TLS_MODE, AT(tls_mode), "To turn TLS on: accept, dial, require (require)",
+     0, 0},
     {"log-level", OPTION_LEVEL, AT(log_level), "debug, info, warning or error (info)", 0, 0},
     {"config", OPTION_PATH, AT(file), "INI file with any of these settings", 0, 0},
     {"recover", OPTION_TOGGLE, AT(recover), "Make a new cluster of this survivor, and exit", 0, 0},
@@ -102,6 +106,16 @@ static bool set_level(enum io_level *level, const char *value, struct problem *p
     if (found < 0)
         return problem_set(problem, "'%s' is not one of debug, info, warning and error", value);
     *level = (enum io_level)found;
+    return true;
+}
+
+static bool set_tls_mode(enum io_tls_mode *mode, const char *value, struct problem *problem)
+{
+    static const char *const words[] = {"accept", "dial", "require"};
+    int found = find_word(value, words, COUNT_OF(words));
+    if (found < 0)
+        return problem_set(problem, "'%s' is not one of accept, dial and require", value);
+    *mode = (enum io_tls_mode)(IO_TLS_ACCEPT + found);
     return true;
 }
 
@@ -207,6 +221,8 @@ bool option_set(const struct config_option *option, struct config *config, const
         return set_peers(field, value, problem);
     case OPTION_LEVEL:
         return set_level(field, value, problem);
+    case OPTION_TLS_MODE:
+        return set_tls_mode(field, value, problem);
     default:
         return set_amount(option, field, value, problem);
     }
@@ -226,12 +242,12 @@ static void print_option(const struct config_option *option, struct config *defa
         [OPTION_ADDRESS] = "HOST:PORT", [OPTION_PEERS] = "ID=HOST:PORT,...",
         [OPTION_LEVEL] = "LEVEL",       [OPTION_NUMBER] = "N",
         [OPTION_DURATION] = "TIME",     [OPTION_SIZE] = "SIZE",
-        [OPTION_NAMES] = "NAME,...",
+        [OPTION_NAMES] = "NAME,...",    [OPTION_TLS_MODE] = "MODE",
     };
     char flag[64], text[UNITS_TEXT_SIZE];
     const void *field = field_of(option, defaults);
     snprintf(flag, sizeof flag, "--%s %s", option->name, arguments[option->kind]);
-    printf("  %-26s%s", flag, option->help);
+    printf("  %-27s%s", flag, option->help);
     if (option->kind == OPTION_SIZE && *(const uint64_t *)field != 0)
         printf(" (%s)", format_amount(option, *(const uint64_t *)field, text));
     if (option->kind == OPTION_DURATION)

@@ -11,6 +11,7 @@ enum config_option_kind {
     OPTION_ADDRESS,  /* char * */
     OPTION_PEERS,    /* struct peer_list */
     OPTION_LEVEL,    /* enum io_level */
+    OPTION_TLS_MODE, /* enum io_tls_mode */
     OPTION_NUMBER,   /* uint32_t */
     OPTION_DURATION, /* uint32_t, in milliseconds */
     OPTION_SIZE,     /* uint64_t */

@@ -48,6 +48,7 @@ struct replica {
     uint64_t term_start_index; /* Of this leader's first entry. */
     uint64_t serving_term;     /* `leading_term`, once that entry is applied. */
 
+    struct replica_rollout rollout;
     struct applied applied;
     /* The first leader's term and commit index since this node started; 0 until there is one. */
     uint64_t catch_up_term, catch_up_index;

@@ -228,6 +228,8 @@ static void start_links(struct replica *replica, const struct replica_config *co
     links->own.command_version = config->command_version;
     memcpy(links->own.address, self->address, REPLICA_ADDRESS_MAX);
     put_raw(&links->own.secret, config->secret.data, config->secret.size);
+    put_raw(&links->own.second_secret, config->second_secret.data, config->second_secret.size);
+    replica->rollout = config->rollout;
     links->election_ms = config->tuning.election_ms;
     links->heartbeat_ms = config->tuning.heartbeat_ms;
     links->hooks = &peer_hooks;

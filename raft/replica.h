@@ -43,6 +43,13 @@ struct replica_tuning {
 
 struct replica_tuning replica_default_tuning(void);
 
+/* The checks that a node has relaxed while the cluster changes its secret or turns TLS on. Peers
+ * tell one another, so that any node's status shows a change that was left unfinished. */
+struct replica_rollout {
+    bool second_secret;
+    bool accepts_plain, dials_plain; /* Although it has a certificate. */
+};
+
 /* Copied by replica_open. */
 struct replica_config {
     uint32_t id;
@@ -50,7 +57,9 @@ struct replica_config {
      */
     const struct replica_peer *peers;
     size_t peer_count;
-    struct slice secret;      /* Empty for none. */
+    struct slice secret;        /* Empty for none. */
+    struct slice second_secret; /* Callers may prove this instead. Empty for none. */
+    struct replica_rollout rollout;
     uint32_t command_version; /* The newest that this host can apply; peers learn it. */
     struct replica_tuning tuning;
 };
@@ -193,6 +202,7 @@ struct replica_member {
     uint64_t free_bytes;
     bool disk_full; /* It stores nothing until there is room. */
     struct replica_memory memory;
+    struct replica_rollout rollout;
     uint32_t command_version;
 };
 

@@ -141,6 +141,7 @@ static struct replica_member describe(const struct replica *replica,
     shown.reachable = peer_is_alive(replica, member->identity);
     if (member->identity == replica->identity) {
         shown.memory = replica->memory;
+        shown.rollout = replica->rollout;
         shown.free_bytes = store_space(replica->store).free_bytes;
         shown.disk_full = shown.free_bytes == 0;
         shown.command_version = replica->links.own.command_version;
@@ -148,6 +149,7 @@ static struct replica_member describe(const struct replica *replica,
     }
     if (peer) {
         shown.memory = peer->state.memory;
+        shown.rollout = peer->state.rollout;
         shown.free_bytes = peer->state.free_bytes;
         shown.disk_full = shown.free_bytes == 0;
         shown.command_version = peer->link->remote.command_version;

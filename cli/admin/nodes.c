@@ -18,6 +18,21 @@ size_t nodes_report_lost_writes(const qc_row *row, bool print)
     return count;
 }
 
+/* Returns how many lines it printed. */
+static size_t report_rollout(const qc_row *node)
+{
+    int64_t id = qc_row_integer(node, "id");
+    const char *mode = qc_row_string(node, "tls_mode");
+    size_t count = mode != NULL;
+    if (mode)
+        say("node %" PRId64 " admits callers without TLS (--tls-mode %s)", id, mode);
+    if (qc_row_boolean(node, "second_secret")) {
+        say("node %" PRId64 " accepts a second secret (--second-secret-file)", id);
+        count++;
+    }
+    return count;
+}
+
 static void put_size(struct table *table, const qc_row *node, const char *field)
 {
     bool known = qc_row_boolean(node, "reachable") && qc_row_type(node, field) == QC_INTEGER;
@@ -51,7 +66,7 @@ size_t nodes_print(const qc_row *status)
     }
     table_print(&table);
     for (size_t i = 0; (node = qc_row_child(status, "nodes", i)); i++) {
-        count += qc_row_boolean(node, "short_of_memory");
+        count += report_rollout(node) + qc_row_boolean(node, "short_of_memory");
         if (qc_row_boolean(node, "short_of_memory"))
             say("the memory of node %" PRId64
                 " is nearly full, so sends are refused; consume messages or give it more",

@@ -40,6 +40,11 @@ static void put_nodes(struct buffer *row, const struct server *server,
             field_put_boolean(&node, "disk_full", true);
         if (member->lost_writes)
             field_put_boolean(&node, "lost_writes", true);
+        if (member->rollout.second_secret)
+            field_put_boolean(&node, "second_secret", true);
+        if (member->rollout.accepts_plain)
+            field_put_string(&node, "tls_mode",
+                             slice_of(member->rollout.dials_plain ? "accept" : "dial"));
         if (member->reachable)
             report_put_count(&node, "free_bytes", member->free_bytes);
         if (member->reachable && member->memory.limit_bytes != 0)

@@ -98,8 +98,8 @@ struct server {
     uint32_t id;
     struct replica_peer leader; /* As connections were last told. */
 
-    bool anonymous, has_secret;
-    struct login_keys keys;
+    bool anonymous, has_secret, has_second_secret;
+    struct login_keys keys, second_keys;
     struct password_checker *password_checker; /* NULL until the first password comes. */
     uint64_t passwords_ended;                  /* When connections were last looked through. */
 

@@ -12,7 +12,9 @@ void login_configure(struct server *server, const struct server_config *config)
 {
     server->anonymous = config->anonymous;
     server->has_secret = config->replica.secret.size > 0;
-    if (!login_keys_derive(config->replica.secret, &server->keys))
+    server->has_second_secret = config->replica.second_secret.size > 0;
+    if (!login_keys_derive(config->replica.secret, &server->keys) ||
+        !login_keys_derive(config->replica.second_secret, &server->second_keys))
         io_fail(server->io, "OpenSSL cannot compute HMAC-SHA256; check its configuration");
 }
 
@@ -54,7 +56,8 @@ void login_hello(struct connection *connection, struct slice payload)
     }
     connection->from_relay = hello.relayed;
     connection->may_be_anonymous = server->anonymous && !hello.login_required;
-    if (is_key(hello.node_token, server->keys.node_token))
+    if (is_key(hello.node_token, server->keys.node_token) ||
+        (server->has_second_secret && is_key(hello.node_token, server->second_keys.node_token)))
         snprintf(connection->source.text, sizeof connection->source.text, "%.*s",
                  SLICE_ARGS(hello.source));
     else
@@ -101,9 +104,9 @@ static enum login_result check_user(struct connection *connection, const struct 
     return result;
 }
 
-static bool proves_secret(const struct connection *connection, const struct login *login)
+static bool proves_secret(const struct connection *connection, const struct login *login,
+                          const struct login_keys *keys)
 {
-    const struct login_keys *keys = &connection->server->keys;
     uint8_t answer[LOGIN_KEY_SIZE];
     if (login->mode == LOGIN_SECRET)
         return is_key(login->proof, keys->fixed_proof);
@@ -113,7 +116,8 @@ static bool proves_secret(const struct connection *connection, const struct logi
 
 static enum login_result check_secret(struct connection *connection, const struct login *login)
 {
-    if (login->mode == LOGIN_SECRET && fsm_version(connection->server->fsm) >= VERSION_1_1) {
+    const struct server *server = connection->server;
+    if (login->mode == LOGIN_SECRET && fsm_version(server->fsm) >= VERSION_1_1) {
         log_failure(connection, "the administrator's login of 1.0.0", (struct slice){0});
         connection_refuse(
             connection, REFUSAL_LOGIN,
@@ -121,7 +125,9 @@ static enum login_result check_secret(struct connection *connection, const struc
             "can be replayed; upgrade qctl or libqclient to 1.1.0, or log in as a user");
         return LOGIN_WRONG;
     }
-    connection->administrator = proves_secret(connection, login);
+    connection->administrator =
+        proves_secret(connection, login, &server->keys) ||
+        (server->has_second_secret && proves_secret(connection, login, &server->second_keys));
     if (connection->administrator)
         return LOGIN_RIGHT;
     log_failure(connection, "wrong secret", (struct slice){0});

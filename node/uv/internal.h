@@ -56,7 +56,7 @@ struct io {
     SSL_CTX *tls_context; /* NULL without TLS. */
     struct io_tls tls;
     struct buffer encrypted_input, encrypted_output; /* Used within one call. */
-    uint64_t next_tls_warning_ms[2];
+    uint64_t next_tls_warning_ms[2], next_plain_warning_ms;
 
     int directory, lock_file;
     uint32_t sector_bytes;

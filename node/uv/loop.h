@@ -21,16 +21,24 @@ void io_free(struct io *io);
 /* For signals, and for libraries that poll descriptors of their own. */
 uv_loop_t *io_uv_loop(struct io *io);
 
+/* The steps by which TLS is turned on node by node. No connection ever falls back from TLS. */
+enum io_tls_mode {
+    IO_TLS_ACCEPT = 1, /* Callers may have TLS or not. This node dials without it. */
+    IO_TLS_DIAL,       /* Callers may have TLS or not. This node dials with it. */
+    IO_TLS_REQUIRE,
+};
+
 /* The strings must outlast the io. */
 struct io_tls {
     const char *certificate, *key;
     const char *ca; /* NULL for the system's. */
     bool demand_certificates;
     const char *own_address; /* Dialled, it must show our own certificate, whatever its names. */
+    enum io_tls_mode mode;
 };
 
-/* Reads the files. From now on new connections, in and out, use TLS with them; those that are open
- * go on as they were. A failure changes nothing. */
+/* Reads the files. From now on new connections, in and out, use TLS with them as far as the mode
+ * says; those that are open go on as they were. A failure changes nothing. */
 bool io_secure(struct io *io, const struct io_tls *settings, struct problem *problem);
 bool io_is_secure(const struct io *io);
 /* A plain stream, still without a handler, whose other end is `descriptor`. NULL if descriptors are

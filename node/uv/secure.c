@@ -1,4 +1,5 @@
-/* TLS beneath the streams: with certificates set, every connection in or out has it. */
+/* TLS beneath the streams: with certificates set, every connection in or out has it, but for
+ * what the mode exempts. */
 #include "node/uv/internal.h"
 
 #include "wire/frame.h"
@@ -60,7 +61,7 @@ void secure_accept(struct io_stream *stream)
 void secure_connect(struct io_stream *stream, const char *address, const char *host)
 {
     struct io *io = stream->io;
-    if (!io_is_secure(io))
+    if (!io_is_secure(io) || io->tls.mode == IO_TLS_ACCEPT)
         return;
     bool is_own = strcmp(address, io->tls.own_address) == 0;
     start(stream, tls_connect(io->tls_context, is_own ? NULL : host, &stream->waiting), address);
@@ -147,15 +148,36 @@ static void refuse_plain(struct slice first, struct buffer *out)
     }
 }
 
-static void send_early(struct io_stream *stream)
+/* Sends what waited until it was settled whether the stream has TLS. */
+static void send_early(struct io_stream *stream, bool with_tls)
 {
     struct buffer early = stream->secure->early;
+    struct slice bytes = buffer_slice(&early);
     stream->secure->early = (struct buffer){0};
-    stream->secure->ready = true;
-    secure_send(stream, (struct slice[]){buffer_slice(&early)}, 1);
+    if (with_tls) {
+        stream->secure->ready = true;
+        secure_send(stream, &bytes, 1);
+    } else {
+        secure_end(stream, false);
+        stream_write(stream, &bytes, 1);
+    }
     stream->to_drain = early.size > 0;
     buffer_release(&early);
     stream_wake(stream);
+}
+
+/* Names those who would be shut out by the last step. Until all nodes dial with TLS, that would be
+ * the nodes themselves. */
+static void admit_plain(struct io_stream *stream, struct slice first)
+{
+    struct io *io = stream->io;
+    if (io->tls.mode == IO_TLS_DIAL && io_monotonic_ms(io) >= io->next_plain_warning_ms) {
+        io->next_plain_warning_ms = io_monotonic_ms(io) + WARNING_INTERVAL_MS;
+        io_log(io, IO_WARNING, "a caller from %s has no TLS; --tls-mode require will refuse it",
+               io_source(stream).text);
+    }
+    put_raw(&stream->input, first.data, first.size);
+    send_early(stream, false);
 }
 
 bool secure_receive(struct io_stream *stream, struct slice bytes)
@@ -166,6 +188,9 @@ bool secure_receive(struct io_stream *stream, struct slice bytes)
     enum tls_state state = TLS_FAILED;
     if (secure->remote || secure->has_received || bytes.data[0] == TLS_FIRST_BYTE) {
         state = tls_read(secure->tls, bytes, &stream->input, encrypted_output, &problem);
+    } else if (stream->io->tls.mode != IO_TLS_REQUIRE) {
+        admit_plain(stream, bytes);
+        return true;
     } else {
         refuse_plain(bytes, encrypted_output);
         problem_set(&problem, "it does not speak TLS");
@@ -176,7 +201,7 @@ bool secure_receive(struct io_stream *stream, struct slice bytes)
         warn(stream, problem.text);
         secure->ready = false;
     } else if (!secure->ready && tls_is_ready(secure->tls)) {
-        send_early(stream);
+        send_early(stream, true);
     }
     return state == TLS_OPEN;
 }

@@ -23,7 +23,8 @@ static void say_hello(struct handshake *handshake, uint32_t wanted_id, struct bu
 static void make_proof(struct handshake *handshake, bool by_dialler,
                        uint8_t proof[MESSAGE_PROOF_BYTES])
 {
-    const struct buffer *secret = &handshake->own->secret;
+    const struct buffer *secret =
+        handshake->uses_second_secret ? &handshake->own->second_secret : &handshake->own->secret;
     struct buffer *hellos = &handshake->hellos;
     put_u8(hellos, by_dialler);
     if (!HMAC(EVP_sha256(), secret->size ? (const void *)secret->data : "", (int)secret->size,
@@ -81,12 +82,19 @@ static bool take_hello(struct handshake *handshake, const struct peer_message *m
     return true;
 }
 
-static bool take_proof(struct handshake *handshake, struct slice proof, struct buffer *out,
-                       struct problem *problem)
+static bool is_proved(struct handshake *handshake, struct slice proof)
 {
     uint8_t expected[MESSAGE_PROOF_BYTES];
     make_proof(handshake, handshake->wanted_id == 0, expected);
-    if (CRYPTO_memcmp(expected, proof.data, sizeof expected) != 0)
+    return CRYPTO_memcmp(expected, proof.data, sizeof expected) == 0;
+}
+
+static bool take_proof(struct handshake *handshake, struct slice proof, struct buffer *out,
+                       struct problem *problem)
+{
+    if (handshake->wanted_id == 0 && handshake->own->second_secret.size > 0)
+        handshake->uses_second_secret = !is_proved(handshake, proof);
+    if (!is_proved(handshake, proof))
         return problem_set(
             problem, "nodes %u and %u have different secrets; give all the same --secret-file",
             identity_id(handshake->identity), identity_id(handshake->own->identity));

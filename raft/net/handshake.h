@@ -1,6 +1,7 @@
 /* How two peers prove that they share the secret, without I/O. Each sends a hello with a fresh
  * nonce, then an HMAC-SHA256 of its role and both hellos. The dialler proves itself first, so an
- * attacker who connects gets nothing to guess the secret from. */
+ * attacker who connects gets nothing to guess the secret from. A node with two secrets dials with
+ * the first, and answers with the one that the dialler proved. */
 #ifndef RAFT_NET_HANDSHAKE_H
 #define RAFT_NET_HANDSHAKE_H
 
@@ -13,6 +14,7 @@ struct credentials {
     uint32_t cluster_version; /* Peers with an older command_version are refused. */
     char address[REPLICA_ADDRESS_MAX];
     struct buffer secret;
+    struct buffer second_secret; /* Accepted from a dialler, unless empty. */
 };
 
 /* The owner sets `own`, `nonce` and `wanted_id`, and zeroes the rest. */
@@ -21,6 +23,7 @@ struct handshake {
     uint8_t nonce[MESSAGE_NONCE_BYTES];
     uint32_t wanted_id; /* Whom this node dialled, or 0 if it accepted. */
     struct buffer hellos;
+    bool uses_second_secret;
 
     /* The other end, which is to be believed only after HANDSHAKE_DONE. */
     uint64_t identity;

@@ -361,4 +361,5 @@ void links_close(struct links *links)
     io_timer_free(links->timer);
     buffer_release(&links->out);
     buffer_release(&links->own.secret);
+    buffer_release(&links->own.second_secret);
 }

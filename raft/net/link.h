@@ -39,7 +39,7 @@ struct link_hooks {
 struct links {
     struct io *io;
     struct throttled_log *warnings;
-    struct credentials own; /* Its secret is freed by links_close. */
+    struct credentials own; /* Its secrets are freed by links_close. */
     uint32_t election_ms, heartbeat_ms;
     const struct link_hooks *hooks;
     void *context;

@@ -130,6 +130,9 @@ static void code_fields(struct codec *codec, struct peer_message *message)
         FIELD(message->state.memory.limit_bytes, LARGE_MAX);
         FIELD(message->state.memory.used_bytes, LARGE_MAX);
         FIELD(message->state.memory.is_short, 1);
+        FIELD(message->state.rollout.second_secret, 1);
+        FIELD(message->state.rollout.accepts_plain, 1);
+        FIELD(message->state.rollout.dials_plain, 1);
         break;
     case MESSAGE_RAFT:
         code_raft(codec, &message->raft);

@@ -65,6 +65,7 @@ struct peer_state {
     uint64_t time_ms;          /* Cluster time, if the sender knows it. */
     uint64_t term_start_index; /* Of the first entry of its term, if the sender leads. */
     struct replica_memory memory;
+    struct replica_rollout rollout;
     struct durable_progress own, yours; /* The sender's, and what it has seen of the receiver's. */
 };
 

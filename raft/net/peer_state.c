@@ -14,6 +14,7 @@ static struct peer_state own_state(const struct replica *replica)
                                .short_of_disk = space.short_of_disk,
                                .lost_writes = replica->rollback.lost_writes,
                                .memory = replica->memory,
+                               .rollout = replica->rollout,
                                .term_start_index =
                                    replica->leading_term ? replica->term_start_index : 0};
 }

@@ -133,6 +133,13 @@ static void put_members(struct buffer *out, const qc_row *status)
         if (qc_row_string(node, "version"))
             print(out, "raftq_member_version_info{member=\"%" PRId64 "\",version=\"%s\"} 1\n",
                   qc_row_integer(node, "id"), qc_row_string(node, "version"));
+    put_heading(
+        out, "member_checks_relaxed", "gauge",
+        "1 while the member takes a second secret, or callers without TLS beside those with it.");
+    for (size_t i = 0; (node = qc_row_child(status, "nodes", i)); i++)
+        print(out, "raftq_member_checks_relaxed{member=\"%" PRId64 "\"} %d\n",
+              qc_row_integer(node, "id"),
+              qc_row_boolean(node, "second_secret") || qc_row_string(node, "tls_mode"));
     if (qc_row_integer(status, "leader") != qc_row_integer(status, "node"))
         return;
     put_heading(out, "member_lag_entries", "gauge", "Log entries that the member lacks.");
