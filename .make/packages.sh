@@ -24,6 +24,7 @@ e2e python3-pytest pytest.py
 e2e python3-pytest-xdist xdist.py
 e2e python3-stomp stomp.py
 e2e python3-selenium selenium.py
+e2e python3-yaml yaml.py
 e2e chromium chromium
 e2e chromium-driver chromedriver
 e2e prometheus promtool

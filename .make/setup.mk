@@ -10,9 +10,9 @@ NEEDS := client \
 	$(if $(filter-out $(PRODUCT_GOALS),$(GOALS)),unit) \
 	$(if $(filter fuzz,$(GOALS)),fuzz) \
 	$(if $(filter bench bench-scale mutants coverage golden,$(GOALS)),python) \
-	$(if $(filter test test-e2e test-docker test-deb chaos setup,$(GOALS)),python e2e) \
+	$(if $(filter test test-e2e test-docker test-kubernetes test-deb chaos setup,$(GOALS)),python e2e) \
 	$(if $(filter test lint format setup,$(GOALS)),python lint) \
-	$(if $(filter test-docker test-deb chaos,$(GOALS)),docker) \
+	$(if $(filter test-docker test-kubernetes test-deb chaos,$(GOALS)),docker) \
 	$(if $(filter deb test-deb,$(GOALS)),deb)
 
 PACKAGES = $(addprefix $(BUILD)/setup/,$(sort $(NEEDS)))

@@ -1,6 +1,6 @@
 # The man pages, the demo, the containers and the Debian packages.
 
-.PHONY: demo up up-tls down deb golden test-docker test-deb
+.PHONY: demo up up-tls up-secure down deb golden test-docker test-kubernetes test-deb
 
 SUMMARY_qnode = run one node of a RaftQ cluster
 SUMMARY_qctl = send, receive and administer on a RaftQ cluster
@@ -12,19 +12,14 @@ demo: | $(READY) ## Play the five stories and a failover on three local nodes
 	+@$(MAKE) $(PARALLEL) -s all
 	@PATH="$(abspath $(BUILD))/bin:$$PATH" docs/demo.sh
 
-up: ## Start three nodes in Docker, on ports 7400 to 7402
-	@.make/packages.sh docker
-	@RAFTQ_BASE=$$(.make/base-image.sh --pull) && export RAFTQ_BASE && \
-	    .make/compose.sh up -d --build
-	@.make/compose.sh exec -T node1 qctl --timeout 60s status
+up: ## Start three nodes in Docker, on ports 7400 to 7402, with neither logins nor TLS
+	@docker/up.sh
 
-# The containers' user must be able to read the keys; their folder keeps the host's users out.
 up-tls: ## The same with TLS, and a test CA in build/tls/
-	@.make/packages.sh certificates
-	@[ -e $(BUILD)/tls/node3.pem ] || docker/make-certificates.sh $(BUILD)/tls
-	@chmod 700 $(BUILD)/tls && chmod 644 $(BUILD)/tls/ca.pem $(BUILD)/tls/node[123].*
-	+@RAFTQ_TLS="$(abspath $(BUILD)/tls)" COMPOSE_FILE=docker-compose.yml:docker-compose.tls.yml \
-	    $(MAKE) --no-print-directory up
+	@docker/up.sh tls $(BUILD)/tls
+
+up-secure: ## The same with TLS and logins, and a first user's password in build/tls/
+	@docker/up.sh secure $(BUILD)/tls
 
 down: ## Stop them; their volumes stay
 	@.make/compose.sh down
@@ -38,10 +33,13 @@ golden: all ## Record this version's symbols, data and backup, which later ones 
 test-docker: | $(READY) ## Build the image, then kill, cut off and recreate its containers
 	$(call run_checks,$(CHECKS)/docker/compose)
 
+test-kubernetes: | $(READY) ## Run the manifest under Kubernetes' own API server and controllers
+	$(call run_checks,$(CHECKS)/docker/kubernetes)
+
 test-deb: | $(READY) ## Install the packages in a clean container, and run the demo there
 	$(call run_checks,$(CHECKS)/docker/deb)
 
-$(CHECKS)/docker/compose: $(BUILD)/bin/qctl
+$(CHECKS)/docker/compose $(CHECKS)/docker/kubernetes: $(BUILD)/bin/qctl
 $(CHECKS)/docker/deb: deb
-$(CHECKS)/docker/compose $(CHECKS)/docker/deb:
+$(CHECKS)/docker/compose $(CHECKS)/docker/kubernetes $(CHECKS)/docker/deb:
 	$(CHECK) env RAFTQ_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTEST) tests/docker/test_$(@F).py

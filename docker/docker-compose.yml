@@ -1,4 +1,5 @@
-# Three nodes on one machine. Clients need no login, so the ports are published on loopback only.
+# Three nodes on one machine. Clients need no login, so every container on this network is an
+# administrator, and the ports are published on loopback only. `make up-secure` adds logins and TLS.
 x-node: &node
   build:
     context: ..

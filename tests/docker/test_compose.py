@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from harness import PATIENCE_S, ROOT, Port, launch, program, run, wait_until
+from pods import NAMES, Pods, manifest_object
 from test_stomp import Client
 from web import Web
 
@@ -57,6 +58,9 @@ class Compose:
 
     def up(self, *ids):
         self("up", "-d", *[f"node{id}" for id in ids])
+        self.find_containers(*ids)
+
+    def find_containers(self, *ids):
         for id in ids:
             self.containers[id] = run(
                 "docker", "ps", "-aq", "-f", f"label=com.docker.compose.project={self.project}",
@@ -71,7 +75,7 @@ class Compose:
         return name, settings["IPAddress"]
 
     def inside(self, id, *command, **options):
-        return run("docker", "exec", self.containers[id], *command, **options)
+        return run("docker", "exec", "-i", self.containers[id], *command, **options)
 
     def qctl_command(self, *ids):
         """qctl on the host, through these nodes' published ports."""
@@ -223,26 +227,76 @@ def test_two_nodes_serve_while_the_thirds_name_does_not_resolve(compose):
     assert compose.qctl(3, "recv", "without").stdout == "two are enough\n"
 
 
-def test_cluster_runs_with_tls(compose):
-    certificates = compose.directory / "tls"
-    run(ROOT / "docker/make-certificates.sh", certificates)
-    for path in certificates.iterdir():
-        path.chmod(0o644)
-    compose("down")
-    compose.env["RAFTQ_TLS"] = certificates
-    compose.env["COMPOSE_FILE"] += ":docker-compose.tls.yml"
-    compose.up(*IDS)
-    compose.inside(1, "qctl", "--timeout", f"{PATIENCE_S}s", "send", "secure", "hello")
-    assert "only TLS" in compose.qctl(2, "recv", "secure", code=1).stderr
-    received = compose.qctl(2, "--tls-ca", certificates / "ca.pem", "recv", "secure")
-    assert received.stdout == "hello\n"
-
-
 def test_the_manuals_own_container_reaches_the_nodes(compose):
     guide = (ROOT / "docs/guides/containers.md").read_text()
     shop = compose.directory / "shop.yml"
     shop.write_text(re.search("```yaml\n(.*?)```", guide, re.S)[1] + "    dns: [127.0.0.1]\n")
+    files = compose.env["COMPOSE_FILE"]
     compose.env["COMPOSE_FILE"] += f":{shop}"
     compose.wait_whole()
     compose("run", "--rm", "--no-deps", "-T", "shop")
+    run("docker", "rmi", "--no-prune", f"{compose.project}_shop", f"{compose.project}-shop",
+        code=None)
+    compose.env["COMPOSE_FILE"] = files
     assert compose.qctl(1, "recv", "greetings").stdout == "hello\n"
+
+
+def test_a_backup_leaves_a_container_through_stdout(compose):
+    compose.qctl(1, "send", "saved", "hello")
+    backup = compose.inside(2, "qctl", "backup", "-").raw
+    assert b"hello" in backup
+    checked = compose.inside(3, "qctl", "backup", "--check", "-", input=backup)
+    assert "whole backup" in checked.stdout
+
+
+def test_one_command_adds_tls_and_another_logins_too(compose):
+    def make(target):
+        printed = run("make", "-s", "-C", ROOT, target, f"BUILD={compose.directory}",
+                      env=compose.env, timeout=BUILD_TIMEOUT_S).stdout
+        compose.find_containers(*IDS)
+        return printed
+
+    tls = ["--tls-ca", compose.directory / "tls/ca.pem"]
+    admin = [*tls, "--user", "admin", "--password-file", compose.directory / "tls/admin.password"]
+    assert "is an administrator" in make("up-tls")
+    compose.inside(1, "qctl", "send", "secure", "hello")
+    assert "only TLS" in compose.qctl(2, "recv", "secure", code=1).stderr
+    assert compose.qctl(2, *tls, "recv", "secure").stdout == "hello\n"
+
+    assert "--user admin" in make("up-secure")
+    compose.inside(1, "qctl", "send", "secure", "again")
+    for id in IDS:
+        assert "only TLS" in compose.qctl(id, "recv", "secure", code=1).stderr
+        assert "no anonymous" in compose.qctl(id, *tls, "recv", "secure", code=1).stderr
+    assert "as it was" in make("up-secure")
+    assert compose.qctl(2, *admin, "recv", "secure").stdout == "again\n"
+    compose.qctl(3, *admin, "cluster", "check")
+
+
+def test_the_kubernetes_manifest_founds_a_cluster_and_is_updated_under_load(compose, tmp_path):
+    """Plays the StatefulSet's controller too. test_kubernetes.py has the real one."""
+    def start(name):
+        pods.start({"metadata": {"name": name, "namespace": "default"},
+                    "spec": {**spec["template"]["spec"], "subdomain": spec["serviceName"]}})
+        pods.wait_for("startupProbe", name)
+
+    spec = manifest_object("StatefulSet", "raftq")["spec"]
+    assert (spec["replicas"], spec["podManagementPolicy"]) == (len(NAMES), "Parallel")
+    everyone = {id: f"{name}.raftq:7400" for id, name in enumerate(NAMES, 1)}
+    with Pods(tmp_path, compose.inspect(1)["Image"]).running() as pods:
+        for name in NAMES:
+            assert all(pods.passes(each, "livenessProbe") and
+                       not pods.passes(each, "readinessProbe") for each in pods.started)
+            start(name)
+        pods.wait_for("readinessProbe", *NAMES)
+        assert pods.voters() == everyone
+        with pods.under_load("updated") as wait_flowing:
+            for name in reversed(NAMES):
+                pods.stop(name)
+                if name == "raftq-1":
+                    pods.wipe(name)
+                wait_flowing()
+                start(name)
+                pods.wait_for("readinessProbe", name)
+                assert pods.voters() == everyone
+        pods.clients.qctl("cluster", "check")
