@@ -27,15 +27,13 @@ struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id, ui
     struct slice group = message->headers[HEADER_GROUP];
     unsigned priority_class =
         message->priority < LIMIT_PRIORITY ? PRIORITY_CLASSES - 1U - message->priority : 0U;
-    struct copy copy = blank_copy;
-    copy.sort_key = sort_key_of(priority_class, 0);
-    copy.ref = ref;
-    copy.id = id;
-    copy.timestamp_ms = timestamp_ms;
-    copy.group = group.size > 0 ? name_hash(group) : 0;
-    copy.size = (uint32_t)size;
-    copy.non_persistent = message->non_persistent;
-    return copy;
+    return (struct copy){.sort_key = sort_key_of(priority_class, 0),
+                         .ref = ref,
+                         .id = id,
+                         .timestamp_ms = timestamp_ms,
+                         .group = group.size > 0 ? name_hash(group) : 0,
+                         .size = (uint32_t)size,
+                         .non_persistent = message->non_persistent};
 }
 
 struct copy copy_afresh(const struct copy *copy)

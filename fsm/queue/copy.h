@@ -62,9 +62,6 @@ struct copy {
     bool excused : 1;  /* The cluster has refused the commit of its present delivery. */
 };
 
-/* For hot paths to start from. GCC clears an initialiser of this size with a slow instruction. */
-static const struct copy blank_copy;
-
 /* The same on every node, and never 0. */
 uint64_t name_hash(struct slice name);
 

@@ -90,7 +90,9 @@ static enum state_index index_for(const struct message_index *messages, const st
 static void copy_from_plain(const struct message_index *messages, const struct plain_copy *plain,
                             struct copy *copy)
 {
-    *copy = blank_copy;
+    /* GCC would clear an initialiser of this size with an instruction that is slow to start. */
+    static const struct copy blank;
+    *copy = blank;
     copy->sort_key = plain->sort_key;
     copy->ref = sort_key_arrival(plain->sort_key);
     copy->id = copy->ref + messages->id_offset;
