@@ -30,7 +30,7 @@ MAKEFLAGS += --no-builtin-rules
 
 all: $(BUILD)/bin/qnode $(BUILD)/man/qnode.1 client ## Build qnode and qctl in build/bin/, and libqclient in build/lib/
 
-client: $(BUILD)/bin/qctl $(BUILD)/man/qctl.1 $(BUILD)/lib/$(SONAME) ## Only qctl and libqclient: no libraft or libuv
+client: $(BUILD)/bin/qctl $(BUILD)/man/qctl.1 $(BUILD)/man/qclient.3 $(BUILD)/lib/$(SONAME) ## Only qctl and libqclient: no libraft or libuv
 
 asan: $(ASAN)/bin/qnode $(ASAN)/bin/qctl ## The programs under ASan and UBSan, in build/asan/bin/
 
@@ -42,13 +42,15 @@ install: all install-client ## Install everything under PREFIX (and DESTDIR)
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man1" $(BUILD)/man/qnode.1
 	ln -sf qctl "$(DESTDIR)$(DATADIR)/bash-completion/completions/qnode"
 
-install-client: client ## Install qctl, qclient.h, both libraries and qclient.pc
+install-client: client ## Install qctl, qclient.h, both libraries, and their pkg-config and CMake files
 	install -D -t "$(DESTDIR)$(BINDIR)" $(BUILD)/bin/qctl
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man1" $(BUILD)/man/qctl.1
 	install -D -m 644 cli/completion.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/qctl"
 	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" client/qclient.h
 	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/lib/libqclient.a $(BUILD)/lib/$(SONAME)
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libqclient.so"
+	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man3" $(BUILD)/man/qclient.3
+	.make/cmake-package.sh "$(DESTDIR)$(LIBDIR)/cmake/qclient" $(VERSION) "$(LIBDIR)" "$(INCLUDEDIR)"
 	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig"
 	.make/pkg-config.sh $(VERSION) "$(LIBDIR)" "$(INCLUDEDIR)" \
 	    >"$(DESTDIR)$(LIBDIR)/pkgconfig/qclient.pc"

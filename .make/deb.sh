@@ -14,7 +14,7 @@ lib=usr/lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)
 cd "$out/work"
 strip --strip-unneeded all/usr/bin/* "all/$lib"/libqclient.so.*
 strip --strip-debug "all/$lib/libqclient.a"
-gzip -9n all/usr/share/man/man1/*
+gzip -9n all/usr/share/man/man?/*
 # dpkg-shlibdeps wants to be in a source package.
 mkdir debian
 touch debian/control
@@ -61,7 +61,7 @@ needs=$(libraries_of "libqclient1/$lib/libqclient.so.1")
 # ca-certificates has the CAs that TLS trusts without --tls-ca.
 pack libqclient1 libs "$needs, ca-certificates" "client library of RaftQ"
 
-take libqclient-dev usr/include "$lib"
+take libqclient-dev usr/include usr/share/man/man3 "$lib"
 pack libqclient-dev libdevel "libqclient1 (= $version), libssl-dev" \
     "client library of RaftQ: header and static library"
 

@@ -32,8 +32,9 @@ e2e curl curl
 e2e openssl openssl
 e2e strace strace
 e2e faketime faketime
-e2e faketime faketime
 e2e git git
+e2e g++ g++
+e2e cmake cmake
 lint clang clang
 lint clang-format clang-format
 lint clang-tidy clang-tidy

@@ -8,6 +8,9 @@ SUMMARY_qctl = send, receive and administer on a RaftQ cluster
 $(BUILD)/man/%.1: $(BUILD)/bin/% .make/man-page.sh
 	$(STEP) .make/man-page.sh $< $(VERSION) '$(SUMMARY_$*)' >$@
 
+$(BUILD)/man/qclient.3: client/qclient.h .make/header-man-page.sh
+	$(STEP) .make/header-man-page.sh $< $(VERSION) >$@
+
 demo: | $(READY) ## Play the five stories and a failover on three local nodes
 	+@$(MAKE) $(PARALLEL) -s all
 	@PATH="$(abspath $(BUILD))/bin:$$PATH" docs/demo.sh

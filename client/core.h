@@ -81,6 +81,8 @@ struct qc_client {
     struct list listening; /* Consumers with something for their listener. */
     struct list unsettled; /* Consumers with a message that is ours to settle. */
     struct list transactions;
+    qc_consumer *replies;   /* Of the temporary queue of qc_request, or NULL. */
+    uint64_t replies_token; /* Of the session that has that queue. */
 
     enum lifetime lifetime;
     struct closing closing;

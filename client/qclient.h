@@ -26,6 +26,10 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
+extern "C++" {
+#include <initializer_list>
+}
+
 extern "C" {
 #endif
 
@@ -361,6 +365,17 @@ qc_status qc_settle(qc_client *client, const char *receipt, qc_settlement how, c
 qc_status qc_settle_async(qc_client *client, const char *receipt, qc_settlement how,
                           const char *reason, int64_t time_ms, qc_done *done, void *context);
 
+/* ---- Request and reply ---- */
+
+/* Sends a request and gives you its reply, to free. It sets the request's reply-to and correlation
+ * id for this send, so both must be absent. After QC_EMPTY the request is stored but no reply came
+ * in `wait_ms`; a late one is dropped. After QC_UNKNOWN the request may be served too. */
+qc_status qc_request(qc_client *client, const char *queue, qc_message *request, int64_t wait_ms,
+                     qc_message **reply);
+/* Sends `reply` to the request's reply-to, with the request's correlation id, or else its id. It is
+ * no failure if the requester has gone. */
+qc_status qc_reply(qc_client *client, const qc_message *request, qc_message *reply);
+
 /* ---- Transactions ----
  *
  * Up to 10,000 operations and 32 MiB, kept in the client until the commit, which takes effect whole
@@ -393,7 +408,11 @@ void qc_tx_discard(qc_tx *tx);
 /* ---- Administration: all that qctl does, as the verbs of docs/verbs.md ---- */
 
 /* Names and values in turn: QC_ARGS("queue", "orders"). A pair with a NULL value is left out. */
+#ifdef __cplusplus /* C++ has no compound literals. The list lasts to the end of the statement. */
+#define QC_ARGS(...) (std::initializer_list<const char *>{__VA_ARGS__, nullptr}.begin())
+#else
 #define QC_ARGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#endif
 
 /* Runs a verb to its end, each step within the timeout. `arguments` may be NULL. The rows of all
  * steps are in qc_last; for verbs that may give very many, take steps yourself. */

@@ -70,6 +70,61 @@ def test_listener_acks_successes_and_gives_the_reason_for_a_failure(build, singl
     assert listener.stdout_path.read_text() == "hi\nthere\n"
 
 
+def test_worker_pool_leaves_no_job_behind_a_slow_one(build, single):
+    pool = single.spawn(single.servers, command=[build(EXAMPLES / "worker_pool.c")])
+    wait_until(lambda: any(row["consumers"] == 4 for row in single.json("queue", "list")))
+    single.qctl("send", "jobs", "--lines", input="3600000\n" + "1\n" * 40)
+    wait_until(lambda: single.queue("jobs")["acked"] == 40)
+    assert single.queue("jobs")["held"] == 1
+    assert len(set(pool.stdout_path.read_text().splitlines())) == 3
+
+
+def start_requester(build, cluster, *arguments):
+    return subprocess.Popen([build(EXAMPLES / "request.c"), cluster.servers, *arguments], text=True,
+                            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+
+def ask(requester, line):
+    print(line, file=requester.stdin, flush=True)
+    return requester.stdout.readline().strip()
+
+
+def test_request_gets_its_reply_also_after_an_idle_client_has_lost_its_queue(build, cluster):
+    def reply_queues():
+        return [row["name"] for row in cluster.json("queue", "list") if row["temporary"]]
+
+    cluster.spawn(cluster.servers, command=[build(EXAMPLES / "reply.c")])
+    with start_requester(build, cluster) as requester:
+        assert [ask(requester, word) for word in ("one", "two")] == ["ONE", "TWO"]
+        [first] = reply_queues()
+        cluster.qctl("queue", "delete", first)
+        assert ask(requester, "three") == "THREE"
+        cluster.leader().kill()
+        assert ask(requester, "four") == "FOUR"
+    assert requester.returncode == 0
+    assert reply_queues() == []
+
+
+def test_request_drops_the_late_reply_to_an_earlier_one(build, single):
+    with start_requester(build, single, "3s") as requester:
+        assert "no reply came in time" in ask(requester, "early")
+        single.spawn(single.servers, command=[build(EXAMPLES / "reply.c")])
+        wait_until(lambda: single.queue("shout")["acked"] == 1)
+        assert ask(requester, "late") == "LATE"
+
+
+def test_reply_goes_to_a_topic_and_fails_a_request_that_names_no_place(build, single):
+    single.qctl("policy", "set", "shout", "max-deliveries=1")
+    single.qctl("subscribe", "news", "readers")
+    single.spawn(single.servers, command=[build(EXAMPLES / "reply.c")])
+    [sent] = single.json("send", "shout", "hi", "--reply-to", "/topic/news")
+    [reply] = single.json("recv", "readers", "--wait", f"{PATIENCE_S}s")
+    assert (reply["body"], reply["correlation_id"]) == ("HI", sent["id"])
+    single.qctl("send", "shout", "hi")
+    [dead] = single.json("recv", "DLQ.shout", "--wait", f"{PATIENCE_S}s")
+    assert "no reply-to" in dead["history"][0]["reason"]
+
+
 def test_story_poison_message(example, shared):
     assert example("poison_message") == [
         *(f"delivery {n}: This is a text message" for n in (1, 2, 3)),

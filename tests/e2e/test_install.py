@@ -23,6 +23,32 @@ int main(void)
     return problem_set();
 }
 """
+CPP_PROGRAM = r"""
+#include <qclient.h>
+#include <cstdio>
+
+static void show(const char *const *pair)
+{
+    std::printf("%s %s%s\n", pair[0], pair[1], pair[2] ? "..." : "");
+}
+
+int main()
+{
+    show(QC_ARGS("queue", "orders"));
+    std::puts(qc_version());
+    qc_free(qc_open(nullptr, nullptr));
+}
+"""
+CMAKE_LISTS = """
+cmake_minimum_required(VERSION 3.13)
+project(user CXX)
+find_package(qclient 1.1 REQUIRED)
+add_executable(user user.cpp)
+# Warnings in the header would be hidden if it counted as the system's.
+set_target_properties(user PROPERTIES NO_SYSTEM_FROM_IMPORTED TRUE)
+target_compile_options(user PRIVATE -std=c++11 -pedantic -Wall -Wextra -Werror)
+target_link_libraries(user qclient::%s)
+"""
 
 
 def make(*arguments, cwd=ROOT, **options):
@@ -63,6 +89,15 @@ def test_pkg_config_is_enough_to_link_the_shared_library(prefix, tmp_path, stand
     assert "libqclient.so.1" in run("readelf", "-d", tmp_path / "user").stdout
 
 
+@pytest.mark.parametrize("target", ["qclient", "static"])
+def test_cmake_builds_a_pedantic_cpp_program(prefix, tmp_path, target):
+    (tmp_path / "user.cpp").write_text(CPP_PROGRAM)
+    (tmp_path / "CMakeLists.txt").write_text(CMAKE_LISTS % target)
+    run("cmake", ".", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path, timeout=BUILD_TIMEOUT_S)
+    make(cwd=tmp_path)
+    assert run(tmp_path / "user").stdout == "queue orders\n" + pkg_config(prefix, "--modversion")
+
+
 def test_static_library_keeps_its_inner_names_to_itself(prefix, tmp_path):
     flags = [flag.replace("-lqclient", "-l:libqclient.a")
              for flag in shlex.split(pkg_config(prefix, "--static", "--cflags", "--libs"))]
@@ -95,6 +130,13 @@ def test_completion_knows_commands_and_flags(prefix, line, offered):
 def test_man_pages_hold_each_commands_flags(prefix):
     assert r"\-\-peers" in (prefix / "share/man/man1/qnode.1").read_text()
     assert r"\-\-dedupe\-id" in (prefix / "share/man/man1/qctl.1").read_text()
+
+
+def test_the_librarys_man_page_has_every_call_and_its_comment(prefix):
+    page = (prefix / "share/man/man3/qclient.3").read_text()
+    calls = re.findall(r"^\w.*?\b(qc_\w+\()", (prefix / "include/qclient.h").read_text(), re.M)
+    assert len(calls) > 100 and [call for call in calls if call not in page] == []
+    assert ".SS Request and reply\n.PP\n\\&Sends a request" in page
 
 
 def test_destdir_stages_files_that_name_the_final_prefix(tmp_path):
