@@ -13,6 +13,7 @@ static const struct {
     {"Failures", {peek_commands, why_commands, redrive_commands, xa_commands}},
     {"Queues and topics", {queue_commands, subscription_commands}},
     {"Policies", {policy_commands}},
+    {"Clients", {client_commands}},
     {"Users", {user_commands}},
     {"The cluster",
      {status_commands, top_commands, cluster_commands, backup_commands, bench_commands}},

@@ -10,6 +10,7 @@ extern const struct qctl_command send_commands[], recv_commands[], settle_comman
 extern const struct qctl_command peek_commands[], why_commands[], redrive_commands[], xa_commands[];
 extern const struct qctl_command queue_commands[], subscription_commands[], policy_commands[];
 extern const struct qctl_command status_commands[], top_commands[], cluster_commands[];
+extern const struct qctl_command client_commands[];
 extern const struct qctl_command backup_commands[], bench_commands[], user_commands[];
 
 /* Each command in turn, with the title of its section of the help; NULL past the last. */

@@ -65,6 +65,7 @@ struct qc_client {
     struct buffer login;    /* The whole frame, except for the administrator. */
     struct login_keys keys; /* The administrator has all of them, a gateway only the node token. */
     bool names_source;      /* See client_set_source. */
+    struct client_origin origin;
     char source[LOGIN_SOURCE_MAX + 1];
     bool local, login_required;
     uint64_t timeout_ms;
@@ -95,6 +96,8 @@ struct qc_client {
     struct failure unreported_failure; /* The first failure of a request without `done`. */
     qc_done *settle_failed;
     void *settle_failed_context;
+    qc_done *on_kicked; /* Set while the client is to stay attached. */
+    void *on_kicked_context;
     bool has_lost_claim;
     qc_done *on_claim_lost;
     void *on_claim_lost_context;
@@ -155,6 +158,12 @@ uint64_t client_due(const qc_client *client, bool with_listeners);
 void closing_advance(qc_client *client, uint64_t now_ms);
 
 /* ---- session.c ---- */
+
+/* As client_stay_attached asks. */
+static inline bool session_is_kept(const qc_client *client)
+{
+    return client->on_kicked != NULL && client->lifetime == CLIENT_OPEN;
+}
 
 /* Writes ATTACH, if this connection needs one now. */
 void session_attach(qc_client *client);

@@ -94,7 +94,7 @@ bool qc_parse_duration(const char *text, int64_t *ms);
 
 qc_options *qc_options_new(void);
 void qc_options_free(qc_options *options);
-/* How attempts and holders name this client; the default is PROGRAM@HOST. Up to 128 bytes. */
+/* How lists and attempts name this client; the default is PROGRAM:PID@HOST. Up to 128 bytes. */
 qc_status qc_options_set_name(qc_options *options, const char *name);
 qc_status qc_options_set_user(qc_options *options, const char *user, const char *password);
 /* Logs in as the administrator, with the file that the nodes get as --secret-file. */

@@ -194,6 +194,38 @@ static void drop_claim(struct fsm *fsm, struct client_claim *claim)
     free(claim);
 }
 
+static void delete_temporary_queues(struct fsm *fsm, struct session *session)
+{
+    LIST_EACH(link, &session->derived.queues)
+    {
+        queue_delete(fsm, CONTAINER_OF(link, struct queue, derived.session_link));
+    }
+}
+
+/* The new epoch fences the requests that are in the log already. */
+static void turn_away(struct fsm *fsm, struct session *session)
+{
+    if (session->local.owner != NULL) {
+        struct buffer *out = session_frame(fsm, FRAME_ERROR);
+        put_u8(out, REFUSAL_DENIED);
+        put_raw(out, KICKED_TEXT, strlen(KICKED_TEXT));
+        session_emit(fsm, session, NULL);
+    }
+    session->epoch++;
+    detach(fsm, session, false);
+}
+
+void session_kick(struct fsm *fsm, struct session *session)
+{
+    session->kicked = true;
+    drop_claim(fsm, session->claim);
+    session->claim = NULL;
+    for (struct consumer *consumer; (consumer = session_consumer_after(session, NULL)) != NULL;)
+        consumer_dismiss(fsm, consumer);
+    delete_temporary_queues(fsm, session);
+    turn_away(fsm, session);
+}
+
 void session_end(struct fsm *fsm, struct session *session, enum session_ender ender)
 {
     drop_claim(fsm, session->claim);
@@ -203,10 +235,7 @@ void session_end(struct fsm *fsm, struct session *session, enum session_ender en
     bool shared = session->derived.held_count > 1;
     for (struct consumer *consumer; (consumer = session_consumer_after(session, NULL)) != NULL;)
         consumer_lose_session(fsm, consumer, shared, ender == ENDED_BY_CLUSTER);
-    LIST_EACH(link, &session->derived.queues)
-    {
-        queue_delete(fsm, CONTAINER_OF(link, struct queue, derived.session_link));
-    }
+    delete_temporary_queues(fsm, session);
     timer_set(fsm, TIMER_SESSION, session->id, session, &session->due_ms, NEVER);
     INVARIANT(session->derived.held_count == 0 && session->derived.paused_for == NULL);
     INVARIANT(btree_take(&fsm->sessions, key_of(session->id), NULL));
@@ -307,6 +336,8 @@ void session_apply_attach(struct fsm *fsm, struct slice operation)
     session->connection = connection;
     session->attempt = attach.attempt;
     session->gateway = attach.gateway && fsm->version >= VERSION_1_1;
+    if (fsm->version >= VERSION_1_1)
+        session->origin = attach.origin;
     session->epoch++;
     btree_link(&fsm->derived.connections, connection, session);
     session_forget_answers(session, attach.oldest_unanswered);
@@ -315,6 +346,8 @@ void session_apply_attach(struct fsm *fsm, struct slice operation)
         fsm->local.context, connection, &(struct attached){session->id, session->next_number});
     if (session->local.owner != NULL)
         catch_up(fsm, session, attach.last_tag);
+    if (session->kicked)
+        turn_away(fsm, session);
 }
 
 void fsm_disown(struct fsm *fsm, uint64_t session_id, const void *owner)

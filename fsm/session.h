@@ -14,6 +14,10 @@ enum session_ender { ENDED_BY_CLIENT, ENDED_BY_CLUSTER };
  * failure only if its client has ended it. */
 void session_end(struct fsm *fsm, struct session *session, enum session_ender ender);
 
+/* Returns what the session holds uncounted, ends its consumers and temporary queues, and closes its
+ * connection with the reason. The session stays, so that a client that is away hears it too. */
+void session_kick(struct fsm *fsm, struct session *session);
+
 /* Gives a client id that is free to a session that has none. */
 void session_claim(struct fsm *fsm, struct session *session, struct slice client_id,
                    struct slice instance);

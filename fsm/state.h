@@ -159,6 +159,7 @@ struct consumer {
     uint64_t number; /* Its session's name for it. */
     /* NULL once it is cancelled, and for the stand-in that holds a message taken with a receipt. */
     struct session *session;
+    uint64_t taken_by;   /* For such a stand-in, the id of the session that took the message. */
     struct queue *queue; /* NULL once it has ended, for the reason in `ending`. */
     enum consumer_ending ending;
     struct slice name;
@@ -217,8 +218,10 @@ struct session {
     bool closed;      /* It was detached by its own socket closing, and not by a node's loss. */
     bool shared_loss; /* It held several deliveries when it was detached. */
     bool gateway;     /* It reports the loss of its client itself, so its own loss is no failure. */
+    bool kicked;      /* It has nothing any more, and stays only to tell its client so. */
     struct slice name, user;
-    struct client_claim *claim; /* NULL for none. */
+    struct client_origin origin; /* Of its latest connection. */
+    struct client_claim *claim;  /* NULL for none. */
     uint64_t next_number, first_kept;
     struct buffer answers; /* From `answers_start`, put_bytes of each from `first_kept` on. */
     size_t answers_start;

@@ -69,7 +69,8 @@ static void list_servers(struct config *config)
 {
     config->servers = (struct embedded_servers){.addresses = config->addresses,
                                                 .login_required = !config->server.anonymous,
-                                                .gateway = true};
+                                                .gateway = true,
+                                                .node = config->server.replica.id};
     struct login_keys keys;
     if (login_keys_derive(config->server.replica.secret, &keys))
         memcpy(config->servers.node_token, keys.node_token, LOGIN_KEY_SIZE);

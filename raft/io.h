@@ -92,6 +92,7 @@ size_t io_unsent(const struct io_stream *stream);
  * one host can use all of that. Empty in the simulator. */
 struct io_source {
     char text[48];
+    char address[56]; /* Its whole HOST:PORT. */
 };
 struct io_source io_source(const struct io_stream *stream);
 /* How many of all bytes given to io_send the other host has confirmed that it received. The count

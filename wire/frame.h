@@ -61,6 +61,10 @@ enum refusal {
     REFUSAL_PROTOCOL = 10,
 };
 
+/* The text of a FRAME_ERROR with REFUSAL_DENIED, which only a kick causes. */
+#define KICKED_TEXT                                                                                \
+    "an administrator has kicked this client, and what it held has gone back to its queues"
+
 /* What a FRAME_NOTICE says of a consumer. */
 enum consumer_state { CONSUMER_ACTIVE, CONSUMER_STALLED, CONSUMER_ENDED };
 

@@ -21,6 +21,7 @@ void hello_put(struct buffer *out, const struct hello *hello)
     if (hello->node_token.size > 0) {
         put_bytes(out, hello->node_token);
         put_bytes(out, hello->source);
+        client_origin_put(out, &hello->origin);
     }
     frame_end(out, start);
 }
@@ -35,6 +36,8 @@ bool hello_decode(struct slice payload, struct hello *hello)
     hello->wants_challenge = flags & HELLO_WANTS_CHALLENGE;
     hello->node_token = flags & HELLO_HAS_SOURCE ? get_bytes(&in) : (struct slice){0};
     hello->source = flags & HELLO_HAS_SOURCE ? get_bytes(&in) : (struct slice){0};
+    hello->origin = flags & HELLO_HAS_SOURCE && in.left > 0 ? client_origin_get(&in)
+                                                            : (struct client_origin){0};
     return !in.failed && hello->version > 0 && hello->source.size <= LOGIN_SOURCE_MAX &&
            text_is_printable(hello->source);
 }
@@ -96,8 +99,10 @@ void attach_put(struct buffer *out, const struct attach *attach)
     put_varint(out, attach->oldest_unanswered);
     put_varint(out, attach->last_tag);
     put_bytes(out, attach->name);
-    if (attach->gateway)
-        put_u8(out, ATTACH_GATEWAY);
+    if (attach->gateway || attach->origin.node != 0)
+        put_u8(out, attach->gateway ? ATTACH_GATEWAY : 0);
+    if (attach->origin.node != 0)
+        client_origin_put(out, &attach->origin);
     frame_end(out, start);
 }
 
@@ -111,6 +116,9 @@ bool attach_decode(struct slice payload, struct attach *attach)
     attach->last_tag = get_varint(&in);
     attach->name = get_bytes(&in);
     attach->gateway = in.left > 0 && get_u8(&in) & ATTACH_GATEWAY;
+    /* A later client may add bytes of its own here, and the leader replaces the origin anyway. */
+    struct reader rest = in;
+    attach->origin = client_origin_get(&rest);
     return !in.failed && attach->name.size <= LIMIT_CLIENT_NAME && text_is_printable(attach->name);
 }
 

@@ -3,6 +3,7 @@
 #ifndef WIRE_HANDSHAKE_H
 #define WIRE_HANDSHAKE_H
 
+#include "wire/client_origin.h"
 #include "wire/frame.h"
 
 enum { LOGIN_KEY_SIZE = 32, LOGIN_CHALLENGE_SIZE = 16, LOGIN_SOURCE_MAX = 47 };
@@ -15,6 +16,7 @@ struct hello {
     /* A relay or gateway names its client's address, against which failed logins count, and shows
      * the node token so that no client can choose its own. An empty source has no limit. */
     struct slice node_token, source;
+    struct client_origin origin; /* Counts only with the node token, too. */
 };
 
 struct welcome {
@@ -40,6 +42,7 @@ struct attach {
     uint64_t oldest_unanswered, last_tag;
     struct slice name;
     bool gateway; /* The session is a gateway's, which answers for a client of its own. */
+    struct client_origin origin; /* Only in the log, where the leader puts it. */
 };
 
 struct attached {

@@ -34,6 +34,9 @@ enum verb_id {
     VERB_USER_REVOKE,
     VERB_RESTORE,
     VERB_CLIENT_CLAIM,
+    VERB_CLIENTS,
+    VERB_CONSUMERS,
+    VERB_KICK,
     VERB_XA_LIST,
     VERB_XA_COMMIT,
     VERB_XA_ROLLBACK,
@@ -51,8 +54,15 @@ enum verb_kind {
     VERB_IS_GOAL, /* Goes in FRAME_QUERY, starts a change and has a cursor until that is done. */
 };
 
-/* What a caller needs. The last three are on the argument `queue`. */
-enum verb_need { NEEDS_CLUSTER_ADMIN, CHECKS_ITSELF, NEEDS_RECEIVE, NEEDS_ADMIN, NEEDS_ANY_RIGHT };
+/* What a caller needs. All but the first two are on the argument `queue`. */
+enum verb_need {
+    NEEDS_CLUSTER_ADMIN,
+    CHECKS_ITSELF,
+    NEEDS_RECEIVE,
+    NEEDS_BROWSE,
+    NEEDS_ADMIN,
+    NEEDS_ANY_RIGHT
+};
 
 enum verb_flags {
     VERB_LOCAL = 1, /* Any node answers it from its own state. */

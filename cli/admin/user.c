@@ -88,8 +88,9 @@ const struct qctl_command user_commands[] = {
      "The password is one line on stdin, or is asked for on a terminal.", NULL,
      "qctl user add shop < shop.password"},
     {"user grant", "NAME RIGHTS PATTERN", 3, 3, run_grant, "Give a user rights on a pattern",
-     "RIGHTS are send, receive and admin, separated by commas. Admin includes the other two,\n"
-     "and on '>' it also covers users, backups and the cluster.",
+     "RIGHTS are send, receive, monitor, browse and admin, separated by commas. Monitor shows\n"
+     "counts and clients, and browse adds messages. Admin includes all the others, and on '>' it\n"
+     "also covers users, backups and the cluster.",
      NULL, "qctl user grant shop send,receive 'orders.>'"},
     {"user revoke", "NAME RIGHTS PATTERN", 3, 3, run_revoke, "Take back what was granted",
      "Consumers that the user may no longer have end at once.", NULL,

@@ -35,6 +35,12 @@ static bool is_needed(const qc_client *client)
             client->session.has_queues);
 }
 
+/* An idle client that stays attached comes back after a break, but sends no PING. */
+static bool wants_connection(const qc_client *client)
+{
+    return is_needed(client) || (session_is_kept(client) && client->connection.was_accepted);
+}
+
 void connection_drop(qc_client *client)
 {
     struct client_connection *connection = &client->connection;
@@ -103,9 +109,11 @@ void client_set_login_required(qc_client *client, bool login_required)
     client->login_required = login_required;
 }
 
-void client_set_source(qc_client *client, const uint8_t *node_token, const char *source)
+void client_set_source(qc_client *client, const uint8_t *node_token, const char *source,
+                       const struct client_origin *origin)
 {
-    client->names_source = client->login_mode == LOGIN_PASSWORD;
+    client->names_source = true;
+    client->origin = *origin;
     memcpy(client->keys.node_token, node_token, LOGIN_KEY_SIZE);
     snprintf(client->source, sizeof client->source, "%s", source);
 }
@@ -147,7 +155,8 @@ static void start(qc_client *client, uint64_t now_ms)
                               .wants_challenge = client->login_mode == LOGIN_SECRET,
                               .node_token = {client->keys.node_token,
                                              client->names_source ? LOGIN_KEY_SIZE : 0},
-                              .source = slice_of(client->source)});
+                              .source = slice_of(client->source),
+                              .origin = client->origin});
 }
 
 static void log_in(qc_client *client)
@@ -333,7 +342,8 @@ void connection_work(qc_client *client, uint64_t now_ms)
         connection->state == CONNECTION_GREETING || connection->state == CONNECTION_CHOOSING;
     if (waits && now_ms >= connection->due_ms)
         give_up_waiting(client);
-    if (connection->state == CONNECTION_DOWN && now_ms >= connection->due_ms && is_needed(client))
+    if (connection->state == CONNECTION_DOWN && now_ms >= connection->due_ms &&
+        wants_connection(client))
         start(client, now_ms);
     write_all(client);
     if (connection->state == CONNECTION_OPEN)
@@ -345,6 +355,6 @@ uint64_t connection_due(const qc_client *client)
     const struct client_connection *connection = &client->connection;
     if (connection->state == CONNECTION_OPEN)
         return silence_due(client);
-    return connection->state != CONNECTION_DOWN || is_needed(client) ? connection->due_ms
-                                                                     : NEVER_MS;
+    return connection->state != CONNECTION_DOWN || wants_connection(client) ? connection->due_ms
+                                                                            : NEVER_MS;
 }

@@ -163,7 +163,8 @@ static void name_after_program(qc_client *client)
 {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    snprintf(client->name, sizeof client->name, "%.63s@%s", program_invocation_short_name, host);
+    snprintf(client->name, sizeof client->name, "%.48s:%d@%s", program_invocation_short_name,
+             (int)getpid(), host);
     text_make_printable(client->name);
 }
 

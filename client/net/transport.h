@@ -6,6 +6,7 @@
 
 #include "client/qclient.h"
 #include "wire/base/bytes.h"
+#include "wire/client_origin.h"
 
 /* None of these calls back into the client. There is one connection at a time. */
 struct transport {
@@ -40,7 +41,11 @@ qc_status consumer_set_whole_groups(qc_consumer *consumer, bool whole);
 void client_close_as_lost(qc_client *client);
 /* For a gateway: a failure of this client's first login counts against `source`, as struct hello
  * describes. Once a login has succeeded, reconnecting is not limited. */
-void client_set_source(qc_client *client, const uint8_t *node_token, const char *source);
+void client_set_source(qc_client *client, const uint8_t *node_token, const char *source,
+                       const struct client_origin *origin);
+/* For a gateway: the client has a session even while it is idle, so that it is listed and can be
+ * kicked. `kicked` is called at most once, before its consumers end and its requests fail. */
+void client_stay_attached(qc_client *client, qc_done *kicked, void *context);
 /* Whether any node has accepted this client's login. */
 bool client_has_logged_in(const qc_client *client);
 /* Returns how many bytes it consumed; the rest must be offered again, with those that follow. */

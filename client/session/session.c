@@ -6,11 +6,17 @@ void client_set_gateway(qc_client *client, bool gateway)
     client->gateway = gateway;
 }
 
+void client_stay_attached(qc_client *client, qc_done *kicked, void *context)
+{
+    client->on_kicked = kicked;
+    client->on_kicked_context = context;
+}
+
 void session_attach(qc_client *client)
 {
     struct client_session *session = &client->session;
     if (client->connection.attachment != DETACHED ||
-        (session->id == 0 && outbox_empty(&client->outbox)))
+        (session->id == 0 && outbox_empty(&client->outbox) && !session_is_kept(client)))
         return;
     if (session->token == 0)
         session->token = client->transport.random(client->context) | 1;
@@ -97,8 +103,15 @@ static enum decoded take_error(qc_client *client, struct slice payload)
     failure_refuse(&failure, refusal, get_rest(&in));
     bool is_final = connection_refusal_is_final(client, refusal);
     connection_lost(client, failure.problem.text);
-    if (is_final)
-        session_refuse(client, &failure);
+    if (!is_final)
+        return DECODED;
+    /* A client that has been turned away must not come back by itself. */
+    qc_done *kicked = client->on_kicked;
+    client->on_kicked = NULL;
+    if (kicked && refusal == QC_REFUSAL_DENIED)
+        client_complete(client, kicked, client->on_kicked_context,
+                        &(qc_result){.failure = failure});
+    session_refuse(client, &failure);
     return DECODED;
 }
 

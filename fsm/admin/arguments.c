@@ -100,6 +100,7 @@ bool arguments_check(struct task *task, const struct verb *verb)
 static bool has_right(struct task *task, enum verb_need need)
 {
     static const enum right rights[] = {[NEEDS_RECEIVE] = RIGHT_RECEIVE,
+                                        [NEEDS_BROWSE] = RIGHT_BROWSE,
                                         [NEEDS_ADMIN] = RIGHT_ADMIN,
                                         [NEEDS_ANY_RIGHT] = RIGHTS_ANY};
     if (need == NEEDS_CLUSTER_ADMIN)

@@ -151,7 +151,7 @@ bool read_why(struct task *task)
         const struct queue *queue = queues->items[at];
         struct cursor cursor = {.text = queue->base.name};
         if (at - first < QUEUES_PER_STEP) {
-            if (!task_can_access(task, RIGHT_RECEIVE, queue->base.name))
+            if (!task_can_access(task, RIGHT_BROWSE, queue->base.name))
                 continue;
             walk.messages = &queue->messages;
             walk_start(&walk, slice_equal(queue->base.name, task->cursor.text)

@@ -26,7 +26,7 @@ const struct verb_handler verb_handlers[VERB_COUNT] = {
     [VERB_POLICY_SET] = {NULL, change_policy_set},
     [VERB_POLICY_UNSET] = {NULL, change_policy_unset},
     [VERB_USER_REMOVE] = {NULL, change_user_remove},
-    [VERB_USER_GRANT] = {NULL, change_user_grant},
+    [VERB_USER_GRANT] = {plan_grant, change_user_grant},
     [VERB_USER_REVOKE] = {NULL, change_user_revoke},
     [VERB_QUEUE_PURGE] = {plan_purge, change_purge},
     [VERB_REDRIVE] = {plan_redrive, change_redrive},
@@ -36,6 +36,9 @@ const struct verb_handler verb_handlers[VERB_COUNT] = {
     [VERB_XA_LIST] = {read_xa_list, NULL},
     [VERB_XA_COMMIT] = {NULL, change_xa_commit},
     [VERB_XA_ROLLBACK] = {NULL, change_xa_rollback},
+    [VERB_CLIENTS] = {read_clients, NULL},
+    [VERB_CONSUMERS] = {read_consumers, NULL},
+    [VERB_KICK] = {NULL, change_kick},
     [VERB_RESTORE] = {plan_restore, change_restore},
 };
 

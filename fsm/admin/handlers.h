@@ -29,9 +29,12 @@ verb_changer change_policy_set, change_policy_unset;
 /* Appends the fields of a row of policy.show. */
 void setting_put(struct buffer *row, const struct policy_setting *setting);
 /* users.c */
-verb_reader read_user_list, plan_password;
+verb_reader read_user_list, plan_password, plan_grant;
 verb_changer change_user_add, change_user_remove, change_user_passwd;
 verb_changer change_user_grant, change_user_revoke;
+/* clients.c */
+verb_reader read_clients, read_consumers;
+verb_changer change_kick;
 /* claims.c */
 verb_changer change_client_claim;
 /* xa.c */

@@ -57,7 +57,9 @@ bool read_subscriptions(struct task *task)
                 continue_at(task, which, subscription);
                 return true;
             }
-            if (task_can_access(task, RIGHT_RECEIVE, subscription->queue->base.name))
+            struct slice queue = subscription->queue->base.name;
+            if (task_can_access(task, RIGHT_RECEIVE, queue) ||
+                task_can_access(task, RIGHT_MONITOR, queue))
                 put_subscription(task, subscription);
         }
     }

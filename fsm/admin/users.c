@@ -8,7 +8,7 @@
 static void put_grant(struct buffer *rows, const struct grant *grant)
 {
     struct buffer row = {0}, rights = {0};
-    for (unsigned right = RIGHT_SEND; right <= RIGHT_ADMIN; right <<= 1) {
+    for (unsigned right = RIGHT_SEND; right < RIGHTS_ANY; right <<= 1) {
         if (grant->rights & right) {
             put_raw(&rights, ",", rights.size > 0);
             put_raw(&rights, right_name(right), strlen(right_name(right)));
@@ -124,14 +124,6 @@ bool change_user_remove(struct task *task, const struct change *change)
     return true;
 }
 
-static unsigned parse_right(struct slice word)
-{
-    for (unsigned right = RIGHT_SEND; right <= RIGHT_ADMIN; right <<= 1)
-        if (text_is_any_case(text_trim(word), right_name(right)))
-            return right;
-    return 0;
-}
-
 /* 0 after a refusal. */
 static unsigned named_rights(struct task *task)
 {
@@ -141,15 +133,29 @@ static unsigned named_rights(struct task *task)
         if (end < text.size && text.data[end] != ',')
             continue;
         unsigned right =
-            end > start ? parse_right((struct slice){text.data + start, end - start}) : 0;
-        if (right == 0)
-            return task_refuse(task, REFUSAL_INVALID,
-                               "rights are send, receive and admin, parted by commas, not '%.*s'",
+            end > start ? right_parse((struct slice){text.data + start, end - start}) : 0;
+        bool is_known = right & rights_of_version(task->fsm->version);
+        if (!is_known && right != 0 && task->log != NULL)
+            return task_passed(task, fsm_refuse_newer(right == RIGHT_MONITOR ? "the right monitor"
+                                                                             : "the right browse",
+                                                      &task->problem));
+        /* Nodes of 1.0.0 compare the wording. */
+        if (!is_known)
+            return task_refuse(task, REFUSAL_INVALID, "rights are %s by commas, not '%.*s'",
+                               task->fsm->version == VERSION_1_0
+                                   ? "send, receive and admin, parted"
+                                   : "send, receive, admin, monitor and browse, separated",
                                SLICE_ARGS(text_cut(text, LIMIT_NAME)));
         rights |= right;
         start = end + 1;
     }
     return rights;
+}
+
+/* Only the leader can refuse a newer right by name, since apply must answer as 1.0.0 does. */
+bool plan_grant(struct task *task)
+{
+    return named_rights(task) != 0;
 }
 
 bool change_user_grant(struct task *task, const struct change *change)

@@ -1,11 +1,41 @@
 #include "fsm/auth/rights.h"
 
 #include "wire/base/alloc.h"
+#include "wire/base/text.h"
 #include "wire/name.h"
 
 const char *right_name(enum right right)
 {
-    return right == RIGHT_SEND ? "send" : right == RIGHT_ADMIN ? "admin" : "receive";
+    static const char *const names[RIGHTS_ANY + 1] = {
+        [RIGHT_SEND] = "send",       [RIGHT_RECEIVE] = "receive", [RIGHT_ADMIN] = "admin",
+        [RIGHT_MONITOR] = "monitor", [RIGHT_BROWSE] = "browse",   [RIGHTS_ANY] = "monitor"};
+    return names[right];
+}
+
+unsigned right_parse(struct slice word)
+{
+    for (unsigned right = RIGHT_SEND; right < RIGHTS_ANY; right <<= 1)
+        if (text_is_any_case(text_trim(word), right_name(right)))
+            return right;
+    return 0;
+}
+
+/* Whoever may take messages may look at them, but has no business with other clients. */
+static bool allows(const struct grant *grant, enum right right)
+{
+    unsigned wider = right == RIGHT_BROWSE    ? RIGHT_RECEIVE
+                     : right == RIGHT_MONITOR ? RIGHT_BROWSE
+                                              : 0;
+    return grant->rights & (right | wider | RIGHT_ADMIN);
+}
+
+bool rights_has_anywhere(const struct fsm *fsm, const struct caller *caller, enum right right)
+{
+    const struct user *user = user_find(fsm, caller->user);
+    for (size_t i = 0; user != NULL && i < user->grants.count; i++)
+        if (allows(user->grants.items[i], right))
+            return true;
+    return caller->user.size == 0;
 }
 
 static bool is_granted(const struct fsm *fsm, struct slice name, enum right right,
@@ -16,7 +46,7 @@ static bool is_granted(const struct fsm *fsm, struct slice name, enum right righ
     const struct user *user = user_find(fsm, name);
     for (size_t i = 0; user != NULL && i < user->grants.count; i++) {
         const struct grant *grant = user->grants.items[i];
-        if (grant->rights & (right | RIGHT_ADMIN) && pattern_matches(grant->pattern, pattern))
+        if (allows(grant, right) && pattern_matches(grant->pattern, pattern))
             return true;
     }
     return false;

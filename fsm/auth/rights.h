@@ -7,8 +7,12 @@
 
 #define EVERY_NAME slice_of(">")
 
-/* "send", "receive" or "admin". */
+/* For RIGHTS_ANY, the least of them. */
 const char *right_name(enum right right);
+/* 0 for a word that names none. */
+unsigned right_parse(struct slice word);
+/* Whether the caller has the right on any pattern at all. */
+bool rights_has_anywhere(const struct fsm *fsm, const struct caller *caller, enum right right);
 
 static inline struct caller session_caller(const struct session *session)
 {

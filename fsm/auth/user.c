@@ -104,8 +104,8 @@ bool user_load(struct fsm *fsm, struct reader *in, bool restoring)
     while (in->left > 0) {
         struct slice pattern = get_bytes(in);
         unsigned rights = get_u8(in);
-        if (!pattern_check(pattern, "", NULL) || rights == 0 || rights > RIGHTS_ANY ||
-            user->grants.count == LIMIT_GRANTS)
+        if (!pattern_check(pattern, "", NULL) || rights == 0 ||
+            rights > rights_of_version(fsm->version) || user->grants.count == LIMIT_GRANTS)
             return false;
         user_set_rights(user, pattern, rights);
     }

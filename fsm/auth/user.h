@@ -7,8 +7,21 @@
 
 enum { LIMIT_USERS = 10000, LIMIT_GRANTS = 100 };
 
-/* Snapshots and backups hold these bits. Admin includes the other two. */
-enum right { RIGHT_SEND = 1, RIGHT_RECEIVE = 2, RIGHT_ADMIN = 4, RIGHTS_ANY = 7 };
+/* Snapshots and backups hold these bits. Admin includes all the others. */
+enum right {
+    RIGHT_SEND = 1,
+    RIGHT_RECEIVE = 2,
+    RIGHT_ADMIN = 4,
+    RIGHT_MONITOR = 8,
+    RIGHT_BROWSE = 16,
+    RIGHTS_ANY = 31,
+};
+
+/* The bits of the rights that a version has. */
+static inline unsigned rights_of_version(enum cluster_version version)
+{
+    return version == VERSION_1_0 ? RIGHT_SEND | RIGHT_RECEIVE | RIGHT_ADMIN : RIGHTS_ANY;
+}
 
 struct grant {
     struct slice pattern;

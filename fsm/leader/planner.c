@@ -139,6 +139,8 @@ bool planner_attach(struct planner *planner, const struct caller *caller,
 {
     struct attach bounded = *attach;
     bounded.name = text_cut(attach->name, LIMIT_CLIENT_NAME);
+    if (planner->version == VERSION_1_0)
+        bounded.origin.node = 0;
     planner->bytes.size = 0;
     put_u64(&planner->bytes, caller->connection);
     put_bytes(&planner->bytes, caller->user);

@@ -88,6 +88,17 @@ void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shar
     leave_session(fsm, consumer);
 }
 
+void consumer_dismiss(struct fsm *fsm, struct consumer *consumer)
+{
+    consumer->once = false;
+    for (const struct lease *first; (first = btree_first(&consumer->held)) != NULL;)
+        lease_release(fsm, consumer, first->tag, true);
+    if (consumer->session != NULL)
+        leave_session(fsm, consumer);
+    else
+        consumer_changed(fsm, consumer);
+}
+
 /* Returns what the consumer holds uncounted, and puts one that has ended in its place, so that the
  * client hears why even if it is away now. */
 static struct consumer *end_consumer(struct fsm *fsm, struct consumer *consumer,
@@ -95,10 +106,7 @@ static struct consumer *end_consumer(struct fsm *fsm, struct consumer *consumer,
 {
     struct session *session = consumer->session;
     uint64_t number = consumer->number;
-    consumer->once = false;
-    for (const struct lease *first; (first = btree_first(&consumer->held)) != NULL;)
-        lease_release(fsm, consumer, first->tag, true);
-    leave_session(fsm, consumer);
+    consumer_dismiss(fsm, consumer);
     struct consumer *ended =
         consumer_open(fsm, ++fsm->last_id, session, number, NULL, session->name);
     ended->ending = ending;

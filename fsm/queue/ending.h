@@ -8,6 +8,8 @@ enum refusal consumer_apply_cancel(struct fsm *fsm, struct session *session, str
                                    struct problem *problem);
 /* The consumer's session is ending, so its deliveries fail as in struct delivery_failure. */
 void consumer_lose_session(struct fsm *fsm, struct consumer *consumer, bool shared, bool excused);
+/* Returns what the consumer holds uncounted, and ends it without a notice. It may free it. */
+void consumer_dismiss(struct fsm *fsm, struct consumer *consumer);
 /* The consumer's user may not receive any more. What it holds returns uncounted, and it is replaced
  * by a consumer of the same number that has ended, which is returned. */
 struct consumer *consumer_deny(struct fsm *fsm, struct consumer *consumer);

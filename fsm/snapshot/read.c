@@ -113,6 +113,9 @@ static void load_session(struct fsm *fsm, struct reader *in)
     session->closed = flags & SESSION_CLOSED;
     session->shared_loss = flags & SESSION_SHARED_LOSS;
     session->gateway = flags & SESSION_GATEWAY;
+    session->kicked = flags & SESSION_KICKED;
+    if (fsm->version >= VERSION_1_1)
+        session->origin = client_origin_get(in);
     if (session->connection != 0)
         btree_link(&fsm->derived.connections, session->connection, session);
     for (session->next_number = session->first_kept; in->left > 0;)
@@ -282,6 +285,7 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     if (fsm->version >= VERSION_1_1) {
         consumer->oldest_since_ms = get_varint(in);
         load_pause(fsm, consumer, in);
+        consumer->taken_by = get_varint(in);
     }
     if (flags & HOLDS_FOR_BRANCH)
         load_stand_in(fsm, consumer, in);

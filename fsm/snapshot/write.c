@@ -102,11 +102,13 @@ static void freeze_session(struct fsm_frozen *frozen, const void *target)
     struct buffer *out = &frozen->items;
     put_bytes(out, session->name);
     put_bytes(out, session->user);
-    PUT_NUMBERS(out, session->id, session->token, session->attempt, session->epoch,
-                session->connection, session->detached_ms, session->first_kept, session->due_ms + 1,
-                flag(session->closed, SESSION_CLOSED) |
-                    flag(session->shared_loss, SESSION_SHARED_LOSS) |
-                    flag(session->gateway, SESSION_GATEWAY));
+    PUT_NUMBERS(
+        out, session->id, session->token, session->attempt, session->epoch, session->connection,
+        session->detached_ms, session->first_kept, session->due_ms + 1,
+        flag(session->closed, SESSION_CLOSED) | flag(session->shared_loss, SESSION_SHARED_LOSS) |
+            flag(session->gateway, SESSION_GATEWAY) | flag(session->kicked, SESSION_KICKED));
+    if (frozen->version >= VERSION_1_1)
+        client_origin_put(out, &session->origin);
     session_put_answers(out, session, frozen->wording);
 }
 
@@ -154,7 +156,7 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
             flag(consumer->pause_timed_out, PAUSE_TIMED_OUT) | flag(consumer->proxy, IS_PROXY));
     put_selector(out, consumer->selector);
     if (frozen->version >= VERSION_1_1)
-        PUT_NUMBERS(out, consumer->oldest_since_ms, consumer->pause_until_ms);
+        PUT_NUMBERS(out, consumer->oldest_since_ms, consumer->pause_until_ms, consumer->taken_by);
     if (consumer->branch != NULL) {
         put_bytes(out, consumer->branch->xid);
         put_varint(out, consumer->origin);

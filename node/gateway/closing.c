@@ -57,6 +57,14 @@ void closing_begin(struct gateway_connection *connection, enum gateway_ending en
     gateway_close(connection, ending);
 }
 
+void closing_kicked(void *context, const qc_result *result)
+{
+    struct gateway_connection *connection = context;
+    (void)result;
+    connection->aborted = true;
+    closing_begin(connection, GATEWAY_SERVER_CLOSED, GATEWAY_UNAVAILABLE, KICKED_TEXT);
+}
+
 bool closing_may_wait(const struct gateway_connection *connection, uint64_t since_ms)
 {
     uint64_t now_ms = gateway_now_ms(connection), stop_ms = connection->core->stop_ms;

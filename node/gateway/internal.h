@@ -208,6 +208,7 @@ uint64_t gateway_acknowledged(struct gateway_connection *connection);
 void closing_begin(struct gateway_connection *connection, enum gateway_ending ending,
                    enum gateway_fault fault, const char *text);
 /* Goes through the phases from GATEWAY_FINISHING to GATEWAY_LINGERING, as far as it can. */
+qc_done closing_kicked;
 void closing_continue(struct gateway_connection *connection);
 /* For a connection whose output is all given to its stream: when to free it. */
 uint64_t closing_linger(struct gateway_connection *connection);

@@ -1,6 +1,7 @@
 /* Sessions, which start and complete their operations in order, and the simplest operations. */
 #include "node/gateway/internal.h"
 
+#include "client/net/transport.h"
 #include "wire/base/text.h"
 
 #include <stdio.h>
@@ -323,7 +324,8 @@ void gateway_login(struct gateway_session *session, struct slice token,
             embedded_client_open(connection->core->io, connection->core->servers, options);
         INVARIANT(connection->client != NULL);
         embedded_client_set_source(connection->client, &connection->core->servers,
-                                   io_source(connection->stream));
+                                   connection->protocol->short_name, io_source(connection->stream));
+        client_stay_attached(connection->client, closing_kicked, connection);
         qc_set_timeout(connection->client, GATEWAY_CLUSTER_TIMEOUT_MS);
     }
     qc_options_free(options);

@@ -119,7 +119,8 @@ qc_client *embedded_client_open(struct io *io, struct embedded_servers servers,
 }
 
 void embedded_client_set_source(qc_client *client, const struct embedded_servers *servers,
-                                struct io_source source)
+                                const char *protocol, struct io_source source)
 {
-    client_set_source(client, servers->node_token, source.text);
+    struct client_origin origin = client_origin_of(servers->node, protocol, source.address);
+    client_set_source(client, servers->node_token, source.text, &origin);
 }

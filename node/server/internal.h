@@ -42,6 +42,7 @@ struct connection {
     bool may_be_anonymous; /* This node allows it, and so does any that relays it. */
     bool from_relay;
     struct io_source source; /* What its failed logins count against. */
+    struct client_origin origin;
     bool has_challenge;
     bool awaits_leaders_challenge; /* Its relay has yet to log in for it. */
     uint8_t challenge[LOGIN_CHALLENGE_SIZE];

@@ -255,7 +255,9 @@ void leading_admit(struct connection *connection)
 bool leading_attach(struct connection *connection, const struct attach *attach)
 {
     struct server *server = connection->server;
-    if (!planner_attach(server->planner, &connection->caller, attach))
+    struct attach logged = *attach;
+    logged.origin = connection->origin;
+    if (!planner_attach(server->planner, &connection->caller, &logged))
         return false;
     connection->attached = true;
     connection->gateway = attach->gateway;

@@ -6,7 +6,7 @@
 #include <openssl/crypto.h>
 #include <stdio.h>
 
-_Static_assert(sizeof(struct io_source) > LOGIN_SOURCE_MAX, "a HELLO's source must fit");
+_Static_assert(sizeof((struct io_source){0}.text) > LOGIN_SOURCE_MAX, "a HELLO's source must fit");
 
 void login_configure(struct server *server, const struct server_config *config)
 {
@@ -57,11 +57,15 @@ void login_hello(struct connection *connection, struct slice payload)
     connection->from_relay = hello.relayed;
     connection->may_be_anonymous = server->anonymous && !hello.login_required;
     if (is_key(hello.node_token, server->keys.node_token) ||
-        (server->has_second_secret && is_key(hello.node_token, server->second_keys.node_token)))
+        (server->has_second_secret && is_key(hello.node_token, server->second_keys.node_token))) {
         snprintf(connection->source.text, sizeof connection->source.text, "%.*s",
                  SLICE_ARGS(hello.source));
-    else
+        connection->origin = hello.origin;
+    } else {
         connection->source = io_source(connection->stream);
+    }
+    if (connection->origin.node == 0 && !hello.relayed)
+        connection->origin = client_origin_of(server->id, "native", connection->source.address);
     connection->has_challenge = hello.wants_challenge && server->has_secret;
     if (connection->has_challenge)
         io_random(server->io, connection->challenge, sizeof connection->challenge);

@@ -72,9 +72,9 @@ void relay_start(struct connection *connection, enum login_mode mode)
                               .relayed = true,
                               .login_required = !connection->may_be_anonymous,
                               .wants_challenge = connection->awaits_leaders_challenge,
-                              .node_token = {server->keys.node_token,
-                                             mode == LOGIN_PASSWORD ? LOGIN_KEY_SIZE : 0},
-                              .source = slice_of(connection->source.text)});
+                              .node_token = {server->keys.node_token, LOGIN_KEY_SIZE},
+                              .source = slice_of(connection->source.text),
+                              .origin = connection->origin});
     send_upstream(connection, buffer_slice(&server->frame));
 }
 

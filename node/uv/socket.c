@@ -45,16 +45,20 @@ struct io_source io_source_of_descriptor(int descriptor)
         struct sockaddr_in v4;
         struct sockaddr_in6 v6;
     } peer = {.v6 = {0}};
-    struct io_source source = {"unknown"};
+    struct io_source source = {.text = "unknown"};
     uint8_t *bytes = peer.v6.sin6_addr.s6_addr;
-    char network[sizeof "ffff:ffff:ffff:ffff::"];
+    char host[INET6_ADDRSTRLEN] = "", network[sizeof "ffff:ffff:ffff:ffff::"];
     if (getpeername(descriptor, &peer.any, &(socklen_t){sizeof peer}) != 0)
         return source;
-    if (peer.any.sa_family == AF_INET) {
-        inet_ntop(AF_INET, &peer.v4.sin_addr, source.text, sizeof source.text);
-    } else if (IN6_IS_ADDR_V4MAPPED(&peer.v6.sin6_addr)) {
-        inet_ntop(AF_INET, bytes + 12, source.text, sizeof source.text);
+    unsigned port = ntohs(peer.v4.sin_port);
+    if (peer.any.sa_family == AF_INET || IN6_IS_ADDR_V4MAPPED(&peer.v6.sin6_addr)) {
+        inet_ntop(AF_INET, peer.any.sa_family == AF_INET ? (void *)&peer.v4.sin_addr : bytes + 12,
+                  host, sizeof host);
+        snprintf(source.text, sizeof source.text, "%s", host);
+        snprintf(source.address, sizeof source.address, "%s:%u", host, port);
     } else {
+        inet_ntop(AF_INET6, bytes, host, sizeof host);
+        snprintf(source.address, sizeof source.address, "[%s]:%u", host, port);
         memset(bytes + 8, 0, 8);
         if (inet_ntop(AF_INET6, bytes, network, sizeof network))
             snprintf(source.text, sizeof source.text, "%s/64", network);

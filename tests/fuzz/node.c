@@ -137,7 +137,7 @@ static struct script script_attached(void)
     struct script script = {0};
     hello_put(&script.bytes, &(struct hello){.version = PROTOCOL_VERSION});
     login_put(&script.bytes, &(struct login){.mode = LOGIN_ANONYMOUS});
-    attach_put(&script.bytes, &(struct attach){0, 7, 1, 1, 0, slice_of("fuzz"), false});
+    attach_put(&script.bytes, &(struct attach){0, 7, 1, 1, 0, .name = slice_of("fuzz")});
     return script;
 }
 

@@ -35,7 +35,7 @@ struct http_gateway {
     struct io_timer *run; /* Runs libmicrohttpd. */
     struct list exchanges;
     struct list pool;
-    size_t pool_size;
+    size_t pool_size, receiver_count;
     struct io_timer *sweep;
     struct login_limit login_limit;
     bool stopping;

@@ -1,4 +1,5 @@
-/* Requests with the same credentials share one client, and so one session and one login. */
+/* Requests from one host with the same credentials share one client, and so one session and one
+ * login. A connection that receives has a client to itself, so that it can be found and kicked. */
 #include "client/net/transport.h"
 #include "node/gateway/http/exchange.h"
 
@@ -8,6 +9,7 @@
 #include <xxhash.h>
 
 enum { POOL_MAX = 256, PENDING_LOGINS_MAX = 64, IDLE_MS = 60000, SWEEP_MS = 1000 };
+enum { RECEIVERS_MAX = 256, RECEIVER_IDLE_MS = 3000 };
 
 struct pooled {
     struct list link;
@@ -16,7 +18,9 @@ struct pooled {
     char *authorization;     /* The header, or "". */
     struct io_source source; /* Of the request that opened it. */
     bool local;
-    bool retired; /* Not lent to further requests. */
+    bool is_receiver;
+    bool repeats_login; /* Another had these credentials, so it is no further guess. */
+    bool retired;       /* Not lent to further requests. */
     bool closing, closed;
     size_t borrowers;
     uint64_t returned_ms;
@@ -28,6 +32,7 @@ static void free_pooled(struct pooled *pooled)
     INVARIANT(pooled->gateway->pool_size > 0);
     list_remove(&pooled->link);
     pooled->gateway->pool_size--;
+    pooled->gateway->receiver_count -= pooled->is_receiver;
     explicit_bzero(pooled->authorization, strlen(pooled->authorization));
     free(pooled->authorization);
     free(pooled);
@@ -48,7 +53,7 @@ static size_t count_idle(struct http_gateway *gateway)
     LIST_EACH(link, &gateway->pool)
     {
         const struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
-        idle += pooled->borrowers == 0 && !pooled->retired;
+        idle += pooled->borrowers == 0 && !pooled->retired && !pooled->is_receiver;
     }
     return idle;
 }
@@ -61,7 +66,8 @@ static void sweep(void *context)
     LIST_EACH(link, &gateway->pool)
     {
         struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
-        bool stale = now_ms - pooled->returned_ms > IDLE_MS || crowded || gateway->stopping;
+        uint64_t idle_ms = pooled->is_receiver ? RECEIVER_IDLE_MS : IDLE_MS;
+        bool stale = now_ms - pooled->returned_ms > idle_ms || crowded || gateway->stopping;
         if (pooled->borrowers == 0 && !pooled->closing && (pooled->retired || stale)) {
             pooled->retired = pooled->closing = true;
             pooled->closed = qc_close_async(pooled->client, note_closed, pooled) != QC_OK;
@@ -93,17 +99,16 @@ void pool_close(struct http_gateway *gateway)
     login_limit_release(&gateway->login_limit);
 }
 
-static struct pooled *find(struct http_gateway *gateway, const char *authorization, bool local)
+static size_t count_shared(const struct http_gateway *gateway)
+{
+    return gateway->pool_size - gateway->receiver_count;
+}
+
+static bool has_login(const struct pooled *pooled, const char *authorization, bool local)
 {
     size_t size = strlen(authorization);
-    LIST_EACH(link, &gateway->pool)
-    {
-        struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
-        if (!pooled->retired && pooled->local == local && strlen(pooled->authorization) == size &&
-            CRYPTO_memcmp(pooled->authorization, authorization, size) == 0)
-            return pooled;
-    }
-    return NULL;
+    return !pooled->retired && pooled->local == local && strlen(pooled->authorization) == size &&
+           CRYPTO_memcmp(pooled->authorization, authorization, size) == 0;
 }
 
 static bool set_credentials(struct exchange *exchange, qc_options *options)
@@ -117,7 +122,8 @@ static bool set_credentials(struct exchange *exchange, qc_options *options)
                                 "Authorization must be Basic, with a user and a password");
 }
 
-static qc_client *open_client(struct exchange *exchange, bool with_user, bool local)
+static qc_client *open_client(struct exchange *exchange, bool with_user, bool local,
+                              bool is_receiver)
 {
     const struct http_gateway *gateway = exchange->gateway;
     const char *own = gateway->config.own_address;
@@ -125,7 +131,11 @@ static qc_client *open_client(struct exchange *exchange, bool with_user, bool lo
     if (local)
         servers.addresses = own;
     char name[128];
-    snprintf(name, sizeof name, "http@%s", own);
+    /* The name outlasts the session, as that of the holder of a receipt. */
+    if (is_receiver)
+        snprintf(name, sizeof name, "http:%s", exchange_source(exchange).address);
+    else
+        snprintf(name, sizeof name, "http@%s", own);
     qc_options *options = qc_options_new();
     qc_options_set_name(options, name);
     qc_options_set_local(options, local);
@@ -136,11 +146,13 @@ static qc_client *open_client(struct exchange *exchange, bool with_user, bool lo
     return client;
 }
 
-static struct pooled *add(struct exchange *exchange, const char *authorization, bool local)
+static struct pooled *add(struct exchange *exchange, const char *authorization, bool local,
+                          bool is_receiver)
 {
     struct http_gateway *gateway = exchange->gateway;
-    qc_client *client =
-        gateway->pool_size < POOL_MAX ? open_client(exchange, authorization[0], local) : NULL;
+    qc_client *client = is_receiver || count_shared(gateway) < POOL_MAX
+                            ? open_client(exchange, authorization[0], local, is_receiver)
+                            : NULL;
     if (!client && !exchange->response)
         respond_error(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "not-done",
                       "over %d different logins are in use on this node; try again", POOL_MAX);
@@ -151,13 +163,44 @@ static struct pooled *add(struct exchange *exchange, const char *authorization, 
     pooled->client = client;
     pooled->authorization = must_copy(authorization, strlen(authorization));
     pooled->source = exchange_source(exchange);
-    embedded_client_set_source(client, &gateway->config.servers, pooled->source);
+    embedded_client_set_source(client, &gateway->config.servers, "http", pooled->source);
     pooled->local = local;
+    pooled->is_receiver = is_receiver;
+    gateway->receiver_count += is_receiver;
     list_init(&pooled->link);
     list_append(&gateway->pool, &pooled->link);
     if (gateway->pool_size++ == 0)
         io_timer_set(gateway->sweep, io_monotonic_ms(gateway->io) + SWEEP_MS);
     return pooled;
+}
+
+static struct pooled *find_or_add(struct exchange *exchange, const char *authorization, bool local)
+{
+    struct http_gateway *gateway = exchange->gateway;
+    struct io_source source = exchange_source(exchange);
+    struct pooled *same_host = NULL, *other_host = NULL;
+    bool receives = exchange->route->serve == serve_receive, is_known = false;
+    LIST_EACH(link, &gateway->pool)
+    {
+        struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
+        if (!has_login(pooled, authorization, local))
+            continue;
+        is_known = true;
+        if (pooled->is_receiver && strcmp(pooled->source.address, source.address) == 0)
+            return pooled;
+        if (!pooled->is_receiver)
+            *(strcmp(pooled->source.text, source.text) == 0 ? &same_host : &other_host) = pooled;
+    }
+    bool is_receiver = receives && gateway->receiver_count < RECEIVERS_MAX;
+    if (!is_receiver && same_host)
+        return same_host;
+    /* Half of the pool is kept for different logins. */
+    if (!is_receiver && other_host && count_shared(gateway) >= POOL_MAX / 2)
+        return other_host;
+    struct pooled *added = add(exchange, authorization, local, is_receiver);
+    if (added)
+        added->repeats_login = is_known;
+    return added;
 }
 
 /* The cluster limits failed logins too, but never sees a guess that matches a client in the pool.
@@ -174,7 +217,8 @@ static bool check_source(struct exchange *exchange)
     LIST_EACH(link, &gateway->pool)
     {
         const struct pooled *pooled = CONTAINER_OF(link, struct pooled, link);
-        pending += !pooled->retired && !client_has_logged_in(pooled->client) &&
+        pending += !pooled->retired && !pooled->repeats_login &&
+                   !client_has_logged_in(pooled->client) &&
                    strcmp(pooled->source.text, source.text) == 0;
     }
     return pending < PENDING_LOGINS_MAX ||
@@ -194,8 +238,7 @@ qc_client *pool_lend(struct exchange *exchange, bool local)
     const char *authorization = header ? header : "";
     if (header && !check_source(exchange))
         return NULL;
-    struct pooled *pooled = find(exchange->gateway, authorization, local);
-    exchange->pooled = pooled ? pooled : add(exchange, authorization, local);
+    exchange->pooled = find_or_add(exchange, authorization, local);
     if (!exchange->pooled)
         return NULL;
     exchange->pooled->borrowers++;

@@ -345,7 +345,7 @@ void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
 struct io_source io_source(const struct io_stream *stream)
 {
     (void)stream;
-    return (struct io_source){""};
+    return (struct io_source){0};
 }
 
 size_t io_unsent(const struct io_stream *stream)

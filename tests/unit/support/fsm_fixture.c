@@ -110,6 +110,8 @@ static void on_emit(void *context, void *owner, struct slice bytes, uint64_t ref
         keep_answer(client, &in);
     } else if (frame.type == FRAME_DELIVERY) {
         keep_delivery(client, &in, ref);
+    } else if (frame.type == FRAME_ERROR) {
+        keep_answer(client, &in);
     } else {
         keep_notice(client, &in);
     }
@@ -419,10 +421,10 @@ bool fixture_resume(struct fixture_client *client)
     fsm_disown(fixture->fsm, client->caller.session, client);
     client->caller.connection = ++fixture->last_connection;
     client->deaf = false;
-    struct attach attach = {client->caller.session, TOKEN,
-                            ++client->attempt,      client->next_answer,
-                            client->last_tag,       slice_of(client->name),
-                            client->gateway};
+    struct attach attach = {client->caller.session,    TOKEN,
+                            ++client->attempt,         client->next_answer,
+                            client->last_tag,          slice_of(client->name),
+                            .gateway = client->gateway};
     assert_true(planner_attach(fixture->planner, &client->caller, &attach));
     fixture_run(fixture);
     return client->attached;
