@@ -97,7 +97,7 @@ def test_request_gets_its_reply_also_after_an_idle_client_has_lost_its_queue(bui
     with start_requester(build, cluster) as requester:
         assert [ask(requester, word) for word in ("one", "two")] == ["ONE", "TWO"]
         [first] = reply_queues()
-        cluster.qctl("queue", "delete", first)
+        cluster.qctl("queue", "delete", first, "--force")
         assert ask(requester, "three") == "THREE"
         cluster.leader().kill()
         assert ask(requester, "four") == "FOUR"
