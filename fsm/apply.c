@@ -31,10 +31,11 @@ static enum refusal repeat_refusal(struct slice operation, struct problem *probl
     return refusal;
 }
 
-/* Applies a commit or a verb. Only their answers can be long, so only they check the limit on kept
- * answers. */
-static enum refusal apply_long(struct fsm *fsm, struct session *session,
-                               const struct logged_command *command, struct problem *problem)
+/* A session keeps its answers for retries. Only the answer to a commit or a verb can be long, so
+ * only these requests check the limit on that memory. */
+static enum refusal apply_commit_or_verb(struct fsm *fsm, struct session *session,
+                                         const struct logged_command *command,
+                                         struct problem *problem)
 {
     if (session_kept_bytes(fsm, session) > LIMIT_KEPT_ANSWERS) {
         lease_excuse_parts(fsm, session, command->parts, command->count);
@@ -61,7 +62,7 @@ static enum refusal perform(struct fsm *fsm, struct session *session,
     case COMMAND_SEQUENCED:
     case COMMAND_PREPARE:
     case COMMAND_ADMIN:
-        return apply_long(fsm, session, command, problem);
+        return apply_commit_or_verb(fsm, session, command, problem);
     case COMMAND_ABORT:
         lease_apply_abort(fsm, session, operation);
         return REFUSAL_NONE;

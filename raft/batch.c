@@ -19,7 +19,7 @@ static void seal(struct replica *replica)
     store_write(replica->store);
 }
 
-/* A slot of the ring is kept free for the open entry. */
+/* Whether more records may be added. A slot of `flights` is kept free for the open entry. */
 static bool has_room(const struct replica *replica)
 {
     return replica->serving_term != 0 && replica->transfer.transferee == 0 &&

@@ -15,8 +15,8 @@ enum {
 };
 
 /* Delivers a copy, or dead-letters it if it has expired. Returns about how much work that was. */
-static size_t hand_over(struct fsm *fsm, struct consumer *consumer, enum state_index index,
-                        uint64_t sort_key)
+static size_t deliver_copy(struct fsm *fsm, struct consumer *consumer, enum state_index index,
+                           uint64_t sort_key)
 {
     struct copy copy;
     if (index >= INDEX_ISOLATED || consumer->pause_until_ms != 0) {
@@ -57,7 +57,7 @@ static size_t deliver_next(struct fsm *fsm, struct consumer *consumer)
     if (sort_key == NEVER)
         return 0;
     if (!must_wait_for_isolation(consumer, index, sort_key))
-        return hand_over(fsm, consumer, index, sort_key);
+        return deliver_copy(fsm, consumer, index, sort_key);
     if (index == INDEX_ISOLATED) {
         queue_set_isolation_consumer(fsm, queue, consumer->id);
     } else {
@@ -79,7 +79,7 @@ static void *next_in_turn(const struct btree *links, uint64_t *turn)
 
 /* Delivers from one queue. Returns the work done, which is below `limit` only if the queue can
  * deliver no more. */
-static size_t serve(struct fsm *fsm, struct queue *queue, size_t limit)
+static size_t deliver_from_queue(struct fsm *fsm, struct queue *queue, size_t limit)
 {
     size_t work = 0;
     size_t passed_over = 0;
@@ -130,7 +130,7 @@ void delivery_dispatch(struct fsm *fsm)
     review_changes(fsm);
     for (size_t work = 0; work < DELIVER_WORK && fsm->derived.dispatchable.count > 0;) {
         struct queue *queue = next_in_turn(&fsm->derived.dispatchable, &fsm->last_served_queue);
-        size_t done = serve(fsm, queue, SLICE_WORK);
+        size_t done = deliver_from_queue(fsm, queue, SLICE_WORK);
         review_changes(fsm);
         if (done >= QUICK_WORK && queue_has_ready(queue))
             read_ahead(fsm, queue);
@@ -140,7 +140,8 @@ void delivery_dispatch(struct fsm *fsm)
     }
 }
 
-static bool may_have(const struct consumer *consumer, uint64_t sort_key, enum state_index *index)
+static bool proposal_holds(const struct consumer *consumer, uint64_t sort_key,
+                           enum state_index *index)
 {
     return !consumer->queue->paused && consumer_room(consumer) > 0 &&
            consumer_next_sort_key(consumer, sort_key, true, index) == sort_key &&
@@ -163,8 +164,9 @@ void delivery_apply_proposed(struct fsm *fsm, struct slice operation)
         if (fsm->local.observer != NULL)
             fsm->local.observer->proposal_applied(fsm->local.observer_context, queue, consumer_id,
                                                   sort_key);
-        if (consumer != NULL && consumer->queue == queue && may_have(consumer, sort_key, &index))
-            hand_over(fsm, consumer, index, sort_key);
+        if (consumer != NULL && consumer->queue == queue &&
+            proposal_holds(consumer, sort_key, &index))
+            deliver_copy(fsm, consumer, index, sort_key);
         else
             queue_announce_copy(fsm, queue, sort_key);
     }

@@ -20,7 +20,7 @@ struct ack_count {
     uint64_t count;
 };
 
-/* A position holds a hash of the key, and counts up past any other key that has the same. */
+/* Counts one more send under this key. Keys are found by hash, with linear probing on collision. */
 static const struct keyed_sends *count_send(struct btree *sends, uint64_t destination_id,
                                             struct slice key, uint64_t message_id)
 {
@@ -61,6 +61,7 @@ static void count_acks(struct duplicate_filter *filter)
     }
 }
 
+/* How many of the transaction's acks are of a message with this message id or dedupe id. */
 static uint64_t acks_of(struct duplicate_filter *filter, enum ack_naming naming, uint64_t name)
 {
     if (!filter->acks_counted)
@@ -106,6 +107,7 @@ void duplicate_filter_judge(struct duplicate_filter *filter, struct destination 
             acks_of(filter, ACKS_BY_MESSAGE_ID, resent_from) == 0;
         return;
     }
+    /* The key is known. Each ack of a message with that key lets one send of it through. */
     if (sends->count <= acks_of(filter, ACKS_BY_DEDUPE_ID, name_hash(verdict->dedupe_id))) {
         verdict->first_id = 0;
         verdict->key = (struct slice){0};

@@ -4,12 +4,15 @@
 enum {
     OPENING_FRAME_MAX = 4096,
     LARGE_FRAME = 64 << 10,
-    /* A PING may wait behind a large frame for long, so that frame's progress is answered. */
+    /* A client's PING can be stuck behind its large frame, so PONGs are sent while that arrives. */
     PONG_EVERY_MS = 200,
-    /* Shorter waits are the ordinary back-pressure on a busy sender, whose leases must run. */
+    /* A request that waits this long for the log restarts its client's leases. Shorter waits are
+     * ordinary back-pressure. */
     HELD_UP_MS = 50,
 };
 
+/* What became of a frame. MUST_WAIT pauses the connection and offers the frame again later.
+ * NOT_TAKEN leaves a frame that is incomplete, or a LOGIN that is pending or to be relayed. */
 enum taken { TAKEN, MUST_WAIT, NOT_TAKEN };
 
 static enum taken refuse(struct connection *connection, const char *fault)
@@ -50,8 +53,8 @@ static enum taken take_request(struct connection *connection, const struct frame
     enum taken taken = plan_request(connection, &request);
     if (taken != MUST_WAIT || frame->type != FRAME_ADMIN)
         return taken;
-    /* A verb may wait for a record, which is sure to be in memory only at the moment that it is
-     * loaded. So the request is kept, to be tried again then. */
+    /* A verb may be waiting for a record from the disk, which can leave the cache right after it is
+     * loaded. So the request is copied, and input_retry_admins tries it at that moment. */
     put_raw(&connection->admin, frame->payload.data, frame->payload.size);
     list_append(&connection->server->admins, &connection->admin_link);
     return TAKEN;

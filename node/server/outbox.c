@@ -94,8 +94,8 @@ static void withdraw_deliveries(struct connection *connection, uint64_t index,
     }
 }
 
-/* Later frames wait until the withdrawal is applied. A new leader sends again only what follows the
- * client's last delivery, so it would otherwise leave this one held and never sent. */
+/* Later frames wait until the withdrawal is applied. A new leader resends only the deliveries after
+ * the last that the client got, so a skipped delivery would stay held and never be sent. */
 static bool is_withdrawn(struct server *server, struct outbox_item item)
 {
     bool held = planner_is_held(server->planner, delivery_tag(item.frame));
@@ -166,7 +166,7 @@ static void drop_sent(struct connection *connection)
         buffer_release(outbox);
 }
 
-/* A lease must not run while its delivery waits here for a reason of the leader's. */
+/* A lease must not run while its delivery waits here for the leader's disk or memory. */
 static void report_stall(struct connection *connection, bool stalled)
 {
     struct planner *planner = connection->server->planner;

@@ -1,3 +1,4 @@
+/* The leader's side of AppendEntries. A follower's side is receive_entries in raft/net/peer.c. */
 #include "raft/driver.h"
 
 void replication_reset(struct peer *peer)
@@ -6,7 +7,8 @@ void replication_reset(struct peer *peer)
     memset(&peer->replication, 0, sizeof peer->replication);
 }
 
-static bool log_reaches(const struct store *store, uint64_t next)
+/* Whether the log still has entry `next`, and the term of the entry before it. */
+static bool can_append_from(const struct store *store, uint64_t next)
 {
     return next >= store_first_index(store) && (next == 1 || store_term(store, next - 1) != 0);
 }
@@ -14,7 +16,7 @@ static bool log_reaches(const struct store *store, uint64_t next)
 static bool awaits_snapshot(const struct peer *peer)
 {
     return (peer->snapshot_send.sender && !peer->snapshot_send.delivered) ||
-           !log_reaches(peer->replica->store, peer->replication.next);
+           !can_append_from(peer->replica->store, peer->replication.next);
 }
 
 /* Sends the parts of `message`, if any, as the entries after `previous`. */
@@ -112,12 +114,11 @@ static uint64_t send_to_follower(struct peer *peer)
 {
     struct replica *replica = peer->replica;
     struct replication *replication = &peer->replication;
-    /* Most followers have, or are about to have, all that is committed, so start without a probe.
-     */
+    /* Most followers have all that is committed, or soon will, so start without a probe. */
     if (replication->next == 0)
         replication->next = replica->serving_term ? store_last_index(replica->store) + 1
                                                   : replica->term_start_index;
-    if (!log_reaches(replica->store, replication->next))
+    if (!can_append_from(replica->store, replication->next))
         snapshot_send_start(peer);
     snapshot_send_continue(peer);
     while (may_send_entries(peer) && send_entries(peer))
@@ -146,7 +147,7 @@ uint64_t replication_send_all(struct replica *replica)
     return due_ms;
 }
 
-static void take_rejection(struct peer *peer, const struct raft_append_entries_result *result)
+static void handle_rejection(struct peer *peer, const struct raft_append_entries_result *result)
 {
     struct replication *replication = &peer->replication;
     /* Ignore the rejections of messages that were sent behind the first rejected one. */
@@ -160,7 +161,7 @@ static void take_rejection(struct peer *peer, const struct raft_append_entries_r
         greater(replication->match, lesser(result->rejected - 1, result->last_log_index)) + 1);
 }
 
-static void take_acknowledgement(struct peer *peer, uint64_t index)
+static void handle_acknowledgement(struct peer *peer, uint64_t index)
 {
     struct replica *replica = peer->replica;
     struct replication *replication = &peer->replication;
@@ -187,9 +188,9 @@ void replication_result(struct peer *peer, const struct raft_append_entries_resu
 {
     peer->replication.answered_round = greater(peer->replication.answered_round, round);
     if (result->rejected > 0)
-        take_rejection(peer, result);
+        handle_rejection(peer, result);
     else
-        take_acknowledgement(
+        handle_acknowledgement(
             peer, lesser(result->last_log_index, store_last_index(peer->replica->store)));
 }
 

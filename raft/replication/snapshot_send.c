@@ -1,5 +1,6 @@
-/* Sending a snapshot. The store keeps the log after the snapshot for as long as its sender is open,
- * so the sender stays open while the follower is still gaining on the leader. */
+/* The leader's side of InstallSnapshot. A chunk is "staged" once the follower has it on disk.
+ * The store keeps the log after the snapshot for as long as its sender (raft/store/sender.c) is
+ * open, so the sender stays open after the last chunk, while the follower gains on the leader. */
 #include "raft/driver.h"
 
 #include <inttypes.h>
@@ -50,6 +51,7 @@ void snapshot_send_start(struct peer *peer)
 {
     struct replica *replica = peer->replica;
     struct snapshot_send *send = &peer->snapshot_send;
+    /* The follower has staged a whole snapshot, yet still needs one. */
     if (send->delivered)
         give_up(peer, "it was not installed");
     if (send->sender || driver_now_ms(replica) < send->retry_ms)

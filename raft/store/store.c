@@ -1,4 +1,4 @@
-/* The store's life, its tasks, and the timer that moves its parts along. */
+/* Creating and freeing the store, its background tasks, and the timer that starts due work. */
 #include "raft/store/internal.h"
 
 #include <stdlib.h>
