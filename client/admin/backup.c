@@ -147,8 +147,8 @@ qc_status qc_backup_fd(qc_client *client, int fd, qc_progress *progress, void *c
     if (qc_result_refusal(qc_last(client)) != QC_REFUSAL_NOT_FOUND)
         return status;
     return client_fail(client, QC_NOT_DONE,
-                       "the leader or the connection to it was lost, so the stream is cut off; "
-                       "discard it, and take the backup again");
+                       "the stream is cut off, since the leader was lost or the reader paused too "
+                       "long; discard it, and take the backup again");
 }
 
 /* A stop leaves the rest unchecked, and then nothing is sent. */

@@ -40,26 +40,32 @@ class ControlPlane:
                 process = launch(command, stdout=log, stderr=log, cwd=self.directory)
             cleanup.callback(process.wait)
             cleanup.callback(process.kill)
+            return process
+
+        def wait_answer(process, path):
+            def answers():
+                assert process.poll() is None, f"{process.args} ended; see {self.directory}"
+                return self.call("GET", path)[0] == 200
+            wait_until(answers, path, SLOW_S)
 
         store, peer = Port(), Port()
         with contextlib.ExitStack() as cleanup:
             start("etcd", f"--listen-client-urls=http://{store.address}",
                   f"--advertise-client-urls=http://{store.address}",
                   f"--listen-peer-urls=http://{peer.address}", "--unsafe-no-fsync")
-            start("kube-apiserver", f"--etcd-servers=http://{store.address}",
-                  "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
-                  f"--secure-port={self.port.number}", "--endpoint-reconciler-type=none",
-                  "--tls-cert-file=api.pem", "--tls-private-key-file=api.key",
-                  "--token-auth-file=tokens", "--authorization-mode=RBAC",
-                  "--service-account-key-file=api.key",
-                  "--service-account-signing-key-file=api.key",
-                  "--service-account-issuer=test", "--service-cluster-ip-range=10.96.0.0/24")
-            wait_until(lambda: self.call("GET", "/readyz")[0] == 200, "the API server", SLOW_S)
-            start("kube-controller-manager", f"--kubeconfig={self.config}", "--secure-port=0",
-                  "--leader-elect=false", "--controllers=statefulset,disruption,serviceaccount")
-            wait_until(lambda: self.call(
-                "GET", "/api/v1/namespaces/default/serviceaccounts/default")[0] == 200,
-                "the controllers", SLOW_S)
+            server = start(
+                "kube-apiserver", f"--etcd-servers=http://{store.address}",
+                "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
+                f"--secure-port={self.port.number}", "--endpoint-reconciler-type=none",
+                "--tls-cert-file=api.pem", "--tls-private-key-file=api.key",
+                "--token-auth-file=tokens", "--authorization-mode=RBAC",
+                "--service-account-key-file=api.pem", "--service-account-signing-key-file=api.key",
+                "--service-account-issuer=test", "--service-cluster-ip-range=10.96.0.0/24")
+            wait_answer(server, "/readyz")
+            controllers = start(
+                "kube-controller-manager", f"--kubeconfig={self.config}", "--secure-port=0",
+                "--leader-elect=false", "--controllers=statefulset,disruption,serviceaccount")
+            wait_answer(controllers, "/api/v1/namespaces/default/serviceaccounts/default")
             yield self
 
     def call(self, method, path, body=None):

@@ -11,6 +11,7 @@ import urllib.request
 import pytest
 
 from harness import PATIENCE_S, ROOT, program, run, wait_until
+from test_logins import by_protocol
 from test_tls import CONNECT, context_for, identity, read_until, trust
 from web import Web, with_http
 
@@ -133,6 +134,16 @@ def test_the_secret_changes_under_load(make_cluster, secrets, tmp_path):
     late.start()
     late.wait_log("different secrets")
     assert reported(cluster, "reachable").count(True) == 2
+
+
+def test_between_two_rounds_a_failed_login_still_counts_against_its_own_host(make_cluster, secrets):
+    old, new, _ = secrets
+    cluster = make_cluster(2, qctl_flags=["--secret-file", new], flags=lambda node: [
+        "--anonymous=false", "--secret-file", (old, new)[node.id - 1],
+        "--second-secret-file", (new, old)[node.id - 1]])
+    wait_until(lambda: cluster.status()["cluster_version"] != "1.0.0", "the cluster's version")
+    assert "password is wrong" in by_protocol(cluster.followers()[0], "127.0.0.2", "a guess")
+    cluster.leader().wait_log("a login failed: .*from 127.0.0.2")
 
 
 def test_sighup_says_that_a_changed_secret_is_not_read(make_cluster, secrets):
