@@ -158,8 +158,8 @@ static void review(void *context)
     review_input(server);
     review_output(server);
     bool again = !allows(server, MEMORY_SERVER_INPUT);
-    again |= send_pongs(&server->unserved);
-    again |= send_pongs(&server->served);
+    again |= send_pongs(&server->waiting_starved);
+    again |= send_pongs(&server->waiting_progressed);
     again |= send_pongs(&server->large_frame_waiters);
     if (again)
         budget_review_soon(server);

@@ -88,11 +88,11 @@ static void report_held_up(struct server *server, struct list *waiting, uint64_t
 
 void input_report_held_up(struct server *server)
 {
-    if (list_empty(&server->unserved) && list_empty(&server->served))
+    if (list_empty(&server->waiting_starved) && list_empty(&server->waiting_progressed))
         return;
     uint64_t now_ms = io_monotonic_ms(server->io);
-    report_held_up(server, &server->unserved, now_ms);
-    report_held_up(server, &server->served, now_ms);
+    report_held_up(server, &server->waiting_starved, now_ms);
+    report_held_up(server, &server->waiting_progressed, now_ms);
 }
 
 /* ---- Frames ---- */
@@ -187,7 +187,8 @@ static size_t take_frames(struct connection *connection, struct slice bytes)
         }
         enum taken taken = found == FRAME_WHOLE ? take_frame(connection, &frame) : NOT_TAKEN;
         if (taken == MUST_WAIT)
-            connection_wait(connection, consumed ? &server->served : &server->unserved);
+            connection_wait(connection,
+                            consumed ? &server->waiting_progressed : &server->waiting_starved);
         if (taken != TAKEN)
             break;
         consumed += frame.size;

@@ -113,9 +113,9 @@ struct server {
 
     struct list connections, closed;
     size_t connection_count;
-    /* Connections that wait for room in the log. The unserved got nothing in last time, and go
-     * first. */
-    struct list unserved, served;
+    /* Connections that wait for room in the log. The starved had no frame taken from their last
+     * read, and are resumed first. */
+    struct list waiting_starved, waiting_progressed;
     /* Outboxes with frames to send now, and those that wait for a record or for memory. */
     struct list outboxes, stalled_outboxes;
     struct buffer scratch, frame;
@@ -174,7 +174,7 @@ void connections_free_closed(struct server *server);
 /* input.c */
 size_t input_received(struct connection *connection, struct slice bytes);
 void input_retry_admins(struct server *server);
-/* Has the leases restarted of clients whose settlements may be waiting for room in the log. */
+/* Restarts the leases of clients whose settlements may be waiting for room in the log. */
 void input_report_held_up(struct server *server);
 
 /* login.c */
@@ -247,7 +247,7 @@ struct own_call {
     struct buffer *answer;
 };
 
-/* report.c */
+/* node/admin/report.c */
 enum plan report_refuse(const struct own_call *call, enum refusal refusal,
                         const struct problem *problem);
 /* `row` may be NULL, and is released. */
@@ -259,21 +259,21 @@ void report_put_rows(struct buffer *row, const char *name, struct buffer *rows);
 void report_put_count(struct buffer *row, const char *name, uint64_t count);
 void report_put_hex(struct buffer *row, const char *name, uint64_t value);
 
-/* status.c, cluster.c and check.c */
+/* status.c, cluster.c and check.c, in node/admin/ */
 enum plan status_verb(struct server *server, const struct own_call *call);
 enum plan cluster_add_verb(struct server *server, const struct own_call *call);
 enum plan cluster_remove_verb(struct server *server, const struct own_call *call);
 enum plan cluster_transfer_verb(struct server *server, const struct own_call *call);
 enum plan check_verb(struct server *server, const struct own_call *call);
 
-/* check.c */
+/* node/admin/check.c */
 struct check *check_new(struct server *server);
 void check_free(struct check *check);
 void check_logged(struct check *check, uint64_t token);
 void check_entry_applied(struct check *check, uint64_t index);
 void check_note(struct check *check, uint32_t from, struct slice note);
 
-/* digest.c: a hash of a frozen state, a piece at a time. */
+/* node/admin/digest.c: a hash of a frozen state, a piece at a time. */
 struct digest;
 struct digest *digest_start(struct fsm *fsm);
 /* False after the last piece. */

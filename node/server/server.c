@@ -142,8 +142,8 @@ static void on_progress(void *context)
     struct server *server = context;
     memory_guard_update(server);
     take_turn(server);
-    connections_resume(&server->unserved);
-    connections_resume(&server->served);
+    connections_resume(&server->waiting_starved);
+    connections_resume(&server->waiting_progressed);
 }
 
 static void on_loaded(void *context, uint64_t index)
@@ -274,10 +274,11 @@ struct server *server_open(struct io *io, const struct server_config *config,
                            struct problem *problem)
 {
     struct server *server = must_alloc(sizeof *server);
-    struct list *lists[] = {&server->attaching, &server->departures,  &server->queries,
-                            &server->admins,    &server->connections, &server->closed,
-                            &server->unserved,  &server->served,      &server->stalled_outboxes,
-                            &server->outboxes};
+    struct list *lists[] = {&server->attaching,        &server->departures,
+                            &server->queries,          &server->admins,
+                            &server->connections,      &server->closed,
+                            &server->waiting_starved,  &server->waiting_progressed,
+                            &server->stalled_outboxes, &server->outboxes};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     server->io = io;
