@@ -7,10 +7,11 @@
 
 static const struct {
     const char *title;
-    const struct qctl_command *lists[6];
+    const struct qctl_command *lists[8];
 } sections[] = {
     {"Messages", {send_commands, recv_commands, settle_commands, work_commands}},
-    {"Failures", {peek_commands, why_commands, redrive_commands, xa_commands}},
+    {"Failures",
+     {peek_commands, why_commands, reasons_commands, redrive_commands, edit_commands, xa_commands}},
     {"Queues and topics", {queue_commands, subscription_commands}},
     {"Policies", {policy_commands}},
     {"Clients", {client_commands}},

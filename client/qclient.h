@@ -228,10 +228,12 @@ const char *qc_message_receipt(const qc_message *message);
 const char *qc_message_dead_origin(const qc_message *message);
 /* "max-deliveries", "rejected" or "expired". */
 const char *qc_message_dead_cause(const qc_message *message);
+/* Why a dead letter's last delivery failed; NULL if none did. */
+const char *qc_message_dead_reason(const qc_message *message);
 int64_t qc_message_dead_time(const qc_message *message);
-/* The latest 16 failed attempts, oldest first; NULL past the last. Each has "time_ms", "consumer",
- * "outcome" (such as "rolled back" or "consumer lost") and "reason", which is the outcome again
- * where none was given. */
+/* The latest 16 failed attempts and edits, oldest first; NULL past the last. Each has "time_ms",
+ * "consumer", "outcome" (such as "rolled back" or "consumer lost") and "reason", which is the
+ * outcome again where none was given. */
 const qc_row *qc_message_attempt(const qc_message *message, size_t index);
 
 /* ---- Rows: named, typed values. NULL is an empty row. ---- */
@@ -425,6 +427,13 @@ qc_status qc_admin_step_async(qc_client *client, const char *verb, const char *c
 /* NULL past the last. */
 const qc_row *qc_result_row(const qc_result *result, size_t index);
 const char *qc_result_cursor(const qc_result *result);
+
+/* The verb "edit": puts a mended message in the place of a stored one. `changes`, which may be
+ * NULL, has what is new: properties, the correlation id, reply-to, type or content type, and a body
+ * unless that is empty. `arguments` has "queue" and "id". The row has the new "id". */
+qc_status qc_edit(qc_client *client, const qc_message *changes, const char *const *arguments);
+qc_status qc_edit_async(qc_client *client, const qc_message *changes, const char *const *arguments,
+                        qc_done *done, void *context);
 
 /* qc_admin of "policy.set" and "subscribe". `selector` may be NULL. */
 qc_status qc_set_policy(qc_client *client, const char *pattern, const char *key, const char *value);

@@ -203,6 +203,7 @@ bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct s
         fsm->ref = record_ref(index, position);
         while (++position < count && is_part(records[position]))
             command.count++;
+        fsm->local.storing_verbs += command.head.command == COMMAND_ADMIN && command.count > 0;
         if (command_is_request(command.head.command))
             apply_request(fsm, &command);
         else

@@ -295,6 +295,7 @@ struct fsm_local {
     struct btree histories;    /* The pool of fsm/queue/history.h. */
     uint64_t fan_out_copies;   /* The sum over all queues. */
     uint64_t attempts_records; /* How many have been applied. */
+    uint64_t storing_verbs;    /* How many verbs with messages have come through the log. */
     struct queue *last_queue;  /* These two save a look-up when the next request names the same. */
     struct session *last_session;
     uint64_t work; /* Done by fan-out and timers since fsm_take_work. */

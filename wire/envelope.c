@@ -59,6 +59,17 @@ bool attempt_next(struct reader *in, struct attempt *attempt)
     return !in->failed;
 }
 
+struct slice attempts_last_reason(struct slice attempts)
+{
+    struct slice reason = {0};
+    struct reader in = reader_of(attempts);
+    for (struct attempt attempt; attempt_next(&in, &attempt);)
+        if (attempt.outcome != OUTCOME_EDITED)
+            reason =
+                attempt.reason.size > 0 ? attempt.reason : slice_of(outcome_name(attempt.outcome));
+    return reason;
+}
+
 const char *dead_cause_name(enum dead_cause cause)
 {
     static const char *const names[] = {"", "max-deliveries", "rejected", "expired"};
@@ -67,9 +78,9 @@ const char *dead_cause_name(enum dead_cause cause)
 
 const char *outcome_name(enum outcome outcome)
 {
-    static const char *const names[] = {"failed", "rolled back", "rejected", "consumer lost",
-                                        "lease lapsed"};
-    return names[outcome <= OUTCOME_LEASE_LAPSED ? outcome : 0];
+    static const char *const names[] = {"failed",        "rolled back",  "rejected",
+                                        "consumer lost", "lease lapsed", "edited"};
+    return names[outcome <= OUTCOME_EDITED ? outcome : 0];
 }
 
 size_t id_format(uint64_t id, char text[ID_TEXT_SIZE])

@@ -12,9 +12,10 @@ enum outcome {
     OUTCOME_REJECTED = 2,
     OUTCOME_CONSUMER_LOST = 3,
     OUTCOME_LEASE_LAPSED = 4,
+    OUTCOME_EDITED = 5, /* No failure: the message took the place of another. From 1.1.0. */
 };
 
-/* One failed delivery. */
+/* One failed delivery, or an edit. */
 struct attempt {
     uint64_t time_ms;
     enum outcome outcome;
@@ -39,9 +40,13 @@ void attempt_put(struct buffer *out, const struct attempt *attempt);
 /* False at the end, and for malformed bytes, which also fail the reader. */
 bool attempt_next(struct reader *in, struct attempt *attempt);
 
+/* Why the last delivery in `attempts` failed: the reason given, or else the outcome. Empty if none
+ * has. */
+struct slice attempts_last_reason(struct slice attempts);
+
 /* "max-deliveries", "rejected" or "expired". */
 const char *dead_cause_name(enum dead_cause cause);
-/* "rolled back", "rejected", "consumer lost" or "lease lapsed". */
+/* "rolled back", "rejected", "consumer lost", "lease lapsed" or "edited". */
 const char *outcome_name(enum outcome outcome);
 
 enum { ID_TEXT_SIZE = 17 };

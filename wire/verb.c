@@ -14,6 +14,9 @@
 #define TEXT(name) {name, ARGUMENT_TEXT, OPTIONAL}
 #define TO {"to", ARGUMENT_QUEUE, OPTIONAL}
 #define XID {"xid", ARGUMENT_TEXT, REQUIRED}
+#define NEWER(name, kind) {name, kind, OPTIONAL_FROM_1_1}
+/* What fsm/admin/scan.h filters by. */
+#define FILTERS SELECTOR, ID, REASON, NEWER("count", ARGUMENT_COUNT)
 #define NONE {{NULL, ARGUMENT_TEXT, OPTIONAL}}
 #define OF_CLUSTER (VERB_WHILE_RESTORING | VERB_AUDITED | VERB_WAITS)
 
@@ -22,7 +25,7 @@ const struct verb verbs[VERB_COUNT] = {
         VERB_LOCAL | VERB_WHILE_RESTORING, {{"pattern", ARGUMENT_PATTERN, OPTIONAL}}},
     [VERB_QUEUE_SHOW] = {"queue.show", VERB_IS_QUERY, NEEDS_ANY_RIGHT, 0, {QUEUE}},
     [VERB_PEEK] = {"peek", VERB_IS_QUERY, NEEDS_BROWSE, 0,
-        {QUEUE, SELECTOR, ID, REASON, COUNT("limit")}},
+        {QUEUE, FILTERS, COUNT("limit")}},
     [VERB_WHY] = {"why", VERB_IS_QUERY, CHECKS_ITSELF, 0, {{"id", ARGUMENT_ID, REQUIRED}}},
     [VERB_REASONS] = {"reasons", VERB_IS_QUERY, NEEDS_BROWSE, 0, {QUEUE}},
     [VERB_SUBSCRIPTIONS] = {"subscriptions", VERB_IS_QUERY, CHECKS_ITSELF, 0, NONE},
@@ -38,11 +41,18 @@ const struct verb verbs[VERB_COUNT] = {
     [VERB_QUEUE_PAUSE] = {"queue.pause", VERB_IS_NUMBERED, NEEDS_ADMIN, 0, {QUEUE}},
     [VERB_QUEUE_RESUME] = {"queue.resume", VERB_IS_NUMBERED, NEEDS_ADMIN, 0, {QUEUE}},
     [VERB_QUEUE_DELETE] = {"queue.delete", VERB_IS_NUMBERED, NEEDS_ADMIN, 0, {QUEUE}},
-    [VERB_QUEUE_PURGE] = {"queue.purge", VERB_IS_NUMBERED, NEEDS_ADMIN, 0, {QUEUE, SELECTOR, ID}},
+    [VERB_QUEUE_PURGE] = {"queue.purge", VERB_IS_NUMBERED, NEEDS_ADMIN, 0,
+        {QUEUE, SELECTOR, ID, NEWER("reason", ARGUMENT_TEXT), NEWER("count", ARGUMENT_COUNT),
+         NEWER("dry_run", ARGUMENT_FLAG)}},
     [VERB_REDRIVE] = {"redrive", VERB_IS_NUMBERED, NEEDS_ADMIN, 0,
-        {QUEUE, SELECTOR, ID, REASON, TO, COUNT("limit"), FLAG("dry_run")}},
+        {QUEUE, FILTERS, TO, COUNT("limit"), FLAG("dry_run")}},
+    [VERB_MOVE] = {"move", VERB_IS_NUMBERED, NEEDS_ADMIN, VERB_FROM_1_1,
+        {QUEUE, {"to", ARGUMENT_QUEUE, REQUIRED}, FILTERS, COUNT("limit"), FLAG("dry_run")}},
+    [VERB_EDIT] = {"edit", VERB_IS_NUMBERED, NEEDS_ADMIN, VERB_FROM_1_1,
+        {QUEUE, {"id", ARGUMENT_ID, REQUIRED}, SELECTOR, {"changes", ARGUMENT_BINARY, OPTIONAL},
+         {"unset", ARGUMENT_TEXT, REPEATED}, FLAG("dry_run")}},
     [VERB_SUBSCRIBE] = {"subscribe", VERB_IS_NUMBERED, NEEDS_ADMIN, 0,
-        {TOPIC, QUEUE, SELECTOR, FLAG("text_numbers"), FLAG("no_local")}},
+        {TOPIC, QUEUE, SELECTOR, FLAG("text_numbers"), NEWER("no_local", ARGUMENT_FLAG)}},
     [VERB_UNSUBSCRIBE] = {"unsubscribe", VERB_IS_NUMBERED, NEEDS_ADMIN, VERB_REMOVES,
         {TOPIC, QUEUE}},
     [VERB_POLICY_SET] = {"policy.set", VERB_IS_NUMBERED, CHECKS_ITSELF, VERB_TAKES_POLICY_KEYS,

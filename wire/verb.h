@@ -23,6 +23,8 @@ enum verb_id {
     VERB_QUEUE_DELETE,
     VERB_QUEUE_PURGE,
     VERB_REDRIVE,
+    VERB_MOVE,
+    VERB_EDIT,
     VERB_SUBSCRIBE,
     VERB_UNSUBSCRIBE,
     VERB_POLICY_SET,
@@ -88,7 +90,7 @@ enum argument_kind {
     ARGUMENT_BINARY, /* Seen by the plan alone, and not logged. */
 };
 
-enum { OPTIONAL = 0, REQUIRED = 1, REPEATED = 2 };
+enum { OPTIONAL = 0, REQUIRED = 1, REPEATED = 2, OPTIONAL_FROM_1_1 = 3 };
 
 struct verb_argument {
     const char *name;
@@ -96,7 +98,7 @@ struct verb_argument {
     unsigned presence;
 };
 
-enum { VERB_ARGUMENTS_MAX = 7 };
+enum { VERB_ARGUMENTS_MAX = 9 };
 
 struct verb {
     const char *name;

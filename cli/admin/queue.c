@@ -4,6 +4,7 @@
 #include "cli/core/show.h"
 #include "cli/core/steps.h"
 #include "cli/core/support.h"
+#include "cli/messages/filters.h"
 
 #include <inttypes.h>
 
@@ -121,28 +122,33 @@ static int run_delete(struct qctl_call *call)
 
 static int run_purge(struct qctl_call *call)
 {
-    const char *name = call->words[0];
-    const char *selector = call_text(call, OPT_SELECTOR), *id = call_text(call, OPT_ID);
-    /* An unset shell variable must not widen this to everything. */
-    if ((selector && !*selector) || (id && !*id))
-        return say_usage(call, "the filter is empty; leave it out to purge all messages");
-    int code = ask_consent(call, "destroy %s messages of %s",
-                           selector || id ? "the matching" : "all the", name);
+    const char *name = call->words[0], *count = call_text(call, OPT_COUNT);
+    bool dry = call_has(call, OPT_DRY_RUN);
+    bool filtered =
+        call_has(call, OPT_SELECTOR) || call_has(call, OPT_ID) || call_has(call, OPT_REASON);
+    int code = filters_refuse_empty(call, "purge");
+    if (code == EXIT_DONE && !dry)
+        code = ask_consent(call, "destroy %s%s%s messages of %s", count ? count : "",
+                           count ? " of " : "", filtered ? "the matching" : "all the", name);
     if (code != EXIT_DONE)
         return code;
     struct steps steps = {.client = call->client,
                           .verb = "queue.purge",
-                          .arguments = QC_ARGS("queue", name, "selector", selector, "id", id)};
+                          .arguments = QC_ARGS("queue", name, FILTER_ARGS(call), "count", count,
+                                               "dry_run", call_switch(call, OPT_DRY_RUN))};
     int64_t purged = 0;
     events_catch_stop(call->client);
     while (steps_next(&steps)) {
         purged += qc_row_integer(last_row(call->client, 0), "purged");
-        say_progress("%" PRId64 " purged", purged);
+        say_progress("%" PRId64 " %s", purged, dry ? "counted" : "purged");
     }
     code = steps_end(&steps);
     if (code == EXIT_DONE || purged > 0)
-        say_done(call, json_pack("{sssI}", "name", name, "purged", (json_int_t)purged),
-                 "purged %" PRId64 " message%s from %s", purged, plural(purged), name);
+        say_done(call,
+                 json_pack("{sssIso*}", "name", name, "purged", (json_int_t)purged, "dry_run",
+                           dry ? json_true() : NULL),
+                 "%s %" PRId64 " message%s from %s", dry ? "would purge" : "purged", purged,
+                 plural(purged), name);
     return code;
 }
 
@@ -161,8 +167,8 @@ const struct qctl_command queue_commands[] = {
      "qctl queue resume orders"},
     {"queue purge", "NAME", 1, 1, run_purge, "Destroy a queue's messages",
      "Messages that a consumer holds stay.",
-     FLAGS({OPT_SELECTOR, "Only messages that match"}, {OPT_ID, "Only this message"},
-           {OPT_FORCE, "Do not ask; needed without a terminal"}),
+     FLAGS(FILTER_FLAGS, {OPT_COUNT, "Only the first N, as peek shows them"},
+           {OPT_DRY_RUN, "Only count them"}, {OPT_FORCE, "Do not ask; needed without a terminal"}),
      "qctl queue purge orders --selector \"region = 'test'\" --force"},
     {"queue delete", "NAME", 1, 1, run_delete, "Delete a queue, its messages and subscriptions",
      NULL, FLAGS({OPT_FORCE, "Do not ask; needed without a terminal"}), "qctl queue delete orders"},

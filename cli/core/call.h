@@ -70,6 +70,7 @@ enum option {
     OPT_TO,
     OPT_TTL,
     OPT_TYPE,
+    OPT_UNSET,
     OPT_USER,
     OPT_VERSION,
     OPT_WAIT,

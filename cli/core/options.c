@@ -60,6 +60,7 @@ const struct option_spec option_specs[OPTION_END] = {
     [OPT_TO] = {"to", TAKES_TEXT, .placeholder = "QUEUE"},
     [OPT_TTL] = {"ttl", TAKES_DURATION, .placeholder = "TIME"},
     [OPT_TYPE] = {"type", TAKES_TEXT, .placeholder = "TEXT"},
+    [OPT_UNSET] = {"unset", TAKES_TEXT, .placeholder = "KEY"},
     [OPT_USER] = {"user", TAKES_TEXT, "NAME", .variable = "QCTL_USER"},
     [OPT_VERSION] = {.name = "version"},
     [OPT_WAIT] = {"wait", TAKES_DURATION, .placeholder = "TIME"},

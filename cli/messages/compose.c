@@ -158,8 +158,9 @@ static const struct json_field {
 
 /* What --json prints about a message's stay in the cluster, which a new message starts afresh. */
 static const char *const cluster_fields[] = {
-    "id",         "queue",   "topic", "timestamp", "expires",  "receipt", "deliveries",  "dead",
-    "dead_since", "history", "state", "holder",    "until_ms", "policy",  "redelivered",
+    "id",         "queue",  "topic",       "timestamp",   "expires", "receipt",
+    "deliveries", "dead",   "dead_since",  "history",     "state",   "holder",
+    "until_ms",   "policy", "redelivered", "dead_reason",
 };
 
 /* Letter case, dashes and underscores do not matter: "correlationId" is "correlation_id". */

@@ -3,6 +3,7 @@
 #include "cli/core/show.h"
 #include "cli/core/steps.h"
 #include "cli/core/support.h"
+#include "cli/messages/filters.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -24,19 +25,29 @@ static void add_state(struct table *table, const qc_row *row, const qc_message *
         table_text(table, state);
 }
 
+static void add_excerpt(struct table *table, const char *text, size_t size)
+{
+    char *excerpt = shown_excerpt(text, size, PEEK_EXCERPT);
+    table_text(table, excerpt);
+    free(excerpt);
+}
+
 static void add_message(struct table *table, const qc_row *row)
 {
     const qc_message *message = qc_row_message(row, "message");
     size_t size;
     const char *body = qc_message_body(message, &size);
-    char *excerpt = shown_excerpt(body, size, PEEK_EXCERPT);
+    const char *reason = qc_message_dead_reason(message);
     table_text(table, qc_message_id(message));
     table_text(table, shown_time(qc_message_timestamp(message)).text);
     table_number(table, (int64_t)qc_message_deliveries(message));
     add_state(table, row, message);
+    if (reason)
+        add_excerpt(table, reason, strlen(reason));
+    else
+        table_text(table, NULL);
     table_text(table, qc_message_header(message, QC_CORRELATION_ID));
-    table_text(table, excerpt);
-    free(excerpt);
+    add_excerpt(table, body, size);
 }
 
 static int run_peek(struct qctl_call *call)
@@ -47,18 +58,14 @@ static int run_peek(struct qctl_call *call)
     int64_t seen = 0, searched = wanted + bounded_by_default;
     int damage_code = EXIT_DONE;
     char limit[24];
+    snprintf(limit, sizeof limit, "%" PRId64, smaller(searched, INT32_MAX));
     struct table table = {
-        .headings = {"ID", "SENT", ">DELIVERIES", "STATE", "CORRELATION ID", "BODY"}};
+        .headings = {"ID", "SENT", ">DELIVERIES", "STATE", "REASON", "CORRELATION ID", "BODY"}};
     struct steps steps = {.client = call->client,
                           .verb = "peek",
                           .arguments =
-                              QC_ARGS("queue", call->words[0], "selector",
-                                      call_text(call, OPT_SELECTOR), "id", call_text(call, OPT_ID),
-                                      "reason", call_text(call, OPT_REASON), "limit", limit)};
-    while (seen < searched) {
-        snprintf(limit, sizeof limit, "%" PRId64, smaller(searched - seen, INT32_MAX));
-        if (!steps_next(&steps))
-            break;
+                              QC_ARGS("queue", call->words[0], FILTER_ARGS(call), "limit", limit)};
+    while (steps_next(&steps)) {
         const qc_row *row;
         for (size_t i = 0; (row = last_row(call->client, i)) && seen++ < wanted; i++) {
             if (qc_row_boolean(row, "damaged"))
@@ -84,10 +91,8 @@ static int run_peek(struct qctl_call *call)
 
 const struct qctl_command peek_commands[] = {
     {"peek", "QUEUE", 1, 1, run_peek, "Browse messages without changing anything",
-     "They come in delivery order, with who holds each and until when.",
-     FLAGS({OPT_COUNT, "Show up to N; the default is 20"}, {OPT_ALL, "Show all"},
-           {OPT_SELECTOR, "Only messages that match"}, {OPT_ID, "Only this message"},
-           {OPT_REASON, "Only those whose last attempt failed for this reason"}),
+     "They come in delivery order, with who holds each and why a dead letter failed.",
+     FLAGS({OPT_COUNT, "Show up to N; the default is 20"}, {OPT_ALL, "Show all"}, FILTER_FLAGS),
      "qctl peek orders\n"
      "qctl peek DLQ.orders --selector \"JMSCorrelationID = 'order-17'\" --json"},
     {0},

@@ -1,5 +1,6 @@
 /* Verbs: numbered requests for those that change state, and queries for the rest. */
 #include "client/admin/password.h"
+#include "client/message/message.h"
 #include "client/session/blocking.h"
 
 #include <stdlib.h>
@@ -68,6 +69,35 @@ qc_status qc_admin_step_async(qc_client *client, const char *verb, const char *c
                                : start_step(client, verb, buffer_slice(&fields), done, context);
     buffer_release(&fields);
     return status;
+}
+
+qc_status qc_edit_async(qc_client *client, const qc_message *changes, const char *const *arguments,
+                        qc_done *done, void *context)
+{
+    if (client == NULL)
+        return QC_NO_MEMORY;
+    if (changes && changes->fault != QC_OK)
+        return client_fail(client, changes->fault, "%s", changes->fault_text);
+    struct buffer fields = {.recoverable = true}, encoded = {.recoverable = true};
+    for (; arguments && arguments[0]; arguments += 2)
+        if (arguments[1])
+            field_put_string(&fields, arguments[0], slice_of(arguments[1]));
+    if (changes) {
+        message_put(&encoded, &changes->parts);
+        field_put_bytes(&fields, "changes", FIELD_BYTES, buffer_slice(&encoded));
+    }
+    qc_status status = fields.failed || encoded.failed
+                           ? client_lack_memory(client)
+                           : start_step(client, "edit", buffer_slice(&fields), done, context);
+    buffer_release(&encoded);
+    buffer_release(&fields);
+    return status;
+}
+
+qc_status qc_edit(qc_client *client, const qc_message *changes, const char *const *arguments)
+{
+    struct blocked call;
+    return BLOCK(&call, client, 0, qc_edit_async(client, changes, arguments, blocked_done, &call));
 }
 
 qc_status admin_step_fields(qc_client *client, const char *verb, struct slice fields)

@@ -247,6 +247,7 @@ static void put_death(struct buffer *out, const struct envelope *envelope)
     put_string_member(out, "cause", slice_of(dead_cause_name(envelope->dead_cause)));
     put_u8(out, '}');
     put_time_member(out, "dead_since", envelope->dead_ms);
+    put_string_member(out, "dead_reason", attempts_last_reason(envelope->history));
 }
 
 static void put_history(struct buffer *out, struct slice history)

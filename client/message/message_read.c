@@ -195,3 +195,14 @@ const qc_row *qc_message_attempt(const qc_message *message, size_t index)
         decode_attempts((qc_message *)message);
     return rows_at(or_empty(message)->attempts, index);
 }
+
+const char *qc_message_dead_reason(const qc_message *message)
+{
+    const char *reason = NULL;
+    const qc_row *attempt;
+    for (size_t i = 0; qc_message_dead_cause(message) && (attempt = qc_message_attempt(message, i));
+         i++)
+        if (strcmp(qc_row_string(attempt, "outcome"), outcome_name(OUTCOME_EDITED)) != 0)
+            reason = qc_row_string(attempt, "reason");
+    return reason;
+}

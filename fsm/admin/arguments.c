@@ -27,7 +27,7 @@ static bool check_value(struct task *task, const struct verb_argument *argument,
     if (field->type != (binary ? FIELD_BYTES : FIELD_STRING))
         return task_refuse(task, REFUSAL_INVALID, "give '%.*s' as %s",
                            SLICE_ARGS(text_cut(field->name, QUOTED_MAX)),
-                           binary ? "binary, as qc_restore does" : "a string");
+                           binary ? "binary, as qc_restore and qc_edit do" : "a string");
     if (argument->kind == ARGUMENT_SELECTOR && task->log != NULL)
         return task_valid(task, selector_check(field->bytes, task->fsm->version, &task->problem));
     if (argument->kind == ARGUMENT_QUEUE)

@@ -1,11 +1,11 @@
-/* The verbs that look at stored messages: peek, why and reasons. */
+/* The verbs that look at stored messages: peek and why. */
 #include "fsm/admin/handlers.h"
 #include "fsm/admin/scan.h"
 
 #include "fsm/queue/lease.h"
 #include "wire/name.h"
 
-enum { QUEUES_PER_STEP = 4096, GROUPS_PER_STEP = 128 };
+enum { QUEUES_PER_STEP = 4096 };
 
 static const char *state_name(enum copy_state state)
 {
@@ -45,18 +45,18 @@ static void put_copy(struct task *task, const struct queue *queue, const struct 
 
 bool read_peek(struct task *task)
 {
-    uint64_t limit = task_count(task, "limit", UINT64_MAX);
     struct scan scan = {.order = WALK_BY_DELIVERY,
                         .wants_messages = true,
                         .finds_damaged = true,
                         .wants_attempts = true};
     if (!scan_open(&scan, task))
         return false;
-    while (scan.found < limit && !task_is_full(task) && scan_next(&scan)) {
+    scan.most = lesser(scan.most, task_count(task, "limit", UINT64_MAX));
+    while (!task_is_full(task) && scan_next(&scan)) {
         put_copy(task, scan.queue, &scan.copy, &scan.send, scan.damaged);
         task_end_row(task);
     }
-    scan_close(&scan, scan.found >= limit);
+    scan_close(&scan, false);
     return true;
 }
 
@@ -163,57 +163,6 @@ bool read_why(struct task *task)
         }
         task_continue(task, &cursor);
         break;
-    }
-    return true;
-}
-
-struct reason_group {
-    struct slice origin, reason;
-    enum dead_cause cause;
-    uint64_t count;
-    uint8_t reason_bytes[LIMIT_REASON]; /* A reason from the log lasts only until the next copy. */
-};
-
-/* Returns the new number of groups. */
-static size_t add_to_group(struct reason_group *groups, size_t count, const struct copy *copy)
-{
-    struct reason_group wanted = {.origin = copy->history->origin,
-                                  .reason = copy_last_reason(copy),
-                                  .cause = copy->history->cause,
-                                  .count = 1};
-    wanted.reason.size = lesser(wanted.reason.size, LIMIT_REASON);
-    for (struct reason_group *group = groups; group < groups + count; group++) {
-        if (group->cause == wanted.cause && slice_equal(group->origin, wanted.origin) &&
-            slice_equal(group->reason, wanted.reason)) {
-            group->count++;
-            return count;
-        }
-    }
-    groups[count] = wanted;
-    if (wanted.reason.size > 0)
-        groups[count].reason.data =
-            memcpy(groups[count].reason_bytes, wanted.reason.data, wanted.reason.size);
-    return count + 1;
-}
-
-bool read_reasons(struct task *task)
-{
-    struct scan scan = {.order = WALK_BY_DELIVERY, .wants_attempts = true};
-    if (!scan_open(&scan, task))
-        return false;
-    struct reason_group groups[GROUPS_PER_STEP];
-    size_t count = 0;
-    while (count < GROUPS_PER_STEP && scan_next(&scan))
-        if (copy_is_dead(&scan.copy))
-            count = add_to_group(groups, count, &scan.copy);
-    scan_close(&scan, false);
-    for (const struct reason_group *group = groups; group < groups + count; group++) {
-        field_put_string(&task->row, "origin", group->origin);
-        field_put_string(&task->row, "cause", slice_of(dead_cause_name(group->cause)));
-        if (group->reason.size > 0)
-            field_put_string(&task->row, "reason", group->reason);
-        task_put_count(task, "count", group->count);
-        task_end_row(task);
     }
     return true;
 }

@@ -16,10 +16,15 @@ extern const struct verb_handler verb_handlers[VERB_COUNT];
 verb_reader read_queue_list, read_queue_show;
 verb_changer change_queue_create, change_queue_pause, change_queue_resume, change_queue_delete;
 /* browse.c */
-verb_reader read_peek, read_why, read_reasons;
+verb_reader read_peek, read_why;
+/* reasons.c */
+verb_reader read_reasons;
 /* removal.c */
-verb_reader plan_purge, plan_redrive;
-verb_changer change_purge, change_redrive;
+verb_reader plan_purge, plan_redrive, plan_move;
+verb_changer change_purge, change_redrive, change_move;
+/* edit.c */
+verb_reader plan_edit;
+verb_changer change_edit;
 /* subscriptions.c */
 verb_reader read_subscriptions;
 verb_changer change_subscribe, change_unsubscribe;

@@ -1,16 +1,20 @@
-/* The verbs that take copies out of a queue: queue.purge and redrive. Their plan is the queue's id,
- * the next cursor, and each copy's sort key with its message's own time to live. A sort key is
- * never used twice, so apply has only to see whether the copy is still there and not held. */
+/* The verbs that take copies out of a queue: queue.purge, redrive and move. Their plan is the
+ * queue's id, the next cursor, and each copy's sort key with its message's own time to live. A sort
+ * key is never used twice but by an edit, for which plans wait. So apply has only to see whether
+ * the copy is still there and not held. */
 #include "fsm/admin/handlers.h"
 #include "fsm/admin/scan.h"
 
 #include "fsm/queue/queue.h"
+#include "fsm/queue/repair.h"
 #include "wire/base/text.h"
+#include "wire/name.h"
 
 enum { MATCHES_PER_STEP = 2048 };
 
 static bool plan_matches(struct task *task, struct scan *scan, uint64_t limit)
 {
+    scan->takes_copies = true;
     if (!scan_open(scan, task))
         return false;
     struct buffer named = {0};
@@ -50,17 +54,36 @@ static bool next_match(struct reader *in, uint64_t *sort_key, uint64_t *ttl_ms)
 
 static bool is_filtered(const struct task *task)
 {
-    return task_has(task, "selector") || task_has(task, "id");
+    return task_has(task, "selector") || task_has(task, "id") || task_has(task, "reason") ||
+           task_has(task, "count");
+}
+
+/* An unset variable in a script must not take the whole queue. */
+static bool check_selector(struct task *task, const char *action)
+{
+    return !task_has(task, "selector") || text_trim(task_text(task, "selector")).size > 0 ||
+           task_refuse(task, REFUSAL_INVALID,
+                       "the selector is empty; leave it out if you mean to %s everything", action);
 }
 
 bool plan_purge(struct task *task)
 {
-    /* An unset variable in a script must not purge the whole queue. */
-    if (task_has(task, "selector") && text_trim(task_text(task, "selector")).size == 0)
-        return task_refuse(task, REFUSAL_INVALID,
-                           "the selector is empty; leave it out if you mean to purge everything");
+    if (!check_selector(task, "purge"))
+        return false;
     struct scan scan = {.order = WALK_BY_DELIVERY};
     return !is_filtered(task) || plan_matches(task, &scan, MATCHES_PER_STEP);
+}
+
+/* How many copies a purge would take. `in` is NULL if it has no filter. */
+static uint64_t count_purgeable(const struct queue *queue, struct reader *in)
+{
+    if (in == NULL)
+        return queue->messages.count - queue->messages.counts[COPY_HELD];
+    uint64_t count = 0;
+    struct copy copy;
+    for (uint64_t sort_key, ttl_ms; next_match(in, &sort_key, &ttl_ms);)
+        count += message_index_find(&queue->messages, sort_key, &copy) && copy.state != COPY_HELD;
+    return count;
 }
 
 static uint64_t purge_matches(struct fsm *fsm, struct queue *queue, struct reader *in)
@@ -84,8 +107,9 @@ bool change_purge(struct task *task, const struct change *change)
     if (queue == NULL)
         return false;
     task_put_count(task, "purged",
-                   filtered ? purge_matches(change->fsm, queue, &in)
-                            : queue_purge(change->fsm, queue));
+                   task_flag(task, "dry_run") ? count_purgeable(queue, filtered ? &in : NULL)
+                   : filtered                 ? purge_matches(change->fsm, queue, &in)
+                                              : queue_purge(change->fsm, queue));
     task_end_row(task);
     return true;
 }
@@ -141,6 +165,13 @@ static bool redrive_copy(const struct redrive *redrive, const struct copy *copy,
            queue_redrive(fsm, redrive->from, copy->sort_key, to, ttl_ms);
 }
 
+static bool check_target(struct task *task, struct slice name)
+{
+    return task_may_queue(task, RIGHT_SEND, name) &&
+           (queue_find(task->fsm, name) != NULL ||
+            task_passed(task, queue_check_new(task->fsm, name, true, &task->problem)));
+}
+
 bool change_redrive(struct task *task, const struct change *change)
 {
     struct fsm *fsm = change->fsm;
@@ -151,11 +182,7 @@ bool change_redrive(struct task *task, const struct change *change)
                               task_text(task, "to"),
                               task_flag(task, "dry_run"),
                               ++fsm->local.stamp};
-    if (redrive.from == NULL ||
-        (redrive.to.size > 0 && !task_may_queue(task, RIGHT_SEND, redrive.to)))
-        return false;
-    if (redrive.to.size > 0 && queue_find(fsm, redrive.to) == NULL &&
-        !task_passed(task, queue_check_new(fsm, redrive.to, true, &task->problem)))
+    if (redrive.from == NULL || (redrive.to.size > 0 && !check_target(task, redrive.to)))
         return false;
     uint64_t redriven = 0, stayed = 0;
     for (uint64_t sort_key, ttl_ms; next_match(&in, &sort_key, &ttl_ms);) {
@@ -169,6 +196,96 @@ bool change_redrive(struct task *task, const struct change *change)
     }
     task_put_count(task, "redriven", redriven);
     task_put_count(task, "stayed", stayed);
+    task_end_row(task);
+    return true;
+}
+
+bool plan_move(struct task *task)
+{
+    if (slice_equal(task_text(task, "queue"), task_text(task, "to")))
+        return task_refuse(task, REFUSAL_INVALID,
+                           "a queue cannot be moved onto itself; name another queue, or use qctl "
+                           "redrive to send dead letters back");
+    struct scan scan = {.order = WALK_BY_ARRIVAL,
+                        .wants_messages = !task_flag(task, "dry_run"),
+                        .finds_damaged = true};
+    return check_selector(task, "move") &&
+           plan_matches(task, &scan, task_count(task, "limit", MATCHES_PER_STEP));
+}
+
+struct move {
+    struct fsm *fsm;
+    struct queue *from;
+    struct slice to;
+    bool dry_run;
+    struct policy policy;  /* Of the target. */
+    uint64_t count, bytes; /* What a dry run would have moved in all of its steps. */
+};
+
+/* False if the target has no room. */
+static bool move_copy(struct move *move, const struct copy *copy, uint64_t ttl_ms)
+{
+    struct queue *to = queue_find(move->fsm, move->to);
+    uint64_t count = move->count + (to != NULL ? to->messages.count : 0);
+    uint64_t bytes = move->bytes + (to != NULL ? to->messages.bytes : 0);
+    if (count >= move->policy.values[POLICY_MAX_LENGTH] ||
+        bytes + copy->size > move->policy.values[POLICY_MAX_BYTES])
+        return false;
+    if (move->dry_run) {
+        move->count++;
+        move->bytes += copy->size;
+    } else {
+        queue_move(move->fsm, move->from, copy->sort_key,
+                   to != NULL ? to : queue_create(move->fsm, move->to, NULL), ttl_ms);
+    }
+    return true;
+}
+
+/* The text of a dry run's cursor is its count and its bytes, so that it knows when the target would
+ * be full. */
+static void resume_dry_run(struct move *move, struct slice text)
+{
+    if (!id_parse(name_take_segment(&text), &move->count) || !id_parse(text, &move->bytes))
+        move->count = move->bytes = 0;
+}
+
+static void continue_dry_run(const struct move *move, struct buffer *cursor)
+{
+    char digits[ID_TEXT_SIZE];
+    put_raw(cursor, digits, id_format(move->count, digits));
+    put_u8(cursor, '.');
+    put_raw(cursor, digits, id_format(move->bytes, digits));
+}
+
+bool change_move(struct task *task, const struct change *change)
+{
+    struct reader in;
+    struct move move = {.fsm = change->fsm,
+                        .from = open_plan(task, change, &in),
+                        .to = task_text(task, "to"),
+                        .dry_run = task_flag(task, "dry_run")};
+    if (move.from == NULL || !check_target(task, move.to))
+        return false;
+    policies_resolve(move.fsm->policies, move.to, &move.policy);
+    if (move.dry_run)
+        resume_dry_run(&move, task->cursor.text);
+    uint64_t moved = 0, held = 0, full = 0;
+    for (uint64_t sort_key, ttl_ms; next_match(&in, &sort_key, &ttl_ms);) {
+        struct copy copy;
+        if (!message_index_find(&move.from->messages, sort_key, &copy))
+            continue;
+        if (copy.state == COPY_HELD)
+            held++;
+        else if (move_copy(&move, &copy, ttl_ms))
+            moved++;
+        else
+            full++;
+    }
+    if (move.dry_run && task->next_cursor.size > 0)
+        continue_dry_run(&move, &task->next_cursor);
+    task_put_count(task, "moved", moved);
+    task_put_count(task, "stayed", held + full);
+    task_put_count(task, "held", held);
     task_end_row(task);
     return true;
 }

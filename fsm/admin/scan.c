@@ -1,16 +1,32 @@
 #include "fsm/admin/scan.h"
 
+#include "fsm/selector/reason_kind.h"
+
 /* Effort is counted in steps of a selector over bytes of a message, at worst. */
 enum { EFFORT_PER_COPY = 1024, EFFORT_PER_STEP = 4096 * EFFORT_PER_COPY };
 
-struct slice copy_last_reason(const struct copy *copy)
+bool scan_filter_open(struct scan_filter *filter, struct task *task)
 {
-    struct slice reason = {0};
-    struct attempt attempt;
-    struct reader in = reader_of(copy_attempts(copy));
-    while (attempt_next(&in, &attempt))
-        reason = attempt.reason.size > 0 ? attempt.reason : slice_of(outcome_name(attempt.outcome));
-    return reason;
+    filter->by_reason = task_has(task, "reason");
+    filter->reason = task_text(task, "reason");
+    if (!task_selector(task, &filter->selector))
+        return false;
+    bool selects_reason = selector_reads_attempts(filter->selector);
+    filter->reads_attempts = filter->by_reason || selects_reason;
+    if (!selects_reason || task->fsm->version >= VERSION_1_1)
+        return true;
+    selector_free(filter->selector);
+    return task_passed(task, fsm_refuse_newer("a selector with dead_reason", &task->problem));
+}
+
+bool scan_filter_takes_reason(const struct scan_filter *filter, struct slice attempts)
+{
+    if (!filter->by_reason)
+        return true;
+    uint8_t room[LIMIT_REASON];
+    struct slice reason = attempts_last_reason(attempts);
+    return slice_equal(reason, filter->reason) ||
+           slice_equal(reason_kind(reason, room), filter->reason);
 }
 
 bool scan_open(struct scan *scan, struct task *task)
@@ -24,8 +40,7 @@ bool scan_open(struct scan *scan, struct task *task)
         return task_refuse(task, REFUSAL_CONFLICT,
                            "'%.*s' is not the queue that this began on; start again",
                            SLICE_ARGS(scan->queue->base.name));
-    scan->by_reason = task_has(task, "reason");
-    scan->reason = task_text(task, "reason");
+    scan->most = task_count(task, "count", UINT64_MAX);
     scan->found = cursor[SCAN_FOUND];
     scan->walk = (struct walk){.messages = &scan->queue->messages,
                                .order = scan->order,
@@ -34,49 +49,51 @@ bool scan_open(struct scan *scan, struct task *task)
     if (id_parse(task_text(task, "id"), &scan->walk.id))
         scan->walk.order = WALK_ONE_ID;
     walk_start(&scan->walk, cursor[SCAN_POSITION]);
-    return task_selector(task, &scan->selector);
+    return scan_filter_open(&scan->filter, task);
 }
 
 static bool is_candidate(const struct scan *scan, const struct copy *copy)
 {
     if (scan->dead_only && !copy_is_dead(copy) && copy->state != COPY_PARKED)
         return false;
-    return !scan->by_reason || slice_equal(copy_last_reason(copy), scan->reason);
+    return scan_filter_takes_reason(&scan->filter, copy_attempts(copy));
 }
 
 static bool is_selected(struct scan *scan)
 {
     if (scan->damaged)
-        return scan->selector == NULL && scan->finds_damaged;
-    if (scan->selector == NULL)
+        return scan->filter.selector == NULL && scan->finds_damaged;
+    if (scan->filter.selector == NULL)
         return true;
     const struct message *message = &scan->send.message;
     struct envelope envelope = copy_envelope(&scan->copy, scan->task->fsm->wall_offset_ms);
-    scan->effort +=
-        (scan->send.encoded.size - message->body.size) * selector_text(scan->selector).size / 8;
-    return selector_matches(scan->selector, message, &envelope, scan->task->fsm->version);
+    scan->effort += (scan->send.encoded.size - message->body.size) *
+                    selector_text(scan->filter.selector).size / 8;
+    return selector_matches(scan->filter.selector, message, &envelope, scan->task->fsm->version);
 }
 
 bool scan_next(struct scan *scan)
 {
-    while (walk_copy(&scan->walk) && scan->effort < EFFORT_PER_STEP) {
+    while (walk_copy(&scan->walk) && scan->effort < EFFORT_PER_STEP && scan->found < scan->most) {
         scan->copy = *walk_copy(&scan->walk);
-        if ((scan->wants_attempts || scan->by_reason) &&
-            !attempts_complete(scan->task->log, &scan->copy, &scan->history))
+        scan->reading = (scan->wants_attempts || scan->filter.reads_attempts) &&
+                        !attempts_complete(scan->task->log, &scan->copy, &scan->history);
+        if (scan->reading)
             return false;
         bool candidate = is_candidate(scan, &scan->copy);
         enum walk_fetched fetched = FETCHED;
-        if (candidate && (scan->wants_messages || scan->selector))
+        if (candidate && (scan->wants_messages || scan->filter.selector))
             fetched = walk_fetch(scan->task->log, &scan->copy, &scan->send);
         scan->damaged = fetched == FETCH_DAMAGED;
-        if (fetched == FETCH_PENDING) {
+        scan->reading = fetched == FETCH_PENDING;
+        if (scan->reading) {
             walk_read_ahead(scan->task->log, &scan->walk);
             return false;
         }
         walk_advance(&scan->walk);
         scan->effort += EFFORT_PER_COPY;
         if (candidate && is_selected(scan)) {
-            scan->found++;
+            scan->found += !scan->takes_copies || scan->copy.state != COPY_HELD;
             return true;
         }
     }
@@ -85,9 +102,9 @@ bool scan_next(struct scan *scan)
 
 void scan_close(struct scan *scan, bool satisfied)
 {
-    selector_free(scan->selector);
+    selector_free(scan->filter.selector);
     buffer_release(&scan->history.attempts);
-    if (satisfied || walk_copy(&scan->walk) == NULL)
+    if (satisfied || scan->found >= scan->most || walk_copy(&scan->walk) == NULL)
         return;
     scan->task->waiting = scan->effort == 0;
     task_continue(scan->task,

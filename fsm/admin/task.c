@@ -14,6 +14,7 @@ void task_release(struct task *task)
     buffer_release(&task->row);
     buffer_release(&task->plan);
     buffer_release(&task->messages);
+    buffer_release(&task->made);
 }
 
 bool task_refuse(struct task *task, enum refusal refusal, const char *format, ...)

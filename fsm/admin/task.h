@@ -32,6 +32,7 @@ struct task {
     struct buffer row; /* The fields of the row being made. */
     struct buffer plan,
         messages; /* What the leader is to log for a change: bytes for apply, and struct stored. */
+    struct buffer made; /* The bytes of a message that the plan has made itself. */
     bool waiting; /* The step waits for room in the log or for a record, and must be run again. */
     enum refusal refusal;
     struct problem problem;

@@ -68,6 +68,7 @@ struct planner *planner_new(struct fsm *fsm, const struct log_host *log)
                                 .scans = selector_scans_new(fsm),
                                 .attempts.records = fsm->local.attempts_records,
                                 .ticks = fsm->local.ticks,
+                                .storing_verbs = fsm->local.storing_verbs,
                                 .version = fsm->version,
                                 .wall_offset_ms = fsm->wall_offset_ms,
                                 .due_ms = NEVER,
@@ -209,7 +210,8 @@ uint64_t planner_step(struct planner *planner)
         return NEVER;
     upgrade_if_possible(planner);
     backlog_log(planner);
-    bool scanning = may_deliver(planner) && selector_scans_step(planner);
+    bool scanning =
+        may_deliver(planner) && !planner_is_editing(planner) && selector_scans_step(planner);
     scanning |= attempts_step(planner);
     damaged_log(planner);
     uint64_t now_ms = planner->log.time_ms(planner->log.context);

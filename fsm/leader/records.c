@@ -108,6 +108,7 @@ enum plan planner_log_admin(struct planner *planner, const struct caller *caller
             COMMAND_HEAD_BYTES + VARINT_MAX + messages[i].topic.size + messages[i].encoded.size;
     if (!log_request(planner, caller, request, COMMAND_ADMIN, payload, parts))
         return PLAN_WAIT;
+    planner->storing_verbs += count > 0;
     struct buffer head = {0};
     for (size_t i = 0; i < count; i++) {
         head.size = 0;

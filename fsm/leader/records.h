@@ -36,8 +36,16 @@ struct planner {
     uint64_t deliveries_max;
     struct backups *backups;
     struct attempts_pass attempts;
-    struct buffer bytes; /* Scratch. */
+    uint64_t storing_verbs; /* What the state's count of them will be once none is in flight. */
+    struct buffer bytes;    /* Scratch. */
 };
+
+/* An edit gives a sort key another message. While one may be in flight, no copy may be chosen by
+ * its content, since the choice would be applied to the new message. */
+static inline bool planner_is_editing(const struct planner *planner)
+{
+    return planner->storing_verbs > planner->fsm->local.storing_verbs;
+}
 
 /* These three return false while the log has no room. */
 

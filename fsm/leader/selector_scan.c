@@ -311,16 +311,23 @@ static enum scan_result match(struct planner *planner, const struct consumer *co
 {
     if (consumer->selector == NULL)
         return SCAN_FOUND_COPY;
+    struct copy whole = *copy;
+    struct whole_history history = {0};
     struct send send;
-    enum scan_result result = scan_fetch(planner, consumer, copy, &send);
-    if (result != SCAN_FOUND_COPY)
-        return result;
-    struct envelope envelope = copy_envelope(copy, planner->fsm->wall_offset_ms);
-    *work += selector_work(consumer->selector, &send.message);
-    /* A scan does not look again at what it has passed, so its rules must not change under it. */
-    return selector_matches(consumer->selector, &send.message, &envelope, VERSION_NEWEST)
-               ? SCAN_FOUND_COPY
-               : SCAN_NOTHING;
+    enum scan_result result = SCAN_LOADING;
+    if (copy->attempts_ref == 0 || !selector_reads_attempts(consumer->selector) ||
+        attempts_complete(&planner->log, &whole, &history))
+        result = scan_fetch(planner, consumer, copy, &send);
+    if (result == SCAN_FOUND_COPY) {
+        struct envelope envelope = copy_envelope(&whole, planner->fsm->wall_offset_ms);
+        *work += selector_work(consumer->selector, &send.message);
+        /* A scan does not look again at what it has passed, so its rules must not change under it.
+         */
+        if (!selector_matches(consumer->selector, &send.message, &envelope, VERSION_NEWEST))
+            result = SCAN_NOTHING;
+    }
+    buffer_release(&history.attempts);
+    return result;
 }
 
 static bool is_available(const struct consumer_scan *scan, uint64_t sort_key, struct copy *copy)

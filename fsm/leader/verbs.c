@@ -14,11 +14,16 @@ enum { QUOTED_MAX = 64 };
  * plain name can still be unset, and a queue of such a name can still have a policy. */
 static bool check_at_leader(struct task *task, const struct verb *verb)
 {
-    const char *newer = verb->flags & VERB_FROM_1_1  ? verb->name
-                        : task_has(task, "no_local") ? "no_local"
-                                                     : NULL;
-    if (newer != NULL && task->fsm->version == VERSION_1_0)
-        return task_passed(task, fsm_refuse_newer(newer, &task->problem));
+    if (verb->flags & VERB_FROM_1_1 && task->fsm->version == VERSION_1_0)
+        return task_passed(task, fsm_refuse_newer(verb->name, &task->problem));
+    for (const struct verb_argument *argument = verb->arguments; argument->name; argument++) {
+        if (argument->presence == OPTIONAL_FROM_1_1 && task->fsm->version == VERSION_1_0 &&
+            task_has(task, argument->name)) {
+            struct problem feature;
+            problem_set(&feature, "%s with %s", verb->name, argument->name);
+            return task_passed(task, fsm_refuse_newer(feature.text, &task->problem));
+        }
+    }
     struct field field;
     for (struct reader in = reader_of(task->arguments); field_next(&in, &field);) {
         enum policy_key key;
@@ -159,7 +164,7 @@ enum plan verbs_plan(struct planner *planner, const struct caller *caller,
     const struct verb *verb = admit(&task, call, true);
     verb_reader *read = verb ? verb_handlers[verb_id(verb)].read : NULL;
     if (read) {
-        task.waiting = follows_unapplied(&task, request);
+        task.waiting = follows_unapplied(&task, request) || planner_is_editing(planner);
         if (!task.waiting && arguments_permit(&task, verb) && task_resume(&task))
             read(&task);
     }

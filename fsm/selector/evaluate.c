@@ -2,6 +2,7 @@
  * computed from one; values of unlike types compare as false. */
 #include "fsm/selector/like.h"
 #include "fsm/selector/number.h"
+#include "fsm/selector/reason_kind.h"
 #include "wire/annotation.h"
 #include "wire/base/invariant.h"
 #include "wire/base/text.h"
@@ -19,6 +20,7 @@ struct subject {
     enum cluster_version version;
     bool text_numbers;
     char id[ID_TEXT_SIZE], reply_to[sizeof "queue://" + LIMIT_HEADER];
+    uint8_t reason_kind[LIMIT_REASON];
 };
 
 static const struct value unknown = {.type = VALUE_UNKNOWN};
@@ -72,6 +74,11 @@ static struct value reply_to_value(struct subject *subject)
     return text_unless_empty(slice_of(subject->reply_to));
 }
 
+static struct slice dead_reason(const struct envelope *envelope)
+{
+    return envelope->dead_cause ? attempts_last_reason(envelope->history) : (struct slice){0};
+}
+
 static struct value builtin_value(struct subject *subject, enum builtin builtin)
 {
     const struct message *message = subject->message;
@@ -111,6 +118,10 @@ static struct value builtin_value(struct subject *subject, enum builtin builtin)
         return envelope->dead_cause ? text_unless_empty(envelope->dead_origin) : unknown;
     case BUILTIN_DEAD_CAUSE:
         return text_unless_empty(slice_of(dead_cause_name(envelope->dead_cause)));
+    case BUILTIN_DEAD_REASON:
+        return text_unless_empty(dead_reason(envelope));
+    case BUILTIN_DEAD_REASON_KIND:
+        return text_unless_empty(reason_kind(dead_reason(envelope), subject->reason_kind));
     }
     return unknown;
 }
@@ -335,6 +346,14 @@ bool identifier_hash(const struct step *identifier, const struct message *messag
     if (value.type != VALUE_UNKNOWN)
         *hash = value_hash(value);
     return value.type != VALUE_UNKNOWN;
+}
+
+bool selector_reads_attempts(const struct selector *selector)
+{
+    for (size_t i = 0; selector != NULL && i < selector->count; i++)
+        if (step_reads_attempts(&selector->steps[i]))
+            return true;
+    return false;
 }
 
 size_t selector_work(const struct selector *selector, const struct message *message)

@@ -38,10 +38,10 @@ static uint64_t term_hash(struct slice name, uint64_t value_hash)
     return XXH3_64bits_withSeed(name.data, name.size, value_hash);
 }
 
-/* A message's expiry differs from queue to queue, so it cannot be part of the message's key. */
+/* A message's expiry and attempts differ from copy to copy, so they cannot be part of its key. */
 static bool is_indexable(const struct step *step)
 {
-    return step != NULL && step->operation == STEP_IDENTIFIER &&
+    return step != NULL && step->operation == STEP_IDENTIFIER && !step_reads_attempts(step) &&
            (step->builtin == NULL || step->builtin->builtin != BUILTIN_EXPIRATION);
 }
 

@@ -15,6 +15,8 @@ static const struct builtin_name builtins[] = {
     {"_AMQ_ORIG_ADDRESS", BUILTIN_DEAD_ORIGIN, VERSION_1_0},
     {"dead_cause", BUILTIN_DEAD_CAUSE, VERSION_1_0},
 
+    {"dead_reason", BUILTIN_DEAD_REASON, VERSION_1_1},
+    {"dead_reason_kind", BUILTIN_DEAD_REASON_KIND, VERSION_1_1},
     {"JMSExpiration", BUILTIN_EXPIRATION, VERSION_1_1},
     {"JMSReplyTo", BUILTIN_REPLY_TO, VERSION_1_1},
     {"JMSXGroupSeq", BUILTIN_GROUP_SEQUENCE, VERSION_1_1},
@@ -64,7 +66,7 @@ const char *unsupported_name_advice(struct slice name)
          {"JMSDestination", "AMQAddress", "HQAddress"}},
         {"use JMSMessageID",
          {"AMQUserID", "HQUserID", "_AMQ_ORIG_MESSAGE_ID", "_HQ_ORIG_MESSAGE_ID"}},
-        {"use dead_cause, or filter by reason",
+        {"use dead_cause or dead_reason",
          {"dlqDeliveryFailureCause", "originalExpiration", "_AMQ_ACTUAL_EXPIRY",
           "_HQ_ACTUAL_EXPIRY"}},
         {"have the sender set a property",

@@ -21,6 +21,8 @@ enum builtin {
     BUILTIN_DURABLE,
     BUILTIN_DEAD_ORIGIN,
     BUILTIN_DEAD_CAUSE,
+    BUILTIN_DEAD_REASON,
+    BUILTIN_DEAD_REASON_KIND,
 };
 
 struct builtin_name {

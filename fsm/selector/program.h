@@ -60,6 +60,12 @@ struct step {
     struct value value;
 };
 
+static inline bool step_reads_attempts(const struct step *step)
+{
+    return step->builtin != NULL && (step->builtin->builtin == BUILTIN_DEAD_REASON ||
+                                     step->builtin->builtin == BUILTIN_DEAD_REASON_KIND);
+}
+
 /* Each level of nesting keeps at most the left sides of OR, AND, a sum and a product waiting, and
  * two operands of BETWEEN. */
 enum { SELECTOR_STACK_MAX = 6 * (SELECTOR_NESTING_MAX + 1) + 1 };

@@ -32,9 +32,12 @@ struct slice selector_text(const struct selector *selector);
 bool selector_text_numbers(const struct selector *selector);
 
 /* True only if the condition is true, not unknown; and always for a NULL selector. Of the envelope
- * it reads the id, timestamp, expiry, cause and origin. Allocates nothing. */
+ * it reads the id, timestamp, expiry, cause, origin and history. Allocates nothing. */
 bool selector_matches(const struct selector *selector, const struct message *message,
                       const struct envelope *envelope, enum cluster_version version);
+
+/* Whether the envelope must have all of its history, as for dead_reason. Accepts NULL. */
+bool selector_reads_attempts(const struct selector *selector);
 
 /* About how long selector_matches takes, in units of some 50 nanoseconds. */
 size_t selector_work(const struct selector *selector, const struct message *message);

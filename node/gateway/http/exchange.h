@@ -136,6 +136,7 @@ void pool_return(struct exchange *exchange);
 /* The routes' handlers. */
 void serve_enqueue(struct exchange *exchange);
 void serve_publish(struct exchange *exchange);
+void serve_edit(struct exchange *exchange);
 void serve_receive(struct exchange *exchange);
 void serve_settle(struct exchange *exchange);
 void serve_row(struct exchange *exchange);

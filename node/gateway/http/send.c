@@ -1,4 +1,5 @@
-/* Sending and publishing: the request's body is the message's, and the query gives the rest. */
+/* Sending, publishing and editing: the request's body is the message's, and the query gives the
+ * rest. */
 #include "client/json_properties.h"
 #include "node/gateway/http/exchange.h"
 #include "wire/limits.h"
@@ -7,15 +8,19 @@
 
 static void set_headers(struct exchange *exchange, qc_message *message)
 {
-    /* curl and others give any body the content type of a form, unasked. */
-    const char *type = exchange_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE);
-    if (type && strcmp(type, MHD_HTTP_POST_ENCODING_FORM_URLENCODED) != 0)
-        qc_message_set_header(message, QC_CONTENT_TYPE, type);
     for (unsigned i = 0; i < HEADER_COUNT; i++) {
         const char *text = parameter(exchange, header_key(i));
         if (text)
             qc_message_set_header(message, (qc_header)i, text);
     }
+}
+
+static void set_content_type(struct exchange *exchange, qc_message *message)
+{
+    /* curl and others give any body the content type of a form, unasked. */
+    const char *type = exchange_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE);
+    if (type && strcmp(type, MHD_HTTP_POST_ENCODING_FORM_URLENCODED) != 0)
+        qc_message_set_header(message, QC_CONTENT_TYPE, type);
 }
 
 static bool set_handling(struct exchange *exchange, qc_message *message)
@@ -79,6 +84,7 @@ static void submit(struct exchange *exchange, const char *destination,
                                      void *))
 {
     qc_message *message = qc_message_new(exchange->body.data, exchange->body.size);
+    set_content_type(exchange, message);
     set_headers(exchange, message);
     if (set_handling(exchange, message) && set_properties(exchange, message) &&
         pool_lend(exchange, false)) {
@@ -97,4 +103,32 @@ void serve_enqueue(struct exchange *exchange)
 void serve_publish(struct exchange *exchange)
 {
     submit(exchange, parameter(exchange, "topic"), qc_publish_async);
+}
+
+static void on_edited(void *context, const qc_result *result)
+{
+    if (!respond_if_failed(context, result))
+        respond_json(context, MHD_HTTP_OK, qc_row_json(qc_result_row(result, 0)));
+}
+
+/* The request's Content-Type is not taken, since a browser gives one to any text unasked. */
+void serve_edit(struct exchange *exchange)
+{
+    static const char *const passed[] = {"queue", "id", "unset", "selector", "dry_run"};
+    const char *arguments[2 * (PARAMETERS_MAX + PATH_NAMES_MAX) + 1], **next = arguments;
+    for (const char *const *pair = parameters_all(exchange); *pair; pair += 2) {
+        for (size_t i = 0; i < COUNT_OF(passed); i++) {
+            if (strcmp(pair[0], passed[i]) == 0) {
+                *next++ = pair[0];
+                *next++ = pair[1];
+            }
+        }
+    }
+    *next = NULL;
+    qc_message *changes = qc_message_new(exchange->body.data, exchange->body.size);
+    set_headers(exchange, changes);
+    if (set_properties(exchange, changes) && pool_lend(exchange, false))
+        respond_if_not_started(exchange, qc_edit_async(pool_client(exchange), changes, arguments,
+                                                       on_edited, exchange));
+    qc_message_free(changes);
 }

@@ -32,7 +32,7 @@ static void take_step(struct run *run, const char *cursor)
 {
     struct exchange *exchange = run->exchange;
     const char *arguments[2 * (PARAMETERS_MAX + 1) + 1], **next = arguments;
-    char left[sizeof "18446744073709551615"];
+    char limit[sizeof "18446744073709551615"];
     for (const char *const *pair = parameters_all(exchange); *pair; pair += 2) {
         if (strcmp(pair[0], "cursor") == 0 || strcmp(pair[0], "limit") == 0)
             continue;
@@ -40,9 +40,9 @@ static void take_step(struct run *run, const char *cursor)
         *next++ = pair[1];
     }
     if (run->shape == SHAPE_PEEK) {
-        snprintf(left, sizeof left, "%" PRIu64, run->limit - run->count);
+        snprintf(limit, sizeof limit, "%" PRIu64, run->limit);
         *next++ = "limit";
-        *next++ = left;
+        *next++ = limit;
     }
     *next = NULL;
     if (respond_if_not_started(exchange,

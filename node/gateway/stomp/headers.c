@@ -274,10 +274,7 @@ static void put_death(struct stomp_writer *out, const char *own, const qc_messag
     const char *cause = qc_message_dead_cause(message);
     if (!cause)
         return;
-    const char *reason = NULL;
-    const qc_row *attempt;
-    for (size_t i = 0; (attempt = qc_message_attempt(message, i)); i++)
-        reason = qc_row_string(attempt, "reason");
+    const char *reason = qc_message_dead_reason(message);
     char text[LIMIT_REASON + 32];
     snprintf(text, sizeof text, "%s%s%s", cause, reason ? ": " : "", reason ? reason : "");
     stomp_put_destination(out, "original-destination", own, false, qc_message_dead_origin(message));
