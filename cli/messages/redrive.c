@@ -80,7 +80,7 @@ static void report_move(const struct qctl_call *call, const struct transfer *mov
              move->to);
     if (move->stayed > move->held)
         say_note("%" PRId64 " %s, because %s is full; make room or raise its max-length or "
-                            "max-bytes, and move again",
+                 "max-bytes, and move again",
                  move->stayed - move->held, stayed, move->to);
     if (move->held > 0)
         say_note("%" PRId64 " %s, held by consumers; wait for them or kick them, and move again",
