@@ -200,3 +200,15 @@ def test_watchers_have_no_power(broker, queue):
         as_user(broker, user, "send", queue, "x", code=1)
         metrics = Web(broker.node(2), basic(user)).call("GET", "/metrics").raw.decode()
         assert f'raftq_queue_ready_messages{{queue="{queue}"}} 1' in metrics
+
+
+def test_a_monitor_of_some_queues_sees_only_their_clients(broker):
+    add_user(broker, "team", "monitor", "ours.>")
+    with stomp(broker.node(1)) as ours, stomp(broker.node(1)) as theirs:
+        ours.subscribe("/queue/ours.a").subscribe("/queue/theirs.a")
+        theirs.subscribe("/queue/theirs.a")
+        client, = as_user(broker, "team", "--json", "clients").rows
+        assert (client["address"], client["consumers"]) == (address_of(ours.socket), 1)
+        consumer, = as_user(broker, "team", "--json", "consumers").rows
+        assert consumer["queue"] == "ours.a"
+        as_user(broker, "team", "consumers", "theirs.a", code=1)

@@ -201,6 +201,10 @@ void gateway_worker_stop(struct actor *actor);
 
 void dedupe_window_advance(struct actor *admin);
 
+/* ---- kicks.c ---- */
+
+void operator_kick(struct actor *admin);
+
 /* ---- reading.c ---- */
 
 /* Starts a read whose answer is checked against what was confirmed before it. */

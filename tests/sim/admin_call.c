@@ -67,7 +67,9 @@ void admin_call_advance(struct admin_call *call)
 
 void admin_call_expect_accepted(struct admin_call *call, const qc_result *result)
 {
-    if (qc_result_status(result) == QC_REFUSED && qc_result_refusal(result) != QC_REFUSAL_DISK_FULL)
+    if (qc_result_status(result) == QC_REFUSED &&
+        qc_result_refusal(result) != QC_REFUSAL_DISK_FULL &&
+        !is_told_of_kick(call->actor->record, result))
         history_fail(call->actor->workload->history, "%s was refused: %s", call->verb,
                      qc_result_text(result));
 }

@@ -392,7 +392,7 @@ static bool maybe_free(const struct history *history, const struct sim_delivery 
     bool died = client->died_ms != SIM_NEVER;
     if (settled(delivery, QC_ROLLBACK))
         return false;
-    if (maybe_settled(delivery, QC_RELEASE) ||
+    if (client->was_kicked || maybe_settled(delivery, QC_RELEASE) ||
         (request && request->commits && request->outcome != REQUEST_DONE))
         return true;
     if (client->uses_gateway && (subscription->left != 0 || !died))

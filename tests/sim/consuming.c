@@ -69,7 +69,8 @@ static void consumer_ended(void *context, const qc_result *result)
     bool held_too_long = qc_result_refusal(result) == QC_REFUSAL_LIMIT && history->max_hold_ms > 0;
     if (held_too_long)
         world_count(history->world, "clients: consumer ended by max-hold");
-    else if (qc_result_status(result) == QC_REFUSED && !consumer->deletable)
+    else if (qc_result_status(result) == QC_REFUSED && !consumer->deletable &&
+             !is_told_of_kick(consumer->actor->record, result))
         history_fail(history, "a consumer was ended: %s", qc_result_text(result));
     consumer->record->ended_by_cluster = held_too_long;
     consumer->ended = true;

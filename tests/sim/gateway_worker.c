@@ -105,7 +105,8 @@ void gateway_worker_dismissed(struct gateway_worker *worker, bool expected, cons
     struct actor *actor = worker->actor;
     world_log(worker->history->world, "%s is dismissed: %s", actor->record->name, text);
     world_count(worker->history->world, "gateway clients: connection ended by the node");
-    if (!expected)
+    if (!expected && !(actor->record->was_kicked &&
+                       (strstr(text, KICKED_TEXT) || strstr(text, "turned this client away"))))
         history_fail(worker->history, "a valid client of a gateway was told: %s", text);
     actor->ended_well = true;
     worker->state = WORKER_ENDED;

@@ -282,7 +282,8 @@ static void give_up(struct sim_request *request, const qc_result *result)
     world_count(history->world, unknown ? "clients: outcome unknown" : "clients: not done");
     request_end(request, unknown ? REQUEST_UNKNOWN : REQUEST_NOT_DONE);
     request->timed_out = true;
-    if (!unknown && qc_result_status(result) != QC_NOT_DONE)
+    if (!unknown && qc_result_status(result) != QC_NOT_DONE &&
+        !is_told_of_kick(request->client, result))
         history_fail(history, "a valid request failed: %s", qc_result_text(result));
 }
 
@@ -292,7 +293,7 @@ void request_done(void *context, const qc_result *result)
     struct history *history = request->history;
     qc_status status = qc_result_status(result);
     size_t sends = request->message_count + (request->reply_queue != NULL);
-    if (status == QC_OK || status == QC_REFUSED)
+    if (status == QC_OK || (status == QC_REFUSED && !is_told_of_kick(request->client, result)))
         request_answer(request, qc_result_refusal(result), qc_result_text(result));
     else
         give_up(request, result);

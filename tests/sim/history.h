@@ -18,7 +18,8 @@ struct sim_client {
     char name[CLIENT_NAME_SIZE]; /* Ends in '#' and its number, so that attempts can be traced. */
     const struct machine *machine;
     bool uses_gateway;
-    bool settles; /* The client has had a subscription without auto_ack. */
+    bool was_kicked; /* The operator has tried to, at least. */
+    bool settles;    /* The client has had a subscription without auto_ack. */
     uint64_t began_ms;
     uint64_t died_ms; /* When it ended without a goodbye, through no doing of a node's. */
 };
@@ -203,6 +204,11 @@ void delivery_settle(struct sim_delivery *delivery, struct sim_request *request,
 static inline bool is_odd(const struct sim_message *message)
 {
     return message->serial % 2 == 1;
+}
+
+static inline bool is_told_of_kick(const struct sim_client *client, const qc_result *result)
+{
+    return client->was_kicked && qc_result_refusal(result) == QC_REFUSAL_DENIED;
 }
 
 static inline bool history_upgraded(const struct history *history)

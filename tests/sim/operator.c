@@ -144,7 +144,9 @@ static void administer(struct actor *admin)
     struct workload *workload = admin->workload;
     char text[TEXT_SIZE];
     uint64_t choice = actor_pick(admin, 0, 19);
-    if (choice < 2)
+    if (choice >= 17 && history_upgraded(workload->history))
+        operator_kick(admin);
+    else if (choice < 2)
         purge(admin);
     else if (choice < 7)
         redrive(admin);
