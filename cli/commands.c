@@ -11,7 +11,8 @@ static const struct {
 } sections[] = {
     {"Messages", {send_commands, recv_commands, settle_commands, work_commands}},
     {"Failures",
-     {peek_commands, why_commands, reasons_commands, redrive_commands, edit_commands, xa_commands}},
+     {peek_commands, why_commands, trace_commands, reasons_commands, redrive_commands,
+      edit_commands, xa_commands}},
     {"Queues and topics", {queue_commands, subscription_commands}},
     {"Policies", {policy_commands}},
     {"Clients", {client_commands}},
@@ -28,7 +29,7 @@ static const struct {
     {"produce", "send"},      {"put", "send"},          {"enqueue", "send"},
     {"browse", "peek"},       {"nack", "rollback"},     {"retry", "redrive"},
     {"queues", "queue list"}, {"purge", "queue purge"}, {"policies", "policy list"},
-    {"users", "user list"},   {"version", "--version"},
+    {"users", "user list"},   {"search", "find"},       {"version", "--version"},
 };
 
 const struct qctl_command *command_at(size_t index, const char **section)

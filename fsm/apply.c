@@ -8,6 +8,7 @@
 #include "fsm/queue/ending.h"
 #include "fsm/queue/lease.h"
 #include "fsm/queue/readiness.h"
+#include "fsm/queue/retention.h"
 #include "fsm/queue/send.h"
 #include "fsm/queue/set_aside.h"
 #include "fsm/session.h"
@@ -148,6 +149,9 @@ static void apply_command(struct fsm *fsm, const struct record *record)
         break;
     case COMMAND_STORE_ATTEMPTS:
         attempts_apply_store(fsm, record->operation);
+        break;
+    case COMMAND_EVICT:
+        retention_apply_evict(fsm, record->operation);
         break;
     case COMMAND_CHECK:
         fsm->local.host.check(fsm->local.context, get_u64(&in));

@@ -44,6 +44,7 @@ enum command {
 
     COMMAND_WALL_OFFSET = 32,
     COMMAND_STORE_ATTEMPTS = 36,
+    COMMAND_EVICT = 48,
 };
 
 enum { COMMAND_HEAD_BYTES = 2 };
@@ -61,7 +62,8 @@ static inline unsigned command_version(enum command command)
 {
     if ((command >= COMMAND_UPGRADE && command <= COMMAND_END_BACKLOG) ||
         command == COMMAND_SEQUENCED || command == COMMAND_PREPARE ||
-        command == COMMAND_WALL_OFFSET || command == COMMAND_STORE_ATTEMPTS)
+        command == COMMAND_WALL_OFFSET || command == COMMAND_STORE_ATTEMPTS ||
+        command == COMMAND_EVICT)
         return VERSION_1_1;
     bool known = (command >= COMMAND_NEW_LEADER && command <= COMMAND_PART_SETTLE) ||
                  (command >= COMMAND_ENQUEUE && command <= COMMAND_BYE) ||

@@ -110,7 +110,9 @@ uint64_t fsm_take_work(struct fsm *fsm)
 
 uint64_t fsm_live_bytes(const struct fsm *fsm)
 {
-    return fsm->derived.stored_bytes + fsm->derived.stored_count * RECORD_OVERHEAD;
+    const struct fsm_derived *all = &fsm->derived;
+    return all->stored_bytes + all->retained.bytes +
+           (all->stored_count + all->retained.count) * RECORD_OVERHEAD;
 }
 
 uint64_t fsm_memory_need(const struct fsm *fsm)
@@ -120,5 +122,6 @@ uint64_t fsm_memory_need(const struct fsm *fsm)
                        fsm->subscriptions[1].count;
     return (fsm->derived.stored_count + fsm->local.fan_out_copies) * COPY_MEMORY +
            fsm->derived.holders.count * FSM_DELIVERY_MEMORY + fsm->queues.count * QUEUE_MEMORY +
-           objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes + fsm->derived.attempts_memory;
+           objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes + fsm->derived.attempts_memory +
+           fsm->derived.retained.memory;
 }

@@ -7,7 +7,14 @@
 #include "wire/frame.h"
 #include "wire/record.h"
 
-/* Each but check_room does what its namesake in raft/replica.h does. */
+/* How near the voters are to refusing sends. */
+struct log_room {
+    uint64_t free_bytes;                /* Of the voter with the least disk left. */
+    uint64_t used_bytes, reserve_bytes; /* Of the leader's disk, which holds much the same. */
+    uint64_t memory_excess;             /* What the state needs beyond a safe share of memory. */
+};
+
+/* Each but check_room and room does what its namesake in raft/replica.h does. */
 struct log_host {
     void *context;
     bool (*begin)(void *context, size_t count, size_t bytes);
@@ -23,6 +30,7 @@ struct log_host {
     void (*release_records)(void *context);
     uint32_t (*common_version)(void *context);
     uint64_t (*spare_bytes)(void *context);
+    struct log_room (*room)(void *context);
     uint64_t backlog_bytes;   /* The most that a temporary subscription holds; 0 for the default. */
     uint64_t attempts_memory; /* What failed attempts may take before they are moved to the log. */
     struct attempts_cache *attempts_cache; /* The planner's; NULL if records never have to wait. */

@@ -12,6 +12,7 @@
 #include "fsm/policy/changes.h"
 #include "fsm/queue/dedupe.h"
 #include "fsm/queue/message_index.h"
+#include "fsm/queue/retained.h"
 #include "fsm/selector/selector.h"
 #include "fsm/util/pattern_tree.h"
 #include "fsm/util/sorted_array.h"
@@ -104,6 +105,7 @@ struct queue_local {
 struct queue {
     struct destination base;
     struct message_index messages;
+    struct retained retained;
     struct session *session; /* The session that a temporary queue ends with; otherwise NULL. */
     bool paused;
     bool dispatchable; /* It may have something to deliver. */
@@ -281,7 +283,9 @@ struct fsm_derived {
     uint64_t branch_weight;              /* Of all branches. */
     uint64_t stored_count, stored_bytes; /* Of all copies, with their attempts in the log. */
     uint64_t attempts_memory;            /* What their other attempts take. */
-    uint64_t dedupe_bytes;               /* The memory of all remembered ids. */
+    struct retained_totals retained;
+    struct btree retaining; /* (When its oldest retained copy ended, id) of queues that have any. */
+    uint64_t dedupe_bytes;  /* The memory of all remembered ids. */
 };
 
 struct fsm_local {
@@ -296,6 +300,8 @@ struct fsm_local {
     uint64_t fan_out_copies;   /* The sum over all queues. */
     uint64_t attempts_records; /* How many have been applied. */
     uint64_t storing_verbs;    /* How many verbs with messages have come through the log. */
+    uint64_t evictions;        /* How many have been applied. */
+    bool eviction_unfinished;  /* The last of those left some of its work undone. */
     struct queue *last_queue;  /* These two save a look-up when the next request names the same. */
     struct session *last_session;
     uint64_t work; /* Done by fan-out and timers since fsm_take_work. */

@@ -4,6 +4,7 @@
 #include "fsm/queue/destination.h"
 #include "fsm/queue/ending.h"
 #include "fsm/queue/readiness.h"
+#include "fsm/queue/retention.h"
 #include "fsm/queue/transition.h"
 #include "fsm/session.h"
 #include "fsm/timer.h"
@@ -31,7 +32,7 @@ static size_t run_queue(struct fsm *fsm, void *target)
         queue_delete(fsm, queue);
         return SLICE_WORK / 16;
     }
-    size_t work = sweep_ids(fsm, &queue->base);
+    size_t work = sweep_ids(fsm, &queue->base) + retention_expire(fsm, queue);
     /* Version 1.0.0 ended a slice by the count of copies alone, however far each fanned out. */
     size_t work_max = fsm->version == VERSION_1_0 ? SIZE_MAX : work + TICK_WORK;
     for (size_t i = 0;

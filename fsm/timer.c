@@ -30,7 +30,7 @@ void fsm_policies_changed(struct fsm *fsm)
 {
     for (size_t i = 0; i < fsm->queues.count; i++) {
         struct queue *queue = fsm->queues.items[i];
-        if (!dedupe_is_empty(queue->base.dedupe) ||
+        if (!dedupe_is_empty(queue->base.dedupe) || queue->retained.totals.count > 0 ||
             (queue->session && queue->session->connection == 0))
             timer_set(fsm, TIMER_QUEUE, queue->base.id, queue, &queue->base.due_ms, fsm->now_ms);
     }

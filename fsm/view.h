@@ -43,6 +43,21 @@ bool queue_has_room(const struct fsm *fsm, const struct queue *queue, uint64_t c
 /* When a copy that arrives now expires; 0 for never. `message` may be NULL. */
 uint64_t queue_expiry_ms(const struct fsm *fsm, const struct queue *queue,
                          const struct message *message, bool dead);
+/* How long the queue retains a copy that has ended; 0 if it does not. */
+static inline uint64_t queue_retain_ms(const struct fsm *fsm, const struct queue *queue)
+{
+    uint64_t retain_ms = destination_policy(fsm, &queue->base)->values[POLICY_RETAIN];
+    return retain_ms != POLICY_NONE ? retain_ms : 0;
+}
+
+/* The copies that ended before this time are retained no longer. */
+static inline uint64_t queue_retains_since_ms(const struct fsm *fsm, const struct queue *queue,
+                                              uint64_t now_ms)
+{
+    uint64_t retain_ms = queue_retain_ms(fsm, queue);
+    return retain_ms == 0 ? NEVER : now_ms - lesser(retain_ms, now_ms);
+}
+
 /* VirtualTopic.<rest> for the queue Consumer.<name>.VirtualTopic.<rest>; empty for any other. */
 struct slice virtual_topic_of(struct slice queue);
 

@@ -159,6 +159,13 @@ uint32_t replica_short_of_disk(const struct replica *replica);
 /* The least free disk space beyond the reserve that this node or any voter has. */
 uint64_t replica_spare_bytes(const struct replica *replica);
 
+struct replica_disk {
+    uint64_t least_free_bytes;          /* Of this node and the voters. */
+    uint64_t used_bytes, reserve_bytes; /* Of this node. */
+};
+
+struct replica_disk replica_disk(const struct replica *replica);
+
 /* A node's memory, as its host judges it. All is zero for a peer of 1.0.0. */
 struct replica_memory {
     uint64_t limit_bytes, used_bytes;

@@ -70,14 +70,21 @@ struct replica_voters_memory replica_voters_memory(const struct replica *replica
     return voters;
 }
 
-uint64_t replica_spare_bytes(const struct replica *replica)
+struct replica_disk replica_disk(const struct replica *replica)
 {
-    uint64_t free_bytes = store_space(replica->store).free_bytes;
+    struct store_space space = store_space(replica->store);
+    uint64_t free_bytes = space.free_bytes;
     EACH_PEER(peer, replica)
     {
         if (is_voter(peer) && peer->state.free_bytes != 0)
             free_bytes = lesser(free_bytes, peer->state.free_bytes);
     }
+    return (struct replica_disk){free_bytes, space.disk_bytes, space.reserve_bytes};
+}
+
+uint64_t replica_spare_bytes(const struct replica *replica)
+{
+    uint64_t free_bytes = replica_disk(replica).least_free_bytes;
     return free_bytes - lesser(free_bytes, replica->tuning.reserve_bytes);
 }
 

@@ -56,6 +56,8 @@ static void print_queue(const qc_row *queue)
         {"dead-lettered", "dead_lettered"},
         {"discarded", "discarded"},
         {"dead received", "dead_received"},
+        {"retained", "retained"},
+        {"evicted", "retained_evicted"},
     };
     int64_t age_ms = qc_row_integer(queue, "oldest_age_ms");
     int64_t held_ms = qc_row_integer(queue, "oldest_held_ms");

@@ -35,6 +35,22 @@ static void write_place(FILE *out, const qc_row *row, const qc_message *message)
         fprintf(out, ", expires at %s", shown_time(qc_message_expires(message)).text);
 }
 
+static void write_end(FILE *out, const qc_row *row, const qc_message *message)
+{
+    const char *by = qc_row_string(row, "ended_by"), *user = qc_row_string(row, "ended_user");
+    const char *cause = qc_row_string(row, "ended_cause");
+    fprintf(out, "%s in %s at %s", qc_row_string(row, "state"), qc_message_queue(message),
+            shown_time(qc_row_integer(row, "ended_ms")).text);
+    if (by)
+        fprintf(out, " by %s", by);
+    if (user)
+        fprintf(out, ", user %s", user);
+    if (cause)
+        fprintf(out, " (%s)", cause);
+    fprintf(out, ", sent at %s, retained until %s", shown_time(qc_message_timestamp(message)).text,
+            shown_time(qc_row_integer(row, "retained_until_ms")).text);
+}
+
 static void write_setting(FILE *out, const qc_row *setting)
 {
     const char *pattern = qc_row_string(setting, "pattern");
@@ -110,16 +126,18 @@ static void print_next_step(const qc_row *row, const qc_message *message)
         say("  its stored content is damaged, and no reachable node has a good copy");
         return;
     }
-    if (!qc_message_dead_origin(message) && !parked)
+    bool retained = qc_row_boolean(row, "retained");
+    if (!qc_message_dead_origin(message) && !parked && !retained)
         return;
     const char *name = qc_message_queue(message), *id = qc_message_id(message);
     char *queue = shown_shell_word(name);
     if (parked && qc_message_dead_origin(message))
         say("  it has died in every queue that it could go to");
+    const char *command = retained ? "replay" : "redrive";
     if (name[0] == '-')
-        say("  send it back: qctl redrive --id %s -- %s", id, queue);
+        say("  send it back: qctl %s --id %s -- %s", command, id, queue);
     else
-        say("  send it back: qctl redrive %s --id %s", queue, id);
+        say("  send it back: qctl %s %s --id %s", command, queue, id);
     free(queue);
 }
 
@@ -130,8 +148,12 @@ static void explain(const qc_row *row)
     char *headline = NULL;
     size_t size;
     FILE *out = need(open_memstream(&headline, &size));
-    write_place(out, row, message);
-    write_decision(out, message, deciding);
+    if (qc_row_boolean(row, "retained")) {
+        write_end(out, row, message);
+    } else {
+        write_place(out, row, message);
+        write_decision(out, message, deciding);
+    }
     fclose(out);
     say("%s  %s", qc_message_id(message), (char *)need(headline));
     free(headline);
@@ -171,7 +193,7 @@ static int run_why(struct qctl_call *call)
 const struct qctl_command why_commands[] = {
     {"why", "ID", 1, 1, run_why, "Explain what happened to a message",
      "Shows where each copy is, each failed attempt, and the policy that decided.\n"
-     "Exits 3 if it is no longer stored.",
+     "Under the policy retain it also says how one ended. Exits 3 if it is no longer stored.",
      NULL, "qctl why 7f3a19"},
     {0},
 };

@@ -168,7 +168,7 @@ const struct qctl_command policy_commands[] = {
      "In a pattern * is one segment and a final > is any number. Each key comes from the most\n"
      "specific pattern that sets it. The keys: max-deliveries, retry-delay, retry-multiplier,\n"
      "retry-max-delay, retry-jitter, dead-letter, expiry, dead-letter-non-persistent, ttl, lease,\n"
-     "max-hold, retry-in-cluster, dedupe-size, dedupe-window, max-length, max-bytes and\n"
+     "max-hold, retry-in-cluster, dedupe-size, dedupe-window, max-length, max-bytes, retain and\n"
      "auto-create.",
      NULL,
      "qctl policy set 'orders.>' max-deliveries=3 retry-delay=2s retry-multiplier=2\n"

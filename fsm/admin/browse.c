@@ -1,11 +1,9 @@
-/* The verbs that look at stored messages: peek and why. */
+/* The verbs that look at stored messages: peek, find and why. */
 #include "fsm/admin/handlers.h"
-#include "fsm/admin/scan.h"
+#include "fsm/admin/search.h"
 
 #include "fsm/queue/lease.h"
 #include "wire/name.h"
-
-enum { QUEUES_PER_STEP = 4096 };
 
 static const char *state_name(enum copy_state state)
 {
@@ -21,21 +19,26 @@ static const char *state_name(enum copy_state state)
     }
 }
 
-static void put_copy(struct task *task, const struct queue *queue, const struct copy *copy,
-                     const struct send *send, bool damaged)
+static void put_message(const struct scan *scan)
 {
+    struct task *task = scan->task;
+    const struct copy *copy = &scan->copy;
+    const struct send *send = &scan->send;
     struct envelope envelope = copy_envelope(copy, task->fsm->wall_offset_ms);
     struct buffer message = {0};
-    put_bytes(&message, queue->base.name);
+    put_bytes(&message, scan->queue->base.name);
     envelope_put(&message, &envelope);
     put_bytes(&message, send->destination);
     put_raw(&message, send->encoded.data, send->encoded.size);
     field_put_bytes(&task->row, "message", FIELD_MESSAGE, buffer_slice(&message));
     buffer_release(&message);
-
-    field_put_string(&task->row, "state", slice_of(state_name(copy->state)));
-    if (damaged)
+    if (scan->damaged)
         field_put_boolean(&task->row, "damaged", true);
+}
+
+static void put_state(struct task *task, const struct copy *copy)
+{
+    field_put_string(&task->row, "state", slice_of(state_name(copy->state)));
     uint64_t until_ms = copy->until_ms;
     if (copy->state == COPY_HELD)
         field_put_string(&task->row, "holder", lease_holder(task->fsm, copy, &until_ms));
@@ -53,7 +56,8 @@ bool read_peek(struct task *task)
         return false;
     scan.most = lesser(scan.most, task_count(task, "limit", UINT64_MAX));
     while (!task_is_full(task) && scan_next(&scan)) {
-        put_copy(task, scan.queue, &scan.copy, &scan.send, scan.damaged);
+        put_message(&scan);
+        put_state(task, &scan.copy);
         task_end_row(task);
     }
     scan_close(&scan, false);
@@ -119,50 +123,53 @@ static void put_deciding_policy(struct task *task, const struct queue *queue,
     buffer_release(&rows);
 }
 
-/* False if the step has to end at the copy that the walk stands at. */
-static bool explain_copies(struct task *task, const struct queue *queue, struct walk *walk)
+static void put_end(struct task *task, const struct queue *queue, const struct retained_copy *ended)
 {
-    struct whole_history history = {0};
-    for (; walk_copy(walk) != NULL && !task_is_full(task); walk_advance(walk)) {
-        struct copy copy = *walk_copy(walk);
-        struct send send;
-        enum walk_fetched fetched = attempts_complete(task->log, &copy, &history)
-                                        ? walk_fetch(task->log, &copy, &send)
-                                        : FETCH_PENDING;
-        if (fetched == FETCH_PENDING) {
-            task->waiting = task->rows.size == 0;
-            break;
-        }
-        put_copy(task, queue, &copy, &send, fetched == FETCH_DAMAGED);
-        put_deciding_policy(task, queue, &copy, &send.message);
-        task_end_row(task);
+    const struct copy_end *end = &ended->end;
+    uint64_t ended_ms = time_shift(ended->ended_ms, task->fsm->wall_offset_ms);
+    field_put_boolean(&task->row, "retained", true);
+    task_put_count(task, "ended_ms", ended_ms);
+    if (end->name.size > 0)
+        field_put_string(&task->row, "ended_by", end->name);
+    if (end->user.size > 0)
+        field_put_string(&task->row, "ended_user", end->user);
+    if (end->cause != DEAD_NOT)
+        field_put_string(&task->row, "ended_cause", slice_of(dead_cause_name(end->cause)));
+    task_put_count(task, "retained_until_ms", ended_ms + queue_retain_ms(task->fsm, queue));
+}
+
+static void put_match(const struct scan *scan, const struct retained_copy *ended)
+{
+    static const char *const names[END_KINDS] = {"acked", "purged", "discarded"};
+    put_message(scan);
+    if (ended == NULL) {
+        put_state(scan->task, &scan->copy);
+        return;
     }
-    buffer_release(&history.attempts);
-    return walk_copy(walk) == NULL;
+    field_put_string(&scan->task->row, "state", slice_of(names[ended->end.kind]));
+    put_end(scan->task, scan->queue, ended);
+}
+
+static void report_found(const struct scan *scan, const struct retained_copy *ended)
+{
+    put_match(scan, ended);
+    task_end_row(scan->task);
+}
+
+static void report_explained(const struct scan *scan, const struct retained_copy *ended)
+{
+    put_match(scan, ended);
+    if (ended == NULL)
+        put_deciding_policy(scan->task, scan->queue, &scan->copy, &scan->send.message);
+    task_end_row(scan->task);
+}
+
+bool read_find(struct task *task)
+{
+    return search_step(task, report_found);
 }
 
 bool read_why(struct task *task)
 {
-    const struct sorted_array *queues = &task->fsm->queues;
-    struct walk walk = {.order = WALK_ONE_ID, .last_arrival = NEVER};
-    id_parse(task_text(task, "id"), &walk.id);
-    size_t first = sorted_array_seek(queues, task->cursor.text);
-    for (size_t at = first; at < queues->count; at++) {
-        const struct queue *queue = queues->items[at];
-        struct cursor cursor = {.text = queue->base.name};
-        if (at - first < QUEUES_PER_STEP) {
-            if (!task_can_access(task, RIGHT_BROWSE, queue->base.name))
-                continue;
-            walk.messages = &queue->messages;
-            walk_start(&walk, slice_equal(queue->base.name, task->cursor.text)
-                                  ? task->cursor.numbers[SCAN_POSITION]
-                                  : 0);
-            if (explain_copies(task, queue, &walk))
-                continue;
-            cursor.numbers[SCAN_POSITION] = walk_position(&walk);
-        }
-        task_continue(task, &cursor);
-        break;
-    }
-    return true;
+    return search_step(task, report_explained);
 }

@@ -16,7 +16,7 @@ extern const struct verb_handler verb_handlers[VERB_COUNT];
 verb_reader read_queue_list, read_queue_show;
 verb_changer change_queue_create, change_queue_pause, change_queue_resume, change_queue_delete;
 /* browse.c */
-verb_reader read_peek, read_why;
+verb_reader read_peek, read_find, read_why;
 /* reasons.c */
 verb_reader read_reasons;
 /* removal.c */
@@ -25,6 +25,9 @@ verb_changer change_purge, change_redrive, change_move;
 /* edit.c */
 verb_reader plan_edit;
 verb_changer change_edit;
+/* replay.c */
+verb_reader plan_replay;
+verb_changer change_replay;
 /* subscriptions.c */
 verb_reader read_subscriptions;
 verb_changer change_subscribe, change_unsubscribe;

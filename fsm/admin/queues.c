@@ -75,6 +75,9 @@ static void put_queue(struct task *task, const struct queue *queue)
     field_put_boolean(&task->row, "temporary", queue->session != NULL);
     task_put_count(task, "dedupe_ids", dedupe.ids);
     task_put_count(task, "dedupe_covers_ms", dedupe.covers_ms);
+    task_put_count(task, "retained", queue->retained.totals.count);
+    task_put_count(task, "retained_bytes", queue->retained.totals.bytes);
+    task_put_count(task, "retained_evicted", queue->retained.evicted);
     for (size_t counter = 0; counter < COUNTER_COUNT; counter++)
         task_put_count(task, counter_names[counter], queue->counters[counter]);
     task_end_row(task);

@@ -7,6 +7,7 @@
 
 #include "fsm/queue/queue.h"
 #include "fsm/queue/repair.h"
+#include "fsm/queue/retention.h"
 #include "wire/base/text.h"
 #include "wire/name.h"
 
@@ -71,7 +72,13 @@ bool plan_purge(struct task *task)
     if (!check_selector(task, "purge"))
         return false;
     struct scan scan = {.order = WALK_BY_DELIVERY};
-    return !is_filtered(task) || plan_matches(task, &scan, MATCHES_PER_STEP);
+    /* A queue that retains has to look at each copy, and keeps its groups in order for a replay. */
+    const struct queue *queue = queue_find(task->fsm, task_text(task, "queue"));
+    bool retains = queue != NULL && queue_retain_ms(task->fsm, queue) > 0;
+    if (!is_filtered(task))
+        scan.order = WALK_BY_ARRIVAL;
+    return !(is_filtered(task) || retains || task->resumed) ||
+           plan_matches(task, &scan, MATCHES_PER_STEP);
 }
 
 /* How many copies a purge would take. `in` is NULL if it has no filter. */
@@ -86,13 +93,15 @@ static uint64_t count_purgeable(const struct queue *queue, struct reader *in)
     return count;
 }
 
-static uint64_t purge_matches(struct fsm *fsm, struct queue *queue, struct reader *in)
+static uint64_t purge_matches(const struct change *change, struct queue *queue, struct reader *in)
 {
+    struct fsm *fsm = change->fsm;
+    struct copy_end end = {END_PURGED, DEAD_NOT, change->session->name, change->session->user};
     uint64_t purged = 0;
     for (uint64_t sort_key, ttl_ms; next_match(in, &sort_key, &ttl_ms);) {
         struct copy copy;
         if (queue_remove(fsm, queue, sort_key, &copy)) {
-            copy_history_release(copy.history);
+            retention_end_copy(fsm, queue, &copy, &end);
             purged++;
         }
     }
@@ -102,13 +111,13 @@ static uint64_t purge_matches(struct fsm *fsm, struct queue *queue, struct reade
 bool change_purge(struct task *task, const struct change *change)
 {
     struct reader in;
-    bool filtered = is_filtered(task);
+    bool filtered = change->plan.size > 0;
     struct queue *queue = filtered ? open_plan(task, change, &in) : change_queue(task, change);
     if (queue == NULL)
         return false;
     task_put_count(task, "purged",
                    task_flag(task, "dry_run") ? count_purgeable(queue, filtered ? &in : NULL)
-                   : filtered                 ? purge_matches(change->fsm, queue, &in)
+                   : filtered                 ? purge_matches(change, queue, &in)
                                               : queue_purge(change->fsm, queue));
     task_end_row(task);
     return true;

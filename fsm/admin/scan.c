@@ -54,6 +54,8 @@ bool scan_open(struct scan *scan, struct task *task)
 
 static bool is_candidate(const struct scan *scan, const struct copy *copy)
 {
+    if (scan->walk.order == WALK_ONE_ID && copy->id != scan->walk.id)
+        return false;
     if (scan->dead_only && !copy_is_dead(copy) && copy->state != COPY_PARKED)
         return false;
     return scan_filter_takes_reason(&scan->filter, copy_attempts(copy));

@@ -44,8 +44,21 @@ static void choose_head(struct walk *walk)
     }
 }
 
+static void take_row(struct walk *walk)
+{
+    walk->live_heads = !walk->rows.ended && walk->rows.row.number <= walk->last_arrival;
+    walk->current = 0;
+    walk->turn = !walk->turn;
+    walk->heads[0] = retained_unpack(&walk->rows.row, &walk->histories[walk->turn]);
+}
+
 void walk_start(struct walk *walk, uint64_t position)
 {
+    if (walk->retained != NULL) {
+        walk->rows = retained_seek(walk->retained, sort_key_arrival(position));
+        take_row(walk);
+        return;
+    }
     walk->live_heads = 0;
     if (walk->order != WALK_BY_ARRIVAL)
         move_head(walk, 0, position);
@@ -68,6 +81,14 @@ uint64_t walk_position(const struct walk *walk)
 
 void walk_advance(struct walk *walk)
 {
+    if (walk->retained != NULL) {
+        if (walk->order == WALK_ONE_ID)
+            retained_advance_towards(&walk->rows, walk->id);
+        else
+            retained_advance(&walk->rows);
+        take_row(walk);
+        return;
+    }
     move_head(walk, walk->current, walk_position(walk) + 1);
     choose_head(walk);
 }
@@ -91,7 +112,7 @@ void walk_read_ahead(const struct log_host *log, const struct walk *walk)
     for (size_t count = 0; count < AHEAD_COPIES && entries < AHEAD_ENTRIES && bytes < AHEAD_BYTES;
          count++) {
         const struct copy *copy = walk_copy(&ahead);
-        if (copy == NULL)
+        if (copy == NULL || (walk->order == WALK_ONE_ID && copy->id != walk->id))
             return;
         if (record_index(copy->ref) != last_index) {
             log->read_ahead(log->context, copy->ref);

@@ -6,11 +6,15 @@
 #include "fsm/command.h"
 #include "fsm/log_host.h"
 #include "fsm/queue/message_index.h"
+#include "fsm/queue/retained.h"
 
 enum walk_order { WALK_BY_DELIVERY, WALK_BY_ARRIVAL, WALK_ONE_ID };
 
 struct walk {
     const struct message_index *messages;
+    /* If not NULL, these are walked instead, in the order of their ends and with their numbers as
+     * arrivals. WALK_ONE_ID then passes over most other messages, but not all. */
+    const struct retained *retained;
     enum walk_order order;
     uint64_t id;           /* With WALK_ONE_ID. */
     uint64_t last_arrival; /* Copies that arrived later are passed over. */
@@ -20,6 +24,9 @@ struct walk {
     struct copy heads[PRIORITY_CLASSES];
     uint32_t live_heads;
     unsigned current;
+    struct retained_walk rows;
+    struct copy_history histories[2]; /* In turn, so that a copy's outlasts one advance. */
+    bool turn;
 };
 
 /* `position` is 0, or an earlier walk's walk_position. */

@@ -60,7 +60,7 @@ bool change_xa_commit(struct task *task, const struct change *change)
         struct branch *branch = named_branch(task, change);
         if (branch == NULL)
             return false;
-        branch_commit(change->fsm, branch);
+        branch_commit(change->fsm, branch, change->session->user);
     }
     field_put_boolean(&task->row, "repeated", repeated);
     task_end_row(task);

@@ -5,6 +5,7 @@
 #include "fsm/leader/backlog.h"
 #include "fsm/leader/backup_export.h"
 #include "fsm/leader/damaged.h"
+#include "fsm/leader/eviction.h"
 #include "fsm/leader/late_deliveries.h"
 #include "fsm/leader/selector_scan.h"
 #include "fsm/leader/validate.h"
@@ -121,7 +122,8 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
     if (refusal == REFUSAL_NONE && validation.stores)
         refusal = planner->log.check_room(planner->log.context, request->operation.size,
                                           &validation.problem);
-
+    if (refusal == REFUSAL_DISK_FULL && eviction_holds_sends(planner))
+        return PLAN_WAIT;
     if (refusal != REFUSAL_NONE)
         return planner_refuse(planner, caller, request, refusal, &validation.problem);
     uint64_t work = request->type == FRAME_SEND ? 0 : admission_estimate(planner, request);
@@ -226,6 +228,7 @@ uint64_t planner_step(struct planner *planner)
         planner->log.in_flight(planner->log.context) == 0)
         planner_log(planner, COMMAND_DELIVER, (struct slice){0});
     due_ms = lesser(due_ms, backups_expire(planner->backups, now_ms));
+    due_ms = lesser(due_ms, eviction_step(planner));
     return scanning ? 0 : due_ms;
 }
 

@@ -16,6 +16,18 @@ struct attempts_pass {
     struct buffer attempts, frame; /* Scratch. */
 };
 
+/* See fsm/leader/eviction.h. Zero is a plan with nothing to do. */
+struct eviction_plan {
+    uint64_t bytes_max, memory_max; /* What the present eviction leaves retained. */
+    uint64_t evictions;             /* What the state's count will be once none is in flight. */
+    uint64_t free_bytes;            /* Of the fullest disk, when it was last looked at. */
+    uint64_t round_bytes, round_ms; /* In a shortage: the last round's size, and the next's time. */
+    uint64_t holds_until_ms, retry_ms;
+    bool holds;       /* Sends wait, and are not refused. */
+    bool unlogged;    /* The log has had no room for the eviction. */
+    bool has_evicted; /* Since the last shortage, so some disk may be about to come back. */
+};
+
 struct planner {
     const struct fsm *fsm;
     struct fsm_local
@@ -37,7 +49,8 @@ struct planner {
     struct backups *backups;
     struct attempts_pass attempts;
     uint64_t storing_verbs; /* What the state's count of them will be once none is in flight. */
-    struct buffer bytes;    /* Scratch. */
+    struct eviction_plan eviction;
+    struct buffer bytes; /* Scratch. */
 };
 
 /* An edit gives a sort key another message. While one may be in flight, no copy may be chosen by

@@ -40,6 +40,7 @@ static const struct key_rule rules[POLICY_KEY_COUNT] = {
     {"auto-create", KIND_BOOLEAN, 1, 0, 1, NULL},
     {"max-hold", KIND_DURATION, POLICY_NONE, 1, LIMIT_DURATION_MS, "none"},
     {"retry-in-cluster", KIND_BOOLEAN, 0, 0, 1, NULL},
+    {"retain", KIND_DURATION, POLICY_NONE, 0, LIMIT_DURATION_MS, "none"},
 };
 
 /* Multiplies by a number in millionths, and stops at `most`. */

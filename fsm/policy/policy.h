@@ -26,6 +26,7 @@ enum policy_key {
     POLICY_AUTO_CREATE,
     POLICY_MAX_HOLD,
     POLICY_RETRY_IN_CLUSTER,
+    POLICY_RETAIN,
     POLICY_KEY_COUNT,
 };
 

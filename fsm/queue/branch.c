@@ -282,10 +282,10 @@ static struct btree settle_dedupe_ids(struct fsm *fsm, const struct branch *bran
     return duplicates;
 }
 
-void branch_commit(struct fsm *fsm, struct branch *branch)
+void branch_commit(struct fsm *fsm, struct branch *branch, struct slice user)
 {
     for (struct consumer *holder; (holder = btree_target(btree_first(&branch->holders))) != NULL;)
-        lease_settle(fsm, holder,
+        lease_settle(fsm, user, holder,
                      &(struct settle){.how = SETTLE_ACK, .tag = lease_after(holder, 0)->tag});
     struct btree duplicates = settle_dedupe_ids(fsm, branch);
     for (const struct prepared_copy *at = btree_first(&branch->copies); at != NULL;
@@ -316,7 +316,7 @@ static void give_back(struct fsm *fsm, struct consumer *holder, struct consumer 
         origin->session->derived.isolated_holder = origin;
         origin->isolating = true;
     }
-    lease_settle(fsm, origin, failure);
+    lease_settle(fsm, origin->session->user, origin, failure);
 }
 
 void branch_roll_back(struct fsm *fsm, struct branch *branch, struct slice reason,

@@ -35,7 +35,7 @@ void branch_hold(struct fsm *fsm, struct branch *branch, struct consumer *consum
 
 /* ---- Ending. Each frees the branch. ---- */
 
-void branch_commit(struct fsm *fsm, struct branch *branch);
+void branch_commit(struct fsm *fsm, struct branch *branch, struct slice user);
 /* Its deliveries have failed. Those whose consumer `keeper` still has go back to it, as after
  * SETTLE_FAIL; `keeper` may be NULL. */
 void branch_roll_back(struct fsm *fsm, struct branch *branch, struct slice reason,

@@ -2,6 +2,7 @@
 
 #include "fsm/command.h"
 #include "fsm/queue/queue.h"
+#include "fsm/queue/retention.h"
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"
 #include "wire/base/invariant.h"
@@ -228,6 +229,18 @@ static void park(struct fsm *fsm, struct queue *queue, struct copy *copy,
     transition_insert(fsm, queue, copy);
 }
 
+/* Unless the copy expired, its end was the doing of the consumer that failed last. */
+static void discard(struct fsm *fsm, struct queue *queue, const struct copy *copy,
+                    enum dead_cause cause)
+{
+    struct copy_end end = {.kind = END_DISCARDED, .cause = cause};
+    struct reader in = reader_of(copy_attempts(copy));
+    for (struct attempt attempt; cause != DEAD_EXPIRED && attempt_next(&in, &attempt);)
+        end.name = attempt.consumer;
+    queue->counters[COUNTER_DISCARDED]++;
+    retention_end_copy(fsm, queue, copy, &end);
+}
+
 size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum dead_cause cause)
 {
     const struct policy *policy = destination_policy(fsm, &queue->base);
@@ -236,8 +249,7 @@ size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum 
     transition_leave_queue(fsm, queue, &copy);
     if (target.kind == TARGET_DISCARD || dead_letter_is_discarded_with_queue(fsm, queue, target) ||
         (copy.non_persistent && !policy->values[POLICY_DEAD_LETTER_NON_PERSISTENT])) {
-        queue->counters[COUNTER_DISCARDED]++;
-        copy_history_release(copy.history);
+        discard(fsm, queue, &copy, cause);
         return 0;
     }
     struct copy letter = copy_afresh(&copy);
@@ -248,8 +260,7 @@ size_t dead_letter(struct fsm *fsm, struct queue *queue, struct copy copy, enum 
         queue->counters[COUNTER_DEAD_LETTERED]++;
         copy_history_release(copy.history);
     } else if (dead_letter_is_discarded_with_queue(fsm, queue, target_default())) {
-        queue->counters[COUNTER_DISCARDED]++;
-        copy_history_release(copy.history);
+        discard(fsm, queue, &copy, cause);
     } else {
         park(fsm, queue, &copy, letter.history);
     }

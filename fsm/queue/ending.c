@@ -9,6 +9,7 @@
 #include "fsm/queue/lease.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/readiness.h"
+#include "fsm/queue/retention.h"
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"
 #include "fsm/timer.h"
@@ -218,6 +219,7 @@ void queue_delete(struct fsm *fsm, struct queue *queue)
     queue_announce(fsm, queue, false);
     queue_remember_end(fsm, queue);
     queue_purge(fsm, queue);
+    retention_discard(fsm, queue);
     LIST_EACH(link, &queue->derived.consumers)
     {
         lose_queue(fsm, CONTAINER_OF(link, struct consumer, derived.queue_link));

@@ -67,7 +67,7 @@ static bool is_history(struct slice attempts)
     return count_attempts(&in) <= LIMIT_HISTORY && !in.failed;
 }
 
-struct copy_history *copy_history_get(struct reader *in, uint64_t *dead_ms)
+struct copy_history copy_history_read(struct reader *in, uint64_t *dead_ms)
 {
     struct copy_history parts = {.cause = (enum dead_cause)get_u8(in)};
     *dead_ms = get_varint(in);
@@ -78,6 +78,12 @@ struct copy_history *copy_history_get(struct reader *in, uint64_t *dead_ms)
         !is_history(parts.attempts) || parts.visited_queues.size % sizeof(uint64_t) != 0 ||
         parts.visited_queues.size > VISITED_QUEUES_MAX * sizeof(uint64_t))
         reader_fail(in);
+    return parts;
+}
+
+struct copy_history *copy_history_get(struct reader *in, uint64_t *dead_ms)
+{
+    struct copy_history parts = copy_history_read(in, dead_ms);
     return in->failed ? NULL : copy_history_new(&parts);
 }
 

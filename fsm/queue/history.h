@@ -39,6 +39,8 @@ struct copy_history *copy_history_pool(struct btree *pool, struct copy_history *
 void copy_history_put(struct buffer *out, const struct copy_history *history, uint64_t dead_ms);
 /* Fails the reader for malformed bytes. */
 struct copy_history *copy_history_get(struct reader *in, uint64_t *dead_ms);
+/* The same, but borrows the reader's bytes. */
+struct copy_history copy_history_read(struct reader *in, uint64_t *dead_ms);
 
 /* Appends the last LIMIT_HISTORY of the attempts in `older` and `newer`. */
 void attempts_join(struct buffer *out, struct slice older, struct slice newer);

@@ -5,6 +5,7 @@
 #include "fsm/effects.h"
 #include "fsm/queue/consumer.h"
 #include "fsm/queue/readiness.h"
+#include "fsm/queue/retention.h"
 #include "fsm/queue/transition.h"
 #include "wire/base/invariant.h"
 
@@ -354,13 +355,14 @@ static void expire(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
     dead_letter(fsm, consumer->queue, copy, DEAD_EXPIRED);
 }
 
-static void acknowledge(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
+static void acknowledge(struct fsm *fsm, struct slice user, struct consumer *consumer, uint64_t tag)
 {
     struct copy copy;
     take_copy(fsm, consumer, tag, true, &copy);
     transition_leave_queue(fsm, consumer->queue, &copy);
     consumer->queue->counters[COUNTER_ACKED]++;
-    copy_history_release(copy.history);
+    retention_end_copy(fsm, consumer->queue, &copy,
+                       &(struct copy_end){END_ACKED, DEAD_NOT, consumer->name, user});
 }
 
 static void extend(struct fsm *fsm, struct consumer *consumer, const struct settle *settle)
@@ -396,10 +398,11 @@ static void hold(struct fsm *fsm, struct consumer *consumer, const struct settle
     consumer_changed(fsm, stand_in);
 }
 
-void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settle *settle)
+void lease_settle(struct fsm *fsm, struct slice user, struct consumer *consumer,
+                  const struct settle *settle)
 {
     if (settle->how == SETTLE_ACK) {
-        acknowledge(fsm, consumer, settle->tag);
+        acknowledge(fsm, user, consumer, settle->tag);
     } else if (settle->how == SETTLE_EXTEND) {
         extend(fsm, consumer, settle);
     } else if (settle->how == SETTLE_RELEASE) {
@@ -561,7 +564,7 @@ enum refusal lease_apply_settle(struct fsm *fsm, struct session *session, struct
         return lease_refuse(fsm, session, &settle, problem);
     if (settle.how == SETTLE_HOLD && consumer_check_new(fsm, problem) != REFUSAL_NONE)
         return REFUSAL_LIMIT;
-    lease_settle(fsm, consumer, &settle);
+    lease_settle(fsm, session->user, consumer, &settle);
     return REFUSAL_NONE;
 }
 

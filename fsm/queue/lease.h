@@ -62,8 +62,9 @@ struct consumer *lease_find_part(const struct fsm *fsm, const struct session *se
 /* The refusal of a settlement for which lease_find has found no holder. */
 enum refusal lease_refuse(struct fsm *fsm, struct session *session, const struct settle *settle,
                           struct problem *problem);
-/* Carries out a settlement. Unlike the functions above, it calls consumer_changed itself. */
-void lease_settle(struct fsm *fsm, struct consumer *consumer, const struct settle *settle);
+/* Carries out a user's settlement. Unlike the functions above, it calls consumer_changed itself. */
+void lease_settle(struct fsm *fsm, struct slice user, struct consumer *consumer,
+                  const struct settle *settle);
 
 /* Requests. */
 enum refusal lease_apply_settle(struct fsm *fsm, struct session *session, struct slice operation,

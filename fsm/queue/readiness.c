@@ -7,6 +7,7 @@
 enum {
     PROXY_GRACE_MS = 10000, /* A client may take that long to give up on a silent leader. */
     SWEEP_IDS_MS = 10000,   /* Sweeps of dedupe ids only free memory, so they are made together. */
+    SWEEP_RETAINED_MS = 250,
 };
 
 void queue_changed(struct fsm *fsm, struct queue *queue)
@@ -155,6 +156,13 @@ uint64_t queue_end_ms(const struct fsm *fsm, const struct queue *queue)
     return queue->session ? session_loss_ms(fsm, queue->session, queue) : NEVER;
 }
 
+static uint64_t retention_sweep_ms(const struct fsm *fsm, const struct queue *queue)
+{
+    if (queue->retained.totals.count == 0)
+        return NEVER;
+    return queue->retained.first_ms + queue_retain_ms(fsm, queue) + SWEEP_RETAINED_MS;
+}
+
 /* Sets a destination's timer. An overdue timer keeps its time, and so its place in line, until a
  * tick has run it; then it goes behind all others that are due. */
 static void arm(struct fsm *fsm, enum timer_kind kind, struct destination *destination,
@@ -184,8 +192,8 @@ void review_changes(struct fsm *fsm)
     {
         struct queue *queue = CONTAINER_OF(link, struct queue, base.local.changed);
         list_remove(link);
-        arm(fsm, TIMER_QUEUE, &queue->base,
-            lesser(timer_first_ms(&queue->derived.timers), queue_end_ms(fsm, queue)));
+        uint64_t due_ms = lesser(timer_first_ms(&queue->derived.timers), queue_end_ms(fsm, queue));
+        arm(fsm, TIMER_QUEUE, &queue->base, lesser(due_ms, retention_sweep_ms(fsm, queue)));
         review_dispatch(fsm, queue);
         queue_count_fan_out(fsm, queue);
     }

@@ -315,7 +315,7 @@ static void apply_parts(struct fsm *fsm, struct session *session, struct send_op
             if (branch != NULL)
                 branch_hold(fsm, branch, holder, settle->tag);
             else
-                lease_settle(fsm, holder, settle);
+                lease_settle(fsm, session->user, holder, settle);
         } else if (operation->verdict.first_id != 0)
             skip_duplicate(fsm, session, operation);
         else

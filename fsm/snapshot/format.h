@@ -33,6 +33,7 @@ enum snapshot_item {
     ITEM_PREPARED_COPIES, /* A run, of the branch at that position. */
     ITEM_COMMITTED_BRANCHES,
     ITEM_PRODUCERS, /* A run, of that generation. */
+    ITEM_RETAINED,  /* A run of one block. */
     ITEM_KINDS,
 };
 

@@ -8,6 +8,7 @@
 #include "fsm/queue/producers.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/readiness.h"
+#include "fsm/queue/retention.h"
 #include "fsm/queue/topic.h"
 #include "fsm/queue/transition.h"
 #include "fsm/session.h"
@@ -150,6 +151,10 @@ static void load_queue(struct fsm *fsm, struct reader *in)
     queue_set_dispatchable(fsm, queue, flags & QUEUE_DISPATCHABLE);
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         queue->counters[i] = get_varint(in);
+    if (fsm->version >= VERSION_1_1) {
+        queue->retained.last_number = get_varint(in);
+        queue->retained.evicted = get_varint(in);
+    }
     if (fsm->version >= VERSION_1_1)
         queue->exclusive_consumer = get_varint(in);
 }
@@ -336,6 +341,13 @@ static void load_copies(struct fsm *fsm, struct reader *in)
         load_copy(fsm, queue, in);
 }
 
+static void load_retained(struct fsm *fsm, struct reader *in)
+{
+    struct queue *queue = get_queue(fsm, in);
+    if (queue != NULL)
+        retention_load(fsm, queue, in);
+}
+
 static void load_queue_ids(struct fsm *fsm, struct reader *in)
 {
     struct queue *queue = get_queue(fsm, in);
@@ -404,6 +416,7 @@ static void load_item(struct fsm *fsm, enum snapshot_item kind, struct reader *i
         [ITEM_COPIES] = load_copies,
         [ITEM_QUEUE_IDS] = load_queue_ids,
         [ITEM_TOPIC_IDS] = load_topic_ids,
+        [ITEM_RETAINED] = load_retained,
         [ITEM_USER] = load_user,
         [ITEM_CLAIM] = load_claim,
         [ITEM_BRANCH] = load_branch,

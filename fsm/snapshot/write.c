@@ -125,6 +125,9 @@ static void freeze_queue(struct fsm_frozen *frozen, const void *target)
                 flag(queue->paused, QUEUE_PAUSED) | flag(queue->dispatchable, QUEUE_DISPATCHABLE));
     put_numbers(out, queue->counters, COUNTER_COUNT);
     if (frozen->version >= VERSION_1_1)
+        PUT_NUMBERS(out, queue->retained.last_number, queue->retained.evicted);
+    add_tree(frozen, ITEM_RETAINED, id, queue->retained.blocks);
+    if (frozen->version >= VERSION_1_1)
         put_varint(out, queue->exclusive_consumer);
     for (enum state_index index = 0; index < INDEX_COUNT; index++) {
         enum snapshot_item kind = index == INDEX_PLAIN ? ITEM_PLAIN_COPIES : ITEM_COPIES;
@@ -336,6 +339,8 @@ static bool dump_run(const struct snapshot_section *section, uint64_t *from, siz
 {
     if (section->ids != NULL)
         return dedupe_dump(section->ids, end, chunk);
+    if (section->kind == ITEM_RETAINED)
+        return retained_dump(&section->tree, from, chunk, live);
     if (section->kind == ITEM_PLAIN_COPIES || section->kind == ITEM_COPIES)
         return dump_copies(section, from, end, chunk, live);
     const uint64_t *item = btree_seek(&section->tree, key_of(*from));

@@ -77,6 +77,15 @@ static uint64_t host_spare_bytes(void *context)
     return replica_spare_bytes(server_replica(context));
 }
 
+static struct log_room host_room(void *context)
+{
+    const struct memory_guard *guard = &((struct server *)context)->memory_guard;
+    struct replica_disk disk = replica_disk(server_replica(context));
+    uint64_t safe = memory_guard_allowance(guard->voters.smallest_limit_bytes) / 8 * 7;
+    return (struct log_room){disk.least_free_bytes, disk.used_bytes, disk.reserve_bytes,
+                             guard->need_bytes - lesser(safe, guard->need_bytes)};
+}
+
 static const struct log_host log_host = {
     .begin = host_begin,
     .add = host_add,
@@ -89,6 +98,7 @@ static const struct log_host log_host = {
     .release_records = host_release_records,
     .common_version = host_common_version,
     .spare_bytes = host_spare_bytes,
+    .room = host_room,
 };
 
 /* ---- The state machine's host ---- */

@@ -42,10 +42,15 @@ static void audit(struct query *query)
     if (query->audited)
         return;
     query->audited = true;
-    struct slice id = field_string(arguments, "id"), address = field_string(arguments, "address");
+    static const char *const names[] = {"id", "address", "pattern", "reason", "selector"};
     struct problem line;
-    problem_set(&line, "%.*s%s%.*s%s%.*s", SLICE_ARGS(query->call.verb), id.size > 0 ? " id=" : "",
-                SLICE_ARGS(id), address.size > 0 ? " address=" : "", SLICE_ARGS(address));
+    problem_set(&line, "%.*s", SLICE_ARGS(query->call.verb));
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        struct slice value = field_string(arguments, names[i]);
+        struct problem start = line;
+        if (value.size > 0)
+            problem_set(&line, "%s %s=%.*s", start.text, names[i], SLICE_ARGS(value));
+    }
     uint64_t hash = XXH3_64bits(line.text, strlen(line.text));
     if (field_string(arguments, "cursor").size == 0 || hash != query->connection->audited)
         leading_audit(query->connection, line.text);

@@ -89,7 +89,7 @@ struct store_space store_space(const struct store *store)
                           store->catalog->files.bytes + space->spares.bytes +
                           space->to_remove.bytes + space->removing.bytes;
     return (struct store_space){disk_bytes, space->full ? 0 : space->disk.free_bytes,
-                                space->short_of_disk, space->full};
+                                space->short_of_disk, space->full, reserve_bytes(store)};
 }
 
 /* A snapshot builds a second catalog, whose arrays grow by doubling. */

@@ -273,6 +273,7 @@ struct store_space {
      * is less, plus room for the next snapshot. */
     bool short_of_disk;
     bool full; /* A write waits for room. The disk then counts as short, with no free bytes. */
+    uint64_t reserve_bytes;
 };
 
 struct store_space store_space(const struct store *store);

@@ -226,6 +226,7 @@ static void choose_mix(struct world *world, struct workload_mix *mix)
     mix->sequences = some(world, 40);
     mix->own_retries = some(world, 40);
     mix->exclusive = world_chance(world, 25) ? 30 : 0;
+    mix->retention = some(world, 20);
     mix->poison_per_mille = world_chance(world, 40) ? (unsigned)world_between(world, 1, 20) : 0;
     mix->membership_changes = world_chance(world, 30) ? 3 : 0;
     for (enum sim_destination destination = 0; destination < DESTINATIONS; destination++)

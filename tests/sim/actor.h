@@ -32,6 +32,7 @@ struct workload_mix {
     unsigned two_phases, sequences;  /* Of transactions. */
     unsigned own_retries;            /* Of deliveries. */
     unsigned exclusive, keep_leases; /* Of consumers. */
+    unsigned retention;              /* Of the operator's turns. */
     unsigned poison_per_mille;
     bool only_gateways_consume; /* Until the drain, and apart from ORDERED. */
     bool uses[DESTINATIONS];
@@ -114,6 +115,9 @@ struct workload {
     struct sim_request *probe;
     struct dedupe_window_check dedupe_window;
     bool max_hold_set;
+    struct {
+        bool policy_set, replayed, counted;
+    } retention;
     bool found_no_branch; /* By the last listing. */
     /* A number kept in a policy, which only rises, for readers to find. */
     uint64_t register_tried, register_confirmed;
@@ -209,6 +213,12 @@ void operator_kick(struct actor *admin);
 
 /* Starts a read whose answer is checked against what was confirmed before it. */
 void actor_read(struct actor *actor);
+
+/* ---- retention.c ---- */
+
+void retention_administer(struct actor *admin);
+/* Starts the next call that puts back what was purged from COLD. False once none is needed. */
+bool retention_restore(struct actor *admin);
 
 /* ---- operator.c ---- */
 

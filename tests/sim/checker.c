@@ -7,6 +7,8 @@
 
 static bool maybe_purged(const struct history *history, const struct sim_message *message)
 {
+    if (message->target == COLD)
+        return history->cold_evicted;
     return message->target == PURGED &&
            message->request->began < history->purged_until[is_odd(message)];
 }

@@ -139,6 +139,7 @@ struct history {
     uint64_t purged_until[2]; /* For even and odd messages: those sent earlier may be gone. */
     uint64_t redriven_from;   /* 0 before the first redrive. */
     size_t cold_tried, cold_confirmed;
+    bool cold_purged, cold_evicted; /* Unless some were evicted, all is replayed in the end. */
     size_t delivery_count;
 
     struct buffer clients, subscriptions, temporary_queues; /* Pointers, in the order of making. */

@@ -304,12 +304,15 @@ void operator_act(struct actor *admin)
         else if (workload->phase == WORKING && history->max_hold_ms > 0 &&
                  history_upgraded(history) && !workload->max_hold_set)
             set_max_hold(admin, history->max_hold_ms);
+        else if (workload->phase == WORKING && history_upgraded(history) &&
+                 actor_chance(admin, workload->mix.retention))
+            retention_administer(admin);
         else if (workload->phase == WORKING && actor_chance(admin, workload->mix.administration))
             administer(admin);
         else if (workload->phase == WORKING && history_upgraded(history) &&
                  workload->mix.two_phases > 0 && actor_chance(admin, 15))
             operator_end_branches(admin);
-        else if (workload->phase == DRAINING)
+        else if (workload->phase == DRAINING && !retention_restore(admin))
             drain(admin);
     }
     admin_call_advance(&admin->call);

@@ -46,12 +46,17 @@ static void register_read(struct admin_call *call, const qc_result *result)
 
 static void cold_read(struct admin_call *call, const qc_result *result)
 {
-    check_found(call, result, call->actor->workload->history->cold_tried);
+    const struct history *history = call->actor->workload->history;
+    if (history->cold_purged)
+        call->expected = 0;
+    check_found(call, result, history->cold_tried);
 }
 
 static void one_read(struct admin_call *call, const qc_result *result)
 {
-    check_found(call, result, 1);
+    /* A message that is purged or replayed between two steps is found twice or never. */
+    if (!call->actor->workload->history->cold_purged)
+        check_found(call, result, 1);
 }
 
 static void ask_why(struct actor *actor)

@@ -29,6 +29,9 @@ static const struct metric queue_metrics[] = {
     {"queue_dead_lettered_total", "dead_lettered", "Messages that left as dead letters."},
     {"queue_dead_received_total", "dead_received", "Dead letters that arrived."},
     {"queue_discarded_total", "discarded", "Dead letters discarded by policy."},
+    {"queue_retained_messages", "retained", "Messages that have ended and are retained."},
+    {"queue_retained_bytes", "retained_bytes", "Size of the retained messages."},
+    {"queue_retained_evicted_total", "retained_evicted", "Retained messages dropped for room."},
 };
 
 static const struct metric node_metrics[] = {

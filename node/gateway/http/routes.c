@@ -22,6 +22,8 @@ const struct route http_routes[] = {
     {"GET",    "/v1/queues/{queue}/messages", serve_peek, "peek", {"selector", "id", "reason", "limit", "cursor"}, false},
     {"DELETE", "/v1/queues/{queue}/messages", serve_totals, "queue.purge", {"selector", "id", "reason", "count", "dry_run"}, false},
     {"PATCH",  "/v1/queues/{queue}/messages/{id}", serve_edit, NULL, {"correlation_id", "reply_to", "type", "content_type", "properties", "property.", "unset", "selector", "dry_run"}, true},
+    {"GET",    "/v1/messages", serve_list, "find", {"pattern", "selector", "id", "reason", "count", "cursor"}, false},
+    {"POST",   "/v1/queues/{queue}/replay", serve_totals, "replay", {"since", "until", "selector", "id", "reason", "count", "dry_run"}, false},
     {"GET",    "/v1/messages/{id}", serve_why, "why", {"cursor"}, false},
     {"GET",    "/v1/queues/{queue}/reasons", serve_list, "reasons", {"cursor"}, false},
     {"POST",   "/v1/queues/{queue}/redrive", serve_totals, "redrive", {"selector", "id", "reason", "count", "to", "dry_run"}, false},

@@ -55,8 +55,8 @@ static void assert_decided(const struct policies *policies, const char *queue, e
 static void the_defaults_are_those_of_the_manual(void **state)
 {
     static const char *const defaults[POLICY_KEY_COUNT] = {
-        "7",  "1s",   "1",  "none", "0",    "DLQ.{queue}", "DLQ.{queue}", "true", "none",
-        "5m", "2000", "5m", "none", "none", "true",        "none",        "false"};
+        "7",  "1s",   "1",  "none", "0",    "DLQ.{queue}", "DLQ.{queue}", "true",  "none",
+        "5m", "2000", "5m", "none", "none", "true",        "none",        "false", "none"};
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++)
         assert_decided(*state, "q", key, defaults[key], "");
 }

@@ -22,6 +22,8 @@
 struct totals {
     uint64_t copies, bytes, attempts_memory, held, dispatchable, connected, claims, prepared,
         prepared_bytes, branch_weight, timers[TIMER_KINDS];
+    struct retained_totals retained;
+    uint64_t retaining;
 };
 
 struct queue_totals {
@@ -142,6 +144,31 @@ static const char *check_queue_consumers(const struct queue *queue)
     return NULL;
 }
 
+static const char *check_retained(const struct fsm *fsm, const struct queue *queue,
+                                  struct totals *totals)
+{
+    const struct retained *retained = &queue->retained;
+    uint64_t count = 0, bytes = 0, number = 0, ended_ms = retained->first_ms;
+    for (struct retained_walk walk = retained_seek(retained, 0); !walk.ended;
+         retained_advance(&walk), count++) {
+        RULE(walk.row.number > number && walk.row.number <= retained->last_number);
+        RULE(count > 0 ? walk.row.ended_ms >= ended_ms : walk.row.ended_ms == ended_ms);
+        number = walk.row.number;
+        ended_ms = walk.row.ended_ms;
+        bytes += walk.row.copy.size + (uint64_t)walk.row.copy.attempts_size;
+    }
+    RULE(count == retained->totals.count && bytes == retained->totals.bytes);
+    RULE((count == 0) == (retained->totals.memory == 0));
+    RULE(count == 0 || (fsm->version >= VERSION_1_1 && queue->base.due_ms != NEVER));
+    RULE(count == 0 || btree_find(&fsm->derived.retaining,
+                                  (struct btree_key){retained->first_ms, queue->base.id}));
+    totals->retaining += count > 0;
+    totals->retained.count += count;
+    totals->retained.bytes += bytes;
+    totals->retained.memory += retained->totals.memory;
+    return NULL;
+}
+
 static const char *check_queue(const struct fsm *fsm, const struct queue *queue,
                                struct totals *totals)
 {
@@ -158,6 +185,7 @@ static const char *check_queue(const struct fsm *fsm, const struct queue *queue,
     RULE(queue->base.due_ms <= greater(timer_first_ms(&queue->derived.timers), fsm->now_ms));
     PART(check_timer(fsm, TIMER_QUEUE, queue->base.id, queue->base.due_ms, totals));
     PART(check_queue_consumers(queue));
+    PART(check_retained(fsm, queue, totals));
     return check_copies(fsm, queue);
 }
 
@@ -254,6 +282,8 @@ const char *consistency_fault(const struct fsm *fsm)
     RULE(fsm->queues.count == fsm->derived.queue_ids.count);
     RULE(totals.copies == fsm->derived.stored_count && totals.bytes == fsm->derived.stored_bytes);
     RULE(totals.attempts_memory == fsm->derived.attempts_memory);
+    RULE(memcmp(&totals.retained, &fsm->derived.retained, sizeof totals.retained) == 0);
+    RULE(totals.retaining == fsm->derived.retaining.count);
     RULE(totals.held == fsm->derived.holders.count);
     RULE(totals.prepared == 0 && totals.prepared_bytes == 0);
     RULE(totals.branch_weight == fsm->derived.branch_weight);

@@ -218,12 +218,18 @@ static uint64_t log_spare_bytes(void *context)
     return ((struct fsm_fixture *)context)->spare_bytes;
 }
 
+static struct log_room log_room(void *context)
+{
+    return ((struct fsm_fixture *)context)->room;
+}
+
 static void start_planner(struct fsm_fixture *fixture)
 {
-    struct log_host log = {fixture,       log_begin,          log_add,
-                           log_in_flight, log_time_ms,        log_check_room,
-                           log_record,    log_read_ahead,     log_hold,
-                           log_release,   log_common_version, .spare_bytes = log_spare_bytes};
+    struct log_host log = {fixture,         log_begin,          log_add,
+                           log_in_flight,   log_time_ms,        log_check_room,
+                           log_record,      log_read_ahead,     log_hold,
+                           log_release,     log_common_version, .spare_bytes = log_spare_bytes,
+                           .room = log_room};
     fixture->planner = planner_new(fixture->fsm, &log);
 }
 
@@ -251,6 +257,11 @@ static struct buffer snapshot_of(struct fsm *fsm)
              message_index_next(&((struct queue *)fsm->queues.items[i])->messages, at, &copy);
              at = copy.sort_key + 1)
             records += copy.attempts_ref != 0;
+    for (size_t i = 0; i < fsm->queues.count; i++)
+        for (struct retained_walk walk =
+                 retained_seek(&((struct queue *)fsm->queues.items[i])->retained, 0);
+             !walk.ended; retained_advance(&walk))
+            records += 1U + (walk.row.copy.attempts_ref != 0);
     assert_int_equal(COUNT(live, uint64_t), records);
     buffer_release(&live);
     return chunks;

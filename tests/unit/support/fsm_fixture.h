@@ -37,6 +37,7 @@ struct fsm_fixture {
     bool full; /* The log has no room. */
     uint32_t short_of_disk;
     uint64_t spare_bytes;
+    struct log_room room;
     uint32_t common_version; /* What all members report. */
 };
 
