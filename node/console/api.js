@@ -8,7 +8,7 @@
  * @typedef {{name: string, ready: number, delayed: number, held: number, parked: number,
  *   consumers: number, oldest_age_ms: number, bytes: number, paused?: boolean, temporary?: boolean,
  *   sent: number, acked: number, dead_lettered: number, dead_received: number,
- *   oldest_held_ms?: number}} Queue
+ *   oldest_held_ms?: number, retained?: number}} Queue
  * @typedef {{key: string, value: string, pattern?: string, note?: string}} Setting
  * @typedef {{time: string, consumer?: string, outcome: string, reason: string}} Attempt
  * @typedef {{id: string, queue: string, topic?: string, body?: string, body_base64?: string,
@@ -16,7 +16,8 @@
  *   expires?: string, correlation_id?: string, reply_to?: string, type?: string, group?: string,
  *   content_type?: string, dedupe_id?: string, dead?: {origin: string, cause: string},
  *   dead_since?: string, history?: Attempt[], state: string, holder?: string, until_ms?: number,
- *   policy?: Setting[]}} Copy
+ *   policy?: Setting[], dead_reason?: string, retained?: boolean, ended_ms?: number, ended_by?: string,
+ *   ended_user?: string, ended_cause?: string, retained_until_ms?: number}} Copy
  * @typedef {Record<string, string | number | undefined>} Query
  */
 
@@ -74,11 +75,11 @@ export async function eachPage(route, query, take) {
   }
 }
 
-/** @param {string} route @returns {Promise<any[]>} */
-export async function list(route) {
+/** @param {string} route @param {Query} [query] @returns {Promise<any[]>} */
+export async function list(route, query = {}) {
   /** @type {any[]} */
   let all = [];
-  await eachPage(route, {}, (items) => {
+  await eachPage(route, query, (items) => {
     all = all.concat(items);
     return true;
   });

@@ -1,20 +1,27 @@
 // Shows the page that the address names, and keeps it up to date.
 import {path} from "./api.js";
+import {clientsPage, consumersPage} from "./clients.js";
 import {byId, textOf} from "./dom.js";
 import {messagePage} from "./message.js";
+import {searchPage} from "./messages.js";
 import {overviewPage} from "./overview.js";
 import {queuePage} from "./queue.js";
 import {policiesPage, subscriptionsPage} from "./settings.js";
+import {usersPage} from "./users.js";
 
 /** @typedef {import("./dom.js").Page} Page */
 
 // A slow update waits longer for the next, so that an open console never burdens a large cluster.
 const POLL_MS = 1000, REST_FACTOR = 5, POLL_MAX_MS = 10000;
+// A node waits 10 s for a leader before it says that there is none.
+const OVERDUE_MS = 3000;
+const OVERDUE = "Waiting for the cluster, which may have no leader. This page is not current.";
 
 /** @type {Map<string, (page: Page, name: string) => void>} */
 const PAGES = new Map([
   ["queue", queuePage], ["message", messagePage], ["policies", policiesPage],
-  ["subscriptions", subscriptionsPage],
+  ["subscriptions", subscriptionsPage], ["clients", clientsPage], ["consumers", consumersPage],
+  ["users", usersPage], ["search", searchPage],
 ]);
 
 /** @param {string} text */
@@ -40,7 +47,11 @@ function newPage() {
       while (isOpen()) {
         const start = performance.now();
         wanted = false;
+        const overdue = setTimeout(() => {
+          if (isOpen() && byId("trouble").hidden) showTrouble(OVERDUE);
+        }, OVERDUE_MS);
         const trouble = document.hidden ? "" : await update().then(() => "", textOf);
+        clearTimeout(overdue);
         if (isOpen()) showTrouble(trouble);
         const rest = Math.min(Math.max(POLL_MS, REST_FACTOR * (performance.now() - start)), POLL_MAX_MS);
         await new Promise((resolve) => {
@@ -69,7 +80,9 @@ function showPage() {
 byId("find").addEventListener("submit", (event) => {
   event.preventDefault();
   const id = new FormData(/** @type {HTMLFormElement} */ (event.target)).get("id");
-  location.hash = path`#/message/${String(id).trim()}`;
+  const hash = path`#/search/${String(id).trim()}`;
+  if (location.hash === hash) showPage();
+  else location.hash = hash;
 });
 window.addEventListener("hashchange", () => {
   showPage();

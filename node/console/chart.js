@@ -7,11 +7,39 @@ import {count, duration, rate} from "./format.js";
  * @typedef {{time: number, values: number[]}} Sample
  */
 
-const SPAN_MS = 5 * 60e3, LEAST_SPAN_MS = 20e3, SIZE = 100;
+const SPAN_MS = 5 * 60e3, LEAST_SPAN_MS = 20e3, SIZE = 100, RATE_SPAN_MS = 5000;
 
 /** @param {Queue} queue @returns {number} */
 export function depth({ready, delayed, held, parked}) {
   return ready + delayed + held + parked;
+}
+
+/** @param {Queue} queue @returns {number} */
+function arrived({sent, dead_received: dead}) {
+  return sent + dead;
+}
+
+/**
+ * @typedef {Queue & {inRate: number, ackRate: number}} RatedQueue
+ * @returns {(queues: Queue[]) => RatedQueue[]} Adds the rates of the last few seconds to each sample.
+ */
+export function rateMeter() {
+  /** @type {{time: number, queues: Map<string, Queue>}[]} */
+  const samples = [];
+  return (queues) => {
+    const time = performance.now();
+    while (samples.length > 1 && time - samples[1].time >= RATE_SPAN_MS) samples.shift();
+    const rated = queues.map((queue) => {
+      const since = samples.find((sample) => sample.queues.has(queue.name));
+      const before = since && since.queues.get(queue.name);
+      if (!since || !before) return {...queue, inRate: 0, ackRate: 0};
+      const perSecond = (/** @type {number} */ rise) => 1000 * Math.max(rise, 0) / (time - since.time);
+      return {...queue, inRate: perSecond(arrived(queue) - arrived(before)),
+        ackRate: perSecond(queue.acked - before.acked)};
+    });
+    samples.push({time, queues: new Map(queues.map((queue) => [queue.name, queue]))});
+    return rated;
+  };
 }
 
 /** @param {string} tag @param {Record<string, string>} attributes @returns {Element} */
@@ -78,9 +106,7 @@ export function flowCharts() {
     /** @type {(of: (queue: Queue) => number) => number} */
     const sum = (of) => queues.reduce((total, queue) => total + of(queue), 0);
     const time = performance.now(), held = sum((queue) => queue.held);
-    const values = [
-      sum((q) => q.sent + q.dead_received), sum((q) => q.acked), sum((q) => q.dead_lettered),
-    ];
+    const values = [sum(arrived), sum((q) => q.acked), sum((q) => q.dead_lettered)];
     const since = before || {time: time - 1, values};
     depths.add([sum(depth) - held, held]);
     rates.add(values.map((value, i) => 1000 * Math.max(value - since.values[i], 0) / (time - since.time)));

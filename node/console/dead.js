@@ -1,33 +1,48 @@
-// A queue's dead letters, grouped by why they died, and sending them back.
-import {call, eachPage, path} from "./api.js";
-import {ask} from "./dialog.js";
-import {button, card, el, fill, link, note, table, textOf, toast} from "./dom.js";
-import {count, counted} from "./format.js";
+// A queue's dead letters, grouped by why they died.
+import {eachPage, path} from "./api.js";
+import {button, card, el, fill, link, note, textOf} from "./dom.js";
+import {count, cut} from "./format.js";
+import {pagedTable} from "./listing.js";
+import {move, purge, redrive} from "./repair.js";
 
 /**
  * @typedef {import("./api.js").Query} Query
- * @typedef {{origin: string, cause: string, reason?: string, count: number}} Group
+ * @typedef {{origin: string, cause: string, reason?: string, kind?: string, example?: string,
+ *   selector?: string, count: number}} Group
  */
 
-// Reasons can all differ, so both what is kept and what is shown have a limit.
-const GROUPS_MAX = 5000, ROWS_MAX = 30;
+// Reasons can all differ, so the groups that are kept have a limit.
+const GROUPS_MAX = 5000, PAGE_ROWS = 20, TITLE_MAX = 80;
 
-/** @param {string} text @returns {string} As a string in a selector. */
-export function quoted(text) {
-  return `'${text.replace(/'/g, "''")}'`;
+/** @param {Group | undefined} known @param {Group} more @returns {Group} */
+function merged(known, more) {
+  if (!known) return more;
+  return {...known, count: known.count + more.count,
+    reason: known.reason === more.reason ? known.reason : known.kind};
 }
 
-/** @param {string} queue @param {Query} filter @returns {Promise<void>} */
-export async function redrive(queue, filter) {
-  const {redriven, stayed} = await call("POST", path`queues/${queue}/redrive`, filter);
-  const why = "held by a consumer, or the origin is full, missing or not yours";
-  toast(`Sent back ${counted(redriven, "message")}.` +
-    (stayed ? ` ${count(stayed)} stayed: ${why}.` : ""));
-}
-
-/** @param {Group} group @returns {Query} */
-function filterOf({origin, cause, reason = ""}) {
-  return {selector: `dead_origin = ${quoted(origin)} AND dead_cause = ${quoted(cause)}`, reason};
+/**
+ * @param {string} queue @param {() => void} changed @param {(filter: Query) => void} show
+ * @returns {import("./dom.js").Column<Group>[]}
+ */
+function groupColumns(queue, changed, show) {
+  return [
+    {title: "Reason", cell: ({reason, example}) =>
+      [reason || "–", example !== reason && example && el("div", {class: "faint"}, `such as: ${example}`)]},
+    {title: "Cause", kind: "tight", cell: (group) => group.cause},
+    {title: "From", cell: (group) => link("queue", group.origin)},
+    {title: "Messages", kind: "number", cell: (group) => count(group.count)},
+    {title: "", kind: "number", cell: ({selector, reason, cause}) => {
+      // A leader of 1.0.0 gives none, and without one a button would hit the whole queue.
+      if (!selector) return undefined;
+      const what = `the group “${cut(reason || cause, TITLE_MAX)}”`;
+      const target = {queue, filter: {selector}, what, changed};
+      return [button("Show", () => show({selector}), {key: `show ${selector}`}), " ",
+        button("Send back", () => redrive(target), {key: `redrive ${selector}`}), " ",
+        button("Move", () => move(target), {key: `move ${selector}`}), " ",
+        button("Purge", () => purge(target), {kind: "danger", key: `purge ${selector}`})];
+    }},
+  ];
 }
 
 /**
@@ -35,28 +50,9 @@ function filterOf({origin, cause, reason = ""}) {
  * @returns {{element: HTMLElement, load: () => Promise<void>}}
  */
 export function deadLetters(queue, changed, show) {
-  const rows = el("div");
-  /** @type {(what: string, filter: Query) => void} */
-  const sendBack = (what, filter) => ask({
-    title: `Send back ${what}?`,
-    text: "Each returns to the queue that it came from, with a fresh count of deliveries.",
-    verb: "Send back",
-    submit: () => redrive(queue, filter).then(changed),
-  });
-  /** @type {import("./dom.js").Column<Group>[]} */
-  const columns = [
-    {title: "Reason", cell: (group) => group.reason || "–"},
-    {title: "Cause", kind: "tight", cell: (group) => group.cause},
-    {title: "From", cell: (group) => link("queue", group.origin)},
-    {title: "Messages", kind: "number", cell: (group) => count(group.count)},
-    {title: "", kind: "number", cell: (group) => {
-      const key = JSON.stringify(filterOf(group));
-      return [button("Show", () => show(filterOf(group)), {key: `show ${key}`}), " ",
-        button("Send back", () => sendBack(counted(group.count, "message"), filterOf(group)), {key})];
-    }},
-  ];
-  const all = button("Send all back", () => sendBack("all dead letters", {}));
-  const element = card("Dead letters by reason", [all], rows);
+  const rows = pagedTable(PAGE_ROWS), progress = el("div"), columns = groupColumns(queue, changed, show);
+  const all = button("Send all back", () => redrive({queue, filter: {}, what: "all dead letters", changed}));
+  const element = card("Dead letters by reason", [all], rows.element, progress);
   element.hidden = true;
 
   let latest = 0;
@@ -67,17 +63,15 @@ export function deadLetters(queue, changed, show) {
     await eachPage(path`queues/${queue}/reasons`, {}, (/** @type {Group[]} */ items, last) => {
       if (mine !== latest || !element.isConnected) return false;
       for (const item of items) {
-        const key = JSON.stringify(filterOf(item)), known = groups.get(key);
-        groups.set(key, {...item, count: item.count + (known ? known.count : 0)});
+        const key = JSON.stringify([item.origin, item.cause, item.kind || item.reason]);
+        groups.set(key, merged(groups.get(key), item));
       }
-      const largest = [...groups.values()].sort((a, b) => b.count - a.count).slice(0, ROWS_MAX);
       const more = !last && groups.size < GROUPS_MAX;
       element.hidden = last && groups.size === 0;
-      fill(rows, table(columns, largest), more && note("Still counting…"),
-        groups.size > ROWS_MAX && note(`The ${ROWS_MAX} largest of ${count(groups.size)} groups` +
-          (last ? "." : " among the first messages.")));
+      rows.show(columns, [...groups.values()].sort((a, b) => b.count - a.count), "None yet.");
+      fill(progress, !last && note(more ? "Still counting…" : "Only the first messages were counted."));
       return more;
-    }).catch((error) => fill(rows, note(textOf(error))));
+    }).catch((error) => fill(rows.element, note(textOf(error))));
   }
   return {element, load};
 }

@@ -1,16 +1,15 @@
 // One message: where each copy of it is, and all that has happened to it.
 import {isMissing, list, path} from "./api.js";
-import {redrive} from "./dead.js";
+import {bodyCard, edit} from "./body.js";
 import {bar, button, card, el, facts, fill, link, note} from "./dom.js";
-import {cut, duration, moment} from "./format.js";
+import {duration, moment} from "./format.js";
 import {stateBadge} from "./messages.js";
+import {move, purge, redrive, replay} from "./repair.js";
 
 /**
  * @typedef {import("./api.js").Copy} Copy
  * @typedef {import("./dom.js").Child} Child
  */
-
-const BODY_MAX = 100000;
 
 /** @param {string} tone @param {Child[]} title @param {string} detail @returns {HTMLElement} */
 function event(tone, title, detail) {
@@ -19,11 +18,13 @@ function event(tone, title, detail) {
 
 /** @param {Copy} copy @returns {HTMLElement[]} */
 function attempts({history = [], timestamp}) {
+  let number = 0;
   return history.map(({time, consumer, outcome, reason}, i) => {
     const gap = Date.parse(time) - Date.parse(i ? history[i - 1].time : timestamp);
+    const detail = [moment(time), `${duration(gap)} later`, consumer].filter(Boolean).join(" · ");
+    if (outcome === "edited") return event("faint", [el("strong", {}, "Edited"), `: ${reason}`], detail);
     return event("warn",
-      [el("strong", {}, `Attempt ${i + 1}`), ` ${outcome}`, reason !== outcome && `: ${reason}`],
-      [moment(time), `${duration(gap)} later`, consumer].filter(Boolean).join(" · "));
+      [el("strong", {}, `Attempt ${++number}`), ` ${outcome}`, reason !== outcome && `: ${reason}`], detail);
   });
 }
 
@@ -38,11 +39,22 @@ function present({state, dead, dead_since: since, holder, until_ms: until = 0, q
 }
 
 /** @param {Copy} copy @returns {HTMLElement} */
+function ending({state, queue, ended_ms: time = 0, ended_by: by, ended_user: user, ended_cause: cause,
+  retained_until_ms: until}) {
+  return event(state === "acked" ? "good" : "bad",
+    [el("strong", {}, state[0].toUpperCase() + state.slice(1)), " in ", link("queue", queue),
+      by && ` by ${by}`, user && `, as the user ${user}`],
+    [moment(time), cause, until && `retained until ${moment(until)}`].filter(Boolean).join(" · "));
+}
+
+/** @param {Copy} copy @returns {HTMLElement} */
 function timeline(copy) {
-  const origin = link("queue", copy.dead ? copy.dead.origin : copy.queue);
-  const start = copy.topic ? [`Published to ${copy.topic}, for `, origin] : ["Sent to ", origin];
+  // Only a dead letter records where it came from. Any other may have been moved.
+  const start = [copy.topic ? `Published to ${copy.topic}` : "Sent",
+    ...copy.dead ? [copy.topic ? ", for " : " to ", link("queue", copy.dead.origin)] : []];
   return el("ol", {class: "timeline"},
-    event("good", start, moment(copy.timestamp)), ...attempts(copy), present(copy));
+    event("good", start, moment(copy.timestamp)), ...attempts(copy),
+    copy.retained ? ending(copy) : present(copy));
 }
 
 /** @param {Copy} copy @returns {Child[]} */
@@ -54,31 +66,36 @@ function details(copy) {
       ["Priority", String(copy.priority)], ["Expires", copy.expires && moment(copy.expires)]]),
     properties.length > 0 && el("h2", {}, "Properties"),
     facts(properties.map(([name, value]) => [name, el("code", {}, JSON.stringify(value))])),
-    el("h2", {}, "The policy that decides"),
+    copy.policy && el("h2", {}, "The policy that decides"),
     facts((copy.policy || []).map(({key, value, pattern, note: remark}) =>
       [key, `${value} (${pattern ? `set on ${pattern}` : "default"}${remark ? `; ${remark}` : ""})`])),
   ];
 }
 
-/** @param {Copy} copy @param {() => void} changed @returns {HTMLElement} */
-function copyView(copy, changed) {
-  const sendBack = copy.dead && button(`Send back to ${copy.dead.origin}`,
-    () => redrive(copy.queue, {id: copy.id}).then(changed), {kind: "primary", key: copy.queue});
-  return el("div", {class: "columns"},
-    card("What happened", [stateBadge(copy), sendBack], timeline(copy)),
-    card("Headers", [], ...details(copy)));
+/** @param {Copy} copy @param {() => void} changed @returns {Child[]} */
+function actions(copy, changed) {
+  const {id, queue, dead} = copy;
+  const target = {queue, filter: {id}, what: `${id} from ${queue}`, changed};
+  /** @type {(label: string, action: () => void, kind?: string) => HTMLElement} */
+  const act = (label, action, kind) => button(label, action, {kind, key: `${label} ${queue}`});
+  if (copy.retained) return [act("Replay", () => replay(target), "primary")];
+  if (copy.state === "held") return [note("To change it, wait until its consumer returns it, or kick that.")];
+  return [dead && act(`Send back to ${dead.origin}`, () => redrive(target), "primary"),
+    act("Edit", () => edit(copy)), act("Move", () => move(target)),
+    act("Delete", () => purge(target, "Delete"), "danger")];
 }
 
-/** @param {Copy} copy @returns {HTMLElement} */
-function bodyView({body, body_base64: encoded = ""}) {
-  return card(body === undefined ? "Body, in Base64" : "Body", [],
-    el("pre", {tabindex: "0"}, cut(body === undefined ? encoded : body, BODY_MAX)));
+/** @param {Copy} copy @param {() => void} changed @returns {HTMLElement} */
+function copyView(copy, changed) {
+  return el("div", {class: "columns"},
+    card("What happened", [stateBadge(copy)], timeline(copy), bar(...actions(copy, changed))),
+    card("Headers", [], ...details(copy)));
 }
 
 /** @param {import("./dom.js").Page} page @param {string} id */
 export function messagePage(page, id) {
-  const content = el("div", {class: "stack"});
-  page.show(bar(el("h1", {}, `Message ${id}`)), content);
+  const content = el("div", {class: "stack"}, note("Loading…")), body = el("div");
+  page.show(bar(el("h1", {}, `Message ${id}`)), content, body);
   page.poll(async () => {
     /** @type {Copy[]} */
     const copies = await list(path`messages/${id}`).catch((error) => {
@@ -86,7 +103,10 @@ export function messagePage(page, id) {
       throw error;
     });
     fill(content, ...copies.map((copy) => copyView(copy, page.refresh)),
-      copies.length ? bodyView(copies[0])
-        : card("Not stored", [], note("It was settled, or no message ever had this id.")));
+      copies.length === 0 &&
+        card("Not stored", [], note("It was settled or edited, or no message ever had this id.")));
+    // The body of an id never changes, so its card is made once and keeps its place and its view.
+    if (copies.length === 0) fill(body);
+    else if (!body.firstChild) fill(body, bodyCard(copies[0]));
   });
 }

@@ -1,7 +1,6 @@
-// Browsing and searching a queue's messages.
-import {eachPage, path} from "./api.js";
-import {quoted} from "./dead.js";
-import {badge, button, card, el, fill, link, note, table, textOf} from "./dom.js";
+// Browsing and searching messages, in one queue or in all.
+import {eachPage, list, path} from "./api.js";
+import {badge, bar, button, card, el, fill, link, note, table, textOf} from "./dom.js";
 import {count, cut, moment} from "./format.js";
 
 /**
@@ -11,6 +10,11 @@ import {count, cut, moment} from "./format.js";
 
 const FIRST_ROWS = 50, ROWS_MAX = 800, PREVIEW = 90;
 
+/** @param {string} text @returns {string} As a string in a selector. */
+function quoted(text) {
+  return `'${text.replace(/'/g, "''")}'`;
+}
+
 /** @type {Record<string, (text: string) => Query>} */
 const SEARCHES = {
   "Correlation id": (text) => ({selector: `JMSCorrelationID = ${quoted(text)}`}),
@@ -19,7 +23,8 @@ const SEARCHES = {
 };
 
 /** @param {Copy} copy @returns {HTMLElement} */
-export function stateBadge({state, dead}) {
+export function stateBadge({state, dead, retained}) {
+  if (retained) return badge(state, "faint");
   if (state === "ready") return dead ? badge("dead", "bad") : badge(state, "good");
   return badge(state, state === "parked" ? "bad" : "warn");
 }
@@ -32,20 +37,24 @@ const COLUMNS = [
   {title: "Correlation id", cell: (copy) => cut(copy.correlation_id || "", PREVIEW)},
   {title: "Body", cell: (copy) => copy.body === undefined
     ? el("span", {class: "faint"}, "binary") : el("code", {}, copy.body)},
-  {title: "Failed attempts", kind: "number", cell: (copy) => count((copy.history || []).length)},
+  {title: "Failed attempts", kind: "number", cell: ({history = []}) =>
+    count(history.filter(({outcome}) => outcome !== "edited").length)},
 ];
+/** @type {import("./dom.js").Column<Copy>[]} */
+const COLUMNS_ACROSS_QUEUES = [{title: "Queue", cell: (copy) => link("queue", copy.queue)}, ...COLUMNS];
 
 /** @param {Copy} copy @returns {Copy} Without what a list does not show, which can be 16 MiB. */
 function preview(copy) {
   return {...copy, body: copy.body && cut(copy.body, PREVIEW), body_base64: undefined};
 }
 
-/** @param {(filter: Query) => void} search @returns {HTMLFormElement} */
-function searchForm(search) {
+/** @param {(filter: Query) => void} search @param {string} value @returns {HTMLFormElement} */
+function searchForm(search, value) {
   const by = el("select", {"name": "by", "aria-label": "Search by"},
     ...Object.keys(SEARCHES).map((name) => el("option", {}, name)));
   const text = el("input", {
     "name": "text", "type": "search", "class": "grow", "aria-label": "Search for", "spellcheck": "false",
+    value,
   });
   const form = el("form", {class: "bar", role: "search"}, by, text, el("button", {}, "Search"));
   form.addEventListener("submit", (event) => {
@@ -56,11 +65,12 @@ function searchForm(search) {
 }
 
 /**
- * @param {string} queue
+ * @param {string | undefined} queue Without one, all queues are searched.
+ * @param {string} [typed] What the search box starts with.
  * @returns {{element: HTMLElement, load: () => Promise<void>, search: (filter: Query) => void}}
  */
-export function messageList(queue) {
-  const rows = el("div", {id: "messages"});
+export function messageList(queue, typed = "") {
+  const rows = el("div", {id: "messages"}), columns = queue ? COLUMNS : COLUMNS_ACROSS_QUEUES;
   /** @type {Query} */
   let filter = {};
   let limit = FIRST_ROWS, latest = 0;
@@ -68,10 +78,10 @@ export function messageList(queue) {
   /** @param {Copy[]} found @param {boolean} done */
   function draw(found, done) {
     const criteria = Object.values(filter).filter(Boolean).join(", ");
-    fill(rows, criteria && note(`Matching ${criteria}`), found.length > 0 && table(COLUMNS, found),
+    fill(rows, criteria && note(`Matching ${criteria}`), found.length > 0 && table(columns, found),
       !done && note("Searching…"),
-      done && found.length === 0 && note(criteria ? "No message matches." : "The queue is empty."),
-      found.length >= limit && note(`The first ${limit}, in the order of delivery.`),
+      done && found.length === 0 && note(criteria ? "No message matches." : "There are no messages."),
+      found.length >= limit && note(`The first ${limit}${queue ? ", in the order of delivery" : ""}.`),
       found.length >= limit && limit < ROWS_MAX && button("Show more", () => {
         limit *= 2;
         return load();
@@ -81,7 +91,8 @@ export function messageList(queue) {
     const mine = ++latest;
     /** @type {Copy[]} */
     let found = [];
-    await eachPage(path`queues/${queue}/messages`, {...filter, limit}, (items, last) => {
+    const route = queue ? path`queues/${queue}/messages` : "messages";
+    await eachPage(route, {...filter, [queue ? "limit" : "count"]: limit}, (items, last) => {
       if (mine !== latest || !rows.isConnected) return false;
       found = [...found, ...items.map(preview)].slice(0, limit);
       draw(found, last || found.length >= limit);
@@ -94,7 +105,23 @@ export function messageList(queue) {
   function search(wanted) {
     filter = wanted;
     limit = FIRST_ROWS;
+    draw([], false);
     load();
   }
-  return {element: card("Messages", [button("Refresh", load)], searchForm(search), rows), load, search};
+  const element = card("Messages", [button("Refresh", load)], searchForm(search, typed), rows);
+  return {element, load, search};
+}
+
+/** @param {import("./dom.js").Page} page @param {string} text A correlation id or a message's id. */
+export function searchPage(page, text) {
+  const messages = messageList(undefined, text), byId = el("div");
+  byId.hidden = true;
+  page.show(bar(el("h1", {}, "Search all queues")), byId, messages.element);
+  if (!text) return;
+  messages.search(SEARCHES["Correlation id"](text));
+  // Most texts are no message's id, and the search beside this reports any other failure.
+  list(path`messages/${text}`).then((copies) => {
+    byId.hidden = false;
+    fill(byId, card("The message with this id", [], table(COLUMNS_ACROSS_QUEUES, copies.map(preview))));
+  }, () => {});
 }

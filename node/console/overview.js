@@ -1,18 +1,20 @@
 // The first page: the cluster, and all queues.
 import {call, list, path} from "./api.js";
-import {depth, flowCharts} from "./chart.js";
+import {depth, flowCharts, rateMeter} from "./chart.js";
 import {ask} from "./dialog.js";
-import {badge, bar, button, card, el, fill, link, note, table} from "./dom.js";
-import {bytes, count, counted, duration} from "./format.js";
+import {badge, bar, button, card, el, fill, link, note} from "./dom.js";
+import {bytes, count, counted, duration, rate} from "./format.js";
+import {pagedTable} from "./listing.js";
 
-/** @typedef {import("./api.js").Queue} Queue */
+/**
+ * @typedef {import("./api.js").Queue} Queue
+ * @typedef {import("./chart.js").RatedQueue} RatedQueue
+ */
 
-// However many queues there are, the page holds only this many rows; the filter finds the rest.
-const ROWS_MAX = 100;
 // Without an answer for this long, what the page knew of the nodes is no longer shown.
 const STATUS_STALE_MS = 3000;
 
-/** @type {[string, (queue: Queue) => number, (value: number) => string][]} */
+/** @type {[string, (queue: RatedQueue) => number, (value: number) => string][]} */
 const FIGURES = [
   ["Ready", (queue) => queue.ready, count],
   ["Delayed", (queue) => queue.delayed, count],
@@ -20,6 +22,8 @@ const FIGURES = [
   ["Consumers", (queue) => queue.consumers, count],
   ["Oldest", (queue) => queue.oldest_age_ms, duration],
   ["Size", (queue) => queue.bytes, bytes],
+  ["Send rate", (queue) => queue.inRate, rate],
+  ["Ack rate", (queue) => queue.ackRate, rate],
   ["Sent", (queue) => queue.sent, count],
   ["Acked", (queue) => queue.acked, count],
 ];
@@ -52,9 +56,12 @@ export function queueBadges(queue) {
     queue.paused && badge("paused", "warn"), queue.temporary && badge("temporary", "faint")];
 }
 
-/** @param {Queue[]} queues @param {string} order @param {(order: string) => void} reorder */
-function queueTable(queues, order, reorder) {
-  return table([
+/**
+ * @param {string} order @param {(order: string) => void} reorder
+ * @returns {import("./dom.js").Column<RatedQueue>[]}
+ */
+function queueColumns(order, reorder) {
+  return [
     {
       title: button("Queue", () => reorder("Queue")),
       sort: order === "Queue" ? "ascending" : undefined,
@@ -64,10 +71,10 @@ function queueTable(queues, order, reorder) {
       title: button(title, () => reorder(title)),
       sort: order === title ? "descending" : undefined,
       kind: "number",
-      cell: (/** @type {Queue} */ queue) =>
+      cell: (/** @type {RatedQueue} */ queue) =>
         value(queue) ? format(value(queue)) : el("span", {class: "faint"}, "–"),
     })),
-  ], queues);
+  ];
 }
 
 function createQueue() {
@@ -85,8 +92,8 @@ function createQueue() {
 /** @returns {{element: HTMLElement, update: (queues: Queue[]) => void}} */
 function queueList() {
   const filter = el("input", {"type": "search", "placeholder": "Filter", "aria-label": "Filter queues"});
-  const rows = el("div");
-  /** @type {Queue[]} */
+  const rows = pagedTable(), withRates = rateMeter();
+  /** @type {RatedQueue[]} */
   let all = [];
   let order = "Queue";
   function draw() {
@@ -94,21 +101,20 @@ function queueList() {
     const found = all.filter(({name}) => name.toLowerCase().includes(wanted));
     const figure = FIGURES.find(([title]) => title === order);
     if (figure) found.sort((a, b) => figure[1](b) - figure[1](a));
-    fill(rows,
-      found.length > 0 && queueTable(found.slice(0, ROWS_MAX), order, (chosen) => {
-        order = chosen;
-        draw();
-      }),
-      found.length === 0 &&
-        note(all.length ? "No queue has that in its name." : "No queues yet. Sending to one creates it."),
-      found.length > ROWS_MAX &&
-        note(`The first ${ROWS_MAX} of ${counted(found.length, "queue")}. Filter or sort to see others.`));
+    rows.show(queueColumns(order, reorder), found,
+      all.length ? "No queue has that in its name." : "No queues yet. Sending to one creates it.");
   }
-  filter.addEventListener("input", draw);
+  /** @param {string} chosen */
+  function reorder(chosen) {
+    order = chosen;
+    rows.rewind();
+    draw();
+  }
+  filter.addEventListener("input", () => reorder(order));
   return {
-    element: card("Queues", [filter, button("Create a queue", createQueue)], rows),
+    element: card("Queues", [filter, button("Create a queue", createQueue)], rows.element),
     update(queues) {
-      all = queues;
+      all = withRates(queues);
       draw();
     },
   };

@@ -1,12 +1,14 @@
 // One queue: its figures, its messages and what can be done to it.
 import {call, list, path} from "./api.js";
 import {depth, flowCharts} from "./chart.js";
+import {queueConsumers} from "./clients.js";
 import {deadLetters} from "./dead.js";
 import {ask} from "./dialog.js";
 import {bar, button, card, el, fill, table, toast} from "./dom.js";
-import {bytes, count, counted, duration} from "./format.js";
+import {bytes, count, duration} from "./format.js";
 import {messageList} from "./messages.js";
 import {queueBadges} from "./overview.js";
+import {move, purge, replay} from "./repair.js";
 import {changePolicy} from "./settings.js";
 
 /** @typedef {import("./api.js").Queue} Queue */
@@ -21,6 +23,7 @@ function tiles(queue) {
     ["Longest held", queue.oldest_held_ms ? duration(queue.oldest_held_ms) : "–"],
     ["Consumers", count(queue.consumers)],
     ["Oldest", depth(queue) ? duration(queue.oldest_age_ms) : "–"], ["Size", bytes(queue.bytes)],
+    ...queue.retained ? [["Retained", count(queue.retained)]] : [],
   ].map(([name, value]) => el("div", {"class": "card", "data-figure": name},
     el("span", {class: "faint"}, name), el("strong", {}, value)));
 }
@@ -45,28 +48,19 @@ function send(name, changed) {
   });
 }
 
-/** @param {string} name @param {() => void} changed */
-function purge(name, changed) {
-  ask({
-    title: `Purge ${name}?`,
-    text: "This destroys its messages, and cannot be undone.",
-    verb: "Purge",
-    danger: true,
-    async submit() {
-      const {purged} = await call("DELETE", path`queues/${name}/messages`);
-      toast(`Purged ${counted(purged, "message")}.`);
-      changed();
-    },
-  });
-}
-
 /** @param {string} name */
 function remove(name) {
   ask({
     title: `Delete ${name}?`,
     text: "This destroys the queue with its messages and subscriptions, and cannot be undone.",
-    verb: "Delete",
+    verb: "Delete it with",
     danger: true,
+    async count() {
+      /** @type {Queue} */
+      const queue = await call("GET", path`queues/${name}`);
+      return depth(queue) + (queue.retained || 0);
+    },
+    allowsNone: true,
     async submit() {
       await call("DELETE", path`queues/${name}`);
       location.hash = "#/";
@@ -77,11 +71,14 @@ function remove(name) {
 /** @param {Queue} queue @param {() => void} changed @returns {import("./dom.js").Child[]} */
 function heading(queue, changed) {
   const {name, paused} = queue;
+  const all = {queue: name, filter: {}, what: `the messages of ${name}`, changed};
   const toggle = () => call("POST", path`queues/${name}/${paused ? "resume" : "pause"}`).then(changed);
   return [el("h1", {}, name), ...queueBadges(queue),
     button("Send a message", () => send(name, changed), {kind: "primary"}),
     button(paused ? "Resume" : "Pause", toggle, {key: "pause"}),
-    button("Purge", () => purge(name, changed), {kind: "danger"}),
+    Boolean(queue.retained) && button("Replay", () => replay(all)),
+    button("Move", () => move(all)),
+    button("Purge", () => purge(all), {kind: "danger"}),
     button("Delete", () => remove(name), {kind: "danger"})];
 }
 
@@ -99,13 +96,13 @@ function policyTable(settings) {
 export function queuePage(page, name) {
   const top = bar(el("h1", {}, name)), figures = el("div", {class: "tiles"}), policy = el("div");
   const charts = flowCharts(), messages = messageList(name);
-  const dead = deadLetters(name, changed, messages.search);
+  const dead = deadLetters(name, changed, messages.search), consumers = queueConsumers(name, changed);
   let listed = "";
   function changed() {
     listed = "";
     page.refresh();
   }
-  page.show(top, figures, charts.element, dead.element, messages.element,
+  page.show(top, figures, charts.element, consumers.element, dead.element, messages.element,
     card("Policy", [button("Change", () => changePolicy({pattern: name}, changed))], policy));
   page.poll(async () => {
     /** @type {[Queue, import("./api.js").Setting[]]} */
@@ -115,6 +112,7 @@ export function queuePage(page, name) {
     fill(figures, ...tiles(queue));
     fill(policy, policyTable(settings));
     charts.add([queue]);
+    await consumers.load(queue.consumers > 0 || queue.held > 0);
     const state = [queue.ready, queue.delayed, queue.held, queue.sent, queue.dead_received].join();
     if (listed && (state === listed || depth(queue) > LIVE_DEPTH || queue.bytes > LIVE_BYTES)) return;
     listed = state;

@@ -1,8 +1,8 @@
 // The pages of policies and subscriptions.
-import {call, list, path} from "./api.js";
+import {call, path} from "./api.js";
 import {ask} from "./dialog.js";
-import {bar, button, el, fill, link, note, table} from "./dom.js";
-import {count} from "./format.js";
+import {button, el, link} from "./dom.js";
+import {listPage} from "./listing.js";
 
 /**
  * @typedef {import("./dom.js").Page} Page
@@ -10,11 +10,10 @@ import {count} from "./format.js";
  * @typedef {{topic: string, queue: string, selector?: string}} Subscription
  */
 
-const ROWS_MAX = 200;
 const KEYS = [
   "max-deliveries", "retry-delay", "retry-multiplier", "retry-max-delay", "retry-jitter",
   "dead-letter", "expiry", "dead-letter-non-persistent", "ttl", "lease", "dedupe-size",
-  "dedupe-window", "max-length", "max-bytes", "auto-create", "max-hold", "retry-in-cluster",
+  "dedupe-window", "max-length", "max-bytes", "auto-create", "max-hold", "retry-in-cluster", "retain",
 ];
 
 /** @param {Partial<Setting>} setting @param {() => void} changed */
@@ -29,31 +28,6 @@ export function changePolicy({pattern, key, value}, changed) {
     verb: "Set",
     submit: (given) => call("PATCH", path`policies/${given.pattern}`, {},
       JSON.stringify({[given.key]: given.value})).then(changed),
-  });
-}
-
-/**
- * @template {object} Row
- * @param {Page} page
- * @param {{title: string, route: string, about: string, add: HTMLElement,
- *   columns: import("./dom.js").Column<Row>[]}} listing
- */
-function listPage(page, {title, route, about, add, columns}) {
-  const filter = el("input", {"type": "search", "placeholder": "Filter", "aria-label": "Filter"});
-  const rows = el("section", {class: "card"});
-  /** @type {Row[]} */
-  let all = [];
-  function draw() {
-    const wanted = filter.value.trim().toLowerCase();
-    const found = all.filter((row) => Object.values(row).join(" ").toLowerCase().includes(wanted));
-    fill(rows, note(about), found.length ? table(columns, found.slice(0, ROWS_MAX)) : note("None."),
-      found.length > ROWS_MAX && note(`The first ${ROWS_MAX} of ${count(found.length)}.`));
-  }
-  filter.addEventListener("input", draw);
-  page.show(bar(el("h1", {}, title), filter, add), rows);
-  page.poll(async () => {
-    all = await list(route);
-    draw();
   });
 }
 

@@ -1,6 +1,8 @@
 """The console, in headless Chromium. Screenshots are left in build/screenshots/."""
 
+import re
 import shutil
+from base64 import b64encode
 
 import pytest
 from selenium import webdriver
@@ -9,8 +11,9 @@ from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
-from harness import BUILD, wait_until
-from web import Web, segment, with_http
+from harness import BUILD, ROOT, wait_until
+from usage import bodies, stored
+from web import OPENAPI, Web, resolve, segment, with_http
 
 
 class Console:
@@ -41,6 +44,21 @@ class Console:
 
     def type(self, name, *keys):
         self.attempt(f"//*[@name='{name}']", lambda element: element.send_keys(*keys))
+
+    def replace(self, name, text):
+        self.type(name, Keys.CONTROL, "a", Keys.NULL, text)
+
+    def log_in(self, node, user, password):
+        self.web = Web(node)
+        # This answers the browser's prompt, which a test cannot reach.
+        self.driver.get(self.web.url.replace("//", f"//{user}:{password}@") + "/v1/status")
+
+    def download(self, path):
+        self.driver.execute_cdp_cmd("Browser.setDownloadBehavior",
+                                    {"behavior": "allow", "downloadPath": str(path.parent)})
+        self.press("Download")
+        wait_until(lambda: path.exists() and path.stat().st_size, f"{path} to arrive")
+        return path.read_bytes()
 
     @property
     def text(self):
@@ -106,6 +124,7 @@ def test_a_dead_letter_is_found_by_correlation_id_and_sent_back_across_a_failove
     console.screenshot("message")
     nodes.kill_leader()
     console.press("Send back to orders")
+    console.confirm("Send back 1 message")
     console.expect("Sent back 1 message.", "Ready in orders")
     assert web.receive("orders")["id"] == ids[1]
     assert web.queue("DLQ.orders")["ready"] == 1
@@ -113,17 +132,152 @@ def test_a_dead_letter_is_found_by_correlation_id_and_sent_back_across_a_failove
     console.expect("unreachable")
 
 
-def test_one_group_of_dead_letters_is_sent_back(console, queue):
+def test_groups_of_dead_letters_are_tried_sent_back_moved_and_purged(console, queue):
     web = console.web
     web.policy(queue, {"max-deliveries": 1})
-    for reason in "it's down", "it's down", "bad data":
+    for reason in "order 1 isn't there", "order 22 isn't there", "order 333 isn't there", "a", "b":
         web.send(queue, "x")
         fail(web, queue, 1, reason)
     console.open(f"queue/DLQ.{queue}")
-    console.press("Send back", '//tr[td="it\'s down"]')
-    console.confirm("Send back")
-    console.expect("Sent back 2 messages.", "bad data", without=["it's down"])
-    assert (web.queue(queue)["ready"], web.queue(f"DLQ.{queue}")["ready"]) == (2, 1)
+    console.expect("order * isn't there", "such as: order 1 isn't there")
+    console.press("Send back", '//tr[td="3"]')
+    console.expect("Send back 3 messages")
+    console.type("count", "1")
+    console.expect("Send back 1 message")
+    console.screenshot("send-back")
+    console.confirm("Send back 1 message")
+    console.press("Send back", '//tr[td="2"]')
+    console.confirm("Send back 2 messages")
+    console.expect("Sent back 2 messages.", without=["isn't there"])
+    console.press("Move", '//tr[td="a"]')
+    console.type("to", f"DLQ.{queue}")
+    console.expect("Could not count")
+    console.replace("to", f"{queue}.review")
+    console.confirm("Move 1 message")
+    console.press("Purge", '//tr[td="b"]')
+    console.confirm("Purge 1 message")
+    assert [web.queue(name)["ready"] for name in (queue, f"{queue}.review", f"DLQ.{queue}")] == [
+        3, 1, 0]
+
+
+def test_a_purge_hits_no_more_than_its_button_said(nodes, console, queue):
+    for body in "held", "a", "b":
+        console.web.send(queue, body)
+    console.web.receive(queue, lease="1h")
+    console.open(f"queue/{queue}")
+    console.press("Purge")
+    console.expect("Purge 2 messages")
+    console.web.send(queue, "late")
+    console.confirm("Purge 2 messages")
+    assert sorted(bodies(stored(nodes, queue))) == ["held", "late"]
+    console.press("Delete")
+    console.confirm("Delete it with 2 messages")
+    console.web.get(f"/v1/queues/{queue}", status=404)
+
+
+def test_a_message_is_formatted_saved_edited_moved_and_deleted(nodes, console, queue, tmp_path):
+    body = '{"order":9007199254740993, "n":1.10,"n":[],"to":{"street":"a, \\"b\\": {é}"}}'
+    id = console.web.send(queue, body.encode(), properties='{"old": 1, "kept": 2}')["id"]
+    console.web.send(queue, "bystander")
+    console.open(f"message/{id}")
+    console.expect('{\n  "order": 9007199254740993,\n  "n": 1.10,\n  "n": [],\n  "to": {\n'
+                   '    "street": "a, \\"b\\": {é}"\n  }\n}')
+    console.press("As sent")
+    console.expect(body)
+    assert console.download(tmp_path / f"{id}.json") == body.encode()
+    console.press("Edit")
+    console.replace("body", '{"order":1}')
+    console.type("properties", '{"new": 9007199254740993}')
+    console.type("unset", "old")
+    console.screenshot("edit")
+    console.confirm("Replace 1 message")
+    mended, _ = stored(nodes, queue)
+    assert (mended["body"], mended["properties"]) == (
+        '{"order":1}', {"kept": 2, "new": 9007199254740993})
+    console.expect(f"Edited: replaces {id}", '"order": 1', without=["Attempt"])
+    console.press("Move")
+    console.type("to", f"{queue}.other")
+    console.confirm("Move 1 message")
+    console.expect(f"Ready in {queue}.other")
+    console.press("Delete")
+    console.confirm("Delete 1 message")
+    console.expect("Not stored", without=['"order"'])
+    assert bodies(stored(nodes, queue) + stored(nodes, f"{queue}.other")) == ["bystander"]
+
+
+@pytest.mark.parametrize("body, suffix", [(b"\0\xff\x80", "bin"), (b"a\r\nb", "txt")])
+def test_a_body_that_no_text_box_can_hold_stays_whole(console, queue, tmp_path, body, suffix):
+    console.open(f"message/{console.web.send(queue, body)['id']}")
+    console.press("Edit")
+    console.expect("change it with qctl edit")
+    console.type("properties", '{"n": 1}')
+    console.confirm("Replace 1 message")
+    console.expect("Edited")
+    [mended] = console.web.items(f"/v1/queues/{queue}/messages")
+    assert console.download(tmp_path / f"{mended['id']}.{suffix}") == body
+
+
+def test_an_order_is_found_in_all_queues_and_replayed(console, queue):
+    web, order = console.web, f"{queue}'s order"
+    web.policy(f"{queue}.>", {"retain": "1h"})
+    paid, waiting = (web.send(f"{queue}.{name}", name, correlation_id=order)["id"]
+                     for name in ("billing", "shipping"))
+    other = web.send(f"{queue}.billing", "other", correlation_id="another")["id"]
+    for _ in paid, other:
+        web.settle(web.receive(f"{queue}.billing"), "ack")
+    console.open()
+    console.type("id", order, Keys.ENTER)
+    console.expect(paid, waiting, f"{queue}.shipping", "acked", without=[other])
+    console.screenshot("search")
+    console.replace("id", paid + Keys.ENTER)
+    console.expect("The message with this id", without=[waiting])
+    console.press(paid)
+    console.expect(f"Acked in {queue}.billing", "retained until")
+    console.screenshot("retained")
+    console.press("Replay")
+    console.confirm("Replay 1 message")
+    console.expect(f"Ready in {queue}.billing")
+    console.press(f"{queue}.billing")
+    console.press("Replay")
+    console.type("since", "1h")
+    console.confirm("Replay 1 message")
+    assert bodies(web.items(f"/v1/queues/{queue}.billing/messages")) == ["billing", "other"]
+
+
+def test_a_stuck_consumer_is_found_and_kicked(nodes, console, queue):
+    name = "<img src=x> billing"
+    console.web.send(queue, "x")
+    worker = nodes.spawn("--name", name, "work", queue, "--selector", "JMSPriority = 4", "--",
+                         "sh", "-c", "while kill -0 $PPID; do sleep 0.2; done")
+    wait_until(lambda: console.web.queue(queue)["held"], "the worker to hold it")
+    for page in "clients", f"queue/{queue}", "consumers":
+        console.driver.get("about:blank")
+        console.open(page)
+        console.expect(name, "native")
+        console.screenshot(f"stuck-{page.split('/')[0]}")
+    console.expect("JMSPriority = 4")
+    console.press("Kick", f"//tr[td='{queue}']")
+    console.confirm("Kick and return 1 message")
+    console.expect("1 message went back", without=["JMSPriority = 4"])
+    assert console.web.receive(queue)["deliveries"] == 1
+    worker.kill()
+
+
+def test_the_queue_list_shows_rates_while_messages_flow(console, queue):
+    def rates():
+        row = re.search(rf"^{queue}\t.*", console.text, re.MULTILINE)
+        return re.findall(r"[\d.]+/s", row[0]) if row else []
+
+    def flowing():
+        console.web.send(queue, "x")
+        console.web.settle(console.web.receive(queue), "ack")
+        return len(rates()) == 2
+
+    console.open()
+    console.attempt("//input[@aria-label='Filter queues']", lambda box: box.send_keys(queue))
+    wait_until(flowing, "rates of sends and acks")
+    console.screenshot("rates")
+    wait_until(lambda: not rates(), "the rates to fall to nothing")
 
 
 def test_send_search_pause_purge_and_policy(console, queue):
@@ -145,7 +299,7 @@ def test_send_search_pause_purge_and_policy(console, queue):
     console.expect("Resume")
     assert web.queue(queue)["paused"]
     console.press("Purge")
-    console.confirm("Purge")
+    console.confirm("Purge 1 message")
     assert web.queue(queue)["ready"] == 0
     console.press("Change")
     console.type("key", "ttl")
@@ -160,17 +314,65 @@ def test_send_search_pause_purge_and_policy(console, queue):
     assert queue not in [row["pattern"] for row in web.items("/v1/policies")]
 
 
-def test_a_user_logs_in_and_sets_the_policy_of_its_own_queues(make_cluster, console, tmp_path):
+@pytest.fixture
+def guarded(make_cluster, tmp_path):
     (tmp_path / "secret").write_text("the secret of this cluster")
     secret = ["--secret-file", tmp_path / "secret"]
     cluster = make_cluster(1, qctl_flags=secret,
                            flags=lambda node: [*with_http(node), *secret, "--anonymous=false"])
     cluster.qctl("user", "add", "shop", input="sesame\n")
-    cluster.qctl("user", "grant", "shop", "admin", "shop.>")
     cluster.qctl("send", "shop.q", "hello there")
-    console.web = Web(cluster.node(1))
-    # This answers the browser's prompt, which a test cannot reach.
-    console.driver.get(console.web.url.replace("//", "//shop:sesame@") + "/v1/status")
+    return cluster
+
+
+def test_an_administrator_grants_revokes_and_removes(guarded, console):
+    def grants():
+        return {user["name"]: user["grants"] for user in guarded.json("user", "list")}
+
+    guarded.qctl("user", "add", "ann", input="sesame\n")
+    guarded.qctl("user", "grant", "ann", "admin", ">")
+    console.log_in(guarded.node(1), "ann", "sesame")
+    console.open("users")
+    console.press("Grant", "//tr[td='shop']")
+    console.type("rights", "send,fly")
+    console.type("pattern", "shop.>", Keys.ENTER)
+    console.expect("not 'send,fly'")
+    console.replace("rights", "send, receive")
+    console.confirm("Grant")
+    console.expect("send, receive on shop.>")
+    console.screenshot("users")
+    console.press("Revoke", "//tr[td='shop']")
+    console.replace("rights", "receive")
+    console.confirm("Revoke")
+    assert grants()["shop"] == [{"pattern": "shop.>", "rights": "send"}]
+    console.press("Remove", "//tr[td='shop']")
+    console.confirm("Remove")
+    assert list(grants()) == ["ann"]
+    guarded.node(1).wait_log("user ann: user.remove user=shop")
+
+
+def test_a_monitor_sees_figures_but_no_bodies_and_changes_nothing(guarded, console):
+    guarded.qctl("user", "grant", "shop", "monitor", ">")
+    console.log_in(guarded.node(1), "shop", "sesame")
+    console.open("queue/shop.q")
+    console.expect("max-deliveries", "browse", without=["hello there"])
+    console.press("Purge")
+    console.expect("Could not count", "admin")
+    console.screenshot("monitor")
+    console.open("clients")
+    console.expect("shop", "http · node 1")
+    web = Web(guarded.node(1), {"Authorization": f"Basic {b64encode(b'shop:sesame').decode()}"})
+    assert list(web.items("/v1/users")) == [
+        {"name": "shop", "grants": [{"pattern": ">", "rights": "monitor"}]}]
+    web.call("PUT", "/v1/users/shop/grants/%3E", rights="admin", status=403)
+    web.call("DELETE", "/v1/users/shop/grants/%3E", rights="monitor", status=403)
+    web.call("DELETE", "/v1/users/other", status=403)
+    console.web.get("/v1/users", status=401)
+
+
+def test_a_user_logs_in_and_sets_the_policy_of_its_own_queues(guarded, console):
+    guarded.qctl("user", "grant", "shop", "admin", "shop.>")
+    console.log_in(guarded.node(1), "shop", "sesame")
     console.open("queue/shop.q")
     console.expect("hello there")
     console.press("Change")
@@ -178,7 +380,7 @@ def test_a_user_logs_in_and_sets_the_policy_of_its_own_queues(make_cluster, cons
     keys = [each.text for each in console.driver.find_elements(By.CSS_SELECTOR, "dialog option")]
     console.type("value", "3")
     console.confirm("Set")
-    settings = cluster.json("policy", "show", "shop.q")
+    settings = guarded.json("policy", "show", "shop.q")
     assert keys == [setting["key"] for setting in settings] and settings[0]["value"] == "3"
 
 
@@ -188,7 +390,8 @@ def test_what_users_wrote_stays_text(console):
     web.call("PUT", f"/v1/subscriptions/{segment(markup)}/{segment(markup)}")
     id = web.send(markup, markup, correlation_id=markup, **{f"property.{markup}": markup})["id"]
     fail(web, markup, 1, markup)
-    for page in "", f"queue/DLQ.{segment(markup)}", f"message/{id}", "policies", "subscriptions":
+    for page in "", f"queue/DLQ.{segment(markup)}", f"message/{id}", "policies", "subscriptions", \
+            f"search/{segment(markup)}":
         console.driver.get("about:blank")
         console.open(page)
         console.expect(markup, *([id] if "/" in page else []))
@@ -199,7 +402,9 @@ def test_many_queues_make_a_short_page(console):
     for number in range(130):
         console.web.call("PUT", f"/v1/queues/many.{number}")
     console.open()
-    console.expect("The first 100 of")
+    console.expect("1 to 100 of", "many.0", without=["many.99"])
+    console.press("Next")
+    console.expect("101 to ", "many.99", without=["many.0"])
     console.attempt("//input[@aria-label='Filter queues']", lambda box: box.send_keys("MANY.99"))
     console.expect("many.99", without=["many.1"])
 
@@ -220,3 +425,25 @@ def test_nodes_that_are_stopped_or_unknown_are_not_shown_as_up_to_date(make_clus
     console.screenshot("one-node-down")
     cluster.node(3).kill()
     console.expect("No leader answers", without=["up to date"])
+    console.open("clients")
+    console.expect("Waiting for the cluster")
+    console.screenshot("no-leader")
+    cluster.start()
+    console.web.send("q", "an HTTP client is listed once it has changed something")
+    console.expect("connected", without=["Waiting for the cluster", "Loading"])
+
+
+def test_the_description_has_every_route_and_argument():
+    def arguments(operation):
+        return {parameter["name"].removesuffix("NAME")
+                for parameter in map(resolve, operation.get("parameters", []))
+                if parameter["in"] == "query"}
+
+    described = {(method.upper(), path): arguments(operation)
+                 for path, operations in OPENAPI["paths"].items()
+                 for method, operation in operations.items()}
+    source = (ROOT / "node/gateway/http/routes.c").read_text()
+    source = source.replace("MESSAGE_PARAMETERS,", re.search(r'{[^}]*"dedupe_id"[^}]*}', source)[0])
+    rows = re.findall(r'{"([A-Z]+)", +"([^"]+)",[^{]*{([^}]*)}', source)
+    assert described == {(method, path): set(re.findall(r'"([^"]+)"', names))
+                         for method, path, names in rows}

@@ -12,16 +12,21 @@
     DO(openapi, json, JSON_TYPE)                                                                   \
     DO(api, js, SCRIPT)                                                                            \
     DO(app, js, SCRIPT)                                                                            \
+    DO(body, js, SCRIPT)                                                                           \
     DO(chart, js, SCRIPT)                                                                          \
+    DO(clients, js, SCRIPT)                                                                        \
     DO(dead, js, SCRIPT)                                                                           \
     DO(dialog, js, SCRIPT)                                                                         \
     DO(dom, js, SCRIPT)                                                                            \
     DO(format, js, SCRIPT)                                                                         \
+    DO(listing, js, SCRIPT)                                                                        \
     DO(message, js, SCRIPT)                                                                        \
     DO(messages, js, SCRIPT)                                                                       \
     DO(overview, js, SCRIPT)                                                                       \
     DO(queue, js, SCRIPT)                                                                          \
-    DO(settings, js, SCRIPT)
+    DO(repair, js, SCRIPT)                                                                         \
+    DO(settings, js, SCRIPT)                                                                       \
+    DO(users, js, SCRIPT)
 
 #define EMBED(stem, extension, type)                                                               \
     __asm__(".pushsection .rodata\nconsole_" #stem ":\n"                                           \
