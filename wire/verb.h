@@ -62,7 +62,7 @@ enum verb_kind {
 enum verb_need {
     NEEDS_CLUSTER_ADMIN,
     CHECKS_ITSELF,
-    NEEDS_RECEIVE,
+
     NEEDS_BROWSE,
     NEEDS_ADMIN,
     NEEDS_ANY_RIGHT

@@ -99,10 +99,8 @@ bool arguments_check(struct task *task, const struct verb *verb)
 
 static bool has_right(struct task *task, enum verb_need need)
 {
-    static const enum right rights[] = {[NEEDS_RECEIVE] = RIGHT_RECEIVE,
-                                        [NEEDS_BROWSE] = RIGHT_BROWSE,
-                                        [NEEDS_ADMIN] = RIGHT_ADMIN,
-                                        [NEEDS_ANY_RIGHT] = RIGHTS_ANY};
+    static const enum right rights[] = {
+        [NEEDS_BROWSE] = RIGHT_BROWSE, [NEEDS_ADMIN] = RIGHT_ADMIN, [NEEDS_ANY_RIGHT] = RIGHTS_ANY};
     if (need == NEEDS_CLUSTER_ADMIN)
         return task_may(task, RIGHT_ADMIN, EVERY_NAME);
     return need == CHECKS_ITSELF || task_may_queue(task, rights[need], task_text(task, "queue"));

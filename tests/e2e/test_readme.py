@@ -68,8 +68,8 @@ def test_every_source_file_that_the_manual_names_exists():
 
 
 def pattern_of(shown):
-    """Ids, times and host names differ from run to run."""
-    pattern = re.escape(shown).replace("7f3a19", "[0-9a-f]+").replace("laptop", r"\S+")
+    """Ids, times, process ids and host names differ from run to run."""
+    pattern = re.escape(shown).replace("7f3a19", "[0-9a-f]+").replace("4242@laptop", r"\S+")
     return re.sub(r"14:02:\d\d", "[-0-9: ]+", pattern)
 
 
