@@ -118,6 +118,7 @@ struct workload {
     struct {
         bool policy_set, replayed, counted;
     } retention;
+    bool left_aside;      /* The drain has seen messages in ASIDE_QUEUE. */
     bool found_no_branch; /* By the last listing. */
     /* A number kept in a policy, which only rises, for readers to find. */
     uint64_t register_tried, register_confirmed;
@@ -219,6 +220,12 @@ void actor_read(struct actor *actor);
 void retention_administer(struct actor *admin);
 /* Starts the next call that puts back what was purged from COLD. False once none is needed. */
 bool retention_restore(struct actor *admin);
+
+/* ---- repairs.c ---- */
+
+/* Starts a move or an edit. */
+void operator_repair(struct actor *admin);
+void operator_move_back(struct actor *admin);
 
 /* ---- operator.c ---- */
 

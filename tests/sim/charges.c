@@ -402,9 +402,8 @@ static bool maybe_free(const struct history *history, const struct sim_delivery 
         (subscription->ended_by_cluster || subscription->left != 0 || died))
         return true;
     /* An isolated copy may have failed beside a message of another consumer of the same client. */
-    if (delivery->count > 1 &&
-        (next->attempt_count > delivery->attempt_count || next->attempt_count == LIMIT_HISTORY ||
-         next->subscription->client->uses_gateway))
+    if (delivery->count > 1 && (next->attempt_count > delivery->attempt_count ||
+                                next->history_is_full || next->subscription->client->uses_gateway))
         return true;
     return was_disturbed(history, client, CUTS_OFF | DISTURBANCE_OUTAGE, delivery->at_ms,
                          next->at_ms);
@@ -431,7 +430,7 @@ static const char *fault_of_delivery(const struct history *history,
         return "had a delivery that was not counted";
     if (!delivery->dead && delivery->count > limit_of(history, delivery) + SHARED_FAILURES_MAX)
         return "was delivered beyond its limit";
-    if (delivery->subscription->client->uses_gateway || shown.count == LIMIT_HISTORY ||
+    if (delivery->subscription->client->uses_gateway || delivery->history_is_full ||
         maybe_redriven(history, delivery))
         return NULL;
     if (!delivery->dead)

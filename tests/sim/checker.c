@@ -48,6 +48,8 @@ static const char *fault_of_step(const struct history *history, const struct sim
         return "came back after its ack";
     if (settled(earlier, earlier->how) && earlier->settlement->began > later->moment)
         return "was settled by a consumer that no longer held it";
+    if (earlier->mended && !later->mended)
+        return "came back as it was before its edit";
     if (maybe_redriven(history, later))
         return NULL;
     if (earlier->dead && !later->dead)
@@ -116,6 +118,8 @@ static void check_copy(struct history *history, const struct sim_message *messag
                   !maybe_duplicate(message) && !maybe_purged(history, message);
     if (!fault && stored && !auto_acked && !(last && maybe_settled(last, QC_ACK)))
         fault = "was lost";
+    if (!fault && stored && message->edit == EDIT_DONE && !auto_acked && !(last && last->mended))
+        fault = "was not replaced by its confirmed edit";
     if (fault)
         history_fail(history, "message %zu in %s %s", message->serial, traits(home)->name, fault);
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { MENDED_MARK = '!' };
+
 /* Two bodies in three compress well. */
 static struct buffer body_of(const struct sim_message *sent)
 {
@@ -59,6 +61,24 @@ qc_message *content_make(const struct sim_message *sent)
     return message;
 }
 
+/* An edit adds a byte to the body, which every protocol shows, and sets a property anew. */
+qc_message *content_changes(const struct sim_message *sent)
+{
+    struct buffer body = body_of(sent);
+    put_u8(&body, MENDED_MARK);
+    qc_message *changes = qc_message_new(body.data, body.size);
+    buffer_release(&body);
+    qc_message_set_boolean(changes, "odd", is_odd(sent));
+    return changes;
+}
+
+bool content_is_mended(const struct sim_message *sent, const qc_message *message)
+{
+    size_t size;
+    qc_message_body(message, &size);
+    return size == sent->body_size + 1;
+}
+
 /* Properties are text once they have passed through a protocol without types. */
 size_t content_serial(const qc_message *message)
 {
@@ -87,6 +107,8 @@ const char *content_difference(const struct sim_message *sent, const qc_message 
     struct slice got;
     got.data = qc_message_body(message, &got.size);
     struct buffer body = body_of(sent);
+    if (content_is_mended(sent, message))
+        put_u8(&body, MENDED_MARK);
     bool same_body = slice_equal(got, buffer_slice(&body));
     buffer_release(&body);
     if (!same_body)

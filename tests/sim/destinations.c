@@ -24,6 +24,8 @@ const struct destination_traits *traits(enum sim_destination destination)
 
 enum sim_destination destination_named(const char *name)
 {
+    if (name && strcmp(name, ASIDE_QUEUE) == 0)
+        return REDRIVEN;
     enum sim_destination destination = 0;
     while (destination < DESTINATIONS &&
            (!name || strcmp(destinations[destination].name, name) != 0))

@@ -21,6 +21,10 @@ enum sim_destination {
     DESTINATIONS,
 };
 
+/* The operator moves messages of REDRIVEN to this small queue and back. Nobody consumes from it,
+ * and it counts as a part of REDRIVEN. */
+#define ASIDE_QUEUE "aside"
+
 struct destination_traits {
     const char *name, *dead_letters;
     bool takes_sends, redriven;

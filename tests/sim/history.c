@@ -1,6 +1,7 @@
 #include "tests/sim/history.h"
 
 #include "wire/base/alloc.h"
+#include "wire/limits.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -204,6 +205,20 @@ static bool learn_id(struct history *history, struct sim_message *message, const
     return true;
 }
 
+bool message_learn_edited_id(struct sim_message *message, const char *text)
+{
+    struct history *history = message->request->history;
+    uint64_t id = text ? strtoull(text, NULL, 16) : 0;
+    if (message->edit == EDIT_NONE)
+        return history_fail(history, "message %zu was mended by an edit that was not done",
+                            message->serial);
+    if (id == 0 || id == message->id || (message->edited_id != 0 && message->edited_id != id))
+        return history_fail(history, "the edit of message %zu did not give it one new id",
+                            message->serial);
+    message->edited_id = id;
+    return true;
+}
+
 void message_confirm(struct sim_message *message, bool duplicate)
 {
     struct history *history = message->request->history;
@@ -356,7 +371,8 @@ struct sim_message *history_saw(struct history *history, const struct shown_mess
     else if (home >= QUEUES || !destination_routes_to(sent->target, home, is_odd(sent)) ||
              (shown->dead_origin && strcmp(shown->queue, traits(home)->dead_letters) != 0))
         history_fail(history, "message %zu does not belong in %s", sent->serial, shown->queue);
-    else if (learn_id(history, sent, shown->id))
+    else if (content_is_mended(sent, shown->content) ? message_learn_edited_id(sent, shown->id)
+                                                     : learn_id(history, sent, shown->id))
         return sent;
     return NULL;
 }
@@ -367,9 +383,12 @@ static void copy_attempts(struct history *history, struct sim_delivery *delivery
     size_t count = 0;
     while (qc_message_attempt(message, count))
         count++;
+    delivery->history_is_full = count == LIMIT_HISTORY;
     delivery->attempts = count > 0 ? must_alloc(count * sizeof *delivery->attempts) : NULL;
     for (size_t i = 0; i < count; i++) {
         const qc_row *row = qc_message_attempt(message, i);
+        if (strcmp(qc_row_string(row, "outcome"), outcome_name(OUTCOME_EDITED)) == 0)
+            continue;
         const char *consumer = qc_row_string(row, "consumer"), *number = strchr(consumer, '#');
         struct sim_attempt attempt = {
             .time_ms = (uint64_t)qc_row_integer(row, "time_ms"),
@@ -404,6 +423,7 @@ struct sim_delivery *history_delivered(struct history *history,
         .home = home_of(shown),
         .dead = shown->dead_cause != NULL,
         .redelivered = shown->redelivered,
+        .mended = content_is_mended(sent, shown->content),
         .cause = (shown->dead_cause ? shown->dead_cause : "")[0],
         .tag = shown->receipt ? strtoull(shown->receipt, NULL, 16) : 0,
         .count = shown->count,

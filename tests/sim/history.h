@@ -75,6 +75,8 @@ struct sim_message {
     uint64_t id;                   /* As its sender or a reader was told; 0 until then. */
     uint64_t original_id;          /* Of a duplicate, if its sender was told. */
     bool seen;
+    enum { EDIT_NONE, EDIT_TRIED, EDIT_DONE } edit; /* A message is edited once at most. */
+    uint64_t edited_id;
     struct sim_delivery *deliveries; /* By tag. */
     struct sim_delivery *untagged;   /* Deliveries with auto_ack, whose place is unknown. */
 };
@@ -93,8 +95,9 @@ struct sim_delivery {
     struct sim_message *message;
     struct sim_subscription *subscription;
     enum sim_destination home; /* The queue that the copy was made for. */
-    bool dead, redelivered;
-    char cause; /* The first letter of a dead letter's cause. */
+    bool dead, redelivered, mended;
+    bool history_is_full; /* So it may lack older attempts. */
+    char cause;           /* The first letter of a dead letter's cause. */
     uint64_t tag, count, moment, at_ms;
     uint64_t time_slack_ms;       /* The history's, at that time. */
     struct sim_attempt *attempts; /* Gateways show none. */
@@ -193,6 +196,8 @@ void request_answer(struct sim_request *request, qc_refusal refusal, const char 
 void message_confirm(struct sim_message *message, bool duplicate);
 
 struct shown_message shown_by_library(const qc_message *message);
+/* Notes the id that an edit gave. */
+bool message_learn_edited_id(struct sim_message *message, const char *text);
 /* Checks a message that a client was shown against what was sent. NULL after a failure. */
 struct sim_message *history_saw(struct history *history, const struct shown_message *shown);
 /* The same for a message that it was given. */
@@ -223,6 +228,9 @@ static inline bool history_upgraded(const struct history *history)
 qc_message *content_make(const struct sim_message *sent);
 /* Turns another message into that one, but leaves its dedupe id. */
 void content_replace(qc_message *message, const struct sim_message *sent);
+/* The changes of an edit of `sent`, to free; and whether a message shows them. */
+qc_message *content_changes(const struct sim_message *sent);
+bool content_is_mended(const struct sim_message *sent, const qc_message *message);
 /* SIZE_MAX if it has none. */
 size_t content_serial(const qc_message *message);
 /* What differs from that message, or NULL. */

@@ -45,7 +45,8 @@ static void set_policies(struct actor *admin, void (*ended)(struct admin_call *,
                   "retry-multiplier", multiplier, "retry-jitter", jitter, "retry-max-delay",
                   "400ms", "pattern", traits(WORK)->name, "dedupe-size", size, "pattern",
                   traits(BOUNDED)->name, "max-length", length, "pattern", "sub.*", "dead-letter",
-                  traits(SUB_ALL)->dead_letters, "max-length", "30"));
+                  traits(SUB_ALL)->dead_letters, "max-length", "30", "pattern", ASIDE_QUEUE,
+                  "dead-letter", traits(REDRIVEN)->dead_letters, "max-length", length));
 }
 
 static void set_up(struct actor *admin)
@@ -236,6 +237,8 @@ static void listed_row(struct admin_call *call, const qc_row *row)
             call->actor->workload->world, "%s is not empty: %" PRId64 " ready, %" PRId64 " held",
             qc_row_string(row, "name"), qc_row_integer(row, "ready"), qc_row_integer(row, "held"));
     call->found += left;
+    call->actor->workload->left_aside |=
+        left > 0 && strcmp(qc_row_string(row, "name"), ASIDE_QUEUE) == 0;
 }
 
 static void listed(struct admin_call *call, const qc_result *result)
@@ -282,6 +285,9 @@ static void drain(struct actor *admin)
         open_all_consumers(admin);
     } else if (history_upgraded(workload->history) && !workload->found_no_branch) {
         operator_end_branches(admin);
+    } else if (workload->left_aside) {
+        workload->left_aside = false;
+        operator_move_back(admin);
     } else if (workload->empty_listings < 2) {
         admin_call_start(
             &admin->call, admin,
@@ -312,6 +318,9 @@ void operator_act(struct actor *admin)
         else if (workload->phase == WORKING && history_upgraded(history) &&
                  workload->mix.two_phases > 0 && actor_chance(admin, 15))
             operator_end_branches(admin);
+        else if (workload->phase == WORKING && history_upgraded(history) &&
+                 actor_chance(admin, workload->mix.uses[REDRIVEN] ? 25 : 5))
+            operator_repair(admin);
         else if (workload->phase == DRAINING && !retention_restore(admin))
             drain(admin);
     }

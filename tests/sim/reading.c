@@ -59,12 +59,13 @@ static void one_read(struct admin_call *call, const qc_result *result)
         check_found(call, result, 1);
 }
 
+/* Odd messages may be edited, which changes their ids. */
 static void ask_why(struct actor *actor)
 {
     const struct history *history = actor->workload->history;
     for (size_t i = actor_pick(actor, 0, history->message_count); i-- > 0;) {
         const struct sim_message *message = history->messages[i];
-        if (message->target != COLD || message->id == 0)
+        if (message->target != COLD || message->id == 0 || is_odd(message))
             continue;
         char id[24];
         snprintf(id, sizeof id, "%" PRIx64, message->id);

@@ -96,6 +96,20 @@ static void each_verb_of_a_queue_needs_its_right(void **state)
     assert_int_equal(set_hash(clients[3], "user.passwd", "s", 15), REFUSAL_DENIED);
 }
 
+static void a_move_needs_rights_at_both_ends_and_an_edit_needs_admin(void **state)
+{
+    struct admin_fixture *admin = *state;
+    struct fixture_client *user = add_user(admin, "u", "send,receive", "a.>");
+    char id[ID_TEXT_SIZE];
+    id_format(step_send(admin->client, "a.q", "x"), id);
+    assert_denied(user, "move", "queue", "a.q", "to", "a.other");
+    assert_denied(user, "edit", "queue", "a.q", "id", id, "unset", "p");
+    grant(admin, "u", "admin", "a.q");
+    assert_denied(user, "move", "queue", "a.q", "to", "b.q");
+    assert_done(user, "move", "queue", "a.q", "to", "a.other");
+    assert_int_equal(depth_of(admin->fixture, "a.other"), 1);
+}
+
 static void lists_leave_out_what_is_not_the_users(void **state)
 {
     struct admin_fixture *admin = *state;
@@ -261,6 +275,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ADMIN_TEST(each_verb_of_a_queue_needs_its_right),
+        ADMIN_TEST(a_move_needs_rights_at_both_ends_and_an_edit_needs_admin),
         ADMIN_TEST(lists_leave_out_what_is_not_the_users),
         ADMIN_TEST(a_transaction_with_one_part_denied_does_nothing),
         ADMIN_TEST(a_topic_is_read_only_with_the_right_to_it),
