@@ -4,7 +4,7 @@
 # system that has them by other means is left alone.
 set -eu
 
-# Need, package, and a header, Python module or program that the package provides.
+# Need, package, and a header, Python module, jar or program that the package provides.
 table() {
     cat <<END
 client gcc ${CC:-cc}
@@ -14,6 +14,7 @@ client libssl-dev openssl/ssl.h
 client libjansson-dev jansson.h
 client libexpat1-dev expat.h
 node libuv1-dev uv.h
+node zlib1g-dev zlib.h
 node liblz4-dev lz4.h
 node libxxhash-dev xxhash.h
 node libmicrohttpd-dev microhttpd.h
@@ -35,6 +36,10 @@ e2e faketime faketime
 e2e git git
 e2e g++ g++
 e2e cmake cmake
+java default-jdk-headless javac
+java libactivemq-java activemq-client.jar
+java libspring-jms-java spring3-jms.jar
+java libspring-aop-java spring3-aop.jar
 lint clang clang
 lint clang-format clang-format
 lint clang-tidy clang-tidy
@@ -61,6 +66,7 @@ present() {
         # shellcheck disable=SC2086 # Both variables hold several words.
         echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS:-} -E - ;;
     *.py) /usr/bin/python3 -c "import importlib.util as u, sys; sys.exit(not u.find_spec('${1%.py}'))" ;;
+    *.jar) test -e "/usr/share/java/$1" ;;
     libFuzzer) ls "$(clang -print-runtime-dir)"/libclang_rt.fuzzer*.a ;;
     docker-compose) command -v "$1" || docker compose version ;;
     *) PATH=$PATH:/usr/sbin command -v "${1%% *}" ;;

@@ -13,6 +13,7 @@ NEEDS := client \
 	$(if $(filter test test-e2e test-docker test-kubernetes test-deb chaos setup,$(GOALS)),python e2e) \
 	$(if $(filter test lint format setup,$(GOALS)),python lint) \
 	$(if $(filter test-docker test-kubernetes test-deb chaos,$(GOALS)),docker) \
+	$(if $(filter test test-e2e test-docker chaos lint java setup,$(GOALS)),java) \
 	$(if $(filter deb test-deb,$(GOALS)),deb)
 
 PACKAGES = $(addprefix $(BUILD)/setup/,$(sort $(NEEDS)))

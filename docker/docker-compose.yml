@@ -15,6 +15,7 @@ x-cluster: &cluster
   QNODE_ANONYMOUS: "true"
   QNODE_HTTP: 0.0.0.0:8400
   QNODE_STOMP: 0.0.0.0:61613
+  QNODE_OPENWIRE: 0.0.0.0:61616
 
 services:
   node1:
@@ -26,6 +27,7 @@ services:
     ports:
       - 127.0.0.1:${RAFTQ_PORT1:-7400}:7400
       - 127.0.0.1:${RAFTQ_STOMP_PORT1:-61613}:61613
+      - 127.0.0.1:${RAFTQ_OPENWIRE_PORT1:-61616}:61616
       - 127.0.0.1:${RAFTQ_HTTP_PORT1:-8400}:8400
     volumes: ["data1:/data", "secret:/secret"]
 
@@ -38,6 +40,7 @@ services:
     ports:
       - 127.0.0.1:${RAFTQ_PORT2:-7401}:7401
       - 127.0.0.1:${RAFTQ_STOMP_PORT2:-61614}:61613
+      - 127.0.0.1:${RAFTQ_OPENWIRE_PORT2:-61617}:61616
       - 127.0.0.1:${RAFTQ_HTTP_PORT2:-8401}:8400
     volumes: ["data2:/data", "secret:/secret"]
 
@@ -50,6 +53,7 @@ services:
     ports:
       - 127.0.0.1:${RAFTQ_PORT3:-7402}:7402
       - 127.0.0.1:${RAFTQ_STOMP_PORT3:-61615}:61613
+      - 127.0.0.1:${RAFTQ_OPENWIRE_PORT3:-61618}:61616
       - 127.0.0.1:${RAFTQ_HTTP_PORT3:-8402}:8400
     volumes: ["data3:/data", "secret:/secret"]
 

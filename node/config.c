@@ -202,5 +202,6 @@ bool config_complete(struct config *config, struct problem *problem)
     replica->second_secret = bytes_of(&config->second_secret);
     list_servers(config);
     return check_gateway_exposure(config, config->stomp, problem) &&
+           check_gateway_exposure(config, config->openwire, problem) &&
            check_gateway_exposure(config, config->http, problem);
 }

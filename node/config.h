@@ -17,7 +17,7 @@ struct peer_list {
 
 /* Text is owned, and NULL while unset. */
 struct config {
-    char *file, *data, *listen, *stomp, *http, *http_hosts, *secret_file, *salvage;
+    char *file, *data, *listen, *stomp, *openwire, *http, *http_hosts, *secret_file, *salvage;
     char *second_secret_file, *tls_cert, *tls_key, *tls_ca;
     enum io_tls_mode tls_mode; /* 0 while unset. */
     struct peer_list peers;

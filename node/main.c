@@ -1,6 +1,7 @@
 /* qnode: puts a server on the real loop, and runs it until a signal or a failure. */
 #include "client/qclient.h"
 #include "node/gateway/http/http.h"
+#include "node/gateway/openwire/openwire.h"
 #include "node/gateway/stomp/stomp.h"
 #include "node/listener.h"
 #include "node/options.h"
@@ -106,14 +107,23 @@ static void admit_stomp(void *context, struct io_stream *stream, bool crowded)
         stomp_accept(((struct node *)context)->gateways, stream);
 }
 
-static bool start_stomp(struct node *node, struct problem *problem)
+static void admit_openwire(void *context, struct io_stream *stream, bool crowded)
 {
-    const struct config *config = node->config;
-    if (config->stomp == NULL)
+    if (crowded)
+        openwire_turn_away(stream);
+    else
+        openwire_accept(((struct node *)context)->gateways, stream);
+}
+
+static bool start_gateway(struct node *node, const char *name, const char *address,
+                          void (*admit)(void *context, struct io_stream *stream, bool crowded),
+                          struct problem *problem)
+{
+    if (address == NULL)
         return true;
-    if (!io_listen(node->io, config->stomp, admit_stomp, node, problem))
+    if (!io_listen(node->io, address, admit, node, problem))
         return false;
-    io_log(node->io, IO_INFO, "STOMP listens on %s", config->stomp);
+    io_log(node->io, IO_INFO, "%s listens on %s", name, address);
     return true;
 }
 
@@ -147,7 +157,9 @@ static bool start(struct node *node, struct problem *problem)
     const struct config *config = node->config;
     watch_signals(node);
     if (!listener_open(&node->listener, node->io, config->listen, problem) ||
-        !load_tls(node, problem) || !start_stomp(node, problem))
+        !load_tls(node, problem) ||
+        !start_gateway(node, "STOMP", config->stomp, admit_stomp, problem) ||
+        !start_gateway(node, "OpenWire", config->openwire, admit_openwire, problem))
         return false;
     node->listener.server = node->server = server_open(node->io, &config->server, problem);
     if (node->server == NULL)

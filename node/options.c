@@ -25,6 +25,7 @@ const struct config_option options[] = {
     {"http", OPTION_ADDRESS, AT(http), "For HTTP, metrics and the console (off)", 0, 0},
     {"http-hosts", OPTION_NAMES, AT(http_hosts), "Further domain names of the HTTP port", 0, 0},
     {"stomp", OPTION_ADDRESS, AT(stomp), "For STOMP clients (off)", 0, 0},
+    {"openwire", OPTION_ADDRESS, AT(openwire), "For ActiveMQ's JMS clients (off)", 0, 0},
     {"secret-file", OPTION_PATH, AT(secret_file), "The secret of peers and administrator", 0, 0},
     {"second-secret-file", OPTION_PATH, AT(second_secret_file),
      "Also accepted, while the secret is changed", 0, 0},

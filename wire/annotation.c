@@ -61,9 +61,41 @@ void annotation_replace(struct buffer *out, struct slice annotations, enum annot
     }
 }
 
+void annotation_append(struct buffer *annotations, enum annotation_key key, struct slice value)
+{
+    if (value.size == 0)
+        return;
+    if (annotations->size > 0)
+        put_u8(annotations, ' ');
+    put_u8(annotations, (uint8_t)key);
+    for (size_t i = 0; i < value.size; i++)
+        put_u8(annotations, value.data[i] == ' ' ? '\t' : value.data[i]);
+}
+
+bool annotation_number(struct slice annotations, enum annotation_key key, uint64_t *number)
+{
+    uint64_t found;
+    if (!id_parse(annotation_find(annotations, key), &found))
+        return false;
+    *number = found;
+    return true;
+}
+
+bool annotation_message_id(struct slice annotations, char text[LIMIT_MESSAGE_ID])
+{
+    struct slice id = annotation_find(annotations, ANNOTATION_MESSAGE_ID);
+    if (id.size == 0 || id.size >= LIMIT_MESSAGE_ID)
+        return false;
+    for (size_t i = 0; i < id.size; i++)
+        text[i] = (char)(id.data[i] == '\t' ? ' ' : id.data[i]);
+    text[id.size] = '\0';
+    return true;
+}
+
 uint64_t message_resent_from(const struct message *message)
 {
     struct slice annotations = properties_split(message->properties).annotations;
-    uint64_t id;
-    return id_parse(annotation_find(annotations, ANNOTATION_RESENT_FROM), &id) ? id : 0;
+    uint64_t id = 0;
+    annotation_number(annotations, ANNOTATION_RESENT_FROM, &id);
+    return id;
 }

@@ -20,7 +20,20 @@
 /* Stored messages hold these letters. */
 enum annotation_key {
     ANNOTATION_RESENT_FROM = 'r', /* A dead letter's id, as id_format writes it. */
+
+    /* What a JMS message has, and ours has no other place for. Numbers are hexadecimal. */
+    ANNOTATION_MESSAGE_ID = 'i', /* The producer's JMSMessageID. */
+    ANNOTATION_TIMESTAMP = 't',  /* The producer's, in milliseconds since 1970; 0 for none. */
+    ANNOTATION_EXPIRATION = 'x',
+    ANNOTATION_BODY_TYPE = 'b', /* OpenWire's type of message, if the content type misleads. */
+    ANNOTATION_NULL_TEXT = 'n', /* 1 if the empty body stands for a null text. */
+    /* A character for each typed property in turn: WIDTH_USUAL, or '0' plus its java_tag. */
+    ANNOTATION_WIDTHS = 'w',
+    /* In hexadecimal, entries of wire/java_data.h that our properties and headers cannot hold. */
+    ANNOTATION_FOREIGN = 'f',
 };
+
+enum { WIDTH_USUAL = '-', LIMIT_MESSAGE_ID = 320 };
 
 /* A message's encoded properties, cut at the reserved one. */
 struct property_sections {
@@ -38,6 +51,13 @@ struct slice annotation_find(struct slice annotations, enum annotation_key key);
  * and an empty value removes the item. */
 void annotation_replace(struct buffer *out, struct slice annotations, enum annotation_key key,
                         struct slice value);
+
+/* Adds an item that `annotations` does not have yet, unless the value is empty. Its spaces become
+ * tabs. */
+void annotation_append(struct buffer *annotations, enum annotation_key key, struct slice value);
+/* These leave their result alone, and return false, unless the item is there and well formed. */
+bool annotation_number(struct slice annotations, enum annotation_key key, uint64_t *number);
+bool annotation_message_id(struct slice annotations, char text[LIMIT_MESSAGE_ID]);
 
 /* The id of the dead letter that this message is a resend of, or 0. */
 uint64_t message_resent_from(const struct message *message);

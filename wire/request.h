@@ -135,6 +135,9 @@ enum consume_flags {
     CONSUME_FLAGS = 127,
 };
 
+/* In a FRAME_CREDIT, from 1.1.0: the consumer's credit becomes 0. */
+#define CREDIT_WITHDRAWN UINT64_MAX
+
 struct consume {
     uint64_t consumer; /* The client's choice, unique in its session. */
     uint8_t flags;

@@ -156,11 +156,13 @@ static const struct json_field {
     {"non_persistent", read_non_persistent, "true or false"},
 };
 
-/* What --json prints about a message's stay in the cluster, which a new message starts afresh. */
+/* What --json prints about a message's stay in the cluster, which a new message starts afresh, and
+ * its views of a body. */
 static const char *const cluster_fields[] = {
-    "id",         "queue",  "topic",       "timestamp",   "expires", "receipt",
-    "deliveries", "dead",   "dead_since",  "history",     "state",   "holder",
-    "until_ms",   "policy", "redelivered", "dead_reason",
+    "id",          "queue",          "topic",    "timestamp",  "expires",
+    "receipt",     "deliveries",     "dead",     "dead_since", "history",
+    "state",       "holder",         "until_ms", "policy",     "redelivered",
+    "dead_reason", "jms_message_id", "map",      "stream",
 };
 
 /* Letter case, dashes and underscores do not matter: "correlationId" is "correlation_id". */

@@ -6,6 +6,7 @@
 #include "cli/messages/filters.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,12 +33,28 @@ static void add_excerpt(struct table *table, const char *text, size_t size)
     free(excerpt);
 }
 
+/* A JMS map or stream message as JSON, to be freed. NULL for any other message. */
+static char *readable_body(const qc_message *message)
+{
+    const char *content_type = qc_message_header(message, QC_CONTENT_TYPE);
+    if (!content_type || !strstr(content_type, "/x-jms-"))
+        return NULL;
+    char *text = need(qc_message_json(message));
+    json_t *object = json_loads(text, JSON_ALLOW_NUL, NULL);
+    const json_t *map = json_object_get(object, "map");
+    char *body = json_dumps(map ? map : json_object_get(object, "stream"), JSON_COMPACT);
+    json_decref(object);
+    free(text);
+    return body;
+}
+
 static void add_message(struct table *table, const qc_row *row)
 {
     const qc_message *message = qc_row_message(row, "message");
     size_t size;
     const char *body = qc_message_body(message, &size);
     const char *reason = qc_message_dead_reason(message);
+    char *readable = readable_body(message);
     table_text(table, qc_message_id(message));
     table_text(table, shown_time(qc_message_timestamp(message)).text);
     table_number(table, (int64_t)qc_message_deliveries(message));
@@ -47,7 +64,8 @@ static void add_message(struct table *table, const qc_row *row)
     else
         table_text(table, NULL);
     table_text(table, qc_message_header(message, QC_CORRELATION_ID));
-    add_excerpt(table, body, size);
+    add_excerpt(table, readable ? readable : body, readable ? strlen(readable) : size);
+    free(readable);
 }
 
 static int run_peek(struct qctl_call *call)

@@ -3,8 +3,10 @@
 #include "wire/annotation.h"
 #include "wire/base/text.h"
 #include "wire/base/units.h"
+#include "wire/java_data.h"
 
 #include <openssl/evp.h>
+#include <stdio.h>
 #include <time.h>
 
 enum { USUAL_SIZE_WITHOUT_BODY = 320 };
@@ -191,11 +193,79 @@ static void put_field(struct buffer *out, const struct field *field)
         put_base64(out, field->bytes);
 }
 
+static void put_java_text(struct buffer *out, struct slice modified)
+{
+    struct buffer text = {.recoverable = true};
+    put_quoted(out, java_text_decode(&text, modified) ? buffer_slice(&text) : modified, false);
+    out->failed |= text.failed;
+    buffer_release(&text);
+}
+
+static bool put_java_items(struct buffer *out, struct slice items, bool are_named);
+
+static void put_java_value(struct buffer *out, const struct java_value *value)
+{
+    if (value->tag == JAVA_NULL) {
+        put_text(out, "null");
+    } else if (value->tag == JAVA_BOOLEAN) {
+        put_text(out, value->integer ? "true" : "false");
+    } else if (value->tag == JAVA_CHAR) {
+        char text[sizeof "\"\\uffff\""];
+        bool is_half = value->integer >= 0xd800 && value->integer < 0xe000;
+        snprintf(text, sizeof text, "\"\\u%04x\"", is_half ? 0xfffd : (uint16_t)value->integer);
+        put_text(out, text);
+    } else if (value->tag == JAVA_FLOAT || value->tag == JAVA_DOUBLE) {
+        put_float(out, value->real);
+    } else if (value->tag == JAVA_STRING) {
+        put_java_text(out, value->bytes);
+    } else if (value->tag == JAVA_BYTES) {
+        put_base64(out, value->bytes);
+    } else if (value->tag == JAVA_MAP || value->tag == JAVA_LIST) {
+        put_java_items(out, value->bytes, value->tag == JAVA_MAP);
+    } else {
+        put_integer(out, value->integer);
+    }
+}
+
+/* False for malformed bytes. */
+static bool put_java_items(struct buffer *out, struct slice items, bool are_named)
+{
+    struct reader in = reader_of(items);
+    struct slice name = {0};
+    struct java_value value;
+    put_u8(out, are_named ? '{' : '[');
+    while (are_named ? java_next_entry(&in, &name, &value) : java_next_value(&in, &value)) {
+        put_separator(out);
+        if (are_named) {
+            put_java_text(out, name);
+            put_u8(out, ':');
+        }
+        put_java_value(out, &value);
+    }
+    put_u8(out, are_named ? '}' : ']');
+    return !in.failed;
+}
+
+/* The body of a JMS map or stream message, for reading. False for any other body. */
+static bool put_java_body(struct buffer *out, const struct message *parts)
+{
+    struct slice content_type = parts->headers[HEADER_CONTENT_TYPE], items = parts->body;
+    bool is_map = slice_is(content_type, CONTENT_TYPE_MAP) && java_map_entries(parts->body, &items);
+    if (!is_map && !slice_is(content_type, CONTENT_TYPE_STREAM))
+        return false;
+    size_t start = out->size;
+    put_key(out, is_map ? "map" : "stream");
+    if (!put_java_items(out, items, is_map))
+        out->size = start;
+    return out->size > start;
+}
+
 static void put_body(struct buffer *out, const struct message *parts)
 {
+    bool is_binary = put_java_body(out, parts);
     size_t start = out->size;
     put_key(out, "body");
-    if (!put_quoted(out, parts->body, true)) {
+    if (is_binary || !put_quoted(out, parts->body, true)) {
         out->size = start;
         put_key(out, "body_base64");
         put_base64(out, parts->body);
@@ -213,6 +283,9 @@ static void put_properties(struct buffer *out, struct slice properties)
     for (struct reader in = reader_of(sections.typed); field_next(&in, &property);)
         put_field(out, &property);
     put_u8(out, '}');
+    char id[LIMIT_MESSAGE_ID];
+    if (annotation_message_id(sections.annotations, id))
+        put_string_member(out, "jms_message_id", slice_of(id));
     if (sections.untyped.size == 0)
         return;
     put_key(out, "untyped");

@@ -66,15 +66,10 @@ static bool make_editable(qc_message *message)
     return message && message->edits;
 }
 
-/* Sets `*edited`, a member of `sections`, to `content`, and makes `sections` the message's
- * properties. Releases `content`. */
-static qc_status replace_section(qc_message *message, struct property_sections *sections,
-                                 struct slice *edited, struct buffer *content)
+qc_status message_set_properties(qc_message *message, const struct property_sections *sections)
 {
-    struct buffer joined = {.recoverable = true, .failed = content->failed};
-    *edited = buffer_slice(content);
+    struct buffer joined = {.recoverable = true};
     properties_join(&joined, sections);
-    buffer_release(content);
     if (joined.failed || !make_editable(message)) {
         buffer_release(&joined);
         return lack_memory(message);
@@ -83,6 +78,18 @@ static qc_status replace_section(qc_message *message, struct property_sections *
     message->edits->properties = joined.data;
     message->parts.properties = buffer_slice(&joined);
     return QC_OK;
+}
+
+/* Sets `*edited`, a member of `sections`, to `content`, and makes `sections` the message's
+ * properties. Releases `content`. */
+static qc_status replace_section(qc_message *message, struct property_sections *sections,
+                                 struct slice *edited, struct buffer *content)
+{
+    *edited = buffer_slice(content);
+    qc_status status =
+        content->failed ? lack_memory(message) : message_set_properties(message, sections);
+    buffer_release(content);
+    return status;
 }
 
 /* A `dead_letter_id` of 0 removes the mark. Only a message with a dedupe id needs one. */
@@ -237,12 +244,20 @@ qc_status qc_message_set_persistent(qc_message *message, bool persistent)
     return QC_OK;
 }
 
-static void put_other_fields(struct buffer *out, struct slice fields, struct slice name)
+/* Copies the fields without those of the property's name. With `sets`, the property takes their
+ * place, since the widths of JMS's numbers go by position. */
+static void put_section(struct buffer *out, struct slice fields, const struct field *property,
+                        bool sets)
 {
     struct reader in = reader_of(fields);
-    for (struct field other; field_next(&in, &other);)
-        if (!slice_equal(other.name, name))
-            field_put(out, &other);
+    for (struct field other; field_next(&in, &other);) {
+        bool is_replaced = slice_equal(other.name, property->name);
+        if (!is_replaced || sets)
+            field_put(out, is_replaced ? property : &other);
+        sets &= !is_replaced;
+    }
+    if (sets)
+        field_put(out, property);
 }
 
 static qc_status put_property(qc_message *message, const char *name, struct field property,
@@ -261,9 +276,8 @@ static qc_status put_property(qc_message *message, const char *name, struct fiel
                              !slice_equal(property.bytes, message_dedupe_id(&message->parts));
     struct property_sections sections = properties_split(message->parts.properties);
     struct buffer before = {.recoverable = true}, after = {.recoverable = true};
-    put_other_fields(&before, sections.untyped, property.name);
-    put_other_fields(&after, sections.typed, property.name);
-    field_put(untyped ? &before : &after, &property);
+    put_section(&before, sections.untyped, &property, untyped);
+    put_section(&after, sections.typed, &property, !untyped);
     sections.untyped = buffer_slice(&before);
     after.failed |= before.failed;
     qc_status status = replace_section(message, &sections, &sections.typed, &after);

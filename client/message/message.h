@@ -3,8 +3,8 @@
 #define CLIENT_MESSAGE_MESSAGE_H
 
 #include "client/message/row.h"
+#include "wire/annotation.h"
 #include "wire/envelope.h"
-#include "wire/message.h"
 
 #include <stdatomic.h>
 
@@ -39,6 +39,10 @@ struct qc_message {
 
 /* From a copy as docs/internals/protocol.md describes it. Leaves NULL on failure. */
 enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message **message);
+/* Replaces all properties and annotations. */
+qc_status message_set_properties(qc_message *message, const struct property_sections *sections);
+/* Whether a sender's property of this name would pose as a fact of the message's death. */
+bool message_hides_property(struct slice name);
 /* The reason given, or else the outcome. */
 struct slice attempt_reason(const struct attempt *attempt);
 

@@ -56,16 +56,20 @@ bool qc_message_persistent(const qc_message *message)
 static const char *const death_names[] = {"dead_origin", "dead_cause", "_HQ_ORIG_ADDRESS",
                                           "_AMQ_ORIG_ADDRESS"};
 
+bool message_hides_property(struct slice name)
+{
+    for (size_t i = 0; i < COUNT_OF(death_names); i++)
+        if (slice_is(name, death_names[i]))
+            return true;
+    return false;
+}
+
 static void put_own_properties(struct buffer *out, struct slice fields)
 {
     struct reader in = reader_of(fields);
-    for (struct field own; field_next(&in, &own);) {
-        bool poses = false;
-        for (size_t i = 0; i < COUNT_OF(death_names); i++)
-            poses |= slice_is(own.name, death_names[i]);
-        if (!poses)
+    for (struct field own; field_next(&in, &own);)
+        if (!message_hides_property(own.name))
             field_put(out, &own);
-    }
 }
 
 static void decode_properties(qc_message *message)

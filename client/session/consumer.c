@@ -183,7 +183,7 @@ static void reopen(qc_consumer *consumer)
         consumer->on_notice(consumer->context, (struct reader){0});
     consumer->phase = CONSUMER_UNOPENED;
     consumer->seen_tag = consumer->credit_to_return = 0;
-    consumer->needs_credit = false;
+    consumer->needs_credit = consumer->withdraws_credit = false;
     consumer->poll_epoch++;
     ask_soon(consumer);
 }
@@ -289,7 +289,11 @@ static bool ask(qc_consumer *consumer)
 {
     if (consumer->phase == CONSUMER_UNOPENED)
         return ask_to_open(consumer);
-    if (!tell(consumer, FRAME_CREDIT, consumer->credit_to_return))
+    if (consumer->withdraws_credit && !tell(consumer, FRAME_CREDIT, CREDIT_WITHDRAWN))
+        return false;
+    bool has_more = !consumer->withdraws_credit || consumer->credit_to_return > 0;
+    consumer->withdraws_credit = false;
+    if (has_more && !tell(consumer, FRAME_CREDIT, consumer->credit_to_return))
         return false;
     consumer->needs_credit = false;
     consumer->credit_to_return = 0;
@@ -311,6 +315,25 @@ void consumer_wake(qc_consumer *consumer)
 {
     if (consumer->needs_credit && is_started(consumer))
         ask_soon(consumer);
+}
+
+void consumer_add_credit(qc_consumer *consumer, uint64_t credit)
+{
+    consumer->limit += credit;
+    if (credit == 0 || !consumer_is_known(consumer))
+        return;
+    consumer->credit_to_return += credit;
+    consumer->needs_credit = true;
+    ask_soon(consumer);
+}
+
+void consumer_withdraw_credit(qc_consumer *consumer)
+{
+    consumer->limit = consumer->credit_to_return = 0;
+    if (!consumer_is_known(consumer))
+        return;
+    consumer->needs_credit = consumer->withdraws_credit = true;
+    ask_soon(consumer);
 }
 
 void qc_consumer_wake(qc_consumer *consumer)

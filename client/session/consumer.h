@@ -29,9 +29,10 @@ struct qc_consumer {
     uint64_t unsettled_tag; /* What the library settles unless the application does, or 0. */
 
     bool was_open;
-    bool awaits_answer;        /* To its CONSUME. */
-    bool needs_credit;         /* To wake it, and to make up for `credit_to_return`. */
-    uint64_t credit_to_return; /* Deliveries taken away unseen. */
+    bool awaits_answer; /* To its CONSUME. */
+    bool needs_credit;  /* To wake it, and to make up for `credit_to_return`. */
+    bool withdraws_credit;
+    uint64_t credit_to_return; /* Deliveries taken away unseen, and what a gateway has added. */
     uint64_t credit_serial;    /* Of its last CREDIT. */
     uint64_t poll_epoch;       /* Counts the events that make a poll under way prove nothing. */
     bool is_awaited;           /* Inside qc_receive. */
@@ -70,6 +71,10 @@ void consumer_end(qc_consumer *consumer, const struct failure *failure);
 /* For a gateway, before it closes the consumer: the deliveries up to this tag are rolled back, and
  * the rest return uncounted. */
 void consumer_set_seen(qc_consumer *consumer, uint64_t tag);
+/* For a consumer with a limit. The second takes away all that is left of it, and needs a cluster of
+ * 1.1.0; deliveries that are under way still arrive. */
+void consumer_add_credit(qc_consumer *consumer, uint64_t credit);
+void consumer_withdraw_credit(qc_consumer *consumer);
 /* Cancels and frees it. False if there was no memory to tell the cluster. */
 bool consumer_close(qc_consumer *consumer);
 

@@ -147,7 +147,9 @@ enum refusal consumer_apply_credit(struct fsm *fsm, struct session *session, str
     struct consumer *consumer = consumer_by_number(session, number);
     if (consumer == NULL)
         return consumer_refuse_unknown(number, problem);
-    if (consumer->credit != NEVER)
+    if (consumer->credit != NEVER && credit == CREDIT_WITHDRAWN && fsm->version >= VERSION_1_1)
+        consumer->credit = 0;
+    else if (consumer->credit != NEVER)
         consumer->credit += lesser(credit, NEVER - 1 - consumer->credit);
     consumer_set_stalled(consumer, false);
     consumer_changed(fsm, consumer);

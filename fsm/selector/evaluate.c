@@ -19,7 +19,7 @@ struct subject {
     struct property_sections properties;
     enum cluster_version version;
     bool text_numbers;
-    char id[ID_TEXT_SIZE], reply_to[sizeof "queue://" + LIMIT_HEADER];
+    char id[ID_TEXT_SIZE], jms_id[LIMIT_MESSAGE_ID], reply_to[sizeof "queue://" + LIMIT_HEADER];
     uint8_t reason_kind[LIMIT_REASON];
 };
 
@@ -79,6 +79,26 @@ static struct slice dead_reason(const struct envelope *envelope)
     return envelope->dead_cause ? attempts_last_reason(envelope->history) : (struct slice){0};
 }
 
+/* To 1.0.0 the annotations are an ordinary property. */
+static struct slice annotations_of(const struct subject *subject)
+{
+    return subject->version > VERSION_1_0 ? subject->properties.annotations : (struct slice){0};
+}
+
+static struct value timestamp_value(const struct subject *subject)
+{
+    uint64_t timestamp_ms = subject->envelope->timestamp_ms;
+    annotation_number(annotations_of(subject), ANNOTATION_TIMESTAMP, &timestamp_ms);
+    return integer(timestamp_ms);
+}
+
+static struct value cluster_id_value(struct subject *subject)
+{
+    id_format(subject->envelope->id, subject->id);
+    return (struct value){VALUE_TEXT, .is_id = subject->version > VERSION_1_0,
+                          .text = slice_of(subject->id)};
+}
+
 static struct value builtin_value(struct subject *subject, enum builtin builtin)
 {
     const struct message *message = subject->message;
@@ -107,10 +127,15 @@ static struct value builtin_value(struct subject *subject, enum builtin builtin)
     case BUILTIN_PRIORITY:
         return integer(message->priority);
     case BUILTIN_TIMESTAMP:
+        return timestamp_value(subject);
+    case BUILTIN_ARRIVAL:
         return integer(envelope->timestamp_ms);
     case BUILTIN_MESSAGE_ID:
-        id_format(envelope->id, subject->id);
-        return text_unless_empty(slice_of(subject->id));
+        return annotation_message_id(annotations_of(subject), subject->jms_id)
+                   ? text_unless_empty(slice_of(subject->jms_id))
+                   : cluster_id_value(subject);
+    case BUILTIN_CLUSTER_ID:
+        return cluster_id_value(subject);
     case BUILTIN_DELIVERY_MODE:
         return text_unless_empty(
             slice_of(message->non_persistent ? "NON_PERSISTENT" : "PERSISTENT"));
@@ -224,6 +249,13 @@ static bool compare_numbers(enum operation operation, struct value left, struct 
     }
 }
 
+static bool is_text(struct value value, struct slice text)
+{
+    if (value.is_id)
+        text_take_prefix(&text, "ID:");
+    return slice_equal(value.text, text);
+}
+
 static struct value compare(const struct subject *subject, enum operation operation,
                             struct value left, struct value right)
 {
@@ -231,7 +263,8 @@ static struct value compare(const struct subject *subject, enum operation operat
         return unknown;
     bool equality = operation == STEP_EQUAL || operation == STEP_UNEQUAL;
     if (equality && left.type == VALUE_TEXT && right.type == VALUE_TEXT)
-        return boolean(slice_equal(left.text, right.text) == (operation == STEP_EQUAL));
+        return boolean((right.is_id ? is_text(right, left.text) : is_text(left, right.text)) ==
+                       (operation == STEP_EQUAL));
     if (equality && (left.type == VALUE_BOOLEAN || right.type == VALUE_BOOLEAN)) {
         left = as_boolean(subject, left);
         right = as_boolean(subject, right);
@@ -243,11 +276,11 @@ static struct value compare(const struct subject *subject, enum operation operat
     return boolean(is_number(left) && is_number(right) && compare_numbers(operation, left, right));
 }
 
-static bool is_listed(struct slice list, struct slice text)
+static bool is_listed(struct slice list, struct value value)
 {
     for (size_t at = 0; at < list.size;) {
         struct slice item = slice_of((const char *)list.data + at);
-        if (slice_equal(item, text))
+        if (is_text(value, item))
             return true;
         at += item.size + 1;
     }
@@ -270,7 +303,7 @@ static struct value run_unary(const struct subject *subject, const struct step *
     case STEP_LIKE:
         return boolean(operand.type == VALUE_TEXT && like_matches(step->value.text, operand.text));
     case STEP_IN:
-        return boolean(operand.type == VALUE_TEXT && is_listed(step->value.text, operand.text));
+        return boolean(operand.type == VALUE_TEXT && is_listed(step->value.text, operand));
     default:
         return as_number(subject, operand);
     }
@@ -327,6 +360,9 @@ static void set_subject(struct subject *subject, const struct message *message,
 uint64_t value_hash(struct value value)
 {
     static const struct subject lenient = {.text_numbers = true};
+    /* A message's id equals itself with this in front. */
+    while (value.type == VALUE_TEXT && text_take_prefix(&value.text, "ID:"))
+        continue;
     struct value truth = as_boolean(&lenient, value), number = as_number(&lenient, value);
     if (truth.type == VALUE_BOOLEAN)
         return truth.truth;

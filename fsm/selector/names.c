@@ -20,7 +20,7 @@ static const struct builtin_name builtins[] = {
     {"JMSExpiration", BUILTIN_EXPIRATION, VERSION_1_1},
     {"JMSReplyTo", BUILTIN_REPLY_TO, VERSION_1_1},
     {"JMSXGroupSeq", BUILTIN_GROUP_SEQUENCE, VERSION_1_1},
-    {"JMSActiveMQBrokerInTime", BUILTIN_TIMESTAMP, VERSION_1_1},
+    {"JMSActiveMQBrokerInTime", BUILTIN_ARRIVAL, VERSION_1_1},
     {"AMQPriority", BUILTIN_PRIORITY, VERSION_1_1},
     {"HQPriority", BUILTIN_PRIORITY, VERSION_1_1},
     {"AMQTimestamp", BUILTIN_TIMESTAMP, VERSION_1_1},
@@ -38,7 +38,7 @@ static const struct builtin_name builtins[] = {
     {"content-type", BUILTIN_CONTENT_TYPE, VERSION_1_1},
     {"correlation-id", BUILTIN_CORRELATION_ID, VERSION_1_1},
     {"dedupe-id", BUILTIN_DEDUPE_ID, VERSION_1_1},
-    {"message-id", BUILTIN_MESSAGE_ID, VERSION_1_1},
+    {"message-id", BUILTIN_CLUSTER_ID, VERSION_1_1},
     {"reply-to", BUILTIN_REPLY_TO, VERSION_1_1},
 };
 

@@ -14,9 +14,11 @@ enum builtin {
     BUILTIN_DEDUPE_ID,
     BUILTIN_REPLY_TO,
     BUILTIN_PRIORITY,
-    BUILTIN_TIMESTAMP,
+    BUILTIN_TIMESTAMP, /* A JMS producer's own, or else the cluster's. */
+    BUILTIN_ARRIVAL,
     BUILTIN_EXPIRATION,
-    BUILTIN_MESSAGE_ID,
+    BUILTIN_MESSAGE_ID, /* A JMS producer's own, or else the cluster's. */
+    BUILTIN_CLUSTER_ID,
     BUILTIN_DELIVERY_MODE,
     BUILTIN_DURABLE,
     BUILTIN_DEAD_ORIGIN,

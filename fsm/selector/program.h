@@ -11,6 +11,7 @@ enum value_type { VALUE_UNKNOWN, VALUE_BOOLEAN, VALUE_INTEGER, VALUE_FLOAT, VALU
 struct value {
     enum value_type type;
     bool untyped; /* Text that is read as a number or boolean when it meets one. */
+    bool is_id;   /* A message's id in the cluster, which JMS shows with "ID:" in front. */
     union {
         bool truth;
         int64_t integer;

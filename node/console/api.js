@@ -12,6 +12,7 @@
  * @typedef {{key: string, value: string, pattern?: string, note?: string}} Setting
  * @typedef {{time: string, consumer?: string, outcome: string, reason: string}} Attempt
  * @typedef {{id: string, queue: string, topic?: string, body?: string, body_base64?: string,
+ *   map?: object, stream?: unknown[], jms_message_id?: string,
  *   properties: Record<string, unknown>, deliveries: number, priority: number, timestamp: string,
  *   expires?: string, correlation_id?: string, reply_to?: string, type?: string, group?: string,
  *   content_type?: string, dedupe_id?: string, dead?: {origin: string, cause: string},

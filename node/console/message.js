@@ -63,6 +63,7 @@ function details(copy) {
   return [
     facts([["Correlation id", copy.correlation_id], ["Type", copy.type], ["Group", copy.group],
       ["Reply to", copy.reply_to], ["Content type", copy.content_type], ["Dedupe id", copy.dedupe_id],
+      ["JMS message id", copy.jms_message_id],
       ["Priority", String(copy.priority)], ["Expires", copy.expires && moment(copy.expires)]]),
     properties.length > 0 && el("h2", {}, "Properties"),
     facts(properties.map(([name, value]) => [name, el("code", {}, JSON.stringify(value))])),

@@ -45,7 +45,9 @@ const COLUMNS_ACROSS_QUEUES = [{title: "Queue", cell: (copy) => link("queue", co
 
 /** @param {Copy} copy @returns {Copy} Without what a list does not show, which can be 16 MiB. */
 function preview(copy) {
-  return {...copy, body: copy.body && cut(copy.body, PREVIEW), body_base64: undefined};
+  const body = copy.map || copy.stream ? JSON.stringify(copy.map || copy.stream) : copy.body;
+  return {...copy, body: body && cut(body, PREVIEW), body_base64: undefined, map: undefined,
+    stream: undefined};
 }
 
 /** @param {(filter: Query) => void} search @param {string} value @returns {HTMLFormElement} */

@@ -20,6 +20,8 @@ enum {
 void gateway_close(struct gateway_connection *connection, enum gateway_ending ending)
 {
     gateway_wake(connection);
+    list_remove(&connection->watcher_link);
+    connection->stays = false;
     if (connection->phase >= GATEWAY_FINISHING) {
         if (ending == GATEWAY_SERVER_CLOSED && connection->ending == GATEWAY_CLIENT_CLOSED)
             connection->ending = ending;
@@ -46,10 +48,17 @@ void gateway_logout(struct gateway_connection *connection, struct slice token)
     gateway_close(connection, GATEWAY_CLIENT_CLOSED);
 }
 
+void gateway_logout_and_stay(struct gateway_connection *connection, struct slice token)
+{
+    gateway_logout(connection, token);
+    connection->stays = true;
+}
+
 void closing_begin(struct gateway_connection *connection, enum gateway_ending ending,
                    enum gateway_fault fault, const char *text)
 {
     gateway_wake(connection);
+    connection->stays = false;
     if (connection->phase >= GATEWAY_FINISHING)
         return;
     connection->fault = fault;
@@ -83,7 +92,7 @@ static void begin_to_linger(struct gateway_connection *connection, const qc_resu
                                             .status = result ? qc_result_status(result) : QC_OK,
                                             .text = result ? qc_result_text(result) : "",
                                         });
-    connection->phase = GATEWAY_LINGERING;
+    connection->phase = connection->stays ? GATEWAY_RESTARTING : GATEWAY_LINGERING;
     connection->linger_deadline_ms =
         gateway_now_ms(connection) +
         (connection->has_auto_acked ? LINGER_AUTO_ACKED_MS : LINGER_MS);
@@ -107,8 +116,23 @@ static void leave(struct gateway_connection *connection)
     connection->phase = GATEWAY_LEAVING;
 }
 
+static void await_another_login(struct gateway_connection *connection)
+{
+    qc_free(connection->client);
+    consumers_forget(connection);
+    connection->client = NULL;
+    connection->logout_token.size = 0;
+    connection->has_logout = connection->stays = false;
+    connection->input_deadline_ms = gateway_now_ms(connection) + GATEWAY_LOGIN_TIMEOUT_MS;
+    connection->phase = GATEWAY_GREETING;
+}
+
 void closing_continue(struct gateway_connection *connection)
 {
+    if (connection->phase == GATEWAY_RESTARTING && connection->stays)
+        await_another_login(connection);
+    else if (connection->phase == GATEWAY_RESTARTING)
+        connection->phase = GATEWAY_LINGERING;
     if (connection->phase == GATEWAY_FINISHING && connection->operation_count == 0) {
         if (connection->fault_text) {
             connection->protocol->write_fatal(connection->self, connection->fault,

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 enum {
-    LOGIN_TIMEOUT_MS = 30000,
     FRAME_TIMEOUT_MS = 60000,
     OPERATIONS_MAX = 4096,
     SLOWEST_POLL_MS = 128,
@@ -24,6 +23,27 @@ void gateway_wake(struct gateway_connection *connection)
     connection->turn_due = true;
 }
 
+bool gateway_is_open(const struct gateway_connection *connection)
+{
+    return connection->phase == GATEWAY_OPEN;
+}
+
+uint64_t gateway_now_ms(const struct gateway_connection *connection)
+{
+    return io_monotonic_ms(connection->core->io);
+}
+
+uint64_t gateway_wall_ms(const struct gateway_connection *connection)
+{
+    return replica_wall_ms(server_replica(connection->core->server));
+}
+
+void gateway_set_alarm(struct gateway_connection *connection, uint64_t at_ms)
+{
+    connection->alarm_ms = lesser(connection->alarm_ms, at_ms);
+    gateway_wake(connection);
+}
+
 /* ---- Reading ---- */
 
 static void set_paused(struct gateway_connection *connection, bool paused)
@@ -39,7 +59,7 @@ static void set_paused(struct gateway_connection *connection, bool paused)
  * that they have before they look at what came. */
 static bool may_read(const struct gateway_connection *connection)
 {
-    return connection->phase != GATEWAY_LOGGING_IN &&
+    return connection->phase != GATEWAY_LOGGING_IN && !connection->stays &&
            connection->operation_count < OPERATIONS_MAX && memory_allows_reading(connection) &&
            io_unsent(connection->stream) < 2 * (size_t)LIMIT_BODY;
 }
@@ -63,7 +83,7 @@ static size_t received(void *context, struct slice bytes)
         else
             memory_end_frame(connection);
     }
-    if (connection->phase >= GATEWAY_FINISHING)
+    if (gateway_is_ending(connection))
         return bytes.size;
     set_paused(connection, !may_read(connection));
     return bytes.size - in.left;
@@ -82,12 +102,17 @@ static void closed(void *context)
     gateway_close(connection, GATEWAY_CLIENT_LOST);
 }
 
+static bool must_log_in_soon(const struct gateway_connection *connection)
+{
+    return connection->phase == GATEWAY_GREETING && connection->silence_limit_ms == 0;
+}
+
 /* When the client will have been silent for too long. */
 static uint64_t silence_deadline(const struct gateway_connection *connection)
 {
     if (connection->paused || connection->phase >= GATEWAY_FINISHING)
         return IO_NEVER;
-    if (connection->phase == GATEWAY_GREETING)
+    if (must_log_in_soon(connection))
         return connection->input_deadline_ms;
     uint64_t limit_ms = connection->silence_limit_ms ? connection->silence_limit_ms : IO_NEVER;
     if (connection->mid_frame)
@@ -100,7 +125,7 @@ static void check_silence(struct gateway_connection *connection, uint64_t now_ms
 {
     if (now_ms < silence_deadline(connection))
         return;
-    if (connection->phase == GATEWAY_GREETING)
+    if (must_log_in_soon(connection))
         closing_begin(connection, GATEWAY_CLIENT_LOST, GATEWAY_NO_LOGIN,
                       "no login came within 30 seconds");
     else if (connection->mid_frame)
@@ -178,6 +203,7 @@ static void connection_free(struct gateway_connection *connection)
     io_close(connection->stream);
     io_timer_free(connection->turn);
     list_remove(&connection->link);
+    list_remove(&connection->watcher_link);
     free(connection);
     if (core->stop_ms != IO_NEVER && list_empty(&core->connections))
         io_timer_set(core->stop_timer, IO_SOON);
@@ -198,13 +224,24 @@ static uint64_t poll_time(struct gateway_connection *connection, uint64_t now_ms
     return now_ms + wait_ms;
 }
 
+static void ring_alarm(struct gateway_connection *connection, uint64_t now_ms)
+{
+    if (now_ms < connection->alarm_ms)
+        return;
+    connection->alarm_ms = IO_NEVER;
+    if (gateway_is_open(connection))
+        connection->protocol->alarm(connection->self);
+}
+
 static void take_turn(void *context)
 {
     struct gateway_connection *connection = context;
     uint64_t now_ms = gateway_now_ms(connection);
     check_silence(connection, now_ms);
     connection->turn_due = connection->must_poll = false;
+    ring_alarm(connection, now_ms);
     operations_advance(connection);
+    queues_announce(connection->core);
     deliveries_write(connection);
     flush(connection);
     deliveries_auto_ack(connection);
@@ -223,9 +260,10 @@ static void take_turn(void *context)
     }
     if (now_ms >= idle_time(connection))
         buffer_release(connection->output);
-    if (connection->phase >= GATEWAY_FINISHING || may_read(connection))
+    if (gateway_is_ending(connection) || may_read(connection))
         set_paused(connection, false);
     due_ms = lesser(due_ms, lesser(silence_deadline(connection), heartbeat_time(connection)));
+    due_ms = lesser(due_ms, connection->alarm_ms);
     if (!connection->turn_due)
         io_timer_set(connection->turn,
                      lesser(due_ms, lesser(idle_time(connection), poll_time(connection, now_ms))));
@@ -247,7 +285,8 @@ struct gateway_connection *gateway_accept(struct gateway_core *core, struct io_s
         .output = output,
         .turn = io_timer_new(core->io, take_turn, connection),
         .poll_ms = 1,
-        .input_deadline_ms = io_monotonic_ms(core->io) + LOGIN_TIMEOUT_MS,
+        .input_deadline_ms = io_monotonic_ms(core->io) + GATEWAY_LOGIN_TIMEOUT_MS,
+        .alarm_ms = IO_NEVER,
     };
     struct list *lists[] = {&connection->link,
                             &connection->sessions,
@@ -258,7 +297,8 @@ struct gateway_connection *gateway_accept(struct gateway_core *core, struct io_s
                             &connection->stalled_consumers,
                             &connection->closing_consumers,
                             &connection->auto_acks,
-                            &connection->large_frame_link};
+                            &connection->large_frame_link,
+                            &connection->watcher_link};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     uint64_t id;
@@ -267,7 +307,7 @@ struct gateway_connection *gateway_accept(struct gateway_core *core, struct io_s
     snprintf(connection->temporary_prefix, sizeof connection->temporary_prefix,
              "temp.%s.%016" PRIx64, protocol->short_name, id);
     list_append(&core->connections, &connection->link);
-    io_timer_set(connection->turn, connection->input_deadline_ms);
+    gateway_wake(connection);
     io_set_handler(stream, &handler, connection);
     if (core->stop_ms != IO_NEVER)
         closing_begin(connection, GATEWAY_SERVER_CLOSED, GATEWAY_UNAVAILABLE, stopping);
@@ -307,6 +347,7 @@ struct gateway_core *gateway_open(struct io *io, struct server *server,
     core->servers.gateway = true;
     list_init(&core->connections);
     list_init(&core->large_frame_waiters);
+    queues_open(core);
     return core;
 }
 
@@ -333,6 +374,7 @@ void gateway_free(struct gateway_core *core)
     {
         connection_free(CONTAINER_OF(link, struct gateway_connection, link));
     }
+    queues_close(core);
     io_timer_free(core->stop_timer);
     free(core);
 }

@@ -53,10 +53,23 @@ void consumers_forget(struct gateway_connection *connection)
 
 /* ---- News from the cluster ---- */
 
+static uint64_t count_unwritten(const struct gateway_consumer *consumer)
+{
+    uint64_t count = 0;
+    LIST_EACH(link, &consumer->unwritten)
+    {
+        count++;
+    }
+    return count;
+}
+
 static void on_notice(void *context, struct reader held_tags)
 {
     struct gateway_consumer *consumer = context;
+    uint64_t unwritten = count_unwritten(consumer);
     deliveries_keep_only(consumer, held_tags);
+    if (consumer->credit != GATEWAY_UNLIMITED_CREDIT)
+        consumer_add_credit(consumer->consumer, unwritten - count_unwritten(consumer));
     list_append(&consumer->connection->stalled_consumers, &consumer->stalled_link);
     gateway_wake(consumer->connection);
 }
@@ -92,14 +105,55 @@ static void on_ended(void *context, const qc_result *result)
 
 void gateway_add_credit(struct gateway_consumer *consumer, uint64_t credit)
 {
-    consumer->credit += lesser(credit, GATEWAY_UNLIMITED_CREDIT - consumer->credit);
+    consumer->credit += credit;
+    if (consumer->consumer && !consumer->is_stopped)
+        consumer_add_credit(consumer->consumer, credit);
     deliveries_schedule(consumer);
     gateway_wake(consumer->connection);
 }
 
+uint64_t gateway_credit(const struct gateway_consumer *consumer)
+{
+    return consumer->is_stopped ? 0 : consumer->credit;
+}
+
+struct gateway_draining {
+    struct gateway_operation operation;
+    struct gateway_consumer *consumer;
+};
+
+/* The second poll waits for the deliveries that the cluster made before the withdrawal. */
+static enum gateway_step run_drain(struct gateway_operation *operation)
+{
+    struct gateway_consumer *consumer =
+        CONTAINER_OF(operation, struct gateway_draining, operation)->consumer;
+    if (consumer->is_starting)
+        return STEP_RETRY;
+    if (consumer->is_stopped)
+        return STEP_STARTED;
+    bool withdraws = operation->stage == 1 && consumer->credit > count_unwritten(consumer);
+    if (withdraws)
+        consumer_withdraw_credit(consumer->consumer);
+    if (withdraws || operation->stage == 0)
+        return operation_await(
+            operation, qc_consumer_poll_async(consumer->consumer, operation_done, operation));
+    consumer->credit = count_unwritten(consumer);
+    deliveries_schedule(consumer);
+    return STEP_STARTED;
+}
+
+void gateway_drain(struct gateway_consumer *consumer, struct slice token)
+{
+    static const struct gateway_operation_kind kind = {sizeof(struct gateway_draining),
+                                                       .run = run_drain};
+    struct gateway_draining *draining = operation_new(consumer->session, &kind, token, 0);
+    draining->consumer = consumer;
+    operation_submit(&draining->operation);
+}
+
 /* ---- Starting ---- */
 
-enum { CREATE_QUEUE, JOIN_TOPIC, LEAVE_OTHER_TOPICS, START, LISTEN };
+enum { FIND_CHANGE, DELETE_CHANGED, CREATE_QUEUE, JOIN_TOPIC, LEAVE_OTHER_TOPICS, START, LISTEN };
 
 struct gateway_consumer_start {
     struct gateway_operation operation;
@@ -108,7 +162,10 @@ struct gateway_consumer_start {
     char queue[LIMIT_NAME + 2]; /* A name that is too long stays too long. */
     char *selector;
     uint32_t prefetch;
-    bool is_temporary, only_this_topic, text_numbers;
+    bool is_temporary, only_this_topic, starts_afresh, no_local, exclusive, text_numbers;
+    bool selects_in_topic;
+    bool has_changed; /* Its durable queue has collected from another topic, or by another selector.
+                       */
 };
 
 static struct gateway_consumer_start *start_of(struct gateway_operation *operation)
@@ -123,15 +180,19 @@ static void request_from_callback(struct gateway_operation *operation, qc_status
         operation_fail_last(operation);
 }
 
-static void leave_other_topics(void *context, const qc_result *result)
+static void review_subscriptions(void *context, const qc_result *result)
 {
     struct gateway_operation *operation = context;
-    const struct gateway_consumer_start *start = start_of(operation);
+    struct gateway_consumer_start *start = start_of(operation);
     const qc_row *row;
     for (size_t i = 0; (row = qc_result_row(result, i)); i++) {
         const char *topic = qc_row_string(row, "topic"), *queue = qc_row_string(row, "queue");
-        if (slice_is(slice_of(queue), start->queue) &&
-            !slice_is(slice_of(topic), start->source.name))
+        if (!slice_is(slice_of(queue), start->queue))
+            continue;
+        bool is_other = !slice_is(slice_of(topic), start->source.name);
+        start->has_changed |=
+            is_other || !slice_is(slice_of(qc_row_string(row, "selector")), start->selector);
+        if (is_other && start->only_this_topic)
             request_from_callback(operation, operation_verb(operation, "unsubscribe",
                                                             QC_ARGS("topic", topic, "queue", queue),
                                                             operation_done_or_missing));
@@ -140,7 +201,7 @@ static void leave_other_topics(void *context, const qc_result *result)
         request_from_callback(operation,
                               qc_admin_step_async(operation->session->connection->client,
                                                   "subscriptions", NULL, qc_result_cursor(result),
-                                                  leave_other_topics, operation));
+                                                  review_subscriptions, operation));
     operation_done(operation, result);
 }
 
@@ -152,7 +213,12 @@ static qc_status start_in_cluster(struct gateway_consumer_start *start)
         /* A setter that fails makes the start fail, with its reason. */
         qc_consumer_set_proxy(consumer->consumer, true);
         qc_consumer_set_prefetch(consumer->consumer, start->prefetch);
-        if (start->selector && !start->source.is_topic)
+        qc_consumer_set_exclusive(consumer->consumer, start->exclusive);
+        qc_consumer_set_keep_leases(consumer->consumer, consumer->retries_itself);
+        consumer_set_whole_groups(consumer->consumer, consumer->retries_itself);
+        if (consumer->credit != GATEWAY_UNLIMITED_CREDIT)
+            qc_consumer_set_limit(consumer->consumer, consumer->credit);
+        if (start->selector && !start->selects_in_topic)
             qc_consumer_set_selector(consumer->consumer, start->selector, start->text_numbers);
     }
     return qc_consumer_start_async(consumer->consumer, operation_done, &start->operation);
@@ -164,6 +230,13 @@ static enum gateway_step run_start(struct gateway_operation *operation)
     struct gateway_consumer *consumer = start->consumer;
     bool from_topic = start->source.is_topic;
     for (;; operation->stage++) {
+        if (operation->stage == FIND_CHANGE && start->starts_afresh)
+            return operation_await(
+                operation, operation_verb(operation, "subscriptions", NULL, review_subscriptions));
+        if (operation->stage == DELETE_CHANGED && start->has_changed)
+            return operation_await(operation, operation_verb(operation, "queue.delete",
+                                                             QC_ARGS("queue", start->queue),
+                                                             operation_done_or_missing));
         if (operation->stage == CREATE_QUEUE && (start->is_temporary || from_topic))
             return operation_await(operation,
                                    operation_verb(operation, "queue.create",
@@ -175,12 +248,13 @@ static enum gateway_step run_start(struct gateway_operation *operation)
                 operation,
                 operation_verb(operation, "subscribe",
                                QC_ARGS("topic", start->source.name, "queue", start->queue,
-                                       "selector", start->selector, "text_numbers",
-                                       start->text_numbers ? "true" : NULL),
+                                       "selector", start->selects_in_topic ? start->selector : NULL,
+                                       "text_numbers", start->text_numbers ? "true" : NULL,
+                                       "no_local", start->no_local ? "true" : NULL),
                                operation_done));
         if (operation->stage == LEAVE_OTHER_TOPICS && start->only_this_topic)
             return operation_await(
-                operation, operation_verb(operation, "subscriptions", NULL, leave_other_topics));
+                operation, operation_verb(operation, "subscriptions", NULL, review_subscriptions));
         if (operation->stage == START)
             return operation_await(operation, start_in_cluster(start));
         if (operation->stage == LISTEN)
@@ -220,6 +294,7 @@ struct gateway_consumer *gateway_consume(struct gateway_session *session, struct
         .owner = consume->owner,
         .is_starting = true,
         .auto_ack = consume->auto_ack,
+        .retries_itself = consume->retries_itself,
         .credit = consume->credit,
     };
     struct list *lists[] = {&consumer->link,         &consumer->writable_link,
@@ -236,6 +311,10 @@ struct gateway_consumer *gateway_consume(struct gateway_session *session, struct
     start->selector = gateway_copy_text(consume->selector);
     start->prefetch = consume->prefetch;
     start->only_this_topic = consume->only_this_topic;
+    start->starts_afresh = consume->starts_afresh;
+    start->selects_in_topic = consume->source.is_topic && !consume->shares_queue;
+    start->no_local = consume->no_local;
+    start->exclusive = consume->exclusive;
     start->text_numbers = consume->text_numbers;
     if (consume->source.is_topic && !consume->queue) {
         snprintf(start->queue, sizeof start->queue, "%s-%" PRIu64, connection->temporary_prefix,
@@ -259,7 +338,7 @@ struct gateway_consumer *gateway_consume(struct gateway_session *session, struct
 static uint64_t charged_tag(const struct gateway_consumer *consumer, enum gateway_ending ending)
 {
     if (ending != GATEWAY_CLIENT_CLOSED || consumer->auto_ack || consumer->has_settled ||
-        list_empty(&consumer->written))
+        consumer->retries_itself || list_empty(&consumer->written))
         return 0;
     const struct gateway_delivery *oldest = gateway_delivery_at(consumer->written.next);
     return oldest->end_offset <= consumer->seen_offset ? oldest->name.tag : 0;
@@ -362,6 +441,7 @@ void gateway_cancel(struct gateway_consumer *consumer, struct slice token)
     struct gateway_cancellation *cancellation = operation_new(consumer->session, &kind, token, 0);
     cancellation->consumer = consumer;
     cancellation->since_ms = gateway_now_ms(consumer->connection);
+    consumer->is_cancelled = true;
     consumer_stop(consumer);
     operation_submit(&cancellation->operation);
 }

@@ -6,6 +6,9 @@
  * Only a written delivery can have been seen by the client, and only that can be looked up. */
 #include "node/gateway/internal.h"
 
+#include "wire/base/text.h"
+
+#include <stdio.h>
 #include <stdlib.h>
 
 /* ---- Looking up ---- */
@@ -233,7 +236,8 @@ bool deliveries_release(struct gateway_consumer *consumer, uint64_t kept_tag)
     LIST_EACH(link, &consumer->written)
     {
         struct gateway_delivery *delivery = gateway_delivery_at(link);
-        if (delivery->name.tag != kept_tag && !settle_unasked(delivery, QC_RELEASE))
+        bool is_unseen = consumer->retries_itself && consumer->is_cancelled && !delivery->was_seen;
+        if (delivery->name.tag != kept_tag && !is_unseen && !settle_unasked(delivery, QC_RELEASE))
             return false;
     }
     return true;
@@ -252,6 +256,7 @@ void deliveries_restore(struct list *settling)
             later = later->next;
         list_append(later, &delivery->link);
         consumer->settling--;
+        delivery->was_seen = consumer->is_stopped;
         if (!consumer->is_stopped)
             add_to_index(delivery);
     }
@@ -276,6 +281,7 @@ struct gateway_settlement {
     struct gateway_operation operation;
     struct list deliveries;
     qc_settlement how;
+    int64_t delay_ms;
     char *reason;
 };
 
@@ -313,7 +319,7 @@ static enum gateway_step run_settle(struct gateway_operation *operation)
         bool is_named = link == settlement->deliveries.previous;
         qc_status status =
             qc_settle_async(operation->session->connection->client, delivery->receipt,
-                            settlement->how, settlement->reason, QC_BY_POLICY,
+                            settlement->how, settlement->reason, settlement->delay_ms,
                             is_named ? operation_done : operation_done_or_missing, operation);
         enum gateway_step step = operation_request(operation, status);
         if (status != QC_OK)
@@ -348,6 +354,7 @@ void gateway_settle(struct slice token, const struct gateway_settle *settle)
         operation_new(consumer->session, &kind, token, slice_of(settle->reason).size);
     settlement->operation.transaction = settle->transaction;
     settlement->how = settle->how;
+    settlement->delay_ms = settle->at_once ? 0 : QC_BY_POLICY;
     settlement->reason = gateway_copy_text(settle->reason);
     list_init(&settlement->deliveries);
     struct list *link = &settle->last->link;
@@ -360,4 +367,34 @@ void gateway_settle(struct slice token, const struct gateway_settle *settle)
     } while (link != &consumer->written &&
              gateway_delivery_at(link)->name.tag >= settle->first_tag);
     operation_submit(&settlement->operation);
+}
+
+struct gateway_failure {
+    struct gateway_operation operation;
+    char receipt[RECEIPT_TEXT_SIZE], reason[LIMIT_REASON + 1];
+};
+
+static enum gateway_step run_failure(struct gateway_operation *operation)
+{
+    struct gateway_failure *failure = CONTAINER_OF(operation, struct gateway_failure, operation);
+    return operation_request(operation, qc_settle_async(operation->session->connection->client,
+                                                        failure->receipt, QC_FAIL, failure->reason,
+                                                        QC_BY_POLICY, operation_done, operation));
+}
+
+void gateway_note_failure(const struct gateway_delivery *delivery, struct slice token,
+                          const char *reason)
+{
+    static const struct gateway_operation_kind kind = {sizeof(struct gateway_failure),
+                                                       .run = run_failure};
+    struct gateway_failure *failure = operation_new(delivery->consumer->session, &kind, token, 0);
+    memcpy(failure->receipt, delivery->receipt, sizeof failure->receipt);
+    snprintf(failure->reason, sizeof failure->reason, "%.*s",
+             SLICE_ARGS(text_cut(slice_of(reason), LIMIT_REASON)));
+    operation_submit(&failure->operation);
+}
+
+void gateway_forget(struct gateway_delivery *delivery)
+{
+    delivery_free(delivery);
 }

@@ -27,8 +27,10 @@ struct gateway_transaction;
 struct gateway_result {
     qc_status status;
     qc_refusal refusal;
-    const char *text; /* The cause of a failure. */
-    bool duplicate;   /* A send was not stored, because of its dedupe id. */
+    const char *text;   /* The cause of a failure. */
+    bool duplicate;     /* A send was not stored, because of its dedupe id. */
+    bool no_copy;       /* A send reached no queue. */
+    const char *cursor; /* Of a verb that has more to give, or NULL. */
 };
 
 /* Why the core itself ends a connection. */
@@ -56,6 +58,11 @@ struct gateway_protocol {
     void (*write_heartbeat)(void *self);
     /* Comes after the completion of every operation, as the connection's last frame. */
     void (*write_fatal)(void *self, enum gateway_fault fault, const char *text);
+    /* These three are only for protocols that use gateway_call, gateway_watch_queues and
+     * gateway_set_alarm. */
+    void (*row)(void *self, struct slice token, const qc_row *row);
+    queue_watcher *queue_changed;
+    void (*alarm)(void *self);
     /* The last call. The connection is gone, with all that belonged to it. */
     void (*release)(void *self);
 };
@@ -72,7 +79,8 @@ void gateway_free(struct gateway_core *core);
 
 /* ---- Connections and sessions ---- */
 
-/* Takes over a new stream. The core sends and empties `output`, and releases it in the end. */
+/* Takes over a new stream. The core sends and empties `output`, which may hold a greeting already,
+ * and releases it in the end. */
 struct gateway_connection *gateway_accept(struct gateway_core *core, struct io_stream *stream,
                                           const struct gateway_protocol *protocol, void *self,
                                           struct buffer *output);
@@ -80,9 +88,26 @@ struct gateway_connection *gateway_accept(struct gateway_core *core, struct io_s
 const char *gateway_connection_id(const struct gateway_connection *connection);
 /* What starts the names of this connection's temporary queues and topics. */
 const char *gateway_temporary_prefix(const struct gateway_connection *connection);
-/* Zero turns either off. Silence ends the connection as GATEWAY_CLIENT_LOST. */
+/* Zero turns either off. Silence ends the connection as GATEWAY_CLIENT_LOST. Before the login, a
+ * limit on silence replaces the time limit for logging in. */
 void gateway_set_heartbeats(struct gateway_connection *connection, uint64_t send_every_ms,
                             uint64_t silence_limit_ms);
+
+/* Whether it is logged in, and not closing. */
+bool gateway_is_open(const struct gateway_connection *connection);
+/* The monotonic clock, and the cluster's time since 1970, which is 0 until this node knows it. */
+uint64_t gateway_now_ms(const struct gateway_connection *connection);
+uint64_t gateway_wall_ms(const struct gateway_connection *connection);
+/* Has `alarm` called once, at the earliest of the times given since its last call, if the
+ * connection is then open. */
+void gateway_set_alarm(struct gateway_connection *connection, uint64_t at_ms);
+
+/* While the connection is open, `queue_changed` hears of each queue that is created or deleted,
+ * perhaps twice. This is the node's own view, which may lag the leader's. */
+void gateway_watch_queues(struct gateway_connection *connection);
+/* Tells at once of the queues in that view whose names start with `prefix`. */
+void gateway_list_queues(const struct gateway_connection *connection, struct slice prefix,
+                         queue_watcher *each, void *context);
 
 struct gateway_session *gateway_session_new(struct gateway_connection *connection);
 /* Cancel its consumers and end its transactions first. Its operations still complete. */
@@ -108,6 +133,8 @@ void gateway_close(struct gateway_connection *connection, enum gateway_ending en
 void gateway_abort(struct gateway_connection *connection, enum gateway_ending ending);
 /* gateway_close for a client's goodbye. It completes last, when the cluster has it all. */
 void gateway_logout(struct gateway_connection *connection, struct slice token);
+/* The same, but the socket stays open and another login may follow. */
+void gateway_logout_and_stay(struct gateway_connection *connection, struct slice token);
 
 /* ---- Operations ---- */
 
@@ -115,9 +142,13 @@ struct gateway_login {
     const char *client_id; /* How attempts and holders name it. May be NULL. */
     const char *user;      /* NULL or empty for an anonymous client. */
     const char *password;
+    /* Unless NULL, the client id is claimed for this instance of a program, which replaces its own
+     * earlier connection. If another has the id, the login fails with QC_REFUSAL_CONFLICT and may
+     * be tried again. A cluster that is too old for this refuses it with QC_REFUSAL_PROTOCOL. */
+    const char *instance;
 };
 
-/* At most once. No further frame is read until it completes, and all other operations but the next
+/* No further frame is read until it completes, and all other operations but the next
  * two need it to have succeeded. */
 void gateway_login(struct gateway_session *session, struct slice token,
                    const struct gateway_login *login);
@@ -126,6 +157,10 @@ void gateway_sync(struct gateway_session *session, struct slice token);
 /* Fails, in its place among the session's operations: for a command that the mapping refuses. */
 void gateway_refuse(struct gateway_session *session, struct slice token, qc_refusal refusal,
                     const char *text);
+
+/* One step of a verb, whose rows go to `row` before it completes. `cursor` may be NULL. */
+void gateway_call(struct gateway_session *session, struct slice token, const char *verb,
+                  const char *const *arguments, const char *cursor);
 
 /* A temporary queue ends with the connection. */
 void gateway_create_temporary(struct gateway_session *session, struct slice token,
@@ -152,10 +187,18 @@ struct gateway_consume {
     /* For a topic, the durable queue that collects from it. NULL makes a temporary one. */
     const char *queue;
     bool only_this_topic; /* That queue stops collecting from any other topic. */
+    bool starts_afresh;   /* That queue is emptied if its topic or its selector was another. */
+    bool shares_queue;    /* That queue gets all, and the selector is this consumer's alone. */
+    bool no_local;        /* For a topic: what this connection publishes is left out. */
+    bool exclusive;
+    /* The client keeps a message whose work has failed, and tries it again. So its leases are kept,
+     * it may hold several messages of a group, and before gateway_cancel the protocol settles what
+     * the application has seen; the rest returns untouched. */
+    bool retries_itself;
     const char *selector; /* May be NULL. */
     bool text_numbers;    /* The selector compares all text with numbers as a number. */
     uint32_t prefetch;    /* The most that it holds unsettled, written or not. */
-    uint64_t credit;      /* How many deliveries may be written. */
+    uint64_t credit;      /* How many deliveries the cluster may make. */
     bool auto_ack;        /* A delivery is acked once the client's host has received it. */
     void *owner;
 };
@@ -165,6 +208,11 @@ struct gateway_consumer *gateway_consume(struct gateway_session *session, struct
                                          const struct gateway_consume *consume);
 /* Lets so many more deliveries be written. It takes effect at once, and is no operation. */
 void gateway_add_credit(struct gateway_consumer *consumer, uint64_t credit);
+/* How many more may be written. */
+uint64_t gateway_credit(const struct gateway_consumer *consumer);
+/* Lets the leader search the whole queue, then withdraws the credit. What is left of that on
+ * completion is for deliveries that are about to be written. */
+void gateway_drain(struct gateway_consumer *consumer, struct slice token);
 /* Ends it as GATEWAY_CLIENT_CLOSED; the consumer and its deliveries are invalid from now on. If an
  * open transaction has settled some of them, the others return when that ends. */
 void gateway_cancel(struct gateway_consumer *consumer, struct slice token);
@@ -188,26 +236,46 @@ struct gateway_settle {
     struct gateway_delivery *last;
     /* The range takes in the consumer's earlier deliveries from this tag on; 0 for all of them. */
     uint64_t first_tag;
-    qc_settlement how;                       /* QC_ACK, QC_ROLLBACK or QC_REJECT. */
+    qc_settlement how;                       /* Any that ends a delivery. */
     const char *reason;                      /* May be NULL. */
     struct gateway_transaction *transaction; /* Of the consumer's session, or NULL. */
+    bool at_once;                            /* A rollback is retried without the policy's delay. */
 };
 
 /* An operation of the consumer's session. */
 void gateway_settle(struct slice token, const struct gateway_settle *settle);
+/* Records a failed attempt, and leaves the delivery as it is. */
+void gateway_note_failure(const struct gateway_delivery *delivery, struct slice token,
+                          const char *reason);
+/* For a delivery that the commit of a prepared transaction has ended. It is no operation. */
+void gateway_forget(struct gateway_delivery *delivery);
 
 /* It takes effect at once, and is no operation. If one of its operations fails, so does its commit.
  */
 struct gateway_transaction *gateway_begin(struct gateway_session *session);
+/* These take effect at once too. The first makes a commit that fails end as GATEWAY_DISCARD. */
+void gateway_keep_deliveries(struct gateway_transaction *transaction);
+/* A commit with a number that the producer has committed before stores nothing. */
+void gateway_set_sequence(struct gateway_transaction *transaction, const char *producer,
+                          uint64_t number);
+/* The client has acked a delivery that has ended. The cluster then refuses the transaction, unless
+ * it repeats one that is prepared. */
+void gateway_add_stale_ack(struct gateway_transaction *transaction);
+/* The mapping has refused one of its commands, so its commit fails. */
+void gateway_fail_transaction(struct gateway_transaction *transaction, const char *text);
 
 enum gateway_end {
     GATEWAY_COMMIT,
     GATEWAY_ROLLBACK, /* Drops its sends. What it settled has failed an attempt, and comes again. */
     GATEWAY_DISCARD,  /* Drops its sends. What it settled can be found and settled again. */
+    /* Needs gateway_keep_deliveries. What it settled can be found again, for gateway_forget or for
+     * the case that the branch is rolled back. */
+    GATEWAY_PREPARE,
 };
 
-/* The transaction is invalid from now on. `reason` is for a rollback, and may be NULL. */
+/* The transaction is invalid from now on. `text` is a branch's id, or a rollback's reason or NULL.
+ */
 void gateway_end(struct gateway_transaction *transaction, struct slice token, enum gateway_end how,
-                 const char *reason);
+                 const char *text);
 
 #endif

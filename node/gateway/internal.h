@@ -27,6 +27,10 @@ struct gateway_core {
     size_t large_frames;             /* How many connections may receive one now. */
     struct list large_frame_waiters; /* Connections, in the order of their turns. */
 
+    struct list queue_watchers;  /* Connections. */
+    struct buffer queue_changes; /* That they have yet to hear of. */
+    struct io_timer *queue_timer;
+
     struct io_timer *stop_timer;
     uint64_t stop_ms; /* When the node began to stop, or IO_NEVER. */
     void (*stopped)(void *context);
@@ -37,10 +41,11 @@ enum gateway_phase {
     GATEWAY_GREETING,
     GATEWAY_LOGGING_IN,
     GATEWAY_OPEN,
-    GATEWAY_FINISHING, /* Nothing more is read or delivered, and the operations complete. */
-    GATEWAY_RETURNING, /* The consumers give back what they hold. */
-    GATEWAY_LEAVING,   /* The session with the cluster is being closed. */
-    GATEWAY_LINGERING, /* The client reads the last bytes. */
+    GATEWAY_FINISHING,  /* Nothing more is read or delivered, and the operations complete. */
+    GATEWAY_RETURNING,  /* The consumers give back what they hold. */
+    GATEWAY_LEAVING,    /* The session with the cluster is being closed. */
+    GATEWAY_RESTARTING, /* That is done, and the connection is about to await another login. */
+    GATEWAY_LINGERING,  /* The client reads the last bytes. */
 };
 
 struct gateway_connection {
@@ -57,6 +62,8 @@ struct gateway_connection {
     bool turn_due;
     bool must_poll;   /* Something waits for a condition that no event announces. */
     uint64_t poll_ms; /* The interval, which grows while nothing happens. */
+    uint64_t alarm_ms;
+    struct list watcher_link;
 
     bool paused, mid_frame, hung_up;
     uint64_t heard_ms, spoke_ms, beat_every_ms, silence_limit_ms;
@@ -91,6 +98,7 @@ struct gateway_connection {
     enum gateway_fault fault;
     const char *fault_text; /* A literal, or NULL if the core did not end the connection. */
     bool aborted, evicted, output_ended, has_logout;
+    bool stays; /* Only the login ends. */
     struct buffer logout_token;
     uint64_t closing_ms, linger_deadline_ms;
 };
@@ -121,7 +129,7 @@ struct gateway_operation {
     bool is_awaiting;
     bool missing; /* A request under operation_done_or_missing did not find its object. */
     size_t charge;
-    struct gateway_result result; /* It owns the text. */
+    struct gateway_result result; /* It owns the text and the cursor. */
 };
 
 struct gateway_operation_kind {
@@ -141,7 +149,8 @@ struct gateway_consumer {
     qc_consumer *consumer; /* NULL until it is started. */
     bool is_starting;      /* The operation that starts it has not completed. */
     bool is_stopped; /* Cancelled or ended: what still arrives is left for the cluster to return. */
-    bool auto_ack, has_settled;
+    bool auto_ack, has_settled, retries_itself;
+    bool is_cancelled;
     char *temporary_queue; /* Made for its topic, and deleted with it. */
     uint64_t credit;
     struct list unwritten, written; /* Deliveries, by rising tag. */
@@ -157,6 +166,7 @@ struct gateway_delivery {
     qc_message *message; /* Until it is written. */
     uint64_t end_offset; /* Of its frame. */
     char *dedupe_id;     /* NULL for none. */
+    bool was_seen;       /* A transaction gave it back after its consumer had stopped. */
     bool is_indexed;     /* The protocol can look it up. */
     char receipt[RECEIPT_TEXT_SIZE];
 };
@@ -168,13 +178,9 @@ struct gateway_transaction {
     qc_tx *tx;
     struct list deliveries; /* That it has settled. */
     size_t bytes;
+    bool keeps_deliveries;
     struct gateway_result failure; /* Of its first operation that failed. It owns the text. */
 };
-
-static inline uint64_t gateway_now_ms(const struct gateway_connection *connection)
-{
-    return io_monotonic_ms(connection->core->io);
-}
 
 static inline struct gateway_delivery *gateway_delivery_at(struct list *link)
 {
@@ -195,12 +201,27 @@ static inline char *gateway_copy_text(const char *text)
     return text ? must_copy(text, strlen(text)) : NULL;
 }
 
+/* Whether the client's further commands are ignored. */
+static inline bool gateway_is_ending(const struct gateway_connection *connection)
+{
+    return connection->phase >= GATEWAY_FINISHING && !connection->stays;
+}
+
 /* ---- connection.c ---- */
+
+enum { GATEWAY_LOGIN_TIMEOUT_MS = 30000 };
 
 /* Asks for a turn. */
 void gateway_wake(struct gateway_connection *connection);
 /* Asks the kernel how much of the output the client's host has received. */
 uint64_t gateway_acknowledged(struct gateway_connection *connection);
+
+/* ---- queues.c ---- */
+
+void queues_open(struct gateway_core *core);
+void queues_close(struct gateway_core *core);
+/* Tells the watching connections of the changes so far. */
+void queues_announce(void *core);
 
 /* ---- closing.c ---- */
 
@@ -263,7 +284,8 @@ void deliveries_schedule(struct gateway_consumer *consumer);
 void deliveries_write(struct gateway_connection *connection);
 /* Acks the auto_ack deliveries that the client's host has received. */
 void deliveries_auto_ack(struct gateway_connection *connection);
-/* Returns all written deliveries but one, uncounted. False if it has to be called again. */
+/* Returns the written deliveries that may have been seen, but one, uncounted. False if it has to be
+ * called again. */
 bool deliveries_release(struct gateway_consumer *consumer, uint64_t kept_tag);
 /* The protocol can no longer look up the consumer's deliveries. */
 void deliveries_hide(struct gateway_consumer *consumer);

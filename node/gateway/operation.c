@@ -1,10 +1,6 @@
 /* Sessions, which start and complete their operations in order, and the simplest operations. */
 #include "node/gateway/internal.h"
 
-#include "client/net/transport.h"
-#include "wire/base/text.h"
-
-#include <stdio.h>
 #include <stdlib.h>
 
 static struct gateway_operation *operation_at(struct list *link)
@@ -46,6 +42,7 @@ static void operation_free(struct gateway_operation *operation)
     operation->session->connection->operation_count--;
     list_remove(&operation->link);
     free((char *)operation->result.text);
+    free((char *)operation->result.cursor);
     free(operation);
 }
 
@@ -74,10 +71,12 @@ void operation_done(void *context, const qc_result *result)
 {
     struct gateway_operation *operation = context;
     INVARIANT(operation->requests-- > 0);
-    if (qc_result_status(result) != QC_OK)
+    if (qc_result_status(result) != QC_OK) {
         fail_with(operation, result);
-    else if (qc_result_sent(result) == 1)
+    } else if (qc_result_sent(result) == 1) {
         operation->result.duplicate = qc_result_duplicate(result, 0);
+        operation->result.no_copy = qc_result_copies(result, 0) == 0;
+    }
     gateway_wake(operation->session->connection);
 }
 
@@ -279,99 +278,59 @@ void gateway_refuse(struct gateway_session *session, struct slice token, qc_refu
     operation_submit(&operation->operation);
 }
 
-/* ---- Logging in ---- */
+/* ---- Verbs ---- */
 
-static enum gateway_step run_login(struct gateway_operation *operation)
-{
-    qc_client *client = operation->session->connection->client;
-    return operation_request(operation, qc_connect_async(client, operation_done, operation));
-}
+enum { CALL_WORDS_MAX = 8 };
 
-/* A failed login leaves the connection unable to read, so it is the one failure that ends it. */
-static void finish_login(struct gateway_operation *operation)
-{
-    struct gateway_connection *connection = operation->session->connection;
-    if (operation->result.status != QC_OK)
-        gateway_close(connection, GATEWAY_SERVER_CLOSED);
-    else if (connection->phase == GATEWAY_LOGGING_IN)
-        connection->phase = GATEWAY_OPEN;
-}
-
-void gateway_login(struct gateway_session *session, struct slice token,
-                   const struct gateway_login *login)
-{
-    static const struct gateway_operation_kind kind = {sizeof(struct gateway_operation), run_login,
-                                                       .finish = finish_login};
-    struct gateway_connection *connection = session->connection;
-    INVARIANT(connection->phase == GATEWAY_GREETING);
-    connection->phase = GATEWAY_LOGGING_IN;
-    struct gateway_operation *operation = operation_new(session, &kind, token, 0);
-
-    char name[LIMIT_CLIENT_NAME + 1];
-    struct slice who = slice_of(login->client_id ? login->client_id : connection->id);
-    snprintf(name, sizeof name, "%s:%.*s", connection->protocol->short_name,
-             SLICE_ARGS(text_cut(who, 100)));
-    text_make_printable(name);
-    qc_options *options = qc_options_new();
-    INVARIANT(options != NULL);
-    bool has_user = login->user && *login->user;
-    const char *password = login->password ? login->password : "";
-    if (qc_options_set_name(options, name) != QC_OK ||
-        (has_user && qc_options_set_user(options, login->user, password) != QC_OK)) {
-        operation_fail(operation, QC_REFUSED, QC_REFUSAL_LOGIN, qc_options_error(options));
-    } else {
-        connection->client =
-            embedded_client_open(connection->core->io, connection->core->servers, options);
-        INVARIANT(connection->client != NULL);
-        embedded_client_set_source(connection->client, &connection->core->servers,
-                                   connection->protocol->short_name, io_source(connection->stream));
-        client_stay_attached(connection->client, closing_kicked, connection);
-        qc_set_timeout(connection->client, GATEWAY_CLUSTER_TIMEOUT_MS);
-    }
-    qc_options_free(options);
-    operation_submit(operation);
-}
-
-/* ---- Creating and deleting queues ---- */
-
-struct gateway_queue_change {
+struct gateway_call {
     struct gateway_operation operation;
-    bool creates;
-    char queue[LIMIT_NAME + 2]; /* A name that is too long stays too long. */
+    const char *verb;
+    char *cursor, *arguments[CALL_WORDS_MAX + 1];
 };
 
-/* The answer is awaited: a send that followed a failed creation would make a durable queue. */
-static enum gateway_step run_queue_change(struct gateway_operation *operation)
+static void take_rows(void *context, const qc_result *result)
 {
-    struct gateway_queue_change *change =
-        CONTAINER_OF(operation, struct gateway_queue_change, operation);
-    if (operation->stage > 0)
-        return STEP_STARTED;
-    return operation_await(
-        operation, operation_verb(operation, change->creates ? "queue.create" : "queue.delete",
-                                  QC_ARGS("queue", change->queue, "temporary",
-                                          change->creates ? "true" : NULL),
-                                  operation_done));
+    struct gateway_operation *operation = context;
+    struct gateway_connection *connection = operation->session->connection;
+    const qc_row *row;
+    for (size_t i = 0; (row = qc_result_row(result, i)); i++)
+        connection->protocol->row(connection->self, operation->token, row);
+    if (qc_result_status(result) == QC_OK)
+        operation->result.cursor = gateway_copy_text(qc_result_cursor(result));
+    operation_done(operation, result);
 }
 
-static void change_queue(struct gateway_session *session, struct slice token, const char *queue,
-                         bool creates)
+static enum gateway_step run_call(struct gateway_operation *operation)
 {
-    static const struct gateway_operation_kind kind = {sizeof(struct gateway_queue_change),
-                                                       .run = run_queue_change};
-    struct gateway_queue_change *change = operation_new(session, &kind, token, 0);
-    change->creates = creates;
-    snprintf(change->queue, sizeof change->queue, "%s", queue);
-    operation_submit(&change->operation);
+    struct gateway_call *call = CONTAINER_OF(operation, struct gateway_call, operation);
+    return operation_request(operation,
+                             qc_admin_step_async(operation->session->connection->client, call->verb,
+                                                 (const char *const *)call->arguments, call->cursor,
+                                                 take_rows, operation));
 }
 
-void gateway_create_temporary(struct gateway_session *session, struct slice token,
-                              const char *queue)
+static void release_call(struct gateway_operation *operation)
 {
-    change_queue(session, token, queue, true);
+    struct gateway_call *call = CONTAINER_OF(operation, struct gateway_call, operation);
+    for (size_t i = 0; i < CALL_WORDS_MAX; i++)
+        free(call->arguments[i]);
+    free(call->cursor);
 }
 
-void gateway_delete_queue(struct gateway_session *session, struct slice token, const char *queue)
+void gateway_call(struct gateway_session *session, struct slice token, const char *verb,
+                  const char *const *arguments, const char *cursor)
 {
-    change_queue(session, token, queue, false);
+    static const struct gateway_operation_kind kind = {sizeof(struct gateway_call), run_call,
+                                                       .release = release_call};
+    struct gateway_call *call = operation_new(session, &kind, token, 0);
+    call->verb = verb;
+    call->cursor = gateway_copy_text(cursor);
+    for (size_t i = 0; arguments && arguments[i]; i += 2) {
+        INVARIANT(i < CALL_WORDS_MAX);
+        call->arguments[i] = gateway_copy_text(arguments[i]);
+        call->arguments[i + 1] = gateway_copy_text(arguments[i + 1]);
+        operation_charge(&call->operation,
+                         call->operation.charge + slice_of(arguments[i + 1]).size);
+    }
+    operation_submit(&call->operation);
 }

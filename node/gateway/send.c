@@ -70,7 +70,7 @@ static enum gateway_step run_send(struct gateway_operation *operation)
     if (operation->missing)
         return STEP_STARTED;
     if (send->deliver_at_ms || send->expires_at_ms) {
-        uint64_t now_ms = replica_wall_ms(server_replica(connection->core->server));
+        uint64_t now_ms = gateway_wall_ms(connection);
         if (now_ms == 0 && gateway_now_ms(connection) < sending->deadline_ms)
             return STEP_RETRY;
         if (now_ms == 0)

@@ -5,10 +5,12 @@ import json
 import os
 import re
 import subprocess
+import types
 
 import pytest
 
 from harness import PATIENCE_S, ROOT, Port, launch, program, run, wait_until
+from jms import Jvm, cases_of, url_of
 from pods import NAMES, Pods, manifest_object
 from test_stomp import Client
 from web import Web
@@ -18,10 +20,10 @@ IDS = (1, 2, 3)
 
 
 class Gateways:
-    """A container's STOMP and HTTP ports, offered as a Node offers them."""
+    """A container's STOMP, OpenWire and HTTP ports, offered as a Node offers them."""
 
     def __init__(self):
-        self.reserve = {"stomp": Port(), "http": Port()}.get
+        self.reserve = {"stomp": Port(), "openwire": Port(), "http": Port()}.get
 
 
 class Compose:
@@ -39,7 +41,7 @@ class Compose:
                     "COMPOSE_FILE": f"docker-compose.yml:{override}",
                     **{f"RAFTQ_PORT{id}": port.number for id, port in self.ports.items()},
                     **{f"RAFTQ_{kind.upper()}_PORT{id}": self.gateways[id].reserve(kind).number
-                       for kind in ("stomp", "http") for id in IDS}}
+                       for kind in ("stomp", "openwire", "http") for id in IDS}}
         self.containers = {}
 
     def __call__(self, *arguments):
@@ -143,6 +145,19 @@ def test_probes_metrics_and_console_are_published(compose):
         wait_until(lambda: web.call("GET", "/readyz", status=(200, 503)).status == 200, "readiness")
         assert b"raftq_" in web.call("GET", "/metrics").raw
         assert b"RaftQ" in web.call("GET", "/").raw
+
+
+def test_the_stories_run_as_java_programs_and_lose_the_leader(compose):
+    def replace_leader():
+        run("docker", "kill", compose.containers[leader])
+        wait_until(lambda: compose.status(followers[0])["leader"] != leader, "another leader")
+        run("docker", "start", compose.containers[leader])
+
+    with contextlib.closing(Jvm()) as jvm:
+        for story in cases_of("Stories"):
+            leader, *followers = compose.wait_whole()
+            jvm.run(story, *(url_of(compose.gateways[id]) for id in followers),
+                    types.SimpleNamespace(replace_leader=replace_leader))
 
 
 def test_stomp_and_http_ride_out_the_leaders_death(compose):

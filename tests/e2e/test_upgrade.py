@@ -5,9 +5,11 @@ import pytest
 from changed_rules import assert_follows
 from frames import ADMIN, CONSUME, SEND, SETTLE, Session, sized, varint, verb
 from harness import BUILD, ROOT, SMALL, program, run, wait_until
+from jms import openwire_flags
 from order_flows import Commands, Http, Orders, Stomp, Stream, Transactions
 from record_golden import contents, use_every_feature
 from test_disk import bodies, files_of, send
+from test_jms import greeting, login, until_closed
 from test_stomp import stomp_flags
 from usage import Transactor
 from web import Web, with_http
@@ -264,3 +266,10 @@ def test_logins_work_through_every_node_and_the_old_administrators_ends_with_the
         refused = run(OLD_QCTL, "-s", node.address, *secret, "user", "list", code=1)
         assert "upgrade qctl or libqclient" in refused.stderr
         run(OLD_QCTL, "-s", node.address, "status", env=user)
+
+
+def test_openwire_is_refused_by_name_until_every_node_is_upgraded(make_mixed):
+    node = make_mixed(OLD, NEW, NEW).node(2)
+    node.flags += openwire_flags(node)
+    replace(node, NEW)
+    assert b"OpenWire needs every node to run 1.1.0" in until_closed(node, greeting() + login("a"))

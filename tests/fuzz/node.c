@@ -17,7 +17,7 @@ struct site {
     struct machine *node, *visitor;
     struct server *server;
     struct gateway_core *gateways;
-    bool expects_stomp; /* On the next connection. Those that follow are the gateway's own. */
+    fuzz_gateway *gateway; /* For the next connection. Those that follow are the gateway's own. */
     bool closed;
 };
 
@@ -40,11 +40,11 @@ static void start_node(void *context, struct io *io)
 static void accept_at_node(void *context, struct io_stream *stream)
 {
     struct site *site = context;
-    if (site->expects_stomp)
-        stomp_accept(site->gateways, stream);
+    if (site->gateway)
+        site->gateway(site->gateways, stream);
     else
         server_accept(site->server, stream);
-    site->expects_stomp = false;
+    site->gateway = NULL;
 }
 
 static void stop_node(void *context)
@@ -89,12 +89,12 @@ static void note_closed(void *context)
 
 /* Sends the input a piece at a time, each with time for its answer. Whatever it did, the node must
  * then come up again from its log. True if the connection stayed open. */
-static bool visit(bool speaks_stomp, struct slice input, size_t (*piece_size)(struct slice rest))
+bool fuzz_visit(fuzz_gateway *gateway, struct slice input, size_t (*piece_size)(struct slice rest))
 {
     static const struct io_handler handler = {.received = ignore, .closed = note_closed};
     struct site site;
     site_open(&site);
-    site.expects_stomp = speaks_stomp;
+    site.gateway = gateway;
     struct io_stream *stream = io_connect(machine_io(site.visitor), NODE_ADDRESS, &handler, &site);
     struct reader in = reader_of(input);
     for (size_t pieces = 0; in.left > 0 && !site.closed; pieces++) {
@@ -123,7 +123,7 @@ static size_t frame_size(struct slice rest)
 
 static bool run_requests(struct slice input)
 {
-    return visit(false, input, frame_size);
+    return fuzz_visit(NULL, input, frame_size);
 }
 
 struct script {
@@ -270,7 +270,7 @@ static size_t stomp_frame_size(struct slice rest)
 
 static bool run_stomp(struct slice input)
 {
-    return visit(true, input, stomp_frame_size);
+    return fuzz_visit(stomp_accept, input, stomp_frame_size);
 }
 
 /* A bar stands for the NUL that ends a frame. */

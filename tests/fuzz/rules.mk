@@ -4,7 +4,8 @@ FUZZ = $(BUILD)/fuzz
 FUZZ_FLAGS = -O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined \
 	-fno-sanitize-recover=all
 FUZZ_TARGETS = $(filter-out %/libfuzzer.c %/replay.c,$(wildcard tests/fuzz/*.c))
-FUZZ_PARTS = $(call sources,fsm raft node/server node/admin node/gateway/stomp) \
+FUZZ_PARTS = $(call sources,fsm raft node/server node/admin node/gateway/stomp \
+	node/gateway/openwire) \
 	$(wildcard node/gateway/*.c) $(LIBRARY) $(SIMULATED_IO) \
 	$(addprefix tests/unit/support/,consistency.c fsm_fixture.c steps.c mock_transport.c store_fixture.c)
 # See tests/fuzz/target.h.

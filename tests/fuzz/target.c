@@ -4,10 +4,9 @@
 #include <stdlib.h>
 
 const struct fuzz_target *const fuzz_targets[] = {
-    &fuzz_requests,  &fuzz_stomp,    &fuzz_replies,
-    &fuzz_peers,     &fuzz_segments, &fuzz_transfers,
-    &fuzz_snapshots, &fuzz_backups,  &fuzz_backup_files,
-    &fuzz_selectors, NULL,
+    &fuzz_requests,  &fuzz_stomp,        &fuzz_replies, &fuzz_peers,        &fuzz_segments,
+    &fuzz_transfers, &fuzz_snapshots,    &fuzz_backups, &fuzz_backup_files, &fuzz_selectors,
+    &fuzz_openwire,  &fuzz_jms_messages, NULL,
 };
 
 void fuzz_seed(struct buffer *seeds, struct buffer *input)

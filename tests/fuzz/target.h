@@ -13,9 +13,16 @@ struct fuzz_target {
 };
 
 extern const struct fuzz_target fuzz_requests, fuzz_stomp, fuzz_replies, fuzz_peers, fuzz_segments,
-    fuzz_transfers, fuzz_snapshots, fuzz_backups, fuzz_backup_files, fuzz_selectors;
+    fuzz_transfers, fuzz_snapshots, fuzz_backups, fuzz_backup_files, fuzz_selectors, fuzz_openwire,
+    fuzz_jms_messages;
 /* Ends with NULL. */
 extern const struct fuzz_target *const fuzz_targets[];
+
+/* Sends the input to a gateway of a whole simulated node, in pieces. */
+struct gateway_core;
+struct io_stream;
+typedef void fuzz_gateway(struct gateway_core *core, struct io_stream *stream);
+bool fuzz_visit(fuzz_gateway *gateway, struct slice input, size_t (*piece_size)(struct slice rest));
 
 /* Appends put_bytes of `input`, and releases that. */
 void fuzz_seed(struct buffer *seeds, struct buffer *input);

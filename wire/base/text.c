@@ -122,3 +122,12 @@ struct slice text_without_bom(struct slice text)
         return text;
     return (struct slice){text.data + mark.size, text.size - mark.size};
 }
+
+bool text_take_prefix(struct slice *text, const char *prefix)
+{
+    size_t size = strlen(prefix);
+    if (text->size <= size || memcmp(text->data, prefix, size) != 0)
+        return false;
+    *text = (struct slice){text->data + size, text->size - size};
+    return true;
+}

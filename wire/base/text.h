@@ -13,6 +13,8 @@ bool text_is_printable(struct slice text);
 struct slice text_cut(struct slice text, size_t limit);
 /* Without the byte order mark that some editors put in front. */
 struct slice text_without_bom(struct slice text);
+/* Takes `prefix` off the text, if that starts with it and has more. */
+bool text_take_prefix(struct slice *text, const char *prefix);
 /* Without the ASCII white space at its ends. */
 struct slice text_trim(struct slice text);
 /* The same for a string, which it cuts in place. */

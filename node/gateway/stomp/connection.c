@@ -105,7 +105,7 @@ static bool stomp_connect(struct stomp_command *command)
     connection->request_id = copy_header(frame, "request-id");
     gateway_login(connection->session, command->token,
                   &(struct gateway_login){connection->client_id, stomp_header(frame, "login"),
-                                          stomp_header(frame, "passcode")});
+                                          stomp_header(frame, "passcode"), NULL});
     return true;
 }
 

@@ -82,7 +82,7 @@ static void setters_replace_and_may_borrow_from_the_message(void **state)
     assert_null(qc_row_string(qc_message_properties(message), "a"));
     assert_null(qc_message_id(message));
     assert_json(qc_message_json(message),
-                "{\"body\":\"he\",\"properties\":{\"b\":\"text\",\"a\":-9223372036854775808,"
+                "{\"body\":\"he\",\"properties\":{\"a\":-9223372036854775808,\"b\":\"text\","
                 "\"c\":true},\"priority\":4,\"ttl_ms\":0,\"delay_ms\":5,\"non_persistent\":true}");
     qc_message_free(message);
 }

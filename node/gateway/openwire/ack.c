@@ -1,0 +1,249 @@
+/* What the client's acks mean for the cluster.
+ *
+ * The client keeps a message whose work has failed and tries it again by itself. Three failures,
+ * with two redeliveries allowed, reach us like this:
+ *
+ *     transacted:  ack ROLLBACK;  ack ROLLBACK redelivered;  ack ROLLBACK poison
+ *     otherwise:   (silence);     redelivered;               poison
+ *
+ * Each is recorded as one attempt, and the message stays held until the poison. */
+#include "node/gateway/openwire/consumer.h"
+
+#include <stdlib.h>
+
+static const char retried[] = "the JMS client tries it again";
+
+static struct gateway_delivery *delivery_of(const struct openwire_consumer *consumer,
+                                            const struct openwire_dispatch *dispatch)
+{
+    return gateway_find_delivery(consumer->connection->gateway, dispatch->tag);
+}
+
+/* False if the cluster has taken the delivery back. Nothing answers an ack, so the result is
+ * ignored: a message that could not be settled comes again. */
+static bool settle(const struct openwire_consumer *consumer,
+                   const struct openwire_dispatch *dispatch, struct gateway_settle how)
+{
+    how.last = delivery_of(consumer, dispatch);
+    how.first_tag = dispatch->tag;
+    if (how.last)
+        gateway_settle(OPENWIRE_NO_TOKEN, &how);
+    return how.last != NULL;
+}
+
+static void note_failure(const struct openwire_consumer *consumer,
+                         struct openwire_dispatch *dispatch, const char *reason)
+{
+    const struct gateway_delivery *delivery = delivery_of(consumer, dispatch);
+    if (delivery && reason)
+        gateway_note_failure(delivery, OPENWIRE_NO_TOKEN, reason);
+    dispatch->has_failed = true;
+    dispatch->is_fresh = false;
+}
+
+/* ---- MessageAck ---- */
+
+struct openwire_acking {
+    const struct openwire_message_ack *ack;
+    struct openwire_consumer *consumer;
+    struct openwire_transaction *transaction;
+    uint64_t first, last;
+    bool is_stale;      /* It names a delivery that has ended. */
+    bool tried_again;   /* A poison that follows more than one try. */
+    const char *reason; /* Of a poison. */
+};
+
+/* The text is "Delivery[N] exceeds redelivery policy limit:RedeliveryPolicy {...},
+ * cause:EXCEPTION". Its end is what a person needs, and would not survive the limit on reasons. */
+static void read_poison(struct openwire_acking *acking, char *text)
+{
+    static const char before_cause[] = "}, cause:";
+    acking->reason = text;
+    if (!text)
+        return;
+    acking->tried_again = strncmp(text, "Delivery[", strlen("Delivery[")) == 0 &&
+                          strtol(text + strlen("Delivery["), NULL, 10) > 1;
+    const char *cause = strstr(text, before_cause);
+    char *settings = strstr(text, "RedeliveryPolicy {");
+    if (cause && strcmp(cause + strlen(before_cause), "null") != 0)
+        acking->reason = cause + strlen(before_cause);
+    else if (settings)
+        settings[strlen("RedeliveryPolicy")] = '\0';
+}
+
+static void take_redelivered(struct openwire_consumer *consumer, struct openwire_dispatch *dispatch)
+{
+    if (dispatch->is_fresh)
+        note_failure(consumer, dispatch, retried);
+    if (!dispatch->is_rolled_back)
+        note_failure(consumer, dispatch, retried);
+    dispatch->is_rolled_back = false;
+}
+
+static void take_poison(const struct openwire_acking *acking, struct openwire_dispatch *dispatch)
+{
+    if (dispatch->is_fresh && acking->tried_again)
+        note_failure(acking->consumer, dispatch, retried);
+    settle(acking->consumer, dispatch,
+           (struct gateway_settle){.how = QC_GIVE_UP |
+                                          (dispatch->is_rolled_back ? QC_SAME_ATTEMPT : 0),
+                                   .reason = acking->reason});
+}
+
+/* Until its XA branch has ended, the client names a message again in each later ack. */
+static void take_transacted(struct openwire_acking *acking, struct openwire_dispatch *dispatch)
+{
+    struct openwire_transaction *transaction = acking->transaction;
+    if (dispatch->transaction) {
+        acking->is_stale |=
+            dispatch->sequence == acking->last && dispatch->transaction != transaction->serial;
+        return;
+    }
+    acking->is_stale |=
+        !settle(acking->consumer, dispatch,
+                (struct gateway_settle){.how = QC_ACK, .transaction = transaction->open});
+    dispatch->transaction = transaction->serial;
+    put_raw(&transaction->acked,
+            &(struct openwire_acked){acking->consumer->key, dispatch->sequence},
+            sizeof(struct openwire_acked));
+}
+
+static void take(struct openwire_acking *acking, struct openwire_dispatch *dispatch)
+{
+    struct openwire_consumer *consumer = acking->consumer;
+    uint8_t kind = acking->ack->kind;
+    openwire_mark_seen(consumer, dispatch);
+    if (consumer->is_browser) {
+        openwire_drop_dispatch(consumer, dispatch);
+    } else if (acking->transaction) {
+        take_transacted(acking, dispatch);
+    } else if (kind == OPENWIRE_ACK_REDELIVERED && !dispatch->transaction) {
+        take_redelivered(consumer, dispatch);
+    } else if (kind != OPENWIRE_ACK_DELIVERED && !dispatch->transaction) {
+        if (kind == OPENWIRE_ACK_POISON)
+            take_poison(acking, dispatch);
+        else
+            settle(
+                consumer, dispatch,
+                (struct gateway_settle){.how = kind == OPENWIRE_ACK_EXPIRED ? QC_EXPIRE : QC_ACK});
+        openwire_drop_dispatch(consumer, dispatch);
+    }
+}
+
+static uint64_t count_range(const struct openwire_acking *acking)
+{
+    uint64_t count = 0;
+    for (const struct openwire_dispatch *each =
+             openwire_next_dispatch(acking->consumer, acking->first);
+         each && each->sequence <= acking->last;
+         each = openwire_next_dispatch(acking->consumer, each->sequence + 1))
+        count++;
+    return count;
+}
+
+/* A client that reorders its messages may name a range with others in it. Only its two ends are
+ * then certain, and the rest come again rather than be lost. A lazy ack on a topic is exempt, since
+ * it does not count the messages whose listener failed. */
+static void take_range(struct openwire_acking *acking)
+{
+    const struct openwire_message_ack *ack = acking->ack;
+    bool only_ends = ack->first.type && acking->first < acking->last &&
+                     ack->kind != OPENWIRE_ACK_DELIVERED && !acking->consumer->is_browser &&
+                     !(acking->consumer->has_topic && ack->kind == OPENWIRE_ACK_STANDARD) &&
+                     count_range(acking) > (uint64_t)ack->count;
+    struct openwire_dispatch *each;
+    for (uint64_t next = acking->first; (each = openwire_next_dispatch(acking->consumer, next)) &&
+                                        each->sequence <= acking->last;) {
+        next = each->sequence + 1;
+        if (!only_ends || each->sequence == acking->first || each->sequence == acking->last)
+            take(acking, each);
+        else if (acking->transaction && !each->transaction)
+            acking->is_stale = true;
+    }
+}
+
+static bool is_ours(const struct openwire_connection *connection, uint64_t sequence)
+{
+    return sequence > connection->sequence_start && sequence <= connection->last_sequence;
+}
+
+bool openwire_acknowledge(struct openwire_command *command)
+{
+    struct openwire_connection *connection = command->connection;
+    const struct openwire_message_ack *ack = &command->is->message_ack;
+    if (ack->kind > OPENWIRE_ACK_EXPIRED || !ack->last.type)
+        return problem_set(&command->problem, "a MessageAck must have a known kind and a last id");
+    uint64_t last = (uint64_t)ack->last.broker_sequence,
+             first = (uint64_t)ack->first.broker_sequence;
+    bool is_stale = !is_ours(connection, last) || (ack->first.type && !is_ours(connection, first));
+    if (ack->kind == OPENWIRE_ACK_INDIVIDUAL || is_stale)
+        first = last;
+    struct openwire_acking acking = {
+        .ack = ack,
+        .consumer = openwire_find_consumer(connection, openwire_key(&ack->consumer)),
+        .first = lesser(first, last),
+        .last = greater(first, last),
+        .is_stale = is_stale,
+    };
+    bool is_done = ack->kind == OPENWIRE_ACK_STANDARD || ack->kind == OPENWIRE_ACK_INDIVIDUAL;
+    if (acking.consumer && acking.consumer->is_browser)
+        acking.first = 0;
+    else if (is_done && !openwire_transaction_of(command, &ack->transaction, &acking.transaction))
+        return false;
+    char *cause = openwire_copy_string(ack->cause.text);
+    read_poison(&acking, cause);
+    if (acking.consumer && is_ours(connection, last)) {
+        take_range(&acking);
+        openwire_refill(acking.consumer);
+    }
+    if (acking.transaction && (acking.is_stale || !acking.consumer))
+        gateway_add_stale_ack(acking.transaction->open);
+    free(cause);
+    return openwire_finish(command);
+}
+
+/* ---- The end of a transaction or consumer ---- */
+
+void openwire_conclude_acks(struct openwire_connection *connection,
+                            const struct openwire_transaction *transaction,
+                            enum openwire_outcome outcome, const char *reason)
+{
+    const struct openwire_acked *acked = (void *)transaction->acked.data;
+    for (size_t i = 0; i < transaction->acked.size / sizeof *acked; i++) {
+        struct openwire_consumer *consumer = openwire_find_consumer(connection, acked[i].consumer);
+        struct openwire_dispatch *dispatch =
+            consumer ? openwire_next_dispatch(consumer, acked[i].sequence) : NULL;
+        if (!dispatch || dispatch->transaction != transaction->serial)
+            continue;
+        if (outcome == OPENWIRE_ROLLED_BACK) {
+            dispatch->transaction = 0;
+            dispatch->is_rolled_back = true;
+            note_failure(consumer, dispatch, reason);
+            continue;
+        }
+        struct gateway_delivery *prepared = delivery_of(consumer, dispatch);
+        if (prepared)
+            gateway_forget(prepared);
+        openwire_drop_dispatch(consumer, dispatch);
+    }
+}
+
+/* When a session or connection closes, the number is the highest of all its consumers, and says
+ * nothing of those that do not hold it. A failure that is on record is not counted again. */
+void openwire_return_seen(struct openwire_consumer *consumer, int64_t last_seen)
+{
+    const struct openwire_dispatch *each = openwire_next_dispatch(consumer, (uint64_t)last_seen);
+    uint64_t seen_through = each && each->sequence == (uint64_t)last_seen ? each->sequence : 0;
+    for (each = openwire_next_dispatch(consumer, 0); each;
+         each = openwire_next_dispatch(consumer, each->sequence + 1)) {
+        if (each->transaction || each->has_failed)
+            continue;
+        if (each->is_seen || each->sequence <= seen_through)
+            settle(consumer, each,
+                   (struct gateway_settle){.how = QC_ROLLBACK,
+                                           .reason = "the consumer closed without acknowledging it",
+                                           .at_once = true});
+        else if (last_seen == OPENWIRE_SEEN_UNKNOWN)
+            settle(consumer, each, (struct gateway_settle){.how = QC_RELEASE});
+    }
+}

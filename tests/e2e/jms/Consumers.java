@@ -1,0 +1,185 @@
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import javax.jms.Connection;
+import javax.jms.Destination;
+import javax.jms.InvalidClientIDException;
+import javax.jms.InvalidDestinationException;
+import javax.jms.JMSException;
+import javax.jms.Message;
+import javax.jms.MessageConsumer;
+import javax.jms.Queue;
+import javax.jms.Session;
+import javax.jms.TemporaryQueue;
+import org.apache.activemq.ActiveMQConnection;
+import org.apache.activemq.ActiveMQSession;
+import org.apache.activemq.command.ActiveMQDestination;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTopic;
+
+/** The kinds of consumer and destination. */
+public class Consumers extends Cases {
+    static void everyModeGetsMoreThanItsPrefetch() throws Exception {
+        for (int mode = Session.SESSION_TRANSACTED; mode <= ActiveMQSession.INDIVIDUAL_ACKNOWLEDGE; mode++) {
+            Session session = session(connect("jms.prefetchPolicy.all=10"), mode), sender = transacted();
+            MessageConsumer queued = session.createConsumer(queue("q")), published = session.createConsumer(topic("t"));
+            send(sender, new ActiveMQQueue(name + ".q,topic://" + name + ".t"), numbers(45));
+            sender.commit();
+            gets(published, numbers(45));
+            Message last = gets(queued, numbers(45));
+            if (mode == Session.SESSION_TRANSACTED)
+                session.commit();
+            else
+                last.acknowledge();
+            session.close();
+            await(mode == ActiveMQSession.INDIVIDUAL_ACKNOWLEDGE ? 44 : 0,
+                  () -> values("body", qctl("peek", name + ".q", "--all")).size());
+        }
+    }
+
+    static void aConsumerTakesNoMoreThanItsPrefetch() throws Exception {
+        automatic("jms.prefetchPolicy.all=1").createConsumer(queue("q"));
+        Session session = automatic();
+        send(session, queue("q"), "idle one's", "a", "b");
+        gets(session.createConsumer(queue("q")), "a", "b");
+    }
+
+    static void aPullThatEndsTakesNothingLater() throws Exception {
+        Session session = automatic("jms.prefetchPolicy.all=0");
+        MessageConsumer idle = session.createConsumer(queue("q")), busy = session.createConsumer(queue("q"));
+        same(null, idle.receiveNoWait());
+        same(null, idle.receive(20));
+        send(session, queue("q"), "a", "b");
+        same("a", body(busy.receiveNoWait()));
+        same("b", body(busy.receive()));
+    }
+
+    static void aBrowserPagesAndChangesNothing() throws Exception {
+        Session session = transacted("jms.prefetchPolicy.all=10");
+        same(0, browse(session, queue("q"), null).size());
+        for (int i = 0; i < 1500; i++)
+            send(session, queue("q"), text(session, i + " ".repeat(1000), "odd", i % 2 == 1));
+        session.commit();
+        same(1500, browse(session, queue("q"), null).size());
+        same(750, browse(automatic(), queue("*"), "odd").size());
+        same(false, take(session.createConsumer(queue("q"))).getJMSRedelivered());
+    }
+
+    static void anExclusiveConsumerHandsOver() throws Exception {
+        Queue exclusive = new ActiveMQQueue(name + ".q?consumer.exclusive=true");
+        Session session = automatic();
+        MessageConsumer first = session.createConsumer(exclusive);
+        MessageConsumer second = session(connectTo(otherUrl), Session.AUTO_ACKNOWLEDGE).createConsumer(exclusive);
+        send(session, queue("q"), "a", "b", "c", "d");
+        gets(first, "a", "b", "c");
+        first.close();
+        gets(second, "d");
+    }
+
+    static void aTransactionReadsSeveralOfOneGroup() throws Exception {
+        Session session = automatic(), reader = transacted();
+        for (Object each : numbers(3))
+            send(session, queue("q"), text(session, (String) each, "JMSXGroupID", "g"));
+        gets(reader.createConsumer(queue("q")), numbers(3));
+        reader.commit();
+        holds(queue("q"));
+    }
+
+    static void wildcardsAndCompositesFindTheirQueues() throws Exception {
+        Session session = automatic();
+        send(session, queue("in.old"), "old");
+        MessageConsumer consumer = session.createConsumer(new ActiveMQQueue(name + ".in.*," + name + ".named"));
+        send(session, queue("out.new"), "not wanted");
+        send(session, queue("in.new"), "new");
+        send(session, queue("named"), "named");
+        Set<Destination> origins = new HashSet<>();
+        for (int i = 0; i < 3; i++)
+            origins.add(take(consumer).getJMSDestination());
+        same(Set.of(queue("in.old"), queue("in.new"), queue("named")), origins);
+        holds(queue("in.new"));
+        qctl("queue", "delete", name + ".in.new", "--force");
+        send(session, queue("in.new"), "again");
+        gets(consumer, "again");
+    }
+
+    static void virtualTopicsTakeWildcards() throws Exception {
+        Session session = automatic();
+        MessageConsumer consumer = session.createConsumer(new ActiveMQQueue("Consumer.all.VirtualTopic." + name + ".>"));
+        send(session, new ActiveMQTopic("VirtualTopic." + name + ".eu.orders"), "order");
+        gets(consumer, "order");
+    }
+
+    static void noLocalLeavesOutTheOwnConnection() throws Exception {
+        Session session = automatic();
+        MessageConsumer consumer = session.createConsumer(topic("*"), null, true);
+        send(session, topic("t"), "own");
+        send(automatic(), topic("t"), "other");
+        same(topic("t"), gets(consumer, "other").getJMSDestination());
+    }
+
+    static void aDurableSubscriptionLastsUntilItChanges() throws Exception {
+        Session session = automatic("jms.clientID=" + name);
+        session.createDurableSubscriber(topic("t"), "s").close();
+        send(session, topic("t"), "kept", "dropped");
+        MessageConsumer subscriber = session.createDurableSubscriber(topic("t"), "s");
+        gets(subscriber, "kept");
+        throwsA(JMSException.class, "in use", () -> session.unsubscribe("s"));
+        subscriber.close();
+        subscriber = session.createDurableSubscriber(topic("t"), "s", "JMSPriority = 4", false);
+        send(session, topic("t"), "new");
+        gets(subscriber, "new");
+        subscriber.close();
+        session.unsubscribe("s");
+        throwsA(InvalidDestinationException.class, "", () -> session.unsubscribe("s"));
+    }
+
+    static void aClientIdIsUniqueInTheCluster() throws Exception {
+        Connection first = connect("jms.clientID=" + name), second = factory(otherUrl).createConnection();
+        opened(second::close);
+        throwsA(InvalidClientIDException.class, name, () -> second.setClientID(name));
+        first.close();
+        second.setClientID(name);
+        send(session(second, Session.AUTO_ACKNOWLEDGE), queue("q"), "in");
+    }
+
+    static void temporaryDestinationsAreKnownOnOtherNodes() throws Exception {
+        Connection owner = connect();
+        ActiveMQConnection other = (ActiveMQConnection) connectTo(otherUrl);
+        Session asker = session(owner, Session.AUTO_ACKNOWLEDGE), replier = session(other, Session.AUTO_ACKNOWLEDGE);
+        MessageConsumer requests = replier.createConsumer(queue("requests"));
+        TemporaryQueue deleted = asker.createTemporaryQueue();
+        for (Destination back : List.of(deleted, asker.createTemporaryQueue(), asker.createTemporaryTopic())) {
+            MessageConsumer replies = asker.createConsumer(back);
+            Message request = text(asker, "ping");
+            request.setJMSReplyTo(back);
+            send(asker, queue("requests"), request);
+            send(replier, take(requests).getJMSReplyTo(), "pong");
+            same(back, gets(replies, "pong").getJMSDestination());
+            replies.close();
+        }
+        deleted.delete();
+        throwsA(InvalidDestinationException.class, "deleted", () -> send(replier, deleted, "late"));
+        ActiveMQDestination unnamed = (ActiveMQDestination) asker.createTemporaryTopic();
+        await(false, () -> other.isDeleted(unnamed));
+        owner.close();
+        await(true, () -> other.isDeleted(unnamed));
+    }
+
+    static void aConsumerHearsThatItsQueueIsGone() throws Exception {
+        Connection connection = connect();
+        BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
+        connection.setExceptionListener(errors::add);
+        session(connection, Session.AUTO_ACKNOWLEDGE).createConsumer(queue("q"));
+        qctl("queue", "delete", name + ".q", "--force");
+        contains("a consumer has ended", next(errors).getMessage());
+    }
+
+    static void whatIsNotBuiltIsRefusedByName() throws Exception {
+        Session session = automatic();
+        throwsA(JMSException.class, "retroactive", () -> session.createConsumer(topic("t?consumer.retroactive=true")));
+        throwsA(JMSException.class, "consumer.priority", () -> session.createConsumer(queue("q?consumer.priority=5")));
+        throwsA(JMSException.class, "advisory", () -> session.createConsumer(new ActiveMQTopic("ActiveMQ.Advisory.Queue")));
+    }
+}

@@ -1,0 +1,75 @@
+import java.util.Arrays;
+import java.util.List;
+import javax.jms.JMSException;
+import javax.jms.MessageConsumer;
+import javax.jms.XAConnection;
+import javax.jms.XASession;
+import javax.transaction.xa.XAException;
+import javax.transaction.xa.XAResource;
+import javax.transaction.xa.Xid;
+import org.apache.activemq.ActiveMQXAConnectionFactory;
+
+/** XA, as a transaction manager drives it. */
+public class Xa extends Cases {
+    record Id(int getFormatId, byte[] getGlobalTransactionId, byte[] getBranchQualifier) implements Xid {}
+
+    static Xid xid(int branch) {
+        return new Id(-7, name.getBytes(), new byte[] {(byte) branch, -1});
+    }
+
+    static XAConnection connectXa(String address) throws JMSException {
+        ActiveMQXAConnectionFactory factory = new ActiveMQXAConnectionFactory(address);
+        factory.getRedeliveryPolicy().setInitialRedeliveryDelay(0);
+        XAConnection connection = factory.createXAConnection();
+        opened(connection::close);
+        connection.start();
+        return connection;
+    }
+
+    /** Moves a message from "in" to "out" in a branch, and prepares that. */
+    static void prepareMove(XASession session, MessageConsumer consumer, Xid xid) throws Exception {
+        session.getXAResource().start(xid, XAResource.TMNOFLAGS);
+        send(session, queue("out"), body(take(consumer)));
+        session.getXAResource().end(xid, XAResource.TMSUCCESS);
+        same(XAResource.XA_OK, session.getXAResource().prepare(xid));
+    }
+
+    static List<Xid> inDoubt(XAResource resource) throws XAException {
+        return Arrays.stream(resource.recover(XAResource.TMSTARTRSCAN))
+            .filter(each -> Arrays.equals(each.getGlobalTransactionId(), name.getBytes())).toList();
+    }
+
+    static void aRolledBackBranchIsRetriedAndThenCommits() throws Exception {
+        send(automatic(), queue("in"), "work");
+        XASession session = connectXa(url).createXASession();
+        XAResource resource = session.getXAResource();
+        MessageConsumer consumer = session.createConsumer(queue("in"));
+        prepareMove(session, consumer, xid(1));
+        resource.rollback(xid(1));
+        prepareMove(session, consumer, xid(2));
+        resource.commit(xid(2), false);
+        holds(queue("in"));
+        holds(queue("out"), "work");
+        same(XAException.XAER_NOTA, throwsA(XAException.class, "", () -> resource.commit(xid(3), false)).errorCode);
+        resource.start(xid(4), XAResource.TMNOFLAGS);
+        resource.end(xid(4), XAResource.TMSUCCESS);
+        same(XAResource.XA_RDONLY, resource.prepare(xid(4)));
+    }
+
+    static void aPreparedBranchOutlastsItsConnection() throws Exception {
+        send(automatic(), queue("in"), "work");
+        XAConnection connection = connectXa(url);
+        XASession session = connection.createXASession();
+        prepareMove(session, session.createConsumer(queue("in")), xid(1));
+        connection.close();
+        same(0, browse(automatic(), queue("out"), null).size());
+        XAResource recovery = connectXa(otherUrl).createXASession().getXAResource();
+        List<Xid> found = inDoubt(recovery);
+        same(1, found.size());
+        same(xid(1).getBranchQualifier(), found.get(0).getBranchQualifier());
+        recovery.commit(found.get(0), false);
+        holds(queue("in"));
+        holds(queue("out"), "work");
+        same(List.of(), inDoubt(recovery));
+    }
+}
