@@ -52,16 +52,24 @@ static bool check(struct slice text, bool wildcards, const char *what, struct pr
     return true;
 }
 
-/* Every send has its name checked twice, and nearly all pass this quicker test. */
+/* Every send has its name checked, and nearly all pass this quicker test. It takes whole blocks, so
+ * that the compiler can use vector instructions. */
 static bool is_plain_ascii_name(struct slice name)
 {
-    uint8_t previous = '.';
-    for (size_t at = 0; at < name.size; previous = name.data[at++]) {
-        uint8_t byte = name.data[at];
-        if (byte < '-' || byte > 'z' || byte == '>' || (byte == '.' && previous == '.'))
-            return false;
-    }
-    return previous != '.';
+    enum { BLOCK = 16 };
+    if (name.size == 0 || name.data[name.size - 1] == '.')
+        return false;
+    uint8_t text[1 + LIMIT_NAME + BLOCK], faults = 0;
+    text[0] = '.';
+    memcpy(text + 1, name.data, name.size);
+    memset(text + 1 + name.size, 'a', BLOCK);
+    for (const uint8_t *block = text; block < text + name.size; block += BLOCK)
+        for (size_t i = 0; i < BLOCK; i++) {
+            uint8_t previous = block[i], byte = block[i + 1];
+            faults |= (uint8_t)((byte < '-') | (byte > 'z') | (byte == '>') |
+                                ((byte == '.') & (previous == '.')));
+        }
+    return faults == 0;
 }
 
 bool name_check(struct slice name, const char *what, struct problem *problem)

@@ -242,7 +242,16 @@ static void *make_room(struct btree *tree, const struct path *path, struct btree
     return slot;
 }
 
-void *btree_put(struct btree *tree, const struct btree_shape *shape, struct btree_key key)
+/* The first or last leaf, if no snapshot shares the way to it; otherwise NULL. */
+static inline struct btree_node *own_end_leaf(struct btree_node *node, bool last)
+{
+    while (node != NULL && node->references == 1 && node->inner)
+        node = branch_at(node, last ? node->count - 1U : 0)->child;
+    return node != NULL && node->references == 1 ? node : NULL;
+}
+
+static __attribute__((noinline)) void *
+put_anywhere(struct btree *tree, const struct btree_shape *shape, struct btree_key key)
 {
     if (tree->root == NULL)
         tree->root = node_new(shape, false, FIRST_NODE_BYTES);
@@ -256,6 +265,21 @@ void *btree_put(struct btree *tree, const struct btree_shape *shape, struct btre
         item = make_room(tree, &path, leaf, position);
     item[0] = key.high;
     if (shape->wide)
+        item[1] = key.low;
+    tree->count++;
+    return item;
+}
+
+/* Queues mostly put at the end and take from the front, which needs no search. */
+void *btree_put(struct btree *tree, const struct btree_shape *shape, struct btree_key key)
+{
+    struct btree_node *leaf = own_end_leaf(tree->root, true);
+    if (leaf == NULL || leaf->first + leaf->count == leaf->capacity ||
+        !btree_key_below(key_at(leaf, leaf->count - 1U), key))
+        return put_anywhere(tree, shape, key);
+    uint64_t *item = item_at(leaf, leaf->count++);
+    item[0] = key.high;
+    if (leaf->wide)
         item[1] = key.low;
     tree->count++;
     return item;
@@ -297,7 +321,8 @@ static void join(struct btree *tree, struct path *path)
     prune(tree, path, *right);
 }
 
-bool btree_take(struct btree *tree, struct btree_key key, void *item)
+static __attribute__((noinline)) bool take_anywhere(struct btree *tree, struct btree_key key,
+                                                    void *item)
 {
     if (tree->root == NULL)
         return false;
@@ -314,6 +339,19 @@ bool btree_take(struct btree *tree, struct btree_key key, void *item)
         prune(tree, &path, leaf);
     else if (path.depth > 0 && leaf->count < leaf->capacity / 4)
         join(tree, &path);
+    return true;
+}
+
+bool btree_take(struct btree *tree, struct btree_key key, void *item)
+{
+    struct btree_node *leaf = own_end_leaf(tree->root, false);
+    if (leaf == NULL || leaf->count == 1 || key_at(leaf, 0).high != key.high ||
+        key_at(leaf, 0).low != key.low)
+        return take_anywhere(tree, key, item);
+    if (item != NULL)
+        memcpy(item, item_at(leaf, 0), bytes_of(leaf, 1));
+    close_slot(leaf, 0);
+    tree->count--;
     return true;
 }
 

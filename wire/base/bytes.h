@@ -191,8 +191,12 @@ static inline struct slice get_rest(struct reader *in)
 
 static inline uint8_t get_u8(struct reader *in)
 {
-    struct slice bytes = get_raw(in, 1);
-    return bytes.size ? bytes.data[0] : 0;
+    if (in->left == 0) {
+        reader_fail(in);
+        return 0;
+    }
+    in->left--;
+    return *in->at++;
 }
 
 static inline uint32_t get_u32(struct reader *in)
@@ -209,13 +213,20 @@ static inline uint64_t get_u64(struct reader *in)
 
 static inline uint64_t get_varint(struct reader *in)
 {
-    uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64 && in->left > 0; shift += 7) {
-        uint8_t byte = *in->at++;
+    const uint8_t *at = in->at;
+    if (in->left > 0 && at[0] < 0x80) {
+        in->at++;
         in->left--;
-        value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80 && (shift < 63 || byte < 2))
+        return at[0];
+    }
+    uint64_t value = 0;
+    for (size_t i = 0; i < 10 && i < in->left; i++) {
+        value |= (uint64_t)(at[i] & 0x7f) << 7 * i;
+        if (at[i] < (i < 9 ? 0x80 : 2)) {
+            in->at += i + 1;
+            in->left -= i + 1;
             return value;
+        }
     }
     reader_fail(in);
     return 0;
