@@ -347,11 +347,11 @@ typedef enum qc_settlement {
 
     /* These are for a consumer that retries by itself, as JMS clients do. */
     QC_FAIL = 7,    /* A failed attempt, after which it stays held with a fresh lease. */
-    QC_EXPIRE = 8,  /* It expired while it was held. */
+    QC_EXPIRE = 8,  /* The message expired while it was held. */
     QC_GIVE_UP = 9, /* QC_REJECT, or QC_ROLLBACK under the policy retry-in-cluster. */
     /* Either may be added to QC_FAIL or QC_GIVE_UP. */
     QC_SHARED = 64,        /* Other messages failed with it, so it may be innocent. */
-    QC_SAME_ATTEMPT = 128, /* It gives the reason for the last QC_FAIL, and is no new attempt. */
+    QC_SAME_ATTEMPT = 128, /* Gives the reason for the last QC_FAIL, and is no new attempt. */
 } qc_settlement;
 
 qc_status qc_ack(qc_client *client, const qc_message *message);

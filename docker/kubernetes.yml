@@ -28,6 +28,7 @@ spec:
   ports:
     - {name: raftq, port: 7400, targetPort: raftq}
     - {name: stomp, port: 61613, targetPort: stomp}
+    - {name: openwire, port: 61616, targetPort: openwire}
     - {name: http, port: 8400, targetPort: http}
 ---
 apiVersion: policy/v1
@@ -92,6 +93,7 @@ spec:
             - {name: QNODE_DATA, value: /data/node}
             - {name: QNODE_LISTEN, value: "0.0.0.0:7400"}
             - {name: QNODE_STOMP, value: "0.0.0.0:61613"}
+            - {name: QNODE_OPENWIRE, value: "0.0.0.0:61616"}
             - {name: QNODE_HTTP, value: "0.0.0.0:8400"}
             - name: QNODE_HTTP_HOSTS
               value: "$(POD_NAME).raftq,raftq-client.$(POD_NAMESPACE),\
@@ -101,6 +103,7 @@ spec:
           ports:
             - {name: raftq, containerPort: 7400}
             - {name: stomp, containerPort: 61613}
+            - {name: openwire, containerPort: 61616}
             - {name: http, containerPort: 8400}
           # A node answers only once it has read its data directory, which may take minutes.
           startupProbe:

@@ -22,7 +22,7 @@
 
 enum {
     LIMIT_QUEUES = 100000,
-    LIMIT_TOPICS = 100000, /* Those that remember dedupe ids. */
+    LIMIT_TOPICS = 100000, /* Topics that remember dedupe ids. */
     LIMIT_SUBSCRIPTIONS = 100000,
     LIMIT_WILDCARD_SUBSCRIPTIONS_1_0 = 4096,
     LIMIT_SESSIONS = 100000,
@@ -108,7 +108,7 @@ struct queue {
     struct retained retained;
     struct session *session; /* The session that a temporary queue ends with; otherwise NULL. */
     bool paused;
-    bool dispatchable; /* It may have something to deliver. */
+    bool dispatchable; /* The queue may have something to deliver. */
     uint64_t counters[COUNTER_COUNT];
     uint64_t last_arrival;
     uint64_t turn;               /* The id of the consumer that was served last. */
@@ -179,7 +179,7 @@ struct consumer {
     bool once, proxy, keeps_leases, exclusive, whole_groups; /* As in enum consume_flags. */
     bool stalled;         /* A lease has lapsed, and it gets nothing until it speaks. */
     bool lost;            /* Its session has been away for too long. */
-    bool isolating;       /* It gets nothing more until it holds nothing. */
+    bool isolating;       /* The consumer gets nothing more until it holds nothing. */
     bool pause_timed_out; /* The next isolated copy does not wait for its session to drain. */
     bool releasing;       /* Its groups are being handed back. */
     struct btree held;    /* struct lease, by tag. */
@@ -217,10 +217,10 @@ struct session {
     uint64_t connection; /* 0 while detached. */
     uint64_t detached_ms;
     uint64_t due_ms;  /* Of its timer, or NEVER. */
-    bool closed;      /* It was detached by its own socket closing, and not by a node's loss. */
-    bool shared_loss; /* It held several deliveries when it was detached. */
-    bool gateway;     /* It reports the loss of its client itself, so its own loss is no failure. */
-    bool kicked;      /* It has nothing any more, and stays only to tell its client so. */
+    bool closed;      /* Detached by its own socket closing, and not by a node's loss. */
+    bool shared_loss; /* The session held several deliveries when it was detached. */
+    bool gateway;     /* A gateway reports its client's loss, so its own loss is no failure. */
+    bool kicked;      /* The session is empty, and stays only to tell its client so. */
     struct slice name, user;
     struct client_origin origin; /* Of its latest connection. */
     struct client_claim *claim;  /* NULL for none. */

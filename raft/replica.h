@@ -179,7 +179,7 @@ uint64_t replica_index_bytes(const struct replica *replica);
 
 /* Among this node and the voters that it is connected to. */
 struct replica_voters_memory {
-    uint32_t short_id; /* One that is short of memory, or 0. */
+    uint32_t short_id; /* A voter that is short of memory, or 0. */
     uint32_t smallest_id;
     uint64_t smallest_limit_bytes;
 };
@@ -204,10 +204,10 @@ void replica_release_records(struct replica *replica);
 struct replica_member {
     struct replica_peer peer;
     bool voter, reachable;
-    bool lost_writes; /* It keeps files with committed entries that the cluster has lost. */
+    bool lost_writes; /* The node keeps files with committed entries that the cluster has lost. */
     uint64_t lag;     /* Entries behind; only the leader knows. */
     uint64_t free_bytes;
-    bool disk_full; /* It stores nothing until there is room. */
+    bool disk_full; /* The node stores nothing until there is room. */
     struct replica_memory memory;
     struct replica_rollout rollout;
     uint32_t command_version;

@@ -11,7 +11,7 @@ enum { LOGIN_KEY_SIZE = 32, LOGIN_CHALLENGE_SIZE = 16, LOGIN_SOURCE_MAX = 47 };
 struct hello {
     uint64_t version;    /* The newest that the client speaks. */
     bool relayed;        /* Sent by a node for a client of its own. */
-    bool login_required; /* It came in through a node that takes no anonymous clients. */
+    bool login_required; /* The client came in through a node that takes no anonymous clients. */
     bool wants_challenge;
     /* A relay or gateway names its client's address, against which failed logins count, and shows
      * the node token so that no client can choose its own. An empty source has no limit. */

@@ -40,7 +40,7 @@ enum java_tag {
     JAVA_BYTES,
     JAVA_MAP,
     JAVA_LIST,
-    JAVA_LONG_STRING, /* It is read as JAVA_STRING. */
+    JAVA_LONG_STRING, /* Read as JAVA_STRING. */
 };
 
 enum { JAVA_NESTING_MAX = 16 };

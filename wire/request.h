@@ -81,7 +81,7 @@ enum settlement {
 /* For SETTLE_FAIL and SETTLE_GIVE_UP, in the byte of the settlement. */
 enum settle_flags {
     SETTLE_SHARED = 64,        /* Other deliveries failed with it. */
-    SETTLE_SAME_ATTEMPT = 128, /* It describes the failure of the last SETTLE_FAIL. */
+    SETTLE_SAME_ATTEMPT = 128, /* Describes the failure of the last SETTLE_FAIL. */
     SETTLE_FLAGS = SETTLE_SHARED | SETTLE_SAME_ATTEMPT,
 };
 
@@ -131,7 +131,7 @@ enum consume_flags {
     CONSUME_PROXY = 8,         /* Its client is never too busy to resume. */
     CONSUME_KEEP_LEASES = 16,  /* Its leases last while its session is connected. From 1.1.0. */
     CONSUME_EXCLUSIVE = 32,    /* See fsm/queue/exclusive.h. From 1.1.0. */
-    CONSUME_WHOLE_GROUPS = 64, /* It may hold several messages of one group. From 1.1.0. */
+    CONSUME_WHOLE_GROUPS = 64, /* May hold several messages of one group. From 1.1.0. */
     CONSUME_FLAGS = 127,
 };
 

@@ -28,7 +28,7 @@ struct xml *xml_add(struct xml *parent, const char *name, const char *text, size
 
 /* The functions below accept a NULL node. `names` are alternatives, as in "queue|topic". */
 bool xml_is(const struct xml *node, const char *names);
-/* The same, but false for an attribute or a Spring property, which can only hold such an object. */
+/* As above, but false for an attribute or a Spring property, which can only hold such an object. */
 bool xml_is_object(const struct xml *node, const char *names);
 struct xml *xml_child(const struct xml *node, const char *names);
 /* The node itself, or its nearest ancestor, of such a name. */
@@ -42,7 +42,7 @@ struct xml *xml_find(const struct xml *top, const char *names);
 bool xml_has_gap(const struct xml *node);
 /* Marks the node as used, and returns it. */
 struct xml *xml_use(struct xml *node);
-/* The same, with all that is inside the node. */
+/* Covers the node and all that is inside it. */
 void xml_use_all(struct xml *node);
 
 #endif

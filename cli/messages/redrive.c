@@ -9,13 +9,13 @@
 
 enum { PACED_STEPS_PER_S = 10 };
 
-struct transfer {
+struct message_transfer {
     const char *verb, *gone_key, *to;
-    void (*report)(const struct qctl_call *call, const struct transfer *transfer);
+    void (*report)(const struct qctl_call *call, const struct message_transfer *transfer);
     int64_t gone, stayed, held;
 };
 
-static int run_transfer(struct qctl_call *call, struct transfer *transfer)
+static int run_transfer(struct qctl_call *call, struct message_transfer *transfer)
 {
     int64_t rate = call_has(call, OPT_DRY_RUN) ? 0 : call_number(call, OPT_RATE, 0);
     char limit[24];
@@ -48,13 +48,13 @@ static int run_transfer(struct qctl_call *call, struct transfer *transfer)
     return code;
 }
 
-static json_t *totals_json(const struct qctl_call *call, const struct transfer *transfer)
+static json_t *totals_json(const struct qctl_call *call, const struct message_transfer *transfer)
 {
     return json_pack("{sIsIsb}", transfer->gone_key, (json_int_t)transfer->gone, "stayed",
                      (json_int_t)transfer->stayed, "dry_run", call_has(call, OPT_DRY_RUN));
 }
 
-static void report_redrive(const struct qctl_call *call, const struct transfer *redrive)
+static void report_redrive(const struct qctl_call *call, const struct message_transfer *redrive)
 {
     bool dry = call_has(call, OPT_DRY_RUN);
     say_done(call, totals_json(call, redrive), "%s %" PRId64 " message%s",
@@ -67,11 +67,12 @@ static void report_redrive(const struct qctl_call *call, const struct transfer *
 
 static int run_redrive(struct qctl_call *call)
 {
-    return run_transfer(call, &(struct transfer){"redrive", "redriven", call_text(call, OPT_TO),
-                                                 .report = report_redrive});
+    return run_transfer(call,
+                        &(struct message_transfer){"redrive", "redriven", call_text(call, OPT_TO),
+                                                   .report = report_redrive});
 }
 
-static void report_move(const struct qctl_call *call, const struct transfer *move)
+static void report_move(const struct qctl_call *call, const struct message_transfer *move)
 {
     bool dry = call_has(call, OPT_DRY_RUN);
     const char *stayed = dry ? "would stay" : "stayed";
@@ -89,7 +90,7 @@ static void report_move(const struct qctl_call *call, const struct transfer *mov
 
 static int run_move(struct qctl_call *call)
 {
-    struct transfer move = {"move", "moved", call->words[1], .report = report_move};
+    struct message_transfer move = {"move", "moved", call->words[1], .report = report_move};
     int code = filters_refuse_empty(call, "move");
     if (code == EXIT_DONE)
         code = run_transfer(call, &move);

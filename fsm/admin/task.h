@@ -48,7 +48,7 @@ struct admin {
     struct slice payload;
     const struct slice *records; /* Its messages, for record_message. */
     size_t count;
-    uint64_t first_ref; /* That of records[0]; the others follow on. */
+    uint64_t first_ref; /* The reference of records[0]; the others follow on. */
 };
 
 /* What a verb gets in apply, beside its task. */

@@ -7,7 +7,7 @@
 
 struct validation {
     enum cluster_version version; /* The cluster's, which the caller sets. */
-    bool fails;                   /* It ends a delivery as failed. */
+    bool fails;                   /* The request ends a delivery as failed. */
     bool stores;                  /* The request holds a message. */
     size_t parts;                 /* Of a transaction. */
     struct problem problem;

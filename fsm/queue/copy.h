@@ -62,7 +62,7 @@ struct copy {
     bool excused : 1;  /* The cluster has refused the commit of its present delivery. */
 };
 
-/* The same on every node, and never 0. */
+/* The hash is the same on every node, and never 0. */
 uint64_t name_hash(struct slice name);
 
 /* Makes a copy of `message` for queue_enqueue, with its priority class, group, size and
@@ -93,8 +93,8 @@ static inline bool copy_has_expired(const struct copy *copy, uint64_t now_ms)
     return copy->expires_ms != 0 && copy->expires_ms <= now_ms;
 }
 
-/* The same message for another queue: ready, and with no count or expiry. Of its history it keeps
- * only the attempts that are in the log. */
+/* A copy of the message for another queue: ready, and with no count or expiry. Of its history it
+ * keeps only the attempts that are in the log. */
 struct copy copy_afresh(const struct copy *copy);
 
 /* The envelope borrows from the copy's history, and lacks the attempts that are in the log. */

@@ -18,7 +18,7 @@ struct copy_history {
     enum dead_cause cause; /* DEAD_NOT unless it is a dead letter. */
     bool pooled;
     struct slice origin;
-    struct slice attempts; /* Those in memory, oldest first. */
+    struct slice attempts; /* The attempts in memory, oldest first. */
     /* A u64 name_hash for each queue that it died in since its redrive. */
     struct slice visited_queues;
 };
@@ -39,7 +39,7 @@ struct copy_history *copy_history_pool(struct btree *pool, struct copy_history *
 void copy_history_put(struct buffer *out, const struct copy_history *history, uint64_t dead_ms);
 /* Fails the reader for malformed bytes. */
 struct copy_history *copy_history_get(struct reader *in, uint64_t *dead_ms);
-/* The same, but borrows the reader's bytes. */
+/* This variant borrows the reader's bytes. */
 struct copy_history copy_history_read(struct reader *in, uint64_t *dead_ms);
 
 /* Appends the last LIMIT_HISTORY of the attempts in `older` and `newer`. */

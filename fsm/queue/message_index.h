@@ -19,7 +19,7 @@ enum state_index {
 
 /* Zero is an empty index. */
 struct message_index {
-    struct btree by_state[INDEX_COUNT]; /* That of INDEX_HELD has items of struct copy. */
+    struct btree by_state[INDEX_COUNT]; /* The tree of INDEX_HELD has items of struct copy. */
     struct btree by_id; /* Packed (id, sort key), where the sort key does not imply the id. */
     struct btree with_attempts;   /* The sort keys of the copies that have attempts in memory. */
     uint64_t id_offset, epoch_ms; /* What plain copies count from; set while it is empty. */

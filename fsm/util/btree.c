@@ -18,7 +18,7 @@ struct btree_node {
 
 /* The item of an inner node. No key in the child is below this key; the first branch's key is not
  * used. */
-struct branch {
+struct btree_branch {
     struct btree_key key;
     struct btree_node *child;
 };
@@ -39,9 +39,9 @@ static inline uint64_t *item_at(const struct btree_node *node, size_t position)
     return (uint64_t *)node->words + (node->first + position) * node->stride;
 }
 
-static inline struct branch *branch_at(const struct btree_node *node, size_t position)
+static inline struct btree_branch *branch_at(const struct btree_node *node, size_t position)
 {
-    return (struct branch *)item_at(node, position);
+    return (struct btree_branch *)item_at(node, position);
 }
 
 static inline size_t bytes_of(const struct btree_node *node, size_t items)
@@ -90,7 +90,7 @@ static inline bool holds_at(const struct btree_node *leaf, size_t position, stru
 
 static struct btree_node *node_new(const struct btree_shape *shape, bool inner, size_t bytes)
 {
-    size_t item_size = inner ? sizeof(struct branch) : shape->item_size;
+    size_t item_size = inner ? sizeof(struct btree_branch) : shape->item_size;
     struct btree_node *node = must_realloc(NULL, sizeof *node + bytes);
     node->shape = shape;
     node->references = 1;
@@ -188,7 +188,7 @@ static inline void close_slot(struct btree_node *node, size_t position)
 
 /* Opens a slot in a full node by moving its end to a new one. Cutting where the item goes keeps
  * nodes full when keys rise. */
-static void *split(struct btree_node *node, size_t position, struct branch *right)
+static void *split(struct btree_node *node, size_t position, struct btree_branch *right)
 {
     size_t cut = position > node->count / 2U ? position : node->count / 2U;
     right->child = node_new(node->shape, node->inner, NODE_BYTES);
@@ -204,23 +204,23 @@ static void *split(struct btree_node *node, size_t position, struct branch *righ
 }
 
 /* Adds a new node beside the leaf of `path`, splitting the nodes above as needed. */
-static void graft(struct btree *tree, const struct path *path, struct branch branch)
+static void graft(struct btree *tree, const struct path *path, struct btree_branch branch)
 {
     for (size_t depth = path->depth; depth-- > 0;) {
         struct btree_node *node = path->nodes[depth];
-        struct branch *slot = open_slot(node, path->positions[depth] + 1);
+        struct btree_branch *slot = open_slot(node, path->positions[depth] + 1);
         if (slot != NULL) {
             *slot = branch;
             return;
         }
-        struct branch right;
+        struct btree_branch right;
         slot = split(node, path->positions[depth] + 1, &right);
         *slot = branch;
-        branch = (struct branch){key_at(right.child, 0), right.child};
+        branch = (struct btree_branch){key_at(right.child, 0), right.child};
     }
     struct btree_node *root = node_new(tree->root->shape, true, NODE_BYTES);
     root->count = 2;
-    *branch_at(root, 0) = (struct branch){.child = tree->root};
+    *branch_at(root, 0) = (struct btree_branch){.child = tree->root};
     *branch_at(root, 1) = branch;
     tree->root = root;
 }
@@ -236,7 +236,7 @@ static void *make_room(struct btree *tree, const struct path *path, struct btree
         free(leaf);
         return open_slot(tree->root, position);
     }
-    struct branch right;
+    struct btree_branch right;
     void *slot = split(leaf, position, &right);
     graft(tree, path, right);
     return slot;

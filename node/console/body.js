@@ -51,8 +51,10 @@ function download({id, body, body_base64: encoded = ""}) {
 
 /** @param {Copy} copy @returns {HTMLElement} */
 export function bodyCard(copy) {
-  const text = copy.body === undefined ? copy.body_base64 || "" : copy.body;
-  const canFormat = copy.body !== undefined && text.length <= SHOWN_MAX && isJson(text);
+  const values = copy.map || copy.stream;
+  const readable = values ? JSON.stringify(values) : copy.body;
+  const text = readable === undefined ? copy.body_base64 || "" : readable;
+  const canFormat = readable !== undefined && text.length <= SHOWN_MAX && isJson(text);
   const shown = el("pre", {tabindex: "0"});
   let formatted = false;
   const toggle = button("As sent", () => turn());
@@ -62,7 +64,7 @@ export function bodyCard(copy) {
     fill(shown, formatted ? indented(text) : cut(text, SHOWN_MAX));
   }
   turn();
-  return card(copy.body === undefined ? "Body, in Base64" : "Body",
+  return card(readable === undefined ? "Body, in Base64" : "Body",
     [canFormat && toggle, button("Download", () => download(copy))], shown,
     text.length > SHOWN_MAX && note(`The first ${count(SHOWN_MAX)} characters. Download it for the rest.`));
 }

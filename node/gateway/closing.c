@@ -7,7 +7,7 @@
 enum {
     /* How long the client's host may take to receive more of the auto_ack deliveries. */
     RECEIVE_WAIT_MS = 10000,
-    RECEIVE_WAIT_HUNG_UP_MS = 100, /* It may have closed only its own direction. */
+    RECEIVE_WAIT_HUNG_UP_MS = 100, /* The client may have closed only its own direction. */
     RECEIVE_WAIT_STOPPING_MS = 3000,
     /* Bytes that reach a closed socket reset the connection, and some systems then drop what the
      * client has not read. So the end waits for a moment of quiet, and for the client's own close

@@ -129,7 +129,7 @@ struct gateway_operation {
     bool is_awaiting;
     bool missing; /* A request under operation_done_or_missing did not find its object. */
     size_t charge;
-    struct gateway_result result; /* It owns the text and the cursor. */
+    struct gateway_result result; /* Owns the text and the cursor. */
 };
 
 struct gateway_operation_kind {

@@ -89,7 +89,7 @@ struct gateway_transaction_end {
     struct gateway_transaction *transaction;
     enum gateway_end how;
     char *text;
-    struct list deliveries; /* Those that are kept, until the cluster has answered. */
+    struct list deliveries; /* Kept deliveries, until the cluster has answered. */
 };
 
 static struct gateway_transaction_end *end_of(struct gateway_operation *operation)

@@ -25,7 +25,7 @@ struct rollback {
     /* The last entry that was applied in its own term, so that every later leader must have it. */
     uint64_t committed_index, committed_term;
     bool lost_writes; /* This node keeps files with entries that the cluster has lost. */
-    bool stopping;    /* It has just found that out. */
+    bool stopping;    /* The node has just found that out. */
 
     /* The job that saves the committed entry, and looks whether `lost_writes` still holds. */
     struct io_job save;

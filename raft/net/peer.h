@@ -16,7 +16,7 @@ struct peer {
     uint64_t identity, since_ms;
     struct peer_state state; /* As it last sent it, at `state_ms`. */
     uint64_t state_ms;
-    bool introduced;    /* It has sent its state. */
+    bool introduced;    /* The peer has sent its state. */
     struct buffer held; /* Frames that wait for this node's term and vote to be durable. */
 
     uint64_t round, echoed_round, answered_ms; /* While the peer leads. */

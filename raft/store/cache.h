@@ -24,7 +24,7 @@ struct cache_item {
     bool lost; /* Peers have been asked in vain. */
     uint64_t found_ms;
     uint64_t asked, refused;        /* In the present round of requests. */
-    uint64_t without_copy;          /* Those asked in the last round that all of them refused. */
+    uint64_t without_copy;          /* The peers asked in the last round that all refused. */
     struct entry_location location; /* Where it was found damaged, or is expected while queued. */
     size_t bytes;
     struct list link;

@@ -248,7 +248,7 @@ void fetch_forget(struct store *store, uint64_t last_index);
 
 /* Reports that the entry could not be read at this location, and starts its repair. */
 void repair_entry(struct store *store, uint64_t index, struct entry_location location);
-/* The same at the start, for an entry that is not in the cache; peers are asked later. */
+/* This variant is for the start and an entry that is not in the cache; peers are asked later. */
 void repair_later(struct store *store, uint64_t index);
 /* Gives a damaged item its entry, from a peer or from a read that worked after all. */
 void repair_take_copy(struct store *store, struct cache_item *item, struct entry *entry);

@@ -1,5 +1,5 @@
-"""Records what a release must stay able to read, in golden/VERSION/. `make golden` runs this; do that
-once for each release, and keep the folders of the earlier ones."""
+"""Records what a release must stay able to read, in golden/VERSION/. `make golden` runs this; do
+that once for each release, and keep the folders of the earlier ones."""
 
 import json
 import os

@@ -11,7 +11,8 @@ import pytest
 from record_golden import HALVES, PASSWORD, GOLDEN, contents, exported_symbols
 
 each_release = pytest.mark.parametrize(
-    "release", sorted(path for path in GOLDEN.iterdir() if path.is_dir()), ids=lambda path: path.name)
+    "release", sorted(path for path in GOLDEN.iterdir() if path.is_dir()),
+    ids=lambda path: path.name)
 TOKEN = re.compile(r'"([^"]*)"|\{(\w+)(?::(\w+))?\}|(\*)|([0-9a-f]{2})')
 
 

@@ -48,7 +48,7 @@ struct openwire_acking {
     struct openwire_consumer *consumer;
     struct openwire_transaction *transaction;
     uint64_t first, last;
-    bool is_stale;      /* It names a delivery that has ended. */
+    bool is_stale;      /* The ack names a delivery that has ended. */
     bool tried_again;   /* A poison that follows more than one try. */
     const char *reason; /* Of a poison. */
 };

@@ -17,7 +17,7 @@ struct openwire_connection {
     struct buffer out;
     bool has_greeted;    /* WireFormatInfo has come. */
     bool fault_tolerant; /* Its client connects again by itself, and repeats what is unanswered. */
-    bool reconnects;     /* It is such a later connection. */
+    bool reconnects;     /* This is such a later connection. */
     bool is_silenced;    /* No more answers are written. */
     uint64_t inactivity_ms;
     char *name, *client_id; /* Of the JMS connection, from its login until its removal. */

@@ -4,7 +4,7 @@
 
 #include "node/gateway/openwire/connection.h"
 
-/* It outlasts a delivery that the cluster takes back, since the client cannot be told of that. */
+/* A dispatch outlasts a delivery that the cluster takes back, as the client cannot be told. */
 struct openwire_dispatch {
     uint64_t sequence;
     uint64_t tag;         /* Of the delivery; 0 for a browser. */

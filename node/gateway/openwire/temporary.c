@@ -105,7 +105,7 @@ static bool is_known(const struct openwire_connection *connection, struct slice 
     return search.is_found;
 }
 
-/* Those that this node has still not heard of had ended, and the client may forget them. */
+/* Destinations that this node has still not heard of had ended, and the client may forget them. */
 static void retract_older_half(struct openwire_connection *connection)
 {
     struct buffer *names = &connection->presumed_names;
