@@ -23,6 +23,11 @@ void gateway_wake(struct gateway_connection *connection)
     connection->turn_due = true;
 }
 
+bool gateway_is_backed_up(const struct gateway_connection *connection)
+{
+    return io_unsent(connection->stream) > 0;
+}
+
 bool gateway_is_open(const struct gateway_connection *connection)
 {
     return connection->phase == GATEWAY_OPEN;

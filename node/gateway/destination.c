@@ -1,7 +1,36 @@
 #include "node/gateway/destination.h"
 
+#include "wire/base/text.h"
+#include "wire/name.h"
+
 #include <stdio.h>
 #include <string.h>
+
+bool gateway_same_destination(const struct gateway_destination *one,
+                              const struct gateway_destination *other)
+{
+    return one->is_topic == other->is_topic && strcmp(one->name, other->name) == 0;
+}
+
+bool gateway_is_queue_pattern(const struct gateway_destination *destination)
+{
+    struct slice name = slice_of(destination->name);
+    return !destination->is_topic && strpbrk(destination->name, "*>") &&
+           pattern_check(name, "", NULL);
+}
+
+/* Temporary queues and durable subscriptions are private to their clients. */
+bool gateway_wildcard_matches(const struct gateway_destination *destinations, size_t count,
+                              struct slice queue, bool temporary)
+{
+    if (temporary || text_take_prefix(&queue, "durable."))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (gateway_is_queue_pattern(&destinations[i]) &&
+            pattern_matches(slice_of(destinations[i].name), queue))
+            return true;
+    return false;
+}
 
 static bool append(char name[LIMIT_NAME + 1], const char *text)
 {

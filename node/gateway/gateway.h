@@ -95,6 +95,8 @@ void gateway_set_heartbeats(struct gateway_connection *connection, uint64_t send
 
 /* Whether it is logged in, and not closing. */
 bool gateway_is_open(const struct gateway_connection *connection);
+/* Whether output waits for the client to read. */
+bool gateway_is_backed_up(const struct gateway_connection *connection);
 /* The monotonic clock, and the cluster's time since 1970, which is 0 until this node knows it. */
 uint64_t gateway_now_ms(const struct gateway_connection *connection);
 uint64_t gateway_wall_ms(const struct gateway_connection *connection);

@@ -262,7 +262,7 @@ def test_a_reply_finds_its_temporary_queue_while_that_lasts(broker, connect, que
     (HELLO + b"SEND\ndestination:a\ncontent-length:16777217\n\n", b"16MiB"),
     (HELLO + b"SEND\ndestination:a\ntransaction:t\n\n\0", b"not open"),
     (HELLO + b"SEND\nx:" + b"y" * 200000, b"80 KiB"),
-    (HELLO + b"SUBSCRIBE\nid:1\ndestination:a\nbrowser:true\n\n\0", b"qctl peek"),
+    (HELLO + b"SUBSCRIBE\nid:1\ndestination:/topic/a\nbrowser:true\n\n\0", b"for queues"),
     (HELLO + b"SUBSCRIBE\nid:1\ndestination:/topic/a\nselector:a = (\n\n\0", b"selector"),
     (HELLO + b"ACK\nid:1-1\nreceipt:r\n\n\0", b"receipt-id:r"),
     (HELLO + b"UNSUBSCRIBE\nid:1\n\n\0", b"no subscription"),

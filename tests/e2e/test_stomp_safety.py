@@ -386,7 +386,7 @@ def test_what_is_not_supported_is_refused_by_name(connect):
                       "auto-delete:true", "x-dead-letter-exchange:x", "x-max-length:5",
                       "x-queue-type:stream", "x-stream-offset:first"]}
     destinations = {"a::b": "ADDRESS::QUEUE", "a?consumer.exclusive=true": "options",
-                    "/queue/a,/queue/b": "composite", "/queue/a.#": "'#'", "/topic/#.a": "'#'",
+                    "/queue/a,": "empty", "/queue/a.#.b": "'#'", "/topic/#.a": "'#'",
                     "temp-queue://a": "no known kind", "jms.topic.a": "/topic/",
                     "/topic/ActiveMQ.Advisory.Connection": "management"}
     for command, lines in headers.items():

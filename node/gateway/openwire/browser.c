@@ -53,7 +53,7 @@ static void fetch_page(struct openwire_consumer *browser, struct openwire_head c
                                    .serial = browser->serial};
     const struct gateway_destination *queue = present_queue(browser);
     browser->awaits_page = true;
-    if (openwire_is_queue_pattern(queue))
+    if (gateway_is_queue_pattern(queue))
         gateway_sync(browser->connection->session, OPENWIRE_TOKEN(&token));
     else
         gateway_call(browser->connection->session, OPENWIRE_TOKEN(&token), "peek",
@@ -78,7 +78,8 @@ static void add_if_matched(void *context, struct slice queue, bool temporary, bo
     struct openwire_matching *matching = context;
     struct gateway_destination matched = {0};
     memcpy(matched.name, queue.data, queue.size);
-    if (openwire_wildcard_matches(matching->patterns, queue, temporary))
+    if (gateway_wildcard_matches((void *)matching->patterns->data,
+                                 matching->patterns->size / sizeof matched, queue, temporary))
         put_raw(&matching->queues, &matched, sizeof matched);
 }
 

@@ -332,24 +332,12 @@ static void add_source(struct openwire_consumer *consumer,
                                    });
 }
 
-/* Temporary queues and durable subscriptions are private to their clients. */
-bool openwire_wildcard_matches(const struct buffer *destinations, struct slice queue,
-                               bool temporary)
-{
-    if (temporary || text_take_prefix(&queue, "durable."))
-        return false;
-    const struct gateway_destination *pattern = (void *)destinations->data;
-    for (size_t i = 0; i < destinations->size / sizeof *pattern; i++)
-        if (openwire_is_queue_pattern(&pattern[i]) &&
-            pattern_matches(slice_of(pattern[i].name), queue))
-            return true;
-    return false;
-}
-
 static void add_if_matched(struct openwire_consumer *consumer, struct slice queue, bool temporary,
                            struct slice token)
 {
-    if (!openwire_wildcard_matches(&consumer->destinations, queue, temporary))
+    if (!gateway_wildcard_matches((void *)consumer->destinations.data,
+                                  consumer->destinations.size / sizeof(struct gateway_destination),
+                                  queue, temporary))
         return;
     struct gateway_destination matched = {0};
     memcpy(matched.name, queue.data, queue.size);
@@ -414,7 +402,7 @@ static void start_sources(struct openwire_consumer *consumer, const struct openw
     struct openwire_connection *connection = consumer->connection;
     const struct gateway_destination *destination = (void *)consumer->destinations.data;
     for (size_t i = 0; i < consumer->destinations.size / sizeof *destination; i++)
-        if (!openwire_is_queue_pattern(&destination[i]))
+        if (!gateway_is_queue_pattern(&destination[i]))
             add_source(consumer, &destination[i], false, openwire_step_token());
     if (consumer->has_wildcard) {
         list_append(&connection->watching_consumers, &consumer->watching_link);
@@ -436,7 +424,7 @@ static bool read_settings(struct openwire_command *command, struct openwire_cons
     size_t count = consumer->destinations.size / sizeof *destination;
     for (size_t i = 0; i < count; i++) {
         consumer->has_topic |= destination[i].is_topic;
-        consumer->has_wildcard |= openwire_is_queue_pattern(&destination[i]);
+        consumer->has_wildcard |= gateway_is_queue_pattern(&destination[i]);
     }
     if (info->selector.size > 0 && !(consumer->selector = openwire_copy_string(info->selector)))
         return problem_set(problem, "the selector is not text");

@@ -53,14 +53,6 @@ void openwire_refill(struct openwire_consumer *consumer);
 openwire_completion openwire_consumer_started;
 /* Has the client close it, and reports why. */
 void openwire_end_consumer(struct openwire_consumer *consumer, const struct gateway_result *result);
-/* Whether a pattern among a consumer's destinations takes in this queue. */
-bool openwire_wildcard_matches(const struct buffer *destinations, struct slice queue,
-                               bool temporary);
-
-static inline bool openwire_is_queue_pattern(const struct gateway_destination *destination)
-{
-    return !destination->is_topic && strpbrk(destination->name, "*>");
-}
 
 /* ---- dispatch.c ---- */
 

@@ -247,6 +247,11 @@ static void write_error(struct stomp_connection *connection, const char *receipt
 static void completed(void *self, struct slice token, const struct gateway_result *result)
 {
     struct stomp_connection *connection = self;
+    bool was_deleted = stomp_is_match_token(token) && result->refusal == QC_REFUSAL_NOT_FOUND;
+    if (was_deleted || stomp_browser_completed(connection, token, result))
+        return;
+    if (token.size > 1 && token.data[0] == '\0')
+        token.size = 0;
     if (result->status != QC_OK) {
         char *receipt = token.size > 0 ? must_copy(token.data, token.size) : NULL;
         if (!connection->has_failed)
@@ -291,7 +296,7 @@ static void write_fatal(void *self, enum gateway_fault fault, const char *text)
 static void release(void *self)
 {
     struct stomp_connection *connection = self;
-    tdestroy(connection->subscriptions.root, free);
+    stomp_free_subscriptions(connection);
     tdestroy(connection->transactions.root, free);
     free(connection->client_id);
     free(connection->request_id);
@@ -309,6 +314,9 @@ void stomp_accept(struct gateway_core *core, struct io_stream *stream)
         .consumer_ended = stomp_consumer_ended,
         .write_heartbeat = write_heartbeat,
         .write_fatal = write_fatal,
+        .row = stomp_browser_row,
+        .queue_changed = stomp_follow_wildcards,
+        .alarm = stomp_resume_browsers,
         .release = release,
     };
     struct stomp_connection *connection = must_alloc(sizeof *connection);

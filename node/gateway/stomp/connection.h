@@ -27,7 +27,13 @@ struct stomp_connection {
     char created[LIMIT_NAME + 1]; /* The temporary queue that was created last. */
     struct stomp_names subscriptions, transactions;
     struct list subscription_list;
+    size_t source_count;
+    uint64_t browser_count; /* Those that have ended too. */
 };
+
+/* The tokens of the mapping's own operations start with a NUL, as no receipt's does, and then one
+ * of these. */
+enum stomp_token_kind { STOMP_TOKEN_MATCH = 1, STOMP_TOKEN_PAGE };
 
 /* One frame while it is served. */
 struct stomp_command {
@@ -67,5 +73,20 @@ bool stomp_transaction_of(struct stomp_command *command, struct gateway_transact
 void stomp_write_delivery(void *self, void *owner, const struct gateway_delivery *delivery,
                           const qc_message *message);
 void stomp_consumer_ended(void *self, void *owner, const struct gateway_result *result);
+void stomp_free_subscriptions(struct stomp_connection *connection);
+
+/* ---- sources.c ---- */
+
+queue_watcher stomp_follow_wildcards;
+/* Whether the token is that of a source which a wildcard has found. */
+bool stomp_is_match_token(struct slice token);
+
+/* ---- browser.c ---- */
+
+void stomp_browser_row(void *self, struct slice token, const qc_row *row);
+/* Returns whether the operation was a browser's, and needs no further answer. */
+bool stomp_browser_completed(struct stomp_connection *connection, struct slice token,
+                             const struct gateway_result *result);
+void stomp_resume_browsers(void *self);
 
 #endif

@@ -122,10 +122,10 @@ static bool translate_wildcard(struct gateway_destination *destination, bool sub
     for (char *hash = strchr(name, '#'); hash; hash = strchr(hash + 1, '#')) {
         if ((hash > name && hash[-1] != '.') || (hash[1] && hash[1] != '.'))
             continue;
-        if (!subscribes || !destination->is_topic || hash[1])
+        if (!subscribes || hash[1])
             return problem_set(problem,
                                "'%.64s' has the wildcard '#', which works only at the end of a "
-                               "/topic/ that you subscribe to: use '*' for one segment",
+                               "name that you subscribe to: use '*' for one segment",
                                name);
         *hash = '>';
     }
@@ -144,11 +144,6 @@ static bool check_name(const struct gateway_destination *destination, bool is_ba
                            "'%.64s' has options after '?', which RaftQ does not read: give them as "
                            "headers, such as activemq.prefetchSize",
                            name);
-    if (strchr(name, ','))
-        return problem_set(problem,
-                           "'%.64s' is a composite destination, which RaftQ does not have: use a "
-                           "frame for each name, in a transaction if they belong together",
-                           name);
     if (is_bare && strstr(name, "://"))
         return problem_set(problem,
                            "the destination '%.64s' is of no known kind: start it with /queue/, "
@@ -166,22 +161,50 @@ static bool check_name(const struct gateway_destination *destination, bool is_ba
     return true;
 }
 
-bool stomp_destination_read(const struct stomp_frame *frame, const char *own,
-                            struct gateway_destination *destination, char *queue,
-                            struct problem *problem)
+/* A name without a prefix is of the kind of the composite's first, as on ActiveMQ. */
+static bool read_name(const struct stomp_frame *frame, struct slice name, const char *own,
+                      struct gateway_destination *destination, char *queue, struct problem *problem)
 {
-    const char *text = stomp_header(frame, "destination");
-    if (!text)
-        return problem_set(problem, "%s needs the header 'destination'", frame->command);
-    bool is_bare = !*prefix_of(skip_spaces(text))->text;
-    if (queue)
-        queue[0] = '\0';
+    const char *inherited = prefix_of(skip_spaces(stomp_header(frame, "destination")))->text;
+    const char *start = (const char *)name.data;
+    char text[2 * LIMIT_NAME];
+    snprintf(text, sizeof text, "%s%.*s", *prefix_of(start)->text || *start == '/' ? "" : inherited,
+             (int)lesser(name.size, LIMIT_NAME + 64), start);
+    bool is_bare = !*prefix_of(text)->text;
     return stomp_destination_parse(text, own, destination, problem) &&
            read_routing_type(frame, queue ? "subscription-type" : "destination-type", is_bare,
                              destination, problem) &&
            check_name(destination, is_bare, problem) &&
            split_qualified_name(destination, queue, problem) &&
            translate_wildcard(destination, queue != NULL, problem);
+}
+
+bool stomp_destinations_read(const struct stomp_frame *frame, const char *own,
+                             struct stomp_destinations *destinations, char *queue,
+                             struct problem *problem)
+{
+    const char *text = stomp_header(frame, "destination");
+    if (!text)
+        return problem_set(problem, "%s needs the header 'destination'", frame->command);
+    if (queue)
+        queue[0] = '\0';
+    destinations->count = 0;
+    do {
+        text = skip_spaces(text);
+        struct slice name = {(const uint8_t *)text, strcspn(text, ",")};
+        if (destinations->count == STOMP_LIMIT_COMPOSITE)
+            return problem_set(problem, "a composite destination may have %d names: split it",
+                               STOMP_LIMIT_COMPOSITE);
+        struct gateway_destination *added = &destinations->items[destinations->count];
+        if (!read_name(frame, name, own, added, queue, problem))
+            return false;
+        const struct gateway_destination *same = destinations->items;
+        while (!gateway_same_destination(same, added))
+            same++;
+        destinations->count += same == added;
+        text += name.size;
+    } while (*text++ == ',');
+    return true;
 }
 
 /* ---- Writing ---- */
@@ -198,7 +221,8 @@ void stomp_put_destination(struct stomp_writer *out, const char *header, const c
 {
     if (!name)
         return;
-    bool is_temporary = without(name, "temp." STOMP_SHORT_NAME ".") != NULL;
+    bool is_temporary =
+        without(name, "temp." STOMP_SHORT_NAME ".") || without(name, "temp.openwire.");
     const char *rest = is_temporary ? without(name, own) : NULL;
     if (rest && rest[0] == '.')
         stomp_put_prefixed(out, header, prefix_text(is_topic, SCOPE_OWN_TEMPORARY), rest + 1);

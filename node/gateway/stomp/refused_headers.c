@@ -7,8 +7,6 @@
 enum { ON_BOTH = STOMP_ON_SEND | STOMP_ON_SUBSCRIBE };
 
 #define SEND_EACH "send each message with its own AMQ_SCHEDULED_DELAY"
-#define ONE_CONSUMER "give the messages one JMSXGroupID"
-#define NAME_SENDER "use a selector on a header that names the sender"
 #define NO_STREAMS "a queue keeps no message once it is acked"
 
 /* The first row that matches decides. */
@@ -24,12 +22,11 @@ static const struct stomp_refused_header {
     {"activemq.subcriptionName", STOMP_ON_SUBSCRIBE, {0}, NULL},
     {"activemq.selector", STOMP_ON_SUBSCRIBE, {0}, NULL},
     {"activemq.dispatchAsync", STOMP_ON_SUBSCRIBE, {0}, NULL}, /* Chooses only a thread there. */
-    {"activemq.exclusive", STOMP_ON_SUBSCRIBE, {"false"}, ONE_CONSUMER},
-    {"activemq.noLocal", STOMP_ON_SUBSCRIBE, {"false"}, NAME_SENDER},
+    {"activemq.exclusive", STOMP_ON_SUBSCRIBE, {0}, NULL},
+    {"activemq.noLocal", STOMP_ON_SUBSCRIBE, {0}, NULL},
     {"activemq.retroactive", STOMP_ON_SUBSCRIBE, {"false"}, "use a durable subscription"},
     {"activemq.maximumPendingMessageLimit", STOMP_ON_SUBSCRIBE, {"0", "-1"}, "set a ttl policy"},
     {"activemq.*", STOMP_ON_SUBSCRIBE, {"false", "0"}, "leave it out"},
-    {"browser", STOMP_ON_SUBSCRIBE, {"false"}, "look at a queue with qctl peek"},
     {"transformation", ON_BOTH, {"jms-byte"}, "bodies pass unchanged, so leave it out"},
     {"AMQ_SCHEDULED_REPEAT", STOMP_ON_SEND, {"0"}, SEND_EACH},
     {"AMQ_SCHEDULED_PERIOD", STOMP_ON_SEND, {"0"}, SEND_EACH},
@@ -37,7 +34,6 @@ static const struct stomp_refused_header {
     {"JMSDeliveryMode", STOMP_ON_SEND, {"2", "PERSISTENT"}, "give the header persistent"},
 
     /* Artemis and HornetQ. */
-    {"no-local", STOMP_ON_SUBSCRIBE, {"false"}, NAME_SENDER},
     {"_AMQ_LVQ_NAME", STOMP_ON_SEND, {0}, "a queue keeps every message, not only the last"},
     {"_HQ_LVQ_NAME", STOMP_ON_SEND, {0}, "a queue keeps every message, not only the last"},
 
@@ -52,7 +48,7 @@ static const struct stomp_refused_header {
     {"x-queue-type", ON_BOTH, {"classic", "quorum"}, NO_STREAMS},
     {"x-max-age", ON_BOTH, {0}, NO_STREAMS},
     {"x-stream-*", ON_BOTH, {0}, NO_STREAMS},
-    {"x-single-active-consumer", ON_BOTH, {"false"}, ONE_CONSUMER},
+    {"x-single-active-consumer", ON_BOTH, {"false"}, "subscribe with activemq.exclusive:true"},
     {"x-priority", STOMP_ON_SUBSCRIBE, {"0"}, "consumers have no priorities, so leave it out"},
 };
 

@@ -88,6 +88,26 @@ static void create_if_own(struct stomp_command *command,
     gateway_create_temporary(connection->session, command->step_token, destination->name);
 }
 
+/* The names of a composite destination all get the message, or none does. */
+static void send_to_each(struct stomp_command *command,
+                         const struct stomp_destinations *destinations, struct gateway_send send)
+{
+    struct gateway_session *session = command->connection->session;
+    bool commits = destinations->count > 1 && !send.transaction;
+    if (commits)
+        send.transaction = gateway_begin(session);
+    for (size_t i = 0; i < destinations->count; i++) {
+        bool is_last = i + 1 == destinations->count;
+        send.destination = destinations->items[i];
+        create_if_own(command, &send.destination);
+        if (!is_last)
+            qc_message_keep(send.message);
+        gateway_send(session, is_last && !commits ? command->token : command->step_token, &send);
+    }
+    if (commits)
+        gateway_end(send.transaction, command->token, GATEWAY_COMMIT, NULL);
+}
+
 bool stomp_send(struct stomp_command *command)
 {
     const struct stomp_frame *frame = command->frame;
@@ -98,7 +118,8 @@ bool stomp_send(struct stomp_command *command)
     bool has_reply_to = reply_text && *reply_text;
     struct gateway_send send = {0};
     struct gateway_destination reply_to;
-    if (!stomp_destination_read(frame, own, &send.destination, NULL, problem) ||
+    struct stomp_destinations destinations;
+    if (!stomp_destinations_read(frame, own, &destinations, NULL, problem) ||
         (has_reply_to && !stomp_destination_parse(reply_text, own, &reply_to, problem)) ||
         !stomp_check_headers(frame, STOMP_ON_SEND, problem) ||
         !stomp_transaction_of(command, &send.transaction) ||
@@ -110,7 +131,6 @@ bool stomp_send(struct stomp_command *command)
         qc_message_set_header(send.message, QC_REPLY_TO, stored);
         create_if_own(command, &reply_to);
     }
-    create_if_own(command, &send.destination);
-    gateway_send(command->connection->session, command->token, &send);
+    send_to_each(command, &destinations, send);
     return true;
 }

@@ -1,5 +1,5 @@
 /* SUBSCRIBE and UNSUBSCRIBE, and the MESSAGE, ACK and NACK frames of a subscription. */
-#include "node/gateway/stomp/connection.h"
+#include "node/gateway/stomp/subscription.h"
 
 #include "node/gateway/stomp/headers.h"
 #include "node/gateway/stomp/refused_headers.h"
@@ -8,22 +8,10 @@
 #include "wire/envelope.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 enum { SUBSCRIPTIONS_MAX = 1024, DEFAULT_PREFETCH = 1000 };
-
-enum stomp_ack_mode { ACK_AUTO, ACK_CUMULATIVE, ACK_INDIVIDUAL };
-
-struct stomp_subscription {
-    const char *id;
-    struct list link;
-    struct gateway_consumer *consumer;
-    struct gateway_destination source;
-    char queue[LIMIT_NAME + 1]; /* The durable queue that collects from its topic, or empty. */
-    enum stomp_ack_mode mode;
-    bool has_id; /* A client of 1.0 may give none; `id` is then the destination. */
-    char text[];
-};
 
 /* ---- The headers of SUBSCRIBE ---- */
 
@@ -31,6 +19,17 @@ static bool header_is(const struct stomp_frame *frame, const char *name, const c
 {
     const char *found = stomp_header(frame, name);
     return found && strcasecmp(found, value) == 0;
+}
+
+/* Leaves `value` true if it is. */
+static bool read_switch(const struct stomp_frame *frame, const char *name, bool *value,
+                        struct problem *problem)
+{
+    *value |= header_is(frame, name, "true");
+    return !stomp_header(frame, name) || header_is(frame, name, "true") ||
+           header_is(frame, name, "false") ||
+           problem_set(problem, "%s is '%.64s': give true or false", name,
+                       stomp_header(frame, name));
 }
 
 static bool read_mode(const char *text, enum stomp_ack_mode *mode, struct problem *problem)
@@ -154,10 +153,73 @@ static const char *id_of(struct stomp_command *command)
 
 /* ---- SUBSCRIBE and UNSUBSCRIBE ---- */
 
+static bool read_settings(struct stomp_command *command, struct stomp_subscription *subscription)
+{
+    const struct stomp_frame *frame = command->frame;
+    struct problem *problem = &command->problem;
+    struct gateway_consume *settings = &subscription->settings;
+    bool browses = false, has_topic = false, is_durable = subscription->queue[0];
+    if (!stomp_check_headers(frame, STOMP_ON_SUBSCRIBE, problem) ||
+        !read_mode(stomp_header(frame, "ack"), &subscription->mode, problem) ||
+        !read_prefetch(frame, &settings->prefetch, problem) ||
+        !read_switch(frame, "activemq.exclusive", &settings->exclusive, problem) ||
+        !read_switch(frame, "activemq.noLocal", &settings->no_local, problem) ||
+        !read_switch(frame, "no-local", &settings->no_local, problem) ||
+        !read_switch(frame, "browser", &browses, problem))
+        return false;
+    for (size_t i = 0; i < subscription->destination_count; i++) {
+        const struct gateway_destination *source = &subscription->destinations[i];
+        if (!choose_queue(command, source, subscription->id, subscription->queue))
+            return false;
+        has_topic |= source->is_topic;
+        subscription->has_wildcard |= gateway_is_queue_pattern(source);
+        is_durable |= subscription->queue[0] != '\0';
+        if (is_durable && subscription->destination_count > 1)
+            return problem_set(problem,
+                               "a durable subscription cannot be to a composite destination: use a "
+                               "wildcard, or a subscription for each topic");
+    }
+    if (browses && has_topic)
+        return problem_set(problem,
+                           "browser is for queues, and a topic keeps no messages: leave it out");
+    if (settings->no_local && !has_topic)
+        return problem_set(problem, "no-local and activemq.noLocal are for topics: on a queue, use "
+                                    "a selector on a header that names the sender");
+    subscription->browser = browses ? ++command->connection->browser_count : 0;
+    settings->queue = is_durable ? subscription->queue : NULL;
+    settings->only_this_topic = durable_header(frame) != NULL;
+    settings->selector =
+        selector_of(frame) ? must_copy(selector_of(frame), strlen(selector_of(frame))) : NULL;
+    settings->text_numbers = true;
+    settings->credit = GATEWAY_UNLIMITED_CREDIT;
+    settings->auto_ack = subscription->mode == ACK_AUTO;
+    return true;
+}
+
+static void subscription_free(struct stomp_subscription *subscription)
+{
+    LIST_EACH(link, &subscription->sources)
+    {
+        stomp_source_free(stomp_source_at(link));
+    }
+    free((char *)subscription->settings.selector);
+    free(subscription->cursor);
+    buffer_release(&subscription->written_tags);
+    list_remove(&subscription->link);
+    stomp_names_remove(&subscription->connection->subscriptions, subscription);
+}
+
+void stomp_free_subscriptions(struct stomp_connection *connection)
+{
+    LIST_EACH(link, &connection->subscription_list)
+    {
+        subscription_free(stomp_subscription_at(link));
+    }
+}
+
 bool stomp_subscribe(struct stomp_command *command)
 {
     struct stomp_connection *connection = command->connection;
-    const struct stomp_frame *frame = command->frame;
     struct problem *problem = &command->problem;
     const char *id = id_of(command);
     if (!id)
@@ -168,34 +230,28 @@ bool stomp_subscribe(struct stomp_command *command)
     if (connection->subscriptions.count == SUBSCRIPTIONS_MAX)
         return problem_set(problem, "this connection has %d subscriptions already: open another",
                            SUBSCRIPTIONS_MAX);
-    struct stomp_subscription asked = {.has_id = stomp_header(frame, "id") != NULL};
-    uint32_t prefetch = 0;
-    if (!stomp_destination_read(frame, gateway_temporary_prefix(connection->gateway), &asked.source,
-                                asked.queue, problem) ||
-        !stomp_check_headers(frame, STOMP_ON_SUBSCRIBE, problem) ||
-        !read_mode(stomp_header(frame, "ack"), &asked.mode, problem) ||
-        !read_prefetch(frame, &prefetch, problem) ||
-        !choose_queue(command, &asked.source, id, asked.queue))
+    struct stomp_subscription asked = {.connection = connection,
+                                       .has_id = stomp_header(command->frame, "id") != NULL};
+    struct stomp_destinations destinations;
+    if (!stomp_destinations_read(command->frame, gateway_temporary_prefix(connection->gateway),
+                                 &destinations, asked.queue, problem))
         return false;
 
-    struct stomp_subscription *subscription = must_alloc(sizeof *subscription + strlen(id) + 1);
+    size_t size = destinations.count * sizeof *destinations.items;
+    struct stomp_subscription *subscription = must_alloc(sizeof asked + size + strlen(id) + 1);
     *subscription = asked;
-    subscription->id = memcpy(subscription->text, id, strlen(id) + 1);
+    subscription->destination_count = destinations.count;
+    memcpy(subscription->destinations, destinations.items, size);
+    subscription->id = memcpy(subscription->destinations + destinations.count, id, strlen(id) + 1);
+    list_init(&subscription->sources);
     list_init(&subscription->link);
     list_append(&connection->subscription_list, &subscription->link);
     stomp_names_add(&connection->subscriptions, subscription);
-    subscription->consumer = gateway_consume(connection->session, command->token,
-                                             &(struct gateway_consume){
-                                                 .source = asked.source,
-                                                 .queue = asked.queue[0] ? asked.queue : NULL,
-                                                 .only_this_topic = durable_header(frame) != NULL,
-                                                 .selector = selector_of(frame),
-                                                 .text_numbers = true,
-                                                 .prefetch = prefetch,
-                                                 .credit = GATEWAY_UNLIMITED_CREDIT,
-                                                 .auto_ack = asked.mode == ACK_AUTO,
-                                                 .owner = subscription,
-                                             });
+    if (!read_settings(command, subscription)) {
+        subscription_free(subscription);
+        return false;
+    }
+    stomp_sources_open(subscription, command);
     return true;
 }
 
@@ -205,10 +261,8 @@ static struct stomp_subscription *find_by_source(struct stomp_connection *connec
 {
     LIST_EACH(link, &connection->subscription_list)
     {
-        struct stomp_subscription *other = CONTAINER_OF(link, struct stomp_subscription, link);
-        if (other->source.is_topic == source->is_topic &&
-            strcmp(other->source.name, source->name) == 0)
-            return other;
+        if (gateway_same_destination(stomp_subscription_at(link)->destinations, source))
+            return stomp_subscription_at(link);
     }
     return NULL;
 }
@@ -221,12 +275,13 @@ bool stomp_unsubscribe(struct stomp_command *command)
     if (!id)
         return false;
     struct stomp_subscription *subscription = stomp_names_find(&connection->subscriptions, id);
-    struct gateway_destination source;
+    struct stomp_destinations destinations;
+    const struct gateway_destination *source = destinations.items;
     char queue[LIMIT_NAME + 1];
-    bool has_source = stomp_destination_read(frame, gateway_temporary_prefix(connection->gateway),
-                                             &source, queue, NULL);
+    bool has_source = stomp_destinations_read(frame, gateway_temporary_prefix(connection->gateway),
+                                              &destinations, queue, NULL);
     if (!subscription && has_source && !stomp_header(frame, "id"))
-        subscription = find_by_source(connection, &source);
+        subscription = find_by_source(connection, source);
 
     /* The headers that make a subscription durable delete its queue here. */
     char doomed[LIMIT_NAME + 1] = "";
@@ -235,34 +290,54 @@ bool stomp_unsubscribe(struct stomp_command *command)
             return false;
     } else if (outlasts_subscriber(frame) && subscription) {
         memcpy(doomed, subscription->queue, sizeof doomed);
-    } else if (outlasts_subscriber(frame) && has_source && source.is_topic) {
-        if (!name_rabbit_queue(command, source.name, id, doomed))
+    } else if (outlasts_subscriber(frame) && has_source && source->is_topic) {
+        if (!name_rabbit_queue(command, source->name, id, doomed))
             return false;
     } else if (!subscription) {
         return problem_set(&command->problem, "there is no subscription '%.64s' on this connection",
                            id);
     }
     if (subscription) {
-        gateway_cancel(subscription->consumer, doomed[0] ? command->step_token : command->token);
-        list_remove(&subscription->link);
-        stomp_names_remove(&connection->subscriptions, subscription);
+        LIST_EACH(link, &subscription->sources)
+        {
+            if (!subscription->browser)
+                gateway_cancel(stomp_source_at(link)->consumer, command->step_token);
+        }
+        subscription_free(subscription);
     }
     if (doomed[0])
         gateway_delete_queue(connection->session, command->token, doomed);
+    else
+        gateway_sync(connection->session, command->token);
     return true;
 }
 
 void stomp_consumer_ended(void *self, void *owner, const struct gateway_result *result)
 {
     struct stomp_connection *connection = self;
+    const struct stomp_source *source = owner;
+    if (source->is_matched && result->refusal == QC_REFUSAL_NOT_FOUND)
+        return;
     struct problem problem;
-    problem_set(&problem, "the subscription '%.64s' has ended: %s",
-                ((struct stomp_subscription *)owner)->id, result->text);
+    problem_set(&problem, "the subscription '%.64s' has ended: %s", source->subscription->id,
+                result->text);
     gateway_refuse(connection->session, (struct slice){0}, result->refusal, problem.text);
     gateway_close(connection->gateway, GATEWAY_SERVER_CLOSED);
 }
 
 /* ---- MESSAGE, ACK and NACK ---- */
+
+static struct stomp_subscription *subscription_of(const struct gateway_delivery *delivery)
+{
+    return ((struct stomp_source *)gateway_delivery_owner(delivery))->subscription;
+}
+
+/* Tags rise only within a source, so over several the order of writing says what an ack covers. */
+static bool notes_order(const struct stomp_subscription *subscription)
+{
+    return subscription->mode == ACK_CUMULATIVE &&
+           (subscription->destination_count > 1 || subscription->has_wildcard);
+}
 
 /* The next unsettled copy of a message after `previous`, in this subscription or, for NULL, any. */
 static struct gateway_delivery *next_copy(const struct stomp_connection *connection, uint64_t id,
@@ -271,7 +346,7 @@ static struct gateway_delivery *next_copy(const struct stomp_connection *connect
 {
     struct gateway_delivery *copy = gateway_next_copy(
         connection->gateway, id, previous ? gateway_delivery_name(previous).tag : 0);
-    while (copy && subscription && gateway_delivery_owner(copy) != subscription)
+    while (copy && subscription && subscription_of(copy) != subscription)
         copy = gateway_next_copy(connection->gateway, id, gateway_delivery_name(copy).tag);
     return copy;
 }
@@ -291,13 +366,15 @@ void stomp_write_delivery(void *self, void *owner, const struct gateway_delivery
                           const qc_message *message)
 {
     struct stomp_connection *connection = self;
-    const struct stomp_subscription *subscription = owner;
+    const struct gateway_destination *source = &((struct stomp_source *)owner)->destination;
+    struct stomp_subscription *subscription = ((struct stomp_source *)owner)->subscription;
+    if (notes_order(subscription))
+        put_u64(&subscription->written_tags, gateway_delivery_name(delivery).tag);
     struct stomp_writer *out = &connection->out;
     const char *own = gateway_temporary_prefix(connection->gateway);
-    const char *topic = subscription->source.is_topic ? qc_message_topic(message) : NULL;
+    const char *topic = source->is_topic ? qc_message_topic(message) : NULL;
     stomp_put_command(out, "MESSAGE");
-    stomp_put_destination(out, "destination", own, subscription->source.is_topic,
-                          topic ? topic : subscription->source.name);
+    stomp_put_destination(out, "destination", own, source->is_topic, topic ? topic : source->name);
     stomp_put_header(out, "subscription", subscription->has_id ? subscription->id : NULL);
     stomp_put_header(out, "ack", delivery ? qc_message_receipt(message) : NULL);
     stomp_put_header(out, "message-id",
@@ -353,6 +430,32 @@ static struct gateway_delivery *find_named(struct stomp_command *command, const 
     return NULL;
 }
 
+/* Settles what was written before `settle.last`, in whichever source. */
+static void settle_earlier(struct stomp_command *command, struct buffer *written_tags,
+                           struct gateway_settle settle)
+{
+    uint64_t last_tag = gateway_delivery_name(settle.last).tag;
+    struct reader in = reader_of(buffer_slice(written_tags));
+    while (in.left > 0 && (settle.first_tag = get_u64(&in)) != last_tag)
+        if ((settle.last = gateway_find_delivery(command->connection->gateway, settle.first_tag)))
+            gateway_settle(command->step_token, &settle);
+    buffer_consume(written_tags, written_tags->size - in.left);
+}
+
+/* Clients ack what they browse, as ActiveMQ expects. Those of 1.0 name no subscription. */
+static bool names_browsed(const struct stomp_command *command, const char *name)
+{
+    const struct stomp_connection *connection = command->connection;
+    const char *id = stomp_header(command->frame, "subscription");
+    const struct stomp_subscription *subscription =
+        id ? stomp_names_find(&connection->subscriptions, id) : NULL;
+    uint64_t message_id;
+    if (subscription || connection->browser_count == 0)
+        return subscription && subscription->browser;
+    return strcmp(name, STOMP_BROWSED) == 0 || (id_parse(slice_of(name), &message_id) &&
+                                                !next_copy(connection, message_id, NULL, NULL));
+}
+
 static bool settle(struct stomp_command *command, qc_settlement how, const char *reason)
 {
     const struct stomp_frame *frame = command->frame;
@@ -360,10 +463,17 @@ static bool settle(struct stomp_command *command, qc_settlement how, const char 
                                                !stomp_header(frame, "message-id"));
     const char *name = stomp_required_header(command, by_id ? "id" : "message-id");
     struct gateway_settle settle = {.how = how, .reason = reason};
-    if (!name || !stomp_transaction_of(command, &settle.transaction) ||
-        !(settle.last = find_named(command, name)))
+    if (!name || !stomp_transaction_of(command, &settle.transaction))
         return false;
-    const struct stomp_subscription *subscription = gateway_delivery_owner(settle.last);
+    if (names_browsed(command, name)) {
+        gateway_sync(command->connection->session, command->token);
+        return true;
+    }
+    if (!(settle.last = find_named(command, name)))
+        return false;
+    struct stomp_subscription *subscription = subscription_of(settle.last);
+    if (notes_order(subscription))
+        settle_earlier(command, &subscription->written_tags, settle);
     if (subscription->mode == ACK_INDIVIDUAL)
         settle.first_tag = gateway_delivery_name(settle.last).tag;
     gateway_settle(command->token, &settle);
