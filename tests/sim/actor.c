@@ -264,7 +264,7 @@ void workload_init(struct workload *workload, struct cluster *cluster)
     *workload = (struct workload){world, history, .cluster = cluster};
     choose_mix(world, &workload->mix);
     history->max_deliveries = (unsigned)world_between(world, 1, 5);
-    history->whole_groups = world_chance(world, 40);
+    history->whole_groups = world_chance(world, 50);
     history->shortest_lease_ms = world_between(world, 200, 1000);
     history->max_hold_ms = world_chance(world, 30) ? world_between(world, 300, 2000) : 0;
     workload->dedupe_window.state = world_chance(world, 3) ? WINDOW_TO_FILL : WINDOW_CHECKED;
@@ -273,7 +273,9 @@ void workload_init(struct workload *workload, struct cluster *cluster)
     actor_init(&workload->watcher, workload, "watcher", watch);
     add_workers(workload, NULL, world_between(world, 2, LIBRARY_WORKERS_MAX));
     for (size_t i = 0; client_protocols[i]; i++)
-        add_workers(workload, client_protocols[i], world_between(world, 0, GATEWAY_WORKERS_MAX));
+        if (history->whole_groups || !client_protocols[i]->retries_itself)
+            add_workers(workload, client_protocols[i],
+                        world_between(world, 0, GATEWAY_WORKERS_MAX));
 }
 
 static void advance_actor(struct actor *actor, bool may_start)

@@ -105,7 +105,7 @@ struct workload {
     uint64_t work_began_ms;
 
     size_t worker_count;
-    struct actor workers[LIBRARY_WORKERS_MAX + GATEWAY_WORKERS_MAX], admin, reader, watcher;
+    struct actor workers[LIBRARY_WORKERS_MAX + 2 * GATEWAY_WORKERS_MAX], admin, reader, watcher;
 
     /* The operator's. */
     size_t tasks_done;

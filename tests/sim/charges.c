@@ -98,7 +98,11 @@ static bool settled_before_leaving(const struct sim_delivery *delivery)
 /* When its client stopped sitting on the delivery. */
 static uint64_t let_go_ms(const struct sim_delivery *delivery)
 {
-    if (settled_before_leaving(delivery))
+    const struct sim_request *request = delivery->settlement;
+    bool is_kept = delivery->subscription->client->keeps_failed && request &&
+                   (delivery->how == QC_ROLLBACK || request->aborts ||
+                    (request->commits && request->outcome != REQUEST_DONE));
+    if (settled_before_leaving(delivery) && !is_kept)
         return delivery->settlement->began_ms;
     if (delivery->by_receipt)
         return is_handed_over(delivery->settlement) ? delivery->settlement->began_ms : SIM_NEVER;
@@ -130,15 +134,16 @@ static bool explain_rollback(const struct history *history, struct charge *charg
 {
     const struct sim_request *request = delivery->settlement;
     bool in_time = settled_before_leaving(delivery);
+    if (delivery->retries > 0) {
+        charge->alone = true;
+        return true;
+    }
     if (request && request->aborts && !request->dropped && (in_time || delivery->by_receipt)) {
         charge->batch = delivery->by_receipt ? NULL : request;
         charge->alone = request->settled_count == 1;
         return true;
     }
-    if (delivery->retried) {
-        charge->alone = true;
-        return true;
-    }
+
     if (maybe_settled(delivery, QC_ROLLBACK)) {
         charge->alone = settled(delivery, QC_ROLLBACK) || delivery->subscription->left == 0;
         return true;
@@ -198,12 +203,12 @@ static const char *explain_loss(const struct history *history, const struct char
                : NULL;
 }
 
-static bool is_taken(struct charges earlier, const struct sim_delivery *delivery)
+static unsigned times_charged(struct charges earlier, const struct sim_delivery *delivery)
 {
+    unsigned count = 0;
     for (size_t i = 0; i < earlier.count; i++)
-        if (earlier.items[i].delivery == delivery)
-            return true;
-    return false;
+        count += earlier.items[i].delivery == delivery;
+    return count;
 }
 
 /* The delivery that failed lies from `first` on, and before the one that showed the attempt. */
@@ -219,8 +224,8 @@ static const char *find_explanation(const struct history *history, struct charge
          each = next_in(each->next, each->home)) {
         if (each->subscription->client == charge->client)
             since_ms = lesser(since_ms, each->at_ms);
-        if ((!is_taken(earlier, each) ||
-             (each->retried && attempt->outcome != OUTCOME_ROLLED_BACK)) &&
+        if (times_charged(earlier, each) <
+                each->retries + (each->retries == 0 || attempt->outcome != OUTCOME_ROLLED_BACK) &&
             explain_by_delivery(history, charge, each)) {
             charge->delivery = each;
             return "checks: attempt explained by its client's act";
@@ -342,7 +347,7 @@ static uint64_t limit_of(const struct history *history, const struct sim_deliver
     uint64_t limit = history->max_deliveries;
     for (const struct sim_delivery *each = delivery->message->deliveries; each != delivery;
          each = each->next)
-        limit += each->retried && each->home == delivery->home;
+        limit += each->home == delivery->home ? each->retries : 0;
     return limit;
 }
 

@@ -7,6 +7,8 @@
 #include "node/gateway/gateway.h"
 #include "tests/sim/history.h"
 
+#define LOGOUT_TOKEN ((uint64_t)INT64_MAX)
+
 struct gateway_worker;
 
 enum client_ack_mode { CLIENT_ACK_AUTO, CLIENT_ACK_CUMULATIVE, CLIENT_ACK_INDIVIDUAL };
@@ -27,6 +29,9 @@ struct client_command {
 
 struct client_protocol {
     const char *name; /* Starts the address of each machine that speaks it. */
+    /* As in JMS: the client keeps what has failed, and holds whole groups. It acks one message at a
+     * time, hears of neither an ack's fate nor a duplicate, and can give no time to live. */
+    bool retries_itself;
     /* The node's side. */
     void (*accept)(struct gateway_core *core, struct io_stream *stream);
 
@@ -44,7 +49,7 @@ struct client_protocol {
     size_t (*received)(struct gateway_worker *worker, struct slice bytes);
 };
 
-extern const struct client_protocol stomp_client_protocol;
+extern const struct client_protocol stomp_client_protocol, openwire_client_protocol;
 /* Ends with NULL. */
 extern const struct client_protocol *const client_protocols[];
 
@@ -58,6 +63,8 @@ void gateway_worker_refused(struct gateway_worker *worker, uint64_t token, qc_re
                             const char *text);
 void gateway_worker_delivered(struct gateway_worker *worker, size_t subscription_id,
                               const struct shown_message *shown);
+/* The client exits without a goodbye, after an error that has left its connection open. */
+void gateway_worker_gives_up(struct gateway_worker *worker, const char *text);
 /* The gateway ends the connection. Without `expected`, that fails the run. */
 void gateway_worker_dismissed(struct gateway_worker *worker, bool expected, const char *text);
 

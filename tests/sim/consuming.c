@@ -219,7 +219,7 @@ static void settle_after_failing(struct actor *actor, struct held_delivery held,
     struct sim_request *request = begin(actor);
     bool rolls_back = how == QC_ROLLBACK;
     delivery_settle(held.delivery, request, how, QC_BY_POLICY);
-    held.delivery->retried = true;
+    held.delivery->retries = 1;
     world_count(actor->workload->world, "clients: failed and kept");
     qc_set_timeout(actor->client, QC_FOREVER);
     qc_status failed = qc_settle_async(actor->client, receipt, QC_FAIL, "it failed", QC_BY_POLICY,

@@ -10,9 +10,8 @@
 
 enum { SUBSCRIPTIONS_AT_ONCE = 3, LOGIN_WITHIN_MS = 2000, RECEIPT_SIZE = 2 * ID_TEXT_SIZE };
 
-#define LOGOUT_TOKEN ((uint64_t)INT64_MAX)
-
-const struct client_protocol *const client_protocols[] = {&stomp_client_protocol, NULL};
+const struct client_protocol *const client_protocols[] = {&stomp_client_protocol,
+                                                          &openwire_client_protocol, NULL};
 
 enum worker_state { WORKER_LOGGING_IN, WORKER_OPEN, WORKER_LOGGING_OUT, WORKER_ENDED };
 
@@ -87,7 +86,8 @@ void gateway_worker_confirmed(struct gateway_worker *worker, uint64_t token, boo
     request_answer(request, QC_REFUSAL_NONE, "");
     for (size_t i = 0; i < request->message_count; i++) {
         struct sim_message *message = worker->history->messages[request->first_message + i];
-        if (!request->commits || message->dedupe_key == 0)
+        if (message->dedupe_key == 0 ||
+            !(request->commits || worker->actor->protocol->retries_itself))
             message_confirm(message, !request->commits && duplicate);
     }
 }
@@ -109,6 +109,12 @@ void gateway_worker_dismissed(struct gateway_worker *worker, bool expected, cons
                        (strstr(text, KICKED_TEXT) || strstr(text, "turned this client away"))))
         history_fail(worker->history, "a valid client of a gateway was told: %s", text);
     actor->ended_well = true;
+    worker->state = WORKER_ENDED;
+}
+
+void gateway_worker_gives_up(struct gateway_worker *worker, const char *text)
+{
+    world_log(worker->history->world, "%s gives up: %s", worker->actor->record->name, text);
     worker->state = WORKER_ENDED;
 }
 
@@ -163,7 +169,9 @@ static void subscribe(struct gateway_worker *worker, size_t *slot)
         return;
     struct worker_subscription subscription = {
         history_add_subscription(worker->history, actor->record),
-        (enum client_ack_mode)actor_pick(actor, CLIENT_ACK_AUTO, CLIENT_ACK_INDIVIDUAL)};
+        actor->protocol->retries_itself
+            ? CLIENT_ACK_INDIVIDUAL
+            : (enum client_ack_mode)actor_pick(actor, CLIENT_ACK_AUTO, CLIENT_ACK_INDIVIDUAL)};
     subscription.record->keeps_leases = true;
     subscription.record->auto_ack = subscription.mode == CLIENT_ACK_AUTO;
     subscription.record->odd_only = actor_chance(actor, 25);
@@ -269,6 +277,12 @@ static struct sim_delivery *settle(struct gateway_worker *worker, struct client_
 {
     struct worker_delivery held = take(worker, index);
     qc_settlement how = actor_choose_settlement(worker->actor, held.record);
+    if (worker->actor->protocol->retries_itself) {
+        how = command.in_transaction ? QC_ACK : how;
+        /* The first failure outside a transaction is silent, so the report of one stands for two.
+         */
+        held.record->retries = how == QC_ROLLBACK ? 2 : request->aborts;
+    }
     for (size_t i = index; held.cumulative && i-- > 0;) {
         if (worker->held[i].record->subscription != held.record->subscription)
             continue;
@@ -335,7 +349,11 @@ static void settle_alone(struct gateway_worker *worker, size_t index)
         send_again(worker, command_of(worker, false, sending->began), sending, delivery);
     }
     struct sim_request *request = request_begin(worker->history, actor->record);
-    settle(worker, command_of(worker, false, token_for(worker, request)), request, index);
+    bool is_answered = !actor->protocol->retries_itself;
+    if (!is_answered)
+        request_end(request, REQUEST_UNKNOWN);
+    settle(worker, command_of(worker, false, is_answered ? token_for(worker, request) : 0), request,
+           index);
 }
 
 static void settle_some(struct gateway_worker *worker)
@@ -420,6 +438,7 @@ void gateway_worker_start(struct actor *actor, struct io *io)
     worker->stream = io_connect(io, address, &handler, worker);
     actor->gateway_worker = worker;
     actor->record->uses_gateway = true;
+    actor->record->keeps_failed = actor->protocol->retries_itself;
     world_log(worker->history->world, "%s connects to %s", actor->record->name, address);
     actor->protocol->login(command_of(worker, false, 0), actor->record->name);
 }

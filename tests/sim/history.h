@@ -18,8 +18,9 @@ struct sim_client {
     char name[CLIENT_NAME_SIZE]; /* Ends in '#' and its number, so that attempts can be traced. */
     const struct machine *machine;
     bool uses_gateway;
-    bool was_kicked; /* The operator has tried to, at least. */
-    bool settles;    /* The client has had a subscription without auto_ack. */
+    bool was_kicked;   /* The operator has tried to, at least. */
+    bool keeps_failed; /* A rollback or a refused commit leaves its messages with the client. */
+    bool settles;      /* The client has had a subscription without auto_ack. */
     uint64_t began_ms;
     uint64_t died_ms; /* When it ended without a goodbye, through no doing of a node's. */
 };
@@ -107,7 +108,7 @@ struct sim_delivery {
     qc_settlement how;
     int64_t delay_ms;
     bool implied;      /* A cumulative settlement covered it, if it was still held. */
-    bool retried;      /* QC_FAIL was asked for it. */
+    unsigned retries;  /* At most so many times QC_FAIL was asked for it. */
     bool by_receipt;   /* QC_HOLD was asked for it. */
     uint64_t lease_ms; /* The shortest that its policy or its holder can have given it. */
 };

@@ -1,5 +1,6 @@
 /* What actors send. */
 #include "tests/sim/actor.h"
+#include "tests/sim/client_protocol.h"
 
 #include <inttypes.h>
 
@@ -27,7 +28,8 @@ static void choose_content(struct actor *actor, struct sim_message *sent)
         sent->group = (unsigned)actor_pick(actor, 1, GROUPS);
     if (sent->target != ORDERED && actor_chance(actor, mix->delays))
         sent->delay_ms = (int64_t)actor_pick(actor, 1, 800);
-    if (sent->target != COLD && actor_chance(actor, mix->expiry))
+    bool has_ttl = !actor->protocol || !actor->protocol->retries_itself;
+    if (sent->target != COLD && has_ttl && actor_chance(actor, mix->expiry))
         sent->ttl_ms = actor_chance(actor, 15) ? 0 : (int64_t)actor_pick(actor, 1, 800);
     world_log(actor->workload->world,
               "%s: message %zu to %s in request %" PRIu64 " (%zu bytes, priority %d, key %u, "
