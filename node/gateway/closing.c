@@ -36,7 +36,8 @@ void gateway_close(struct gateway_connection *connection, enum gateway_ending en
 
 void gateway_abort(struct gateway_connection *connection, enum gateway_ending ending)
 {
-    connection->aborted = true;
+    if (!connection->abort_text)
+        connection->abort_text = "the connection was closed first";
     gateway_close(connection, ending);
 }
 
@@ -70,7 +71,7 @@ void closing_kicked(void *context, const qc_result *result)
 {
     struct gateway_connection *connection = context;
     (void)result;
-    connection->aborted = true;
+    connection->abort_text = KICKED_TEXT;
     closing_begin(connection, GATEWAY_SERVER_CLOSED, GATEWAY_UNAVAILABLE, KICKED_TEXT);
 }
 

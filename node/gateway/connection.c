@@ -177,7 +177,7 @@ uint64_t gateway_acknowledged(struct gateway_connection *connection)
 
 static uint64_t heartbeat_time(const struct gateway_connection *connection)
 {
-    bool beats = connection->beat_every_ms > 0 && !connection->aborted && !connection->hung_up &&
+    bool beats = connection->beat_every_ms > 0 && !connection->abort_text && !connection->hung_up &&
                  connection->phase < GATEWAY_LINGERING && io_unsent(connection->stream) == 0;
     return beats ? connection->spoke_ms + connection->beat_every_ms : IO_NEVER;
 }

@@ -97,7 +97,8 @@ struct gateway_connection {
     enum gateway_ending ending;
     enum gateway_fault fault;
     const char *fault_text; /* A literal, or NULL if the core did not end the connection. */
-    bool aborted, evicted, output_ended, has_logout;
+    const char *abort_text; /* Why operations that have not started fail; NULL while they may. */
+    bool evicted, output_ended, has_logout;
     bool stays; /* Only the login ends. */
     struct buffer logout_token;
     uint64_t closing_ms, linger_deadline_ms;

@@ -127,8 +127,8 @@ static bool try_to_start(struct gateway_operation *operation)
     struct gateway_session *session = operation->session;
     if (operation->is_awaiting && operation->requests > 0)
         return false;
-    if (session->connection->aborted)
-        operation_fail(operation, QC_NOT_DONE, QC_REFUSAL_NONE, "the connection was closed first");
+    if (session->connection->abort_text)
+        operation_fail(operation, QC_NOT_DONE, QC_REFUSAL_NONE, session->connection->abort_text);
     if (operation->result.status != QC_OK)
         return true;
     /* The protocol hears of a failure first, since it may want nothing more to take effect. */

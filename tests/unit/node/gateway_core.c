@@ -3,6 +3,7 @@
 #include "node/gateway/gateway.h"
 #include "tests/sim/world/world.h"
 #include "wire/base/alloc.h"
+#include "wire/frame.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -27,6 +28,7 @@ static struct {
     char completions[128]; /* The tokens in order, with a '!' after each failure. */
     uint64_t tags[TAGS_KEPT];
     size_t deliveries;
+    char last_text[128], client_id[32];
 } site;
 
 static size_t ignore_bytes(void *self, struct slice bytes)
@@ -40,12 +42,25 @@ static void ignore(void *self)
     (void)self;
 }
 
+static void ignore_fatal(void *self, enum gateway_fault fault, const char *text)
+{
+    (void)self, (void)fault, (void)text;
+}
+
 static void completed(void *self, struct slice token, const struct gateway_result *result)
 {
     (void)self;
     size_t size = strlen(site.completions);
     snprintf(site.completions + size, sizeof site.completions - size, "%.*s%s", SLICE_ARGS(token),
              result->status == QC_OK ? "" : "!");
+    if (token.size > 0)
+        snprintf(site.last_text, sizeof site.last_text, "%s", result->text ? result->text : "");
+}
+
+static void take_row(void *self, struct slice token, const qc_row *row)
+{
+    (void)self, (void)token;
+    snprintf(site.client_id, sizeof site.client_id, "%s", qc_row_string(row, "client"));
 }
 
 static void write_delivery(void *self, void *owner, const struct gateway_delivery *delivery,
@@ -77,6 +92,8 @@ static void accept_stream(void *context, struct io_stream *stream)
                                                      .short_name = "test",
                                                      .received = ignore_bytes,
                                                      .completed = completed,
+                                                     .row = take_row,
+                                                     .write_fatal = ignore_fatal,
                                                      .write_delivery = write_delivery,
                                                      .release = ignore};
     if (site.connection) {
@@ -203,6 +220,26 @@ static void a_session_that_waits_holds_up_no_other(void **state)
     expect_deliveries(1);
 }
 
+static void an_operation_that_a_kick_cuts_off_names_the_kick(void **state)
+{
+    (void)state;
+    struct gateway_consumer *consumer = consume("q", GATEWAY_UNLIMITED_CREDIT, true);
+    net_block(site.node, site.client, true);
+    send_to(site.session, "q", "a", NULL);
+    gateway_call(site.session, slice_of("b"), "consumers", NULL, NULL);
+    await("ab");
+    expect_deliveries(1);
+    gateway_cancel(consumer, slice_of("c"));
+    qc_options *options = qc_options_new();
+    qc_client *admin = embedded_client_open(
+        machine_io(site.node), (struct embedded_servers){.addresses = NODE_ADDRESS}, options);
+    qc_admin_step_async(admin, "kick", QC_ARGS("client", site.client_id), NULL, NULL, NULL);
+    await("c!");
+    assert_string_equal(site.last_text, KICKED_TEXT);
+    qc_free(admin);
+    qc_options_free(options);
+}
+
 static void credit_paces_deliveries_and_a_discard_leaves_them_held(void **state)
 {
     (void)state;
@@ -269,6 +306,7 @@ int main(void)
         CORE_TEST(operations_complete_in_order_and_go_on_after_a_failure),
         CORE_TEST(a_failed_operation_fails_the_commit_of_its_transaction),
         CORE_TEST(a_session_that_waits_holds_up_no_other),
+        CORE_TEST(an_operation_that_a_kick_cuts_off_names_the_kick),
         CORE_TEST(credit_paces_deliveries_and_a_discard_leaves_them_held),
         CORE_TEST(a_connection_carries_thousands_of_consumers),
         cmocka_unit_test(every_use_of_memory_gives_way_when_the_node_is_short),
