@@ -193,7 +193,7 @@ static void corrupt_an_entry(struct faults *faults, struct sim_node *node)
 static void corrupt_all_now(struct faults *faults)
 {
     bool restart = world_chance(faults->world, 70);
-    fault_announce(faults, "fault: corruption on every node", NULL);
+    fault_announce(faults, FAULT_CORRUPTION_EVERYWHERE, NULL);
     for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
         struct sim_node *node = &faults->cluster->nodes[i];
         if (!node->server || node->membership != MEMBER)

@@ -7,6 +7,8 @@
 
 #include "tests/sim/actor.h"
 
+#define FAULT_CORRUPTION_EVERYWHERE "fault: corruption on every node"
+
 enum { FAULT_KINDS_MAX = 32 };
 
 struct faults;

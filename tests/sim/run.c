@@ -90,6 +90,10 @@ static void run_phases(struct sim_run *run)
 {
     if (world_chance(run->world, 25))
         run_with_faults(run, world_between(run->world, 100, 1000));
+    /* Nodes of version 1 supply only entries that they have applied, which after a restart takes a
+     * leader. Corruption on a majority then heals with the upgrade, which must not wait for it. */
+    if (world_reached(run->world, FAULT_CORRUPTION_EVERYWHERE) > 0)
+        cluster_plan_upgrade(&run->cluster, RECOVERY_LIMIT_MS / 3);
     await(run, founded, "the cluster is not founded and set up");
     run->workload.phase = WORKING;
     run->workload.work_began_ms = history_now_ms(run->history);

@@ -198,6 +198,23 @@ static void peers_of_the_first_version_supply_entries_but_no_snapshot(void **sta
     expect_everything(cluster, 1);
 }
 
+static void majority_that_waits_for_a_peer_of_the_first_version_heals_with_its_upgrade(void **state)
+{
+    (void)state;
+    struct toy_cluster *cluster = cluster_with(0, VERSION_1_0);
+    for (uint32_t id = 1; id <= 2; id++) {
+        flip_record(&cluster->nodes[id], 1);
+        cluster->nodes[id].config.command_version = VERSION_NEWEST;
+    }
+    restart_all(cluster);
+    world_run_for(cluster->world, (uint64_t)4 * A_WHILE_MS);
+    assert_true(toy_has_role(&cluster->nodes[1], "repairing"));
+    machine_stop(cluster->nodes[3].machine, STOP_KILL);
+    cluster->nodes[3].config.command_version = VERSION_NEWEST;
+    toy_boot(&cluster->nodes[3]);
+    expect_everything(cluster, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -209,6 +226,8 @@ int main(void)
         cmocka_unit_test(damaged_entry_that_was_never_committed_is_superseded),
         cmocka_unit_test(node_waits_and_says_so_while_the_only_good_copy_is_away),
         cmocka_unit_test(peers_of_the_first_version_supply_entries_but_no_snapshot),
+        cmocka_unit_test(
+            majority_that_waits_for_a_peer_of_the_first_version_heals_with_its_upgrade),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
