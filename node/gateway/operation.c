@@ -170,13 +170,16 @@ static bool can_complete(const struct gateway_session *session)
     return !list_empty(&session->started) && operation_at(session->started.next)->requests == 0;
 }
 
-static void complete(struct gateway_operation *operation)
+static void complete_first(struct gateway_session *session)
 {
-    struct gateway_connection *connection = operation->session->connection;
+    struct gateway_operation *operation = operation_at(session->started.next);
+    struct gateway_connection *connection = session->connection;
     if (operation->kind->finish)
         operation->kind->finish(operation);
     connection->protocol->completed(connection->self, operation->token, &operation->result);
-    operation->session->failures -= operation->result.status != QC_OK;
+    session->failures -= operation->result.status != QC_OK;
+    list_remove(&operation->link);
+    INVARIANT(session->started.next != &operation->link);
     operation_free(operation);
 }
 
@@ -199,7 +202,7 @@ void operations_advance(struct gateway_connection *connection)
         struct gateway_session *session = CONTAINER_OF(link, struct gateway_session, busy_link);
         do {
             while (can_complete(session))
-                complete(operation_at(session->started.next));
+                complete_first(session);
             start_waiting(session);
         } while (can_complete(session));
         if (!list_empty(&session->started) || !list_empty(&session->waiting))
