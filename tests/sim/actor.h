@@ -151,6 +151,8 @@ void admin_call_advance(struct admin_call *call);
 void admin_call_drop(struct admin_call *call);
 /* For `ended`: fails the run if the verb was refused. */
 void admin_call_expect_accepted(struct admin_call *call, const qc_result *result);
+/* For `row`: checks the row's message. NULL if it is wrong, or rightly shown as damaged. */
+const struct sim_message *admin_call_check_message(struct admin_call *call, const qc_row *row);
 
 /* ---- sending.c ---- */
 

@@ -73,3 +73,20 @@ void admin_call_expect_accepted(struct admin_call *call, const qc_result *result
         history_fail(call->actor->workload->history, "%s was refused: %s", call->verb,
                      qc_result_text(result));
 }
+
+/* A leader that is cut off from every good copy shows the message as damaged, with no content. */
+const struct sim_message *admin_call_check_message(struct admin_call *call, const qc_row *row)
+{
+    struct history *history = call->actor->workload->history;
+    struct shown_message shown = shown_by_library(qc_row_message(row, "message"));
+    if (!qc_row_boolean(row, "damaged"))
+        return history_saw(history, &shown);
+    size_t body_size;
+    qc_message_body(shown.content, &body_size);
+    world_count(history->world, "checks: message shown as damaged");
+    if (world_reached(history->world, "no good copy of an entry") == 0)
+        history_fail(history, "%s showed a message as damaged that no node had missed", call->verb);
+    else if (body_size > 0)
+        history_fail(history, "%s showed the body of a damaged message", call->verb);
+    return NULL;
+}

@@ -20,8 +20,7 @@ static void depth_row(struct admin_call *call, const qc_row *row)
 static void message_row(struct admin_call *call, const qc_row *row)
 {
     call->found++;
-    struct shown_message shown = shown_by_library(qc_row_message(row, "message"));
-    history_saw(call->actor->workload->history, &shown);
+    admin_call_check_message(call, row);
 }
 
 static void check_found(struct admin_call *call, const qc_result *result, uint64_t most)

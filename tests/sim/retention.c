@@ -42,8 +42,7 @@ static bool may_have_acked(const struct history *history, const struct sim_messa
 static void found_row(struct admin_call *call, const qc_row *row)
 {
     struct history *history = call->actor->workload->history;
-    struct shown_message shown = shown_by_library(qc_row_message(row, "message"));
-    const struct sim_message *message = history_saw(history, &shown);
+    const struct sim_message *message = admin_call_check_message(call, row);
     const char *state = qc_row_string(row, "state"), *by = qc_row_string(row, "ended_by");
     if (!message || !qc_row_boolean(row, "retained"))
         return;
