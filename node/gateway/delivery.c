@@ -256,7 +256,7 @@ void deliveries_restore(struct list *settling)
             later = later->next;
         list_append(later, &delivery->link);
         consumer->settling--;
-        delivery->was_seen = consumer->is_stopped;
+        delivery->was_seen = true;
         if (!consumer->is_stopped)
             add_to_index(delivery);
     }

@@ -167,7 +167,7 @@ struct gateway_delivery {
     qc_message *message; /* Until it is written. */
     uint64_t end_offset; /* Of its frame. */
     char *dedupe_id;     /* NULL for none. */
-    bool was_seen;       /* A transaction gave it back after its consumer had stopped. */
+    bool was_seen;       /* The client has named it in a settlement that did not take effect. */
     bool is_indexed;     /* The protocol can look it up. */
     char receipt[RECEIPT_TEXT_SIZE];
 };

@@ -28,6 +28,7 @@ static struct {
     char completions[128]; /* The tokens in order, with a '!' after each failure. */
     uint64_t tags[TAGS_KEPT];
     size_t deliveries;
+    bool last_redelivered;
     char last_text[128], client_id[32];
 } site;
 
@@ -66,7 +67,8 @@ static void take_row(void *self, struct slice token, const qc_row *row)
 static void write_delivery(void *self, void *owner, const struct gateway_delivery *delivery,
                            const qc_message *message)
 {
-    (void)self, (void)owner, (void)message;
+    (void)self, (void)owner;
+    site.last_redelivered = qc_message_redelivered(message);
     if (delivery && site.deliveries < TAGS_KEPT)
         site.tags[site.deliveries] = gateway_delivery_name(delivery).tag;
     site.deliveries++;
@@ -266,6 +268,28 @@ static void credit_paces_deliveries_and_a_discard_leaves_them_held(void **state)
     expect_deliveries(4 + 3);
 }
 
+static void a_delivery_of_a_discarded_transaction_comes_again_marked(void **state)
+{
+    (void)state;
+    struct gateway_consumer *consumer = gateway_consume(
+        site.session, NO_TOKEN,
+        &(struct gateway_consume){
+            .source.name = "q", .prefetch = 1, .credit = 1, .retries_itself = true});
+    send_to(site.session, "q", "a", NULL);
+    expect_deliveries(1);
+    struct gateway_transaction *transaction = gateway_begin(site.session);
+    gateway_settle(NO_TOKEN, &(struct gateway_settle){.last = delivery_number(0),
+                                                      .first_tag = site.tags[0],
+                                                      .how = QC_ACK,
+                                                      .transaction = transaction});
+    gateway_end(transaction, slice_of("b"), GATEWAY_DISCARD, NULL);
+    await("ab");
+    gateway_cancel(consumer, NO_TOKEN);
+    consume("q", GATEWAY_UNLIMITED_CREDIT, false);
+    expect_deliveries(2);
+    assert_true(site.last_redelivered);
+}
+
 static void a_connection_carries_thousands_of_consumers(void **state)
 {
     enum { CONSUMERS = 2000 };
@@ -306,6 +330,7 @@ int main(void)
         CORE_TEST(operations_complete_in_order_and_go_on_after_a_failure),
         CORE_TEST(a_failed_operation_fails_the_commit_of_its_transaction),
         CORE_TEST(a_session_that_waits_holds_up_no_other),
+        CORE_TEST(a_delivery_of_a_discarded_transaction_comes_again_marked),
         CORE_TEST(an_operation_that_a_kick_cuts_off_names_the_kick),
         CORE_TEST(credit_paces_deliveries_and_a_discard_leaves_them_held),
         CORE_TEST(a_connection_carries_thousands_of_consumers),
