@@ -3,7 +3,7 @@
 
 GOALS = $(or $(MAKECMDGOALS),all)
 CLIENT_GOALS = client install-client %/qctl $(BUILD)/lib/%
-PRODUCT_GOALS = $(CLIENT_GOALS) all asan install demo deb golden bench bench-scale %/qnode
+PRODUCT_GOALS = $(CLIENT_GOALS) all asan install demo deb golden bench %/qnode
 # Any other goal may compile the tests' support, which uses cmocka.
 NEEDS := client \
 	$(if $(filter-out $(CLIENT_GOALS),$(GOALS)),node) \

@@ -16,12 +16,15 @@ demo: | $(READY) ## Play the five stories and a failover on three local nodes
 	@PATH="$(abspath $(BUILD))/bin:$$PATH" docs/demo.sh
 
 up: ## Start three nodes in Docker, on ports 7400 to 7402, with neither logins nor TLS
+	@.make/packages.sh docker certificates
 	@docker/up.sh
 
 up-tls: ## The same with TLS, and a test CA in build/tls/
+	@.make/packages.sh docker certificates
 	@docker/up.sh tls $(BUILD)/tls
 
 up-secure: ## The same with TLS and logins, and a first user's password in build/tls/
+	@.make/packages.sh docker certificates
 	@docker/up.sh secure $(BUILD)/tls
 
 down: ## Stop them; their volumes stay

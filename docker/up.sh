@@ -14,7 +14,6 @@ qctl() {
 }
 
 use_tls() {
-    "$here/../.make/packages.sh" certificates
     [ -e "$1/node3.pem" ] || "$here/make-certificates.sh" "$1"
     RAFTQ_TLS=$(cd "$1" && pwd)
     # The containers' user must be able to read the keys; their folder keeps the host's users out.
@@ -43,7 +42,6 @@ add_first_user() {
     echo "    qctl --tls-ca $RAFTQ_TLS/ca.pem --user admin --password-file $password status"
 }
 
-"$here/../.make/packages.sh" docker
 RAFTQ_BASE=$("$here/../.make/base-image.sh" --pull)
 export RAFTQ_BASE
 [ "$mode" = open ] || use_tls "${2:?usage: $0 $mode DIRECTORY}"

@@ -148,6 +148,7 @@ enum scan_result key_index_read(struct key_index *index, struct planner *planner
     INVARIANT(id != NULL);
     const struct consumer *consumer =
         btree_target(btree_find(&planner->fsm->consumers, key_of(*id)));
+    INVARIANT(consumer != NULL);
     struct reading reading = {index, planner, consumer, work, listener, context};
     for (const uint64_t *first; (first = btree_first(&index->pending)) != NULL;) {
         uint64_t sort_key = *first;

@@ -83,13 +83,13 @@ static struct condition take(struct condition *condition)
  * make too many, the side with more alternatives is taken to be the more selective. */
 static struct condition of_both(struct condition *left, struct condition *right)
 {
-    size_t product = count_of(left) * count_of(right);
-    if (product == 0 || product > PRODUCT_MAX)
+    size_t across = count_of(right), product = count_of(left) * across;
+    if (across == 0 || product == 0 || product > PRODUCT_MAX)
         return take(count_of(left) > count_of(right) ? left : right);
     struct condition both = {0};
     for (size_t i = 0; i < product; i++) {
-        struct conjunction joined = *alternative(left, i / count_of(right));
-        const struct conjunction *other = alternative(right, i % count_of(right));
+        struct conjunction joined = *alternative(left, i / across);
+        const struct conjunction *other = alternative(right, i % across);
         if (joined.count + other->count <= NAMES_MAX) {
             for (size_t n = 0; n < other->count; n++)
                 joined.names[joined.count++] = other->names[n];

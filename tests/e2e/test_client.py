@@ -63,7 +63,7 @@ def test_listener_acks_successes_and_gives_the_reason_for_a_failure(build, singl
         single.qctl("send", "greetings", input=body)
     [dead] = single.json("recv", "DLQ.greetings", "--wait", f"{PATIENCE_S}s")
     assert [each["reason"] for each in dead["history"]] == ["the greeting is empty"] * 2
-    assert dead["history"][0]["consumer"].startswith("listener@")
+    assert dead["history"][0]["consumer"].startswith(f"listener:{listener.pid}@")
     wait_until(lambda: single.queue("greetings")["acked"] == 2)
     listener.send_signal(signal.SIGINT)
     assert listener.wait(PATIENCE_S) == 0

@@ -135,10 +135,12 @@ def test_node_that_meets_a_full_disk_stays_up_says_so_and_goes_on(
     cluster.qctl("send", queue, "kept")
     fill(node.data.parent, leaving=0)
 
-    def says_full():
+    def write_failed():
         cluster.qctl("--timeout", "1s", "queue", "create", "other", code=None)
-        return "disk of node 1 is full" in cluster.qctl("status", code=None).stdout
-    wait_until(says_full, "status to say that the disk is full")
+        return "so this node stores nothing" in node.log
+    wait_until(write_failed, "the writes to pass the room that the segment has")
+    wait_until(lambda: "disk of node 1 is full" in cluster.qctl("status", code=None).stdout,
+               "status to say that the disk is full")
     (node.data.parent / "other").unlink()
     node.wait_log("takes writes again")
     wait_until_sends_work(cluster)

@@ -50,7 +50,8 @@ def test_a_leader_with_a_slow_disk_makes_way(make_cluster, tmp_path):
         send(cluster, 1)
         return "disk is much slower" in slow.log
     wait_until(gave_way, "the slow leader to notice")
-    wait_until(lambda: cluster.leader() is not slow, "another leader")
+    # The last transfer above may have put it back, and it judges its disk only while it writes.
+    wait_until(lambda: send(cluster, 1) and cluster.leader() is not slow, "another leader")
 
 
 def test_a_node_on_an_older_copy_of_its_directory_rejoins_as_new(cluster, tmp_path):

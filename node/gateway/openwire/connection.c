@@ -326,6 +326,8 @@ static const struct {
     [OPENWIRE_KEEP_ALIVE_INFO] = {keep_alive, true},
     [OPENWIRE_BROKER_INFO] = {refuse_bridge, true},
     [OPENWIRE_CONNECTION_CONTROL] = {openwire_finish, true},
+    /* After a failover the client repeats its own placeholders for answers, which are Responses. */
+    [OPENWIRE_RESPONSE] = {openwire_finish, true},
     [OPENWIRE_CONNECTION_INFO] = {log_in, true},
     [OPENWIRE_SHUTDOWN_INFO] = {shut_down, true},
     [OPENWIRE_SESSION_INFO] = {openwire_finish, false},

@@ -32,7 +32,7 @@ public class Security extends Cases {
         Session session = logIn("shop", "p\u00e4ssword");
         throwsA(JMSSecurityException.class, "send", () -> send(session, queue("foreign"), "no"));
         throwsA(JMSSecurityException.class, "receive", () -> session.createConsumer(queue("foreign")));
-        throwsA(JMSSecurityException.class, "receive", () -> browse(session, queue("foreign"), null));
+        throwsA(JMSSecurityException.class, "browse", () -> browse(session, queue("foreign"), null));
         send(session, queue("own"), "yes");
         gets(session.createConsumer(queue("own")), "yes");
     }
