@@ -55,7 +55,8 @@ static void dead_letter_tells_its_story(void **state)
                 "\"correlation_id\":\"0\",\"reply_to\":\"1\",\"type\":\"2\",\"content_type\":\"3\","
                 "\"group\":\"4\",\"dedupe_id\":\"5\",\"timestamp\":\"2024-02-29T23:59:59.007Z\","
                 "\"receipt\":\"1f-ab\",\"dead\":{\"origin\":\"q\",\"cause\":\"expired\"},"
-                "\"dead_since\":\"1970-01-01T00:00:02.000Z\",\"history\":[{\"time\":"
+                "\"dead_since\":\"1970-01-01T00:00:02.000Z\","
+                "\"dead_reason\":\"consumer lost\",\"history\":[{\"time\":"
                 "\"1970-01-01T00:00:01.500Z\",\"consumer\":\"me\",\"outcome\":\"consumer lost\","
                 "\"reason\":\"consumer lost\"}]}");
     qc_message_free(message);

@@ -149,7 +149,8 @@ static void list_shows_only_the_files_at_the_top(void **state)
     assert_int_equal(io_sync_directory(io, "aside"), 0);
     struct buffer names = {0};
     assert_int_equal(io_list(io, add_name, &names), 0);
-    assert_true(slice_is(buffer_slice(&names), "kept"));
+    assert_true(slice_is(buffer_slice(&names), "keptlock") ||
+                slice_is(buffer_slice(&names), "lockkept"));
     buffer_release(&names);
 }
 

@@ -311,7 +311,7 @@ static void empty_or_damaged_directory_is_not_recovered(void **state)
     assert_false(recover(&cluster->nodes[1], &summary));
     assert_non_null(strstr(summary.text, "damaged"));
     assert_false(machine_boot(cluster->nodes[1].machine));
-    assert_non_null(strstr(machine_failure(cluster->nodes[1].machine), "restore a backup"));
+    assert_non_null(strstr(machine_failure(cluster->nodes[1].machine), "qnode --salvage"));
     toy_cluster_free(cluster);
 }
 
