@@ -215,7 +215,9 @@ def test_disconnecting_the_leader_under_load_loses_and_repeats_nothing(compose):
     stream_through(compose, follower, "cut", ["docker", "network", "disconnect", *where])
     run("docker", "network", "connect", "--alias", f"node{leader}", *where)
     compose.wait_whole()
-    compose.qctl(follower, "cluster", "check")
+    # The node counts as reachable before its old connections have timed out. A difference exits 1.
+    wait_until(lambda: compose.qctl(follower, "cluster", "check", code=(0, 4)).returncode == 0,
+               "all three to answer")
 
 
 def test_recreated_containers_with_swapped_addresses_keep_their_messages(compose):
