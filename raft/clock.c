@@ -11,6 +11,9 @@
 enum {
     /* Cluster time makes up a lag this small by itself: each change of leader loses a little. */
     LAG_MAX_MS = 500,
+    /* The lag is made up in steps, since a single one could use up a short lease. With three ticks
+     * in an election timeout, time then runs a tenth faster. */
+    CATCH_UP_STEPS_PER_TIMEOUT = 30,
     /* A peer's report of a time can be this old without meaning that its clock is behind. */
     REPORT_DELAY_MS = 2000,
     OWN_ERROR_MAX_MS = 60000,
@@ -128,8 +131,9 @@ static void follow_bounds(struct replica *replica, struct wall_bounds bounds, bo
     int64_t lag_ms = bounds.low_ms - shown_ms, lead_ms = shown_ms - bounds.high_ms;
     if (lag_ms <= LAG_MAX_MS && lead_ms <= REPORT_DELAY_MS) {
         clock->agreed_ms = driver_now_ms(replica);
+        uint64_t step_ms = greater(replica->tuning.election_ms / CATCH_UP_STEPS_PER_TIMEOUT, 1);
         if (lag_ms > 0)
-            clock_observe(replica, replica_time_ms(replica) + (uint64_t)lag_ms);
+            clock_observe(replica, replica_time_ms(replica) + lesser((uint64_t)lag_ms, step_ms));
         return;
     }
     if (!at_once && driver_now_ms(replica) - clock->agreed_ms < replica->tuning.election_ms)

@@ -167,6 +167,20 @@ static void rolling_restart_with_wrong_clocks_keeps_cluster_time(void **state)
     toy_cluster_free(scene.cluster);
 }
 
+static void small_jump_is_made_up_gradually(void **state)
+{
+    (void)state;
+    struct scene scene = scene_new(3);
+    run(&scene);
+    set_clocks(&scene, 3, 400);
+    uint64_t began_ms = replica_time_ms(leader_of(&scene));
+    world_run_for(scene.cluster->world, 1000);
+    assert_in_range(replica_time_ms(leader_of(&scene)) - began_ms, 1000, 1120);
+    world_run_for(scene.cluster->world, 9000);
+    assert_in_range(replica_time_ms(leader_of(&scene)) - began_ms, 10380, 10420);
+    toy_cluster_free(scene.cluster);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -176,6 +190,7 @@ int main(void)
         cmocka_unit_test(clocks_put_right_during_an_outage_end_no_wait_early),
         cmocka_unit_test(time_that_an_older_version_left_ahead_heals),
         cmocka_unit_test(rolling_restart_with_wrong_clocks_keeps_cluster_time),
+        cmocka_unit_test(small_jump_is_made_up_gradually),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
