@@ -87,8 +87,11 @@ static int write_new_segment(struct log_writer *writer, struct io *io)
         error = write_stripe(writer, io);
     if (error == 0)
         error = io_sync_directory(io, ".");
+    /* A retry may save the metadata first, which must then name no segment that is not synced. */
+    if (error != 0)
+        return error;
     writer->metafile.newest_segment = writer->tail.header.id;
-    return error != 0 ? error : metafile_save(io, &writer->meta_file, &writer->metafile);
+    return metafile_save(io, &writer->meta_file, &writer->metafile);
 }
 
 /* After a failure this can run again, and then writes all of its bytes again: a failed sync may
