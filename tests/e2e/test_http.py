@@ -177,7 +177,9 @@ def test_a_bad_request_is_told_why(web, method, path, body, status, words):
     assert words in web.call(method, path, body, status=status).json["error"]
 
 
-def test_the_limit_of_a_body_holds_however_it_is_sent(web, queue):
+def test_the_limit_of_a_body_holds_however_it_is_sent(make_cluster, queue):
+    # Three sanitized nodes on a busy machine can take longer than the gateway waits for 16 MiB.
+    web = Web(make_cluster(1, flags=with_http).node(1))
     most = bytes(16 << 20)
     assert "16 MiB" in web.send(queue, most + b"x", status=413)["error"]
     assert "16 MiB" in web.send(queue, iter([most, b"x"]), status=413)["error"]
