@@ -11,7 +11,7 @@
 #include "raft/core/guard.h"
 #include "raft/election.h"
 #include "raft/membership/membership.h"
-#include "raft/membership/rollback.h"
+#include "raft/membership/old_copy.h"
 #include "raft/reads.h"
 #include "wire/base/alloc.h"
 #include "wire/base/invariant.h"

@@ -4,7 +4,7 @@
 #include "fsm/admin/scan.h"
 
 #include "fsm/queue/lease.h"
-#include "fsm/queue/repair.h"
+#include "fsm/queue/move_edit.h"
 #include "wire/annotation.h"
 #include "wire/base/invariant.h"
 #include "wire/base/text.h"

@@ -5,8 +5,8 @@
 #include "fsm/admin/handlers.h"
 #include "fsm/admin/scan.h"
 
+#include "fsm/queue/move_edit.h"
 #include "fsm/queue/queue.h"
-#include "fsm/queue/repair.h"
 #include "fsm/queue/retention.h"
 #include "wire/base/text.h"
 #include "wire/name.h"

@@ -211,7 +211,7 @@ bool outbox_is_full(const struct connection *connection);
 void outboxes_flush(struct server *server);
 void outboxes_retry(struct server *server);
 
-/* budget.c */
+/* connection_budget.c */
 void budget_start(struct server *server);
 /* Accounts for the bytes that its stream keeps; `large` if they are part of one large frame. It may
  * make the connection wait, or close it. */

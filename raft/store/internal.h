@@ -197,7 +197,7 @@ void store_forget_snapshot(struct store *store);
 void store_adopt(struct store *store, const struct snapshot_description *description,
                  struct catalog *catalog, const struct snapshot_writer *output);
 
-/* ---- journal.c ---- */
+/* ---- memory_log.c ---- */
 
 /* The slot of an entry, or NULL for an index outside the log. */
 struct log_slot *journal_slot(const struct journal *log, uint64_t index);
@@ -269,7 +269,7 @@ void repair_release_copies(struct repaired_entries *repaired);
 void scrub_tick(struct store *store);
 void scrub_advance(struct store *store);
 
-/* ---- checkpoint.c ---- */
+/* ---- snapshot_take.c ---- */
 
 void checkpoint_advance(struct store *store);
 /* How many bytes may be applied between two snapshots. */

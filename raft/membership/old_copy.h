@@ -8,8 +8,8 @@
  * committed entries. A node that had applied those entries then holds their last copy. It stops
  * rather than overwrite them, and at its next start moves its files to a sub-folder and joins as a
  * new node. */
-#ifndef RAFT_MEMBERSHIP_ROLLBACK_H
-#define RAFT_MEMBERSHIP_ROLLBACK_H
+#ifndef RAFT_MEMBERSHIP_OLD_COPY_H
+#define RAFT_MEMBERSHIP_OLD_COPY_H
 
 #include "raft/net/peer.h"
 

@@ -1,4 +1,4 @@
-#include "fsm/queue/repair.h"
+#include "fsm/queue/move_edit.h"
 
 #include "fsm/queue/dead_letter.h"
 #include "fsm/queue/queue.h"

@@ -1,7 +1,7 @@
 /* What an operator does to a copy that is not held: move it, or put another message in its place.
  */
-#ifndef FSM_QUEUE_REPAIR_H
-#define FSM_QUEUE_REPAIR_H
+#ifndef FSM_QUEUE_MOVE_EDIT_H
+#define FSM_QUEUE_MOVE_EDIT_H
 
 #include "fsm/view.h"
 
