@@ -24,7 +24,7 @@ static void apply_entry(struct replica *replica, const struct entry *entry)
     replica->applied.time_ms = greater(replica->applied.time_ms, entry->time_ms);
     replica->notify_host = true;
     clock_observe(replica, entry->time_ms);
-    rollback_applied(replica, entry);
+    old_copy_applied(replica, entry);
     if (entry->type == ENTRY_COMMAND) {
         batch_applied(replica, entry->index);
         replica->host.apply(replica->context, entry->index, replica->applied.time_ms,

@@ -57,7 +57,7 @@ struct replica {
     struct election election;
     struct membership membership;
     struct leadership_transfer transfer;
-    struct rollback rollback;
+    struct old_copy_check old_copy;
     struct reads reads;
     struct repair repair;
     struct snapshot_receive snapshot_receive;

@@ -73,7 +73,7 @@ static void turn(void *context)
     apply_turn(replica);
     batch_retire(replica);
     reads_turn(replica);
-    rollback_turn(replica);
+    old_copy_turn(replica);
     notify_host(replica);
 
     /* What the host asks for from here on needs another turn. */
@@ -267,7 +267,7 @@ struct replica *replica_open(struct io *io, const struct replica_config *config,
                                         .host = &replica->host,
                                         .host_context = context,
                                         .has_peers = config->peer_count > 1};
-    if (rollback_prepare_directory(replica, problem))
+    if (old_copy_prepare_directory(replica, problem))
         replica->store = store_open(io, &store_config, problem);
     if (!replica->store || !choose_identity(replica, problem)) {
         if (replica->store)
@@ -277,7 +277,7 @@ struct replica *replica_open(struct io *io, const struct replica_config *config,
     }
     replica->tuning = *store_tuning(replica->store);
     replica->turn = io_timer_new(io, turn, replica);
-    rollback_load(replica);
+    old_copy_load(replica);
     start_links(replica, config, self);
     driver_start(replica);
     return replica;

@@ -144,7 +144,7 @@ static struct replica_member describe(const struct replica *replica,
                                    .voter = is_committed_voter(replica, member)};
     const struct peer *peer = peer_find(replica, member->identity);
     raft_index match;
-    shown.lost_writes = rollback_has_lost_writes(replica, member->identity);
+    shown.lost_writes = old_copy_has_lost_writes(replica, member->identity);
     shown.reachable = peer_is_alive(replica, member->identity);
     if (member->identity == replica->identity) {
         shown.memory = replica->memory;

@@ -23,7 +23,7 @@ static const char NOTICE[] =
 static size_t find_record(const struct replica *replica, uint64_t identity)
 {
     size_t i = 0;
-    while (i < CONFIGURATION_MAX && replica->rollback.records[i].identity != identity)
+    while (i < CONFIGURATION_MAX && replica->old_copy.records[i].identity != identity)
         i++;
     return i;
 }
@@ -33,7 +33,7 @@ static size_t find_record(const struct replica *replica, uint64_t identity)
 static void record_progress(const struct peer *peer, struct durable_progress seen)
 {
     const struct configuration *configuration = &peer->replica->core.configuration;
-    struct member_record *records = peer->replica->rollback.records;
+    struct member_record *records = peer->replica->old_copy.records;
     size_t i = find_record(peer->replica, peer->identity);
     if (i == CONFIGURATION_MAX) {
         if (!configuration_find(configuration, peer->identity))
@@ -52,19 +52,19 @@ static void record_progress(const struct peer *peer, struct durable_progress see
     known->committed_index = greater(known->committed_index, seen.committed_index);
 }
 
-void rollback_acknowledged(struct peer *peer, uint64_t index)
+void old_copy_acknowledged(struct peer *peer, uint64_t index)
 {
     record_progress(peer,
                     (struct durable_progress){peer->replica->leading_term, index,
                                               lesser(index, driver_commit_index(peer->replica))});
 }
 
-void rollback_describe(const struct peer *peer, struct peer_state *state)
+void old_copy_describe(const struct peer *peer, struct peer_state *state)
 {
     const struct replica *replica = peer->replica;
     size_t i = find_record(replica, peer->identity);
     if (i < CONFIGURATION_MAX)
-        state->yours = replica->rollback.records[i].progress;
+        state->yours = replica->old_copy.records[i].progress;
     if (!store_meta_synced(replica->store) || driver_installing(replica))
         return;
     state->own.term = core_term(&replica->core);
@@ -72,12 +72,12 @@ void rollback_describe(const struct peer *peer, struct peer_state *state)
         lesser(driver_commit_index(replica), store_synced_index(replica->store));
 }
 
-bool rollback_has_lost_writes(const struct replica *replica, uint64_t identity)
+bool old_copy_has_lost_writes(const struct replica *replica, uint64_t identity)
 {
     size_t i = find_record(replica, identity);
     if (identity == replica->identity)
-        return replica->rollback.lost_writes;
-    return i < CONFIGURATION_MAX && replica->rollback.records[i].lost_writes;
+        return replica->old_copy.lost_writes;
+    return i < CONFIGURATION_MAX && replica->old_copy.records[i].lost_writes;
 }
 
 /* ---- This node has been rolled back ---- */
@@ -144,40 +144,40 @@ static void write_diverged_file(struct io_job *job, struct io *io)
 static void stop_node(struct io_job *job, bool cancelled)
 {
     if (!cancelled)
-        io_fail(CONTAINER_OF(job, struct replica, rollback.stop)->io, "%s", NOTICE);
+        io_fail(CONTAINER_OF(job, struct replica, old_copy.stop)->io, "%s", NOTICE);
 }
 
 /* Terms never fall along a log, so an entry can be judged even where this node has none. */
 static bool contradicts(const struct replica *replica, uint64_t index, uint64_t term)
 {
-    const struct rollback *rollback = &replica->rollback;
-    if (index > rollback->committed_index)
-        return term < rollback->committed_term;
+    const struct old_copy_check *old_copy = &replica->old_copy;
+    if (index > old_copy->committed_index)
+        return term < old_copy->committed_term;
     uint64_t own_term = store_term(replica->store, index);
-    return own_term != 0 ? term != own_term : term > rollback->committed_term;
+    return own_term != 0 ? term != own_term : term > old_copy->committed_term;
 }
 
 /* Checks one entry of the log of a peer that leads `leader_term`. */
 static bool check_entry(struct peer *peer, uint64_t leader_term, uint64_t index, uint64_t term)
 {
     struct replica *replica = peer->replica;
-    struct rollback *rollback = &replica->rollback;
-    if (index == 0 || leader_term < rollback->committed_term || !contradicts(replica, index, term))
+    struct old_copy_check *old_copy = &replica->old_copy;
+    if (index == 0 || leader_term < old_copy->committed_term || !contradicts(replica, index, term))
         return true;
     io_reached(replica->io, "leader lacks a committed entry");
     io_log(replica->io, IO_ERROR,
            "node %u leads in term %" PRIu64 " without entry %" PRIu64 " of term %" PRIu64
            ", which was committed",
-           identity_id(peer->identity), leader_term, rollback->committed_index,
-           rollback->committed_term);
-    rollback->lost_writes = rollback->stopping = true;
+           identity_id(peer->identity), leader_term, old_copy->committed_index,
+           old_copy->committed_term);
+    old_copy->lost_writes = old_copy->stopping = true;
     peers_announce_state(replica, true);
-    rollback->stop = (struct io_job){write_diverged_file, stop_node, NULL};
-    io_run(replica->io, IO_LANE_BACKGROUND, &rollback->stop);
+    old_copy->stop = (struct io_job){write_diverged_file, stop_node, NULL};
+    io_run(replica->io, IO_LANE_BACKGROUND, &old_copy->stop);
     return false;
 }
 
-bool rollback_check_append(struct peer *peer, const struct raft_append_entries *append)
+bool old_copy_check_append(struct peer *peer, const struct raft_append_entries *append)
 {
     bool agrees = check_entry(peer, append->term, append->prev_log_index, append->prev_log_term);
     for (unsigned i = 0; agrees && i < append->n_entries; i++)
@@ -186,7 +186,7 @@ bool rollback_check_append(struct peer *peer, const struct raft_append_entries *
     return agrees;
 }
 
-void rollback_check_state(struct peer *peer)
+void old_copy_check_state(struct peer *peer)
 {
     const struct peer_state *state = &peer->state;
     record_progress(peer, state->own);
@@ -198,7 +198,7 @@ void rollback_check_state(struct peer *peer)
         rejoin(peer->replica, identity_id(peer->identity));
 }
 
-bool rollback_prepare_directory(struct replica *replica, struct problem *problem)
+bool old_copy_prepare_directory(struct replica *replica, struct problem *problem)
 {
     struct io *io = replica->io;
     if (file_exists(io, DIVERGED_FILE)) {
@@ -216,13 +216,13 @@ bool rollback_prepare_directory(struct replica *replica, struct problem *problem
             return problem_set(problem, "cannot move the old files to a folder damaged-N: %s",
                                strerror(-error));
     }
-    replica->rollback.lost_writes = file_exists(io, NOTICE_FILE);
-    if (replica->rollback.lost_writes)
+    replica->old_copy.lost_writes = file_exists(io, NOTICE_FILE);
+    if (replica->old_copy.lost_writes)
         io_log(io, IO_WARNING, "%s", NOTICE);
     return true;
 }
 
-void rollback_cancel(struct io *io)
+void old_copy_cancel(struct io *io)
 {
     if (io_remove(io, DIVERGED_FILE) == 0)
         io_sync_directory(io, ".");
@@ -232,67 +232,67 @@ void rollback_cancel(struct io *io)
 
 enum { CHECKED_BYTES = 3 * sizeof(uint64_t) };
 
-void rollback_load(struct replica *replica)
+void old_copy_load(struct replica *replica)
 {
-    struct rollback *rollback = &replica->rollback;
+    struct old_copy_check *old_copy = &replica->old_copy;
     struct io_file *file;
     if (io_open(replica->io, COMMITTED_FILE, 0, &file) != 0)
         return;
-    int64_t size = io_read(file, 0, rollback->saved, sizeof rollback->saved);
+    int64_t size = io_read(file, 0, old_copy->saved, sizeof old_copy->saved);
     io_file_close(file);
-    struct reader in = reader_of((struct slice){rollback->saved, sizeof rollback->saved});
+    struct reader in = reader_of((struct slice){old_copy->saved, sizeof old_copy->saved});
     uint64_t cluster_id = get_u64(&in);
     uint64_t index = get_u64(&in);
     uint64_t term = get_u64(&in);
-    if (size != sizeof rollback->saved ||
-        get_u64(&in) != XXH3_64bits(rollback->saved, CHECKED_BYTES) ||
+    if (size != sizeof old_copy->saved ||
+        get_u64(&in) != XXH3_64bits(old_copy->saved, CHECKED_BYTES) ||
         cluster_id != store_meta(replica->store)->cluster_id ||
         (index > store_snapshot(replica->store)->index &&
          store_term(replica->store, index) != term))
         return;
-    rollback->committed_index = rollback->saved_index = index;
-    rollback->committed_term = term;
+    old_copy->committed_index = old_copy->saved_index = index;
+    old_copy->committed_term = term;
 }
 
-void rollback_applied(struct replica *replica, const struct entry *entry)
+void old_copy_applied(struct replica *replica, const struct entry *entry)
 {
-    struct rollback *rollback = &replica->rollback;
-    if (entry->term != core_term(&replica->core) || entry->index < rollback->committed_index)
+    struct old_copy_check *old_copy = &replica->old_copy;
+    if (entry->term != core_term(&replica->core) || entry->index < old_copy->committed_index)
         return;
-    rollback->committed_index = entry->index;
-    rollback->committed_term = entry->term;
+    old_copy->committed_index = entry->index;
+    old_copy->committed_term = entry->term;
 }
 
 static void save(struct io_job *job, struct io *io)
 {
-    struct rollback *rollback = CONTAINER_OF(job, struct rollback, save);
-    write_file(io, COMMITTED_FILE, (struct slice){rollback->saved, sizeof rollback->saved}, false);
-    rollback->notice_exists = rollback->notice_exists && file_exists(io, NOTICE_FILE);
+    struct old_copy_check *old_copy = CONTAINER_OF(job, struct old_copy_check, save);
+    write_file(io, COMMITTED_FILE, (struct slice){old_copy->saved, sizeof old_copy->saved}, false);
+    old_copy->notice_exists = old_copy->notice_exists && file_exists(io, NOTICE_FILE);
 }
 
 static void on_saved(struct io_job *job, bool cancelled)
 {
-    struct rollback *rollback = CONTAINER_OF(job, struct rollback, save);
-    rollback->saving = false;
-    if (!cancelled && !rollback->stopping)
-        rollback->lost_writes = rollback->notice_exists;
+    struct old_copy_check *old_copy = CONTAINER_OF(job, struct old_copy_check, save);
+    old_copy->saving = false;
+    if (!cancelled && !old_copy->stopping)
+        old_copy->lost_writes = old_copy->notice_exists;
 }
 
-void rollback_turn(struct replica *replica)
+void old_copy_turn(struct replica *replica)
 {
-    struct rollback *rollback = &replica->rollback;
-    if ((rollback->saved_index == rollback->committed_index && !rollback->lost_writes) ||
-        rollback->saving || driver_now_ms(replica) < rollback->next_save_ms ||
+    struct old_copy_check *old_copy = &replica->old_copy;
+    if ((old_copy->saved_index == old_copy->committed_index && !old_copy->lost_writes) ||
+        old_copy->saving || driver_now_ms(replica) < old_copy->next_save_ms ||
         driver_version(replica) < VERSION_1_1)
         return;
-    store_u64(rollback->saved, store_meta(replica->store)->cluster_id);
-    store_u64(rollback->saved + sizeof(uint64_t), rollback->committed_index);
-    store_u64(rollback->saved + 2 * sizeof(uint64_t), rollback->committed_term);
-    store_u64(rollback->saved + CHECKED_BYTES, XXH3_64bits(rollback->saved, CHECKED_BYTES));
-    rollback->saved_index = rollback->committed_index;
-    rollback->next_save_ms = driver_now_ms(replica) + replica->tuning.heartbeat_ms;
-    rollback->saving = true;
-    rollback->notice_exists = rollback->lost_writes;
-    rollback->save = (struct io_job){save, on_saved, NULL};
-    io_run(replica->io, IO_LANE_BACKGROUND, &rollback->save);
+    store_u64(old_copy->saved, store_meta(replica->store)->cluster_id);
+    store_u64(old_copy->saved + sizeof(uint64_t), old_copy->committed_index);
+    store_u64(old_copy->saved + 2 * sizeof(uint64_t), old_copy->committed_term);
+    store_u64(old_copy->saved + CHECKED_BYTES, XXH3_64bits(old_copy->saved, CHECKED_BYTES));
+    old_copy->saved_index = old_copy->committed_index;
+    old_copy->next_save_ms = driver_now_ms(replica) + replica->tuning.heartbeat_ms;
+    old_copy->saving = true;
+    old_copy->notice_exists = old_copy->lost_writes;
+    old_copy->save = (struct io_job){save, on_saved, NULL};
+    io_run(replica->io, IO_LANE_BACKGROUND, &old_copy->save);
 }

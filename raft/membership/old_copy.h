@@ -20,7 +20,7 @@ struct member_record {
     bool lost_writes;
 };
 
-struct rollback {
+struct old_copy_check {
     struct member_record records[CONFIGURATION_MAX];
     /* The last entry that was applied in its own term, so that every later leader must have it. */
     uint64_t committed_index, committed_term;
@@ -36,23 +36,23 @@ struct rollback {
 };
 
 /* Blocking, before the store is opened. Moves the files away if the last run stopped for that. */
-bool rollback_prepare_directory(struct replica *replica, struct problem *problem);
+bool old_copy_prepare_directory(struct replica *replica, struct problem *problem);
 /* Blocking. Keeps the files in use after all, since --recover has made them the cluster's log. */
-void rollback_cancel(struct io *io);
+void old_copy_cancel(struct io *io);
 /* Blocking, after the store is opened. */
-void rollback_load(struct replica *replica);
-void rollback_applied(struct replica *replica, const struct entry *entry);
-void rollback_turn(struct replica *replica);
+void old_copy_load(struct replica *replica);
+void old_copy_applied(struct replica *replica, const struct entry *entry);
+void old_copy_turn(struct replica *replica);
 
 /* Fills in this module's fields of a state that is about to go to the peer. */
-void rollback_describe(const struct peer *peer, struct peer_state *state);
+void old_copy_describe(const struct peer *peer, struct peer_state *state);
 /* Records, and checks this node against, the state that the peer has just sent. */
-void rollback_check_state(struct peer *peer);
+void old_copy_check_state(struct peer *peer);
 /* The peer has acknowledged this leader's log up to `index`. */
-void rollback_acknowledged(struct peer *peer, uint64_t index);
+void old_copy_acknowledged(struct peer *peer, uint64_t index);
 /* False, and the node stops, if a leader's message contradicts a committed entry. */
-bool rollback_check_append(struct peer *peer, const struct raft_append_entries *append);
+bool old_copy_check_append(struct peer *peer, const struct raft_append_entries *append);
 /* Whether this member has reported that it holds entries which the cluster has lost. */
-bool rollback_has_lost_writes(const struct replica *replica, uint64_t identity);
+bool old_copy_has_lost_writes(const struct replica *replica, uint64_t identity);
 
 #endif

@@ -58,7 +58,7 @@ static bool recover(struct io *io, struct store *store, const struct replica_pee
     append_new_start(store, self, first_record);
     if (!store_write_blocking(store, summary))
         return false;
-    rollback_cancel(io);
+    old_copy_cancel(io);
     problem_set(summary,
                 "node %u is now the only member of a new cluster, with the log of cluster "
                 "%016" PRIx64 " up to entry %" PRIu64 ". Whatever the other nodes confirmed after "

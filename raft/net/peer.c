@@ -112,7 +112,7 @@ static bool receive_entries(struct peer *peer, struct peer_message *message)
     replica->membership.not_member &= append->term < core_term(&replica->core);
     replica->offered = entries.stored;
     replica->offered_index = append->prev_log_index + 1;
-    if (rollback_check_append(peer, append))
+    if (old_copy_check_append(peer, append))
         guard_receive(&replica->core, &message->raft);
     replica->offered = NULL;
     for (size_t i = 0; i < entries.count; i++)
@@ -190,7 +190,7 @@ static bool on_message(void *context, struct link *link, struct peer_message *me
     struct replica *replica = context;
     struct peer *peer = link->owner;
     driver_enter(replica);
-    if (replica->rollback.stopping)
+    if (replica->old_copy.stopping)
         return true;
     if (message->type == MESSAGE_STATE || message->type == MESSAGE_STATE_1_0) {
         peer_receive_state(peer, &message->state);

@@ -12,7 +12,7 @@ static struct peer_state own_state(const struct replica *replica)
                                .empty = bootstrap_is_empty(replica),
                                .damaged = damaged,
                                .short_of_disk = space.short_of_disk,
-                               .lost_writes = replica->rollback.lost_writes,
+                               .lost_writes = replica->old_copy.lost_writes,
                                .memory = replica->memory,
                                .rollout = replica->rollout,
                                .term_start_index =
@@ -26,7 +26,7 @@ void peer_send_state(struct peer *peer)
                                    .state = own_state(peer->replica)};
     /* A leader of 1.0.0 knows no other reason to refuse sends. */
     message.state.short_of_disk |= !extended && message.state.memory.is_short;
-    rollback_describe(peer, &message.state);
+    old_copy_describe(peer, &message.state);
     if (peer->replica->clock.current)
         message.state.time_ms = replica_time_ms(peer->replica);
     message.state.peers_digest = bootstrap_peers_digest(peer->replica);
@@ -117,7 +117,7 @@ void peer_receive_state(struct peer *peer, const struct peer_state *state)
     membership_refuse(peer);
     clock_follow_peer(peer);
     if (!replica->repair.active)
-        rollback_check_state(peer);
+        old_copy_check_state(peer);
     if (!first)
         return;
     io_log(replica->io, IO_INFO, "connected to node %u at %s", identity_id(peer->identity),

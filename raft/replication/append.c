@@ -168,7 +168,7 @@ static void handle_acknowledgement(struct peer *peer, uint64_t index)
     if (index <= replication->match)
         return;
     replication->match = index;
-    rollback_acknowledged(peer, index);
+    old_copy_acknowledged(peer, index);
     replication->probing &= index < replication->next - 1;
     replication->next = greater(replication->next, index + 1);
     while (replication->flight_count > 0 &&

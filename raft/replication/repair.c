@@ -265,7 +265,7 @@ void repair_finished(struct replica *replica)
     EACH_PEER(peer, replica)
     {
         if (peer->introduced && !peer_in_other_cluster(peer))
-            rollback_check_state(peer);
+            old_copy_check_state(peer);
     }
 }
 

@@ -10,7 +10,7 @@ enum {
 
 struct entry_location fetch_locate(const struct store *store, uint64_t index)
 {
-    const struct log_slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = memory_log_slot(&store->log, index);
     if (slot != NULL)
         return slot->location;
     const struct catalog_row *row = store->installing ? NULL : catalog_find(store->catalog, index);
@@ -174,7 +174,7 @@ void fetch_forget(struct store *store, uint64_t last_index)
 /* Returns the entry and marks it as recently used; NULL if it is not in memory. */
 static struct entry *use_entry(struct store *store, uint64_t index)
 {
-    const struct log_slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = memory_log_slot(&store->log, index);
     if (slot != NULL && slot->entry != NULL)
         return slot->entry;
     struct cache_item *item = cache_find(&store->cache, index);
@@ -205,7 +205,7 @@ static const struct cache_item *demand(struct store *store, uint64_t index)
 static bool hint(struct store *store, uint64_t index)
 {
     const struct cache *cache = &store->cache;
-    const struct log_slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = memory_log_slot(&store->log, index);
     if ((slot != NULL && slot->entry != NULL) || cache_find(cache, index) != NULL)
         return true;
     struct entry_location location = fetch_locate(store, index);
@@ -219,7 +219,7 @@ static bool hint(struct store *store, uint64_t index)
 
 struct entry *store_entry(struct store *store, uint64_t index)
 {
-    INVARIANT(journal_slot(&store->log, index) != NULL);
+    INVARIANT(memory_log_slot(&store->log, index) != NULL);
     struct entry *entry = use_entry(store, index);
     if (entry != NULL)
         return entry->positions == NULL ? entry : NULL;
@@ -232,7 +232,7 @@ struct entry *store_entry(struct store *store, uint64_t index)
 
 static bool is_stored(const struct store *store, uint64_t index, uint32_t position)
 {
-    const struct log_slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = memory_log_slot(&store->log, index);
     if (slot != NULL)
         return position < slot->count;
     const struct catalog_row *row = store->installing ? NULL : catalog_find(store->catalog, index);
@@ -258,7 +258,8 @@ enum record_state store_serve_repair(struct store *store, const struct store_ent
                                      struct slice *encoded)
 {
     uint64_t index = request->index;
-    bool logs_match = journal_slot(&store->log, index) != NULL && index <= request->later_index &&
+    bool logs_match = memory_log_slot(&store->log, index) != NULL &&
+                      index <= request->later_index &&
                       store_term(store, request->later_index) == request->later_term;
     if (store->installing != NULL)
         return RECORD_PENDING;

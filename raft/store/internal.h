@@ -38,7 +38,7 @@ struct log_slot {
     enum entry_type type;
 };
 
-struct journal {
+struct memory_log {
     struct log_slot *slots;
     size_t count, capacity;
     uint64_t first, synced, applied;
@@ -152,7 +152,7 @@ struct store {
     struct store_meta meta;
     uint32_t version; /* The cluster's. */
 
-    struct journal log;
+    struct memory_log log;
     struct log_writer writer;
     struct sync_marker marker;
     struct cache cache;
@@ -169,7 +169,7 @@ struct store {
     uint64_t generation, snapshot_file_bytes, snapshot_plain_bytes, snapshot_live_bytes;
 
     /* The snapshot being taken, and what decides when to take one. */
-    struct checkpoint *checkpoint;
+    struct snapshot_take *taking;
     bool repair_wanted, compaction_wanted;
     uint64_t pause_until_ms;
     bool paused_by_failure;
@@ -200,21 +200,22 @@ void store_adopt(struct store *store, const struct snapshot_description *descrip
 /* ---- memory_log.c ---- */
 
 /* The slot of an entry, or NULL for an index outside the log. */
-struct log_slot *journal_slot(const struct journal *log, uint64_t index);
-struct log_slot journal_slot_of(const struct entry_header *header, uint32_t file, uint32_t offset);
+struct log_slot *memory_log_slot(const struct memory_log *log, uint64_t index);
+struct log_slot memory_log_slot_of(const struct entry_header *header, uint32_t file,
+                                   uint32_t offset);
 /* Adds the slot after the last. */
-struct log_slot *journal_push(struct journal *log, const struct entry_header *header);
+struct log_slot *memory_log_push(struct memory_log *log, const struct entry_header *header);
 /* Appends slots for missing entries of one term. */
-void journal_add_missing(struct journal *log, size_t count, uint64_t term, uint32_t segment);
+void memory_log_add_missing(struct memory_log *log, size_t count, uint64_t term, uint32_t segment);
 /* Extends the log back to `first` with missing entries of unknown terms, and sets the anchor. */
-void journal_prepend_missing(struct journal *log, uint64_t first);
-void journal_cut(struct journal *log, uint64_t from_index);
-void journal_drop_before(struct journal *log, uint64_t index);
+void memory_log_prepend_missing(struct memory_log *log, uint64_t first);
+void memory_log_cut(struct memory_log *log, uint64_t from_index);
+void memory_log_drop_before(struct memory_log *log, uint64_t index);
 /* Takes the segments before this one out of the log, and adds them to `into` unless it is NULL. */
-void journal_drop_segments(struct journal *log, uint32_t segment, struct file_list *into);
+void memory_log_drop_segments(struct memory_log *log, uint32_t segment, struct file_list *into);
 /* Empties the log, to go on after a snapshot at `index`. */
-void journal_restart(struct journal *log, uint64_t index);
-void journal_move_to_cache(struct store *store);
+void memory_log_restart(struct memory_log *log, uint64_t index);
+void memory_log_move_to_cache(struct store *store);
 
 /* ---- writer.c and quarantine.c ---- */
 
@@ -271,10 +272,10 @@ void scrub_advance(struct store *store);
 
 /* ---- snapshot_take.c ---- */
 
-void checkpoint_advance(struct store *store);
+void snapshot_take_advance(struct store *store);
 /* How many bytes may be applied between two snapshots. */
-uint64_t checkpoint_interval_bytes(const struct store *store);
-void checkpoint_free(struct store *store);
+uint64_t snapshot_take_interval_bytes(const struct store *store);
+void snapshot_take_free(struct store *store);
 
 /* ---- sender.c and receiver.c ---- */
 

@@ -1,12 +1,13 @@
 /* The log as it stands in memory: one slot for each entry. */
 #include "raft/store/internal.h"
 
-struct log_slot *journal_slot(const struct journal *log, uint64_t index)
+struct log_slot *memory_log_slot(const struct memory_log *log, uint64_t index)
 {
     return index - log->first < log->count ? &log->slots[index - log->first] : NULL;
 }
 
-struct log_slot journal_slot_of(const struct entry_header *header, uint32_t file, uint32_t offset)
+struct log_slot memory_log_slot_of(const struct entry_header *header, uint32_t file,
+                                   uint32_t offset)
 {
     return (struct log_slot){.term = header->term,
                              .time_ms = header->time_ms,
@@ -16,31 +17,31 @@ struct log_slot journal_slot_of(const struct entry_header *header, uint32_t file
                              .type = header->type};
 }
 
-struct log_slot *journal_push(struct journal *log, const struct entry_header *header)
+struct log_slot *memory_log_push(struct memory_log *log, const struct entry_header *header)
 {
     if (log->count == log->capacity) {
         log->capacity = 2 * log->capacity + 64;
         log->slots = must_realloc(log->slots, log->capacity * sizeof *log->slots);
     }
     struct log_slot *slot = &log->slots[log->count++];
-    *slot = journal_slot_of(header, 0, 0);
+    *slot = memory_log_slot_of(header, 0, 0);
     return slot;
 }
 
-void journal_add_missing(struct journal *log, size_t count, uint64_t term, uint32_t segment)
+void memory_log_add_missing(struct memory_log *log, size_t count, uint64_t term, uint32_t segment)
 {
     struct entry_header header = {
         .term = term, .type = ENTRY_COMMAND, .encoded_bytes = ENTRY_HEADER_BYTES};
     while (count-- > 0)
-        journal_push(log, &header)->location.file = segment;
+        memory_log_push(log, &header)->location.file = segment;
 }
 
-void journal_prepend_missing(struct journal *log, uint64_t first)
+void memory_log_prepend_missing(struct memory_log *log, uint64_t first)
 {
     size_t present = log->count, missing = log->first - first;
     if (missing == 0)
         return;
-    journal_add_missing(log, missing, 0, log->first_segment);
+    memory_log_add_missing(log, missing, 0, log->first_segment);
     struct log_slot slot = log->slots[present];
     memmove(log->slots + missing, log->slots, present * sizeof slot);
     for (size_t i = 0; i < missing; i++)
@@ -49,13 +50,13 @@ void journal_prepend_missing(struct journal *log, uint64_t first)
     log->first = first;
 }
 
-void journal_cut(struct journal *log, uint64_t from_index)
+void memory_log_cut(struct memory_log *log, uint64_t from_index)
 {
     while (log->count > 0 && log->first + log->count > from_index)
         entry_release(log->slots[--log->count].entry);
 }
 
-void journal_drop_before(struct journal *log, uint64_t index)
+void memory_log_drop_before(struct memory_log *log, uint64_t index)
 {
     size_t dropped = index - log->first;
     if (dropped == 0)
@@ -67,7 +68,7 @@ void journal_drop_before(struct journal *log, uint64_t index)
     memmove(log->slots, log->slots + dropped, log->count * sizeof *log->slots);
 }
 
-void journal_drop_segments(struct journal *log, uint32_t segment, struct file_list *into)
+void memory_log_drop_segments(struct memory_log *log, uint32_t segment, struct file_list *into)
 {
     struct file_list all = log->segments;
     log->segments = (struct file_list){0};
@@ -81,19 +82,19 @@ void journal_drop_segments(struct journal *log, uint32_t segment, struct file_li
     file_list_release(&all);
 }
 
-void journal_restart(struct journal *log, uint64_t index)
+void memory_log_restart(struct memory_log *log, uint64_t index)
 {
-    journal_cut(log, 0);
+    memory_log_cut(log, 0);
     log->first = index + 1;
     log->synced = log->applied = log->cached = index;
     log->applied_bytes = log->anchor = 0;
 }
 
-void journal_move_to_cache(struct store *store)
+void memory_log_move_to_cache(struct store *store)
 {
-    struct journal *log = &store->log;
+    struct memory_log *log = &store->log;
     while (log->cached < lesser(log->synced, log->applied)) {
-        struct log_slot *slot = journal_slot(log, ++log->cached);
+        struct log_slot *slot = memory_log_slot(log, ++log->cached);
         if (slot->entry == NULL || slot->type == ENTRY_CHANGE)
             continue;
         cache_add(&store->cache, log->cached, slot->location, slot->entry, CACHE_USED);
@@ -110,7 +111,7 @@ static void discard_from(struct store *store, uint64_t index)
         if (item != NULL)
             cache_remove(&store->cache, item);
     }
-    journal_cut(&store->log, index);
+    memory_log_cut(&store->log, index);
     store->log.synced = lesser(store->log.synced, index - 1);
     store->writer.intact_index = lesser(store->writer.intact_index, index - 1);
 }
@@ -124,19 +125,19 @@ void store_append(struct store *store, struct entry *entry)
     entry_read_header(entry->encoded.data, &header);
     entry_retain(entry);
     discard_from(store, entry->index);
-    journal_push(&store->log, &header)->entry = entry;
+    memory_log_push(&store->log, &header)->entry = entry;
     store->idle_ticks = 0;
 }
 
 void store_applied(struct store *store, uint64_t index)
 {
-    struct journal *log = &store->log;
+    struct memory_log *log = &store->log;
     INVARIANT(index <= store_last_index(store));
     /* Counts what a restart has to replay, and the blocks that a lone entry takes. */
     while (log->applied < index)
-        log->applied_bytes += journal_slot(log, ++log->applied)->plain_bytes + IO_BLOCK;
-    journal_move_to_cache(store);
-    if (store->checkpoint == NULL && log->applied_bytes >= checkpoint_interval_bytes(store))
+        log->applied_bytes += memory_log_slot(log, ++log->applied)->plain_bytes + IO_BLOCK;
+    memory_log_move_to_cache(store);
+    if (store->taking == NULL && log->applied_bytes >= snapshot_take_interval_bytes(store))
         store_wake(store);
 }
 
@@ -157,14 +158,14 @@ uint64_t store_synced_index(const struct store *store)
 
 struct store_entry_info store_entry_info(const struct store *store, uint64_t index)
 {
-    const struct log_slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = memory_log_slot(&store->log, index);
     INVARIANT(slot != NULL);
     return (struct store_entry_info){slot->term, slot->time_ms, slot->type, slot->location.size};
 }
 
 uint64_t store_term(const struct store *store, uint64_t index)
 {
-    const struct log_slot *slot = journal_slot(&store->log, index);
+    const struct log_slot *slot = memory_log_slot(&store->log, index);
     if (slot != NULL)
         return slot->term;
     return index == store_snapshot(store)->index ? store_snapshot(store)->term : 0;

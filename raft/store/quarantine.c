@@ -64,12 +64,12 @@ const char *store_damage(const struct store *store)
 
 bool store_abandon(struct store *store, const char *reason)
 {
-    if (store_writing(store) || store->checkpoint || store->installing || store->holds > 0)
+    if (store_writing(store) || store->taking || store->installing || store->holds > 0)
         return false;
     problem_set(&store->damage, "%s", reason);
     store->awaited_repair.text[0] = '\0';
     fetch_forget(store, UINT64_MAX);
-    journal_restart(&store->log, 0);
+    memory_log_restart(&store->log, 0);
     file_list_release(&store->log.segments);
     store->log.first_segment = 1;
     store->writer.metafile.newest_segment = 0;

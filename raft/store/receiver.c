@@ -229,14 +229,14 @@ static bool log_follows(const struct store *store, const struct store_snapshot *
  * the anchor are fetched anew, since they must also fit the new snapshot. */
 static uint32_t rebase_log(struct store *store, uint64_t index)
 {
-    struct journal *log = &store->log;
+    struct memory_log *log = &store->log;
     uint64_t kept = greater(greater(log->first, log->anchor), index + 1);
     uint32_t segment =
-        index >= log->first ? journal_slot(log, index)->location.file : log->first_segment;
+        index >= log->first ? memory_log_slot(log, index)->location.file : log->first_segment;
     fetch_forget(store, kept - 1);
-    journal_drop_before(log, kept);
+    memory_log_drop_before(log, kept);
     log->anchor = 0;
-    journal_prepend_missing(log, index + 1);
+    memory_log_prepend_missing(log, index + 1);
     log->applied = log->cached = index;
     while (++index < kept)
         repair_later(store, index);
@@ -259,7 +259,7 @@ void store_install(struct store_receiver *receiver)
         receiver->log_start.segment = rebase_log(store, index);
     } else {
         fetch_forget(store, UINT64_MAX);
-        journal_restart(&store->log, index);
+        memory_log_restart(&store->log, index);
     }
     store->writer.intact_index = 0;
     store->repair_wanted = store->compaction_wanted = false;
@@ -347,12 +347,12 @@ static void install_advance(struct store *store, struct store_receiver *receiver
         return;
     }
     store_write(store);
-    if (store_writing(store) || store->checkpoint != NULL)
+    if (store_writing(store) || store->taking != NULL)
         return;
     receiver->log_start.index = store->log.first;
     if (receiver->log_start.segment == 0)
         receiver->log_start.segment = store->writer.metafile.newest_segment + 1;
-    journal_drop_segments(&store->log, receiver->log_start.segment, &store->space.to_remove);
+    memory_log_drop_segments(&store->log, receiver->log_start.segment, &store->space.to_remove);
     store_run(store, &receiver->task, IO_LANE_BACKGROUND, receiver, commit, committed);
 }
 

@@ -128,7 +128,7 @@ static bool find_end(struct recovery_scan *scan, struct log_tail *tail)
 
 static void restart_log(struct recovery_scan *scan, uint64_t index)
 {
-    journal_cut(&scan->store->log, 0);
+    memory_log_cut(&scan->store->log, 0);
     scan->store->log.first = greater(index, scan->lowest_index);
 }
 
@@ -141,7 +141,7 @@ static void bridge_gap(struct recovery_scan *scan, uint64_t index, uint64_t term
     uint64_t covered = store_snapshot(store)->index;
     /* A salvage keeps the entries on both sides of any gap. */
     bool trusting = store->config.salvage && (covered > 0 || scan->last.index > 0);
-    journal_cut(&store->log, index);
+    memory_log_cut(&store->log, index);
     uint64_t last = store_last_index(store);
     if (store->log.count == 0 || last < covered || (store_term(store, last) != term && !trusting)) {
         restart_log(scan, covered + 1);
@@ -151,21 +151,21 @@ static void bridge_gap(struct recovery_scan *scan, uint64_t index, uint64_t term
         (store_term(store, last) != term && !trusting))
         restart_log(scan, index);
     else
-        journal_add_missing(&store->log, index - last - 1, term, segment);
+        memory_log_add_missing(&store->log, index - last - 1, term, segment);
 }
 
 /* An entry replaces all earlier ones from its index on. */
 static void take_row(struct recovery_scan *scan, const struct entry_header *header,
                      struct entry_location location)
 {
-    struct journal *log = &scan->store->log;
+    struct memory_log *log = &scan->store->log;
     if (scan->gap || header->index > log->first + log->count)
         bridge_gap(scan, header->index, header->term, location.file);
-    journal_cut(log, header->index);
+    memory_log_cut(log, header->index);
     if (header->index < log->first)
         restart_log(scan, header->index);
     if (header->index >= log->first)
-        journal_push(log, header)->location = location;
+        memory_log_push(log, header)->location = location;
     scan->gap = false;
     scan->last = *header;
 }
@@ -291,7 +291,7 @@ static bool check_unapplied_entries(struct recovery_scan *scan)
     struct store *store = scan->store;
     for (uint64_t index = greater(store->log.first, store->log.applied + 1);
          index <= store_last_index(store) && could_read(scan); index++) {
-        struct log_slot *slot = journal_slot(&store->log, index);
+        struct log_slot *slot = memory_log_slot(&store->log, index);
         if (slot->location.offset != 0) {
             if (slot->type == ENTRY_CHANGE)
                 slot->entry = file_reader_entry(&scan->reader, index, slot->location, 0);
@@ -348,6 +348,6 @@ bool scan_log(struct recovery_scan *scan)
         return false;
     if (!store->config.salvage && store->log.first > snapshot->index &&
         store->log.first - snapshot->index <= MISSING_ENTRIES_MAX)
-        journal_prepend_missing(&store->log, snapshot->index + 1);
+        memory_log_prepend_missing(&store->log, snapshot->index + 1);
     return check_unapplied_entries(scan);
 }

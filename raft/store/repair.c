@@ -187,7 +187,7 @@ void repair_advance(struct store *store)
 
 void repair_take_copy(struct store *store, struct cache_item *item, struct entry *entry)
 {
-    struct log_slot *slot = journal_slot(&store->log, item->index);
+    struct log_slot *slot = memory_log_slot(&store->log, item->index);
     item->entry = entry;
     item->lost = false;
     item->without_copy = 0;
@@ -196,7 +196,7 @@ void repair_take_copy(struct store *store, struct cache_item *item, struct entry
         return;
     struct entry_header header;
     entry_read_header(entry->encoded.data, &header);
-    *slot = journal_slot_of(&header, slot->location.file, slot->location.offset);
+    *slot = memory_log_slot_of(&header, slot->location.file, slot->location.offset);
     slot->entry = entry->type == ENTRY_CHANGE ? entry_retain(entry) : NULL;
     item->location = slot->location;
     store_wake(store);
@@ -204,7 +204,7 @@ void repair_take_copy(struct store *store, struct cache_item *item, struct entry
 
 static bool fits_the_log(const struct store *store, const struct entry_header *header)
 {
-    const struct log_slot *slot = journal_slot(&store->log, header->index);
+    const struct log_slot *slot = memory_log_slot(&store->log, header->index);
     if (slot != NULL && header->index < store->log.anchor)
         return header->term >= store_snapshot(store)->term;
     return slot == NULL || slot->term == header->term;
@@ -255,7 +255,7 @@ bool repair_is_complete(const struct store *store)
 
 bool store_needs_snapshot(const struct store *store, struct store_snapshot_request *request)
 {
-    const struct journal *log = &store->log;
+    const struct memory_log *log = &store->log;
     *request = (struct store_snapshot_request){
         .after_index = store_snapshot(store)->index,
         .enough_index = UINT64_MAX,

@@ -109,7 +109,7 @@ void scrub_advance(struct store *store)
         has_repair_backlog(store))
         return;
     /* A file that has been replaced, or is about to be, needs no check. */
-    if (scrub->next_index == 0 && (store->checkpoint || scrub->generation != store->generation))
+    if (scrub->next_index == 0 && (store->taking || scrub->generation != store->generation))
         scrub->next_index = 1;
     if (scrub->next_index == 0)
         store_run(store, &scrub->batch.task, IO_LANE_BACKGROUND, scrub, check_chunk, chunk_checked);

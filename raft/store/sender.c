@@ -126,7 +126,7 @@ static void sender_advance(struct store *store, struct store_sender *sender)
         store_wake(store);
         return;
     }
-    if (sender->catalog == NULL && store->checkpoint == NULL)
+    if (sender->catalog == NULL && store->taking == NULL)
         sender->catalog = catalog_retain(store->catalog);
     if (sender->catalog == NULL || !sender->asked)
         return;

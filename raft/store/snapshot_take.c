@@ -9,7 +9,7 @@ enum {
     SPACING = 4,
 };
 
-enum checkpoint_phase {
+enum snapshot_phase {
     PHASE_FROZEN, /* Waits until the log up to it, and the cluster's version, are synced. */
     PHASE_DUMPING,
     PHASE_COMPACTING,
@@ -17,9 +17,9 @@ enum checkpoint_phase {
     PHASE_FAILED,
 };
 
-struct checkpoint {
+struct snapshot_take {
     struct store_task task;
-    enum checkpoint_phase phase;
+    enum snapshot_phase phase;
     void *frozen;
     uint64_t started_ms;
     bool stores_repairs;
@@ -37,7 +37,7 @@ struct checkpoint {
 
 /* ---- When ---- */
 
-uint64_t checkpoint_interval_bytes(const struct store *store)
+uint64_t snapshot_take_interval_bytes(const struct store *store)
 {
     const struct replica_tuning *tuning = &store->config.tuning;
     uint64_t least = tuning->snapshot_bytes / (store->space.short_of_disk ? SPACING : 1);
@@ -66,7 +66,7 @@ static bool is_due(const struct store *store)
         return true;
     if (!list_empty(&store->senders))
         return false;
-    if (store->compaction_wanted || store->log.applied_bytes >= checkpoint_interval_bytes(store))
+    if (store->compaction_wanted || store->log.applied_bytes >= snapshot_take_interval_bytes(store))
         return true;
     return store->log.applied > store_snapshot(store)->index &&
            ((store->space.short_of_disk && pause_over) || would_free_much(store));
@@ -74,94 +74,93 @@ static bool is_due(const struct store *store)
 
 /* ---- Off the loop ---- */
 
-static void start_catalog(struct checkpoint *checkpoint)
+static void start_catalog(struct snapshot_take *taking)
 {
-    const struct catalog *previous = checkpoint->previous, *logged = checkpoint->logged;
-    checkpoint->catalog = catalog_new();
-    for (size_t i = 0; i < previous->count && previous->rows[i].index < checkpoint->logged_from;
-         i++)
-        catalog_add(checkpoint->catalog, previous->rows[i]);
+    const struct catalog *previous = taking->previous, *logged = taking->logged;
+    taking->catalog = catalog_new();
+    for (size_t i = 0; i < previous->count && previous->rows[i].index < taking->logged_from; i++)
+        catalog_add(taking->catalog, previous->rows[i]);
     for (size_t i = 0; i < logged->count; i++)
-        catalog_add(checkpoint->catalog, logged->rows[i]);
+        catalog_add(taking->catalog, logged->rows[i]);
 }
 
 static void store_piece(void *owner, struct io *io)
 {
     (void)io;
-    struct checkpoint *checkpoint = owner;
-    if (checkpoint->catalog == NULL) {
-        start_catalog(checkpoint);
-        snapshot_writer_put_description(&checkpoint->output, &checkpoint->description);
+    struct snapshot_take *taking = owner;
+    if (taking->catalog == NULL) {
+        start_catalog(taking);
+        snapshot_writer_put_description(&taking->output, &taking->description);
     }
-    if (checkpoint->state.size > 0)
-        snapshot_writer_put(&checkpoint->output, CHUNK_STATE, buffer_slice(&checkpoint->state));
-    catalog_mark(checkpoint->catalog, buffer_slice(&checkpoint->live));
-    if (!checkpoint->dumped)
+    if (taking->state.size > 0)
+        snapshot_writer_put(&taking->output, CHUNK_STATE, buffer_slice(&taking->state));
+    catalog_mark(taking->catalog, buffer_slice(&taking->live));
+    if (!taking->dumped)
         return;
-    catalog_prune(checkpoint->catalog);
-    compaction_plan(&checkpoint->compaction, checkpoint->catalog);
+    catalog_prune(taking->catalog);
+    compaction_plan(&taking->compaction, taking->catalog);
 }
 
 static void compact_and_commit(void *owner, struct io *io)
 {
     (void)io;
-    struct checkpoint *checkpoint = owner;
-    if (compaction_step(&checkpoint->compaction, checkpoint->catalog, &checkpoint->output))
+    struct snapshot_take *taking = owner;
+    if (compaction_step(&taking->compaction, taking->catalog, &taking->output))
         return;
-    checkpoint->compacted = true;
-    snapshot_writer_put_catalog(&checkpoint->output, checkpoint->catalog);
-    snapshot_writer_commit(&checkpoint->output, checkpoint->log_start);
+    taking->compacted = true;
+    snapshot_writer_put_catalog(&taking->output, taking->catalog);
+    snapshot_writer_commit(&taking->output, taking->log_start);
 }
 
 static void abandon(void *owner, struct io *io)
 {
     (void)io;
-    snapshot_writer_abandon(&((struct checkpoint *)owner)->output);
+    snapshot_writer_abandon(&((struct snapshot_take *)owner)->output);
 }
 
 /* ---- On the loop ---- */
 
-static void thaw(struct store *store, struct checkpoint *checkpoint)
+static void thaw(struct store *store, struct snapshot_take *taking)
 {
-    if (checkpoint->phase <= PHASE_DUMPING && !checkpoint->dumped)
-        store->config.host->thaw(store->config.host_context, checkpoint->frozen);
+    if (taking->phase <= PHASE_DUMPING && !taking->dumped)
+        store->config.host->thaw(store->config.host_context, taking->frozen);
 }
 
-void checkpoint_free(struct store *store)
+void snapshot_take_free(struct store *store)
 {
-    struct checkpoint *checkpoint = store->checkpoint;
-    if (checkpoint == NULL)
+    struct snapshot_take *taking = store->taking;
+    if (taking == NULL)
         return;
-    thaw(store, checkpoint);
-    buffer_release(&checkpoint->description.configuration);
-    buffer_release(&checkpoint->state);
-    buffer_release(&checkpoint->live);
-    catalog_release(checkpoint->previous);
-    catalog_release(checkpoint->logged);
-    catalog_release(checkpoint->catalog);
-    repair_release_copies(&checkpoint->compaction.repaired);
-    file_list_release(&checkpoint->compaction.files);
-    file_list_release(&checkpoint->compaction.sparse);
-    file_list_release(&checkpoint->compaction.dead);
-    snapshot_writer_release(&checkpoint->output);
-    free(checkpoint);
-    store->checkpoint = NULL;
+    thaw(store, taking);
+    buffer_release(&taking->description.configuration);
+    buffer_release(&taking->state);
+    buffer_release(&taking->live);
+    catalog_release(taking->previous);
+    catalog_release(taking->logged);
+    catalog_release(taking->catalog);
+    repair_release_copies(&taking->compaction.repaired);
+    file_list_release(&taking->compaction.files);
+    file_list_release(&taking->compaction.sparse);
+    file_list_release(&taking->compaction.dead);
+    snapshot_writer_release(&taking->output);
+    free(taking);
+    store->taking = NULL;
 }
 
 static void freeze(struct store *store)
 {
     const struct store_config *config = &store->config;
-    struct checkpoint *checkpoint = must_alloc(sizeof *checkpoint);
+    struct snapshot_take *taking = must_alloc(sizeof *taking);
     struct store_snapshot snapshot = {.index = store->log.applied,
                                       .term = store_term(store, store->log.applied)};
     config->events->describe(config->context, &snapshot);
-    description_set(&checkpoint->description, &snapshot);
-    checkpoint->frozen = config->host->freeze(config->host_context);
-    checkpoint->compaction.live_bytes = config->host->live_bytes(config->host_context);
-    checkpoint->output = space_new_snapshot_writer(store, NAME_NEW_SNAPSHOT);
-    checkpoint->started_ms = io_monotonic_ms(store->io);
-    checkpoint->stores_repairs = store->repair_wanted;
-    store->checkpoint = checkpoint;
+    description_set(&taking->description, &snapshot);
+    taking->frozen = config->host->freeze(config->host_context);
+    taking->compaction.live_bytes = config->host->live_bytes(config->host_context);
+    taking->output = space_new_snapshot_writer(store, NAME_NEW_SNAPSHOT);
+    taking->started_ms = io_monotonic_ms(store->io);
+    taking->stores_repairs = store->repair_wanted;
+    store->taking = taking;
     store->repair_wanted = store->compaction_wanted = false;
     store->log.applied_bytes = 0;
 }
@@ -170,34 +169,34 @@ static void freeze(struct store *store)
  * entry always stays, so that a start can check that the log reaches it. */
 static struct log_start choose_log_start(const struct store *store, uint64_t index)
 {
-    const struct journal *log = &store->log;
+    const struct memory_log *log = &store->log;
     uint64_t floor = greater(log->first, repair_highest_index(store, index) + 1), first = index + 1;
     for (uint64_t bytes = 0; first > floor; first--) {
-        bytes += journal_slot(log, first - 1)->location.size + IO_BLOCK;
+        bytes += memory_log_slot(log, first - 1)->location.size + IO_BLOCK;
         if (bytes > store->config.tuning.trailing_bytes)
             break;
     }
-    const struct log_slot *slot = journal_slot(log, lesser(first, index));
+    const struct log_slot *slot = memory_log_slot(log, lesser(first, index));
     return (struct log_start){first, slot ? slot->location.file : log->first_segment};
 }
 
-static void gather(struct store *store, struct checkpoint *checkpoint)
+static void gather(struct store *store, struct snapshot_take *taking)
 {
-    const struct journal *log = &store->log;
-    struct compaction *compaction = &checkpoint->compaction;
-    uint64_t last = checkpoint->description.snapshot.index;
-    checkpoint->log_start = choose_log_start(store, last);
-    checkpoint->previous = catalog_retain(store->catalog);
-    checkpoint->logged = catalog_new();
-    checkpoint->logged_from = log->first;
+    const struct memory_log *log = &store->log;
+    struct compaction *compaction = &taking->compaction;
+    uint64_t last = taking->description.snapshot.index;
+    taking->log_start = choose_log_start(store, last);
+    taking->previous = catalog_retain(store->catalog);
+    taking->logged = catalog_new();
+    taking->logged_from = log->first;
     for (uint64_t index = log->first; index <= last; index++) {
-        const struct log_slot *slot = journal_slot(log, index);
+        const struct log_slot *slot = memory_log_slot(log, index);
         if (slot->count > 0)
-            catalog_add(checkpoint->logged,
+            catalog_add(taking->logged,
                         (struct catalog_row){index, slot->location, slot->count, slot->count, 0});
     }
     file_list_add_all(&compaction->files, &store->catalog->files);
-    for (size_t i = 0; i < checkpoint->log_start.segment - log->first_segment; i++)
+    for (size_t i = 0; i < taking->log_start.segment - log->first_segment; i++)
         file_list_add(&compaction->files, log->segments.files[i]);
     file_list_sort(&compaction->files);
     compaction->repaired = repair_collect_copies(store);
@@ -208,16 +207,16 @@ static void gather(struct store *store, struct checkpoint *checkpoint)
 
 static void step_done(struct store *store, void *owner)
 {
-    struct checkpoint *checkpoint = owner;
-    struct catalog_row *damaged = &checkpoint->compaction.damaged;
-    int error = checkpoint->output.error;
+    struct snapshot_take *taking = owner;
+    struct catalog_row *damaged = &taking->compaction.damaged;
+    int error = taking->output.error;
     if (error != 0) {
-        thaw(store, checkpoint);
-        checkpoint->phase = PHASE_FAILED;
-    } else if (checkpoint->dumped) {
-        checkpoint->phase = checkpoint->compacted ? PHASE_DURABLE : PHASE_COMPACTING;
+        thaw(store, taking);
+        taking->phase = PHASE_FAILED;
+    } else if (taking->dumped) {
+        taking->phase = taking->compacted ? PHASE_DURABLE : PHASE_COMPACTING;
     }
-    if (error != 0 && (checkpoint->output.renamed || !error_is_full_disk(error))) {
+    if (error != 0 && (taking->output.renamed || !error_is_full_disk(error))) {
         store_fail(store, "write a snapshot", error);
         return;
     }
@@ -227,51 +226,50 @@ static void step_done(struct store *store, void *owner)
     store_wake(store);
 }
 
-static void dump_piece(struct store *store, struct checkpoint *checkpoint)
+static void dump_piece(struct store *store, struct snapshot_take *taking)
 {
     const struct store_config *config = &store->config;
-    checkpoint->state.size = checkpoint->live.size = 0;
-    if (!config->host->dump(config->host_context, checkpoint->frozen, config->tuning.chunk_bytes,
-                            &checkpoint->state, &checkpoint->live)) {
-        thaw(store, checkpoint);
-        checkpoint->dumped = true;
+    taking->state.size = taking->live.size = 0;
+    if (!config->host->dump(config->host_context, taking->frozen, config->tuning.chunk_bytes,
+                            &taking->state, &taking->live)) {
+        thaw(store, taking);
+        taking->dumped = true;
     }
-    store_run(store, &checkpoint->task, IO_LANE_BACKGROUND, checkpoint, store_piece, step_done);
+    store_run(store, &taking->task, IO_LANE_BACKGROUND, taking, store_piece, step_done);
 }
 
 static void end(struct store *store, bool failed)
 {
     uint64_t now_ms = io_monotonic_ms(store->io);
     store->pause_until_ms =
-        now_ms + greater(STORE_TICK_MS / 2, SPACING * (now_ms - store->checkpoint->started_ms));
+        now_ms + greater(STORE_TICK_MS / 2, SPACING * (now_ms - store->taking->started_ms));
     store->paused_by_failure = failed;
     store->space.stale = true;
-    checkpoint_free(store);
+    snapshot_take_free(store);
     store_wake(store);
 }
 
 static void abandoned(struct store *store, void *owner)
 {
-    struct checkpoint *checkpoint = owner;
+    struct snapshot_take *taking = owner;
     bool failed = store->installing == NULL;
     if (failed && !store->paused_by_failure)
         io_log(store->io, IO_WARNING, "the disk has no room for a snapshot; free some space");
     io_reached(store->io, failed ? "no room for a snapshot" : "snapshot cancelled by an install");
-    store->repair_wanted |= failed && checkpoint->stores_repairs;
+    store->repair_wanted |= failed && taking->stores_repairs;
     store->compaction_wanted = failed;
-    space_retire(store, &checkpoint->output.packs);
+    space_retire(store, &taking->output.packs);
     end(store, failed);
 }
 
-static void take_effect(struct store *store, struct checkpoint *checkpoint)
+static void take_effect(struct store *store, struct snapshot_take *taking)
 {
-    const struct compaction *compaction = &checkpoint->compaction;
-    store_adopt(store, &checkpoint->description, catalog_retain(checkpoint->catalog),
-                &checkpoint->output);
+    const struct compaction *compaction = &taking->compaction;
+    store_adopt(store, &taking->description, catalog_retain(taking->catalog), &taking->output);
     store->snapshot_live_bytes = compaction->live_bytes;
     store->compaction_wanted = compaction->has_more;
-    journal_drop_before(&store->log, checkpoint->log_start.index);
-    journal_drop_segments(&store->log, checkpoint->log_start.segment, NULL);
+    memory_log_drop_before(&store->log, taking->log_start.index);
+    memory_log_drop_segments(&store->log, taking->log_start.segment, NULL);
     space_retire(store, &compaction->dead);
     io_reached(store->io, "snapshot taken");
     if (compaction->sparse.count > 0)
@@ -281,27 +279,26 @@ static void take_effect(struct store *store, struct checkpoint *checkpoint)
     store->config.events->snapshot_taken(store->config.context);
 }
 
-void checkpoint_advance(struct store *store)
+void snapshot_take_advance(struct store *store)
 {
-    if (store->checkpoint == NULL && is_due(store))
+    if (store->taking == NULL && is_due(store))
         freeze(store);
-    struct checkpoint *checkpoint = store->checkpoint;
-    if (checkpoint == NULL || checkpoint->task.running)
+    struct snapshot_take *taking = store->taking;
+    if (taking == NULL || taking->task.running)
         return;
-    if (store->installing != NULL || checkpoint->phase == PHASE_FAILED) {
-        store_run(store, &checkpoint->task, IO_LANE_BACKGROUND, checkpoint, abandon, abandoned);
+    if (store->installing != NULL || taking->phase == PHASE_FAILED) {
+        store_run(store, &taking->task, IO_LANE_BACKGROUND, taking, abandon, abandoned);
         return;
     }
-    if (checkpoint->phase == PHASE_FROZEN && store->writer.saved_version == store->version &&
-        store->log.synced >= checkpoint->description.snapshot.index) {
-        gather(store, checkpoint);
-        checkpoint->phase = PHASE_DUMPING;
+    if (taking->phase == PHASE_FROZEN && store->writer.saved_version == store->version &&
+        store->log.synced >= taking->description.snapshot.index) {
+        gather(store, taking);
+        taking->phase = PHASE_DUMPING;
     }
-    if (checkpoint->phase == PHASE_DUMPING)
-        dump_piece(store, checkpoint);
-    else if (checkpoint->phase == PHASE_COMPACTING)
-        store_run(store, &checkpoint->task, IO_LANE_BACKGROUND, checkpoint, compact_and_commit,
-                  step_done);
-    else if (checkpoint->phase == PHASE_DURABLE && store->holds == 0)
-        take_effect(store, checkpoint);
+    if (taking->phase == PHASE_DUMPING)
+        dump_piece(store, taking);
+    else if (taking->phase == PHASE_COMPACTING)
+        store_run(store, &taking->task, IO_LANE_BACKGROUND, taking, compact_and_commit, step_done);
+    else if (taking->phase == PHASE_DURABLE && store->holds == 0)
+        take_effect(store, taking);
 }

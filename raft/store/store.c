@@ -36,7 +36,7 @@ static void advance(void *context)
     fetch_advance(store);
     repair_advance(store);
     space_advance(store);
-    checkpoint_advance(store);
+    snapshot_take_advance(store);
     senders_advance(store);
     receivers_advance(store);
     scrub_advance(store);
@@ -73,7 +73,7 @@ struct store *store_new(struct io *io, const struct store_config *config)
 void store_free(struct store *store)
 {
     sync_mark_close(store);
-    checkpoint_free(store);
+    snapshot_take_free(store);
     senders_free(store);
     receivers_free(store);
     writer_free(&store->writer);
@@ -82,7 +82,7 @@ void store_free(struct store *store)
     entry_release(store->empty_answer);
     buffer_release(&store->newly_lost);
     cache_free(&store->cache);
-    journal_restart(&store->log, 0);
+    memory_log_restart(&store->log, 0);
     free(store->log.slots);
     file_list_release(&store->log.segments);
     file_list_release(&store->space.spares);
@@ -169,6 +169,6 @@ void store_hold(struct store *store)
 void store_release(struct store *store)
 {
     INVARIANT(store->holds > 0);
-    if (--store->holds == 0 && store->checkpoint != NULL)
+    if (--store->holds == 0 && store->taking != NULL)
         store_wake(store);
 }

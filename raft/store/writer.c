@@ -143,15 +143,16 @@ static void gather_entries(struct store *store)
     uint64_t index = store->log.synced + 1, last = store_last_index(store);
     if (index > last)
         return;
-    struct entry *first = journal_slot(&store->log, index)->entry;
+    struct entry *first = memory_log_slot(&store->log, index)->entry;
     if (store->log.segments.count == 0 || writer->tail.bad_header ||
         writer->tail.end % io_sector_bytes(store->io) != 0 ||
         !stripe_add(&writer->stripe, first, room_in_tail(writer))) {
         choose_segment(store);
         stripe_add(&writer->stripe, first, UINT64_MAX);
     }
-    while (++index <= last && stripe_add(&writer->stripe, journal_slot(&store->log, index)->entry,
-                                         room_in_tail(writer)))
+    while (++index <= last &&
+           stripe_add(&writer->stripe, memory_log_slot(&store->log, index)->entry,
+                      room_in_tail(writer)))
         continue;
 }
 
@@ -186,14 +187,14 @@ static void finish(struct store *store)
                   (struct data_file){writer->tail.header.id, writer->tail.size});
     for (size_t i = 0; i < stripe->count && stripe->entries[i]->index <= writer->intact_index;
          i++) {
-        struct log_slot *slot = journal_slot(&store->log, ++store->log.synced);
+        struct log_slot *slot = memory_log_slot(&store->log, ++store->log.synced);
         slot->location.file = writer->tail.header.id;
         slot->location.offset = stripe->offsets[i];
     }
     const struct entry *last = stripe->entries[stripe->count - 1];
     sync_mark_move(store, last->index, last->term);
     stripe_clear(stripe);
-    journal_move_to_cache(store);
+    memory_log_move_to_cache(store);
 }
 
 static void written(struct store *store, void *owner)
@@ -216,7 +217,7 @@ static void written(struct store *store, void *owner)
                                   io_monotonic_us(store->io) - writer->started_us);
     writer->reporting = false;
     store_write(store);
-    if (store->checkpoint != NULL || store->installing != NULL || !list_empty(&store->receivers))
+    if (store->taking != NULL || store->installing != NULL || !list_empty(&store->receivers))
         store_wake(store);
 }
 
