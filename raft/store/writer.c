@@ -79,23 +79,34 @@ static int write_stripe(struct log_writer *writer, struct io *io)
     return error;
 }
 
-/* Until the metadata names it, a new segment is a stray file that the next start removes. */
-static int write_new_segment(struct log_writer *writer, struct io *io)
+/* Whether the task's new segment is synced. Only then may the metadata name it, even in a retry,
+ * and from then on it is not written again, since a power cut could tear its header. */
+static bool new_segment_is_synced(const struct log_writer *writer)
+{
+    return writer->starts_segment && writer->metafile.newest_segment == writer->tail.header.id;
+}
+
+static int sync_new_segment(struct log_writer *writer, struct io *io)
 {
     int error = open_segment(writer, io);
     if (error == 0)
         error = write_stripe(writer, io);
     if (error == 0)
         error = io_sync_directory(io, ".");
-    /* A retry may save the metadata first, which must then name no segment that is not synced. */
-    if (error != 0)
-        return error;
-    writer->metafile.newest_segment = writer->tail.header.id;
-    return metafile_save(io, &writer->meta_file, &writer->metafile);
+    if (error == 0)
+        writer->metafile.newest_segment = writer->tail.header.id;
+    return error;
 }
 
-/* After a failure this can run again, and then writes all of its bytes again: a failed sync may
- * have dropped them. */
+/* Until the metadata names it, a new segment is a stray file that the next start removes. */
+static int write_new_segment(struct log_writer *writer, struct io *io)
+{
+    int error = new_segment_is_synced(writer) ? 0 : sync_new_segment(writer, io);
+    return error != 0 ? error : metafile_save(io, &writer->meta_file, &writer->metafile);
+}
+
+/* After a failure this can run again, and then writes its unsynced bytes again: a failed sync
+ * may have dropped them. */
 static void write_all(void *owner, struct io *io)
 {
     struct log_writer *writer = owner;
@@ -108,7 +119,7 @@ static void write_all(void *owner, struct io *io)
         error = metafile_save(io, &writer->meta_file, &writer->metafile);
     if (error == 0 && writer->stripe.count > 0)
         error = writer->starts_segment ? write_new_segment(writer, io) : write_stripe(writer, io);
-    if (error != 0)
+    if (error != 0 && !new_segment_is_synced(writer))
         writer->tail.end = end;
     writer->error = error;
 }

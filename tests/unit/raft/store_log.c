@@ -233,6 +233,47 @@ static void sync_that_finds_no_room_is_repeated_with_its_write(void **state)
     store_node_check(node);
 }
 
+static bool waits_for_room(void *context)
+{
+    return store_space(((struct store_node *)context)->store).full;
+}
+
+/* A change of term comes with a new segment. One of their syncs finds no room, and the power fails
+ * at one of the changes of the retry. False if there are not so many syncs. */
+static bool cut_power_in_a_retry(struct store_node *node, unsigned sync, unsigned change)
+{
+    struct disk_settings *disk = disk_settings(node->machine);
+    disk->fail_sync_in = sync;
+    store_fixture_overwrite(node->fixture, 0);
+    store_node_follow(node);
+    bool waits = world_run_until(node->fixture->world, waits_for_room, node, 100);
+    disk->fail_sync_in = 0;
+    machine_stop_after(node->machine, change, STOP_POWER_CUT);
+    store_node_catch_up(node);
+    machine_stop(node->machine, STOP_POWER_CUT);
+    assert_true(store_node_boot(node));
+    assert_null(store_damage(node->store));
+    assert_null(store_awaited_repair(node->store));
+    store_node_catch_up(node);
+    return waits;
+}
+
+static void power_cut_in_the_retry_of_a_new_segment_leaves_no_damage(void **state)
+{
+    struct store_node *node = *state;
+    machine_stop(node->machine, STOP_POWER_CUT);
+    node->config.tuning.segment_bytes = 2 * (uint64_t)IO_BLOCK;
+    disk_settings(node->machine)->sector_bytes = 16 << 10;
+    disk_settings(node->machine)->fails_as_full = true;
+    assert_true(store_node_boot(node));
+    unsigned retries = 0;
+    for (unsigned change = 1; change <= 16; change++)
+        for (unsigned sync = 1; cut_power_in_a_retry(node, sync, change); sync++)
+            retries++;
+    assert_true(retries >= 16 * 8);
+    store_node_check(node);
+}
+
 static void start_and_vote_need_no_free_space(void **state)
 {
     struct store_node *node = *state;
@@ -345,6 +386,7 @@ int main(void)
         TEST(power_cut_on_large_sectors_destroys_nothing_that_was_synced),
         TEST(write_to_a_full_disk_waits_for_room),
         TEST(sync_that_finds_no_room_is_repeated_with_its_write),
+        TEST(power_cut_in_the_retry_of_a_new_segment_leaves_no_damage),
         TEST(start_and_vote_need_no_free_space),
         TEST(failed_sync_stops_the_node_and_promises_nothing),
         TEST(entry_corrupted_before_it_is_applied_stops_the_node),
