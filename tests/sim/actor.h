@@ -177,6 +177,7 @@ struct sim_request *actor_send_plain(struct actor *actor, enum sim_destination q
 
 /* ---- terms.c ---- */
 
+bool actor_chooses_terms(const struct actor *actor, unsigned percent);
 /* Each may commit the transaction with such terms, and returns whether it has. */
 bool actor_prepare(struct actor *actor, struct sim_request *request, qc_tx *tx);
 bool actor_commit_numbered(struct actor *actor, struct sim_request *request, qc_tx *tx);

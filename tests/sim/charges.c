@@ -78,13 +78,19 @@ static bool was_disturbed(const struct history *history, const struct sim_client
     return false;
 }
 
+bool maybe_cut_off(const struct history *history, const struct sim_client *client, uint64_t from_ms,
+                   uint64_t until_ms)
+{
+    return was_disturbed(history, client, CUTS_OFF | DISTURBANCE_OUTAGE, from_ms, until_ms);
+}
+
 /* ---- Explaining an attempt ---- */
 
 /* Whether the request leaves it to the library and the cluster to end the deliveries that it
  * settles. */
 static bool is_handed_over(const struct sim_request *request)
 {
-    return request && !request->dropped && (request->commits || !request->timed_out);
+    return !request->dropped && (request->commits || !request->timed_out);
 }
 
 /* Whether the client's settlement, rather than the close of its consumer, ended the delivery. */
@@ -92,21 +98,21 @@ static bool settled_before_leaving(const struct sim_delivery *delivery)
 {
     const struct sim_request *request = delivery->settlement;
     uint64_t left = delivery->subscription->left;
-    return is_handed_over(request) && (left == 0 || request->began < left);
+    return request && is_handed_over(request) && (left == 0 || request->began < left);
 }
 
 /* When its client stopped sitting on the delivery. */
 static uint64_t let_go_ms(const struct sim_delivery *delivery)
 {
     const struct sim_request *request = delivery->settlement;
-    bool is_kept = delivery->subscription->client->keeps_failed && request &&
+    if (!request || !is_handed_over(request))
+        return delivery->by_receipt ? SIM_NEVER : delivery->subscription->left_ms;
+    bool is_kept = delivery->subscription->client->keeps_failed &&
                    (delivery->how == QC_ROLLBACK || request->aborts ||
                     (request->commits && request->outcome != REQUEST_DONE));
-    if (settled_before_leaving(delivery) && !is_kept)
-        return delivery->settlement->began_ms;
-    if (delivery->by_receipt)
-        return is_handed_over(delivery->settlement) ? delivery->settlement->began_ms : SIM_NEVER;
-    return delivery->subscription->left_ms;
+    return delivery->by_receipt || (settled_before_leaving(delivery) && !is_kept)
+               ? request->began_ms
+               : delivery->subscription->left_ms;
 }
 
 /* The library rolls back all that was left unsettled. A gateway charges only the oldest message,
@@ -133,39 +139,33 @@ static bool explain_rollback(const struct history *history, struct charge *charg
                              const struct sim_delivery *delivery)
 {
     const struct sim_request *request = delivery->settlement;
-    bool in_time = settled_before_leaving(delivery);
+    if (charge->attempt.by_close) {
+        charge->batch = charge->client->uses_gateway ? NULL : delivery->subscription;
+        return is_charged_for_leaving(history, delivery, charge->until_ms);
+    }
     if (delivery->retries > 0) {
-        charge->alone = true;
+        charge->alone = !request->prepares || request->settled_count == 1;
         return true;
     }
-    if (request && request->aborts && !request->dropped && (in_time || delivery->by_receipt)) {
-        charge->batch = delivery->by_receipt ? NULL : request;
+    if (request && request->aborts && !request->dropped && settled_before_leaving(delivery)) {
+        charge->batch = request;
         charge->alone = request->settled_count == 1;
         return true;
     }
-
-    if (maybe_settled(delivery, QC_ROLLBACK)) {
-        charge->alone = settled(delivery, QC_ROLLBACK) || delivery->subscription->left == 0;
-        return true;
-    }
-    if (!is_charged_for_leaving(history, delivery, charge->until_ms))
-        return false;
-    charge->batch = delivery->by_receipt || in_time || charge->client->uses_gateway
-                        ? NULL
-                        : delivery->subscription;
-    return true;
+    charge->alone = true;
+    return maybe_settled(delivery, QC_ROLLBACK);
 }
 
-static bool explain_hang(const struct history *history, const struct charge *charge,
-                         const struct sim_delivery *delivery)
+static bool was_held_for(const struct sim_delivery *delivery, uint64_t length_ms, uint64_t until_ms)
 {
-    const struct sim_subscription *subscription = delivery->subscription;
-    bool max_hold = charge->attempt.max_hold;
-    if (subscription->auto_ack ||
-        (!max_hold && subscription->keeps_leases && !delivery->by_receipt))
-        return false;
-    return lesser(let_go_ms(delivery), charge->until_ms) + TRANSIT_MS >=
-           delivery->at_ms + (max_hold ? history->max_hold_ms : delivery->lease_ms);
+    return !delivery->subscription->auto_ack &&
+           lesser(let_go_ms(delivery), until_ms) + TRANSIT_MS >= delivery->at_ms + length_ms;
+}
+
+bool maybe_lapsed(const struct sim_delivery *delivery, uint64_t until_ms)
+{
+    return (!delivery->subscription->keeps_leases || delivery->by_receipt) &&
+           was_held_for(delivery, delivery->lease_ms, until_ms);
 }
 
 static bool explain_by_delivery(const struct history *history, struct charge *charge,
@@ -179,7 +179,9 @@ static bool explain_by_delivery(const struct history *history, struct charge *ch
     case OUTCOME_ROLLED_BACK:
         return explain_rollback(history, charge, delivery);
     case OUTCOME_LEASE_LAPSED:
-        return explain_hang(history, charge, delivery);
+        return charge->attempt.max_hold
+                   ? was_held_for(delivery, history->max_hold_ms, charge->until_ms)
+                   : maybe_lapsed(delivery, charge->until_ms);
     default:
         return false;
     }
@@ -219,18 +221,28 @@ static const char *find_explanation(const struct history *history, struct charge
     if (attempt->outcome == OUTCOME_LEASE_LAPSED &&
         (attempt->max_hold ? history->max_hold_ms == 0 : charge->client->uses_gateway))
         return NULL;
+    const struct charge unexplained = *charge;
     uint64_t since_ms = SIM_NEVER;
     for (const struct sim_delivery *each = first; each != charge->shown_by;
          each = next_in(each->next, each->home)) {
         if (each->subscription->client == charge->client)
             since_ms = lesser(since_ms, each->at_ms);
-        if (times_charged(earlier, each) <
-                each->retries + (each->retries == 0 || attempt->outcome != OUTCOME_ROLLED_BACK) &&
-            explain_by_delivery(history, charge, each)) {
+        struct charge explained = unexplained;
+        if (times_charged(earlier, each) >=
+                each->retries + (each->retries == 0 || attempt->outcome != OUTCOME_ROLLED_BACK) ||
+            !explain_by_delivery(history, &explained, each))
+            continue;
+        if (!charge->delivery) {
+            *charge = explained;
             charge->delivery = each;
-            return "checks: attempt explained by its client's act";
+        } else if (each->at_ms <= charge->until_ms) {
+            /* Either delivery may be the one, so only what holds for both is known. */
+            charge->alone &= explained.alone;
+            charge->batch = charge->batch == explained.batch ? charge->batch : NULL;
         }
     }
+    if (charge->delivery)
+        return "checks: attempt explained by its client's act";
     return is_loss(charge) ? explain_loss(history, charge, since_ms) : NULL;
 }
 
@@ -410,8 +422,7 @@ static bool maybe_free(const struct history *history, const struct sim_delivery 
     if (delivery->count > 1 && (next->attempt_count > delivery->attempt_count ||
                                 next->history_is_full || next->subscription->client->uses_gateway))
         return true;
-    return was_disturbed(history, client, CUTS_OFF | DISTURBANCE_OUTAGE, delivery->at_ms,
-                         next->at_ms);
+    return maybe_cut_off(history, client, delivery->at_ms, next->at_ms);
 }
 
 static const char *fault_of_step(const struct history *history, const struct sim_delivery *earlier,

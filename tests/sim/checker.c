@@ -271,4 +271,5 @@ void history_check(struct history *history)
     }
     check_unique_ids(history);
     check_charges(history);
+    check_exclusive_consumers(history);
 }

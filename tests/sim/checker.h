@@ -11,6 +11,13 @@ void history_check(struct history *history);
 
 /* Checks that each copy was charged with its own failures, with all of them, and with no others. */
 void check_charges(struct history *history);
+/* Whether a fault can have kept the client from the cluster at some time between the two. */
+bool maybe_cut_off(const struct history *history, const struct sim_client *client, uint64_t from_ms,
+                   uint64_t until_ms);
+/* Whether its client held the delivery for so long that its lease can have lapsed by then. */
+bool maybe_lapsed(const struct sim_delivery *delivery, uint64_t until_ms);
+
+void check_exclusive_consumers(struct history *history);
 
 static inline bool settled(const struct sim_delivery *delivery, qc_settlement how)
 {

@@ -25,6 +25,8 @@ struct client_command {
     struct buffer *out;
     bool in_transaction; /* A connection has one at a time. */
     uint64_t token;      /* If not 0, asks for an answer that names it. */
+    /* If not NULL, the transaction is an XA branch, whose format is `branch_format`. */
+    const struct sim_request *branch;
 };
 
 struct client_protocol {
@@ -45,6 +47,9 @@ struct client_protocol {
     void (*settle)(struct client_command command, const char *receipt, qc_settlement how);
     void (*begin)(struct client_command command);
     void (*end)(struct client_command command, bool commits);
+    /* The two phases of a branch. NULL if the protocol has none. */
+    void (*prepare)(struct client_command command);
+    void (*resolve)(struct client_command command, bool commits);
     /* Reads the first frame and reports it below. Returns its size, or 0 if it is not whole. */
     size_t (*received)(struct gateway_worker *worker, struct slice bytes);
 };

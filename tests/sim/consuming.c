@@ -83,7 +83,7 @@ void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, con
     *consumer =
         (struct sim_consumer){actor, qc_consumer_new(actor->client, queue, mode), .mode = mode};
     struct sim_subscription *record =
-        history_add_subscription(actor->workload->history, actor->record);
+        history_add_subscription(actor->workload->history, actor->record, queue);
     consumer->record = record;
     record->keeps_leases = working && history_upgraded(actor->workload->history) &&
                            actor_chance(actor, actor->workload->mix.keep_leases);
@@ -95,8 +95,8 @@ void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, con
     consumer->proxy = free_to_skip && actor_chance(actor, 20);
     qc_consumer_set_proxy(consumer->handle, consumer->proxy);
     if (free_to_skip && history_upgraded(actor->workload->history)) {
-        qc_consumer_set_exclusive(consumer->handle,
-                                  actor_chance(actor, actor->workload->mix.exclusive));
+        record->exclusive = actor_chance(actor, actor->workload->mix.exclusive);
+        qc_consumer_set_exclusive(consumer->handle, record->exclusive);
         consumer_set_whole_groups(consumer->handle, actor->workload->history->whole_groups &&
                                                         actor_chance(actor, 70));
     }
@@ -105,8 +105,8 @@ void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, con
     if (record->odd_only)
         qc_consumer_set_selector(consumer->handle, ODD_SELECTOR, false);
     qc_consumer_set_prefetch(consumer->handle, working ? (uint32_t)actor_pick(actor, 1, 20) : 20);
-    world_log(actor->workload->world, "%s consumes %s%s%s in mode %d", actor->record->name, queue,
-              record->odd_only ? " with a selector" : "",
+    world_log(actor->workload->world, "%s consumes %s%s%s%s in mode %d", actor->record->name, queue,
+              record->exclusive ? " exclusively" : "", record->odd_only ? " with a selector" : "",
               record->keeps_leases ? " with kept leases" : "", mode);
     if (qc_listen(consumer->handle, arrived, consumer_ended, consumer) != QC_OK)
         consumer->ended = true;

@@ -39,12 +39,14 @@ struct gateway_worker {
     size_t open_ids[SUBSCRIPTIONS_AT_ONCE]; /* Each is an id plus one, or 0. */
     struct worker_delivery held[ACTOR_HELD_MAX];
     size_t held_count;
+    /* Its latest prepared branch, until it ends that. The operator ends any, perhaps first. */
+    const struct sim_request *prepared;
 };
 
 static struct client_command command_of(struct gateway_worker *worker, bool in_transaction,
                                         uint64_t token)
 {
-    return (struct client_command){&worker->out, in_transaction, token};
+    return (struct client_command){&worker->out, in_transaction, token, NULL};
 }
 
 static struct worker_subscription *subscription_at(const struct gateway_worker *worker, size_t id)
@@ -84,7 +86,9 @@ void gateway_worker_confirmed(struct gateway_worker *worker, uint64_t token, boo
     if (!request)
         return;
     request_answer(request, QC_REFUSAL_NONE, "");
-    for (size_t i = 0; i < request->message_count; i++) {
+    if (request->prepares && request->message_count + request->settled_count > 0)
+        worker->prepared = request;
+    for (size_t i = 0; i < request->message_count && !request->prepares; i++) {
         struct sim_message *message = worker->history->messages[request->first_message + i];
         if (message->dedupe_key == 0 ||
             !(request->commits || worker->actor->protocol->retries_itself))
@@ -168,7 +172,7 @@ static void subscribe(struct gateway_worker *worker, size_t *slot)
     if (!queue)
         return;
     struct worker_subscription subscription = {
-        history_add_subscription(worker->history, actor->record),
+        history_add_subscription(worker->history, actor->record, queue),
         actor->protocol->retries_itself
             ? CLIENT_ACK_INDIVIDUAL
             : (enum client_ack_mode)actor_pick(actor, CLIENT_ACK_AUTO, CLIENT_ACK_INDIVIDUAL)};
@@ -296,7 +300,7 @@ static struct sim_delivery *settle(struct gateway_worker *worker, struct client_
     return held.record;
 }
 
-/* The transaction is committed or rolled back, or is left open by a client that logs out. */
+/* The transaction is committed, prepared or rolled back, or its client logs out first. */
 static void transact(struct gateway_worker *worker, uint64_t settlements)
 {
     struct actor *actor = worker->actor;
@@ -305,7 +309,10 @@ static void transact(struct gateway_worker *worker, uint64_t settlements)
     struct client_command command = command_of(worker, true, 0);
     request->dropped = actor_chance(actor, mix->reopening);
     request->aborts = !request->dropped && actor_chance(actor, mix->rollbacks);
-    request->commits = !request->dropped && !request->aborts;
+    if (actor->protocol->prepare && actor_chooses_terms(actor, 2 * mix->two_phases))
+        command.branch = request;
+    request->prepares = command.branch && !request->dropped && actor_chance(actor, 80);
+    request->commits = request->prepares || (!request->dropped && !request->aborts);
     actor->protocol->begin(command);
     for (size_t index; settlements > 0 && (index = choose_held(worker)) != SIZE_MAX;
          settlements--) {
@@ -321,8 +328,23 @@ static void transact(struct gateway_worker *worker, uint64_t settlements)
         request_end(request, REQUEST_NOT_DONE);
     if (request->dropped)
         log_out(worker);
+    else if (command.branch && request->prepares)
+        actor->protocol->prepare(command);
     else
         actor->protocol->end(command, request->commits);
+}
+
+static void resolve_branch(struct gateway_worker *worker)
+{
+    struct client_command command = command_of(worker, true, 0);
+    command.branch = worker->prepared;
+    worker->prepared = NULL;
+    world_log(worker->history->world, "%s ends the branch of request %" PRIu64,
+              worker->actor->record->name, command.branch->began);
+    world_count(worker->history->world, command.branch->aborts
+                                            ? "gateway clients: branch rolled back"
+                                            : "gateway clients: branch committed");
+    worker->actor->protocol->resolve(command, !command.branch->aborts);
 }
 
 static void send_some(struct gateway_worker *worker)
@@ -405,6 +427,8 @@ static void work(struct gateway_worker *worker)
             worker->state = WORKER_ENDED;
         return;
     }
+    if (worker->prepared && actor_chance(actor, 60))
+        resolve_branch(worker);
     manage_subscriptions(worker);
     send_some(worker);
     if (!actor_chance(actor, actor->workload->mix.idling))

@@ -122,10 +122,10 @@ struct sim_client *history_client(const struct history *history, size_t number)
 }
 
 struct sim_subscription *history_add_subscription(struct history *history,
-                                                  struct sim_client *client)
+                                                  struct sim_client *client, const char *queue)
 {
     struct sim_subscription *subscription = must_alloc(sizeof *subscription);
-    *subscription = (struct sim_subscription){client, .began_ms = history_now_ms(history),
+    *subscription = (struct sim_subscription){client, queue, .began_ms = history_now_ms(history),
                                               .left_ms = SIM_NEVER};
     add_pointer(&history->subscriptions, subscription);
     return subscription;
@@ -190,7 +190,7 @@ void request_end(struct sim_request *request, enum request_outcome outcome)
 {
     if (request->outcome != REQUEST_PENDING)
         history_fail(request->history, "request %" PRIu64 " completed twice", request->began);
-    request->outcome = outcome;
+    request->outcome = request->aborts ? REQUEST_NOT_DONE : outcome;
     request->ended = ++request->history->moment;
     request->ended_ms = history_now_ms(request->history);
 }
@@ -395,6 +395,7 @@ static void copy_attempts(struct history *history, struct sim_delivery *delivery
             .client = number ? strtoul(number + 1, NULL, 10) : SIZE_MAX,
             .outcome = OUTCOME_ROLLED_BACK,
             .max_hold = strstr(qc_row_string(row, "reason"), "max-hold") != NULL,
+            .by_close = strstr(qc_row_string(row, "reason"), "closed without settling") != NULL,
         };
         while (attempt.outcome < OUTCOME_LEASE_LAPSED &&
                strcmp(outcome_name(attempt.outcome), qc_row_string(row, "outcome")) != 0)

@@ -28,7 +28,8 @@ struct sim_client {
 /* A consumer of the library, or a subscription at a gateway. */
 struct sim_subscription {
     struct sim_client *client;
-    bool odd_only, keeps_leases;
+    const char *queue; /* A literal. */
+    bool odd_only, keeps_leases, exclusive;
     bool auto_ack;    /* Its gateway acks what the client's host has received. */
     bool has_settled; /* Kept for a gateway's only. */
     bool ended_by_cluster;
@@ -49,7 +50,7 @@ struct sim_request {
     bool answered;  /* By the leader, with a confirm or a refusal. */
     bool commits;   /* A transaction that the client asked to commit. */
     bool aborts;    /* A transaction that the client rolled back, or a listener's failure. */
-    bool prepares;  /* It takes effect only when the operator ends its branch. */
+    bool prepares;  /* It takes effect only when its branch is committed. */
     bool fails;     /* It rolls back or rejects something. */
     bool dropped;   /* The cluster never heard of it. */
     bool timed_out; /* The library gave it up. A commit then releases what it settles. */
@@ -87,7 +88,7 @@ struct sim_attempt {
     uint64_t time_ms; /* The cluster's. */
     size_t client;    /* Its number. */
     enum outcome outcome;
-    bool max_hold;
+    bool max_hold, by_close; /* As its reason says. */
 };
 
 /* A delivery of a copy. Tags rise with the log, so they order deliveries to different clients. */
@@ -178,7 +179,7 @@ struct sim_client *history_add_client(struct history *history, const struct mach
 /* NULL if there is none of that number. */
 struct sim_client *history_client(const struct history *history, size_t number);
 struct sim_subscription *history_add_subscription(struct history *history,
-                                                  struct sim_client *client);
+                                                  struct sim_client *client, const char *queue);
 void subscription_leave(struct history *history, struct sim_subscription *subscription);
 void history_add_temporary_queue(struct history *history, const char *name);
 /* A random one, or NULL. */
@@ -190,6 +191,7 @@ struct sim_message *request_add(struct sim_request *request, enum sim_destinatio
 /* The callback of a request; also takes the status of a call that did not accept it. */
 qc_done request_done;
 void request_started(struct sim_request *request, qc_status status);
+/* A branch that is to be rolled back is not done, whatever became of its prepare. */
 void request_end(struct sim_request *request, enum request_outcome outcome);
 /* Ends a request with the leader's answer. */
 void request_answer(struct sim_request *request, qc_refusal refusal, const char *text);
@@ -211,6 +213,14 @@ void delivery_settle(struct sim_delivery *delivery, struct sim_request *request,
 static inline bool is_odd(const struct sim_message *message)
 {
     return message->serial % 2 == 1;
+}
+
+/* The first character of a branch's xid, which tells the operator how to end it. */
+enum branch_format { BRANCH_TO_ROLL_BACK, BRANCH_TO_COMMIT };
+
+static inline enum branch_format branch_format(const struct sim_request *request)
+{
+    return request->aborts ? BRANCH_TO_ROLL_BACK : BRANCH_TO_COMMIT;
 }
 
 static inline bool is_told_of_kick(const struct sim_client *client, const qc_result *result)

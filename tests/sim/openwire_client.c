@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* The numbers of commands that are no request of the history's. */
-enum { LOGIN_COMMAND = -1, LOGOUT_COMMAND = -2 };
+enum { LOGIN_COMMAND = -1, LOGOUT_COMMAND = -2, COMMIT_COMMAND = -3, ROLLBACK_COMMAND = -4 };
 
 /* ---- The node's side ----
  *
@@ -58,6 +58,11 @@ static struct openwire_id id_of(uint8_t type, uint64_t number)
 
 static struct openwire_transaction_id transaction_of(struct client_command command)
 {
+    if (command.branch)
+        return (struct openwire_transaction_id){
+            OPENWIRE_XA_TRANSACTION_ID, .format = (int32_t)branch_format(command.branch),
+            .global = {(const uint8_t *)&command.branch->began, sizeof command.branch->began},
+            .branch = slice_of("b")};
     return (struct openwire_transaction_id){
         command.in_transaction ? OPENWIRE_LOCAL_TRANSACTION_ID : 0, .number = 1};
 }
@@ -190,6 +195,20 @@ static void end(struct client_command command, bool commits)
     take_step(command, commits ? OPENWIRE_COMMIT_ONE_PHASE : OPENWIRE_ROLLBACK);
 }
 
+static void prepare(struct client_command command)
+{
+    take_step(command, OPENWIRE_PREPARE);
+}
+
+static void resolve(struct client_command command, bool commits)
+{
+    openwire_put_frame(command.out, &(struct openwire_transaction_info){
+                                        {OPENWIRE_TRANSACTION_INFO, true,
+                                         commits ? COMMIT_COMMAND : ROLLBACK_COMMAND},
+                                        transaction_of(command),
+                                        commits ? OPENWIRE_COMMIT_TWO_PHASE : OPENWIRE_ROLLBACK});
+}
+
 /* ---- Reading ---- */
 
 static void set_header(qc_message *content, qc_header header, struct slice value)
@@ -285,6 +304,9 @@ static void read_error(struct gateway_worker *worker, const struct openwire_resp
     };
     char text[sizeof(struct problem)];
     snprintf(text, sizeof text, "%.*s", SLICE_ARGS(response->exception.text));
+    /* The operator may have ended the branch first. A repeated commit succeeds. */
+    if (response->answers == ROLLBACK_COMMAND && strstr(text, "no transaction is prepared"))
+        return;
     size_t i = 0;
     while (i < COUNT_OF(errors) && !strstr(text, errors[i].words))
         i++;
@@ -324,12 +346,11 @@ static size_t received(struct gateway_worker *worker, struct slice bytes)
         read_error(worker, &frame.response);
     else if (type == OPENWIRE_RESPONSE && frame.response.answers == LOGIN_COMMAND)
         gateway_worker_logged_in(worker);
-    else if (type == OPENWIRE_RESPONSE)
-        gateway_worker_confirmed(worker,
-                                 frame.response.answers == LOGOUT_COMMAND
-                                     ? LOGOUT_TOKEN
-                                     : (uint64_t)frame.response.answers,
-                                 false);
+    else if (type == OPENWIRE_RESPONSE && frame.response.answers == LOGOUT_COMMAND)
+        gateway_worker_confirmed(worker, LOGOUT_TOKEN, false);
+    else if ((type == OPENWIRE_RESPONSE || type == OPENWIRE_INTEGER_RESPONSE) &&
+             frame.response.answers > 0)
+        gateway_worker_confirmed(worker, (uint64_t)frame.response.answers, false);
     return first + used;
 }
 
@@ -345,5 +366,7 @@ const struct client_protocol openwire_client_protocol = {
     .settle = settle,
     .begin = begin,
     .end = end,
+    .prepare = prepare,
+    .resolve = resolve,
     .received = received,
 };

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static bool chooses_terms(const struct actor *actor, unsigned percent)
+bool actor_chooses_terms(const struct actor *actor, unsigned percent)
 {
     return history_upgraded(actor->workload->history) && actor_chance(actor, percent);
 }
@@ -20,19 +20,17 @@ static void prepared(void *context, const qc_result *result)
         request_answer(request, QC_REFUSAL_NONE, "");
     else
         request_done(request, result);
-    if (request->aborts)
-        request->outcome = REQUEST_NOT_DONE;
 }
 
 bool actor_prepare(struct actor *actor, struct sim_request *request, qc_tx *tx)
 {
     const struct workload_mix *mix = &actor->workload->mix;
-    if (request->fails || !chooses_terms(actor, mix->two_phases))
+    if (request->fails || !actor_chooses_terms(actor, mix->two_phases))
         return false;
     char xid[LABEL_SIZE];
     request->prepares = true;
     request->aborts = actor_chance(actor, mix->rollbacks);
-    snprintf(xid, sizeof xid, "%c%" PRIu64, request->aborts ? 'r' : 'c', request->began);
+    snprintf(xid, sizeof xid, "%d-%" PRIu64, branch_format(request), request->began);
     world_log(actor->workload->world, "%s prepares %s", actor->record->name, xid);
     qc_status status = qc_tx_prepare_async(tx, xid, prepared, request);
     request_started(request, status);
@@ -58,8 +56,9 @@ static void branch_ended(void *context, const qc_result *result)
 static void branch_row(struct admin_call *call, const qc_row *row)
 {
     const char *xid = qc_row_string(row, "xid");
+    bool commits = xid[0] - '0' == BRANCH_TO_COMMIT;
     call->found++;
-    qc_admin_step_async(call->actor->client, xid[0] == 'c' ? "xa.commit" : "xa.rollback",
+    qc_admin_step_async(call->actor->client, commits ? "xa.commit" : "xa.rollback",
                         QC_ARGS("xid", xid), NULL, branch_ended, call->actor->workload->history);
 }
 
@@ -105,7 +104,7 @@ static void numbered(void *context, const qc_result *result)
 bool actor_commit_numbered(struct actor *actor, struct sim_request *request, qc_tx *tx)
 {
     struct sim_request *earlier = request->history->last_numbered;
-    if (request->message_count == 0 || !chooses_terms(actor, actor->workload->mix.sequences))
+    if (request->message_count == 0 || !actor_chooses_terms(actor, actor->workload->mix.sequences))
         return false;
     request->commits = true;
     number(request, tx);
