@@ -8,7 +8,7 @@ SANITIZERS = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omi
 
 CLIENT_LIBS = -lssl -lcrypto
 QCTL_LIBS = -ljansson -lexpat $(CLIENT_LIBS) -lm -pthread
-NODE_LIBS = $(file <$(LIBRAFT)/libs) -luv -lz -llz4 -lxxhash -lmicrohttpd $(QCTL_LIBS)
+NODE_LIBS = $(file <$(LIBRAFT)/libs) -luv -luring -lz -llz4 -lxxhash -lmicrohttpd $(QCTL_LIBS)
 
 sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c \
 	$(folder)/*/*/*.c)))

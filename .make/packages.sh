@@ -14,6 +14,7 @@ client libssl-dev openssl/ssl.h
 client libjansson-dev jansson.h
 client libexpat1-dev expat.h
 node libuv1-dev uv.h
+node liburing-dev liburing.h
 node zlib1g-dev zlib.h
 node liblz4-dev lz4.h
 node libxxhash-dev xxhash.h

@@ -4,7 +4,7 @@ ARG BASE=debian:trixie-slim
 FROM ${BASE} AS libraries
 RUN apt-get update -qq \
     && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
-        libuv1t64 liblz4-1 libxxhash0 libssl3t64 libjansson4 libexpat1 \
+        libuv1t64 liburing2 liblz4-1 libxxhash0 libssl3t64 libjansson4 libexpat1 \
         libmicrohttpd12t64 zlib1g ca-certificates \
     && rm -rf /var/lib/apt/lists/*
 

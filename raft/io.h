@@ -163,4 +163,24 @@ int io_sync_directory(struct io *io, const char *name);
 int io_list(struct io *io, void (*each)(void *context, const char *name), void *context);
 int io_free_space(struct io *io, uint64_t *free_bytes, uint64_t *total_bytes);
 
+/* ---- Synced writes: io_write and io_sync in one step, without a job. Loop only. ---- */
+
+enum { IO_SYNCED_PARTS_MAX = 16 };
+
+struct io_synced_write {
+    struct io_job job; /* The caller sets only `done`. */
+    struct io_file *file;
+    uint64_t offset;
+    const struct slice *parts;
+    size_t count;
+    /* The outcome, for `done`. After -EAGAIN any of the bytes may have been written, and a job must
+     * write them all. */
+    int error;
+};
+
+bool io_can_write_synced(struct io *io);
+/* One at a time, and only if io_can_write_synced. It makes these bytes last, and no earlier ones.
+ */
+void io_write_synced(struct io *io, struct io_synced_write *write);
+
 #endif

@@ -23,7 +23,7 @@ struct io_file {
     struct io *io;
     struct list link;
     int descriptor;
-    bool direct;
+    bool direct, locked;
 };
 
 static int outcome(int result)
@@ -89,6 +89,28 @@ static int open_locked(struct io *io, const char *path)
     return error;
 }
 
+/* A write through io_uring can outlive a killed process, and would then land on what its successor
+ * has written. Such a write keeps its file's lock until it ends, and the successor waits for that.
+ */
+int file_lock_for_ring(struct io_file *file)
+{
+    file->locked = file->locked || flock(file->descriptor, LOCK_SH | LOCK_NB) == 0;
+    return file->locked ? file->descriptor : -1;
+}
+
+static void await_ring_writes(void *context, const char *name)
+{
+    const struct io *io = context;
+    if (strcmp(name, LOCK_NAME) == 0)
+        return;
+    int descriptor = openat(io->directory, name, O_RDWR | O_CLOEXEC);
+    if (descriptor < 0)
+        return;
+    while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR)
+        continue;
+    close(descriptor);
+}
+
 /* 0 if the filesystem has no block device. A partition's queue is that of the disk above it. */
 static uint64_t physical_sector_bytes(dev_t device)
 {
@@ -149,6 +171,7 @@ bool directory_open(struct io *io, const char *path, struct problem *problem)
     /* Whoever made the directory may not have synced its name. The parent need not be readable. */
     sync_directory_at(io->directory, "..");
     inspect_filesystem(io, path);
+    io_list(io, await_ring_writes, io);
     return true;
 }
 

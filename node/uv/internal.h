@@ -8,6 +8,7 @@
 #include "wire/base/alloc.h"
 #include "wire/base/list.h"
 
+#include <liburing.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -23,6 +24,15 @@ struct lane {
     pthread_cond_t wake;
     pthread_t thread;
     bool started;
+};
+
+struct ring {
+    struct io_uring queues;
+    uv_poll_t watch;
+    bool open, usable;
+    struct io_synced_write *write; /* The one under way, of `bytes` in `vector`. */
+    struct iovec vector[IO_SYNCED_PARTS_MAX];
+    size_t bytes;
 };
 
 struct io {
@@ -60,6 +70,7 @@ struct io {
 
     int directory, lock_file;
     uint32_t sector_bytes;
+    struct ring ring;
     uv_async_t jobs_finished;
     pthread_mutex_t lock; /* Guards all that follows. */
     struct lane lanes[IO_LANES];
@@ -124,6 +135,13 @@ int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 /* file.c */
 bool directory_open(struct io *io, const char *path, struct problem *problem);
 void directory_close(struct io *io);
+/* Returns the descriptor, or -1 if the filesystem has no locks. */
+int file_lock_for_ring(struct io_file *file);
+
+/* ring.c */
+void ring_start(struct io *io);
+/* Waits for the write that is under way, and cancels its `done`. */
+void ring_halt(struct io *io);
 
 /* socket.c */
 struct socket *socket_new(struct io *io, void *owner);

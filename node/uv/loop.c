@@ -47,6 +47,7 @@ struct io *io_new(const char *directory, enum io_level level, struct problem *pr
     signal(SIGXFSZ, SIG_IGN);
     timers_start(io);
     lanes_start(io);
+    ring_start(io);
     streams_start(io);
     return io;
 }
@@ -73,6 +74,7 @@ bool io_serve(struct io *io)
     listeners_close(io);
     streams_halt(io);
     lookups_abandon(io);
+    ring_halt(io);
     lanes_halt(io);
     return !io->failed;
 }

@@ -65,6 +65,7 @@ struct disk_space {
 
 struct log_writer {
     struct store_task task;
+    struct io_synced_write overwrite; /* Stands in for the task's job where it can. */
     bool meta_changed, quarantine_wanted, reporting;
     bool awaits_room; /* The task met a full disk. It counts as running until it is tried again. */
     uint32_t saved_version;

@@ -1,6 +1,8 @@
 /* Writing metadata and entries: one write and sync at a time, so only the last can be torn. */
 #include "raft/store/internal.h"
 
+#include <errno.h>
+
 enum {
     /* A sync is far quicker when the file did not grow. So a small write that has to grow it adds
      * zeroes, for those after it to land on. They also keep a quiet node going for a while on a
@@ -232,13 +234,63 @@ static void written(struct store *store, void *owner)
         store_wake(store);
 }
 
+static void start_job(struct store *store)
+{
+    struct log_writer *writer = &store->writer;
+    writer->task.running = false;
+    store_run(store, &writer->task, IO_LANE_LOG, writer, write_all, written);
+}
+
+static void overwritten(struct io_job *job, bool cancelled)
+{
+    struct store *store = CONTAINER_OF(job, struct store, writer.overwrite.job);
+    struct log_writer *writer = &store->writer;
+    if (cancelled)
+        return;
+    writer->error = writer->overwrite.error;
+    if (writer->error == -EAGAIN) {
+        io_reached(store->io, "synced write handed to a job");
+        start_job(store);
+        return;
+    }
+    if (writer->error == 0) {
+        writer->tail.end += stripe_bytes(&writer->stripe);
+        allow_zeroes(writer, stripe_bytes(&writer->stripe));
+    }
+    written(store, writer);
+}
+
+/* Most writes are one stripe on bytes that the file already has. False for any other. */
+static bool start_overwrite(struct store *store)
+{
+    struct log_writer *writer = &store->writer;
+    struct log_tail *tail = &writer->tail;
+    struct stripe *stripe = &writer->stripe;
+    uint32_t sector_bytes = io_sector_bytes(store->io);
+    if (writer->quarantines || writer->saves_meta || writer->starts_segment ||
+        stripe->count + 2 > IO_SYNCED_PARTS_MAX ||
+        tail->end + stripe_bytes(stripe) + sector_bytes > tail->size ||
+        !io_can_write_synced(store->io))
+        return false;
+    stripe_encode(stripe, tail->header.salt, (uint32_t)tail->end, sector_bytes);
+    writer->task.running = true;
+    writer->overwrite = (struct io_synced_write){.job.done = overwritten,
+                                                 .file = tail->file,
+                                                 .offset = tail->end,
+                                                 .parts = stripe->parts,
+                                                 .count = stripe->part_count};
+    io_write_synced(store->io, &writer->overwrite);
+    return true;
+}
+
 void store_write(struct store *store)
 {
     struct log_writer *writer = &store->writer;
     if (writer->task.running || writer->reporting || !prepare(store))
         return;
     writer->started_us = io_monotonic_us(store->io);
-    store_run(store, &writer->task, IO_LANE_LOG, writer, write_all, written);
+    if (!start_overwrite(store))
+        start_job(store);
 }
 
 void writer_tick(struct store *store)
@@ -246,9 +298,9 @@ void writer_tick(struct store *store)
     struct log_writer *writer = &store->writer;
     if (!writer->awaits_room)
         return;
-    writer->awaits_room = writer->task.running = false;
+    writer->awaits_room = false;
     writer->started_us = io_monotonic_us(store->io);
-    store_run(store, &writer->task, IO_LANE_LOG, writer, write_all, written);
+    start_job(store);
 }
 
 bool store_writing(const struct store *store)

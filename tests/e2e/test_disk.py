@@ -8,6 +8,7 @@ import random
 import re
 import shutil
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -403,3 +404,18 @@ def test_disk_shrinks_after_a_drain_around_scattered_survivors(make_cluster, que
         wait_until(lambda: disk_bytes(node) < 10 * MIB, f"the disk of {node} to shrink")
     cluster.restart()
     assert drain(cluster, "survivors") == survivors
+
+
+def test_a_node_waits_for_a_write_that_its_killed_predecessor_left_under_way(single):
+    node = single.node(1)
+    lines = bodies(3)
+    send(single, "jobs", lines)
+    node.kill()
+    with max(node.data.glob("log-*")).open("rb") as segment:
+        # The kernel holds this lock for a write through io_uring that the disk has not finished.
+        fcntl.flock(segment, fcntl.LOCK_SH)
+        node.start(wait=False)
+        waiting = f"-> FLOCK +ADVISORY +WRITE +{node.process.pid} "
+        wait_until(lambda: re.search(waiting, Path("/proc/locks").read_text()), "it to wait")
+    node.wait_listening()
+    assert drain(single, "jobs") == lines

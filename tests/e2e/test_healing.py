@@ -40,7 +40,8 @@ def test_a_leader_with_a_slow_disk_makes_way(make_cluster, tmp_path):
     # LeakSanitizer cannot run under a tracer.
     cluster = make_cluster(start=False, plain=True)
     slow = cluster.node(3)
-    slow.wrapper = ["strace", "-D", "-f", "-e", "trace=fdatasync", "-o", tmp_path / "trace",
+    slow.wrapper = ["strace", "-D", "-f", "-e", "trace=fdatasync,io_uring_setup",
+                    "-o", tmp_path / "trace", "-e", "inject=io_uring_setup:error=ENOSYS",
                     "-e", "inject=fdatasync:delay_enter=500ms"]
     cluster.start()
 

@@ -1,5 +1,6 @@
 """A kill keeps the page cache, so only a trace of system calls shows whether real nodes sync before
-they speak. docs/internals/ and raft/net/message.h give the formats read here."""
+they speak. docs/internals/ and raft/net/message.h give the formats read here. A trace shows
+nothing of io_uring, so these nodes are denied it; tests/unit/node/uv_ring.c tests that way."""
 
 import itertools
 import math
@@ -121,7 +122,8 @@ def trace_cluster(make_cluster, directory, tampering):
     cluster, bodies, chance = make_cluster(start=False, plain=True), {}, random.Random(1)
     for node in cluster.nodes:
         node.wrapper = ["strace", "-D", "-ff", "-ttt", "-T", "-y", "-xx", "-s", 1 << 16,
-                        "-e", "trace=pwritev,fdatasync,write,writev",
+                        "-e", "trace=pwritev,fdatasync,write,writev,io_uring_setup",
+                        "-e", "inject=io_uring_setup:error=ENOSYS",
                         "-e", f"inject=fdatasync:{tampering}", "-o", directory / f"node{node.id}"]
     cluster.start()
     for node in cluster.nodes:

@@ -1,6 +1,7 @@
 /* Timers and jobs. */
 #include "tests/sim/world/internal.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 enum {
@@ -142,6 +143,29 @@ void io_run(struct io *io, enum io_lane lane, struct io_job *job)
     require(machine->started, "jobs run only between a machine's boot and its stop");
     push_job(&machine->lanes[lane], job);
     schedule_lane(machine, &machine->lanes[lane]);
+}
+
+/* Half of all writes go each way, so that every seed runs both. */
+bool io_can_write_synced(struct io *io)
+{
+    return world_between(loop_machine(io)->world, 0, 1) == 0;
+}
+
+static void write_and_sync(struct io_job *job, struct io *io)
+{
+    struct io_synced_write *write = CONTAINER_OF(job, struct io_synced_write, job);
+    write->error = io_write(write->file, write->offset, write->parts, write->count);
+    if (write->error == 0)
+        write->error = io_sync(write->file);
+    if (write->error != 0 && write->error != -EIO)
+        write->error = -EAGAIN;
+    (void)io;
+}
+
+void io_write_synced(struct io *io, struct io_synced_write *write)
+{
+    write->job.work = write_and_sync;
+    io_run(io, IO_LANE_LOG, &write->job);
 }
 
 void loop_init(struct machine *machine)
