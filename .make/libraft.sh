@@ -38,21 +38,11 @@ choose_prefix() {
     fail "There is no libraft.a or libraft.so under $1/lib."
 }
 
-# apt checks Debian's signature, and keeps these lists apart from the system's.
 unpack() {
-    mirror=$("$(dirname "$0")/debian-mirror.sh") ||
-        fail "$why" "Build it from https://github.com/cowsql/raft and set RAFT_PREFIX to its prefix."
-    keyring=$(dpkg -L debian-archive-keyring | grep -m1 'keyrings/debian-archive-keyring.gpg$')
     echo "Unpacking Debian 13's libraft 0.22.1 into $folder"
-    mkdir -p "$folder/apt/lists/partial"
-    echo "deb [signed-by=$keyring] $mirror trixie main" >"$folder/apt/sources.list"
-    set -- -qq -o Dir::Etc::sourcelist="$folder/apt/sources.list" -o Dir::Etc::sourceparts=- \
-        -o Dir::State::lists="$folder/apt/lists" -o Dir::Cache="$folder/apt" \
-        -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none
-    (cd "$folder/apt" && apt-get "$@" update && apt-get "$@" download libraft-dev/trixie) ||
-        fail "Could not download libraft-dev. Check the network, or set RAFT_PREFIX."
-    dpkg-deb -x "$folder"/apt/libraft-dev_*.deb "$folder"
-    rm -rf "$folder/apt"
+    "$(dirname "$0")/debian-unpack.sh" trixie libraft-dev "$folder" ||
+        fail "Could not download libraft-dev. $why" \
+            "Check the network, or build it from https://github.com/cowsql/raft and set RAFT_PREFIX to its prefix."
 }
 
 if [ -n "${RAFT_PREFIX:-}" ]; then
