@@ -41,6 +41,9 @@ java default-jdk-headless javac
 java libactivemq-java activemq-client.jar
 java libspring-jms-java spring3-jms.jar
 java libspring-aop-java spring3-aop.jar
+load librabbitmq-dev amqp.h
+load libnats-dev nats/nats.h
+peers strace strace
 lint clang clang
 lint clang-format clang-format
 lint clang-tidy clang-tidy

@@ -3,17 +3,19 @@
 
 GOALS = $(or $(MAKECMDGOALS),all)
 CLIENT_GOALS = client install-client %/qctl $(BUILD)/lib/%
-PRODUCT_GOALS = $(CLIENT_GOALS) all asan install demo deb golden bench %/qnode
+PRODUCT_GOALS = $(CLIENT_GOALS) all asan install demo deb golden bench bench-peers %/qnode
 # Any other goal may compile the tests' support, which uses cmocka.
 NEEDS := client \
 	$(if $(filter-out $(CLIENT_GOALS),$(GOALS)),node) \
 	$(if $(filter-out $(PRODUCT_GOALS),$(GOALS)),unit) \
 	$(if $(filter fuzz,$(GOALS)),fuzz) \
-	$(if $(filter bench bench-scale mutants coverage golden,$(GOALS)),python) \
+	$(if $(filter bench bench-peers bench-scale mutants coverage golden,$(GOALS)),python) \
+	$(if $(filter bench bench-peers test test-e2e lint setup %/bench/load,$(GOALS)),load) \
+	$(if $(filter bench-peers,$(GOALS)),peers java) \
 	$(if $(filter test test-e2e test-docker test-kubernetes test-deb chaos setup,$(GOALS)),python e2e) \
 	$(if $(filter test lint format setup,$(GOALS)),python lint) \
 	$(if $(filter test-docker test-kubernetes test-deb chaos,$(GOALS)),docker) \
-	$(if $(filter test test-e2e test-docker chaos lint java setup,$(GOALS)),java) \
+	$(if $(filter test test-e2e test-docker chaos lint java golden setup,$(GOALS)),java) \
 	$(if $(filter deb test-deb,$(GOALS)),deb)
 
 PACKAGES = $(addprefix $(BUILD)/setup/,$(sort $(NEEDS)))

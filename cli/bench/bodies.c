@@ -24,14 +24,14 @@ void bodies_close(struct bodies *bodies)
     free(bodies->noise);
 }
 
-static uint8_t *stretch_of(const struct bodies *bodies, int64_t number)
+uint8_t *bodies_noise(const struct bodies *bodies, int64_t number)
 {
     return bodies->noise + (uint64_t)number * bodies->size % NOISE_PERIOD;
 }
 
 const qc_message *bodies_make(struct bodies *bodies, int64_t number)
 {
-    uint8_t *body = stretch_of(bodies, number), covered[sizeof number];
+    uint8_t *body = bodies_noise(bodies, number), covered[sizeof number];
     memcpy(covered, body, sizeof number);
     memcpy(body, &number, sizeof number);
     qc_message_set_body(bodies->message, body, bodies->size);
@@ -39,15 +39,13 @@ const qc_message *bodies_make(struct bodies *bodies, int64_t number)
     return bodies->message;
 }
 
-int64_t bodies_check(const struct bodies *bodies, const qc_message *message)
+int64_t bodies_check(const struct bodies *bodies, const void *body, size_t size)
 {
-    size_t size;
-    const uint8_t *body = qc_message_body(message, &size);
     int64_t number;
     if (size != bodies->size)
         return -1;
     memcpy(&number, body, sizeof number);
-    bool whole = memcmp(body + sizeof number, stretch_of(bodies, number) + sizeof number,
-                        size - sizeof number) == 0;
+    bool whole = memcmp((const uint8_t *)body + sizeof number,
+                        bodies_noise(bodies, number) + sizeof number, size - sizeof number) == 0;
     return whole && number >= 0 ? number : -1;
 }

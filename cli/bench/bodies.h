@@ -14,9 +14,11 @@ struct bodies {
 
 void bodies_open(struct bodies *bodies, size_t size);
 void bodies_close(struct bodies *bodies);
+/* The random bytes of that body, over whose start its number goes. */
+uint8_t *bodies_noise(const struct bodies *bodies, int64_t number);
 /* It lasts until the next. */
 const qc_message *bodies_make(struct bodies *bodies, int64_t number);
 /* The number of a received body, or -1 if it is damaged. */
-int64_t bodies_check(const struct bodies *bodies, const qc_message *message);
+int64_t bodies_check(const struct bodies *bodies, const void *body, size_t size);
 
 #endif

@@ -58,7 +58,9 @@ static const char *on_message(void *context, qc_message *message, qc_tx *tx)
     (void)tx;
     struct flow *flow = context;
     qc_client *client = flow->load->call->client;
-    int64_t number = bodies_check(&flow->load->bodies, message), expected = flow->received++;
+    size_t size;
+    const void *body = qc_message_body(message, &size);
+    int64_t number = bodies_check(&flow->load->bodies, body, size), expected = flow->received++;
     if (number < 0 || number >= flow->sent)
         fail_check(flow, "is damaged", expected);
     else if (number < expected)

@@ -1,38 +1,30 @@
-"""Draws the medians of benchmark results as an SVG chart, on stdout.
+"""Draws the medians of the single runs of `make bench-peers` as an SVG chart, on stdout."""
 
-Each file has one JSON object a line, as `make bench` and `qctl bench` write them: "peer",
-"workload", "size" and figures. Lines of other brokers in that form become further bars."""
-
-import argparse
-import json
-import statistics
-from pathlib import Path
 from xml.sax.saxutils import escape
 
-# Title, unit, whether more is better; then the workload, size and figure.
+from table import gather, is_ours, median, number, read_rows
+
+# Title, unit, whether more is better; then the workload and the figure.
 PANELS = [
-    ("Stream, 1 KiB", "messages/s", True, "stream", 1024, "msgs_per_s"),
-    ("Stream, 100 bytes", "messages/s", True, "stream", 100, "msgs_per_s"),
-    ("Backlog, fill", "messages/s", True, "backlog", 1024, "fill_msgs_per_s"),
-    ("Backlog, drain", "messages/s", True, "backlog", 1024, "drain_msgs_per_s"),
-    ("Confirm, median", "µs", False, "latency", 1024, "p50_us"),
-    ("Confirm, 99th percentile", "µs", False, "latency", 1024, "p99_us"),
-    ("CPU of the nodes", "µs a message", False, "stream", 1024, "cpu_s_per_million"),
-    ("Leader killed", "ms without a confirm", False, "failover", 1024, "gap_ms"),
-    ("Memory, idle", "MiB", False, "backlog", 1024, "idle_rss_mib"),
-    ("Memory, with the backlog", "MiB", False, "backlog", 1024, "rss_mib"),
+    ("Stream, 1 KiB", "messages/s", True, "stream", "msgs_per_s"),
+    ("Stream, 100 bytes", "messages/s", True, "stream-100", "msgs_per_s"),
+    ("64 blocking senders", "messages/s", True, "senders", "msgs_per_s"),
+    ("CPU of the nodes", "µs a message", False, "stream", "cpu_us_per_msg"),
+    ("Confirm, median", "µs", False, "latency", "p50_us"),
+    ("Confirm, 99th percentile", "µs", False, "latency", "p99_us"),
+    ("Backlog, fill", "messages/s", True, "backlog", "fill_msgs_per_s"),
+    ("Backlog, drain", "messages/s", True, "backlog", "drain_msgs_per_s"),
+    ("Memory, idle", "MiB", False, "backlog", "idle_rss_mib"),
+    ("Memory, with the backlog", "MiB", False, "backlog", "rss_mib"),
+    ("Leader killed", "ms without a confirm", False, "failover", "gap_ms"),
 ]
-OURS = "raftq"
 MARGIN, PANEL_WIDTH, NAME_WIDTH, BAR_WIDTH, ROW = 20, 420, 80, 240, 22
 
 
-def medians(rows, workload, size, figure):
-    values = {}
-    for row in rows:
-        if (row["workload"], row["size"]) == (workload, size) and figure in row:
-            values.setdefault(row["peer"], []).append(row[figure])
-    return {peer: statistics.median(values[peer])
-            for peer in sorted(values, key=lambda peer: (peer != OURS, peer))}
+def medians(rows, workload, figure):
+    """Of the brokers, which `bare` is not."""
+    peers = gather(rows).get(workload, {}).get(figure, {})
+    return {peer: median(runs) for peer, runs in peers.items() if peer != "bare"}
 
 
 def draw_panel(x, y, title, unit, more_is_better, bars):
@@ -41,11 +33,10 @@ def draw_panel(x, y, title, unit, more_is_better, bars):
            f'{"more" if more_is_better else "less"} is better</tspan></text>')
     for index, (peer, value) in enumerate(bars.items(), 1):
         top, width = y + index * ROW, max(BAR_WIDTH * value / (max(bars.values()) or 1), 1)
-        label = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
         yield f'<text x="{x}" y="{top + 13}">{escape(peer)}</text>'
         yield (f'<rect x="{x + NAME_WIDTH}" y="{top}" width="{width:.1f}" height="{ROW - 5}" '
-               f'fill="{"#0969da" if peer == OURS else "#afb8c1"}"/>')
-        yield f'<text x="{x + NAME_WIDTH + width + 6:.1f}" y="{top + 13}">{label}</text>'
+               f'fill="{"#0969da" if is_ours(peer) else "#afb8c1"}"/>')
+        yield f'<text x="{x + NAME_WIDTH + width + 6:.1f}" y="{top + 13}">{number(value)}</text>'
 
 
 def draw(rows):
@@ -63,13 +54,5 @@ def draw(rows):
         '<rect width="100%" height="100%" fill="white"/>', *shapes, "</svg>"])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    rows = [json.loads(line) for path in parser.parse_args().files
-            for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    print(draw(rows))
-
-
 if __name__ == "__main__":
-    main()
+    print(draw(read_rows(__doc__)))

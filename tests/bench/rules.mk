@@ -1,13 +1,20 @@
-BENCH_PROGRAMS = $(BUILD)/bench/load $(BUILD)/bench/relay $(BUILD)/bench/backlog
+BENCH_PROGRAMS = $(addprefix $(BUILD)/bench/,load relay backlog bare)
 
-.PHONY: bench
+.PHONY: bench bench-peers
 
-bench: all $(BENCH_PROGRAMS) ## Speed on three local nodes; BENCH='--help' shows how to choose
-	@RAFTQ_BUILD=$(BUILD) /usr/bin/python3 -B tests/bench/bench.py $(BENCH)
+bench: all $(BENCH_PROGRAMS) ## Speed under many shapes of load; BENCH='--help' shows how to choose
+	@RAFTQ_BUILD=$(BUILD) /usr/bin/python3 -B tests/bench/bench.py shapes $(BENCH)
+
+bench-peers: all java $(BENCH_PROGRAMS) ## Speed beside RabbitMQ, NATS and ActiveMQ; BENCH='--help' likewise
+	@RAFTQ_BUILD=$(BUILD) /usr/bin/python3 -B tests/bench/bench.py peers $(BENCH)
 
 $(BUILD)/bench/load: $(call objects,$(BUILD),$(call sources,tests/bench/load) cli/bench/bodies.c \
 	    cli/core/support.c) $(BUILD)/lib/libqclient.a
-	$(LINK) $^ $(CLIENT_LIBS) $(LDLIBS)
+	$(LINK) $^ -lrabbitmq -lnats $(CLIENT_LIBS) -pthread $(LDLIBS)
+
+$(BUILD)/bench/bare: $(call objects,$(BUILD),tests/bench/bare.c tests/bench/load/report.c \
+	    cli/core/support.c)
+	$(LINK) $^ -pthread $(LDLIBS)
 
 $(BUILD)/bench/relay: $(call objects,$(BUILD),tests/bench/relay.c cli/core/support.c)
 	$(LINK) $^ -pthread $(LDLIBS)

@@ -18,8 +18,9 @@ $(OLD_RELEASE)/built: | $(READY)
 	    build/bin/qnode build/bin/qctl build/lib/libqclient.so.1 >/dev/null
 	@touch $@
 
-# The JMS cases and the Java example. Debian's jars name others that are not installed, hence -path.
-JAVA_SOURCES = $(wildcard tests/e2e/jms/*.java client/examples/java/*.java)
+# The JMS cases, the Java example and the benchmark's Java. Debian's jars name others that are not
+# installed, hence -path.
+JAVA_SOURCES = $(wildcard tests/e2e/jms/*.java client/examples/java/*.java tests/bench/jms/*.java)
 JAVA_JARS = activemq-client activemq-broker geronimo-jms_1.1_spec geronimo-j2ee-management-1.1-spec \
 	$(addprefix spring3-,core beans context transaction jms)
 
@@ -30,7 +31,7 @@ $(CHECKS)/javac:
 	$(CHECK) $(MAKE) --no-print-directory java
 
 .PHONY: java
-java: $(BUILD)/java/built ## Compile the Java example and the JMS tests, with every warning an error
+java: $(BUILD)/java/built ## Compile all Java sources, with every warning an error
 
 $(BUILD)/java/built: $(JAVA_SOURCES) | $(READY)
 	$(STEP) javac -J-XX:TieredStopAtLevel=1 -J-XX:+UseSerialGC -Xlint:all,-path -Werror -proc:none \

@@ -39,8 +39,11 @@ def used_by(path):
                  for name in re.findall(r"^#include <(.*)>", text, re.M) if name in header_owners()}
     elif path.suffix == ".py":
         imported = set(re.findall(r"^(?:from|import) (\w+)", text, re.M))
+        if path.name == "__init__.py":
+            uses |= set(path.parent.glob("*.py"))
         for module in imported - sys.stdlib_module_names:
-            ours = [folder / f"{module}.py" for folder in (path.parent, *ROOT.glob("tests/*"))]
+            ours = [folder / name for folder in (path.parent, *ROOT.glob("tests/*"))
+                    for name in (f"{module}.py", f"{module}/__init__.py")]
             uses.add(next(filter(lambda file: file.exists(), ours), providers(f"{module}.py")))
         uses |= {providers(name) for name in re.findall(r'run\("([\w-]+)"', text)
                  if providers(name) and name != "make"}

@@ -1,24 +1,15 @@
 #include "tests/bench/load/crowd.h"
 
 #include "cli/core/support.h"
+#include "tests/bench/load/report.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { PATIENCE_MS = 60000, EVENTS_AT_ONCE = 1024, CONNECTING_AT_ONCE = 100 };
-
-void give_up(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    fprintf(stderr, "load: %s\n", format_list(format, arguments));
-    va_end(arguments);
-    _exit(1);
-}
+enum { EVENTS_AT_ONCE = 1024, CONNECTING_AT_ONCE = 100 };
 
 void insist(const qc_client *client, qc_status status)
 {
@@ -79,7 +70,7 @@ void crowd_turn(struct crowd *crowd, int64_t until_ns)
     }
 }
 
-void crowd_open(struct crowd *crowd, size_t count)
+void crowd_open(struct crowd *crowd, const struct plan *plan, size_t count)
 {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
@@ -89,8 +80,8 @@ void crowd_open(struct crowd *crowd, size_t count)
     for (int64_t connected = 0; connected < (int64_t)count; crowd_turn(crowd, INT64_MAX)) {
         while (crowd->count < count && (int64_t)crowd->count < connected + CONNECTING_AT_ONCE) {
             struct member *member = &crowd->members[crowd->count++];
-            *member = (struct member){need(qc_open(getenv("QCTL_SERVERS"), NULL)), crowd, -1, 0, 0};
-            qc_set_timeout(member->client, PATIENCE_MS);
+            *member = (struct member){need(qc_open(plan->servers, NULL)), crowd, -1, 0, 0};
+            qc_set_timeout(member->client, plan->patience_ms);
             qc_on_fd_closing(member->client, on_fd_closing, member);
             insist(member->client, qc_connect_async(member->client, count_success, &connected));
         }

@@ -3,6 +3,7 @@
 #define TESTS_BENCH_LOAD_CROWD_H
 
 #include "qclient.h"
+#include "tests/bench/load/workloads.h"
 
 struct member {
     qc_client *client;
@@ -18,14 +19,13 @@ struct crowd {
     int64_t now_ns; /* When the last wait ended. */
 };
 
-__attribute__((noreturn, format(printf, 1, 2))) void give_up(const char *format, ...);
 /* Gives up unless `status` is QC_OK. */
 void insist(const qc_client *client, qc_status status);
 /* A qc_done that gives up on a failure, and adds one to the int64_t at `context`. */
 void count_success(void *context, const qc_result *result);
 
-/* Returns once all are connected to $QCTL_SERVERS. */
-void crowd_open(struct crowd *crowd, size_t count);
+/* Returns once all are connected. */
+void crowd_open(struct crowd *crowd, const struct plan *plan, size_t count);
 void crowd_close(struct crowd *crowd);
 /* To be called after using a member's client from outside its callbacks. */
 void member_touch(struct member *member);

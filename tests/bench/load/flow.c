@@ -1,8 +1,8 @@
-#include "tests/bench/load/flow.h"
-
+/* The workloads that only RaftQ runs: any number of producers and consumers on one thread. */
 #include "cli/bench/bodies.h"
 #include "cli/core/support.h"
 #include "tests/bench/load/crowd.h"
+#include "tests/bench/load/report.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +10,6 @@
 #include <string.h>
 
 #define SECOND_NS INT64_C(1000000000)
-#define STALL_NS (60 * SECOND_NS)
 
 struct source {
     struct member *member;
@@ -33,11 +32,10 @@ struct flow {
     struct source *sources;
     struct sink *sinks;
     bool publishes;
-    int64_t began_ns, until_ns, ended_ns;
+    int64_t began_ns, until_ns;
     int64_t confirmed, acked; /* Over all, as of the last turn. */
-    int64_t confirmed_ns, moved_ns, gap_ns;
-    int64_t *latencies_ns;
-    size_t latency_count;
+    int64_t moved_ns;
+    struct latencies latencies;
 };
 
 static void write_json_into(struct bodies *bodies)
@@ -129,16 +127,12 @@ static const char *on_message(void *context, qc_message *message, qc_tx *tx)
     (void)tx;
     struct sink *sink = context;
     struct flow *flow = sink->flow;
-    int64_t number = bodies_check(&flow->bodies, message), expected = sink->received++;
-    if (number < 0 || number >= sink->source->sent)
-        give_up("message %" PRId64 " of %s is damaged", expected, sink->queue);
-    if (number != expected)
-        give_up("%s gave %" PRId64 " in place of %" PRId64 ": a message %s", sink->queue, number,
-                expected, number < expected ? "came twice" : "is missing");
-    if (flow->plan->rate) {
-        flow->latencies_ns = grow_array(flow->latencies_ns, flow->latency_count, sizeof(int64_t));
-        flow->latencies_ns[flow->latency_count++] = steady_ns() - scheduled_ns(flow, number);
-    }
+    size_t size;
+    const void *body = qc_message_body(message, &size);
+    int64_t number = bodies_check(&flow->bodies, body, size);
+    check_number(number, sink->received++);
+    if (flow->plan->rate)
+        latencies_add(&flow->latencies, steady_ns() - scheduled_ns(flow, number));
     if (flow->plan->transact && has_more(flow, sink->source))
         pass_on(sink, message);
     else
@@ -164,15 +158,8 @@ static void open_sink(struct flow *flow, int64_t index)
     qc_consumer *consumer = qc_consumer_new(client, sink->queue, QC_MANUAL);
     insist(client, qc_consumer_set_prefetch(consumer, (uint32_t)plan->window));
     insist(client, qc_listen(consumer, on_message, NULL, sink));
-    /* A backlog would start to flow before the clock does. */
-    if (plan->producers > 0)
-        insist(client, qc_flush(client));
+    insist(client, qc_flush(client));
     member_touch(sink->member);
-}
-
-static int64_t source_count(const struct flow *flow)
-{
-    return flow->plan->producers ? flow->plan->producers : flow->plan->consumers;
 }
 
 static void open_flow(struct flow *flow)
@@ -183,14 +170,13 @@ static void open_flow(struct flow *flow)
     if (plan->json)
         write_json_into(&flow->bodies);
     qc_message_set_delay(flow->bodies.message, plan->delay_ms);
-    crowd_open(&flow->crowd, (size_t)(plan->producers + plan->consumers));
-    flow->sources = need(calloc((size_t)source_count(flow) + 1, sizeof *flow->sources));
+    crowd_open(&flow->crowd, plan, (size_t)(plan->producers + plan->consumers));
+    flow->sources = need(calloc((size_t)plan->producers, sizeof *flow->sources));
     flow->sinks = need(calloc((size_t)plan->consumers + 1, sizeof *flow->sinks));
-    for (int64_t i = 0; i < source_count(flow); i++) {
-        int64_t stored = plan->producers ? 0 : plan->count;
+    for (int64_t i = 0; i < flow->plan->producers; i++) {
         char *destination = flow->publishes ? format_text("%s", plan->queue)
                                             : format_text("%s.%" PRId64, plan->queue, i);
-        flow->sources[i] = (struct source){&flow->crowd.members[i], destination, stored, stored};
+        flow->sources[i] = (struct source){&flow->crowd.members[i], destination, 0, 0};
     }
     for (int64_t i = 0; i < plan->consumers; i++)
         open_sink(flow, i);
@@ -199,13 +185,13 @@ static void open_flow(struct flow *flow)
 static void close_flow(struct flow *flow)
 {
     crowd_close(&flow->crowd);
-    for (int64_t i = 0; i < source_count(flow); i++)
+    for (int64_t i = 0; i < flow->plan->producers; i++)
         free(flow->sources[i].destination);
     for (int64_t i = 0; i < flow->plan->consumers; i++)
         free(flow->sinks[i].queue);
     free(flow->sources);
     free(flow->sinks);
-    free(flow->latencies_ns);
+    free(flow->latencies.each_ns);
     bodies_close(&flow->bodies);
 }
 
@@ -214,7 +200,7 @@ static bool take_stock(struct flow *flow)
 {
     int64_t confirmed = 0, acked = 0, now_ns = flow->crowd.now_ns;
     bool busy = false;
-    for (struct source *at = flow->sources; at < flow->sources + source_count(flow); at++) {
+    for (struct source *at = flow->sources; at < flow->sources + flow->plan->producers; at++) {
         confirmed += at->confirmed;
         busy = busy || at->confirmed < at->sent || has_more(flow, at);
     }
@@ -222,39 +208,13 @@ static bool take_stock(struct flow *flow)
         acked += at->acked;
         busy = busy || at->acked < at->source->sent;
     }
-    if (confirmed > flow->confirmed) {
-        flow->gap_ns = larger(flow->gap_ns, now_ns - flow->confirmed_ns);
-        flow->confirmed_ns = now_ns;
-    }
     if (confirmed + acked > flow->confirmed + flow->acked)
         flow->moved_ns = now_ns;
-    if (now_ns - flow->moved_ns > STALL_NS)
+    if (now_ns - flow->moved_ns > flow->plan->patience_ms * 1000000)
         give_up("messages are missing: %" PRId64 " confirmed, %" PRId64 " acked", confirmed, acked);
     flow->confirmed = confirmed;
     flow->acked = acked;
     return busy;
-}
-
-static int compare_times(const void *left, const void *right)
-{
-    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
-    return (a > b) - (a < b);
-}
-
-static void report(struct flow *flow)
-{
-    int64_t messages = flow->plan->consumers ? flow->acked : flow->confirmed;
-    printf("{\"sent\":%" PRId64 ",\"messages\":%" PRId64 ",\"msgs_per_s\":%.0f,\"gap_ms\":%.1f",
-           flow->confirmed, messages,
-           (double)messages * 1e9 / (double)(flow->ended_ns - flow->began_ns),
-           (double)flow->gap_ns / 1e6);
-    if (flow->latency_count > 0) {
-        qsort(flow->latencies_ns, flow->latency_count, sizeof(int64_t), compare_times);
-        printf(",\"p50_us\":%" PRId64 ",\"p99_us\":%" PRId64,
-               flow->latencies_ns[flow->latency_count / 2] / 1000,
-               flow->latencies_ns[flow->latency_count * 99 / 100] / 1000);
-    }
-    puts("}");
 }
 
 /* When the schedule next has a send that there is room for; else just often enough to see a stall.
@@ -268,20 +228,32 @@ static int64_t wake_ns(const struct flow *flow)
     return flow->crowd.now_ns + SECOND_NS;
 }
 
-void flow_run(const struct plan *plan)
+void run_flow(const struct plan *plan)
 {
     struct flow flow = {.plan = plan};
+    if (plan->producers > 1 && plan->consumers > 0 && plan->consumers != plan->producers)
+        give_up("these producers and consumers do not fit together");
     open_flow(&flow);
-    puts("started");
-    fflush(stdout);
-    flow.crowd.now_ns = flow.began_ns = flow.confirmed_ns = flow.moved_ns = steady_ns();
+    report_start();
+    flow.crowd.now_ns = flow.began_ns = flow.moved_ns = steady_ns();
     flow.until_ns = flow.began_ns + plan->duration_ms * 1000000;
     do {
         for (int64_t i = 0; i < plan->producers; i++)
             top_up(&flow, &flow.sources[i]);
         crowd_turn(&flow.crowd, wake_ns(&flow));
     } while (take_stock(&flow));
-    flow.ended_ns = steady_ns();
-    report(&flow);
+    report(&(struct figures){.sent = flow.confirmed,
+                             .messages = plan->consumers ? flow.acked : flow.confirmed,
+                             .elapsed_ns = steady_ns() - flow.began_ns,
+                             .latencies = flow.latencies});
     close_flow(&flow);
+}
+
+void run_idle(const struct plan *plan)
+{
+    struct crowd crowd;
+    crowd_open(&crowd, plan, (size_t)plan->count);
+    report_start();
+    for (;;)
+        crowd_turn(&crowd, INT64_MAX);
 }

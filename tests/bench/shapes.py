@@ -2,56 +2,20 @@
 returns its figures. All check the count of messages, and all but `stomp` their order and bytes."""
 
 import base64
-import json
 import os
 import subprocess
-import sys
 import time
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Callable
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "e2e"))
-
-from harness import BUILD, ROOT, run  # noqa: E402
-from stomp_stream import stomp_rate  # noqa: E402
-
-MIB = 1 << 20
-LONG_S = 1800
-UNTIL_COUNT = {"duration_ms": LONG_S * 1000}
-
-
-@dataclass
-class Effort:
-    seconds: float
-    scale: float
-
-    def times(self, count):
-        return max(1, round(count * self.scale))
-
-    @property
-    def timed(self):
-        return {"duration_ms": round(self.seconds * 1000)}
-
-
-def start_load(cluster, queue="load", servers=None, **settings):
-    """Starts tests/bench/load, and returns it once its clock runs."""
-    process = cluster.spawn(queue, *(f"{name}={value}" for name, value in settings.items()),
-                            command=[BUILD / "bench/load"], servers=servers,
-                            stdout=subprocess.PIPE, text=True)
-    assert process.stdout.readline() == "started\n", process.stderr_path.read_text()
-    return process
-
-
-def figures_of(process):
-    line = process.stdout.readline()
-    assert process.wait(LONG_S) == 0, process.stderr_path.read_text()
-    return json.loads(line)
+from compared import lose_leader
+from harness import BUILD, ROOT, run
+from stomp_stream import stomp_rate
+from workload import LONG_S, MIB, RATE, UNTIL_COUNT, Effort, Load, Workload
 
 
 def load(cluster, **settings):
-    return figures_of(start_load(cluster, **settings))
+    return Load(cluster, "flow", **settings).figures()
 
 
 def warm_up(cluster, effort):
@@ -66,19 +30,9 @@ def qctl_bench(cluster, effort, kind="stream", size=1024, servers=None):
     return row
 
 
-def nodes_cpu_s(cluster):
-    stats = [Path(f"/proc/{node.process.pid}/stat").read_text() for node in cluster.awake]
-    ticks = sum(int(field) for stat in stats for field in stat.rpartition(")")[2].split()[11:13])
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
 def written_bytes(node):
     counters = Path(f"/proc/{node.process.pid}/io").read_text().split()
     return int(counters[counters.index("write_bytes:") + 1])
-
-
-def resident_mib(cluster):
-    return round(max(node.resident_bytes() for node in cluster.awake) / MIB, 1)
 
 
 def plain(cluster, effort, **options):
@@ -86,26 +40,18 @@ def plain(cluster, effort, **options):
 
 
 def flow(cluster, effort, **settings):
-    """A stream of some shape, with what it costs the nodes."""
+    """A stream of some shape, with what the leader writes for it."""
     leader = cluster.start().leader()
     warm_up(cluster, effort)
-    process = start_load(cluster, **effort.timed, **settings)
-    cpu_s, written = nodes_cpu_s(cluster), written_bytes(leader)
-    row = figures_of(process)
-    return {"msgs_per_s": row["msgs_per_s"],
-            "cpu_s_per_million": round((nodes_cpu_s(cluster) - cpu_s) * 1e6 / row["messages"], 2),
-            "disk_bytes_per_send": round((written_bytes(leader) - written) / row["sent"])}
+    running = Load(cluster, "flow", **effort.timed(), **settings)
+    written = written_bytes(leader)
+    row = running.figures()
+    return {**row, "disk_bytes_per_send": round((written_bytes(leader) - written) / row["sent"])}
 
 
 def many_queues(cluster, effort):
     pairs = effort.times(1000)
     return flow(cluster, effort, producers=pairs, consumers=pairs, window=10)
-
-
-def cpu(cluster, effort):
-    row = flow(cluster, effort)
-    del row["msgs_per_s"]
-    return {"workload": "stream", **row}
 
 
 def pipe(cluster, effort):
@@ -127,28 +73,8 @@ def pipe(cluster, effort):
         return {"msgs_per_s": round(count / (time.monotonic() - began))}
 
 
-def backlog(cluster, effort):
-    count = effort.times(300_000)
-    idle_mib = resident_mib(cluster.start())
-    filled = load(cluster, consumers=0, count=count, **UNTIL_COUNT)
-    full_mib = resident_mib(cluster)
-    drained = load(cluster, producers=0, count=count)
-    return {"fill_msgs_per_s": filled["msgs_per_s"], "drain_msgs_per_s": drained["msgs_per_s"],
-            "idle_rss_mib": idle_mib, "rss_mib": full_mib}
-
-
-def lose_leader(cluster, effort, how):
-    """The longest gap between confirmations, with one send in flight."""
-    leader = cluster.start().leader()
-    process = start_load(cluster, consumers=0, window=1, duration_ms=1000)
-    time.sleep(0.3)
-    assert process.poll() is None, "the sender ended before the leader did"
-    getattr(leader, how)()
-    row = figures_of(process)
-    if how == "pause":
-        leader.kill()
-    load(cluster, producers=0, count=row["sent"])
-    return {"gap_ms": row["gap_ms"]}
+def silence(cluster, effort):
+    return lose_leader(cluster.start(), effort, "pause")
 
 
 def beside(cluster, effort, burden):
@@ -160,7 +86,7 @@ def beside(cluster, effort, burden):
 
 
 def idle_connections(cluster, effort):
-    start_load(cluster, idle=effort.times(10_000))
+    Load(cluster, "idle", count=effort.times(10_000))
 
 
 def waiting_messages(cluster, effort, **settings):
@@ -175,10 +101,10 @@ def busy_cores(cluster, effort):
 
 def paced(cluster, effort):
     """From the scheduled time of a send to its receipt, so that a stall counts in full."""
-    short = {"duration_ms": round(effort.seconds * 300)}
+    short = effort.timed(0.3)
     top = load(cluster.start(), queue="top", **short)["msgs_per_s"]
     idle = load(cluster, queue="idle", rate=500, **short)
-    busy = load(cluster, rate=max(top // 2, 1), window=4000, **effort.timed)
+    busy = load(cluster, rate=max(top // 2, 1), window=4000, **effort.timed())
     return {"idle_p50_us": idle["p50_us"], "p50_us": busy["p50_us"], "p99_us": busy["p99_us"]}
 
 
@@ -191,7 +117,7 @@ def distant(cluster, effort, round_trip_ms):
                               for each in cluster.nodes)
     leader = cluster.start().leader().address
     lone = qctl_bench(cluster, Effort(effort.seconds / 3, 1), "latency", servers=leader)
-    deep = load(cluster, servers=leader, window=8000, **effort.timed)
+    deep = load(cluster, servers=leader, window=8000, **effort.timed())
     return {"p50_us": lone["p50_us"], "msgs_per_s": deep["msgs_per_s"]}
 
 
@@ -213,24 +139,11 @@ def tls(cluster, effort):
     return {"msgs_per_s": plain(cluster, effort)["msgs_per_s"]}
 
 
-@dataclass
-class Workload:
-    name: str
-    about: str
-    measure: Callable
-    shown: list  # The figures that go in the table.
-
-
-RATE = ["msgs_per_s"]
 WORKLOADS = [
-    Workload("stream", "1 KiB, one producer and one consumer", plain, [*RATE, "mib_per_s"]),
-    Workload("stream-100", "100 bytes", partial(plain, size=100), RATE),
-    Workload("latency", "one send in flight", partial(plain, kind="latency"), ["p50_us", "p99_us"]),
-    Workload("cpu", "what a stream costs the nodes", cpu,
-             ["cpu_s_per_million", "disk_bytes_per_send"]),
-    Workload("failover", "the leader is killed", partial(lose_leader, how="kill"), ["gap_ms"]),
-    Workload("backlog", "300,000 wait, then drain", backlog,
-             ["fill_msgs_per_s", "drain_msgs_per_s", "idle_rss_mib", "rss_mib"]),
+    Workload("stream", "qctl bench stream: 1 KiB, one producer and one consumer", plain,
+             [*RATE, "mib_per_s"]),
+    Workload("flow", "the same from the load program, which most others use", flow,
+             [*RATE, "disk_bytes_per_send"]),
     Workload("pipe", "qctl send --lines into qctl recv", pipe, RATE),
     Workload("queues", "1,000 producers, consumers and queues", many_queues, RATE),
     Workload("transactions", "one ack and one send each", partial(flow, transact=1), RATE),
@@ -252,7 +165,7 @@ WORKLOADS = [
              partial(distant, round_trip_ms=1), ["p50_us", *RATE]),
     Workload("distant-10ms", "a round trip of 10 ms between nodes",
              partial(distant, round_trip_ms=10), ["p50_us", *RATE]),
-    Workload("silence", "the leader is paused", partial(lose_leader, how="pause"), ["gap_ms"]),
+    Workload("silence", "the leader is paused", silence, ["gap_ms"]),
     Workload("busy", "beside a busy loop on every core", partial(beside, burden=busy_cores),
              [*RATE, "elections"]),
     Workload("stomp", "a pipelined STOMP client, through a follower", stomp, RATE),
