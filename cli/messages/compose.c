@@ -159,10 +159,15 @@ static const struct json_field {
 /* What --json prints about a message's stay in the cluster, which a new message starts afresh, and
  * its views of a body. */
 static const char *const cluster_fields[] = {
-    "id",          "queue",          "topic",    "timestamp",  "expires",
-    "receipt",     "deliveries",     "dead",     "dead_since", "history",
-    "state",       "holder",         "until_ms", "policy",     "redelivered",
-    "dead_reason", "jms_message_id", "map",      "stream",
+    "id",          "queue",          "topic",
+    "timestamp",   "expires",        "receipt",
+    "deliveries",  "dead",           "dead_since",
+    "history",     "state",          "holder",
+    "until_ms",    "policy",         "redelivered",
+    "dead_reason", "jms_message_id", "map",
+    "stream",      "retained",       "retained_until_ms",
+    "ended_ms",    "ended_by",       "ended_user",
+    "ended_cause",
 };
 
 /* Letter case, dashes and underscores do not matter: "correlationId" is "correlation_id". */

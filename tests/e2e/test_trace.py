@@ -18,6 +18,15 @@ def tracing(make_shared_cluster):
     return cluster
 
 
+def test_what_find_prints_of_an_ended_message_can_be_sent_again(tracing, queue):
+    tracing.qctl("policy", "set", queue, "dead-letter=discard")
+    tracing.qctl("send", queue, "order")
+    tracing.qctl("recv", queue, "--reject")
+    found = tracing.qctl("--json", "find", queue, "--selector", "TRUE").stdout
+    tracing.qctl("send", queue, "--jsonl", input=found)
+    assert tracing.qctl("recv", queue).stdout == "order\n"
+
+
 def test_orders_that_were_paid_purged_and_never_sent_get_different_answers(tracing, queue):
     def send_order(name):
         return tracing.json("send", queue, name, "--correlation-id", f"{queue}-{name}")[0]["id"]
