@@ -23,9 +23,11 @@ def test_shapes_are_compared_with_the_stream(tmp_path):
 
 
 def test_the_workloads_of_peers_give_a_table_and_a_chart(tmp_path):
-    table = bench(tmp_path, "peers", "--peers", "bare,raftq").stdout
-    assert table.count("raftq / bare") == 4
-    assert all(figure in table for figure in ("calls_per_confirm", "gap_ms", "rss_mib"))
+    """Not `syscalls`, since many systems let only root attach strace."""
+    table = bench(tmp_path, "peers", "backlog", "stream", "senders", "latency", "failover",
+                  "--peers", "bare,raftq").stdout
+    assert table.count("raftq / bare") == 3
+    assert all(figure in table for figure in ("cpu_us_per_msg", "gap_ms", "rss_mib"))
     with (tmp_path / "runs.jsonl").open("a") as more:
         more.write('{"peer": "<other>", "workload": "senders", "run": 1, "msgs_per_s": 12500}\n')
     chart = script("chart", tmp_path / "runs.jsonl").raw
