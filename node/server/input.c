@@ -95,6 +95,31 @@ void input_report_held_up(struct server *server)
     report_held_up(server, &server->waiting_progressed, now_ms);
 }
 
+/* A gateway runs its client's commands in order, so a settlement may wait there for the answer to
+ * an earlier request. A late answer therefore restarts the gateway's leases too. */
+void input_note_answers(struct connection *connection, struct slice frames)
+{
+    struct server *server = connection->server;
+    struct frame frame;
+    for (struct reader in = reader_of(frames);
+         connection->awaits_answer_ms != 0 &&
+         frame_find((struct slice){in.at, in.left}, &frame) == FRAME_WHOLE &&
+         frame.type == FRAME_ANSWER;
+         get_raw(&in, frame.size)) {
+        if (server->apply_ms >= connection->awaits_answer_ms + HELD_UP_MS)
+            planner_deliveries_late(server->planner, connection->caller.connection, 1,
+                                    connection->stalled_tag == 0);
+        struct reader answer = reader_of(frame.payload);
+        bool is_last = get_varint(&answer) + 1 == connection->next_number;
+        connection->awaits_answer_ms = is_last ? 0 : server->apply_ms;
+    }
+}
+
+static bool is_request(const struct frame *frame)
+{
+    return frame->type >= FRAME_SEND && frame->type <= FRAME_BYE;
+}
+
 /* ---- Frames ---- */
 
 static enum taken take_attach(struct connection *connection, struct slice payload)
@@ -111,7 +136,7 @@ static enum taken take_served(struct connection *connection, const struct frame 
 {
     if (outbox_is_full(connection) || connection->admin.size > 0)
         return MUST_WAIT;
-    if (frame->type >= FRAME_SEND && frame->type <= FRAME_BYE)
+    if (is_request(frame))
         return take_request(connection, frame);
     if (frame->type == FRAME_ATTACH)
         return take_attach(connection, frame->payload);
@@ -180,6 +205,9 @@ static size_t take_frames(struct connection *connection, struct slice bytes)
     while (connection->state < CONNECTION_RELAYED) {
         struct frame frame;
         enum frame_found found = frame_find(after(bytes, consumed), &frame);
+        if (connection->gateway && connection->awaits_answer_ms == 0 && found == FRAME_WHOLE &&
+            is_request(&frame))
+            connection->awaits_answer_ms = replica_time_ms(server->replica);
         size_t limit = connection->state == CONNECTION_SERVED ? LIMIT_FRAME : OPENING_FRAME_MAX;
         if (found == FRAME_BAD_SIZE || frame.size > FRAME_SIZE_BYTES + limit) {
             refuse_size(connection, frame.size, limit);

@@ -27,7 +27,7 @@ static struct {
     struct buffer output;
     char completions[128]; /* The tokens in order, with a '!' after each failure. */
     uint64_t tags[TAGS_KEPT];
-    size_t deliveries;
+    size_t deliveries, consumers_ended;
     bool last_redelivered;
     char last_text[128], client_id[32];
 } site;
@@ -75,6 +75,12 @@ static void write_delivery(void *self, void *owner, const struct gateway_deliver
     put_u8(&site.output, 'm');
 }
 
+static void consumer_ended(void *self, void *owner, const struct gateway_result *result)
+{
+    (void)self, (void)owner, (void)result;
+    site.consumers_ended++;
+}
+
 static void start_node(void *context, struct io *io)
 {
     (void)context;
@@ -97,6 +103,7 @@ static void accept_stream(void *context, struct io_stream *stream)
                                                      .row = take_row,
                                                      .write_fatal = ignore_fatal,
                                                      .write_delivery = write_delivery,
+                                                     .consumer_ended = consumer_ended,
                                                      .release = ignore};
     if (site.connection) {
         server_accept(site.server, stream);
@@ -242,6 +249,34 @@ static void an_operation_that_a_kick_cuts_off_names_the_kick(void **state)
     qc_options_free(options);
 }
 
+static void an_ack_that_waits_behind_a_slow_commit_does_not_pass_max_hold(void **state)
+{
+    (void)state;
+    gateway_call(site.session, NO_TOKEN, "policy.set", QC_ARGS("pattern", "q", "max-hold", "1s"),
+                 NULL);
+    consume("q", GATEWAY_UNLIMITED_CREDIT, false);
+    send_to(site.session, "q", "", NULL);
+    send_to(site.session, "q", "", NULL);
+    expect_deliveries(2);
+    bool *is_stalled = &disk_settings(site.node)->lane_stalled[IO_LANE_LOG];
+    *is_stalled = true;
+    send_to(site.session, "unread", "", NULL);
+    world_run_for(site.world, 10);
+    consume("other", GATEWAY_UNLIMITED_CREDIT, false);
+    gateway_settle(slice_of("a"), &(struct gateway_settle){delivery_number(0), site.tags[0], QC_ACK,
+                                                           .transaction = NULL});
+    world_run_for(site.world, 800);
+    *is_stalled = false;
+    await("a");
+
+    /* Answers that come in time excuse nothing. */
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(site.consumers_ended, i == 2);
+        send_to(site.session, "unread", "", NULL);
+        world_run_for(site.world, 600);
+    }
+}
+
 static void credit_paces_deliveries_and_a_discard_leaves_them_held(void **state)
 {
     (void)state;
@@ -332,6 +367,7 @@ int main(void)
         CORE_TEST(a_session_that_waits_holds_up_no_other),
         CORE_TEST(a_delivery_of_a_discarded_transaction_comes_again_marked),
         CORE_TEST(an_operation_that_a_kick_cuts_off_names_the_kick),
+        CORE_TEST(an_ack_that_waits_behind_a_slow_commit_does_not_pass_max_hold),
         CORE_TEST(credit_paces_deliveries_and_a_discard_leaves_them_held),
         CORE_TEST(a_connection_carries_thousands_of_consumers),
         cmocka_unit_test(every_use_of_memory_gives_way_when_the_node_is_short),
