@@ -48,6 +48,8 @@ verb_changer change_client_claim;
 /* xa.c */
 verb_reader read_xa_list;
 verb_changer change_xa_commit, change_xa_rollback;
+/* Refuses the task if a prepared transaction needs the queue for its commit. */
+bool task_check_no_branch(struct task *task, const struct queue *queue);
 /* restore.c */
 verb_reader plan_restore;
 verb_changer change_restore;

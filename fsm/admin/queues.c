@@ -155,7 +155,8 @@ bool change_queue_resume(struct task *task, const struct change *change)
 bool change_queue_delete(struct task *task, const struct change *change)
 {
     struct queue *queue = change_queue(task, change);
-    if (queue == NULL)
+    /* A temporary queue ends with its client in any case, and with it all that was sent there. */
+    if (queue == NULL || (queue->session == NULL && !task_check_no_branch(task, queue)))
         return false;
     queue_delete(change->fsm, queue);
     return true;

@@ -3,6 +3,7 @@
 #include "fsm/admin/handlers.h"
 
 #include "fsm/queue/branch.h"
+#include "wire/base/text.h"
 
 enum { BRANCHES_PER_STEP = 1000 };
 
@@ -37,6 +38,18 @@ bool read_xa_list(struct task *task)
         task_end_row(task);
     }
     return true;
+}
+
+bool task_check_no_branch(struct task *task, const struct queue *queue)
+{
+    const struct branch *branch = branch_using(task->fsm, queue);
+    if (branch == NULL)
+        return true;
+    struct slice which = may_see(task, branch) ? branch->xid : slice_of("of another user");
+    return task_refuse(task, REFUSAL_CONFLICT,
+                       "'%.*s' is in use by the prepared transaction %.*s; wait for that to end, "
+                       "or end it with qctl xa commit or qctl xa rollback",
+                       SLICE_ARGS(text_cut(queue->base.name, 200)), SLICE_ARGS(which));
 }
 
 /* NULL after a refusal. */

@@ -226,6 +226,29 @@ void branch_hold(struct fsm *fsm, struct branch *branch, struct consumer *consum
     consumer_changed(fsm, consumer);
 }
 
+/* ---- The queues that branches use ---- */
+
+static bool sends_to(const struct branch *branch, const struct queue *queue)
+{
+    const struct prepared_copy *first =
+        btree_seek(&branch->copies, key_of(queue->base.id << BRANCH_POSITION_BITS));
+    return first != NULL && prepared_queue_id(first) == queue->base.id;
+}
+
+const struct branch *branch_using(const struct fsm *fsm, const struct queue *queue)
+{
+    for (size_t i = 0; queue->derived.prepared_count > 0 && i < fsm->branches.count; i++)
+        if (sends_to(fsm->branches.items[i], queue))
+            return fsm->branches.items[i];
+    LIST_EACH(link, &queue->derived.consumers)
+    {
+        const struct consumer *consumer = CONTAINER_OF(link, struct consumer, derived.queue_link);
+        if (consumer->branch != NULL)
+            return consumer->branch;
+    }
+    return NULL;
+}
+
 /* ---- Ending ---- */
 
 static void branch_free(struct fsm *fsm, struct branch *branch)
@@ -250,13 +273,15 @@ void branches_drop(struct fsm *fsm)
         branch_free(fsm, fsm->branches.items[fsm->branches.count - 1]);
 }
 
-/* NULL for a queue that has been deleted. */
-static struct destination *destination_of(struct fsm *fsm, const struct deferred_id *id)
+/* NULL for a temporary queue that has ended. A later queue of its name does not get the message, so
+ * it must not remember the dedupe id. */
+static struct destination *destination_of(struct fsm *fsm, const struct branch *branch,
+                                          const struct deferred_id *id)
 {
     if (id->of_topic)
         return topic_use(fsm, id->destination);
     struct queue *queue = queue_find(fsm, id->destination);
-    return queue != NULL ? &queue->base : NULL;
+    return queue != NULL && sends_to(branch, queue) ? &queue->base : NULL;
 }
 
 /* Gives the ids of the messages that another send has made duplicates since the prepare, and
@@ -267,7 +292,7 @@ static struct btree settle_dedupe_ids(struct fsm *fsm, const struct branch *bran
     struct deferred_id id;
     for (struct reader in = reader_of(buffer_slice(&branch->dedupe_ids));
          next_deferred_id(&in, &id);) {
-        struct destination *to = destination_of(fsm, &id);
+        struct destination *to = destination_of(fsm, branch, &id);
         struct duplicate_verdict verdict = {id.dedupe_id, .destination = to, .key = id.key};
         if (to == NULL)
             continue;

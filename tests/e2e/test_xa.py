@@ -24,6 +24,7 @@ def test_branches_outlast_a_restart_and_a_backup(cluster, make_cluster, tmp_path
         assert [(row["xid"], row["sends"], row["acks"]) for row in each.json("xa", "list")] == [
             ("1:aa:01", 1, 1), ("1:bb:01", 1, 1)]
         assert (each.queue("orders")["held"], stored(each, "billed")) == (2, [])
+        assert "1:aa:01" in each.qctl("queue", "delete", "billed", "--force", code=1).stderr
         each.qctl("policy", "set", "billed", "max-length=0")
         each.qctl("xa", "commit", "1:aa:01", code=2)
         each.qctl("xa", "commit", "1:aa:01", "--force")

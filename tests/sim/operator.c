@@ -70,11 +70,13 @@ static void set_up(struct actor *admin)
     }
 }
 
-/* An earlier purge whose outcome is unknown took effect, if at all, before this one did. */
+/* An earlier purge whose outcome is unknown took effect, if at all, before this one did. A
+ * deletion is a conflict while a prepared transaction uses the queue. */
 static void purge_ended(struct admin_call *call, const qc_result *result)
 {
     struct history *history = call->actor->workload->history;
-    if (qc_result_refusal(result) != QC_REFUSAL_NOT_FOUND)
+    qc_refusal refusal = qc_result_refusal(result);
+    if (refusal != QC_REFUSAL_NOT_FOUND && refusal != QC_REFUSAL_CONFLICT)
         admin_call_expect_accepted(call, result);
     for (size_t odd = 0; odd < 2; odd++)
         if (qc_result_status(result) == QC_OK && history->purged_until[odd] == UINT64_MAX)

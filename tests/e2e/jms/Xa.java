@@ -2,6 +2,7 @@ import java.util.Arrays;
 import java.util.List;
 import javax.jms.JMSException;
 import javax.jms.MessageConsumer;
+import javax.jms.Session;
 import javax.jms.XAConnection;
 import javax.jms.XASession;
 import javax.transaction.xa.XAException;
@@ -54,6 +55,21 @@ public class Xa extends Cases {
         resource.start(xid(4), XAResource.TMNOFLAGS);
         resource.end(xid(4), XAResource.TMSUCCESS);
         same(XAResource.XA_RDONLY, resource.prepare(xid(4)));
+    }
+
+    static void aDurableSubscriptionOutlastsAPreparedPublication() throws Exception {
+        Session subscriber = automatic("jms.clientID=" + name);
+        subscriber.createDurableSubscriber(topic("t"), "s").close();
+        XASession session = connectXa(url).createXASession();
+        XAResource resource = session.getXAResource();
+        resource.start(xid(1), XAResource.TMNOFLAGS);
+        send(session, topic("t"), "paid");
+        resource.end(xid(1), XAResource.TMSUCCESS);
+        resource.prepare(xid(1));
+        throwsA(JMSException.class, "prepared transaction", () -> subscriber.unsubscribe("s"));
+        throwsA(JMSException.class, "prepared transaction", () -> subscriber.createDurableSubscriber(topic("other"), "s"));
+        resource.commit(xid(1), false);
+        gets(subscriber.createDurableSubscriber(topic("t"), "s"), "paid");
     }
 
     static void aPreparedBranchOutlastsItsConnection() throws Exception {

@@ -177,6 +177,64 @@ static void a_replayed_branch_takes_effect_once(void **state)
     assert_int_equal(prepare(client, "no spaces", NULL, "c"), REFUSAL_INVALID);
 }
 
+static enum refusal on_queue(struct fixture_client *client, const char *verb, const char *queue)
+{
+    return fixture_call(client, verb, "queue", queue, NULL);
+}
+
+static void a_queue_is_not_deleted_under_a_branch(void **state)
+{
+    struct admin_fixture *admin = *state;
+    const struct fixture_delivery *input;
+    struct fixture_client *client = receiver(admin, &input);
+    step_send(client, "unused", "m");
+    prepare(client, "pay-7", input, "result");
+    prepare(client, "pay-8", NULL, "other");
+    fixture_fail_over(admin->fixture);
+    fixture_resume(admin->client);
+    assert_int_equal(on_queue(admin->client, "queue.delete", "in"), REFUSAL_CONFLICT);
+    assert_says(admin->client, "'in' is in use by the prepared transaction pay-7");
+    assert_int_equal(on_queue(admin->client, "queue.delete", "unused"), REFUSAL_NONE);
+    end(admin->client, "xa.commit", "pay-7");
+    assert_int_equal(on_queue(admin->client, "queue.delete", "in"), REFUSAL_NONE);
+    assert_int_equal(on_queue(admin->client, "queue.delete", "out"), REFUSAL_CONFLICT);
+    assert_says(admin->client, "pay-8");
+    admin_expect(admin, "out", "result");
+    end(admin->client, "xa.rollback", "pay-8");
+    assert_int_equal(on_queue(admin->client, "queue.delete", "out"), REFUSAL_NONE);
+}
+
+static void a_branch_outlasts_a_purge_and_the_end_of_a_subscription(void **state)
+{
+    struct admin_fixture *admin = *state;
+    struct fixture_client *client = admin->client;
+    struct buffer parts = {0};
+    step_subscribe(client, "t", "audit", NULL);
+    part_send(&parts, FRAME_PUBLISH, "t", message_with("a"));
+    part_prepare(&parts, "x");
+    assert_int_equal(fixture_request(client, FRAME_COMMIT, &parts), REFUSAL_NONE);
+    admin_run(admin, "unsubscribe", ARGS("topic", "t", "queue", "audit"));
+    assert_int_equal(on_queue(client, "queue.purge", "audit"), REFUSAL_NONE);
+    assert_int_equal(on_queue(client, "queue.delete", "audit"), REFUSAL_CONFLICT);
+    end(client, "xa.commit", "x");
+    admin_expect(admin, "audit", "a");
+}
+
+static void a_temporary_queue_ends_under_a_branch_and_leaves_no_dedupe_id(void **state)
+{
+    struct admin_fixture *admin = *state;
+    struct fixture_client *client = admin->client;
+    admin_run(admin, "queue.create", ARGS("queue", "out", "temporary", "true"));
+    step_send(client, "out", "order");
+    step_consume(client, "out", 1);
+    assert_int_equal(prepare(client, "x", step_expect(client, "order"), "result"), REFUSAL_NONE);
+    assert_int_equal(on_queue(client, "queue.delete", "out"), REFUSAL_NONE);
+    admin_run(admin, "queue.create", ARGS("queue", "out"));
+    assert_int_equal(end(client, "xa.commit", "x"), REFUSAL_NONE);
+    step_send_message(client, "out", message_with_header("again", HEADER_DEDUPE_ID, "result"));
+    admin_expect(admin, "out", "again");
+}
+
 static void a_backup_keeps_a_branch(void **state)
 {
     struct admin_fixture *old = *state;
@@ -241,6 +299,9 @@ int main(void)
         ADMIN_TEST(a_rollback_fails_the_input_and_forgets_the_dedupe_id),
         ADMIN_TEST(two_branches_with_one_dedupe_id_store_it_once),
         ADMIN_TEST(a_replayed_branch_takes_effect_once),
+        ADMIN_TEST(a_queue_is_not_deleted_under_a_branch),
+        ADMIN_TEST(a_branch_outlasts_a_purge_and_the_end_of_a_subscription),
+        ADMIN_TEST(a_temporary_queue_ends_under_a_branch_and_leaves_no_dedupe_id),
         ADMIN_TEST(a_backup_keeps_a_branch),
         ADMIN_TEST(only_its_user_or_an_administrator_ends_a_branch),
     };
