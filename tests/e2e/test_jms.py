@@ -1,6 +1,7 @@
 """JMS programs on ActiveMQ's own client, and OpenWire that no such client would send."""
 
 import contextlib
+import json
 import socket
 import struct
 import zlib
@@ -9,7 +10,9 @@ import pytest
 
 from harness import PATIENCE_S, ROOT, run
 from jms import JAVA, Jvm, cases_of, openwire_flags, url_of
+from test_stomp import Client, stomp_flags
 from test_tls import MAKE_CERTIFICATES, identity, trust
+from web import Web, with_http
 
 
 class Helper:
@@ -25,6 +28,19 @@ class Helper:
         # A queue that does not exist yet gives no rows.
         codes = (0, 1) if arguments[0] == "peek" else 0
         return self.cluster.qctl("--json", *arguments, code=codes).stdout
+
+    def http(self, method, path, body=""):
+        web = Web(self.cluster.node(1))
+        answer = web.call(method, path, body.encode(), headers={"Content-Type": "text/plain"})
+        return json.dumps(answer.json, ensure_ascii=False, separators=(",", ":"))
+
+    def echo_by_stomp(self, source, target):
+        """Sends the next message's body on without a content type, and gives what it had."""
+        client = Client(self.cluster.node(1)).subscribe(f"/queue/{source}")
+        message = client.receive()
+        client.send(f"/queue/{target}", message.body)
+        client.drop()
+        return f"{message.headers['content-type']} {message.body.decode()}"
 
     def authority(self):
         return self.cluster.authority
@@ -55,7 +71,8 @@ def jvm():
 
 @pytest.fixture(scope="module")
 def three(make_shared_cluster):
-    return make_shared_cluster(flags=openwire_flags)
+    return make_shared_cluster(
+        flags=lambda node: [*openwire_flags(node), *stomp_flags(node), *with_http(node)])
 
 
 @pytest.mark.parametrize("case, form", [

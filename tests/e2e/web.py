@@ -30,7 +30,7 @@ def check_value(value, schema):
     schema = resolve(schema)
     assert type(value) is TYPES[schema["type"]], (value, schema)
     assert value in schema.get("enum", [value])
-    if "items" in schema:
+    if schema.get("items"):
         for item in value:
             check_value(item, schema["items"])
     if "properties" in schema:

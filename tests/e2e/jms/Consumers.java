@@ -176,6 +176,21 @@ public class Consumers extends Cases {
         contains("a consumer has ended", next(errors).getMessage());
     }
 
+    static void aKickedClientIsToldAndItsMessagesReturnUncounted() throws Exception {
+        Connection connection = connect("jms.clientID=" + name);
+        BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
+        connection.setExceptionListener(errors::add);
+        send(automatic(), queue("q"), "work");
+        gets(session(connection, Session.CLIENT_ACKNOWLEDGE).createConsumer(queue("q")), "work");
+        String kicked = qctl("kick", values("client", qctl("consumers", name + ".q")).get(0));
+        same(List.of("openwire:" + name, "1"), List.of(values("name", kicked).get(0), values("returned", kicked).get(0)));
+        // The client reports the error and the end of the connection from different threads.
+        await(true, () -> errors.stream().anyMatch(error -> error.getMessage().contains("has kicked this client")));
+        await(true, ((ActiveMQConnection) connection)::isTransportFailed);
+        same(List.of("0"), values("deliveries", qctl("peek", name + ".q")));
+        same(true, gets(automatic("jms.clientID=" + name).createConsumer(queue("q")), "work").getJMSRedelivered());
+    }
+
     static void whatIsNotBuiltIsRefusedByName() throws Exception {
         Session session = automatic();
         throwsA(JMSException.class, "retroactive", () -> session.createConsumer(topic("t?consumer.retroactive=true")));

@@ -158,7 +158,19 @@ public class Messages extends Cases {
         same(3L, ((BytesMessage) take(consumer)).getBodyLength());
     }
 
-    static void peekShowsAMapAsJson() throws Exception {
+    static void textCrossesToStompAndHttpAndBack() throws Exception {
+        String text = "caf\u00e9 \ud83c\udf0d", queues = "/v1/queues/" + name;
+        Session session = automatic();
+        MessageConsumer consumer = session.createConsumer(queue("back"));
+        send(session, new ActiveMQQueue(name + ".stomp," + name + ".http"), text);
+        same("text/plain;charset=utf-8 " + text, ask("echo_by_stomp", name + ".stomp", name + ".back"));
+        gets(consumer, text);
+        same(List.of(text), values("body", ask("http", "POST", queues + ".http/receive")));
+        ask("http", "POST", queues + ".back/messages", text);
+        gets(consumer, text);
+    }
+
+    static void peekAndHttpShowAMapAsJson() throws Exception {
         Session session = automatic();
         MapMessage map = session.createMapMessage();
         map.setString("city", "Z\u00fcrich");
@@ -167,6 +179,10 @@ public class Messages extends Cases {
         contains("\"map\":{\"city\":\"Z\u00fcrich\"}", json);
         same(List.of(map.getJMSMessageID()), values("jms_message_id", json));
         contains("{\"city\":\"Z\u00fcrich\"}", ask("table", "peek", name + ".q"));
+        send(session, queue("q"), oneOfEach(session).toArray());
+        String forTheConsole = ask("http", "GET", "/v1/queues/" + name + ".q/messages");
+        contains("\"map\":{\"city\":\"Z\u00fcrich\"}", forTheConsole);
+        contains("\"stream\":[\"x\",0.1", forTheConsole);
     }
 
     static void selectorsSeeTheProducersIdAndTime() throws Exception {
