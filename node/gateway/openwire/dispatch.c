@@ -26,26 +26,27 @@ void openwire_drop_dispatch(struct openwire_consumer *consumer, struct openwire_
     btree_take(&consumer->dispatches, key_of(dispatch->sequence), NULL);
 }
 
-/* Takes ":NUMBER" off the end of the text. */
+/* Takes ":NUMBER" off the end of the text, if the client would write that number in the same way.
+ */
 static bool take_last_number(struct slice *text, int64_t *number)
 {
     const uint8_t *colon = memrchr(text->data, ':', text->size);
     size_t size = colon ? (size_t)(colon - text->data) : 0;
     uint64_t count;
-    if (!colon || !units_parse_count((struct slice){colon + 1, text->size - size - 1}, &count))
+    if (!colon || !units_parse_count((struct slice){colon + 1, text->size - size - 1}, &count) ||
+        count > INT64_MAX || (colon[1] == '0' && text->size - size > 2))
         return false;
     *number = (int64_t)count;
     text->size = size;
     return true;
 }
 
-/* The client puts "ID:" before a text that lacks it, so such an id must be given in its parts. */
-static void split_unusual_id(struct openwire_message_id *id)
+/* Gives the id in the producer's own parts, if its text has them. */
+static void split_id(struct openwire_message_id *id)
 {
     struct openwire_message_id parts = *id;
     struct slice rest = id->text;
-    if (!rest.data || text_take_prefix(&rest, "ID:") ||
-        !take_last_number(&rest, &parts.producer_sequence) ||
+    if (!rest.data || !take_last_number(&rest, &parts.producer_sequence) ||
         !take_last_number(&rest, &parts.producer.number) ||
         !take_last_number(&rest, &parts.producer.session))
         return;
@@ -54,9 +55,10 @@ static void split_unusual_id(struct openwire_message_id *id)
     *id = parts;
 }
 
-/* A client that fails over drops, and poisons, a message whose producer and number it has had. It
- * cannot tell whether that message was processed, or has been redriven since. So each dispatch has
- * a number of its own, and the producer's id is only shown. */
+/* Message.equals compares the parts of two ids, and not their text. But a client that fails over
+ * drops, and poisons, a message whose parts it has had. It cannot tell whether that message was
+ * processed, or has been redriven since. So there each dispatch has parts of its own, unless the
+ * text lacks the "ID:" that the client would then put before it. */
 uint64_t openwire_write_dispatch(struct openwire_connection *connection,
                                  struct openwire_message_dispatch *dispatch)
 {
@@ -67,7 +69,9 @@ uint64_t openwire_write_dispatch(struct openwire_connection *connection,
         OPENWIRE_PRODUCER_ID, .name = slice_of(gateway_connection_id(connection->gateway))};
     message->id.producer_sequence = (int64_t)(sequence - connection->sequence_start);
     message->id.broker_sequence = (int64_t)sequence;
-    split_unusual_id(&message->id);
+    struct slice text = message->id.text;
+    if (!connection->fault_tolerant || !text_take_prefix(&text, "ID:"))
+        split_id(&message->id);
     message->producer = message->id.producer;
     message->destination = dispatch->destination;
     dispatch->head.type = OPENWIRE_MESSAGE_DISPATCH;

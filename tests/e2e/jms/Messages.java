@@ -92,7 +92,9 @@ public class Messages extends Cases {
             MessageProducer producer = session.createProducer(queue("q"));
             for (Message sent : oneOfEach(session)) {
                 producer.send(sent, DeliveryMode.PERSISTENT, 6, 3_600_000);
-                same(facts(sent), facts(take(consumer)));
+                Message received = take(consumer);
+                same(facts(sent), facts(received));
+                same(sent, received);
             }
             consumer.close();
         }
