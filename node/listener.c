@@ -72,6 +72,7 @@ bool listener_open(struct node_listener *listener, struct io *io, const char *ad
 {
     *listener = (struct node_listener){.io = io};
     list_init(&listener->callers);
+    io_listen_locally(io, address, admit, listener);
     return io_listen(io, address, admit, listener, problem);
 }
 

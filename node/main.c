@@ -64,9 +64,8 @@ static void begin_to_stop(uv_signal_t *handle, int number)
 static bool load_tls(struct node *node, struct problem *problem)
 {
     const struct config *config = node->config;
-    struct io_tls tls = {config->tls_cert, config->tls_key,
-                         config->tls_ca,   config->tls_client_certs == TOGGLE_ON,
-                         config->listen,   config->tls_mode};
+    struct io_tls tls = {config->tls_cert, config->tls_key, config->tls_ca,
+                         config->tls_client_certs == TOGGLE_ON, config->tls_mode};
     return config->tls_cert == NULL || io_secure(node->io, &tls, problem);
 }
 

@@ -160,14 +160,6 @@ void tls_free(struct tls *tls)
     free(tls);
 }
 
-static int is_own_certificate(int is_trusted, X509_STORE_CTX *store)
-{
-    (void)is_trusted;
-    const SSL *ssl = X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx());
-    const X509 *own = SSL_get_certificate(ssl);
-    return own && X509_cmp(X509_STORE_CTX_get0_cert(store), own) == 0;
-}
-
 /* Only alternative names count (RFC 9525): a client's certificate may have any common name. */
 static bool expect_host(SSL *ssl, const char *host)
 {
@@ -191,8 +183,8 @@ struct tls *tls_connect(SSL_CTX *context, const char *host, struct buffer *out)
     struct tls *tls = tls_new(context);
     if (tls == NULL)
         return NULL;
-    SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, host ? NULL : is_own_certificate);
-    bool started = host == NULL || expect_host(tls->ssl, host);
+    SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
+    bool started = expect_host(tls->ssl, host);
     tls->out = out;
     ERR_clear_error();
     if (started && SSL_get_error(tls->ssl, SSL_connect(tls->ssl)) == SSL_ERROR_WANT_READ)

@@ -23,7 +23,7 @@ bool tls_context_identify(SSL_CTX *context, const char *certificate_path, const 
 struct tls;
 
 /* Both return NULL when out of memory. A client's first bytes go to `out`. The server's
- * certificate must name `host`; with NULL it must be the very one that `context` has. */
+ * certificate must name `host`. */
 struct tls *tls_connect(SSL_CTX *context, const char *host, struct buffer *out);
 struct tls *tls_accept(SSL_CTX *context, bool demand_certificate);
 void tls_free(struct tls *tls);

@@ -149,6 +149,8 @@ struct io_stream *io_connect(struct io *io, const char *text, const struct io_ha
         stream_break(stream);
         return stream;
     }
+    if (local_connect(stream, text))
+        return stream;
     secure_connect(stream, text, address.host);
     if (socket_resolve(&address, AI_NUMERICHOST, &stream->candidates) == 0)
         stream_wake(stream);

@@ -35,6 +35,12 @@ struct ring {
     size_t bytes;
 };
 
+struct local_listener {
+    const char *address; /* NULL if there is none. */
+    io_accept *accept;
+    void *context;
+};
+
 struct io {
     uv_loop_t loop;
     enum io_level level;
@@ -54,6 +60,7 @@ struct io {
     uv_idle_t stay_awake;
 
     struct list listeners, streams, lookups;
+    struct local_listener local;
     struct list pending; /* Streams with an event for their handler at the end of the turn. */
     struct io_timer *serve_pending;
     struct buffer spares[SPARE_BUFFERS]; /* Lent to streams while they read. */
@@ -115,6 +122,11 @@ struct io_stream {
     struct io_timer *linger;
     struct secure *secure; /* NULL without TLS. */
 
+    /* A local stream has no socket. */
+    bool is_local;
+    struct io_stream *other_end; /* NULL once either end is closed. */
+    struct buffer in_transit;    /* From the other end, and not yet in `input`. */
+
     /* While connecting. */
     struct list lookup_link;
     struct buffer candidates; /* Of struct sockaddr_storage, not yet tried. */
@@ -166,6 +178,16 @@ void stream_break(struct io_stream *stream);
 void stream_wake(struct io_stream *stream);
 void streams_halt(struct io *io);
 void streams_free(struct io *io);
+
+/* local.c */
+/* False unless the address is that of the local listener. */
+bool local_connect(struct io_stream *stream, const char *address);
+void local_write(struct io_stream *stream, const struct slice *parts, size_t count);
+size_t local_unsent(const struct io_stream *stream);
+/* Takes what the other end has sent, and its end, as input. False if no bytes came. */
+bool local_read(struct io_stream *stream);
+/* Does nothing to a stream that is not local. */
+void local_disconnect(struct io_stream *stream);
 
 /* secure.c */
 /* Without TLS, secure_accept and secure_connect do nothing. */

@@ -33,7 +33,6 @@ struct io_tls {
     const char *certificate, *key;
     const char *ca; /* NULL for the system's. */
     bool demand_certificates;
-    const char *own_address; /* Dialled, it must show our own certificate, whatever its names. */
     enum io_tls_mode mode;
 };
 
@@ -52,6 +51,9 @@ typedef void io_accept(void *context, struct io_stream *stream, bool crowded);
 /* Listens on "HOST:PORT" until the loop stops. */
 bool io_listen(struct io *io, const char *address, io_accept *accept, void *context,
                struct problem *problem);
+/* From now on io_connect to this very text, which must outlast the io, calls `accept` at once with
+ * a stream that is joined to the caller's in memory. Neither has TLS, a source or io_end_output. */
+void io_listen_locally(struct io *io, const char *address, io_accept *accept, void *context);
 /* A listening, non-blocking socket for a library that accepts by itself, or -1. */
 int io_listening_socket(const char *address, struct problem *problem);
 /* For a library that accepts by itself: whether to refuse the connection that was given this

@@ -63,8 +63,7 @@ void secure_connect(struct io_stream *stream, const char *address, const char *h
     struct io *io = stream->io;
     if (!io_is_secure(io) || io->tls.mode == IO_TLS_ACCEPT)
         return;
-    bool is_own = strcmp(address, io->tls.own_address) == 0;
-    start(stream, tls_connect(io->tls_context, is_own ? NULL : host, &stream->waiting), address);
+    start(stream, tls_connect(io->tls_context, host, &stream->waiting), address);
 }
 
 static void send_encrypted(struct io_stream *stream)

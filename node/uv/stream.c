@@ -279,7 +279,9 @@ void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
     note_kind(stream, parts[0]);
     for (size_t i = 0; i < count; i++)
         stream->sent_bytes += parts[i].size;
-    if (stream->secure)
+    if (stream->is_local)
+        local_write(stream, parts, count);
+    else if (stream->secure)
         secure_send(stream, parts, count);
     else
         stream_write(stream, parts, count);
@@ -287,6 +289,8 @@ void io_send(struct io_stream *stream, const struct slice *parts, size_t count)
 
 size_t io_unsent(const struct io_stream *stream)
 {
+    if (stream->is_local)
+        return local_unsent(stream);
     size_t in_flight = stream->socket ? uv_stream_get_write_queue_size(handle_of(stream)) : 0;
     return stream->waiting.size + in_flight + (stream->secure ? stream->secure->early.size : 0);
 }
@@ -349,6 +353,7 @@ static void disconnect(struct io_stream *stream)
 {
     list_remove(&stream->lookup_link);
     list_remove(&stream->deferred_link);
+    local_disconnect(stream);
     socket_close(stream->socket);
     stream->socket = NULL;
     stream->connected = false;
@@ -419,6 +424,8 @@ static void serve_pending_stream(struct io_stream *stream)
     if (stream->socket == NULL && stream->candidates.size > 0)
         connect_next(stream);
     if (is_served(stream) && !stream->paused && stream->to_offer)
+        offer(stream);
+    if (is_served(stream) && !stream->paused && stream->is_local && local_read(stream))
         offer(stream);
     if (stream->to_drain)
         report_drained(stream);

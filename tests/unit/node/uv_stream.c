@@ -1,4 +1,4 @@
-/* Connections over loopback. */
+/* Connections over loopback, and in memory. */
 #include "tests/unit/node/uv_fixture.h"
 
 #include <unistd.h>
@@ -68,12 +68,17 @@ static void reset_ends(void)
     near = far = (struct end){.unit = 1};
 }
 
+static bool joins_in_memory;
+
 static void join(struct io *io, const char *host)
 {
-    char address[32];
+    static char address[32];
     int reserved = reserve_port(host, address);
     reset_ends();
-    assert_true(io_listen(io, address, accept_far, &far, NULL));
+    if (joins_in_memory)
+        io_listen_locally(io, address, accept_far, &far);
+    else
+        assert_true(io_listen(io, address, accept_far, &far, NULL));
     close(reserved);
     near.stream = io_connect(io, address, &handler, &near);
 }
@@ -109,7 +114,7 @@ static void large_stream_arrives_whole_whatever_the_handler_leaves(void **state)
         assert_int_equal(memcmp(far.got.data, bytes, sizeof bytes), 0);
         assert_int_equal(io_unsent(near.stream), 0);
     }
-    assert_true(near.drained > 0);
+    RUN_UNTIL(io_of(state), near.drained > 0);
 }
 
 static void new_owner_is_offered_the_rest(void **state)
@@ -209,18 +214,38 @@ static void ending_the_output_keeps_what_was_acknowledged_and_drops_what_waits(v
     assert_int_equal(near.closed, 0);
 }
 
+static void sender_waits_for_a_paused_end_and_hears_of_its_close(void **state)
+{
+    static uint8_t bytes[32 << 20];
+    join(io_of(state), "127.0.0.1");
+    RUN_UNTIL(io_of(state), far.stream != NULL);
+    io_pause(far.stream, true);
+    io_send(near.stream, (struct slice[]){{bytes, sizeof bytes}}, 1);
+    uv_run(io_uv_loop(io_of(state)), UV_RUN_NOWAIT);
+    assert_true(io_unsent(near.stream) > 0 && near.drained == 0);
+    io_pause(near.stream, true);
+    io_close(far.stream);
+    RUN_UNTIL(io_of(state), near.closed == 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         LOOP_TEST(bytes_sent_before_a_name_resolves_arrive),
+        LOOP_TEST(connection_that_is_never_made_is_reported_later),
+        LOOP_TEST(ending_the_output_keeps_what_was_acknowledged_and_drops_what_waits),
+    };
+    const struct CMUnitTest either_way[] = {
         LOOP_TEST(large_stream_arrives_whole_whatever_the_handler_leaves),
         LOOP_TEST(new_owner_is_offered_the_rest),
         LOOP_TEST(paused_stream_gets_its_bytes_before_the_end),
         LOOP_TEST(stream_may_be_closed_while_it_offers),
         LOOP_TEST(writing_to_a_closed_end_ends_a_paused_stream),
-        LOOP_TEST(connection_that_is_never_made_is_reported_later),
-        LOOP_TEST(ending_the_output_keeps_what_was_acknowledged_and_drops_what_waits),
+        LOOP_TEST(sender_waits_for_a_paused_end_and_hears_of_its_close),
         LOOP_TEST(stopping_silences_streams_and_lets_owners_close_them),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    failures += cmocka_run_group_tests(either_way, NULL, NULL);
+    joins_in_memory = true;
+    return failures + cmocka_run_group_tests(either_way, NULL, NULL);
 }
