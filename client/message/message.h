@@ -43,6 +43,7 @@ enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message
 qc_status message_set_properties(qc_message *message, const struct property_sections *sections);
 /* Whether a sender's property of this name would pose as a fact of the message's death. */
 bool message_hides_property(struct slice name);
+void receipt_format(uint64_t tag, uint64_t id, char text[RECEIPT_TEXT_SIZE]);
 /* The reason given, or else the outcome. */
 struct slice attempt_reason(const struct attempt *attempt);
 

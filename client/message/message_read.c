@@ -142,16 +142,19 @@ bool qc_message_redelivered(const qc_message *message)
     return envelope->returned || envelope->deliveries > 1;
 }
 
+void receipt_format(uint64_t tag, uint64_t id, char text[RECEIPT_TEXT_SIZE])
+{
+    text += id_format(tag, text);
+    *text = '-';
+    id_format(id, text + 1);
+}
+
 const char *qc_message_receipt(const qc_message *message)
 {
     if (message == NULL || message->tag == 0)
         return NULL;
-    if (message->receipt[0] == '\0') {
-        char *text = ((qc_message *)message)->receipt;
-        text += id_format(message->tag, text);
-        *text = '-';
-        id_format(message->envelope.id, text + 1);
-    }
+    if (message->receipt[0] == '\0')
+        receipt_format(message->tag, message->envelope.id, ((qc_message *)message)->receipt);
     return message->receipt;
 }
 

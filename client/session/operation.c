@@ -122,9 +122,8 @@ bool settle_enqueue(qc_client *client, struct settle *settle, struct order *orde
     return true;
 }
 
-/* Queues a settlement of the delivery that `settle` names already. */
-static qc_status settle_async(qc_client *client, struct settle *settle, qc_settlement how,
-                              const char *reason, int64_t time_ms, qc_done *done, void *context)
+qc_status settle_async(qc_client *client, struct settle *settle, qc_settlement how,
+                       const char *reason, int64_t time_ms, qc_done *done, void *context)
 {
     qc_status status = admit_request(client, done);
     if (status == QC_OK)

@@ -15,5 +15,8 @@ qc_status settle_name_receipt(qc_client *client, struct settle *settle, const ch
 
 /* False when out of memory. */
 bool settle_enqueue(qc_client *client, struct settle *settle, struct order *order);
+/* As qc_settle_async, for the delivery that `settle` names already. */
+qc_status settle_async(qc_client *client, struct settle *settle, qc_settlement how,
+                       const char *reason, int64_t time_ms, qc_done *done, void *context);
 
 #endif

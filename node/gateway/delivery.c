@@ -6,6 +6,7 @@
  * Only a written delivery can have been seen by the client, and only that can be looked up. */
 #include "node/gateway/internal.h"
 
+#include "client/session/operation.h"
 #include "wire/base/text.h"
 
 #include <stdio.h>
@@ -26,13 +27,19 @@ static struct btree_key copy_key(const struct gateway_delivery *delivery)
     return (struct btree_key){delivery->name.message_id, delivery->name.tag};
 }
 
+static void index_by_message(struct gateway_delivery *delivery)
+{
+    struct gateway_copy *copy = btree_put(&delivery->consumer->connection->deliveries_by_message,
+                                          &copy_shape, copy_key(delivery));
+    copy->delivery = delivery;
+}
+
 static void add_to_index(struct gateway_delivery *delivery)
 {
     struct gateway_connection *connection = delivery->consumer->connection;
     btree_link(&connection->deliveries_by_tag, delivery->name.tag, delivery);
-    struct gateway_copy *copy =
-        btree_put(&connection->deliveries_by_message, &copy_shape, copy_key(delivery));
-    copy->delivery = delivery;
+    if (connection->finds_by_message)
+        index_by_message(delivery);
     delivery->is_indexed = true;
 }
 
@@ -43,7 +50,8 @@ static void remove_from_index(struct gateway_delivery *delivery)
         return;
     delivery->is_indexed = false;
     INVARIANT(btree_take(&connection->deliveries_by_tag, key_of(delivery->name.tag), NULL));
-    INVARIANT(btree_take(&connection->deliveries_by_message, copy_key(delivery), NULL));
+    if (connection->finds_by_message)
+        INVARIANT(btree_take(&connection->deliveries_by_message, copy_key(delivery), NULL));
 }
 
 void deliveries_hide(struct gateway_consumer *consumer)
@@ -60,9 +68,15 @@ struct gateway_delivery *gateway_find_delivery(const struct gateway_connection *
     return btree_target(btree_find(&connection->deliveries_by_tag, key_of(tag)));
 }
 
-struct gateway_delivery *gateway_next_copy(const struct gateway_connection *connection,
+struct gateway_delivery *gateway_next_copy(struct gateway_connection *connection,
                                            uint64_t message_id, uint64_t after_tag)
 {
+    if (!connection->finds_by_message) {
+        connection->finds_by_message = true;
+        for (const struct btree_link *link = btree_first(&connection->deliveries_by_tag); link;
+             link = btree_seek(&connection->deliveries_by_tag, key_of(link->id + 1)))
+            index_by_message(link->target);
+    }
     const struct gateway_copy *copy = btree_seek(&connection->deliveries_by_message,
                                                  (struct btree_key){message_id, after_tag + 1});
     return copy && copy->key.high == message_id ? copy->delivery : NULL;
@@ -128,7 +142,6 @@ const char *delivery_arrived(void *context, qc_message *message, qc_tx *tx)
     delivery->consumer = consumer;
     delivery->name = (struct gateway_delivery_name){message->tag, message->envelope.id};
     delivery->message = qc_message_keep(message);
-    memcpy(delivery->receipt, qc_message_receipt(message), sizeof delivery->receipt);
     struct slice dedupe_id = message_dedupe_id(&message->parts);
     if (dedupe_id.size > 0 && !consumer->auto_ack)
         delivery->dedupe_id = must_copy(dedupe_id.data, dedupe_id.size);
@@ -194,6 +207,11 @@ void deliveries_write(struct gateway_connection *connection)
 
 /* ---- Settlements of the gateway's own ---- */
 
+static struct settle settle_of(struct gateway_delivery_name name)
+{
+    return (struct settle){.tag = name.tag, .id = name.message_id};
+}
+
 static void settled_unasked(void *context, const qc_result *result)
 {
     (void)result;
@@ -206,8 +224,9 @@ static bool settle_unasked(struct gateway_delivery *delivery, qc_settlement how)
 {
     struct gateway_connection *connection = delivery->consumer->connection;
     qc_set_timeout(connection->client, QC_FOREVER);
-    qc_status status = qc_settle_async(connection->client, delivery->receipt, how, NULL,
-                                       QC_BY_POLICY, settled_unasked, connection);
+    struct settle settle = settle_of(delivery->name);
+    qc_status status = settle_async(connection->client, &settle, how, NULL, QC_BY_POLICY,
+                                    settled_unasked, connection);
     qc_set_timeout(connection->client, GATEWAY_CLUSTER_TIMEOUT_MS);
     if (status == QC_OK)
         delivery_free(delivery);
@@ -300,8 +319,9 @@ static enum gateway_step settle_in_transaction(struct gateway_settlement *settle
         struct gateway_delivery *delivery = gateway_delivery_at(link);
         const char *reason = settlement->how == QC_ACK ? delivery->dedupe_id : settlement->reason;
         list_append(&transaction->deliveries, link);
-        if (qc_tx_settle(transaction->tx, delivery->receipt, settlement->how, reason,
-                         QC_BY_POLICY) != QC_OK)
+        char receipt[RECEIPT_TEXT_SIZE];
+        receipt_format(delivery->name.tag, delivery->name.message_id, receipt);
+        if (qc_tx_settle(transaction->tx, receipt, settlement->how, reason, QC_BY_POLICY) != QC_OK)
             operation_fail_last(&settlement->operation);
     }
     return STEP_STARTED;
@@ -317,10 +337,10 @@ static enum gateway_step run_settle(struct gateway_operation *operation)
         struct gateway_delivery *delivery = gateway_delivery_at(link);
         /* An earlier delivery that has ended is no fault of the one that the client named. */
         bool is_named = link == settlement->deliveries.previous;
-        qc_status status =
-            qc_settle_async(operation->session->connection->client, delivery->receipt,
-                            settlement->how, settlement->reason, settlement->delay_ms,
-                            is_named ? operation_done : operation_done_or_missing, operation);
+        struct settle settle = settle_of(delivery->name);
+        qc_status status = settle_async(
+            operation->session->connection->client, &settle, settlement->how, settlement->reason,
+            settlement->delay_ms, is_named ? operation_done : operation_done_or_missing, operation);
         enum gateway_step step = operation_request(operation, status);
         if (status != QC_OK)
             return step;
@@ -371,15 +391,16 @@ void gateway_settle(struct slice token, const struct gateway_settle *settle)
 
 struct gateway_failure {
     struct gateway_operation operation;
-    char receipt[RECEIPT_TEXT_SIZE], reason[LIMIT_REASON + 1];
+    struct settle settle;
+    char reason[LIMIT_REASON + 1];
 };
 
 static enum gateway_step run_failure(struct gateway_operation *operation)
 {
     struct gateway_failure *failure = CONTAINER_OF(operation, struct gateway_failure, operation);
-    return operation_request(operation, qc_settle_async(operation->session->connection->client,
-                                                        failure->receipt, QC_FAIL, failure->reason,
-                                                        QC_BY_POLICY, operation_done, operation));
+    return operation_request(operation, settle_async(operation->session->connection->client,
+                                                     &failure->settle, QC_FAIL, failure->reason,
+                                                     QC_BY_POLICY, operation_done, operation));
 }
 
 void gateway_note_failure(const struct gateway_delivery *delivery, struct slice token,
@@ -388,7 +409,7 @@ void gateway_note_failure(const struct gateway_delivery *delivery, struct slice 
     static const struct gateway_operation_kind kind = {sizeof(struct gateway_failure),
                                                        .run = run_failure};
     struct gateway_failure *failure = operation_new(delivery->consumer->session, &kind, token, 0);
-    memcpy(failure->receipt, delivery->receipt, sizeof failure->receipt);
+    failure->settle = settle_of(delivery->name);
     snprintf(failure->reason, sizeof failure->reason, "%.*s",
              SLICE_ARGS(text_cut(slice_of(reason), LIMIT_REASON)));
     operation_submit(&failure->operation);

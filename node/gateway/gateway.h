@@ -229,7 +229,7 @@ struct gateway_delivery_name {
 struct gateway_delivery *gateway_find_delivery(const struct gateway_connection *connection,
                                                uint64_t tag);
 /* The oldest delivery of this message with a tag above `after_tag`, or NULL. */
-struct gateway_delivery *gateway_next_copy(const struct gateway_connection *connection,
+struct gateway_delivery *gateway_next_copy(struct gateway_connection *connection,
                                            uint64_t message_id, uint64_t after_tag);
 struct gateway_delivery_name gateway_delivery_name(const struct gateway_delivery *delivery);
 void *gateway_delivery_owner(const struct gateway_delivery *delivery);

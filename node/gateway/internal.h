@@ -84,6 +84,7 @@ struct gateway_connection {
     struct list closing_consumers;  /* They were cancelled, and a transaction kept them open. */
     struct list auto_acks;          /* Deliveries that wait for the client's host, by offset. */
     struct btree deliveries_by_tag, deliveries_by_message;
+    bool finds_by_message; /* Few clients need the second tree, so it starts at its first use. */
     uint64_t topic_queues; /* How many temporary queues it has made for topics. */
     bool has_auto_acked;
 
@@ -169,7 +170,6 @@ struct gateway_delivery {
     char *dedupe_id;     /* NULL for none. */
     bool was_seen;       /* The client has named it in a settlement that did not take effect. */
     bool is_indexed;     /* The protocol can look it up. */
-    char receipt[RECEIPT_TEXT_SIZE];
 };
 
 struct gateway_transaction {
