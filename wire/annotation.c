@@ -28,10 +28,8 @@ static struct slice next_item(struct reader *in)
 {
     while (in->left > 0 && *in->at == ' ')
         get_u8(in);
-    size_t size = 0;
-    while (size < in->left && in->at[size] != ' ')
-        size++;
-    return get_raw(in, size);
+    const uint8_t *space = in->left > 0 ? memchr(in->at, ' ', in->left) : NULL;
+    return get_raw(in, space ? (size_t)(space - in->at) : in->left);
 }
 
 struct slice annotation_find(struct slice annotations, enum annotation_key key)
@@ -61,6 +59,12 @@ void annotation_replace(struct buffer *out, struct slice annotations, enum annot
     }
 }
 
+static void replace_bytes(uint8_t *text, size_t size, uint8_t from, uint8_t to)
+{
+    for (uint8_t *at = text; (at = memchr(at, from, size - (size_t)(at - text)));)
+        *at = to;
+}
+
 void annotation_append(struct buffer *annotations, enum annotation_key key, struct slice value)
 {
     if (value.size == 0)
@@ -68,8 +72,9 @@ void annotation_append(struct buffer *annotations, enum annotation_key key, stru
     if (annotations->size > 0)
         put_u8(annotations, ' ');
     put_u8(annotations, (uint8_t)key);
-    for (size_t i = 0; i < value.size; i++)
-        put_u8(annotations, value.data[i] == ' ' ? '\t' : value.data[i]);
+    put_raw(annotations, value.data, value.size);
+    if (!annotations->failed)
+        replace_bytes(annotations->data + annotations->size - value.size, value.size, ' ', '\t');
 }
 
 bool annotation_number(struct slice annotations, enum annotation_key key, uint64_t *number)
@@ -86,8 +91,8 @@ bool annotation_message_id(struct slice annotations, char text[LIMIT_MESSAGE_ID]
     struct slice id = annotation_find(annotations, ANNOTATION_MESSAGE_ID);
     if (id.size == 0 || id.size >= LIMIT_MESSAGE_ID)
         return false;
-    for (size_t i = 0; i < id.size; i++)
-        text[i] = (char)(id.data[i] == '\t' ? ' ' : id.data[i]);
+    memcpy(text, id.data, id.size);
+    replace_bytes((uint8_t *)text, id.size, '\t', ' ');
     text[id.size] = '\0';
     return true;
 }

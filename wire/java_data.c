@@ -2,27 +2,6 @@
 
 #include "wire/base/text.h"
 
-int64_t java_get_number(struct reader *in, size_t size)
-{
-    struct slice bytes = get_raw(in, size);
-    uint64_t value = bytes.size > 0 && bytes.data[0] >= 0x80 ? UINT64_MAX : 0;
-    for (size_t i = 0; i < bytes.size; i++)
-        value = value << 8 | bytes.data[i];
-    return (int64_t)value;
-}
-
-void java_put_number(struct buffer *out, int64_t value, size_t size)
-{
-    uint64_t bytes = htobe64((uint64_t)value);
-    put_raw(out, (const uint8_t *)&bytes + sizeof bytes - size, size);
-}
-
-struct slice java_get_sized(struct reader *in, size_t size_bytes)
-{
-    int64_t size = java_get_number(in, size_bytes);
-    return get_raw(in, size_bytes == 2 ? (uint16_t)size : (uint64_t)size);
-}
-
 void java_patch_size(struct buffer *out, size_t start, size_t size_bytes)
 {
     for (size_t i = 0; i < size_bytes && !out->failed; i++)

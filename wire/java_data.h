@@ -10,11 +10,30 @@
 #define CONTENT_TYPE_STREAM "application/x-jms-stream"
 #define CONTENT_TYPE_OBJECT "application/x-java-serialized-object"
 
-/* Signed numbers of 1 to 8 bytes. */
-int64_t java_get_number(struct reader *in, size_t size);
-void java_put_number(struct buffer *out, int64_t value, size_t size);
+/* Signed numbers of 1 to 8 bytes, or 0 for none. */
+static inline int64_t java_get_number(struct reader *in, size_t size)
+{
+    struct slice bytes = get_raw(in, size);
+    uint64_t value = 0;
+    if (size == 0 || bytes.size == 0)
+        return 0;
+    memcpy(&value, bytes.data, size);
+    return (int64_t)be64toh(value) >> 8 * (sizeof value - size);
+}
+
+static inline void java_put_number(struct buffer *out, int64_t value, size_t size)
+{
+    uint64_t bytes = htobe64((uint64_t)value);
+    put_raw(out, (const uint8_t *)&bytes + sizeof bytes - size, size);
+}
+
 /* Bytes after their size, which is a u16 or an i32. */
-struct slice java_get_sized(struct reader *in, size_t size_bytes);
+static inline struct slice java_get_sized(struct reader *in, size_t size_bytes)
+{
+    return get_raw(in, size_bytes == 2 ? (uint16_t)java_get_number(in, 2)
+                                       : (uint64_t)java_get_number(in, 4));
+}
+
 /* Writes the size of what was appended since `start` into the `size_bytes` before that. */
 void java_patch_size(struct buffer *out, size_t start, size_t size_bytes);
 

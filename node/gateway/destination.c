@@ -32,6 +32,26 @@ bool gateway_wildcard_matches(const struct gateway_destination *destinations, si
     return false;
 }
 
+const struct gateway_destination *
+gateway_recall_destination(const struct gateway_last_destination *last, uint8_t kind,
+                           struct slice text)
+{
+    bool is_same = last->size > 0 && last->kind == kind &&
+                   slice_equal(text, (struct slice){last->text, last->size});
+    return is_same ? &last->destination : NULL;
+}
+
+void gateway_remember_destination(struct gateway_last_destination *last, uint8_t kind,
+                                  struct slice text, const struct gateway_destination *destination)
+{
+    if (text.size > sizeof last->text)
+        return;
+    last->kind = kind;
+    last->size = text.size;
+    memcpy(last->text, text.data, text.size);
+    last->destination = *destination;
+}
+
 static bool append(char name[LIMIT_NAME + 1], const char *text)
 {
     size_t size = strlen(name), more = strlen(text);

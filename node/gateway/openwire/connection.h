@@ -31,6 +31,7 @@ struct openwire_connection {
     struct list watching_consumers, pulling_consumers, durable_subscribers;
     size_t source_count;
     struct btree windowed_producers; /* The keys of those that await a ProducerAck. */
+    struct gateway_last_destination last_destination;
     struct list transactions;
     size_t transaction_count;
 

@@ -2,6 +2,7 @@
 #include "node/gateway/openwire/message.h"
 
 #include "client/message/message.h"
+#include "node/gateway/decimal.h"
 #include "node/gateway/openwire/destination.h"
 #include "wire/annotation.h"
 #include "wire/base/alloc.h"
@@ -9,7 +10,6 @@
 #include "wire/base/text.h"
 #include "wire/base/units.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -112,7 +112,8 @@ static bool read_body(struct openwire_reading *reading)
 static bool decode_plain(struct buffer *out, struct slice string)
 {
     out->size = 0;
-    bool good = java_text_decode(out, string) && text_is_utf8(buffer_slice(out));
+    bool good = java_text_decode(out, string) &&
+                (java_text_is_portable(string) || text_is_utf8(buffer_slice(out)));
     put_u8(out, 0);
     out->size--;
     return good && strlen((const char *)out->data) == out->size;
@@ -389,14 +390,20 @@ static bool annotate_id(struct openwire_reading *reading)
         reading->text.size > LIMIT_NAME)
         return problem_set(reading->problem, "a message's id must be text of at most %d bytes",
                            LIMIT_NAME);
-    char text[LIMIT_MESSAGE_ID];
-    const char *name = (const char *)reading->text.data;
-    if (id->text.data)
-        snprintf(text, sizeof text, "%s%s", strncmp(name, "ID:", 3) == 0 ? "" : "ID:", name);
-    else
-        snprintf(text, sizeof text, "%s:%" PRId64 ":%" PRId64 ":%" PRId64, name,
-                 id->producer.session, id->producer.number, id->producer_sequence);
-    annotation_append(&reading->annotations, ANNOTATION_MESSAGE_ID, slice_of(text));
+    struct buffer *text = &reading->text;
+    if (!id->text.data) {
+        int64_t numbers[] = {id->producer.session, id->producer.number, id->producer_sequence};
+        for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+            put_u8(text, ':');
+            put_decimal(text, numbers[i]);
+        }
+    } else if (strncmp((const char *)text->data, "ID:", 3) != 0) {
+        reading->name.size = 0;
+        put_raw(&reading->name, "ID:", 3);
+        put_raw(&reading->name, text->data, text->size);
+        text = &reading->name;
+    }
+    annotation_append(&reading->annotations, ANNOTATION_MESSAGE_ID, buffer_slice(text));
     return true;
 }
 

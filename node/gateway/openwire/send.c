@@ -16,12 +16,21 @@ enum {
 static bool split_targets(struct openwire_command *command,
                           const struct openwire_destination *destination, struct buffer *targets)
 {
+    struct gateway_last_destination *last = &command->connection->last_destination;
+    const struct gateway_destination *known =
+        gateway_recall_destination(last, destination->type, destination->name);
+    if (known) {
+        put_raw(targets, known, sizeof *known);
+        return true;
+    }
     bool good = openwire_destination_split(destination, targets, &command->problem);
     const struct gateway_destination *target = (void *)targets->data;
     for (size_t i = 0; good && i < targets->size / sizeof *target; i++)
         good = name_check(slice_of(target[i].name), "destination", &command->problem);
     if (!good)
         command->refusal = QC_REFUSAL_NOT_FOUND;
+    else if (targets->size == sizeof *target)
+        gateway_remember_destination(last, destination->type, destination->name, target);
     return good;
 }
 

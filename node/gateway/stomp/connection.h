@@ -25,6 +25,7 @@ struct stomp_connection {
     uint64_t client_beat_ms, our_beat_ms;
     char *client_id, *request_id;
     char created[LIMIT_NAME + 1]; /* The temporary queue that was created last. */
+    struct gateway_last_destination last_destination;
     struct stomp_names subscriptions, transactions;
     struct list subscription_list;
     size_t source_count;

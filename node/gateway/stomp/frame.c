@@ -231,39 +231,17 @@ static void put_escaped(struct stomp_writer *out, const char *text, bool is_name
     }
 }
 
-void stomp_put_command(struct stomp_writer *out, const char *command)
+void stomp_put_value(struct stomp_writer *out, const char *value)
 {
-    put_raw(&out->bytes, command, strlen(command));
-    put_u8(&out->bytes, '\n');
-}
-
-void stomp_put_prefixed(struct stomp_writer *out, const char *name, const char *prefix,
-                        const char *value)
-{
-    if (!value)
-        return;
-    put_escaped(out, name, true);
-    put_u8(&out->bytes, ':');
-    put_raw(&out->bytes, prefix, strlen(prefix));
     put_escaped(out, value, false);
     put_u8(&out->bytes, '\n');
 }
 
-void stomp_put_header(struct stomp_writer *out, const char *name, const char *value)
+void stomp_put_property(struct stomp_writer *out, const char *name, const char *value)
 {
-    stomp_put_prefixed(out, name, "", value);
-}
-
-/* By hand, because printf would be most of the cost of a MESSAGE frame. */
-void stomp_put_number(struct stomp_writer *out, const char *name, int64_t value)
-{
-    char digits[24], *at = digits + sizeof digits;
-    uint64_t rest = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
-    *--at = '\0';
-    do
-        *--at = (char)('0' + rest % 10);
-    while ((rest /= 10) > 0);
-    stomp_put_prefixed(out, name, value < 0 ? "-" : "", at);
+    put_escaped(out, name, true);
+    put_u8(&out->bytes, ':');
+    stomp_put_value(out, value);
 }
 
 void stomp_put_body(struct stomp_writer *out, struct slice body)

@@ -2,7 +2,7 @@
 #ifndef NODE_GATEWAY_STOMP_FRAME_H
 #define NODE_GATEWAY_STOMP_FRAME_H
 
-#include "wire/base/bytes.h"
+#include "node/gateway/decimal.h"
 #include "wire/base/problem.h"
 
 enum stomp_version { STOMP_1_0, STOMP_1_1, STOMP_1_2 };
@@ -47,12 +47,44 @@ struct stomp_writer {
     enum stomp_version version;
 };
 
-void stomp_put_command(struct stomp_writer *out, const char *command);
-/* Each leaves the header out if `value` is NULL. */
-void stomp_put_header(struct stomp_writer *out, const char *name, const char *value);
-void stomp_put_prefixed(struct stomp_writer *out, const char *name, const char *prefix,
-                        const char *value);
-void stomp_put_number(struct stomp_writer *out, const char *name, int64_t value);
+/* For a header whose name a user has chosen. */
+void stomp_put_property(struct stomp_writer *out, const char *name, const char *value);
+/* Escapes the value, and ends the line. */
+void stomp_put_value(struct stomp_writer *out, const char *value);
+
+/* The names of these need no escapes. They are inline, so that a literal's size is known. */
+
+static inline void stomp_put_command(struct stomp_writer *out, const char *command)
+{
+    put_raw(&out->bytes, command, strlen(command));
+    put_u8(&out->bytes, '\n');
+}
+
+/* Leaves the header out if `value` is NULL, as the next does. */
+static inline void stomp_put_prefixed(struct stomp_writer *out, const char *name,
+                                      const char *prefix, const char *value)
+{
+    if (!value)
+        return;
+    put_raw(&out->bytes, name, strlen(name));
+    put_u8(&out->bytes, ':');
+    put_raw(&out->bytes, prefix, strlen(prefix));
+    stomp_put_value(out, value);
+}
+
+static inline void stomp_put_header(struct stomp_writer *out, const char *name, const char *value)
+{
+    stomp_put_prefixed(out, name, "", value);
+}
+
+static inline void stomp_put_number(struct stomp_writer *out, const char *name, int64_t value)
+{
+    put_raw(&out->bytes, name, strlen(name));
+    put_u8(&out->bytes, ':');
+    put_decimal(&out->bytes, value);
+    put_u8(&out->bytes, '\n');
+}
+
 /* Either ends the frame. */
 void stomp_put_body(struct stomp_writer *out, struct slice body);
 void stomp_put_end(struct stomp_writer *out);

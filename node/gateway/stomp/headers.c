@@ -34,6 +34,9 @@ enum stomp_meaning {
     GROUP_SEQUENCE,
 };
 
+/* The commonest headers come first, and then all that are TEXT. */
+enum { FIRST_TEXT = 5 };
+
 static const struct stomp_known_header {
     const char *name;
     enum stomp_meaning meaning;
@@ -44,7 +47,7 @@ static const struct stomp_known_header {
     {.name = "receipt", FRAMING},
     {.name = "persistent", PERSISTENT},
     {.name = "transaction", FRAMING},
-    {"content-type", TEXT, QC_CONTENT_TYPE},
+    [FIRST_TEXT] = {"content-type", TEXT, QC_CONTENT_TYPE},
     {"correlation-id", TEXT, QC_CORRELATION_ID},
     {"type", TEXT, QC_TYPE},
     {"JMSXGroupID", TEXT, QC_GROUP},
@@ -242,21 +245,21 @@ bool stomp_read_message(const struct stomp_frame *frame, struct gateway_send *se
 
 /* ---- MESSAGE ---- */
 
-static void put_value(struct stomp_writer *out, const char *header, const qc_row *row,
-                      const char *name)
+static void put_property(struct stomp_writer *out, const qc_row *row, const char *name)
 {
     qc_type type = qc_row_type(row, name);
-    if (type == QC_INTEGER) {
-        stomp_put_number(out, header, qc_row_integer(row, name));
-    } else if (type == QC_FLOAT) {
-        char text[FLOAT_TEXT_SIZE];
-        units_format_float(qc_row_float(row, name), text);
-        stomp_put_header(out, header, text);
-    } else if (type == QC_BOOLEAN) {
-        stomp_put_header(out, header, qc_row_boolean(row, name) ? "true" : "false");
-    } else {
-        stomp_put_header(out, header, qc_row_string(row, name));
-    }
+    char integer[DECIMAL_TEXT_SIZE], real[FLOAT_TEXT_SIZE];
+    const char *value = real;
+    if (type == QC_INTEGER)
+        value = (const char *)decimal_format(qc_row_integer(row, name), integer).data;
+    else if (type == QC_FLOAT)
+        units_format_float(qc_row_float(row, name), real);
+    else if (type == QC_BOOLEAN)
+        value = qc_row_boolean(row, name) ? "true" : "false";
+    else
+        value = qc_row_string(row, name);
+    if (value)
+        stomp_put_property(out, name, value);
 }
 
 static void put_properties(struct stomp_writer *out, const qc_row *row)
@@ -265,7 +268,7 @@ static void put_properties(struct stomp_writer *out, const qc_row *row)
     for (size_t i = 0; (name = qc_row_name(row, i)); i++) {
         if (would_pose_as_header(name))
             put_raw(&out->bytes, PROPERTY_PREFIX, strlen(PROPERTY_PREFIX));
-        put_value(out, name, row, name);
+        put_property(out, row, name);
     }
 }
 
@@ -295,9 +298,8 @@ void stomp_put_message(struct stomp_writer *out, const char *own, const qc_messa
         stomp_put_header(out, "redelivered", "true");
         stomp_put_number(out, "JMSXDeliveryCount", (int64_t)qc_message_deliveries(message));
     }
-    for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (known[i].meaning == TEXT)
-            stomp_put_header(out, known[i].name, qc_message_header(message, known[i].header));
+    for (const struct stomp_known_header *row = known + FIRST_TEXT; row->meaning == TEXT; row++)
+        stomp_put_header(out, row->name, qc_message_header(message, row->header));
     stomp_put_reply_to(out, own, qc_message_header(message, QC_REPLY_TO));
     put_death(out, own, message);
     put_properties(out, qc_message_properties(message));

@@ -108,6 +108,26 @@ static void send_to_each(struct stomp_command *command,
         gateway_end(send.transaction, command->token, GATEWAY_COMMIT, NULL);
 }
 
+static bool read_destinations(struct stomp_command *command, struct stomp_destinations *found)
+{
+    struct stomp_connection *connection = command->connection;
+    struct slice text = slice_of(stomp_header(command->frame, "destination"));
+    bool text_decides = !stomp_header(command->frame, "destination-type");
+    const struct gateway_destination *known =
+        gateway_recall_destination(&connection->last_destination, 0, text);
+    if (text_decides && known) {
+        found->count = 1;
+        found->items[0] = *known;
+        return true;
+    }
+    if (!stomp_destinations_read(command->frame, gateway_temporary_prefix(connection->gateway),
+                                 found, NULL, &command->problem))
+        return false;
+    if (text_decides && found->count == 1)
+        gateway_remember_destination(&connection->last_destination, 0, text, found->items);
+    return true;
+}
+
 bool stomp_send(struct stomp_command *command)
 {
     const struct stomp_frame *frame = command->frame;
@@ -119,7 +139,7 @@ bool stomp_send(struct stomp_command *command)
     struct gateway_send send = {0};
     struct gateway_destination reply_to;
     struct stomp_destinations destinations;
-    if (!stomp_destinations_read(frame, own, &destinations, NULL, problem) ||
+    if (!read_destinations(command, &destinations) ||
         (has_reply_to && !stomp_destination_parse(reply_text, own, &reply_to, problem)) ||
         !stomp_check_headers(frame, STOMP_ON_SEND, problem) ||
         !stomp_transaction_of(command, &send.transaction) ||

@@ -113,7 +113,7 @@ static void written_text_cannot_forge_a_header(void **state)
     for (enum stomp_version version = STOMP_1_0; version <= STOMP_1_2; version++) {
         struct stomp_writer out = {.version = version};
         stomp_put_command(&out, "MESSAGE");
-        stomp_put_header(&out, text, text);
+        stomp_put_property(&out, text, text);
         stomp_put_number(&out, "lowest", INT64_MIN);
         stomp_put_body(&out, BYTES("\0x"));
         assert_int_equal(parse_as(version, buffer_slice(&out.bytes)), STOMP_COMPLETE);
