@@ -88,9 +88,8 @@ qc_status settle_name_message(qc_client *client, struct settle *settle, const qc
     if (message->tag == 0)
         return client_fail(client, QC_INVALID,
                            "only a message that a consumer has received can be settled");
-    bool is_own = message->token == client->session.token && !client->session.has_receipts;
     settle->tag = message->tag;
-    settle->id = is_own ? 0 : message->envelope.id;
+    settle->id = settle_needs_id(client, message->token) ? message->envelope.id : 0;
     return QC_OK;
 }
 

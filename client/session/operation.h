@@ -13,6 +13,13 @@ qc_status settle_check(qc_client *client, struct settle *settle, qc_settlement h
 qc_status settle_name_message(qc_client *client, struct settle *settle, const qc_message *message);
 qc_status settle_name_receipt(qc_client *client, struct settle *settle, const char *receipt);
 
+/* Whether a delivery to the session with this token may since have passed to another. If not, its
+ * tag alone names it. */
+static inline bool settle_needs_id(const qc_client *client, uint64_t token)
+{
+    return token != client->session.token || client->session.has_receipts;
+}
+
 /* False when out of memory. */
 bool settle_enqueue(qc_client *client, struct settle *settle, struct order *order);
 /* As qc_settle_async, for the delivery that `settle` names already. */

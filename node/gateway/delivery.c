@@ -141,6 +141,7 @@ const char *delivery_arrived(void *context, qc_message *message, qc_tx *tx)
     list_init(&delivery->auto_ack_link);
     delivery->consumer = consumer;
     delivery->name = (struct gateway_delivery_name){message->tag, message->envelope.id};
+    delivery->token = message->token;
     delivery->message = qc_message_keep(message);
     struct slice dedupe_id = message_dedupe_id(&message->parts);
     if (dedupe_id.size > 0 && !consumer->auto_ack)
@@ -207,9 +208,14 @@ void deliveries_write(struct gateway_connection *connection)
 
 /* ---- Settlements of the gateway's own ---- */
 
-static struct settle settle_of(struct gateway_delivery_name name)
+/* The leader logs acks as a run only if they give no id. A delivery that was seen in a settlement
+ * may have been with a prepared transaction. */
+static struct settle settle_of(const struct gateway_delivery *delivery)
 {
-    return (struct settle){.tag = name.tag, .id = name.message_id};
+    bool needs_id = delivery->was_seen ||
+                    settle_needs_id(delivery->consumer->connection->client, delivery->token);
+    return (struct settle){.tag = delivery->name.tag,
+                           .id = needs_id ? delivery->name.message_id : 0};
 }
 
 static void settled_unasked(void *context, const qc_result *result)
@@ -224,7 +230,7 @@ static bool settle_unasked(struct gateway_delivery *delivery, qc_settlement how)
 {
     struct gateway_connection *connection = delivery->consumer->connection;
     qc_set_timeout(connection->client, QC_FOREVER);
-    struct settle settle = settle_of(delivery->name);
+    struct settle settle = settle_of(delivery);
     qc_status status = settle_async(connection->client, &settle, how, NULL, QC_BY_POLICY,
                                     settled_unasked, connection);
     qc_set_timeout(connection->client, GATEWAY_CLUSTER_TIMEOUT_MS);
@@ -337,7 +343,7 @@ static enum gateway_step run_settle(struct gateway_operation *operation)
         struct gateway_delivery *delivery = gateway_delivery_at(link);
         /* An earlier delivery that has ended is no fault of the one that the client named. */
         bool is_named = link == settlement->deliveries.previous;
-        struct settle settle = settle_of(delivery->name);
+        struct settle settle = settle_of(delivery);
         qc_status status = settle_async(
             operation->session->connection->client, &settle, settlement->how, settlement->reason,
             settlement->delay_ms, is_named ? operation_done : operation_done_or_missing, operation);
@@ -409,7 +415,7 @@ void gateway_note_failure(const struct gateway_delivery *delivery, struct slice 
     static const struct gateway_operation_kind kind = {sizeof(struct gateway_failure),
                                                        .run = run_failure};
     struct gateway_failure *failure = operation_new(delivery->consumer->session, &kind, token, 0);
-    failure->settle = settle_of(delivery->name);
+    failure->settle = settle_of(delivery);
     snprintf(failure->reason, sizeof failure->reason, "%.*s",
              SLICE_ARGS(text_cut(slice_of(reason), LIMIT_REASON)));
     operation_submit(&failure->operation);

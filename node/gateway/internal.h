@@ -165,6 +165,7 @@ struct gateway_delivery {
     struct list link, auto_ack_link;
     struct gateway_consumer *consumer;
     struct gateway_delivery_name name;
+    uint64_t token;      /* Of the session that it was delivered to. */
     qc_message *message; /* Until it is written. */
     uint64_t end_offset; /* Of its frame. */
     char *dedupe_id;     /* NULL for none. */
