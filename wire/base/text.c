@@ -46,9 +46,19 @@ static inline bool consists_of(struct slice text, size_t (*measure)(struct slice
     return true;
 }
 
+/* Most text is ASCII, which passes a word at a time. */
+static size_t utf8_run_size(struct slice text)
+{
+    const uint64_t top_bits = UINT64_MAX / 0xff * 0x80;
+    size_t size = 0;
+    while (text.size - size >= sizeof top_bits && !(load_u64(text.data + size) & top_bits))
+        size += sizeof top_bits;
+    return size > 0 ? size : text.data[0] < 0x80 ? 1 : text_character_size(text);
+}
+
 bool text_is_utf8(struct slice text)
 {
-    return consists_of(text, text_character_size);
+    return consists_of(text, utf8_run_size);
 }
 
 bool text_is_printable(struct slice text)
