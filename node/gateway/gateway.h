@@ -171,7 +171,7 @@ void gateway_create_temporary(struct gateway_session *session, struct slice toke
 void gateway_delete_queue(struct gateway_session *session, struct slice token, const char *queue);
 
 struct gateway_send {
-    struct gateway_destination destination;
+    const struct gateway_destination *destination;
     qc_message *message; /* The operation frees it. */
     /* Since 1970, or 0. They are read against the cluster's time, and replace the message's delay
      * and time to live. */

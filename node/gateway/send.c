@@ -4,7 +4,8 @@
 struct gateway_sending {
     struct gateway_operation operation;
     struct gateway_send send;
-    uint64_t deadline_ms; /* For learning the cluster's time. */
+    struct gateway_destination destination; /* That of `send`. */
+    uint64_t deadline_ms;                   /* For learning the cluster's time. */
 };
 
 static struct gateway_sending *sending_of(struct gateway_operation *operation)
@@ -31,7 +32,7 @@ static void set_durations(const struct gateway_send *send, uint64_t now_ms)
 /* A cluster of 1.0.0 would make a durable queue for a reply whose requester has left. */
 static bool must_find_queue(const struct gateway_sending *sending)
 {
-    const struct gateway_destination *destination = &sending->send.destination;
+    const struct gateway_destination *destination = &sending->destination;
     return destination->scope == SCOPE_REMOTE_TEMPORARY && !destination->is_topic &&
            server_version(sending->operation.session->connection->core->server) == VERSION_1_0;
 }
@@ -39,14 +40,14 @@ static bool must_find_queue(const struct gateway_sending *sending)
 static enum gateway_step hand_over(struct gateway_operation *operation,
                                    const struct gateway_send *send)
 {
-    bool is_topic = send->destination.is_topic;
+    bool is_topic = send->destination->is_topic;
     if (!send->transaction)
-        return operation_request(operation,
-                                 (is_topic ? qc_publish_async : qc_send_async)(
-                                     operation->session->connection->client, send->destination.name,
-                                     send->message, operation_done, operation));
+        return operation_request(operation, (is_topic ? qc_publish_async : qc_send_async)(
+                                                operation->session->connection->client,
+                                                send->destination->name, send->message,
+                                                operation_done, operation));
     if (transaction_reserve(operation, gateway_message_size(send->message)) &&
-        (is_topic ? qc_tx_publish : qc_tx_send)(send->transaction->tx, send->destination.name,
+        (is_topic ? qc_tx_publish : qc_tx_send)(send->transaction->tx, send->destination->name,
                                                 send->message) != QC_OK)
         operation_fail_last(operation);
     return STEP_STARTED;
@@ -65,7 +66,7 @@ static enum gateway_step run_send(struct gateway_operation *operation)
     const struct gateway_send *send = &sending->send;
     if (operation->stage == 0 && must_find_queue(sending))
         return operation_await(operation, operation_verb(operation, "queue.show",
-                                                         QC_ARGS("queue", send->destination.name),
+                                                         QC_ARGS("queue", send->destination->name),
                                                          operation_done_or_missing));
     if (operation->missing)
         return STEP_STARTED;
@@ -94,6 +95,8 @@ void gateway_send(struct gateway_session *session, struct slice token,
     struct gateway_sending *sending =
         operation_new(session, &kind, token, gateway_message_size(send->message));
     sending->send = *send;
+    sending->destination = *send->destination;
+    sending->send.destination = &sending->destination;
     sending->operation.transaction = send->transaction;
     if (send->deliver_at_ms || send->expires_at_ms)
         sending->deadline_ms = gateway_now_ms(session->connection) + GATEWAY_CLUSTER_TIMEOUT_MS;

@@ -108,7 +108,7 @@ static void send_to_each(struct openwire_command *command, struct gateway_send *
     command->token.to_temporary = target->scope != SCOPE_DURABLE && !target->is_topic;
     for (size_t i = 0; i < count; i++) {
         bool is_last = i == count - 1;
-        send->destination = target[i];
+        send->destination = &target[i];
         if (!is_last)
             qc_message_keep(send->message);
         gateway_send(connection->session,

@@ -68,13 +68,23 @@ static bool is_harmless(const struct stomp_refused_header *row, const char *valu
     return !row->advice;
 }
 
+/* This spares the headers of nearly every SEND a search of the table. */
+static bool some_row_starts_with(char letter)
+{
+    static bool is_ready, starts[UINT8_MAX + 1];
+    for (size_t i = 0; !is_ready && i < COUNT_OF(refused); i++)
+        starts[(uint8_t)refused[i].name[0]] = true;
+    is_ready = true;
+    return starts[(uint8_t)letter];
+}
+
 bool stomp_check_headers(const struct stomp_frame *frame, enum stomp_frames kind,
                          struct problem *problem)
 {
     const struct stomp_refused_header *end = refused + COUNT_OF(refused);
     for (size_t i = 0; i < frame->header_count; i++) {
         const char *name = frame->headers[i].name;
-        const struct stomp_refused_header *row = refused;
+        const struct stomp_refused_header *row = some_row_starts_with(name[0]) ? refused : end;
         while (row < end && !((row->frames & kind) && matches(row->name, name)))
             row++;
         if (row < end && !is_harmless(row, stomp_header(frame, name)))

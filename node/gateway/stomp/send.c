@@ -90,22 +90,22 @@ static void create_if_own(struct stomp_command *command,
 
 /* The names of a composite destination all get the message, or none does. */
 static void send_to_each(struct stomp_command *command,
-                         const struct stomp_destinations *destinations, struct gateway_send send)
+                         const struct stomp_destinations *destinations, struct gateway_send *send)
 {
     struct gateway_session *session = command->connection->session;
-    bool commits = destinations->count > 1 && !send.transaction;
+    bool commits = destinations->count > 1 && !send->transaction;
     if (commits)
-        send.transaction = gateway_begin(session);
+        send->transaction = gateway_begin(session);
     for (size_t i = 0; i < destinations->count; i++) {
         bool is_last = i + 1 == destinations->count;
-        send.destination = destinations->items[i];
-        create_if_own(command, &send.destination);
+        send->destination = &destinations->items[i];
+        create_if_own(command, send->destination);
         if (!is_last)
-            qc_message_keep(send.message);
-        gateway_send(session, is_last && !commits ? command->token : command->step_token, &send);
+            qc_message_keep(send->message);
+        gateway_send(session, is_last && !commits ? command->token : command->step_token, send);
     }
     if (commits)
-        gateway_end(send.transaction, command->token, GATEWAY_COMMIT, NULL);
+        gateway_end(send->transaction, command->token, GATEWAY_COMMIT, NULL);
 }
 
 static bool read_destinations(struct stomp_command *command, struct stomp_destinations *found)
@@ -151,6 +151,6 @@ bool stomp_send(struct stomp_command *command)
         qc_message_set_header(send.message, QC_REPLY_TO, stored);
         create_if_own(command, &reply_to);
     }
-    send_to_each(command, &destinations, send);
+    send_to_each(command, &destinations, &send);
     return true;
 }

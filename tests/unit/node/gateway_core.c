@@ -165,8 +165,9 @@ static int tear_down(void **state)
 static void send_to(struct gateway_session *session, const char *queue, const char *token,
                     struct gateway_transaction *transaction)
 {
-    struct gateway_send send = {.message = qc_message_new("x", 1), .transaction = transaction};
-    snprintf(send.destination.name, sizeof send.destination.name, "%s", queue);
+    struct gateway_destination destination = {0};
+    snprintf(destination.name, sizeof destination.name, "%s", queue);
+    struct gateway_send send = {&destination, qc_message_new("x", 1), .transaction = transaction};
     gateway_send(session, slice_of(token), &send);
 }
 

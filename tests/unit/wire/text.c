@@ -60,7 +60,11 @@ static void only_well_formed_utf8_is_text(void **state)
     (void)state;
     assert_true(text_is_utf8(slice_of("aé€\xf0\x9f\x98\x80")));
     for (size_t i = 0; i < COUNT_OF(broken); i++)
-        assert_false(text_is_utf8(slice_of(broken[i])));
+        for (int before = 0; before <= 17; before++) {
+            char text[64];
+            snprintf(text, sizeof text, "%*s%s%*s", before, "", broken[i], 17 - before, "");
+            assert_false(text_is_utf8(slice_of(text)));
+        }
     text_make_printable(line);
     assert_string_equal(line, "a?[2J\?\?\? é");
     assert_true(slice_is(text_cut(slice_of("a€"), 3), "a"));
