@@ -91,7 +91,7 @@ static bool is_loopback(struct config *config, const char *address, bool *loopba
     return !config->lookup_failed;
 }
 
-/* A gateway's clients reach the node over loopback, and must not inherit the trust given to that.
+/* A gateway's clients reach the node from within, and must not inherit the trust in loopback.
  */
 static bool check_gateway_exposure(struct config *config, const char *address,
                                    struct problem *problem)

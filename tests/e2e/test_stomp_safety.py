@@ -365,6 +365,15 @@ def test_routing_types_qualified_names_and_hash_reach_a_topic(broker, connect, q
     assert broker.queue(queue)["held"] == 1
 
 
+def test_a_routing_type_holds_for_its_own_send_alone(connect, queue):
+    from_queue, from_topic = connect().subscribe(queue), connect().subscribe(f"/topic/{queue}")
+    sender, multicast = connect(), {"destination-type": "MULTICAST"}
+    for body, headers in enumerate([multicast, {}, multicast, {}]):
+        sender.call("SEND", {"destination": queue, **headers}, str(body))
+    assert [from_topic.receive()["body"] for _ in range(2)] == ["0", "2"]
+    assert [from_queue.receive()["body"] for _ in range(2)] == ["1", "3"]
+
+
 @pytest.mark.parametrize("header, value, held", [
     ("activemq.prefetchSize", 2, 2), ("prefetch-count", 3, 3), ("prefetch-count", 0, 5),
     ("consumer-window-size", 0, 1)])

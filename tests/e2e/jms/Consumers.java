@@ -111,6 +111,16 @@ public class Consumers extends Cases {
         gets(consumer, "order");
     }
 
+    static void aQueueAndATopicOfOneNameStayApart() throws Exception {
+        Session session = automatic();
+        MessageConsumer published = session.createConsumer(topic("x"));
+        send(session, queue("x"), "queued", "too");
+        send(session, topic("x"), "published");
+        send(session, queue("x"), "last");
+        gets(published, "published");
+        holds(queue("x"), "queued", "too", "last");
+    }
+
     static void noLocalLeavesOutTheOwnConnection() throws Exception {
         Session session = automatic();
         MessageConsumer consumer = session.createConsumer(topic("*"), null, true);
