@@ -37,3 +37,17 @@ void buffer_consume(struct buffer *buffer, size_t count)
     if (count > 0 && buffer->size > 0)
         memmove(buffer->data, buffer->data + count, buffer->size);
 }
+
+struct varint load_varint(struct slice bytes)
+{
+    uint64_t value = 0;
+#pragma GCC unroll 10
+    for (size_t i = 0; i < VARINT_MAX; i++) {
+        if (i == bytes.size)
+            break;
+        value |= (uint64_t)(bytes.data[i] & 0x7f) << 7 * i;
+        if (bytes.data[i] < (i < VARINT_MAX - 1 ? 0x80 : 2))
+            return (struct varint){value, i + 1};
+    }
+    return (struct varint){0};
+}

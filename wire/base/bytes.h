@@ -98,12 +98,25 @@ static inline struct slice buffer_slice(const struct buffer *buffer)
     return (struct slice){buffer->data, buffer->size};
 }
 
+/* Where up to `more` bytes can be stored, before buffer_end_at; NULL if memory has run out. */
+static inline uint8_t *buffer_room(struct buffer *out, size_t more)
+{
+    bool fits = more <= out->capacity - out->size || buffer_reserve(out, more);
+    return fits ? out->data + out->size : NULL;
+}
+
+static inline void buffer_end_at(struct buffer *out, const uint8_t *end)
+{
+    out->size = (size_t)(end - out->data);
+}
+
 static inline void put_raw(struct buffer *out, const void *bytes, size_t size)
 {
     if (size == 0 || (size > out->capacity - out->size && !buffer_reserve(out, size)))
         return;
-    memcpy(out->data + out->size, bytes, size);
+    uint8_t *at = out->data + out->size;
     out->size += size;
+    memcpy(at, bytes, size);
 }
 
 static inline void put_u8(struct buffer *out, uint8_t value)
@@ -211,25 +224,31 @@ static inline uint64_t get_u64(struct reader *in)
     return bytes.size ? load_u64(bytes.data) : 0;
 }
 
-static inline uint64_t get_varint(struct reader *in)
+struct varint {
+    uint64_t value;
+    size_t size; /* 0 if it is malformed. */
+};
+
+struct varint load_varint(struct slice bytes);
+
+/* Most varints are short. The reader is not passed on, so that it can stay in registers. */
+static inline __attribute__((always_inline)) uint64_t get_varint(struct reader *in)
 {
     const uint8_t *at = in->at;
-    if (in->left > 0 && at[0] < 0x80) {
-        in->at++;
-        in->left--;
-        return at[0];
+    struct varint found;
+    if (in->left > 0 && at[0] < 0x80)
+        found = (struct varint){at[0], 1};
+    else if (in->left > 1 && at[1] < 0x80)
+        found = (struct varint){at[0] - 0x80U + ((unsigned)at[1] << 7), 2};
+    else
+        found = load_varint((struct slice){at, in->left});
+    if (found.size == 0) {
+        reader_fail(in);
+        return 0;
     }
-    uint64_t value = 0;
-    for (size_t i = 0; i < 10 && i < in->left; i++) {
-        value |= (uint64_t)(at[i] & 0x7f) << 7 * i;
-        if (at[i] < (i < 9 ? 0x80 : 2)) {
-            in->at += i + 1;
-            in->left -= i + 1;
-            return value;
-        }
-    }
-    reader_fail(in);
-    return 0;
+    in->at += found.size;
+    in->left -= found.size;
+    return found.value;
 }
 
 static inline struct slice get_bytes(struct reader *in)
