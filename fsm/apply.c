@@ -82,26 +82,69 @@ static enum refusal perform(struct fsm *fsm, struct session *session,
     }
 }
 
-static void apply_request(struct fsm *fsm, const struct logged_command *command)
+static void refuse(struct fsm *fsm, struct session *session, enum refusal refusal,
+                   const struct problem *problem)
 {
-    const struct record *head = &command->head;
+    fsm->local.answer.size = 0;
+    put_u8(&fsm->local.answer, (uint8_t)refusal);
+    put_raw(&fsm->local.answer, problem->text, strlen(problem->text));
+    session_answer(fsm, session, buffer_slice(&fsm->local.answer));
+}
+
+/* The session whose next request this is; NULL for a request that is to be passed over. */
+static struct session *begin_request(struct fsm *fsm, const struct record *head)
+{
     struct session *session = session_find(fsm, head->session);
     if (session == NULL || session->epoch != head->epoch || session->next_number != head->number)
-        return;
+        return NULL;
     fsm->local.last_session = session;
     session_forget_answers(session, head->oldest_unanswered);
+    return session;
+}
+
+static void apply_request(struct fsm *fsm, const struct logged_command *command)
+{
+    struct session *session = begin_request(fsm, &command->head);
+    if (session == NULL)
+        return;
     struct problem problem;
     fsm->local.answer.size = 0;
     put_u8(&fsm->local.answer, REFUSAL_NONE);
     enum refusal refusal = perform(fsm, session, command, &problem);
-    if (refusal != REFUSAL_NONE) {
-        fsm->local.answer.size = 0;
-        put_u8(&fsm->local.answer, (uint8_t)refusal);
-        put_raw(&fsm->local.answer, problem.text, strlen(problem.text));
-    }
-    session_answer(fsm, session, buffer_slice(&fsm->local.answer));
-    if (head->command == COMMAND_BYE)
+    if (refusal == REFUSAL_NONE)
+        session_answer(fsm, session, buffer_slice(&fsm->local.answer));
+    else
+        refuse(fsm, session, refusal, &problem);
+    if (command->head.command == COMMAND_BYE)
         session_end(fsm, session, ENDED_BY_CLIENT);
+}
+
+static void acknowledge_range(struct fsm *fsm, struct session *session, uint64_t tag, size_t count)
+{
+    for (size_t done; count > 0; tag += done, count -= done) {
+        done = lease_acknowledge(fsm, session, tag, count);
+        if (done > 0) {
+            session_answer_done(fsm, session, done);
+            continue;
+        }
+        struct problem problem;
+        struct settle settle = {.how = SETTLE_ACK, .tag = tag};
+        refuse(fsm, session, lease_refuse(fsm, session, &settle, &problem), &problem);
+        done = 1;
+    }
+}
+
+static void apply_acks(struct fsm *fsm, const struct record *head)
+{
+    struct session *session = begin_request(fsm, head);
+    for (struct reader in = reader_of(head->operation); in.left > 0;) {
+        uint64_t tag = get_varint(&in);
+        size_t count = (size_t)get_varint(&in);
+        fsm->local.acks_in_runs += count;
+        fsm->local.work += count;
+        if (session != NULL)
+            acknowledge_range(fsm, session, tag, count);
+    }
 }
 
 static void recover(struct fsm *fsm, uint64_t wall_ms)
@@ -208,7 +251,9 @@ bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct s
         while (++position < count && is_part(records[position]))
             command.count++;
         fsm->local.storing_verbs += command.head.command == COMMAND_ADMIN && command.count > 0;
-        if (command_is_request(command.head.command))
+        if (command.head.command == COMMAND_ACKS)
+            apply_acks(fsm, &command.head);
+        else if (command_is_request(command.head.command))
             apply_request(fsm, &command);
         else
             apply_command(fsm, &command.head);

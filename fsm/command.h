@@ -40,6 +40,7 @@ enum command {
     /* A commit with terms, which are its operation. */
     COMMAND_SEQUENCED = FRAME_SEQUENCE,
     COMMAND_PREPARE = FRAME_PREPARE,
+    COMMAND_ACKS = 29, /* Stands for several requests in a row, each an ack. */
     COMMAND_REFUSE = 31,
 
     COMMAND_WALL_OFFSET = 32,
@@ -61,7 +62,7 @@ struct record {
 static inline unsigned command_version(enum command command)
 {
     if ((command >= COMMAND_UPGRADE && command <= COMMAND_END_BACKLOG) ||
-        command == COMMAND_SEQUENCED || command == COMMAND_PREPARE ||
+        (command >= COMMAND_SEQUENCED && command <= COMMAND_ACKS) ||
         command == COMMAND_WALL_OFFSET || command == COMMAND_STORE_ATTEMPTS ||
         command == COMMAND_EVICT)
         return VERSION_1_1;

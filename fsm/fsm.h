@@ -28,10 +28,10 @@ struct fsm_host {
     void *(*attached)(void *context, uint64_t connection, const struct attached *attached);
     /* The owner has lost its session, to a newer connection or because the session has ended. */
     void (*displaced)(void *context, void *owner);
-    /* A whole frame for the client. If `ref` is not 0 it is a delivery, which the host completes
+    /* Whole frames for the client. If `ref` is not 0 it is one delivery, which the host completes
      * with fsm_put_stored of that record, correcting the frame's size; and before that, if
      * `attempts_ref` is not 0, with planner_complete_delivery. */
-    void (*emit)(void *context, void *owner, struct slice frame, uint64_t ref,
+    void (*emit)(void *context, void *owner, struct slice frames, uint64_t ref,
                  uint64_t attempts_ref);
     /* That record is likely to be in a delivery soon. */
     void (*read_ahead)(void *context, uint64_t ref);

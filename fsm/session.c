@@ -76,8 +76,14 @@ void session_forget_answers(struct session *session, uint64_t oldest_unanswered)
     if (first <= session->first_kept)
         return;
     struct reader in = kept_answers(session);
-    for (; session->first_kept < first; session->first_kept++)
-        session->derived.refusal_text_bytes -= wording_bytes(get_bytes(&in));
+    for (uint64_t left = first - session->first_kept; left > 0; left--) {
+        /* Nearly all answers are short and no refusals. */
+        if (in.at[0] < 0x80 && session->derived.refusal_text_bytes == 0)
+            get_raw(&in, 1U + in.at[0]);
+        else
+            session->derived.refusal_text_bytes -= wording_bytes(get_bytes(&in));
+    }
+    session->first_kept = first;
     session->answers_start = session->answers.size - in.left;
     if (session->answers_start < in.left)
         return;
@@ -87,20 +93,42 @@ void session_forget_answers(struct session *session, uint64_t oldest_unanswered)
         buffer_release(&session->answers);
 }
 
-static void emit_answer(struct fsm *fsm, const struct session *session, uint64_t number,
-                        struct slice answer)
+/* Sends the same answer to `count` requests, from that number on. */
+static inline void emit_answers(struct fsm *fsm, const struct session *session, uint64_t number,
+                                size_t count, struct slice answer)
 {
-    struct buffer *out = session_frame(fsm, FRAME_ANSWER);
-    put_varint(out, number);
-    put_raw(out, answer.data, answer.size);
-    session_emit(fsm, session, NULL);
+    struct buffer *out = &fsm->local.frame;
+    out->size = 0;
+    buffer_reserve(out, count * (FRAME_SIZE_BYTES + 1 + VARINT_MAX + answer.size));
+    uint8_t *at = out->data;
+    for (size_t i = 0; i < count; i++) {
+        uint8_t *payload = at + FRAME_SIZE_BYTES + 1;
+        size_t size = store_varint(payload, number + i);
+        store_u32(at, (uint32_t)(1 + size + answer.size));
+        at[FRAME_SIZE_BYTES] = FRAME_ANSWER;
+        if (answer.size > 0)
+            memcpy(payload + size, answer.data, answer.size);
+        at = payload + size + answer.size;
+    }
+    buffer_end_at(out, at);
+    fsm->local.host.emit(fsm->local.context, session->local.owner, buffer_slice(out), 0, 0);
 }
 
 void session_answer(struct fsm *fsm, struct session *session, struct slice answer)
 {
     if (session->local.owner != NULL)
-        emit_answer(fsm, session, session->next_number, answer);
+        emit_answers(fsm, session, session->next_number, 1, answer);
     session_keep_answer(session, answer);
+}
+
+void session_answer_done(struct fsm *fsm, struct session *session, size_t count)
+{
+    static const uint8_t kept[] = {1, REFUSAL_NONE};
+    if (session->local.owner != NULL)
+        emit_answers(fsm, session, session->next_number, count, (struct slice){kept + 1, 1});
+    for (size_t i = 0; i < count; i++)
+        put_raw(&session->answers, kept, sizeof kept);
+    session->next_number += count;
 }
 
 void session_refresh(struct fsm *fsm, struct session *session)
@@ -304,7 +332,7 @@ static void catch_up(struct fsm *fsm, const struct session *session, uint64_t la
 {
     struct reader in = kept_answers(session);
     for (uint64_t number = session->first_kept; number < session->next_number; number++)
-        emit_answer(fsm, session, number, get_bytes(&in));
+        emit_answers(fsm, session, number, 1, get_bytes(&in));
     resend_deliveries(fsm, session, last_tag);
     for (const struct consumer *consumer = session_consumer_after(session, NULL); consumer != NULL;
          consumer = session_consumer_after(session, consumer))

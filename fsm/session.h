@@ -40,5 +40,7 @@ void session_put_answers(struct buffer *out, const struct session *session, bool
 void session_forget_answers(struct session *session, uint64_t oldest_unanswered);
 /* Keeps and sends the answer to the next request: a refusal code, then its text or a result. */
 void session_answer(struct fsm *fsm, struct session *session, struct slice answer);
+/* Answers that many requests as done, with no result. */
+void session_answer_done(struct fsm *fsm, struct session *session, size_t count);
 
 #endif

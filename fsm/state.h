@@ -300,6 +300,7 @@ struct fsm_local {
     uint64_t fan_out_copies;   /* The sum over all queues. */
     uint64_t attempts_records; /* How many have been applied. */
     uint64_t storing_verbs;    /* How many verbs with messages have come through the log. */
+    uint64_t acks_in_runs;     /* How many have come through the log in a COMMAND_ACKS. */
     uint64_t evictions;        /* How many have been applied. */
     bool eviction_unfinished;  /* The last of those left some of its work undone. */
     struct queue *last_queue;  /* These two save a look-up when the next request names the same. */

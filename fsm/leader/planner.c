@@ -70,6 +70,7 @@ struct planner *planner_new(struct fsm *fsm, const struct log_host *log)
                                 .attempts.records = fsm->local.attempts_records,
                                 .ticks = fsm->local.ticks,
                                 .storing_verbs = fsm->local.storing_verbs,
+                                .acks_in_runs = fsm->local.acks_in_runs,
                                 .version = fsm->version,
                                 .wall_offset_ms = fsm->wall_offset_ms,
                                 .due_ms = NEVER,

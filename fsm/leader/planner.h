@@ -25,6 +25,15 @@ enum plan {
 enum plan planner_request(struct planner *planner, const struct caller *caller,
                           const struct request *request);
 
+struct ack_run {
+    size_t count, size; /* Of its frames. */
+};
+
+/* A short cut to planner_request: logs as one record the plain acks that `frames` starts with,
+ * whose numbers count up from `number`. It may take none, and then has done nothing. */
+struct ack_run planner_acks(struct planner *planner, const struct caller *caller, uint64_t number,
+                            struct slice frames);
+
 /* Logs the offset of wall time from the log's time if it has changed. Call it at every turn, since
  * the log may have no room. */
 void planner_set_wall_offset(struct planner *planner, int64_t offset_ms);

@@ -63,6 +63,13 @@ enum plan planner_log_request(struct planner *planner, const struct caller *call
     return logged ? PLAN_DONE : PLAN_WAIT;
 }
 
+enum plan planner_log_acks(struct planner *planner, const struct caller *caller,
+                           const struct request *first, struct slice ranges)
+{
+    bool logged = log_request(planner, caller, first, COMMAND_ACKS, ranges, (struct extent){0});
+    return logged ? PLAN_DONE : PLAN_WAIT;
+}
+
 static bool next_settlement(struct reader *parts, struct slice *operation)
 {
     for (enum frame_type type; part_next(parts, &type, operation);)

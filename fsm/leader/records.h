@@ -49,6 +49,7 @@ struct planner {
     struct backups *backups;
     struct attempts_pass attempts;
     uint64_t storing_verbs; /* What the state's count of them will be once none is in flight. */
+    uint64_t acks_in_runs;  /* The same. */
     struct eviction_plan eviction;
     struct buffer bytes; /* Scratch. */
 };
@@ -74,6 +75,9 @@ void planner_add(struct planner *planner, enum command command, struct slice ope
 /* Each of these logs the command that uses up a request's number, or returns PLAN_WAIT. */
 enum plan planner_log_request(struct planner *planner, const struct caller *caller,
                               const struct request *request);
+/* Uses up a number for each tag in `ranges`, from that of `first` on. */
+enum plan planner_log_acks(struct planner *planner, const struct caller *caller,
+                           const struct request *first, struct slice ranges);
 enum plan planner_log_commit(struct planner *planner, const struct caller *caller,
                              const struct request *request, size_t count);
 enum plan planner_refuse(struct planner *planner, const struct caller *caller,

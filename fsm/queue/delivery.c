@@ -44,6 +44,28 @@ static bool must_wait_for_isolation(const struct consumer *consumer, enum state_
     return copy.isolated;
 }
 
+/* Whether all that the consumer could be given is plain copies. */
+static bool has_only_plain(const struct consumer *consumer)
+{
+    const struct message_index *messages = &consumer->queue->messages;
+    return messages->counts[COPY_READY] == messages->by_state[INDEX_PLAIN].count &&
+           !queue_has_isolated(consumer->queue) && consumer->derived.reserved.count == 0 &&
+           consumer->pause_until_ms == 0;
+}
+
+/* A short cut that ends as that many calls of deliver_next would. Returns 0 if it does not apply.
+ */
+static size_t deliver_run(struct fsm *fsm, struct consumer *consumer, size_t limit)
+{
+    limit = lesser(lesser(limit, consumer_room(consumer)),
+                   consumer->queue->messages.counts[COPY_READY]);
+    if (limit < 2 || !has_only_plain(consumer))
+        return 0;
+    size_t count = lease_begin_plain(fsm, consumer, limit);
+    consumer_refresh(fsm, consumer);
+    return count;
+}
+
 /* Gives a consumer that has credit its next copy. If that copy is isolated and the consumer holds
  * others, the consumer gets no more until it has drained. Returns 0 if there is nothing for it. */
 static size_t deliver_next(struct fsm *fsm, struct consumer *consumer)
@@ -91,7 +113,10 @@ static size_t deliver_from_queue(struct fsm *fsm, struct queue *queue, size_t li
                                          : &queue->derived.with_reserved;
         if (passed_over >= takers->count)
             break;
-        size_t done = deliver_next(fsm, next_in_turn(takers, &queue->turn));
+        struct consumer *consumer = next_in_turn(takers, &queue->turn);
+        size_t done = takers->count == 1 ? deliver_run(fsm, consumer, limit - work) : 0;
+        if (done == 0)
+            done = deliver_next(fsm, consumer);
         passed_over = done > 0 ? 0 : passed_over + 1;
         work += done;
     }

@@ -8,6 +8,9 @@
 
 /* Delivers a removed copy (fsm/queue/transition.h) to the consumer. */
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy);
+/* Does what lease_begin would for some of the queue's first plain copies, at most `limit`, which
+ * the consumer has room for. Returns how many. */
+size_t lease_begin_plain(struct fsm *fsm, struct consumer *consumer, size_t limit);
 /* Records a lease on a copy that is in the held index already. */
 void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *lease);
 /* Hands a delivery to another consumer of its queue, with a fresh lease. */
@@ -65,6 +68,10 @@ enum refusal lease_refuse(struct fsm *fsm, struct session *session, const struct
 /* Carries out a user's settlement. Unlike the functions above, it calls consumer_changed itself. */
 void lease_settle(struct fsm *fsm, struct slice user, struct consumer *consumer,
                   const struct settle *settle);
+/* As lease_settle, acks up to `limit` of the session's deliveries whose tags count up from `tag`.
+ * Returns how many, which is 0 only if it does not hold the first. */
+size_t lease_acknowledge(struct fsm *fsm, const struct session *session, uint64_t tag,
+                         size_t limit);
 
 /* Requests. */
 enum refusal lease_apply_settle(struct fsm *fsm, struct session *session, struct slice operation,

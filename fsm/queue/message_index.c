@@ -313,15 +313,28 @@ static void leave(struct message_index *messages, const struct copy *copy)
     messages->held_bytes -= copy->state == COPY_HELD ? copy->size : 0;
 }
 
+bool message_index_put_plain(struct message_index *messages, const struct copy *copy)
+{
+    if (index_for(messages, copy) != INDEX_PLAIN)
+        return false;
+    struct plain_copy *plain =
+        btree_put(&messages->by_state[INDEX_PLAIN], &plain_shape, key_of(copy->sort_key));
+    plain->packed = (copy->timestamp_ms - messages->epoch_ms) << (PLAIN_SIZE_BITS + 1) |
+                    (uint64_t)copy->size << 1 | copy->non_persistent;
+    messages->logged_attempts_bytes += copy->attempts_size;
+    messages->counts[COPY_READY]++;
+    messages->count++;
+    messages->bytes += copy->size;
+    return true;
+}
+
 void message_index_put(struct message_index *messages, const struct copy *copy)
 {
+    if (message_index_put_plain(messages, copy))
+        return;
     enum state_index index = index_for(messages, copy);
     struct btree *tree = &messages->by_state[index];
-    if (index == INDEX_PLAIN) {
-        struct plain_copy *plain = btree_put(tree, &plain_shape, key_of(copy->sort_key));
-        plain->packed = (copy->timestamp_ms - messages->epoch_ms) << (PLAIN_SIZE_BITS + 1) |
-                        (uint64_t)copy->size << 1 | copy->non_persistent;
-    } else if (index == INDEX_HELD) {
+    if (index == INDEX_HELD) {
         *(struct copy *)btree_put(tree, &held_shape, key_of(copy->sort_key)) = *copy;
     } else if (index == INDEX_NUMBERED) {
         /* As a plain copy does, it keeps none of its counts. */
@@ -351,6 +364,48 @@ bool message_index_take(struct message_index *messages, enum state_index index, 
     }
     leave(messages, copy);
     return true;
+}
+
+size_t message_index_hold_plain(struct message_index *messages, uint64_t tag, uint64_t bytes,
+                                struct copy *copies, size_t limit)
+{
+    size_t count = 0, run;
+    const struct plain_copy *plain = btree_run(&messages->by_state[INDEX_PLAIN], key_of(0), &run);
+    uint64_t held_bytes = 0;
+    for (limit = lesser(limit, run); count < limit && held_bytes < bytes; count++) {
+        struct copy *copy = &copies[count];
+        copy_from_plain(messages, &plain[count], copy);
+        copy->state = COPY_HELD;
+        copy->deliveries = 1;
+        copy->tag = tag + count;
+        *(struct copy *)btree_put(&messages->by_state[INDEX_HELD], &held_shape,
+                                  key_of(copy->sort_key)) = *copy;
+        held_bytes += copy->size;
+    }
+    btree_drop(&messages->by_state[INDEX_PLAIN], 0, count);
+    messages->counts[COPY_READY] -= count;
+    messages->counts[COPY_HELD] += count;
+    messages->held_bytes += held_bytes;
+    return count;
+}
+
+size_t message_index_drop_held(struct message_index *messages, uint64_t sort_key, uint64_t tag,
+                               size_t limit)
+{
+    size_t count = 0, run;
+    const struct copy *copy = btree_run(&messages->by_state[INDEX_HELD], key_of(sort_key), &run);
+    uint64_t bytes = 0;
+    for (limit = lesser(limit, run);
+         count < limit && copy->tag == tag + count && copy->history == NULL &&
+         (copy->group | copy->attempts_size) == 0 && !needs_id_entry(messages, copy);
+         count++, copy++)
+        bytes += copy->size;
+    btree_drop(&messages->by_state[INDEX_HELD], sort_key, count);
+    messages->counts[COPY_HELD] -= count;
+    messages->count -= count;
+    messages->bytes -= bytes;
+    messages->held_bytes -= bytes;
+    return count;
 }
 
 void message_index_discard_waiting(struct message_index *messages, struct btree_trash *trash)

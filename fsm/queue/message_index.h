@@ -47,13 +47,24 @@ void message_index_clear(struct message_index *messages);
 
 /* Sets what plain copies count from, if the index is empty. */
 void message_index_rebase(struct message_index *messages, uint64_t id_offset, uint64_t now_ms);
-/* These three are for fsm/queue/transition.h, which keeps a queue's other indexes in step. The
+/* The next five are for fsm/queue/transition.h, which keeps a queue's other indexes in step. The
  * reference to the copy's history moves in and out with the copy. */
 void message_index_put(struct message_index *messages, const struct copy *copy);
+/* Does nothing, and returns false, unless the copy is plain. */
+bool message_index_put_plain(struct message_index *messages, const struct copy *copy);
 bool message_index_take(struct message_index *messages, enum state_index index, uint64_t sort_key,
                         struct copy *copy);
+/* Drops up to `limit` held copies from `sort_key` on, while their tags count up from `tag` and they
+ * have no group, history or id of their own. Returns how many. */
+size_t message_index_drop_held(struct message_index *messages, uint64_t sort_key, uint64_t tag,
+                               size_t limit);
 /* Drops all but the held copies. */
 void message_index_discard_waiting(struct message_index *messages, struct btree_trash *trash);
+
+/* Makes some of the first plain copies held, with tags from `tag` on, and gives them in `copies`.
+ * It stops at `limit`, or once they take `bytes`. No other index has a plain copy. */
+size_t message_index_hold_plain(struct message_index *messages, uint64_t tag, uint64_t bytes,
+                                struct copy *copies, size_t limit);
 
 /* Reads the tree of one state in order without a search for each copy, while the index does not
  * change. */

@@ -154,6 +154,8 @@ void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
     uint64_t arrival = fsm->restoring ? copy.ref : greater(fsm->ref, copy.ref);
     queue->last_arrival = greater(queue->last_arrival + 1, arrival);
     copy.sort_key = sort_key_of(sort_key_class(copy.sort_key), queue->last_arrival);
+    if (transition_insert_plain(fsm, queue, &copy))
+        return;
     transition_join_group(queue, &copy);
     if (copy.state == COPY_PARKED)
         transition_insert(fsm, queue, &copy);

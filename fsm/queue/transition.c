@@ -81,6 +81,27 @@ void transition_insert(struct fsm *fsm, struct queue *queue, const struct copy *
         queue_announce_copy(fsm, queue, copy->sort_key);
 }
 
+bool transition_insert_plain(struct fsm *fsm, struct queue *queue, const struct copy *copy)
+{
+    if (copy->isolated || !message_index_put_plain(&queue->messages, copy))
+        return false;
+    count_stored(fsm, queue, 1, copy);
+    queue_announce_copy(fsm, queue, copy->sort_key);
+    return true;
+}
+
+size_t transition_drop_held(struct fsm *fsm, struct queue *queue, uint64_t sort_key, uint64_t tag,
+                            size_t limit)
+{
+    if (!list_empty(&queue->derived.passing_consumers))
+        return 0;
+    transition_count_queue(fsm, queue, -1);
+    size_t count = message_index_drop_held(&queue->messages, sort_key, tag, limit);
+    transition_count_queue(fsm, queue, 1);
+    queue_changed(fsm, queue);
+    return count;
+}
+
 bool transition_remove(struct fsm *fsm, struct queue *queue, enum state_index index,
                        uint64_t sort_key, struct copy *copy)
 {

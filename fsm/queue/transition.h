@@ -9,6 +9,9 @@
 void transition_insert(struct fsm *fsm, struct queue *queue, const struct copy *copy);
 /* Inserts a copy that waits for nothing but its turn, as ready, isolated, reserved or blocked. */
 void transition_make_ready(struct fsm *fsm, struct queue *queue, struct copy *copy);
+/* A short cut to transition_make_ready. Does nothing, and returns false, unless the copy is plain.
+ */
+bool transition_insert_plain(struct fsm *fsm, struct queue *queue, const struct copy *copy);
 /* Makes the copy ready now, or delays it until `until_ms`. */
 void transition_make_ready_at(struct fsm *fsm, struct queue *queue, struct copy *copy,
                               uint64_t until_ms);
@@ -17,6 +20,9 @@ bool transition_remove(struct fsm *fsm, struct queue *queue, enum state_index in
 /* Removes a copy in whichever state it is, unless it is held. */
 bool transition_remove_waiting(struct fsm *fsm, struct queue *queue, uint64_t sort_key,
                                struct copy *copy);
+/* As message_index_drop_held, for copies that leave for good. */
+size_t transition_drop_held(struct fsm *fsm, struct queue *queue, uint64_t sort_key, uint64_t tag,
+                            size_t limit);
 
 /* Enters a copy in its group, before it is first inserted. */
 void transition_join_group(struct queue *queue, const struct copy *copy);

@@ -1,6 +1,7 @@
 #include "fsm/util/btree.h"
 
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -173,17 +174,17 @@ static inline void *open_slot(struct btree_node *node, size_t position)
     return item_at(node, position);
 }
 
-static inline void close_slot(struct btree_node *node, size_t position)
+static inline void close_slots(struct btree_node *node, size_t position, size_t count)
 {
-    node->count--;
+    node->count = (uint16_t)(node->count - count);
     if (position > node->count / 2U) {
-        memmove(item_at(node, position), item_at(node, position + 1),
+        memmove(item_at(node, position), item_at(node, position + count),
                 bytes_of(node, node->count - position));
         return;
     }
     if (position > 0)
-        memmove(item_at(node, 1), item_at(node, 0), bytes_of(node, position));
-    node->first++;
+        memmove(item_at(node, count), item_at(node, 0), bytes_of(node, position));
+    node->first = (uint16_t)(node->first + count);
 }
 
 /* Opens a slot in a full node by moving its end to a new one. Cutting where the item goes keeps
@@ -270,17 +271,23 @@ put_anywhere(struct btree *tree, const struct btree_shape *shape, struct btree_k
     return item;
 }
 
-/* Queues mostly put at the end and take from the front, which needs no search. */
-void *btree_put(struct btree *tree, const struct btree_shape *shape, struct btree_key key)
+/* Queues mostly put at the end and take from the front, which needs no search. The link-time
+ * optimiser inlines this, and so knows the shape. */
+inline __attribute__((always_inline)) void *
+btree_put(struct btree *tree, const struct btree_shape *shape, struct btree_key key)
 {
     struct btree_node *leaf = own_end_leaf(tree->root, true);
-    if (leaf == NULL || leaf->first + leaf->count == leaf->capacity ||
-        !btree_key_below(key_at(leaf, leaf->count - 1U), key))
+    if (leaf == NULL || leaf->first + leaf->count == leaf->capacity)
         return put_anywhere(tree, shape, key);
-    uint64_t *item = item_at(leaf, leaf->count++);
+    size_t stride = shape->item_size / sizeof(uint64_t);
+    uint64_t *item = leaf->words + (size_t)(leaf->first + leaf->count) * stride;
+    const uint64_t *last = item - stride;
+    if (last[0] >= key.high && (!shape->wide || last[0] > key.high || last[1] >= key.low))
+        return put_anywhere(tree, shape, key);
     item[0] = key.high;
-    if (leaf->wide)
+    if (shape->wide)
         item[1] = key.low;
+    leaf->count++;
     tree->count++;
     return item;
 }
@@ -294,7 +301,7 @@ static void prune(struct btree *tree, const struct path *path, struct btree_node
             tree->root = NULL;
             return;
         }
-        close_slot(path->nodes[depth], path->positions[depth]);
+        close_slots(path->nodes[depth], path->positions[depth], 1);
     }
     while (tree->root->inner && tree->root->count == 1) {
         struct btree_node *root = own(&tree->root);
@@ -321,8 +328,9 @@ static void join(struct btree *tree, struct path *path)
     prune(tree, path, *right);
 }
 
+/* Removes `count` items of one leaf, and hands over the first. */
 static __attribute__((noinline)) bool take_anywhere(struct btree *tree, struct btree_key key,
-                                                    void *item)
+                                                    size_t count, void *item)
 {
     if (tree->root == NULL)
         return false;
@@ -333,8 +341,8 @@ static __attribute__((noinline)) bool take_anywhere(struct btree *tree, struct b
         return false;
     if (item != NULL)
         memcpy(item, item_at(leaf, position), bytes_of(leaf, 1));
-    close_slot(leaf, position);
-    tree->count--;
+    close_slots(leaf, position, count);
+    tree->count -= count;
     if (leaf->count == 0)
         prune(tree, &path, leaf);
     else if (path.depth > 0 && leaf->count < leaf->capacity / 4)
@@ -347,12 +355,22 @@ bool btree_take(struct btree *tree, struct btree_key key, void *item)
     struct btree_node *leaf = own_end_leaf(tree->root, false);
     if (leaf == NULL || leaf->count == 1 || key_at(leaf, 0).high != key.high ||
         key_at(leaf, 0).low != key.low)
-        return take_anywhere(tree, key, item);
+        return take_anywhere(tree, key, 1, item);
     if (item != NULL)
         memcpy(item, item_at(leaf, 0), bytes_of(leaf, 1));
-    close_slot(leaf, 0);
+    close_slots(leaf, 0, 1);
     tree->count--;
     return true;
+}
+
+void btree_drop(struct btree *tree, uint64_t from, size_t count)
+{
+    for (size_t run; count > 0; count -= run) {
+        const uint64_t *first = btree_run(tree, key_of(from), &run);
+        INVARIANT(first != NULL);
+        run = run < count ? run : count;
+        take_anywhere(tree, key_of(*first), run, NULL);
+    }
 }
 
 static inline const struct btree_node *first_leaf(const struct btree_node *node)

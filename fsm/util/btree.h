@@ -49,6 +49,8 @@ struct btree_link {
 void *btree_put(struct btree *tree, const struct btree_shape *shape, struct btree_key key);
 /* Removes an item, handing it and its references to `item` unless that is NULL. */
 bool btree_take(struct btree *tree, struct btree_key key, void *item);
+/* Removes the first `count` items at or after `from`, which are not wide and hold no references. */
+void btree_drop(struct btree *tree, uint64_t from, size_t count);
 
 /* These return NULL if there is none. */
 const void *btree_find(const struct btree *tree, struct btree_key key);

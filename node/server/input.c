@@ -132,9 +132,14 @@ static enum taken take_attach(struct connection *connection, struct slice payloa
     return leading_attach(connection, &attach) ? TAKEN : MUST_WAIT;
 }
 
+static bool must_wait(const struct connection *connection)
+{
+    return outbox_is_full(connection) || connection->admin.size > 0;
+}
+
 static enum taken take_served(struct connection *connection, const struct frame *frame)
 {
-    if (outbox_is_full(connection) || connection->admin.size > 0)
+    if (must_wait(connection))
         return MUST_WAIT;
     if (is_request(frame))
         return take_request(connection, frame);
@@ -198,6 +203,21 @@ static size_t relay_frames(struct connection *connection, struct slice bytes)
     return whole;
 }
 
+/* Takes the acks that `bytes` starts with all at once, and returns their size. Whatever it leaves
+ * goes frame by frame. */
+static size_t take_acks(struct connection *connection, struct slice bytes)
+{
+    if (connection->state != CONNECTION_SERVED || connection->caller.session == 0 ||
+        must_wait(connection))
+        return 0;
+    struct ack_run run = planner_acks(connection->server->planner, &connection->caller,
+                                      connection->next_number, bytes);
+    connection->next_number += run.count;
+    if (run.count > 0)
+        connection->held_up_ms = 0;
+    return run.size;
+}
+
 static size_t take_frames(struct connection *connection, struct slice bytes)
 {
     struct server *server = connection->server;
@@ -213,6 +233,12 @@ static size_t take_frames(struct connection *connection, struct slice bytes)
             refuse_size(connection, frame.size, limit);
             break;
         }
+        size_t acks = found == FRAME_WHOLE && frame.type == FRAME_SETTLE
+                          ? take_acks(connection, after(bytes, consumed))
+                          : 0;
+        consumed += acks;
+        if (acks > 0)
+            continue;
         enum taken taken = found == FRAME_WHOLE ? take_frame(connection, &frame) : NOT_TAKEN;
         if (taken == MUST_WAIT)
             connection_wait(connection,

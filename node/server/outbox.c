@@ -4,7 +4,7 @@
 #include "wire/base/invariant.h"
 
 enum {
-    REF_BYTES = 16,
+    HEAD_BYTES = 20,          /* Of an item: its two references and its size. */
     WRITE_BYTES = 256 << 10,  /* Gathered for one write; small enough to stay in the CPU's cache. */
     TURN_BYTES = 4 << 20,     /* Written to one connection before others have their turn. */
     FULL_BYTES = 4 << 20,     /* More than the answers of a whole window, and a full prefetch. */
@@ -20,15 +20,14 @@ enum gathered { GATHERED_ALL, GATHERED_ENOUGH, GATHERED_STALLED };
 
 struct outbox_item {
     uint64_t ref, attempts_ref;
-    struct slice frame;
+    struct slice frame; /* Without a reference, it may be several. */
 };
 
 static struct outbox_item item_at(const struct buffer *outbox, size_t offset)
 {
-    const uint8_t *frame = outbox->data + offset + REF_BYTES;
-    return (struct outbox_item){load_u64(frame - REF_BYTES),
-                                load_u64(frame - sizeof(uint64_t)),
-                                {frame, FRAME_SIZE_BYTES + load_u32(frame)}};
+    const uint8_t *head = outbox->data + offset;
+    return (struct outbox_item){
+        load_u64(head), load_u64(head + 8), {head + HEAD_BYTES, load_u32(head + 16)}};
 }
 
 static uint64_t delivery_tag(struct slice frame)
@@ -49,9 +48,12 @@ void outbox_put(struct connection *connection, struct slice frame, uint64_t ref,
         planner_deliveries_late(server->planner, connection->caller.connection, delivery_tag(frame),
                                 connection->stalled_tag == 0);
     }
-    put_u64(&connection->outbox, ref);
-    put_u64(&connection->outbox, attempts_ref);
-    put_raw(&connection->outbox, frame.data, frame.size);
+    uint8_t *head = buffer_room(&connection->outbox, HEAD_BYTES + frame.size);
+    connection->outbox.size += HEAD_BYTES + frame.size;
+    store_u64(head, ref);
+    store_u64(head + 8, attempts_ref);
+    store_u32(head + 16, (uint32_t)frame.size);
+    memcpy(head + HEAD_BYTES, frame.data, frame.size);
     if (list_empty(&connection->outbox_link))
         list_append(&server->outboxes, &connection->outbox_link);
 }
@@ -67,7 +69,7 @@ static void read_ahead(struct connection *connection)
     uint64_t last_index = 0;
     for (size_t i = 0; i < READ_AHEAD_FRAMES && offset < connection->outbox.size; i++) {
         struct outbox_item item = item_at(&connection->outbox, offset);
-        offset += REF_BYTES + item.frame.size;
+        offset += HEAD_BYTES + item.frame.size;
         if (item.attempts_ref != 0)
             replica_read_ahead(connection->server->replica, item.attempts_ref);
         if (item.ref == 0 || item.ref == REF_WITHDRAWN || record_index(item.ref) == last_index)
@@ -90,7 +92,7 @@ static void withdraw_deliveries(struct connection *connection, uint64_t index,
             store_u64(connection->outbox.data + offset, REF_WITHDRAWN);
             server_wake(server);
         }
-        offset += REF_BYTES + item.frame.size;
+        offset += HEAD_BYTES + item.frame.size;
     }
 }
 
@@ -150,7 +152,7 @@ static enum gathered gather(struct connection *connection, struct buffer *out)
             put_raw(out, item.frame.data, item.frame.size);
         else if (!gather_delivery(connection, item, out))
             return GATHERED_STALLED;
-        connection->outbox_start += REF_BYTES + item.frame.size;
+        connection->outbox_start += HEAD_BYTES + item.frame.size;
     }
     return GATHERED_ALL;
 }

@@ -123,6 +123,28 @@ static void rising_keys_fill_their_nodes_and_leftovers_share_them(void **state)
     btree_clear(&tree);
 }
 
+static void a_stretch_is_dropped_across_leaves_and_a_share_keeps_it(void **state)
+{
+    (void)state;
+    unsigned seed = 1;
+    for (size_t round = 0; round < 100; round++) {
+        struct btree tree = {0};
+        for (uint64_t key = 0; key < 2000; key++)
+            btree_put(&tree, &btree_of_numbers, key_of(2 * key));
+        struct btree share = btree_share(&tree);
+        uint64_t from = 1 + (uint64_t)rand_r(&seed) % 1999;
+        uint64_t count = (uint64_t)rand_r(&seed) % (2001 - from) / (round % 2 ? 1 : 16);
+        btree_drop(&tree, 2 * from - 1, count);
+        assert_int_equal(tree.count, 2000 - count);
+        for (uint64_t key = 0; key < 2000; key++) {
+            assert_int_equal(btree_find(&tree, key_of(2 * key)) == NULL, key - from < count);
+            assert_non_null(btree_find(&share, key_of(2 * key)));
+        }
+        btree_clear(&tree);
+        btree_clear(&share);
+    }
+}
+
 static void discarded_items_are_freed_a_slice_at_a_time(void **state)
 {
     (void)state;
@@ -144,6 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_tree_and_its_shares_agree_with_plain_arrays),
         cmocka_unit_test(rising_keys_fill_their_nodes_and_leftovers_share_them),
+        cmocka_unit_test(a_stretch_is_dropped_across_leaves_and_a_share_keeps_it),
         cmocka_unit_test(discarded_items_are_freed_a_slice_at_a_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -89,6 +89,23 @@ static void keep_notice(struct fixture_client *client, struct reader *in)
         get_varint(in);
 }
 
+static void keep_frame(struct fixture_client *client, const struct frame *frame, uint64_t ref)
+{
+    struct reader in = reader_of(frame->payload);
+    if (frame->type == FRAME_ANSWER) {
+        assert_int_equal(get_varint(&in), client->next_answer);
+        client->next_answer++;
+        keep_answer(client, &in);
+    } else if (frame->type == FRAME_DELIVERY) {
+        keep_delivery(client, &in, ref);
+    } else if (frame->type == FRAME_ERROR) {
+        keep_answer(client, &in);
+    } else {
+        keep_notice(client, &in);
+    }
+    assert_false(in.failed);
+}
+
 static void on_emit(void *context, void *owner, struct slice bytes, uint64_t ref,
                     uint64_t attempts_ref)
 {
@@ -100,22 +117,11 @@ static void on_emit(void *context, void *owner, struct slice bytes, uint64_t ref
     }
     struct fixture_client *client = owner;
     struct frame frame = {0};
-    assert_int_equal(frame_find(bytes, &frame), FRAME_WHOLE);
-    struct reader in = reader_of(frame.payload);
-    if (client->deaf)
-        return;
-    if (frame.type == FRAME_ANSWER) {
-        assert_int_equal(get_varint(&in), client->next_answer);
-        client->next_answer++;
-        keep_answer(client, &in);
-    } else if (frame.type == FRAME_DELIVERY) {
-        keep_delivery(client, &in, ref);
-    } else if (frame.type == FRAME_ERROR) {
-        keep_answer(client, &in);
-    } else {
-        keep_notice(client, &in);
+    for (struct reader in = reader_of(bytes); in.left > 0; get_raw(&in, frame.size)) {
+        assert_int_equal(frame_find((struct slice){in.at, in.left}, &frame), FRAME_WHOLE);
+        if (!client->deaf)
+            keep_frame(client, &frame, ref);
     }
-    assert_false(in.failed);
 }
 
 static void on_read_ahead(void *context, uint64_t ref)
