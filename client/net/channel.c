@@ -6,6 +6,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -75,6 +76,7 @@ static void try_next_address(struct channel *channel, int error)
             address = address->ai_next;
         close_descriptor(channel);
         channel->fd = start_connecting(address);
+        channel->can_wait = false;
         if (channel->fd >= 0)
             return;
         error = errno;
@@ -115,7 +117,7 @@ static size_t send_bytes(struct channel *channel, struct slice bytes)
 {
     if (channel->fault)
         return 0;
-    ssize_t size = send(channel->fd, bytes.data, bytes.size, MSG_NOSIGNAL);
+    ssize_t size = send(channel->fd, bytes.data, bytes.size, MSG_NOSIGNAL | MSG_DONTWAIT);
     channel->wants_room = size != (ssize_t)bytes.size;
     if (size < 0) {
         take_error(channel, errno);
@@ -125,11 +127,31 @@ static size_t send_bytes(struct channel *channel, struct slice bytes)
     return (size_t)size;
 }
 
+/* Every other call on the socket says MSG_DONTWAIT, so it may be left blocking. An event loop may
+ * make it non-blocking again; the read then waits in vain, and its caller polls. */
+void channel_wait_in_read(struct channel *channel)
+{
+    struct timeval timeout = {.tv_usec = CHANNEL_WAIT_MS * 1000L};
+    if (!channel->can_wait)
+        channel->can_wait =
+            setsockopt(channel->fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
+            ioctl(channel->fd, FIONBIO, &(int){0}) == 0;
+    channel->waits = channel->can_wait;
+    channel->waited_in_vain = true;
+}
+
 static size_t receive_bytes(struct channel *channel, uint8_t *bytes, size_t size)
 {
+    bool waits = channel->waits;
+    channel->waits = false;
     if (channel->fd < 0)
         return 0;
-    ssize_t got = recv(channel->fd, bytes, size, 0);
+    ssize_t got = recv(channel->fd, bytes, size, waits ? 0 : MSG_DONTWAIT);
+    if (got >= 0 || errno != EAGAIN)
+        channel->waited_in_vain = false;
+    /* The process may have been stopped for long, so what has come meanwhile must be read. */
+    if (got < 0 && errno == EINTR)
+        got = recv(channel->fd, bytes, size, MSG_DONTWAIT);
     if (got < 0)
         take_error(channel, errno);
     else if (got == 0 && channel->fault == NULL)

@@ -131,6 +131,23 @@ static bool has_paused(const qc_client *client)
     return client_now(client) > client->worked_ms + STALE_MS;
 }
 
+/* Waits in the read itself, unless the wait is short or is also for room to write. Returns what is
+ * left of the wait, or 0 if it has ended. */
+static uint64_t wait_in_read(struct own_socket *own, uint64_t duration_ms)
+{
+    struct channel *channel = &own->channel;
+    if (duration_ms < 2 * (uint64_t)CHANNEL_WAIT_MS || channel->wants_room || channel->fd < 0)
+        return duration_ms;
+    uint64_t began_ms = now_ms(NULL);
+    channel_wait_in_read(channel);
+    read_all(own, false);
+    channel->waits = false;
+    if (!channel->waited_in_vain || channel->fd < 0)
+        return 0;
+    /* As after poll's timeout, a read must follow. */
+    return duration_ms - lesser(now_ms(NULL) - began_ms, duration_ms - 1);
+}
+
 static void wait_for_io(void *context, uint64_t duration_ms)
 {
     struct own_socket *own = context;
@@ -138,6 +155,9 @@ static void wait_for_io(void *context, uint64_t duration_ms)
         read_all(own, has_paused(own->client));
         return;
     }
+    duration_ms = wait_in_read(own, duration_ms);
+    if (duration_ms == 0)
+        return;
     struct pollfd watched = {own->channel.fd, own->channel.wants_room ? POLLIN | POLLOUT : POLLIN,
                              0};
     /* A timeout is followed by a read too: the process may have been stopped after it. */
