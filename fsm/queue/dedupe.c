@@ -11,6 +11,7 @@
 #include <xxhash.h>
 
 enum { BLOCK_LEAST = 512, BLOCK_MOST = 64 << 10, BUCKETS_LEAST = 4, DROPS_PER_ADD = 2 };
+enum { SPLITS_AHEAD = 4 };
 
 enum { HASH_BYTES = 16, IDS_PER_BUCKET = 2, NUMBER_BITS = 24, IDS_MAX = (1 << NUMBER_BITS) - 1 };
 
@@ -25,6 +26,13 @@ struct __attribute__((packed, aligned(4))) dedupe_entry {
     uint32_t number : NUMBER_BITS; /* Wraps: only differences are used. */
     uint32_t size_less_one : 8;
     uint8_t key[];
+};
+
+/* Each key in the chain sets two bits of the filter. So a new key, as most are, is seen to be
+ * absent without a look at any entry, each of which would miss the CPU's cache. */
+struct __attribute__((packed, aligned(4))) dedupe_bucket {
+    dedupe_link first;
+    uint32_t filter;
 };
 
 struct dedupe_block {
@@ -47,8 +55,8 @@ struct dedupe {
     struct dedupe_block *newest;
     uint32_t next_number;
     uint32_t bucket_count;
-    uint32_t long_keys;   /* How many are longer than a hash. */
-    dedupe_link *buckets; /* With room up to the next power of two. */
+    uint32_t long_keys;            /* How many are longer than a hash. */
+    struct dedupe_bucket *buckets; /* With room up to the next power of two. */
     uint64_t hash_seed;
     uint64_t bytes, *total_bytes;
 };
@@ -101,30 +109,89 @@ static uint32_t power_of_two_from(uint32_t number)
     return 1U << (32 - __builtin_clz(number - 1));
 }
 
-static dedupe_link *bucket_of(const struct dedupe *dedupe, struct slice key)
+/* A key's bucket, and its bits of the filter. */
+struct place {
+    struct dedupe_bucket *bucket;
+    uint32_t bits;
+};
+
+static inline struct place place_of(const struct dedupe *dedupe, struct slice key)
 {
     uint32_t span = power_of_two_from(dedupe->bucket_count);
-    uint64_t bucket = XXH3_64bits_withSeed(key.data, key.size, dedupe->hash_seed) & (span - 1);
-    return dedupe->buckets + (bucket < dedupe->bucket_count ? bucket : bucket - span / 2);
+    uint64_t hash = XXH3_64bits_withSeed(key.data, key.size, dedupe->hash_seed);
+    uint64_t bucket = hash & (span - 1);
+    return (struct place){dedupe->buckets +
+                              (bucket < dedupe->bucket_count ? bucket : bucket - span / 2),
+                          1U << (hash >> 59) | 1U << (hash >> 54 & 31)};
 }
 
-/* The link that points at the key's entry, or the NULL that ends its bucket. */
-static dedupe_link *link_of(const struct dedupe *dedupe, struct slice key)
+/* The link that points at the key's entry; NULL if there is none. */
+static inline dedupe_link *link_in(struct place place, struct slice key)
 {
-    dedupe_link *link = bucket_of(dedupe, key);
+    if ((place.bucket->filter & place.bits) != place.bits)
+        return NULL;
+    dedupe_link *link = &place.bucket->first;
     while (*link && !slice_equal(key_of(*link), key))
         link = &(*link)->next;
-    return link;
+    return *link ? link : NULL;
+}
+
+static const struct dedupe_entry *entry_of(const struct dedupe *dedupe, struct slice key)
+{
+    dedupe_link *link = link_in(place_of(dedupe, key), key);
+    return link ? *link : NULL;
+}
+
+static void push(struct place place, struct dedupe_entry *entry)
+{
+    entry->next = place.bucket->first;
+    place.bucket->first = entry;
+    place.bucket->filter |= place.bits;
+}
+
+/* Enters a chain that has been taken out of the index, but for the entry `dropped`. */
+static void push_all(struct dedupe *dedupe, struct dedupe_entry *chain,
+                     const struct dedupe_entry *dropped)
+{
+    for (struct dedupe_entry *next; chain; chain = next) {
+        next = chain->next;
+        if (chain != dropped)
+            push(place_of(dedupe, key_of(chain)), chain);
+    }
+}
+
+static struct dedupe_entry *take_chain(struct dedupe_bucket *bucket)
+{
+    struct dedupe_entry *chain = bucket->first;
+    *bucket = (struct dedupe_bucket){0};
+    return chain;
 }
 
 static void set_bucket_count(struct dedupe *dedupe, uint32_t count)
 {
     uint32_t room = power_of_two_from(count);
     if (dedupe->buckets == NULL || room != power_of_two_from(dedupe->bucket_count))
-        dedupe->buckets = must_realloc((void *)dedupe->buckets, room * sizeof(dedupe_link));
+        dedupe->buckets = must_realloc(dedupe->buckets, room * sizeof *dedupe->buckets);
     while (dedupe->bucket_count < count)
-        dedupe->buckets[dedupe->bucket_count++] = NULL;
+        dedupe->buckets[dedupe->bucket_count++] = (struct dedupe_bucket){0};
     dedupe->bucket_count = count;
+}
+
+/* Buckets are split in order, so the chains of the next few are fetched into the CPU's cache, each
+ * one entry further at every split. */
+static inline __attribute__((always_inline)) void prefetch_splits(const struct dedupe *dedupe,
+                                                                  uint32_t source)
+{
+    for (uint32_t ahead = 1; ahead <= SPLITS_AHEAD && source + ahead < dedupe->bucket_count;
+         ahead++) {
+        const struct dedupe_entry *entry = dedupe->buckets[source + ahead].first;
+        for (uint32_t depth = ahead; depth < SPLITS_AHEAD && entry; depth++)
+            entry = entry->next;
+        if (entry) {
+            __builtin_prefetch(entry);
+            __builtin_prefetch(entry->key + sizeof(uint64_t));
+        }
+    }
 }
 
 /* Splits or merges one bucket, if the number of entries asks for it. */
@@ -135,20 +202,15 @@ static void fit_index(struct dedupe *dedupe)
     if (wanted > count) {
         count++;
         source = count - 1 - power_of_two_from(count) / 2;
+        prefetch_splits(dedupe, source);
     } else if (wanted < count - count / 8 - 1 && count > BUCKETS_LEAST) {
         source = --count;
     } else {
         return;
     }
-    struct dedupe_entry *entry = dedupe->buckets[source];
-    dedupe->buckets[source] = NULL;
+    struct dedupe_entry *chain = take_chain(&dedupe->buckets[source]);
     set_bucket_count(dedupe, count);
-    while (entry) {
-        dedupe_link next = entry->next, *bucket = bucket_of(dedupe, key_of(entry));
-        entry->next = *bucket;
-        *bucket = entry;
-        entry = next;
-    }
+    push_all(dedupe, chain, NULL);
 }
 
 struct dedupe *dedupe_new(uint64_t hash_seed, uint64_t *total_bytes)
@@ -166,7 +228,7 @@ void dedupe_free(struct dedupe *dedupe)
         return;
     *dedupe->total_bytes -= dedupe->bytes;
     block_release(dedupe->oldest.block);
-    free((void *)dedupe->buckets);
+    free(dedupe->buckets);
     free(dedupe);
 }
 
@@ -206,9 +268,9 @@ bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct sl
         return false;
     XXH128_canonical_t hash;
     struct slice stored = stored_key(rule, key, &hash);
-    const struct dedupe_entry *entry = *link_of(dedupe, stored);
+    const struct dedupe_entry *entry = entry_of(dedupe, stored);
     if (entry == NULL && stored.size != key.size && dedupe->long_keys > 0)
-        entry = *link_of(dedupe, key);
+        entry = entry_of(dedupe, key);
     if (entry == NULL || !counts(dedupe, rule, entry))
         return false;
     *message_id = entry->message_id;
@@ -244,14 +306,16 @@ static struct dedupe_entry *allocate_entry(struct dedupe *dedupe, uint32_t size)
 static void append(struct dedupe *dedupe, struct slice key, uint64_t message_id, uint64_t time_ms)
 {
     struct dedupe_entry *entry = allocate_entry(dedupe, entry_bytes(key.size));
-    dedupe_link *link = link_of(dedupe, key);
-    entry->next = *link ? (*link)->next : NULL;
+    struct place place = place_of(dedupe, key);
+    dedupe_link *older = link_in(place, key);
+    if (older)
+        *older = (*older)->next;
     entry->message_id = message_id;
     entry->time_ms = time_ms;
     entry->number = dedupe->next_number++ & IDS_MAX;
     entry->size_less_one = (uint8_t)(key.size - 1);
     memcpy(entry->key, key.data, key.size);
-    *link = entry;
+    push(place, entry);
     count_memory(dedupe, entry, 1);
     fit_index(dedupe);
 }
@@ -277,9 +341,8 @@ size_t dedupe_sweep(struct dedupe *dedupe, struct dedupe_rule rule, size_t limit
     size_t dropped = 0;
     for (; dropped < limit && dedupe_due_ms(dedupe, rule) == 0; dropped++) {
         struct dedupe_entry *entry = entry_at(dedupe->oldest.block, dedupe->oldest.offset);
-        dedupe_link *link = link_of(dedupe, key_of(entry));
-        if (*link == entry)
-            *link = entry->next;
+        /* The rest of its chain is entered afresh, which clears its bits of the filter. */
+        push_all(dedupe, take_chain(place_of(dedupe, key_of(entry)).bucket), entry);
         count_memory(dedupe, entry, -1);
         cursor_advance(&dedupe->oldest);
         fit_index(dedupe);
