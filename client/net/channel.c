@@ -176,6 +176,8 @@ size_t channel_write(struct channel *channel, struct slice bytes)
     while (in.left > 0 && !channel->fault && channel->encrypted.size == 0 &&
            tls_is_ready(channel->tls)) {
         struct slice piece = get_raw(&in, in.left < ENCRYPT_SIZE ? in.left : ENCRYPT_SIZE);
+        /* Growing by doubling would copy all of it once more. */
+        buffer_reserve(&channel->encrypted, piece.size + piece.size / 64 + 64);
         if (!tls_write(channel->tls, piece, &channel->encrypted))
             channel->fault = "this client cannot encrypt";
         channel_flush(channel);
