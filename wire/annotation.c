@@ -99,6 +99,8 @@ bool annotation_message_id(struct slice annotations, char text[LIMIT_MESSAGE_ID]
 
 uint64_t message_resent_from(const struct message *message)
 {
+    if (message->properties.size == 0)
+        return 0;
     struct slice annotations = properties_split(message->properties).annotations;
     uint64_t id = 0;
     annotation_number(annotations, ANNOTATION_RESENT_FROM, &id);

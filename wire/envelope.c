@@ -4,13 +4,18 @@ enum { HAS_EXPIRY = 1, IS_DEAD = 2, HAS_HISTORY = 4, IS_RETURNED = 8 };
 
 void envelope_put(struct buffer *out, const struct envelope *envelope)
 {
-    put_u64(out, envelope->id);
-    put_u64(out, envelope->timestamp_ms);
-    put_varint(out, envelope->deliveries);
-    put_u8(out, (uint8_t)((envelope->expires_ms ? HAS_EXPIRY : 0) |
-                          (envelope->dead_cause ? IS_DEAD : 0) |
-                          (envelope->history.size ? HAS_HISTORY : 0) |
-                          (envelope->returned ? IS_RETURNED : 0)));
+    uint8_t *at = buffer_room(out, 2 * sizeof(uint64_t) + VARINT_MAX + 1);
+    if (at == NULL)
+        return;
+    store_u64(at, envelope->id);
+    store_u64(at + sizeof(uint64_t), envelope->timestamp_ms);
+    at += 2 * sizeof(uint64_t);
+    at += store_varint(at, envelope->deliveries);
+    *at++ =
+        (uint8_t)((envelope->expires_ms ? HAS_EXPIRY : 0) | (envelope->dead_cause ? IS_DEAD : 0) |
+                  (envelope->history.size ? HAS_HISTORY : 0) |
+                  (envelope->returned ? IS_RETURNED : 0));
+    buffer_end_at(out, at);
     if (envelope->expires_ms)
         put_varint(out, envelope->expires_ms);
     if (envelope->dead_cause) {

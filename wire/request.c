@@ -28,10 +28,14 @@ bool settle_set_kind(struct settle *settle, unsigned kind)
 
 void settle_put(struct buffer *out, const struct settle *settle)
 {
-    put_u8(out, (uint8_t)(settle->how | settle->flags));
-    put_varint(out, settle->tag);
-    put_varint(out, settle->id);
-    put_varint(out, settle->has_time ? settle->time_ms + 1 : 0);
+    uint8_t *at = buffer_room(out, 1 + 3 * VARINT_MAX);
+    if (at == NULL)
+        return;
+    *at++ = (uint8_t)(settle->how | settle->flags);
+    at += store_varint(at, settle->tag);
+    at += store_varint(at, settle->id);
+    at += store_varint(at, settle->has_time ? settle->time_ms + 1 : 0);
+    buffer_end_at(out, at);
     put_raw(out, settle->reason.data, settle->reason.size);
 }
 

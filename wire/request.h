@@ -14,13 +14,28 @@ struct request {
     struct slice operation;
 };
 
+enum { REQUEST_FRAME_HEAD_MAX = FRAME_SIZE_BYTES + 1 + 2 * VARINT_MAX };
+
+/* Stores a frame up to its operation, and returns where that goes. */
+static inline uint8_t *request_store_head(uint8_t *head, enum frame_type type, uint64_t number,
+                                          uint64_t oldest_unanswered, size_t operation_size)
+{
+    uint8_t *at = head + FRAME_SIZE_BYTES;
+    *at++ = (uint8_t)type;
+    at += store_varint(at, number);
+    at += store_varint(at, number - oldest_unanswered);
+    store_u32(head, (uint32_t)((size_t)(at - head) - FRAME_SIZE_BYTES + operation_size));
+    return at;
+}
+
 /* Starts a frame; put the operation, then call frame_end with the result. */
 static inline size_t request_begin(struct buffer *out, enum frame_type type, uint64_t number,
                                    uint64_t oldest_unanswered)
 {
-    size_t start = frame_begin(out, type);
-    put_varint(out, number);
-    put_varint(out, number - oldest_unanswered);
+    size_t start = out->size;
+    uint8_t *head = buffer_room(out, REQUEST_FRAME_HEAD_MAX);
+    if (head != NULL)
+        buffer_end_at(out, request_store_head(head, type, number, oldest_unanswered, 0));
     return start;
 }
 

@@ -108,7 +108,8 @@ static qc_status mark_resend(qc_message *message, uint64_t dead_letter_id)
 
 static void copy_part(uint8_t **room, struct slice *part)
 {
-    *part = part->size ? place_text(room, *part) : (struct slice){0};
+    if (part->size > 0)
+        *part = place_text(room, *part);
 }
 
 enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message **message)
@@ -172,6 +173,11 @@ void qc_message_free(qc_message *message)
 /* `bytes` may lie in the part that they replace. */
 static qc_status replace(qc_message *message, struct slice *part, void **owned, struct slice bytes)
 {
+    /* A producer often sends one message again and again, with parts of the same size. */
+    if (*owned != NULL && bytes.size > 0 && bytes.size == part->size) {
+        memmove(*owned, bytes.data, bytes.size);
+        return QC_OK;
+    }
     uint8_t *memory = bytes.size <= SIZE_MAX / 2 ? malloc(bytes.size + 1) : NULL;
     if (memory == NULL)
         return lack_memory(message);

@@ -12,8 +12,6 @@ struct outbox_record {
     bool completed; /* If it has a number, SKIP now stands in for it. */
 };
 
-enum { REQUEST_HEAD_MAX = FRAME_SIZE_BYTES + 1 + 2 * VARINT_MAX };
-
 static struct outbox_record *record_at(const struct outbox *outbox, size_t offset)
 {
     return (struct outbox_record *)(void *)(outbox->records.data + offset);
@@ -32,7 +30,7 @@ static size_t span_of(const struct outbox_record *record)
 size_t outbox_begin(struct outbox *outbox)
 {
     size_t start = outbox->records.size;
-    if (buffer_reserve(&outbox->records, sizeof(struct outbox_record)))
+    if (buffer_room(&outbox->records, sizeof(struct outbox_record)) != NULL)
         outbox->records.size += sizeof(struct outbox_record);
     return start;
 }
@@ -42,7 +40,7 @@ bool outbox_end(qc_client *client, size_t start, const struct order *order)
     struct outbox *outbox = &client->outbox;
     struct buffer *records = &outbox->records;
     size_t end = records->size;
-    if (records->failed || !buffer_reserve(records, aligned(end) - end)) {
+    if (records->failed || buffer_room(records, aligned(end) - end) == NULL) {
         records->size = start;
         records->failed = false;
         return false;
@@ -120,12 +118,16 @@ bool outbox_write(struct outbox *outbox, struct buffer *out, uint64_t serial, si
            outbox->next_number - outbox->head_number < LIMIT_WINDOW) {
         const struct outbox_record *record = record_at(outbox, outbox->written);
         size_t operation_size = record->completed ? 0 : record->size;
-        if (record->serial > serial || !buffer_reserve(out, REQUEST_HEAD_MAX + operation_size))
+        uint8_t *head = record->serial <= serial
+                            ? buffer_room(out, REQUEST_FRAME_HEAD_MAX + operation_size)
+                            : NULL;
+        if (head == NULL)
             break;
-        size_t start = request_begin(out, record->completed ? FRAME_SKIP : record->type,
-                                     outbox->next_number++, outbox->head_number);
-        put_raw(out, record + 1, operation_size);
-        frame_end(out, start);
+        uint8_t *operation =
+            request_store_head(head, record->completed ? FRAME_SKIP : record->type,
+                               outbox->next_number++, outbox->head_number, operation_size);
+        buffer_end_at(out, operation + operation_size);
+        memcpy(operation, record + 1, operation_size);
         outbox->written += span_of(record);
     }
     if (outbox->numbered < outbox->written)
@@ -210,7 +212,8 @@ enum decoded outbox_answer(qc_client *client, struct slice payload)
     if (outcome != DECODED)
         return outcome;
     complete_head(client, &result);
-    result_clear(&result);
+    if (result.rows != NULL || result.cursor != NULL)
+        result_clear(&result);
     return DECODED;
 }
 
