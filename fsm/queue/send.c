@@ -171,7 +171,7 @@ static enum refusal route_to_topic(struct send_check *check, struct send_operati
     return check_size(check);
 }
 
-/* Every send and publication passes here. */
+/* Every send and publication that send_directly does not take passes here. */
 static enum refusal check_send(struct send_check *check, struct send_operation *operation,
                                struct slice bytes)
 {
@@ -236,13 +236,54 @@ static void enqueue(struct fsm *fsm, struct send_operation *operation, struct br
     sent_put(&fsm->local.answer, &(struct sent){.id = copy->id, .copies = operation->route_count});
 }
 
+/* Remembers a lone send's dedupe id. False, having done nothing, if the send is a duplicate. */
+static bool remember_if_new(struct fsm *fsm, struct queue *queue, const struct message *message,
+                            uint64_t id)
+{
+    struct slice dedupe_id = message_dedupe_id(message);
+    if (dedupe_id.size == 0)
+        return true;
+    struct duplicate_verdict verdict = {.dedupe_id = dedupe_id};
+    duplicate_filter_judge(&(struct duplicate_filter){.fsm = fsm}, &queue->base, message, id,
+                           &verdict);
+    if (verdict.first_id == 0)
+        duplicate_verdict_remember(fsm, &verdict, id);
+    return verdict.first_id == 0;
+}
+
+/* A short cut for the usual send, which goes at once into a queue that exists and takes it. For any
+ * other it does nothing, and returns false. */
+static bool send_directly(struct fsm *fsm, struct session *session, struct slice operation,
+                          struct problem *problem)
+{
+    struct send send;
+    send_decode(operation, &send);
+    struct queue *queue = fsm->local.last_queue = queue_find(fsm, send.destination);
+    if (queue == NULL || fsm->restoring || send.message.delay_ms > 0 ||
+        (session->user.size > 0 &&
+         rights_check_send(fsm, session, send.destination, false, problem) != REFUSAL_NONE))
+        return false;
+    struct copy copy =
+        copy_of(&send.message, fsm->ref, fsm_message_id(fsm, fsm->ref), fsm_wall_ms(fsm));
+    if (!queue_has_room(fsm, queue, 1, copy.size) ||
+        !remember_if_new(fsm, queue, &send.message, copy.id))
+        return false;
+    copy.expires_ms = queue_expiry_ms(fsm, queue, &send.message, false);
+    queue->counters[COUNTER_SENT]++;
+    sent_put(&fsm->local.answer, &(struct sent){.id = copy.id, .copies = 1});
+    queue_enqueue(fsm, queue, copy);
+    return true;
+}
+
 enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,
                       struct problem *problem)
 {
+    if (record->command == COMMAND_ENQUEUE &&
+        send_directly(fsm, session, record->operation, problem))
+        return REFUSAL_NONE;
     struct send_check check = check_begin(fsm, session, problem);
     struct send_operation operation;
     operation.ref = fsm->ref;
-
     operation.publishes = record->command == COMMAND_PUBLISH;
     enum refusal refusal = check_send(&check, &operation, record->operation);
     if (refusal == REFUSAL_NONE)
