@@ -2,7 +2,7 @@
 
 #include "fsm/fsm.h"
 
-static bool split_stored(struct slice bytes, struct slice *topic, struct slice *message)
+static inline bool split_stored(struct slice bytes, struct slice *topic, struct slice *message)
 {
     struct record record;
     record_decode(bytes, &record);

@@ -77,7 +77,8 @@ static inline bool command_is_request(enum command command)
     return command >= COMMAND_ENQUEUE && command <= COMMAND_REFUSE;
 }
 
-static inline bool record_decode(struct slice bytes, struct record *record)
+static inline __attribute__((always_inline)) bool record_decode(struct slice bytes,
+                                                                struct record *record)
 {
     struct reader in = reader_of(bytes);
     record->command = (enum command)get_u8(&in);

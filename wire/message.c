@@ -33,6 +33,8 @@ static unsigned parts_of(const struct message *message)
                      (message->priority != MESSAGE_DEFAULT_PRIORITY ? HAS_PRIORITY : 0U) |
                      (message->has_ttl ? HAS_TTL : 0U) | (message->delay_ms ? HAS_DELAY : 0U) |
                      (message->non_persistent ? IS_NON_PERSISTENT : 0U);
+    if (message_headers_size(message) == 0)
+        return parts;
     for (unsigned h = 0; h < HEADER_COUNT; h++)
         if (message->headers[h].size)
             parts |= (unsigned)HAS_FIRST_HEADER << h;
@@ -58,21 +60,32 @@ void message_put(struct buffer *out, const struct message *message)
     put_raw(out, message->body.data, message->body.size);
 }
 
+static void get_parts(struct reader *in, uint64_t parts, struct message *message)
+{
+    if (parts & HAS_PROPERTIES)
+        message->properties = get_bytes(in);
+    if (parts & HAS_PRIORITY)
+        message->priority = get_u8(in);
+    message->has_ttl = parts & HAS_TTL;
+    if (parts & HAS_TTL)
+        message->ttl_ms = get_varint(in);
+    if (parts & HAS_DELAY)
+        message->delay_ms = get_varint(in);
+    message->non_persistent = parts & IS_NON_PERSISTENT;
+    for (uint64_t left = (parts & KNOWN_PARTS) / HAS_FIRST_HEADER; left != 0; left &= left - 1)
+        message->headers[__builtin_ctzll(left)] = get_bytes(in);
+}
+
 bool message_decode(struct slice bytes, struct message *message)
 {
     struct reader in = reader_of(bytes);
     uint8_t version = get_u8(&in);
     uint64_t parts = get_varint(&in);
-    message->properties = parts & HAS_PROPERTIES ? get_bytes(&in) : (struct slice){0};
-    message->priority = parts & HAS_PRIORITY ? get_u8(&in) : MESSAGE_DEFAULT_PRIORITY;
-    message->has_ttl = parts & HAS_TTL;
-    message->ttl_ms = parts & HAS_TTL ? get_varint(&in) : 0;
-    message->delay_ms = parts & HAS_DELAY ? get_varint(&in) : 0;
-    message->non_persistent = parts & IS_NON_PERSISTENT;
-    memset(message->headers, 0, sizeof message->headers);
-    for (unsigned h = 0; parts >= HAS_FIRST_HEADER && h < HEADER_COUNT; h++)
-        if (parts & ((unsigned)HAS_FIRST_HEADER << h))
-            message->headers[h] = get_bytes(&in);
+    /* GCC would clear an initialiser of this size with an instruction that is slow to start. */
+    static const struct message bare = {.priority = MESSAGE_DEFAULT_PRIORITY};
+    *message = bare;
+    if (parts != 0)
+        get_parts(&in, parts, message);
     message->body = get_rest(&in);
     return !in.failed && version == MESSAGE_VERSION && parts <= KNOWN_PARTS;
 }
@@ -125,7 +138,8 @@ static bool check_property(const struct field *property, struct problem *problem
     return !names_dedupe_id || check_header(HEADER_DEDUPE_ID, property->bytes, problem);
 }
 
-static bool check_properties(struct slice properties, struct problem *problem)
+static __attribute__((noinline)) bool check_properties(struct slice properties,
+                                                       struct problem *problem)
 {
     if (properties.size > LIMIT_PROPERTIES)
         return problem_set(problem, "the properties take %zu bytes; the limit is 64 KiB",
@@ -149,7 +163,8 @@ bool message_check(const struct message *message, struct problem *problem)
         return problem_set(problem, "the priority must be from 0 to %d", LIMIT_PRIORITY);
     if (message->ttl_ms > LIMIT_DURATION_MS || message->delay_ms > LIMIT_DURATION_MS)
         return problem_set(problem, "a delay or time to live may be 100 years at most");
-    for (unsigned h = 0; h < HEADER_COUNT; h++)
+    bool has_headers = message_headers_size(message) > 0;
+    for (unsigned h = 0; has_headers && h < HEADER_COUNT; h++)
         if (message->headers[h].size && !check_header(h, message->headers[h], problem))
             return false;
     return message->properties.size == 0 || check_properties(message->properties, problem);

@@ -37,6 +37,15 @@ struct message {
     struct slice body;
 };
 
+static inline size_t message_headers_size(const struct message *message)
+{
+    size_t size = 0;
+#pragma GCC unroll 8
+    for (unsigned h = 0; h < HEADER_COUNT; h++)
+        size += message->headers[h].size;
+    return size;
+}
+
 void message_put(struct buffer *out, const struct message *message);
 /* Checks the structure alone; message_check does the rest. */
 bool message_decode(struct slice bytes, struct message *message);

@@ -39,8 +39,8 @@ static inline size_t request_begin(struct buffer *out, enum frame_type type, uin
     return start;
 }
 
-static inline bool request_decode(enum frame_type type, struct slice payload,
-                                  struct request *request)
+static inline __attribute__((always_inline)) bool
+request_decode(enum frame_type type, struct slice payload, struct request *request)
 {
     struct reader in = reader_of(payload);
     request->type = type;

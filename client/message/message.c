@@ -133,7 +133,8 @@ enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message
     copy_part(&room, &made->envelope.dead_origin);
     copy_part(&room, &made->envelope.history);
     copy_part(&room, &made->parts.properties);
-    for (unsigned h = 0; h < HEADER_COUNT; h++)
+    bool has_headers = message_headers_size(&made->parts) > 0;
+    for (unsigned h = 0; has_headers && h < HEADER_COUNT; h++)
         copy_part(&room, &made->parts.headers[h]);
     made->received_dedupe_id = message_dedupe_id(&made->parts);
     /* A dead letter is marked as it arrives, since sending may not change a message. A live message

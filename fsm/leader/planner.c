@@ -99,6 +99,7 @@ void planner_free(struct planner *planner)
     attempts_cache_release(&planner->attempts.cache);
     buffer_release(&planner->attempts.attempts);
     buffer_release(&planner->attempts.frame);
+    buffer_release(&planner->valid_name);
     buffer_release(&planner->bytes);
     free(planner);
 }
@@ -115,6 +116,7 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
     }
     struct validation validation;
     validation.version = planner->fsm->version;
+    validation.valid_name = &planner->valid_name;
     enum refusal refusal = validate_request(request, &validation);
     if (refusal == REFUSAL_PROTOCOL)
         return PLAN_MALFORMED;

@@ -43,7 +43,9 @@ static bool log_request(struct planner *planner, const struct caller *caller,
 {
     const struct session *session = session_find(planner->fsm, caller->session);
     bool present = session != NULL && session->connection == caller->connection;
-    uint8_t head[REQUEST_HEAD_MAX] = {(uint8_t)command, (uint8_t)command_version(command)};
+    uint8_t head[REQUEST_HEAD_MAX];
+    head[0] = (uint8_t)command;
+    head[1] = (uint8_t)command_version(command);
     size_t size = COMMAND_HEAD_BYTES;
     size += store_varint(head + size, caller->session);
     size += store_varint(head + size, present ? session->epoch : 0);

@@ -51,7 +51,8 @@ struct planner {
     uint64_t storing_verbs; /* What the state's count of them will be once none is in flight. */
     uint64_t acks_in_runs;  /* The same. */
     struct eviction_plan eviction;
-    struct buffer bytes; /* Scratch. */
+    struct buffer valid_name; /* See struct validation. */
+    struct buffer bytes;      /* Scratch. */
 };
 
 /* An edit gives a sort key another message. While one may be in flight, no copy may be chosen by

@@ -12,8 +12,13 @@ static enum refusal validate_send(enum frame_type type, struct slice operation,
         return REFUSAL_PROTOCOL;
     validation->stores = true;
     const char *what = type == FRAME_SEND ? "queue name" : "topic name";
-    if (!name_check(send.destination, what, &validation->problem))
-        return REFUSAL_INVALID;
+    struct buffer *valid = validation->valid_name;
+    if (valid->size == 0 || !slice_equal(send.destination, buffer_slice(valid))) {
+        if (!name_check(send.destination, what, &validation->problem))
+            return REFUSAL_INVALID;
+        valid->size = 0;
+        put_raw(valid, send.destination.data, send.destination.size);
+    }
     return message_check(&send.message, &validation->problem) ? REFUSAL_NONE : REFUSAL_INVALID;
 }
 

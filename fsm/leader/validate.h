@@ -7,6 +7,7 @@
 
 struct validation {
     enum cluster_version version; /* The cluster's, which the caller sets. */
+    struct buffer *valid_name;    /* The caller keeps it: the last destination that has passed. */
     bool fails;                   /* The request ends a delivery as failed. */
     bool stores;                  /* The request holds a message. */
     size_t parts;                 /* Of a transaction. */

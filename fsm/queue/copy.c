@@ -21,9 +21,7 @@ uint64_t name_hash(struct slice name)
 
 struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id, uint64_t timestamp_ms)
 {
-    size_t size = message->body.size + message->properties.size;
-    for (size_t i = 0; i < HEADER_COUNT; i++)
-        size += message->headers[i].size;
+    size_t size = message->body.size + message->properties.size + message_headers_size(message);
     struct slice group = message->headers[HEADER_GROUP];
     unsigned priority_class =
         message->priority < LIMIT_PRIORITY ? PRIORITY_CLASSES - 1U - message->priority : 0U;

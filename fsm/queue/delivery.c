@@ -136,6 +136,8 @@ static void read_index_ahead(struct fsm *fsm, const struct message_index *messag
             fsm->local.host.read_ahead(fsm->local.context, copy.ref);
         last_index = record_index(copy.ref);
         bytes += copy.size;
+        if (index == INDEX_PLAIN)
+            count += message_index_pass_entry(&walk, &bytes);
     }
 }
 

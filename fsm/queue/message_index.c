@@ -1,5 +1,7 @@
 #include "fsm/queue/message_index.h"
 
+#include "wire/record.h"
+
 /* `packed` holds, from the top bit down: milliseconds since the index's epoch, the size, and
  * whether the copy is non-persistent. */
 struct plain_copy {
@@ -87,6 +89,11 @@ static enum state_index index_for(const struct message_index *messages, const st
     return copy->state == COPY_ISOLATED ? INDEX_ISOLATED : INDEX_INELIGIBLE;
 }
 
+static uint32_t plain_size(const struct plain_copy *plain)
+{
+    return (uint32_t)(plain->packed >> 1) & ((1U << PLAIN_SIZE_BITS) - 1);
+}
+
 static void copy_from_plain(const struct message_index *messages, const struct plain_copy *plain,
                             struct copy *copy)
 {
@@ -97,7 +104,7 @@ static void copy_from_plain(const struct message_index *messages, const struct p
     copy->ref = sort_key_arrival(plain->sort_key);
     copy->id = copy->ref + messages->id_offset;
     copy->timestamp_ms = messages->epoch_ms + (plain->packed >> (PLAIN_SIZE_BITS + 1));
-    copy->size = (uint32_t)(plain->packed >> 1) & ((1U << PLAIN_SIZE_BITS) - 1);
+    copy->size = plain_size(plain);
     copy->non_persistent = plain->packed & 1;
 }
 
@@ -215,6 +222,18 @@ bool message_index_iterate(const struct message_index *messages, enum state_inde
     }
     walk->sort_key = copy->sort_key + 1;
     return true;
+}
+
+size_t message_index_pass_entry(struct message_index_iterator *walk, uint64_t *bytes)
+{
+    const struct plain_copy *first = (const void *)walk->item, *plain = first;
+    uint64_t entry = record_index(walk->sort_key - 1);
+    for (; plain < first + walk->left && record_index(plain->sort_key) == entry; plain++)
+        *bytes += plain_size(plain);
+    walk->item = (const void *)plain;
+    walk->left -= (size_t)(plain - first);
+    walk->sort_key = plain[-1].sort_key + 1;
+    return (size_t)(plain - first);
 }
 
 bool message_index_next(const struct message_index *messages, uint64_t sort_key, struct copy *copy)

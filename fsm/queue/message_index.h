@@ -77,5 +77,8 @@ struct message_index_iterator {
 
 bool message_index_iterate(const struct message_index *messages, enum state_index index,
                            struct message_index_iterator *walk, struct copy *copy);
+/* After a copy of INDEX_PLAIN, passes over copies that lie in the same log entry. Adds their sizes
+ * to `bytes`, and returns how many there were. */
+size_t message_index_pass_entry(struct message_index_iterator *walk, uint64_t *bytes);
 
 #endif

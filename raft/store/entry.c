@@ -164,12 +164,12 @@ bool entry_fits(const struct entry_builder *builder, size_t count, size_t bytes)
            builder->size + bytes + count * LENGTH_BYTES_MAX <= PLAIN_BYTES_MAX - POSITIONS_BYTES;
 }
 
-/* Entries under load resemble one another, so the last one's size usually spares all growing. */
+/* Entries under load resemble one another, so their recent size usually spares all growing. */
 static uint8_t *make_room(struct entry_builder *builder, size_t more)
 {
     size_t used = ENTRY_HEADER_BYTES + builder->size;
     if (used + more > builder->memory.capacity) {
-        size_t guess = greater(2 * used, builder->last_size + builder->last_size / 8);
+        size_t guess = greater(2 * used, builder->usual_size + builder->usual_size / 8);
         size_t needed = used + more + REPLICA_SEAL_BYTES;
         blocks_reserve(&builder->memory, greater(needed, guess), builder->size ? used : 0);
     }
@@ -252,9 +252,11 @@ static struct entry *seal(struct entry_builder *builder, struct entry_header hea
     seal_header(bytes, &header);
     INVARIANT(list_records(entry, header.compacted, plain));
 
-    if (builder->memory.capacity > 64 * greater(size, IN_PLACE_BYTES))
+    builder->usual_size = greater(size, builder->usual_size - builder->usual_size / 4);
+    if (builder->memory.capacity > 64 * greater(size, IN_PLACE_BYTES)) {
         blocks_release(&builder->memory);
-    builder->last_size = size;
+        builder->usual_size = size;
+    }
     builder->count = builder->size = 0;
     return entry;
 }

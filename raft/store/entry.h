@@ -41,7 +41,7 @@ void entry_release(struct entry *entry);
 struct entry_builder {
     size_t count, size; /* Records so far, and their bytes with framing. */
     struct blocks memory;
-    size_t last_size;
+    size_t usual_size; /* The largest of the last few entries, roughly. */
 };
 
 /* Whether `count` more records of `bytes` in all stay within RECORDS_PER_ENTRY_MAX and
