@@ -18,6 +18,12 @@ enum refusal queue_check_new(const struct fsm *fsm, struct slice name, bool impl
 {
     if (!name_check(name, "queue name", problem))
         return REFUSAL_INVALID;
+    if (implicit && queue_has_ended(fsm, name)) {
+        problem_set(problem,
+                    "the temporary queue '%.*s' has ended; create it again, or use another name",
+                    SLICE_ARGS(name));
+        return REFUSAL_NOT_FOUND;
+    }
     struct policy policy;
     policies_resolve(fsm->policies, name, &policy);
     if (implicit && !policy.values[POLICY_AUTO_CREATE]) {
@@ -95,12 +101,6 @@ enum refusal queue_use(struct fsm *fsm, struct slice name, struct queue **queue,
                        struct problem *problem)
 {
     *queue = queue_find(fsm, name);
-    if (*queue == NULL && queue_has_ended(fsm, name)) {
-        problem_set(problem,
-                    "the temporary queue '%.*s' has ended; create it again, or use another name",
-                    SLICE_ARGS(name));
-        return REFUSAL_NOT_FOUND;
-    }
     if (*queue == NULL) {
         enum refusal refusal = queue_check_new(fsm, name, true, problem);
         if (refusal != REFUSAL_NONE)

@@ -156,4 +156,6 @@ def test_a_late_reply_creates_no_queue_and_fails_no_commit(strict, queue):
     assert Web(strict.leader()).send(replies, "late")["copies"] == 0
 
     strict.qctl("send", "temp.readings", "21.5")
+    assert "has ended" in strict.qctl("move", "temp.readings", replies, code=1).stderr
+    assert "has ended" in strict.qctl("redrive", "temp.readings", "--to", replies, code=1).stderr
     assert [row["name"] for row in strict.json("queue", "list", "temp.>")] == ["temp.readings"]
