@@ -1,5 +1,6 @@
 #include "wire/name.h"
 
+#include "wire/base/alloc.h"
 #include "wire/base/text.h"
 #include "wire/limits.h"
 
@@ -100,6 +101,19 @@ bool pattern_matches(struct slice pattern, struct slice name)
 
 bool name_check_foreign_syntax(struct slice name, struct problem *problem)
 {
+    static const char *const prefixes[] = {"/queue/", "queue://", "/topic/", "topic://"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        struct slice rest = name;
+        if (text_take_prefix(&rest, prefixes[i]))
+            return problem_set(problem,
+                               "'%.*s' starts with %s, which is no part of a name here; leave it "
+                               "out%s",
+                               SLICE_ARGS(name), prefixes[i],
+                               strstr(prefixes[i], "topic")
+                                   ? ", and publish or subscribe to the topic, or in a policy's "
+                                     "value write topic:NAME"
+                                   : "");
+    }
     for (struct slice rest = name; rest.size > 0;)
         if (slice_is(name_take_segment(&rest), "#"))
             return problem_set(problem,

@@ -11,7 +11,7 @@ bool name_check(struct slice name, const char *what, struct problem *problem);
 bool pattern_check(struct slice pattern, const char *what, struct problem *problem);
 
 /* Refuses a valid name or pattern that means something else to another broker: `address::queue`,
- * options after a `?`, and `#` as a wildcard. */
+ * options after a `?`, `#` as a wildcard, and a prefix such as `/topic/`. */
 bool name_check_foreign_syntax(struct slice name, struct problem *problem);
 
 /* These take what the checks above accept. A `name` that is a pattern matches if all of its

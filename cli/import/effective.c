@@ -48,6 +48,9 @@ const char *import_name_fault(const char *text, bool wildcards)
         return "a name may have 255 bytes at most, and no control characters";
     if (strstr(text, "::") || strchr(strchrnul(text, '?'), '='))
         return "a name cannot have the form address::queue, or options after it";
+    if (strncmp(text, "/queue/", 7) == 0 || strncmp(text, "/topic/", 7) == 0 ||
+        strncmp(text, "queue://", 8) == 0 || strncmp(text, "topic://", 8) == 0)
+        return "a name cannot start with /queue/, /topic/, queue:// or topic://";
     for (const char *segment = text;; segment++) {
         size_t size = strcspn(segment, "."), plain = strcspn(segment, ".*>");
         bool wildcard = size == 1 && (*segment == '*' || (*segment == '>' && !segment[1]));

@@ -27,14 +27,15 @@ static bool check_at_leader(struct task *task, const struct verb *verb)
     struct field field;
     for (struct reader in = reader_of(task->arguments); field_next(&in, &field);) {
         enum policy_key key;
-        bool is_pattern = slice_is(field.name, "pattern") || slice_is(field.name, "topic");
-        if (is_pattern && !(verb->flags & VERB_REMOVES) &&
+        bool is_key = verb->flags & VERB_TAKES_POLICY_KEYS &&
+                      policy_key_parse(VERSION_NEWEST, field.name, &key, NULL);
+        bool is_name = slice_is(field.name, "pattern") || slice_is(field.name, "topic") ||
+                       (is_key && policy_key_is_target(key));
+        if (is_name && !(verb->flags & VERB_REMOVES) &&
             queue_find(task->fsm, field.bytes) == NULL &&
             !task_valid(task, name_check_foreign_syntax(field.bytes, &task->problem)))
             return false;
-        if (verb->flags & VERB_TAKES_POLICY_KEYS &&
-            policy_key_parse(VERSION_NEWEST, field.name, &key, NULL) &&
-            key >= policy_key_count(task->fsm->version))
+        if (is_key && key >= policy_key_count(task->fsm->version))
             return task_passed(task, fsm_refuse_newer(policy_key_name(key), &task->problem));
     }
     return true;

@@ -97,3 +97,13 @@ def test_the_reserved_property_cannot_be_set(node, web, queue):
     node.qctl("send", queue, "first", "--dedupe-id", "k")
     exported = {"body": "second", "dedupe_id": "k", "properties": {"x-raftq": "r1"}}
     assert node.json("send", queue, "--jsonl", input=json.dumps(exported))[0]["duplicate"]
+
+
+@pytest.mark.parametrize("prefix", ["/queue/", "/topic/", "queue://", "topic://"])
+def test_a_prefix_of_another_protocol_makes_no_queue(shared, prefix):
+    name = f"{prefix}answers"
+    for command in (["send", name, "x"], ["recv", name], ["subscribe", name, "answers"],
+                    ["policy", "set", name, "ttl=1s"], ["policy", "set", "a", f"expiry={name}"]):
+        assert f"starts with {prefix}" in shared.qctl(*command, code=1).stderr
+    shared.qctl("queue", "create", name)
+    shared.qctl("send", name, "x")
