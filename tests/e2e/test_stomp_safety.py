@@ -393,7 +393,8 @@ def test_what_is_not_supported_is_refused_by_name(connect):
                       "activemq.priority:5", "activemq.subscriptionName:a", "exclusive:true",
                       "consumer-window-size:65536", "subscription-type:BROADCAST",
                       "auto-delete:true", "x-dead-letter-exchange:x", "x-max-length:5",
-                      "x-queue-type:stream", "x-stream-offset:first"]}
+                      "x-queue-type:stream", "x-stream-offset:first", "durable:yes",
+                      "persistent:1", "auto-delete:0", "exclusive:1"]}
     destinations = {"a::b": "ADDRESS::QUEUE", "a?consumer.exclusive=true": "options",
                     "/queue/a,": "empty", "/queue/a.#.b": "'#'", "/topic/#.a": "'#'",
                     "temp-queue://a": "no known kind", "jms.topic.a": "/topic/",

@@ -32,6 +32,16 @@ static bool read_switch(const struct stomp_frame *frame, const char *name, bool 
                        stomp_header(frame, name));
 }
 
+/* A value that is neither true nor false would silently make the subscription a temporary one. */
+static bool check_durability(const struct stomp_frame *frame, struct problem *problem)
+{
+    bool any = false;
+    return read_switch(frame, "durable", &any, problem) &&
+           read_switch(frame, "persistent", &any, problem) &&
+           read_switch(frame, "auto-delete", &any, problem) &&
+           read_switch(frame, "exclusive", &any, problem);
+}
+
 static bool read_mode(const char *text, enum stomp_ack_mode *mode, struct problem *problem)
 {
     static const char *const names[] = {"auto", "client", "client-individual"};
@@ -160,6 +170,7 @@ static bool read_settings(struct stomp_command *command, struct stomp_subscripti
     struct gateway_consume *settings = &subscription->settings;
     bool browses = false, has_topic = false, is_durable = subscription->queue[0];
     if (!stomp_check_headers(frame, STOMP_ON_SUBSCRIBE, problem) ||
+        !check_durability(frame, problem) ||
         !read_mode(stomp_header(frame, "ack"), &subscription->mode, problem) ||
         !read_prefetch(frame, &settings->prefetch, problem) ||
         !read_switch(frame, "activemq.exclusive", &settings->exclusive, problem) ||
