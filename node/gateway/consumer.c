@@ -337,11 +337,16 @@ struct gateway_consumer *gateway_consume(struct gateway_session *session, struct
  * not received when the client left cannot have been its reason for leaving. */
 static uint64_t charged_tag(const struct gateway_consumer *consumer, enum gateway_ending ending)
 {
-    if (ending != GATEWAY_CLIENT_CLOSED || consumer->auto_ack || consumer->has_settled ||
+    if (ending != GATEWAY_CLIENT_CLOSED || consumer->auto_ack || consumer->is_excused ||
         consumer->retries_itself || list_empty(&consumer->written))
         return 0;
     const struct gateway_delivery *oldest = gateway_delivery_at(consumer->written.next);
     return oldest->end_offset <= consumer->seen_offset ? oldest->name.tag : 0;
+}
+
+void gateway_excuse(struct gateway_consumer *consumer)
+{
+    consumer->is_excused = true;
 }
 
 static void ignore(void *context, const qc_result *result)

@@ -290,7 +290,7 @@ void deliveries_restore(struct list *settling)
 static void end_settled(struct gateway_delivery *delivery)
 {
     delivery->consumer->settling--;
-    delivery->consumer->has_settled = true;
+    delivery->consumer->is_excused = true;
     delivery_free(delivery);
 }
 

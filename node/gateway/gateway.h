@@ -215,6 +215,8 @@ uint64_t gateway_credit(const struct gateway_consumer *consumer);
 /* Lets the leader search the whole queue, then withdraws the credit. What is left of that on
  * completion is for deliveries that are about to be written. */
 void gateway_drain(struct gateway_consumer *consumer, struct slice token);
+/* Its end as GATEWAY_CLIENT_CLOSED will charge no message. */
+void gateway_excuse(struct gateway_consumer *consumer);
 /* Ends it as GATEWAY_CLIENT_CLOSED; the consumer and its deliveries are invalid from now on. If an
  * open transaction has settled some of them, the others return when that ends. */
 void gateway_cancel(struct gateway_consumer *consumer, struct slice token);

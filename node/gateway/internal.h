@@ -151,7 +151,7 @@ struct gateway_consumer {
     qc_consumer *consumer; /* NULL until it is started. */
     bool is_starting;      /* The operation that starts it has not completed. */
     bool is_stopped; /* Cancelled or ended: what still arrives is left for the cluster to return. */
-    bool auto_ack, has_settled, retries_itself;
+    bool auto_ack, is_excused, retries_itself;
     bool is_cancelled;
     char *temporary_queue; /* Made for its topic, and deleted with it. */
     uint64_t credit;

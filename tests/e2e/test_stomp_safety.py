@@ -124,6 +124,20 @@ def test_a_poison_whose_consumers_leave_politely_dies_alone(broker, connect, que
     assert attempts(broker, f"DLQ.{queue}") == {0: 2}
 
 
+@pytest.mark.parametrize("acked", [None, 0, 1])
+@pytest.mark.parametrize("form", ["{0}.a,{0}.b", "{0}.*"])
+def test_a_subscription_to_several_queues_leaves_as_one(broker, connect, queue, form, acked):
+    for name in "ab":
+        fill(broker, f"{queue}.{name}", 1)
+    worker = connect().subscribe(form.format(queue))
+    messages = [worker.receive(), worker.receive()]
+    if acked is not None:
+        worker.call("ACK", {"id": messages[acked]["ack"]})
+    worker.call("DISCONNECT", {})
+    left = [attempts(broker, each["destination"].removeprefix("/queue/")) for each in messages]
+    assert left == {None: [{0: 1}, {0: 0}], 0: [{}, {0: 0}], 1: [{0: 0}, {}]}[acked]
+
+
 def test_an_error_that_is_no_fault_of_the_client_costs_no_attempt(broker, connect, queue):
     broker.qctl("policy", "set", f"{queue}.out", "max-length=0")
     fill(broker, queue, 2)

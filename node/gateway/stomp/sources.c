@@ -52,6 +52,8 @@ static void add_source(struct stomp_subscription *subscription,
 
 void stomp_source_free(struct stomp_source *source)
 {
+    if (source->subscription->first_source == source)
+        source->subscription->first_source = NULL;
     source->subscription->connection->source_count--;
     list_remove(&source->link);
     free(source);

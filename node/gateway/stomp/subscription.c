@@ -373,12 +373,24 @@ static bool id_is_taken(const struct stomp_connection *connection,
                                              version == STOMP_1_1 ? subscription : NULL, NULL);
 }
 
+/* Of several sources, only that of the first message can have made the client leave. */
+static void excuse_unless_first(struct stomp_source *source)
+{
+    struct stomp_subscription *subscription = source->subscription;
+    if (!subscription->first_source)
+        subscription->first_source = source;
+    else if (subscription->first_source != source)
+        gateway_excuse(source->consumer);
+}
+
 void stomp_write_delivery(void *self, void *owner, const struct gateway_delivery *delivery,
                           const qc_message *message)
 {
     struct stomp_connection *connection = self;
     const struct gateway_destination *source = &((struct stomp_source *)owner)->destination;
     struct stomp_subscription *subscription = ((struct stomp_source *)owner)->subscription;
+    if (delivery)
+        excuse_unless_first(owner);
     if (notes_order(subscription))
         put_u64(&subscription->written_tags, gateway_delivery_name(delivery).tag);
     struct stomp_writer *out = &connection->out;
@@ -483,6 +495,9 @@ static bool settle(struct stomp_command *command, qc_settlement how, const char 
     if (!(settle.last = find_named(command, name)))
         return false;
     struct stomp_subscription *subscription = subscription_of(settle.last);
+    struct stomp_source *first = subscription->first_source;
+    if (first && first != gateway_delivery_owner(settle.last))
+        gateway_excuse(first->consumer);
     if (notes_order(subscription))
         settle_earlier(command, &subscription->written_tags, settle);
     if (subscription->mode == ACK_INDIVIDUAL)

@@ -26,6 +26,8 @@ struct stomp_subscription {
     enum stomp_ack_mode mode;
     bool has_id; /* A client of 1.0 may give none; `id` is then the destination. */
     bool has_wildcard;
+    /* The source of its first message, which alone can be charged for a clean close. */
+    struct stomp_source *first_source;
     /* With cumulative acks over several sources: the tags of its unsettled messages, as written. */
     struct buffer written_tags;
 
