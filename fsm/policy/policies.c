@@ -74,11 +74,6 @@ uint64_t policies_generation(const struct policies *policies)
     return policies->generation;
 }
 
-size_t policies_count(const struct policies *policies)
-{
-    return policies->count;
-}
-
 /* A pattern that has ended gives the empty segment, which is a literal like any other. */
 static int wildcard_level(struct slice segment)
 {

@@ -33,7 +33,6 @@ bool policies_find(const struct policies *policies, struct policy_setting *setti
 /* Steps through the settings, most specific pattern first. `position` starts at 0. */
 bool policies_next(const struct policies *policies, size_t *position,
                    struct policy_setting *setting);
-size_t policies_count(const struct policies *policies);
 
 /* False, with nothing changed, if a new pattern would pass the limit. */
 bool policies_set(struct policies *policies, const struct policy_setting *setting);
