@@ -58,6 +58,15 @@ static bool is_searched(const struct task *task, struct slice queue)
            task_can_access(task, RIGHT_BROWSE, queue);
 }
 
+/* To a caller who may look nowhere, an empty answer would say that a stored message is gone. */
+static bool browses_anything(struct task *task)
+{
+    const struct session *session = session_find(task->fsm, task->caller->session);
+    return rights_has_anywhere(task->fsm, task->caller, RIGHT_BROWSE) ||
+           (session != NULL && !list_empty(&session->derived.queues)) ||
+           task_may(task, RIGHT_BROWSE, EVERY_NAME);
+}
+
 bool search_step(struct task *task, search_reporter *report)
 {
     struct scan scan = {.wants_messages = true,
@@ -66,7 +75,7 @@ bool search_step(struct task *task, search_reporter *report)
                         .found = task->cursor.numbers[SCAN_FOUND],
                         .most = task_count(task, "count", UINT64_MAX),
                         .task = task};
-    if (!scan_filter_open(&scan.filter, task))
+    if (!browses_anything(task) || !scan_filter_open(&scan.filter, task))
         return false;
     if (id_parse(task_text(task, "id"), &scan.walk.id))
         scan.walk.order = WALK_ONE_ID;

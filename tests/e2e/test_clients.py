@@ -188,14 +188,13 @@ def test_watchers_have_no_power(broker, queue):
     table = [(["queue", "show", queue], everyone), (["status"], everyone),
              (["clients"], {"monitor", "browse"}), (["consumers", queue], {"monitor", "browse"}),
              (["peek", queue], {"app", "browse"}), (["kick", "1"], set()),
+             (["why", id], {"app", "browse"}), (["find", "--id", id], {"app", "browse"}),
              (["queue", "pause", queue], set())]
     for arguments, allowed in table:
         for user in sorted(everyone):
             result = as_user(broker, user, *arguments, code=0 if user in allowed else 1)
             assert user in allowed or "lacks the right" in result.stderr
     for user in "monitor", "browse":
-        why = as_user(broker, user, "--json", "why", id, code=None)
-        assert ("a secret body" in why.stdout) == (user == "browse")
         as_user(broker, user, "recv", queue, code=1)
         as_user(broker, user, "send", queue, "x", code=1)
         metrics = Web(broker.node(2), basic(user)).call("GET", "/metrics").raw.decode()

@@ -123,6 +123,9 @@ static void lists_leave_out_what_is_not_the_users(void **state)
     id_format(step_publish(sender, "t", message_with("x")).id, id);
     const char *const why[] = {"id", id, NULL}, *const none[] = {NULL};
     assert_int_equal(rows_for(admin, user, "why", why), 1);
+    assert_denied(sender, "why", "id", id);
+    assert_denied(sender, "find", "id", id);
+    grant(admin, "s", "browse", "other");
     assert_int_equal(rows_for(admin, sender, "why", why), 0);
     const char *const lists[] = {"queue.list", "subscriptions", "policy.list", "user.list"};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
