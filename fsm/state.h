@@ -156,12 +156,19 @@ struct consumer_derived {
     bool is_candidate;                      /* Whether exclusive_candidates has it. */
 };
 
+/* The client that took a message with a receipt, which may outlast its session. */
+struct taker {
+    uint64_t id;
+    struct slice user;
+    struct client_origin origin;
+};
+
 struct consumer {
     uint64_t id;
     uint64_t number; /* Its session's name for it. */
     /* NULL once it is cancelled, and for the stand-in that holds a message taken with a receipt. */
     struct session *session;
-    uint64_t taken_by;   /* For such a stand-in, the id of the session that took the message. */
+    struct taker *taker; /* For such a stand-in, from version 1.1; otherwise NULL. */
     struct queue *queue; /* NULL once it has ended, for the reason in `ending`. */
     enum consumer_ending ending;
     struct slice name;

@@ -24,18 +24,20 @@ static void put_id(struct task *task, uint64_t id)
     put_if_known(task, "client", slice_of(id != 0 ? text : ""));
 }
 
-/* `session` is NULL if it has ended, and has left a message held by receipt. */
-static void put_client(struct task *task, uint64_t id, struct slice name,
-                       const struct session *session)
+/* `session` is NULL if it has ended. Then `taker`, if there is one, says who it was. */
+static void put_client(struct task *task, struct slice name, const struct session *session,
+                       const struct taker *taker)
 {
-    put_id(task, id);
+    struct taker who = session != NULL ? (struct taker){session->id, session->user, session->origin}
+                       : taker != NULL ? *taker
+                                       : (struct taker){0};
+    put_id(task, who.id);
     field_put_string(&task->row, "name", name);
-    if (session != NULL)
-        put_if_known(task, "user", session->user);
-    if (session != NULL && session->origin.node != 0) {
-        put_if_known(task, "address", slice_of(session->origin.address));
-        put_if_known(task, "protocol", slice_of(session->origin.protocol));
-        task_put_count(task, "node", session->origin.node);
+    put_if_known(task, "user", who.user);
+    if (who.origin.node != 0) {
+        put_if_known(task, "address", slice_of(who.origin.address));
+        put_if_known(task, "protocol", slice_of(who.origin.protocol));
+        task_put_count(task, "node", who.origin.node);
     }
     field_put_boolean(&task->row, "connected", session != NULL && session->connection != 0);
 }
@@ -64,7 +66,7 @@ static size_t list_client(struct task *task, const struct session *session, bool
     }
     if (count > 0 ||
         (sees_all && (session->connection != 0 || !list_empty(&session->derived.queues)))) {
-        put_client(task, session->id, session->name, session);
+        put_client(task, session->name, session, NULL);
         task_put_count(task, "consumers", count);
         task_put_count(task, "held", held);
         task_end_row(task);
@@ -113,8 +115,9 @@ static const char *state_name(const struct consumer *consumer)
 
 static void put_consumer(struct task *task, const struct consumer *consumer)
 {
-    uint64_t id = consumer->session != NULL ? consumer->session->id : consumer->taken_by;
-    put_client(task, id, consumer->name, session_find(task->fsm, id));
+    const struct taker *taker = consumer->taker;
+    put_client(task, consumer->name,
+               taker != NULL ? session_find(task->fsm, taker->id) : consumer->session, taker);
     field_put_string(&task->row, "queue", consumer->queue->base.name);
     put_if_known(task, "selector", selector_text(consumer->selector));
     task_put_count(task, "prefetch", consumer->prefetch);
@@ -149,7 +152,7 @@ static uint64_t return_receipts(struct fsm *fsm, uint64_t client)
     for (struct consumer *consumer;
          (consumer = btree_target(btree_seek(&fsm->consumers, key_of(id + 1)))) != NULL;) {
         id = consumer->id;
-        if (consumer->taken_by == client && consumer->held.count > 0) {
+        if (consumer->taker != NULL && consumer->taker->id == client && consumer->held.count > 0) {
             count += consumer->held.count;
             consumer_dismiss(fsm, consumer);
         }

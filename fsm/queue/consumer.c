@@ -43,6 +43,13 @@ struct consumer *consumer_open(struct fsm *fsm, uint64_t id, struct session *ses
     return consumer;
 }
 
+void consumer_set_taker(struct consumer *stand_in, struct taker taker)
+{
+    taker.user = name_copy(taker.user);
+    stand_in->taker = must_alloc(sizeof taker);
+    *stand_in->taker = taker;
+}
+
 static void consumer_free(struct fsm *fsm, struct consumer *consumer)
 {
     INVARIANT(consumer->due_ms == NEVER && !consumer->derived.scanned);
@@ -52,6 +59,9 @@ static void consumer_free(struct fsm *fsm, struct consumer *consumer)
         INVARIANT(btree_take(&consumer->branch->holders, key_of(consumer->origin), NULL));
     selector_free(consumer->selector);
     name_free(consumer->name);
+    if (consumer->taker != NULL)
+        name_free(consumer->taker->user);
+    free(consumer->taker);
     free(consumer);
 }
 

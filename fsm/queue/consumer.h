@@ -11,6 +11,8 @@ enum refusal consumer_check_new(const struct fsm *fsm, struct problem *problem);
  * consumer_refresh. */
 struct consumer *consumer_open(struct fsm *fsm, uint64_t id, struct session *session,
                                uint64_t number, struct queue *queue, struct slice name);
+/* Keeps a copy of `taker`. */
+void consumer_set_taker(struct consumer *stand_in, struct taker taker);
 /* Call it after a consumer has gained or lost deliveries, credit or its connection, so that its
  * queue may deliver. Frees a consumer that has no session and nothing left to do. */
 void consumer_changed(struct fsm *fsm, struct consumer *consumer);

@@ -448,8 +448,11 @@ static void hold(struct fsm *fsm, struct consumer *consumer, const struct settle
 {
     struct consumer *stand_in =
         consumer_open(fsm, ++fsm->last_id, NULL, 0, consumer->queue, consumer->name);
-    if (fsm->version >= VERSION_1_1)
-        stand_in->taken_by = consumer->session ? consumer->session->id : consumer->taken_by;
+    const struct session *session = consumer->session;
+    if (session != NULL && fsm->version >= VERSION_1_1)
+        consumer_set_taker(stand_in, (struct taker){session->id, session->user, session->origin});
+    else if (consumer->taker != NULL)
+        consumer_set_taker(stand_in, *consumer->taker);
     lease_move(fsm, consumer, stand_in, settle->tag);
     extend(fsm, stand_in, settle);
     consumer_changed(fsm, stand_in);

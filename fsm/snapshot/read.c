@@ -255,6 +255,16 @@ static void load_producers(struct fsm *fsm, struct reader *in)
         producer_load(&fsm->producers[generation], in);
 }
 
+static void load_taker(struct consumer *consumer, struct reader *in)
+{
+    struct taker taker = {.id = get_varint(in)};
+    if (taker.id == 0)
+        return;
+    taker.user = get_bytes(in);
+    taker.origin = client_origin_get(in);
+    consumer_set_taker(consumer, taker);
+}
+
 static void load_consumer(struct fsm *fsm, struct reader *in)
 {
     struct slice name = get_bytes(in);
@@ -290,7 +300,7 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     if (fsm->version >= VERSION_1_1) {
         consumer->oldest_since_ms = get_varint(in);
         load_pause(fsm, consumer, in);
-        consumer->taken_by = get_varint(in);
+        load_taker(consumer, in);
     }
     if (flags & HOLDS_FOR_BRANCH)
         load_stand_in(fsm, consumer, in);

@@ -159,7 +159,12 @@ static void freeze_consumer(struct fsm_frozen *frozen, const void *target)
             flag(consumer->pause_timed_out, PAUSE_TIMED_OUT) | flag(consumer->proxy, IS_PROXY));
     put_selector(out, consumer->selector);
     if (frozen->version >= VERSION_1_1)
-        PUT_NUMBERS(out, consumer->oldest_since_ms, consumer->pause_until_ms, consumer->taken_by);
+        PUT_NUMBERS(out, consumer->oldest_since_ms, consumer->pause_until_ms,
+                    consumer->taker ? consumer->taker->id : 0);
+    if (consumer->taker != NULL) {
+        put_bytes(out, consumer->taker->user);
+        client_origin_put(out, &consumer->taker->origin);
+    }
     if (consumer->branch != NULL) {
         put_bytes(out, consumer->branch->xid);
         put_varint(out, consumer->origin);

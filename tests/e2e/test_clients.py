@@ -164,7 +164,8 @@ def test_each_http_receiver_is_a_client_of_its_own(broker, queue):
     row, = wait_until(lambda: [each for each in admin.items("/v1/consumers", queue=queue)
                                if not each["connected"]], "the session to end")
     assert (row["state"], row["client"]) == ("receipt", spared["client"])
-    assert row["name"] == f"http:{spared['address']}"
+    for field in "name", "user", "address", "protocol", "node":
+        assert row[field] == spared[field]
     assert admin.call("DELETE", f"/v1/clients/{row['client']}").json["returned"] == 1
     admin.settle(message, "ack", status=409)
     assert_returned_uncounted(broker, queue, 1)
