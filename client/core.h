@@ -181,5 +181,7 @@ void session_refuse(qc_client *client, const struct failure *failure);
 
 /* qc_admin_step with its arguments, the cursor included, already encoded. */
 qc_status admin_step_fields(qc_client *client, const char *verb, struct slice fields);
+qc_status admin_step_fields_async(qc_client *client, const char *verb, struct slice fields,
+                                  qc_done *done, void *context);
 
 #endif

@@ -8,8 +8,8 @@
 /* Between the steps of a verb that only waits for the cluster to reach a goal. */
 enum { GOAL_PAUSE_MS = 20 };
 
-static qc_status start_step(qc_client *client, const char *verb, struct slice fields, qc_done *done,
-                            void *context)
+qc_status admin_step_fields_async(qc_client *client, const char *verb, struct slice fields,
+                                  qc_done *done, void *context)
 {
     struct call call = {slice_of(verb), fields};
     qc_status status = client_admit(client, done);
@@ -65,8 +65,9 @@ qc_status qc_admin_step_async(qc_client *client, const char *verb, const char *c
     if (cursor)
         field_put_string(&fields, "cursor", slice_of(cursor));
     if (status == QC_OK)
-        status = fields.failed ? client_lack_memory(client)
-                               : start_step(client, verb, buffer_slice(&fields), done, context);
+        status = fields.failed
+                     ? client_lack_memory(client)
+                     : admin_step_fields_async(client, verb, buffer_slice(&fields), done, context);
     buffer_release(&fields);
     return status;
 }
@@ -86,9 +87,10 @@ qc_status qc_edit_async(qc_client *client, const qc_message *changes, const char
         message_put(&encoded, &changes->parts);
         field_put_bytes(&fields, "changes", FIELD_BYTES, buffer_slice(&encoded));
     }
-    qc_status status = fields.failed || encoded.failed
-                           ? client_lack_memory(client)
-                           : start_step(client, "edit", buffer_slice(&fields), done, context);
+    qc_status status =
+        fields.failed || encoded.failed
+            ? client_lack_memory(client)
+            : admin_step_fields_async(client, "edit", buffer_slice(&fields), done, context);
     buffer_release(&encoded);
     buffer_release(&fields);
     return status;
@@ -103,7 +105,8 @@ qc_status qc_edit(qc_client *client, const qc_message *changes, const char *cons
 qc_status admin_step_fields(qc_client *client, const char *verb, struct slice fields)
 {
     struct blocked call;
-    return BLOCK(&call, client, 0, start_step(client, verb, fields, blocked_done, &call));
+    return BLOCK(&call, client, 0,
+                 admin_step_fields_async(client, verb, fields, blocked_done, &call));
 }
 
 qc_status qc_admin_step(qc_client *client, const char *verb, const char *const *arguments,

@@ -4,7 +4,7 @@ import {counted} from "./format.js";
 
 /**
  * @typedef {{name: string, label: string, value?: string, hint?: string, long?: boolean,
- *   required?: boolean, choices?: string[]}} Field
+ *   required?: boolean, secret?: boolean, choices?: string[]}} Field
  * @typedef {{title: string, text?: string, fields?: Field[], verb: string, danger?: boolean,
  *   count?: (values: Record<string, string>) => Promise<number>, allowsNone?: boolean,
  *   submit: (values: Record<string, string>, hits?: number) => Promise<unknown>}} Question
@@ -14,10 +14,11 @@ import {counted} from "./format.js";
 const TYPING_PAUSE_MS = 300;
 
 /** @param {Field} field @returns {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} */
-function control({name, value, hint = "", long, required = false, choices}) {
+function control({name, value, hint = "", long, required = false, secret, choices}) {
   const element = choices
     ? el("select", {name}, ...choices.map((choice) => el("option", {}, choice)))
-    : el(long ? "textarea" : "input", {name, placeholder: hint, spellcheck: "false"});
+    : el(long ? "textarea" : "input", {name, placeholder: hint, spellcheck: "false",
+      ...secret ? {type: "password", autocomplete: "new-password"} : {}});
   if (value !== undefined) element.value = value;
   element.required = required;
   return element;

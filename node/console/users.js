@@ -1,13 +1,51 @@
 // Users and their rights.
 import {call, path} from "./api.js";
 import {ask} from "./dialog.js";
-import {bar, button, el} from "./dom.js";
+import {bar, button, el, toast} from "./dom.js";
 import {listPage} from "./listing.js";
 
 /**
  * @typedef {{pattern: string, rights: string}} Grant
  * @typedef {{name: string, grants: Grant[]}} User
  */
+
+/** @type {import("./dialog.js").Field[]} */
+const PASSWORD_FIELDS = [
+  {name: "password", label: "Password", secret: true, required: true},
+  {name: "again", label: "Once more", secret: true, required: true},
+];
+
+/** @param {Record<string, string>} given @returns {string} */
+function passwordBody({password, again}) {
+  if (password !== again) throw new Error("The two passwords differ.");
+  return JSON.stringify({password});
+}
+
+/** @param {() => void} changed */
+function add(changed) {
+  ask({
+    title: "Add a user",
+    text: "It has no rights until you grant some.",
+    fields: [{name: "user", label: "Name", required: true}, ...PASSWORD_FIELDS],
+    verb: "Add",
+    submit: (given) => call("POST", path`users/${given.user}`, {}, passwordBody(given)).then(changed),
+  });
+}
+
+/** @param {string} user */
+function changePassword(user) {
+  ask({
+    title: `Change the password of ${user}`,
+    text: "Its connections end, and what they hold goes back without counting as an attempt.",
+    fields: PASSWORD_FIELDS,
+    verb: "Change",
+    danger: true,
+    async submit(given) {
+      await call("PUT", path`users/${user}/password`, {}, passwordBody(given));
+      toast(`Changed the password of ${user}.`);
+    },
+  });
+}
 
 /** @param {string} user @param {() => void} changed */
 function grant(user, changed) {
@@ -56,8 +94,8 @@ export function usersPage(page) {
   listPage(page, {
     title: "Users",
     route: "users",
-    about: "Without admin on > you see only yourself. Add a user with qctl user add, and change a password " +
-      "with qctl user passwd: they hash it before it leaves your machine.",
+    about: "Without admin on > you see only yourself.",
+    add: button("Add a user", () => add(page.refresh), {kind: "primary"}),
     /** @type {import("./dom.js").Column<User>[]} */
     columns: [
       {title: "User", cell: ({name}) => name},
@@ -65,6 +103,7 @@ export function usersPage(page) {
         grants.length ? grants.map((granted) => grantLine(name, granted)) : "–"},
       {title: "", kind: "number", cell: ({name}) => [
         button("Grant", () => grant(name, page.refresh), {key: `grant ${name}`}), " ",
+        button("Password", () => changePassword(name), {key: `password ${name}`}), " ",
         button("Remove", () => remove(name, page.refresh), {kind: "danger", key: `remove ${name}`})]},
     ],
   });

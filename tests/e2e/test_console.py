@@ -351,6 +351,48 @@ def test_an_administrator_grants_revokes_and_removes(guarded, console):
     guarded.node(1).wait_log("user ann: user.remove user=shop")
 
 
+def logged_in(node, user, password):
+    return Web(node, {"Authorization": f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"})
+
+
+def test_an_administrator_adds_a_user_and_changes_its_password(guarded, console):
+    node = guarded.node(1)
+    guarded.qctl("user", "grant", "shop", "admin", ">")
+    console.log_in(node, "shop", "sesame")
+    console.open("users")
+    console.press("Add a user")
+    console.type("user", "bob")
+    console.type("password", 'fïrst "one"')
+    console.type("again", "fïrst", Keys.ENTER)
+    console.expect("The two passwords differ", without=["fïrst"])
+    console.screenshot("add-user")
+    console.type("again", ' "one"')
+    console.confirm("Add")
+    logged_in(node, "bob", 'fïrst "one"').get("/v1/status")
+    console.press("Password", "//tr[td='bob']")
+    console.type("password", "second")
+    console.type("again", "second")
+    console.confirm("Change")
+    logged_in(node, "bob", "second").get("/v1/status")
+    node.wait_log("user shop: user.passwd user=bob")
+    assert "rst" not in node.log and "=second" not in node.log
+
+
+def test_a_user_changes_only_its_own_password_and_the_old_one_ends(guarded):
+    node, new = guarded.node(1), '{"password": "new"}'
+    shop = logged_in(node, "shop", "sesame")
+    Web(node).post("/v1/users/bob", new, status=401)
+    shop.post("/v1/users/bob", new, status=403)
+    shop.call("PUT", "/v1/users/bob/password", new, status=403)
+    for body in "", "hunter2", '{"password": ""}', '{"password": 1}', '{"password": "a", "b": 1}', \
+            f'{{"password": "{"x" * 1025}"}}':
+        error = shop.call("PUT", "/v1/users/shop/password", body, status=400).json["error"]
+        assert "1 to 1024 bytes" in error and "hunter2" not in error
+    shop.call("PUT", "/v1/users/shop/password", new)
+    shop.get("/v1/status", status=401)
+    logged_in(node, "shop", "new").get("/v1/status")
+
+
 def test_a_monitor_sees_figures_but_no_bodies_and_changes_nothing(guarded, console):
     guarded.qctl("user", "grant", "shop", "monitor", ">")
     console.log_in(guarded.node(1), "shop", "sesame")
@@ -361,7 +403,7 @@ def test_a_monitor_sees_figures_but_no_bodies_and_changes_nothing(guarded, conso
     console.screenshot("monitor")
     console.open("clients")
     console.expect("shop", "http · node 1")
-    web = Web(guarded.node(1), {"Authorization": f"Basic {b64encode(b'shop:sesame').decode()}"})
+    web = logged_in(guarded.node(1), "shop", "sesame")
     assert list(web.items("/v1/users")) == [
         {"name": "shop", "grants": [{"pattern": ">", "rights": "monitor"}]}]
     web.call("PUT", "/v1/users/shop/grants/%3E", rights="admin", status=403)

@@ -38,6 +38,7 @@ struct http_gateway {
     size_t pool_size, receiver_count;
     struct io_timer *sweep;
     struct login_limit login_limit;
+    size_t hash_count; /* New passwords that are being hashed. */
     bool stopping;
 };
 
@@ -56,7 +57,7 @@ struct exchange {
     bool begun, suspended;
 
     struct pooled *pooled;
-    /* A long poll's state, and how to end its wait when the node stops. */
+    /* The state of a long poll or a hash, and how to end its wait when the node stops. */
     void *work;
     void (*abandon)(struct exchange *exchange);
 
@@ -131,6 +132,8 @@ qc_client *pool_client(const struct exchange *exchange);
 /* If the refusal is of the client's login, counts that failure and has later requests log in anew.
  */
 void pool_note_refusal(struct exchange *exchange, qc_refusal refusal);
+/* Lends the exchange's client to no later request. */
+void pool_retire(struct exchange *exchange);
 void pool_return(struct exchange *exchange);
 
 /* The routes' handlers. */
@@ -145,6 +148,7 @@ void serve_peek(struct exchange *exchange);
 void serve_why(struct exchange *exchange);
 void serve_totals(struct exchange *exchange);
 void serve_policy(struct exchange *exchange);
+void serve_password(struct exchange *exchange);
 void serve_metrics(struct exchange *exchange);
 void serve_health(struct exchange *exchange);
 void serve_readiness(struct exchange *exchange);

@@ -250,6 +250,11 @@ qc_client *pool_client(const struct exchange *exchange)
     return exchange->pooled->client;
 }
 
+void pool_retire(struct exchange *exchange)
+{
+    exchange->pooled->retired = true;
+}
+
 void pool_note_refusal(struct exchange *exchange, qc_refusal refusal)
 {
     struct pooled *pooled = exchange->pooled;

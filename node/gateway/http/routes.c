@@ -45,6 +45,8 @@ const struct route http_routes[] = {
     {"DELETE", "/v1/clients/{client}", serve_row, "kick", {NULL}, false},
     {"GET",    "/v1/consumers", serve_list, "consumers", {"queue", "cursor"}, false},
     {"GET",    "/v1/users", serve_list, "user.list", {"cursor"}, false},
+    {"POST",   "/v1/users/{user}", serve_password, "user.add", {NULL}, true},
+    {"PUT",    "/v1/users/{user}/password", serve_password, "user.passwd", {NULL}, true},
     {"DELETE", "/v1/users/{user}", serve_row, "user.remove", {NULL}, false},
     {"PUT",    "/v1/users/{user}/grants/{pattern}", serve_row, "user.grant", {"rights"}, false},
     {"DELETE", "/v1/users/{user}/grants/{pattern}", serve_row, "user.revoke", {"rights"}, false},
