@@ -11,7 +11,7 @@ static const struct {
 } sections[] = {
     {"Messages", {send_commands, recv_commands, settle_commands, work_commands}},
     {"Failures",
-     {peek_commands, why_commands, trace_commands, reasons_commands, redrive_commands,
+     {peek_commands, why_commands, replay_commands, reasons_commands, redrive_commands,
       edit_commands, xa_commands}},
     {"Queues and topics", {queue_commands, subscription_commands}},
     {"Policies", {policy_commands}},

@@ -7,7 +7,7 @@
 
 extern const struct qctl_command send_commands[], recv_commands[], settle_commands[],
     work_commands[];
-extern const struct qctl_command peek_commands[], why_commands[], trace_commands[],
+extern const struct qctl_command peek_commands[], why_commands[], replay_commands[],
     redrive_commands[], xa_commands[];
 extern const struct qctl_command reasons_commands[], edit_commands[];
 extern const struct qctl_command queue_commands[], subscription_commands[], policy_commands[];
