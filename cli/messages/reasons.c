@@ -53,6 +53,17 @@ static int compare_groups(const void *a, const void *b)
     return slice_compare(slice_of(text_of(left, "selector")), slice_of(text_of(right, "selector")));
 }
 
+/* A reason that is shown with escapes, such as a stack trace, could not be copied to --reason. Its
+ * kind has spaces in their place. */
+static const char *shown_reason(const json_t *group)
+{
+    const char *reason = text_of(group, "reason"), *kind = text_of(group, "kind");
+    for (const char *at = reason; at && kind && *at; at++)
+        if ((unsigned char)*at < ' ')
+            return kind;
+    return reason;
+}
+
 static void suggest_next_step(const char *queue, const char *reason)
 {
     char *queue_word = shown_shell_word(queue),
@@ -80,11 +91,11 @@ static void print_groups(const struct qctl_call *call, json_t *groups)
         table_number(&table, count_of(sorted[i]));
         table_text(&table, text_of(sorted[i], "origin"));
         table_text(&table, text_of(sorted[i], "cause"));
-        table_text(&table, text_of(sorted[i], "reason"));
+        table_text(&table, shown_reason(sorted[i]));
     }
     table_print(&table);
     if (!call->json && count > 0)
-        suggest_next_step(call->words[0], text_of(sorted[0], "reason"));
+        suggest_next_step(call->words[0], shown_reason(sorted[0]));
     else if (!call->json)
         say_note("no dead letters");
     free((void *)sorted);

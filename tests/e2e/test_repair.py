@@ -197,3 +197,10 @@ def test_a_move_outlasts_its_client_and_its_leader_and_an_edit_outlasts_a_restar
     moved = stored(cluster, "to")
     assert [row["id"] for row in moved] == ids and stored(cluster, "from") == []
     assert moved[0]["body"] == "mended"
+
+
+def test_a_reason_of_several_lines_is_selected_as_it_is_shown(node, queue):
+    node.qctl("send", queue, "x")
+    node.qctl("recv", queue, "--reject", "--reason", "Traceback:\n\tKeyError")
+    shown = node.qctl("reasons", f"DLQ.{queue}").stdout.splitlines()[1].split("rejected")[1].strip()
+    assert len(node.json("peek", f"DLQ.{queue}", "--reason", shown)) == 1
