@@ -98,7 +98,8 @@ static int run_restore(struct qctl_call *call)
 
 const struct qctl_command backup_commands[] = {
     {"backup", "FILE", 1, 1, run_backup, "Save the state of one moment, while serving",
-     "FILE is replaced only by a whole backup that is on disk. - means stdout.",
+     "FILE is replaced only by a whole backup that is on disk. - means stdout.\n"
+     "Temporary queues, and what queues retain for replay, are left out.",
      FLAGS({OPT_CHECK, "Only verify that FILE, or - for stdin, is whole; needs no node"}),
      "qctl backup monday.rqb\n"
      "qctl backup - | gzip >monday.rqb.gz\n"

@@ -116,7 +116,8 @@ static int run_resume(struct qctl_call *call)
 
 static int run_delete(struct qctl_call *call)
 {
-    int code = ask_consent(call, "delete %s with its messages and subscriptions", call->words[0]);
+    int code = ask_consent(call, "delete %s with its subscriptions and messages, retained ones too",
+                           call->words[0]);
     if (code == EXIT_DONE)
         code = on_queue(call, "queue.delete");
     return code ? code : report_change(call, "deleted", true, "deleted");
@@ -173,6 +174,7 @@ const struct qctl_command queue_commands[] = {
            {OPT_DRY_RUN, "Only count them"}, {OPT_FORCE, "Do not ask; needed without a terminal"}),
      "qctl queue purge orders --selector \"region = 'test'\" --force"},
     {"queue delete", "NAME", 1, 1, run_delete, "Delete a queue, its messages and subscriptions",
-     NULL, FLAGS({OPT_FORCE, "Do not ask; needed without a terminal"}), "qctl queue delete orders"},
+     "What it retains goes too, so replay cannot undo this.",
+     FLAGS({OPT_FORCE, "Do not ask; needed without a terminal"}), "qctl queue delete orders"},
     {0},
 };

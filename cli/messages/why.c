@@ -185,8 +185,9 @@ static int run_why(struct qctl_call *call)
     if ((code != EXIT_DONE && !malformed) || copies > 0)
         return code;
     say_done(call, json_pack("{sssb}", "id", call->words[0], "stored", false),
-             "%s  not stored: settled (acked, purged or discarded), or unknown to this cluster",
-             call->words[0]);
+             "%s  not stored: settled (acked, purged or discarded), or unknown to this cluster%s",
+             call->words[0],
+             call_has(call, OPT_USER) ? ", or in a queue that you may not browse" : "");
     return EXIT_NOTHING;
 }
 

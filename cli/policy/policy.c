@@ -67,7 +67,8 @@ static int list_policies(const struct qctl_call *call, bool as_file)
     else
         settings_print(&settings, call);
     if (code == EXIT_DONE && settings.count == 0 && !call->json)
-        say_note("no policies are set; for the defaults: qctl policy show QUEUE");
+        say_note("no policies are set on patterns that you administer; for what applies to a "
+                 "queue: qctl policy show QUEUE");
     settings_release(&settings);
     return code;
 }

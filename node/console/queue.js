@@ -52,7 +52,7 @@ function send(name, changed) {
 function remove(name) {
   ask({
     title: `Delete ${name}?`,
-    text: "This destroys the queue with its messages and subscriptions, and cannot be undone.",
+    text: "This destroys the queue with its subscriptions and messages, retained ones too. It cannot be undone.",
     verb: "Delete it with",
     danger: true,
     async count() {
