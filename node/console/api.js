@@ -22,6 +22,8 @@
  * @typedef {Record<string, string | number | undefined>} Query
  */
 
+const PASSING = ["unreachable", "not-done", "outcome-unknown"], RETRY_MS = 1000;
+
 export class Refusal extends Error {
   /** @param {string} message @param {string} code */
   constructor(message, code) {
@@ -65,15 +67,20 @@ export async function call(method, route, query = {}, body = undefined) {
 }
 
 /**
- * Gives each page of a list to `take`, until that returns false.
+ * Gives each page of a list to `take`, until that returns false. While the cluster does not answer,
+ * a page is asked for again for as long as `waits` returns true.
  * @param {string} route @param {Query} query @param {(items: any[], last: boolean) => boolean} take
- * @returns {Promise<void>}
+ * @param {(error: Refusal) => boolean} [waits] @returns {Promise<void>}
  */
-export async function eachPage(route, query, take) {
-  let page = await call("GET", route, query);
-  while (take(page.items, !page.cursor) && page.cursor) {
-    page = await call("GET", route, {...query, cursor: page.cursor});
-  }
+export async function eachPage(route, query, take, waits = () => false) {
+  /** @type {(cursor?: string) => Promise<any>} */
+  const get = (cursor) => call("GET", route, {...query, cursor}).catch(async (error) => {
+    if (!PASSING.includes(error.code) || !waits(error)) throw error;
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    return get(cursor);
+  });
+  let page = await get();
+  while (take(page.items, !page.cursor) && page.cursor) page = await get(page.cursor);
 }
 
 /** @param {string} route @param {Query} [query] @returns {Promise<any[]>} */

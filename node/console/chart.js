@@ -99,18 +99,22 @@ function chart(title, names, format) {
 export function flowCharts() {
   const depths = chart("Depth", ["waiting", "held"], count);
   const rates = chart("Rates", ["in", "acked", "dead"], rate);
-  /** @type {Sample | undefined} */
-  let before;
+  /** @type {Map<string, Queue>} */
+  let before = new Map();
+  let beforeTime = 0;
   /** @param {Queue[]} queues */
   function add(queues) {
     /** @type {(of: (queue: Queue) => number) => number} */
     const sum = (of) => queues.reduce((total, queue) => total + of(queue), 0);
     const time = performance.now(), held = sum((queue) => queue.held);
-    const values = [sum(arrived), sum((q) => q.acked), sum((q) => q.dead_lettered)];
-    const since = before || {time: time - 1, values};
+    // Queue by queue, since the counters of one that has just been loaded are no rise.
+    /** @type {(of: (queue: Queue) => number) => number} */
+    const perSecond = (of) => 1000 / (time - beforeTime) *
+      sum((queue) => Math.max(of(queue) - of(before.get(queue.name) || queue), 0));
     depths.add([sum(depth) - held, held]);
-    rates.add(values.map((value, i) => 1000 * Math.max(value - since.values[i], 0) / (time - since.time)));
-    before = {time, values};
+    rates.add([perSecond(arrived), perSecond((q) => q.acked), perSecond((q) => q.dead_lettered)]);
+    before = new Map(queues.map((queue) => [queue.name, queue]));
+    beforeTime = time;
   }
   return {element: el("div", {class: "columns"}, depths.element, rates.element), add};
 }

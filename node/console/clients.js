@@ -3,7 +3,7 @@ import {call, list, path} from "./api.js";
 import {ask} from "./dialog.js";
 import {badge, button, card, el, fill, link, note, textOf, toast} from "./dom.js";
 import {count, counted, duration} from "./format.js";
-import {listPage, pagedTable} from "./listing.js";
+import {listLoader, listPage, pagedTable} from "./listing.js";
 
 /**
  * @typedef {import("./dom.js").Page} Page
@@ -105,13 +105,14 @@ export function consumersPage(page) {
  * @returns {{element: HTMLElement, load: (expected: boolean) => Promise<void>}}
  */
 export function queueConsumers(queue, changed) {
-  const rows = pagedTable(QUEUE_PAGE_ROWS), element = card("Consumers", [], rows.element);
+  const rows = pagedTable(QUEUE_PAGE_ROWS), loader = listLoader("consumers", {queue}, changed);
+  const element = card("Consumers", [], loader.element, rows.element);
   element.hidden = true;
   /** @param {boolean} expected */
   async function load(expected) {
     element.hidden = !expected;
     if (!expected) return;
-    await list("consumers", {queue}).then(
+    await loader.load().then(
       (all) => rows.show(consumerColumns(changed), all.sort(longestHeldFirst), "None."),
       (error) => fill(rows.element, note(textOf(error))));
   }

@@ -60,8 +60,9 @@ export function deadLetters(queue, changed, show) {
     const mine = ++latest;
     /** @type {Map<string, Group>} */
     const groups = new Map();
+    const wanted = () => mine === latest && element.isConnected;
     await eachPage(path`queues/${queue}/reasons`, {}, (/** @type {Group[]} */ items, last) => {
-      if (mine !== latest || !element.isConnected) return false;
+      if (!wanted()) return false;
       for (const item of items) {
         const key = JSON.stringify([item.origin, item.cause, item.kind || item.reason]);
         groups.set(key, merged(groups.get(key), item));
@@ -71,7 +72,7 @@ export function deadLetters(queue, changed, show) {
       rows.show(columns, [...groups.values()].sort((a, b) => b.count - a.count), "None yet.");
       fill(progress, !last && note(more ? "Still counting…" : "Only the first messages were counted."));
       return more;
-    }).catch((error) => fill(rows.element, note(textOf(error))));
+    }, wanted).catch((error) => fill(rows.element, note(textOf(error))));
   }
   return {element, load};
 }

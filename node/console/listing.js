@@ -1,5 +1,5 @@
 // Long lists, a page at a time.
-import {list} from "./api.js";
+import {eachPage} from "./api.js";
 import {bar, button, el, fill, note, table} from "./dom.js";
 import {count} from "./format.js";
 
@@ -8,7 +8,37 @@ import {count} from "./format.js";
  * @typedef {import("./dom.js").Column<Row>} Column
  */
 
-const PAGE_ROWS = 100;
+const PAGE_ROWS = 100, FIRST_LOAD_ROWS = 1000;
+
+/**
+ * Loads the start of a route's list, and more of it on request, since a page does so every second.
+ * `element` says when that is only a part.
+ * @param {string} route @param {import("./api.js").Query} query @param {() => void} refresh
+ * @returns {{element: HTMLElement, load: (whole?: boolean) => Promise<any[]>}}
+ */
+export function listLoader(route, query, refresh) {
+  const element = el("div");
+  let wanted = FIRST_LOAD_ROWS;
+  const more = () => button("Load more", () => {
+    wanted *= 4;
+    refresh();
+  });
+  async function load(whole = false) {
+    /** @type {any[]} */
+    let rows = [];
+    let complete = false;
+    await eachPage(route, {...query, at_least: whole ? undefined : wanted}, (items, last) => {
+      rows = rows.concat(items);
+      complete = last;
+      return whole || rows.length < wanted;
+    });
+    fill(element, !complete && bar(
+      note(`Only the first ${count(rows.length)} are loaded, so totals and order leave out the rest.`),
+      more()));
+    return rows;
+  }
+  return {element, load};
+}
 
 /**
  * A table that keeps its page while its rows change.
@@ -49,7 +79,7 @@ function wordsOf(value) {
 }
 
 /**
- * A page that is a route's list, with a filter.
+ * A page that is a route's list, with a filter that searches all of it.
  * @template {object} Row
  * @param {import("./dom.js").Page} page
  * @param {{title: string, route: string, about: string, add?: HTMLElement, columns: Column<Row>[],
@@ -57,7 +87,7 @@ function wordsOf(value) {
  */
 export function listPage(page, {title, route, about, add, columns, order}) {
   const filter = el("input", {"type": "search", "placeholder": "Filter", "aria-label": "Filter"});
-  const rows = pagedTable();
+  const rows = pagedTable(), loader = listLoader(route, {}, page.refresh);
   /** @type {Row[] | undefined} */
   let all;
   function draw() {
@@ -67,11 +97,13 @@ export function listPage(page, {title, route, about, add, columns, order}) {
   filter.addEventListener("input", () => {
     rows.rewind();
     draw();
+    page.refresh();
   });
-  page.show(bar(el("h1", {}, title), filter, add), el("section", {class: "card"}, note(about), rows.element));
+  page.show(bar(el("h1", {}, title), filter, add),
+    el("section", {class: "card"}, note(about), loader.element, rows.element));
   page.poll(async () => {
     try {
-      all = await list(route);
+      all = await loader.load(filter.value.trim() !== "");
     } catch (error) {
       all = undefined;
       fill(rows.element, note("The list is not available."));

@@ -94,14 +94,18 @@ export function messageList(queue, typed = "") {
     /** @type {Copy[]} */
     let found = [];
     const route = queue ? path`queues/${queue}/messages` : "messages";
+    const wanted = () => mine === latest && rows.isConnected;
+    /** @param {unknown} error */
+    function showError(error) {
+      if (wanted()) fill(rows, el("p", {class: "bad", role: "alert"}, textOf(error)));
+      return wanted();
+    }
     await eachPage(route, {...filter, [queue ? "limit" : "count"]: limit}, (items, last) => {
-      if (mine !== latest || !rows.isConnected) return false;
+      if (!wanted()) return false;
       found = [...found, ...items.map(preview)].slice(0, limit);
       draw(found, last || found.length >= limit);
       return found.length < limit;
-    }).catch((error) => {
-      if (mine === latest) fill(rows, el("p", {class: "bad", role: "alert"}, textOf(error)));
-    });
+    }, showError).catch(showError);
   }
   /** @param {Query} wanted */
   function search(wanted) {

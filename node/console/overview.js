@@ -1,10 +1,10 @@
 // The first page: the cluster, and all queues.
-import {call, list, path} from "./api.js";
+import {call, path} from "./api.js";
 import {depth, flowCharts, rateMeter} from "./chart.js";
 import {ask} from "./dialog.js";
 import {badge, bar, button, card, el, fill, link, note} from "./dom.js";
 import {bytes, count, counted, duration, rate} from "./format.js";
-import {pagedTable} from "./listing.js";
+import {listLoader, pagedTable} from "./listing.js";
 
 /**
  * @typedef {import("./api.js").Queue} Queue
@@ -89,10 +89,10 @@ function createQueue() {
   });
 }
 
-/** @returns {{element: HTMLElement, update: (queues: Queue[]) => void}} */
-function queueList() {
+/** @param {() => void} refresh @returns {{element: HTMLElement, load: () => Promise<Queue[]>}} */
+function queueList(refresh) {
   const filter = el("input", {"type": "search", "placeholder": "Filter", "aria-label": "Filter queues"});
-  const rows = pagedTable(), withRates = rateMeter();
+  const rows = pagedTable(), withRates = rateMeter(), loader = listLoader("queues", {}, refresh);
   /** @type {RatedQueue[]} */
   let all = [];
   let order = "Queue";
@@ -109,13 +109,16 @@ function queueList() {
     order = chosen;
     rows.rewind();
     draw();
+    refresh();
   }
   filter.addEventListener("input", () => reorder(order));
   return {
-    element: card("Queues", [filter, button("Create a queue", createQueue)], rows.element),
-    update(queues) {
-      all = withRates(queues);
+    element: card("Queues", [filter, button("Create a queue", createQueue)], loader.element, rows.element),
+    async load() {
+      // The deepest queue, or the one that is looked for, may be the last.
+      all = withRates(await loader.load(order !== "Queue" || filter.value.trim() !== ""));
       draw();
+      return all;
     },
   };
 }
@@ -123,7 +126,7 @@ function queueList() {
 /** @param {import("./dom.js").Page} page */
 export function overviewPage(page) {
   const summary = el("span", {class: "faint"}), nodes = el("div", {class: "columns"});
-  const charts = flowCharts(), queues = queueList();
+  const charts = flowCharts(), queues = queueList(page.refresh);
   page.show(bar(el("h1", {}, "Cluster"), summary), nodes, charts.element, queues.element);
   /** @type {import("./api.js").Member[]} */
   let members = [];
@@ -147,8 +150,7 @@ export function overviewPage(page) {
     }
   }
   page.poll(async () => {
-    const [all] = await Promise.all([list("queues"), updateNodes()]);
+    const [all] = await Promise.all([queues.load(), updateNodes()]);
     charts.add(all);
-    queues.update(all);
   });
 }

@@ -52,7 +52,7 @@ function send(name, changed) {
 function remove(name) {
   ask({
     title: `Delete ${name}?`,
-    text: "This destroys the queue with its subscriptions and messages, retained ones too. It cannot be undone.",
+    text: "This destroys the queue with its subscriptions and messages, retained ones too, for good.",
     verb: "Delete it with",
     danger: true,
     async count() {

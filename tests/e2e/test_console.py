@@ -3,6 +3,7 @@
 import re
 import shutil
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from selenium import webdriver
@@ -440,15 +441,34 @@ def test_what_users_wrote_stays_text(console):
         assert console.driver.find_elements(By.CSS_SELECTOR, "main img") == []
 
 
-def test_many_queues_make_a_short_page(console):
-    for number in range(130):
-        console.web.call("PUT", f"/v1/queues/many.{number}")
+def test_many_queues_are_loaded_in_parts_and_make_a_short_page(make_cluster, console):
+    cluster = make_cluster(1, flags=with_http)
+    console.web = Web(cluster.node(1))
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda n: console.web.call("PUT", f"/v1/queues/many.{n:04}"), range(1050)))
     console.open()
-    console.expect("1 to 100 of", "many.0", without=["many.99"])
+    console.expect("Only the first 1,000", "1 to 100 of 1,000", "many.0000", without=["many.0100"])
+    console.screenshot("many")
     console.press("Next")
-    console.expect("101 to ", "many.99", without=["many.0"])
-    console.attempt("//input[@aria-label='Filter queues']", lambda box: box.send_keys("MANY.99"))
-    console.expect("many.99", without=["many.1"])
+    console.expect("101 to ", "many.0100", without=["many.0000"])
+    console.press("Load more")
+    console.expect("101 to 200 of 1,050", without=["Only the first"])
+    console.driver.refresh()
+    console.attempt("//input[@aria-label='Filter queues']", lambda box: box.send_keys("MANY.1049"))
+    console.expect("many.1049", without=["many.0"])
+
+
+def test_a_search_that_gets_no_answer_is_made_again(make_cluster, console):
+    cluster = make_cluster(1, flags=with_http)
+    console.web = Web(cluster.node(1))
+    id = console.web.send("q", "x", correlation_id="order-1")["id"]
+    console.open()
+    console.expect("Node 1 leads")
+    cluster.kill()
+    console.type("id", "order-1", Keys.ENTER)
+    console.expect("Search all queues", "This node does not answer")
+    cluster.start()
+    console.expect(id)
 
 
 def test_nodes_that_are_stopped_or_unknown_are_not_shown_as_up_to_date(make_cluster, console):

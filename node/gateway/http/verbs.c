@@ -14,7 +14,7 @@ enum shape { SHAPE_ROW, SHAPE_LIST, SHAPE_PEEK, SHAPE_WHY, SHAPE_TOTALS };
 struct run {
     struct exchange *exchange;
     enum shape shape;
-    uint64_t page_until_ms, limit, count;
+    uint64_t page_until_ms, page_rows, limit, count;
     struct buffer items;
     json_t *totals;
 };
@@ -34,7 +34,8 @@ static void take_step(struct run *run, const char *cursor)
     const char *arguments[2 * (PARAMETERS_MAX + 1) + 1], **next = arguments;
     char limit[sizeof "18446744073709551615"];
     for (const char *const *pair = parameters_all(exchange); *pair; pair += 2) {
-        if (strcmp(pair[0], "cursor") == 0 || strcmp(pair[0], "limit") == 0)
+        if (strcmp(pair[0], "cursor") == 0 || strcmp(pair[0], "limit") == 0 ||
+            strcmp(pair[0], "at_least") == 0)
             continue;
         *next++ = pair[0];
         *next++ = pair[1];
@@ -128,7 +129,7 @@ static bool take_rows(struct run *run, const qc_result *result)
     } else {
         for (size_t i = 0; (row = qc_result_row(result, i)); i++)
             add_item(run, row);
-        bool ends = !cursor || run->items.size >= PAGE_BYTES ||
+        bool ends = !cursor || run->count >= run->page_rows || run->items.size >= PAGE_BYTES ||
                     io_monotonic_ms(exchange->gateway->io) >= run->page_until_ms;
         if (exchange_reserve(exchange, run->items.size) && ends)
             respond_page(run, cursor);
@@ -147,13 +148,16 @@ static void on_step(void *context, const qc_result *result)
 
 static void start_run(struct exchange *exchange, enum shape shape)
 {
-    uint64_t limit = PEEK_LIMIT;
-    if (!parameter_count(exchange, "limit", INT64_MAX, &limit) || !pool_lend(exchange, false))
+    uint64_t limit = PEEK_LIMIT, page_rows = INT64_MAX;
+    if (!parameter_count(exchange, "limit", INT64_MAX, &limit) ||
+        !parameter_count(exchange, "at_least", INT64_MAX, &page_rows) ||
+        !pool_lend(exchange, false))
         return;
     struct run *run = must_alloc(sizeof *run);
     *run = (struct run){.exchange = exchange,
                         .shape = shape,
                         .page_until_ms = io_monotonic_ms(exchange->gateway->io) + PAGE_MS,
+                        .page_rows = page_rows,
                         .limit = limit,
                         .totals = json_object()};
     put_text(&run->items, "{\"items\":[");
