@@ -353,7 +353,8 @@ def test_an_administrator_grants_revokes_and_removes(guarded, console):
 
 
 def logged_in(node, user, password):
-    return Web(node, {"Authorization": f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"})
+    token = b64encode(f"{user}:{password}".encode()).decode()
+    return Web(node, {"Authorization": f"Basic {token}"})
 
 
 def test_an_administrator_adds_a_user_and_changes_its_password(guarded, console):
