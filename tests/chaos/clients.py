@@ -1,13 +1,15 @@
-"""Real qctl processes that use a cluster until told to stop, and record what they saw."""
+"""Real qctl and Java processes that use a cluster until told to stop, and record what they saw."""
 
 import itertools
 import json
 import secrets
 import subprocess
 import tempfile
+import threading
 
 from harness import PATIENCE_S, launch, run, wait_until
 from history import History, Receipt, Send
+from jms import JAVA
 
 BATCH = 20
 
@@ -95,3 +97,38 @@ class Impatient(Workload):
     def consume(self):
         while not self.stop.wait(0.05):
             self.receive("--timeout", "500ms", "-n", BATCH // 2, code=(0, 1, 3, 4, 5))
+
+
+class Jms(Workload):
+    """The producer and the consumer of Chaos.java, on ActiveMQ's client with a failover: URL."""
+
+    def __init__(self, qctl, queue, stop, urls):
+        super().__init__(qctl, queue, stop)
+        self.url = f"failover:({','.join(urls)})?maxReconnectDelay=500"
+        self.produced = threading.Event()
+        self.history.in_order = True
+
+    def play(self, role, wait):
+        with tempfile.TemporaryFile() as out:
+            process = launch([*JAVA, "Chaos", role, self.url, self.queue],
+                             stdin=subprocess.PIPE, stdout=out)
+            try:
+                wait()
+                process.communicate(timeout=2 * PATIENCE_S)
+            finally:
+                process.kill()
+            assert process.returncode == 0, f"the JMS client failed to {role}"
+            return rows_of(out)
+
+    def produce(self):
+        try:
+            self.history.sends += [Send(**row) for row in self.play("produce", self.stop.wait)]
+        finally:
+            self.produced.set()
+
+    def consume(self):
+        """It empties the queue itself, since qctl would see other ids and counts."""
+        def until_empty():
+            self.produced.wait()
+            wait_until(self.is_empty, "the JMS consumer to empty its queue")
+        self.history.receipts += [Receipt(**row) for row in self.play("consume", until_empty)]

@@ -8,7 +8,8 @@ NOTHING_CHANGED = 4
 
 @dataclass
 class Send:
-    """One run of `qctl send`. `ids` are those that it printed, for its first bodies."""
+    """One run of `qctl send`, or a batch of a JMS producer with the exit code that qctl would have.
+    `ids` are those that were confirmed, for its first bodies."""
     bodies: list
     ids: list
     code: int
@@ -69,7 +70,8 @@ class History:
                     yield "delivered again uncounted and unmarked", body
 
     def order_faults(self):
-        places = {body: place for send in self.sends for place, body in enumerate(send.bodies)}
+        sent = [body for send in self.sends for body in send.bodies]
+        places = {body: place for place, body in enumerate(sent)}
         firsts = [receipt.body for receipt in self.receipts
                   if self.in_order and receipt.deliveries == 1 and not receipt.redelivered
                   and receipt.body in places]

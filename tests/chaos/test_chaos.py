@@ -9,8 +9,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from clients import Impatient, Stream
+from clients import Impatient, Jms, Stream
 from harness import SMALL, run
+from jms import url_of
 from test_compose import IDS, Compose
 
 SECONDS = int(os.environ.get("CHAOS_SECONDS", 60))
@@ -89,9 +90,11 @@ def shrink(compose):
 def play(compose):
     stop, faults = threading.Event(), Faults(compose)
     workloads = [Stream(compose.qctl_command(*IDS), "stream", stop),
+                 Jms(compose.qctl_command(*IDS), "jms", stop,
+                     [url_of(compose.gateways[id]) for id in IDS]),
                  *[Impatient(compose.qctl_command(id), f"port{id}", stop) for id in IDS]]
     compose.qctl(1, "policy", "set", ">", "max-deliveries=unlimited", "retry-delay=0s")
-    for workload in workloads[1:]:
+    for workload in workloads[2:]:
         # What a consumer held when it gave up must return before the end.
         compose.qctl(1, "policy", "set", workload.queue, "lease=5s")
     with ThreadPoolExecutor(2 * len(workloads)) as threads:

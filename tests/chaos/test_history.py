@@ -31,3 +31,9 @@ def test_checker_names_the_fault(send, receipts, fault):
 def test_a_delivery_that_the_cluster_cut_off_may_come_again_uncounted_if_marked():
     again = Receipt("b", "2", 1, True, redelivered=True)
     assert History(True, [SENT], [A, HELD, again]).faults() == []
+
+
+def test_order_spans_the_batches_of_a_producer():
+    batches = [Send(["a"], ["1"], 0), Send(["b"], ["2"], 0)]
+    assert History(True, batches, [A, B]).faults() == []
+    assert History(True, batches, [B, A]).faults() == [("out of order", "a")]

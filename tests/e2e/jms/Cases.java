@@ -39,7 +39,7 @@ public class Cases {
         new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     private static final PrintStream OUTPUT = System.out;
     private static final List<AutoCloseable> OPENED = new CopyOnWriteArrayList<>();
-    private static final List<JMSException> UNEXPECTED = new CopyOnWriteArrayList<>();
+    static final List<JMSException> UNEXPECTED = new CopyOnWriteArrayList<>();
 
     /** A name that no other case uses, and the URLs of two nodes. */
     static String name, url, otherUrl;
