@@ -115,13 +115,18 @@ uint64_t fsm_live_bytes(const struct fsm *fsm)
            (all->stored_count + all->retained.count) * RECORD_OVERHEAD;
 }
 
+uint64_t fsm_routing_memory(const struct fsm *fsm)
+{
+    return fsm->queues.count * QUEUE_MEMORY +
+           (fsm->subscriptions[0].count + fsm->subscriptions[1].count) * OBJECT_MEMORY;
+}
+
 uint64_t fsm_memory_need(const struct fsm *fsm)
 {
-    uint64_t objects = fsm->sessions.count + fsm->consumers.count + fsm->topics.count +
-                       fsm->branches.count + fsm->subscriptions[0].count +
-                       fsm->subscriptions[1].count;
+    uint64_t objects =
+        fsm->sessions.count + fsm->consumers.count + fsm->topics.count + fsm->branches.count;
     return (fsm->derived.stored_count + fsm->local.fan_out_copies) * COPY_MEMORY +
-           fsm->derived.holders.count * FSM_DELIVERY_MEMORY + fsm->queues.count * QUEUE_MEMORY +
-           objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes + fsm->derived.attempts_memory +
-           fsm->derived.retained.memory;
+           fsm->derived.holders.count * FSM_DELIVERY_MEMORY + fsm_routing_memory(fsm) +
+           fsm->derived.selector_memory + objects * OBJECT_MEMORY + fsm->derived.dedupe_bytes +
+           fsm->derived.attempts_memory + fsm->derived.retained.memory;
 }

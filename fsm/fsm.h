@@ -92,6 +92,8 @@ uint64_t fsm_live_bytes(const struct fsm *fsm);
 /* The memory that the state may come to need without another send: when its messages have been
  * retried, have expired or have died, and a snapshot still shares what they were before. */
 uint64_t fsm_memory_need(const struct fsm *fsm);
+/* The part of that for queues and subscriptions, without their messages and selectors. */
+uint64_t fsm_routing_memory(const struct fsm *fsm);
 
 enum { FSM_DELIVERY_MEMORY = 256 }; /* What a delivery adds to that while it is held. */
 

@@ -292,7 +292,8 @@ struct fsm_derived {
     uint64_t attempts_memory;            /* What their other attempts take. */
     struct retained_totals retained;
     struct btree retaining; /* (When its oldest retained copy ended, id) of queues that have any. */
-    uint64_t dedupe_bytes;  /* The memory of all remembered ids. */
+    uint64_t selector_memory; /* Of consumers and subscriptions. */
+    uint64_t dedupe_bytes;    /* The memory of all remembered ids. */
 };
 
 struct fsm_local {

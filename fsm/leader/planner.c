@@ -6,6 +6,7 @@
 #include "fsm/leader/backup_export.h"
 #include "fsm/leader/damaged.h"
 #include "fsm/leader/eviction.h"
+#include "fsm/leader/growth.h"
 #include "fsm/leader/late_deliveries.h"
 #include "fsm/leader/selector_scan.h"
 #include "fsm/leader/validate.h"
@@ -127,9 +128,15 @@ enum plan planner_request(struct planner *planner, const struct caller *caller,
                                           &validation.problem);
     if (refusal == REFUSAL_DISK_FULL && eviction_holds_sends(planner))
         return PLAN_WAIT;
+    uint64_t work = 0;
+    struct consume consume;
+    if (refusal == REFUSAL_NONE && request->type == FRAME_CONSUME &&
+        consume_decode(request->operation, &consume))
+        refusal = growth_check(planner, consume.queue, (struct slice){0}, consume.selector, &work,
+                               &validation.problem);
     if (refusal != REFUSAL_NONE)
         return planner_refuse(planner, caller, request, refusal, &validation.problem);
-    uint64_t work = request->type == FRAME_SEND ? 0 : admission_estimate(planner, request);
+    work += request->type == FRAME_SEND ? 0 : admission_estimate(planner, request);
     if (work > 0 && !admission_is_open(planner))
         return PLAN_WAIT;
     enum plan plan = request->type == FRAME_COMMIT
@@ -199,6 +206,12 @@ static bool log_tick(struct planner *planner, uint64_t now_ms)
 void planner_limit_deliveries(struct planner *planner, uint64_t memory_bytes)
 {
     planner->deliveries_max = memory_bytes / FSM_DELIVERY_MEMORY;
+}
+
+void planner_limit_growth(struct planner *planner, uint32_t short_node, uint64_t memory_bytes)
+{
+    planner->short_node = short_node;
+    planner->growth_max = memory_bytes;
 }
 
 static bool may_deliver(const struct planner *planner)

@@ -53,6 +53,9 @@ void planner_deliveries_late(struct planner *planner, uint64_t connection, uint6
 
 /* While the deliveries that consumers hold take this much memory, no more are made. */
 void planner_limit_deliveries(struct planner *planner, uint64_t memory_bytes);
+/* While `short_node` is not 0, selectors may grow to this much memory, and so may queues with their
+ * subscriptions. */
+void planner_limit_growth(struct planner *planner, uint32_t short_node, uint64_t memory_bytes);
 
 /* The body of this delivery is unreadable, so the host will not send it. The next step logs that
  * the delivery is withdrawn. False in a cluster of VERSION_1_0, where the delivery has to wait. */

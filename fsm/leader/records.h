@@ -45,7 +45,8 @@ struct planner {
     uint64_t work_index;          /* The entry with whose application that work is done. */
     struct btree backlogged;      /* The ids of the temporary subscriptions that are to be ended. */
     struct selector_scans *scans;
-    uint64_t deliveries_max;
+    uint64_t deliveries_max, growth_max;
+    uint32_t short_node; /* A voter that is short of memory, or 0. */
     struct backups *backups;
     struct attempts_pass attempts;
     uint64_t storing_verbs; /* What the state's count of them will be once none is in flight. */

@@ -2,7 +2,9 @@
 
 #include "fsm/admin/arguments.h"
 #include "fsm/admin/handlers.h"
+#include "fsm/leader/admission.h"
 #include "fsm/leader/backup_export.h"
+#include "fsm/leader/growth.h"
 #include "fsm/leader/selector_scan.h"
 #include "wire/base/suggest.h"
 #include "wire/base/text.h"
@@ -169,11 +171,19 @@ enum plan verbs_plan(struct planner *planner, const struct caller *caller,
         if (!task.waiting && arguments_permit(&task, verb) && task_resume(&task))
             read(&task);
     }
+    uint64_t work = 0;
+    if (verb != NULL && (verb_id(verb) == VERB_QUEUE_CREATE || verb_id(verb) == VERB_SUBSCRIBE))
+        task_passed(&task,
+                    growth_check(planner, task_text(&task, "queue"), task_text(&task, "topic"),
+                                 task_text(&task, "selector"), &work, &task.problem));
+    task.waiting |= work > 0 && !admission_is_open(planner);
     enum plan plan = PLAN_WAIT;
     if (verb == NULL || task.refusal != REFUSAL_NONE)
         plan = planner_refuse(planner, caller, request, task.refusal, &task.problem);
     else if (!task.waiting)
         plan = log_change(planner, &task, request, call);
+    if (work > 0 && plan == PLAN_DONE)
+        admission_charge(planner, work);
     task_release(&task);
     return plan;
 }

@@ -57,6 +57,7 @@ static void consumer_free(struct fsm *fsm, struct consumer *consumer)
     list_remove(&consumer->derived.queue_link);
     if (consumer->branch != NULL)
         INVARIANT(btree_take(&consumer->branch->holders, key_of(consumer->origin), NULL));
+    fsm->derived.selector_memory -= selector_memory(consumer->selector);
     selector_free(consumer->selector);
     name_free(consumer->name);
     if (consumer->taker != NULL)
@@ -137,6 +138,7 @@ enum refusal consumer_apply_consume(struct fsm *fsm, struct session *session,
     struct consumer *consumer =
         consumer_open(fsm, ++fsm->last_id, session, consume.consumer, queue, session->name);
     consumer->selector = selector;
+    fsm->derived.selector_memory += selector_memory(selector);
     consumer->prefetch = consume.prefetch;
     consumer->credit = consume.flags & CONSUME_LIMITED ? lesser(consume.credit, NEVER - 1) : NEVER;
     consumer->once = consume.flags & CONSUME_ONCE;

@@ -83,6 +83,8 @@ struct subscription *subscription_set(struct fsm *fsm, struct slice topic, struc
     } else {
         remove_route(fsm, subscription);
     }
+    fsm->derived.selector_memory += selector_memory(selector);
+    fsm->derived.selector_memory -= selector_memory(subscription->selector);
     selector_free(subscription->selector);
     subscription->selector = selector;
     add_route(fsm, subscription);
@@ -96,6 +98,7 @@ void subscription_remove(struct fsm *fsm, struct subscription *subscription)
                         position_of(array, subscription->topic, subscription->queue->base.name));
     remove_route(fsm, subscription);
     list_remove(&subscription->queue_link);
+    fsm->derived.selector_memory -= selector_memory(subscription->selector);
     selector_free(subscription->selector);
     name_free(subscription->topic);
     free(subscription);

@@ -423,6 +423,12 @@ void selector_free(struct selector *selector)
     free(selector);
 }
 
+size_t selector_memory(const struct selector *selector)
+{
+    /* A list is one step, and has a key for every few bytes of its text. */
+    return selector ? 2 * selector->count * sizeof(struct step) + 8 * selector->text.size : 0;
+}
+
 struct slice selector_text(const struct selector *selector)
 {
     return selector ? selector->text : (struct slice){0};

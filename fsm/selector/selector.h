@@ -31,6 +31,9 @@ void selector_free(struct selector *selector);
 struct slice selector_text(const struct selector *selector);
 bool selector_text_numbers(const struct selector *selector);
 
+/* About what it takes, with its keys in an index. Accepts NULL. */
+size_t selector_memory(const struct selector *selector);
+
 /* True only if the condition is true, not unknown; and always for a NULL selector. Of the envelope
  * it reads the id, timestamp, expiry, cause, origin and history. Allocates nothing. */
 bool selector_matches(const struct selector *selector, const struct message *message,

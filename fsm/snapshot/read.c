@@ -297,6 +297,7 @@ static void load_consumer(struct fsm *fsm, struct reader *in)
     consumer->releasing = flags & IS_RELEASING;
     consumer_set_stalled(consumer, flags & IS_STALLED);
     consumer->selector = get_selector(in);
+    fsm->derived.selector_memory += selector_memory(consumer->selector);
     if (fsm->version >= VERSION_1_1) {
         consumer->oldest_since_ms = get_varint(in);
         load_pause(fsm, consumer, in);

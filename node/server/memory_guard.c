@@ -68,6 +68,9 @@ void memory_guard_update(struct server *server)
     if (guard->voters.short_id == 0 &&
         guard->need_bytes > memory_guard_allowance(guard->voters.smallest_limit_bytes))
         guard->voters.short_id = guard->voters.smallest_id;
+    if (server->planner != NULL)
+        planner_limit_growth(server->planner, guard->voters.short_id,
+                             share_of(guard->voters.smallest_limit_bytes, 8));
 }
 
 enum refusal memory_guard_check(const struct server *server, size_t bytes, struct problem *problem)

@@ -5,6 +5,8 @@ import os
 import subprocess
 
 from harness import BUILD, SMALL, run, wait_until
+from test_stomp import stomp_flags
+from test_stomp_safety import Wire
 
 MIB = 1 << 20
 
@@ -42,6 +44,38 @@ def test_a_full_cluster_refuses_outlives_expiry_restarts_and_is_drained(make_clu
     assert "the memory of node" in cluster.qctl("send", queue, "more", code=1).stderr
     assert cluster.qctl("recv", f"DLQ.{queue}", "--all").raw == b"x\n" * stored
     wait_for_room(cluster, queue)
+
+
+def smallest_node(make_cluster):
+    cluster = make_cluster(1, flags=lambda node: [*stomp_flags(node), "--memory-limit", "64MiB"],
+                           plain=True)
+    cluster.qctl("send", "orders", "waits")
+    return cluster
+
+
+def test_selectors_cannot_push_a_node_over(make_cluster):
+    cluster = smallest_node(make_cluster)
+    selector = ["--selector", " OR ".join(f"a{term} = 'text'" for term in range(400))]
+    taken = next(number for number in range(100) if cluster.qctl(
+        "subscribe", f"t{number}", "orders", *selector, code=(0, 1)).returncode)
+    assert taken > 10
+    assert "the selectors of" in cluster.qctl("recv", "orders", *selector, code=1).stderr
+    cluster.qctl("subscribe", "t0", "orders", *selector)
+    assert cluster.qctl("recv", "orders").raw == b"waits\n"
+    cluster.qctl("queue", "delete", "orders", "--force")
+    cluster.qctl("recv", "orders", *selector, code=3)
+
+
+def test_new_queues_and_subscriptions_cannot_push_a_node_over(make_cluster):
+    cluster = smallest_node(make_cluster)
+    with Wire(cluster.leader()) as client:
+        client.write("BEGIN", {"transaction": "t"})
+        for number in range(5000):
+            client.write("SEND", {"destination": f"q{number}", "transaction": "t"})
+        client.call("COMMIT", {"transaction": "t"})
+    for command in ["queue", "create", "new"], ["recv", "new"], ["subscribe", "news", "orders"]:
+        assert "queues and subscriptions take" in cluster.qctl(*command, code=1).stderr
+    assert cluster.qctl("recv", "orders", "--selector", "a IS NULL").raw == b"waits\n"
 
 
 def kill_with_seven_reasons(cluster, count):

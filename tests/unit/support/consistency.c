@@ -269,8 +269,14 @@ const char *consistency_fault(const struct fsm *fsm)
         RULE(!dedupe_is_empty(topic->dedupe));
         PART(check_timer(fsm, TIMER_TOPIC, topic->id, topic->due_ms, &totals));
     }
+    uint64_t selectors = 0;
+    for (const struct sorted_array *array = fsm->subscriptions; array < fsm->subscriptions + 2;
+         array++)
+        for (size_t i = 0; i < array->count; i++)
+            selectors += selector_memory(((const struct subscription *)array->items[i])->selector);
     EACH_LINK(link, &fsm->consumers)
     {
+        selectors += selector_memory(((const struct consumer *)link->target)->selector);
         PART(check_consumer(fsm, link->target, &totals));
     }
     EACH_LINK(link, &fsm->sessions)
@@ -283,6 +289,7 @@ const char *consistency_fault(const struct fsm *fsm)
     RULE(totals.copies == fsm->derived.stored_count && totals.bytes == fsm->derived.stored_bytes);
     RULE(totals.attempts_memory == fsm->derived.attempts_memory);
     RULE(memcmp(&totals.retained, &fsm->derived.retained, sizeof totals.retained) == 0);
+    RULE(selectors == fsm->derived.selector_memory);
     RULE(totals.retaining == fsm->derived.retaining.count);
     RULE(totals.held == fsm->derived.holders.count);
     RULE(totals.prepared == 0 && totals.prepared_bytes == 0);
