@@ -46,6 +46,9 @@ enum frame_type {
     FRAME_ERROR = 72,
 };
 
+/* The payload of a gateway's PING while its client's settlements wait for the cluster. */
+enum { PING_HELD_UP = 1 };
+
 /* The numbers are also those of qc_refusal. */
 enum refusal {
     REFUSAL_NONE = 0,

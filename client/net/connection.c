@@ -335,6 +335,17 @@ static void watch_silence(qc_client *client, uint64_t now_ms)
     write_all(client);
 }
 
+void client_report_held_up(qc_client *client)
+{
+    struct client_connection *connection = &client->connection;
+    if (connection->state != CONNECTION_OPEN || connection->attachment == DETACHED)
+        return;
+    size_t start = frame_begin(&connection->out, FRAME_PING);
+    put_u8(&connection->out, PING_HELD_UP);
+    frame_end(&connection->out, start);
+    client_request_turn(client);
+}
+
 void connection_work(qc_client *client, uint64_t now_ms)
 {
     struct client_connection *connection = &client->connection;

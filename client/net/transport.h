@@ -33,6 +33,9 @@ qc_client *client_new(const char *servers, const qc_options *options,
 void client_set_login_required(qc_client *client, bool login_required);
 /* Marks the session as a gateway's, whose own disappearance costs its messages no attempt. */
 void client_set_gateway(qc_client *client, bool gateway);
+/* For a gateway that may be keeping its client's settlements waiting: the leader restarts the
+ * session's leases. */
+void client_report_held_up(qc_client *client);
 /* For a gateway whose client settles in batches: the consumer may hold several messages of one
  * group. They come in order, and what returns comes again before the rest of its group. */
 qc_status consumer_set_whole_groups(qc_consumer *consumer, bool whole);

@@ -1,6 +1,8 @@
 /* A connection's bytes, timers and turn, and the list of all connections. */
 #include "node/gateway/internal.h"
 
+#include "client/net/transport.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +11,7 @@ enum {
     FRAME_TIMEOUT_MS = 60000,
     OPERATIONS_MAX = 4096,
     SLOWEST_POLL_MS = 128,
+    HELD_UP_MS = 50, /* Shorter waits for the cluster are ordinary. */
     IDLE_MS = 1000,
     KEPT_OUTPUT_BYTES = 4 * GATEWAY_OUTPUT_BATCH,
     STOP_WITHIN_MS = 5000,
@@ -238,6 +241,31 @@ static void ring_alarm(struct gateway_connection *connection, uint64_t now_ms)
         connection->protocol->alarm(connection->self);
 }
 
+/* Commands run in order, so a settlement or a close can wait here for the answers to earlier ones.
+ */
+static bool is_held_up(const struct gateway_connection *connection)
+{
+    if (list_empty(&connection->consumers) || connection->phase > GATEWAY_FINISHING)
+        return false;
+    return connection->phase == GATEWAY_FINISHING || operations_are_waiting(connection) ||
+           (connection->operation_count > 0 && !list_empty(&connection->closing_consumers)) ||
+           (connection->paused && !gateway_is_backed_up(connection));
+}
+
+/* Such a wait is the cluster's doing, and must not count towards max-hold. */
+static void report_held_up(struct gateway_connection *connection, uint64_t now_ms)
+{
+    if (!is_held_up(connection)) {
+        connection->held_up_report_ms = IO_NEVER;
+        return;
+    }
+    bool is_due = now_ms >= connection->held_up_report_ms;
+    if (is_due)
+        client_report_held_up(connection->client);
+    if (is_due || connection->held_up_report_ms == IO_NEVER)
+        connection->held_up_report_ms = now_ms + HELD_UP_MS;
+}
+
 static void take_turn(void *context)
 {
     struct gateway_connection *connection = context;
@@ -268,7 +296,8 @@ static void take_turn(void *context)
     if (gateway_is_ending(connection) || may_read(connection))
         set_paused(connection, false);
     due_ms = lesser(due_ms, lesser(silence_deadline(connection), heartbeat_time(connection)));
-    due_ms = lesser(due_ms, connection->alarm_ms);
+    report_held_up(connection, now_ms);
+    due_ms = lesser(due_ms, lesser(connection->alarm_ms, connection->held_up_report_ms));
     if (!connection->turn_due)
         io_timer_set(connection->turn,
                      lesser(due_ms, lesser(idle_time(connection), poll_time(connection, now_ms))));
@@ -292,6 +321,7 @@ struct gateway_connection *gateway_accept(struct gateway_core *core, struct io_s
         .poll_ms = 1,
         .input_deadline_ms = io_monotonic_ms(core->io) + GATEWAY_LOGIN_TIMEOUT_MS,
         .alarm_ms = IO_NEVER,
+        .held_up_report_ms = IO_NEVER,
     };
     struct list *lists[] = {&connection->link,
                             &connection->sessions,

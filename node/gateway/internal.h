@@ -63,6 +63,7 @@ struct gateway_connection {
     bool must_poll;   /* Something waits for a condition that no event announces. */
     uint64_t poll_ms; /* The interval, which grows while nothing happens. */
     uint64_t alarm_ms;
+    uint64_t held_up_report_ms; /* When the next is due; IO_NEVER while nothing is held up. */
     struct list watcher_link;
 
     bool paused, mid_frame, hung_up;
@@ -259,6 +260,8 @@ qc_status operation_verb(struct gateway_operation *operation, const char *verb,
                          const char *const *arguments, qc_done *done);
 /* Starts and completes what is due. */
 void operations_advance(struct gateway_connection *connection);
+/* Whether any operation has yet to make its last request. */
+bool operations_are_waiting(const struct gateway_connection *connection);
 /* Frees the sessions too. */
 void operations_free(struct gateway_connection *connection);
 

@@ -213,6 +213,16 @@ void operations_advance(struct gateway_connection *connection)
     }
 }
 
+bool operations_are_waiting(const struct gateway_connection *connection)
+{
+    LIST_EACH(link, &connection->busy_sessions)
+    {
+        if (!list_empty(&CONTAINER_OF(link, struct gateway_session, busy_link)->waiting))
+            return true;
+    }
+    return false;
+}
+
 void operations_free(struct gateway_connection *connection)
 {
     LIST_EACH(link, &connection->sessions)

@@ -75,14 +75,19 @@ void input_retry_admins(struct server *server)
     }
 }
 
-static void report_held_up(struct server *server, struct list *waiting, uint64_t now_ms)
+static void restart_leases(const struct connection *connection)
+{
+    planner_deliveries_late(connection->server->planner, connection->caller.connection, 1,
+                            connection->stalled_tag == 0);
+}
+
+static void report_held_up(struct list *waiting, uint64_t now_ms)
 {
     LIST_EACH(link, waiting)
     {
         const struct connection *connection = CONTAINER_OF(link, struct connection, waiting_link);
         if (connection->held_up_ms != 0 && now_ms >= connection->held_up_ms + HELD_UP_MS)
-            planner_deliveries_late(server->planner, connection->caller.connection, 1,
-                                    connection->stalled_tag == 0);
+            restart_leases(connection);
     }
 }
 
@@ -91,33 +96,8 @@ void input_report_held_up(struct server *server)
     if (list_empty(&server->waiting_starved) && list_empty(&server->waiting_progressed))
         return;
     uint64_t now_ms = io_monotonic_ms(server->io);
-    report_held_up(server, &server->waiting_starved, now_ms);
-    report_held_up(server, &server->waiting_progressed, now_ms);
-}
-
-/* A gateway runs its client's commands in order, so a settlement may wait there for the answer to
- * an earlier request. A late answer therefore restarts the gateway's leases too. */
-void input_note_answers(struct connection *connection, struct slice frames)
-{
-    struct server *server = connection->server;
-    struct frame frame;
-    for (struct reader in = reader_of(frames);
-         connection->awaits_answer_ms != 0 &&
-         frame_find((struct slice){in.at, in.left}, &frame) == FRAME_WHOLE &&
-         frame.type == FRAME_ANSWER;
-         get_raw(&in, frame.size)) {
-        if (server->apply_ms >= connection->awaits_answer_ms + HELD_UP_MS)
-            planner_deliveries_late(server->planner, connection->caller.connection, 1,
-                                    connection->stalled_tag == 0);
-        struct reader answer = reader_of(frame.payload);
-        bool is_last = get_varint(&answer) + 1 == connection->next_number;
-        connection->awaits_answer_ms = is_last ? 0 : server->apply_ms;
-    }
-}
-
-static bool is_request(const struct frame *frame)
-{
-    return frame->type >= FRAME_SEND && frame->type <= FRAME_BYE;
+    report_held_up(&server->waiting_starved, now_ms);
+    report_held_up(&server->waiting_progressed, now_ms);
 }
 
 /* ---- Frames ---- */
@@ -141,7 +121,7 @@ static enum taken take_served(struct connection *connection, const struct frame 
 {
     if (must_wait(connection))
         return MUST_WAIT;
-    if (is_request(frame))
+    if (frame->type >= FRAME_SEND && frame->type <= FRAME_BYE)
         return take_request(connection, frame);
     if (frame->type == FRAME_ATTACH)
         return take_attach(connection, frame->payload);
@@ -156,11 +136,20 @@ static enum taken take_served(struct connection *connection, const struct frame 
     return TAKEN;
 }
 
+static void take_ping(struct connection *connection, struct slice payload)
+{
+    struct reader in = reader_of(payload);
+    if (get_u8(&in) == PING_HELD_UP && connection->state == CONNECTION_SERVED &&
+        connection->gateway)
+        restart_leases(connection);
+    connection_pong(connection);
+}
+
 static enum taken take_frame(struct connection *connection, const struct frame *frame)
 {
     enum connection_state state = connection->state;
     if (frame->type == FRAME_PING && state != CONNECTION_CLIENT)
-        connection_pong(connection);
+        take_ping(connection, frame->payload);
     else if (state == CONNECTION_SERVED)
         return take_served(connection, frame);
     else if (state == CONNECTION_CLIENT && frame->type == FRAME_HELLO)
@@ -225,9 +214,6 @@ static size_t take_frames(struct connection *connection, struct slice bytes)
     while (connection->state < CONNECTION_RELAYED) {
         struct frame frame;
         enum frame_found found = frame_find(after(bytes, consumed), &frame);
-        if (connection->gateway && connection->awaits_answer_ms == 0 && found == FRAME_WHOLE &&
-            is_request(&frame))
-            connection->awaits_answer_ms = replica_time_ms(server->replica);
         size_t limit = connection->state == CONNECTION_SERVED ? LIMIT_FRAME : OPENING_FRAME_MAX;
         if (found == FRAME_BAD_SIZE || frame.size > FRAME_SIZE_BYTES + limit) {
             refuse_size(connection, frame.size, limit);

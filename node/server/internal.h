@@ -50,8 +50,6 @@ struct connection {
     bool attached;    /* An attach has been logged, so a detach must be. */
     bool gateway;     /* Its attach said that it is a gateway's. */
     uint64_t next_number;
-    /* Of a gateway's: the cluster time since which it has had no answer, or 0 if none is due. */
-    uint64_t awaits_answer_ms;
     struct list attaching_link;
 
     struct list waiting_link; /* While its input is not being read. */
@@ -110,7 +108,6 @@ struct server {
     struct planner *planner;
     uint64_t term, connection_serial;
     uint64_t late_index; /* Of the entry being applied, if it was slow to commit; otherwise 0. */
-    uint64_t apply_ms;   /* On the leader, the cluster time at which the last entry was applied. */
     bool outboxes_await_apply; /* A stalled outbox waits for a delivery to be withdrawn. */
     struct list attaching, departures, queries, admins;
 
@@ -179,8 +176,6 @@ size_t input_received(struct connection *connection, struct slice bytes);
 void input_retry_admins(struct server *server);
 /* Restarts the leases of clients whose settlements may be waiting for room in the log. */
 void input_report_held_up(struct server *server);
-/* Call it with the frames that apply gives a connection, while `awaits_answer_ms` is set. */
-void input_note_answers(struct connection *connection, struct slice frames);
 
 /* login.c */
 void login_configure(struct server *server, const struct server_config *config);

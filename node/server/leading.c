@@ -143,11 +143,8 @@ static void on_displaced(void *context, void *owner)
 static void on_emit(void *context, void *owner, struct slice frame, uint64_t ref,
                     uint64_t attempts_ref)
 {
-    struct connection *connection = owner;
     (void)context;
-    if (connection->awaits_answer_ms != 0)
-        input_note_answers(connection, frame);
-    outbox_put(connection, frame, ref, attempts_ref);
+    outbox_put(owner, frame, ref, attempts_ref);
 }
 
 static void on_read_ahead(void *context, uint64_t ref)

@@ -103,8 +103,8 @@ static void on_apply(void *context, uint64_t index, uint64_t time_ms, const stru
     struct server *server = context;
     stop_if_deposed(server);
     enum cluster_version version = fsm_version(server->fsm);
-    server->apply_ms = server->planner ? replica_time_ms(server->replica) : 0;
-    server->late_index = server->apply_ms > time_ms + LATE_COMMIT_MS ? index : 0;
+    bool late = server->planner && replica_time_ms(server->replica) > time_ms + LATE_COMMIT_MS;
+    server->late_index = late ? index : 0;
     if (!fsm_apply(server->fsm, index, time_ms, records, count)) {
         io_fail(server->io, "the log holds a command of a newer version of RaftQ; upgrade qnode");
         return;

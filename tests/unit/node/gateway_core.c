@@ -250,22 +250,32 @@ static void an_operation_that_a_kick_cuts_off_names_the_kick(void **state)
     qc_options_free(options);
 }
 
-static void an_ack_that_waits_behind_a_slow_commit_does_not_pass_max_hold(void **state)
+static void hold_two_messages(void)
 {
-    (void)state;
     gateway_call(site.session, NO_TOKEN, "policy.set", QC_ARGS("pattern", "q", "max-hold", "1s"),
                  NULL);
     consume("q", GATEWAY_UNLIMITED_CREDIT, false);
     send_to(site.session, "q", "", NULL);
     send_to(site.session, "q", "", NULL);
     expect_deliveries(2);
+}
+
+static void ack_the_first(void)
+{
+    gateway_settle(slice_of("a"), &(struct gateway_settle){delivery_number(0), site.tags[0], QC_ACK,
+                                                           .transaction = NULL});
+}
+
+static void an_ack_that_waits_behind_a_slow_commit_does_not_pass_max_hold(void **state)
+{
+    (void)state;
+    hold_two_messages();
     bool *is_stalled = &disk_settings(site.node)->lane_stalled[IO_LANE_LOG];
     *is_stalled = true;
     send_to(site.session, "unread", "", NULL);
     world_run_for(site.world, 10);
     consume("other", GATEWAY_UNLIMITED_CREDIT, false);
-    gateway_settle(slice_of("a"), &(struct gateway_settle){delivery_number(0), site.tags[0], QC_ACK,
-                                                           .transaction = NULL});
+    ack_the_first();
     world_run_for(site.world, 800);
     *is_stalled = false;
     await("a");
@@ -276,6 +286,17 @@ static void an_ack_that_waits_behind_a_slow_commit_does_not_pass_max_hold(void *
         send_to(site.session, "unread", "", NULL);
         world_run_for(site.world, 600);
     }
+}
+
+static void an_ack_that_waits_behind_many_quick_commits_does_not_pass_max_hold(void **state)
+{
+    (void)state;
+    hold_two_messages();
+    disk_settings(site.node)->job_min_us = disk_settings(site.node)->job_max_us = 10000;
+    for (int i = 0; i < 100; i++)
+        consume("other", GATEWAY_UNLIMITED_CREDIT, false);
+    ack_the_first();
+    await("a");
 }
 
 static void credit_paces_deliveries_and_a_discard_leaves_them_held(void **state)
@@ -369,6 +390,7 @@ int main(void)
         CORE_TEST(a_delivery_of_a_discarded_transaction_comes_again_marked),
         CORE_TEST(an_operation_that_a_kick_cuts_off_names_the_kick),
         CORE_TEST(an_ack_that_waits_behind_a_slow_commit_does_not_pass_max_hold),
+        CORE_TEST(an_ack_that_waits_behind_many_quick_commits_does_not_pass_max_hold),
         CORE_TEST(credit_paces_deliveries_and_a_discard_leaves_them_held),
         CORE_TEST(a_connection_carries_thousands_of_consumers),
         cmocka_unit_test(every_use_of_memory_gives_way_when_the_node_is_short),
