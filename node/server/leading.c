@@ -125,6 +125,9 @@ static void *on_attached(void *context, uint64_t id, const struct attached *atta
     INVARIANT(connection->caller.session == 0);
     connection->caller.session = attached->session;
     connection->next_number = attached->next_number;
+    /* The attach has restarted the leases as of its entry, but the client can settle only now. */
+    if (server->late_index != 0)
+        planner_deliveries_late(server->planner, id, 1, true);
     server->frame.size = 0;
     attached_put(&server->frame, attached);
     outbox_put(connection, buffer_slice(&server->frame), 0, 0);
