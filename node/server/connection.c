@@ -170,6 +170,9 @@ static void on_closed(void *context)
 {
     struct connection *connection = context;
     connection->client_gone |= !connection->from_relay;
+    /* A GONE may be among the unread frames. If so, the client's death costs no attempt. */
+    if (connection->from_relay && !list_empty(&connection->waiting_link))
+        io_reached(connection->server->io, "relay closed while its frames waited");
     if (connection->state == CONNECTION_RELAYED)
         relay_client_closed(connection);
     else

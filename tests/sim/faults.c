@@ -397,6 +397,8 @@ static void stop_in_rare_path(void *context, struct machine *machine, const char
     check_alarm(faults, machine, name);
     if (strcmp(name, "gateway connection evicted") == 0)
         note_eviction(faults, machine);
+    if (strcmp(name, "relay closed while its frames waited") == 0)
+        history_disturb(faults->cluster->history, DISTURBANCE_OUTAGE, NULL, now_ms(faults));
     if (!faults->active || !world_chance(faults->world, faults->rare_path_stop_percent))
         return;
     world_count(faults->world, "fault: stop inside a rare path");
