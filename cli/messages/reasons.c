@@ -64,15 +64,17 @@ static const char *shown_reason(const json_t *group)
     return reason;
 }
 
-static void suggest_next_step(const char *queue, const char *reason)
+static void suggest_next_step(const char *queue, const json_t *group)
 {
+    const char *reason = shown_reason(group),
+               *filter = reason ? reason : text_of(group, "selector");
     char *queue_word = shown_shell_word(queue),
-         *reason_word = shown_shell_word(reason ? reason : "");
-    say_note("peek, redrive, move and queue purge take a reason as it is shown: qctl peek %s "
-             "--reason %s",
-             queue_word, reason_word);
+         *filter_word = shown_shell_word(filter ? filter : "");
+    say_note("peek, redrive, move and queue purge take %s: qctl peek %s --%s %s",
+             reason ? "a reason as it is shown" : "a selector", queue_word,
+             reason ? "reason" : "selector", filter_word);
     free(queue_word);
-    free(reason_word);
+    free(filter_word);
 }
 
 static void print_groups(const struct qctl_call *call, json_t *groups)
@@ -95,7 +97,7 @@ static void print_groups(const struct qctl_call *call, json_t *groups)
     }
     table_print(&table);
     if (!call->json && count > 0)
-        suggest_next_step(call->words[0], shown_reason(sorted[0]));
+        suggest_next_step(call->words[0], sorted[0]);
     else if (!call->json)
         say_note("no dead letters");
     free((void *)sorted);

@@ -8,7 +8,6 @@
 #include "fsm/queue/move_edit.h"
 #include "fsm/queue/queue.h"
 #include "fsm/queue/retention.h"
-#include "wire/base/text.h"
 #include "wire/name.h"
 
 enum { MATCHES_PER_STEP = 2048 };
@@ -59,17 +58,9 @@ static bool is_filtered(const struct task *task)
            task_has(task, "count");
 }
 
-/* An unset variable in a script must not take the whole queue. */
-static bool check_selector(struct task *task, const char *action)
-{
-    return !task_has(task, "selector") || text_trim(task_text(task, "selector")).size > 0 ||
-           task_refuse(task, REFUSAL_INVALID,
-                       "the selector is empty; leave it out if you mean to %s everything", action);
-}
-
 bool plan_purge(struct task *task)
 {
-    if (!check_selector(task, "purge"))
+    if (!scan_filter_check(task, "purge"))
         return false;
     struct scan scan = {.order = WALK_BY_DELIVERY};
     /* A queue that retains has to look at each copy, and keeps its groups in order for a replay. */
@@ -218,7 +209,7 @@ bool plan_move(struct task *task)
     struct scan scan = {.order = WALK_BY_ARRIVAL,
                         .wants_messages = !task_flag(task, "dry_run"),
                         .finds_damaged = true};
-    return check_selector(task, "move") &&
+    return scan_filter_check(task, "move") &&
            plan_matches(task, &scan, task_count(task, "limit", MATCHES_PER_STEP));
 }
 

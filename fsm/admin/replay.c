@@ -57,9 +57,8 @@ static bool check_replay(struct task *task, const struct queue *queue)
         return task_refuse(task, REFUSAL_CONFLICT,
                            "'%.*s' retains nothing; for next time, give it the policy retain=1d",
                            SLICE_ARGS(queue->base.name));
-    if (task_has(task, "selector") && text_trim(task_text(task, "selector")).size == 0)
-        return task_refuse(task, REFUSAL_INVALID,
-                           "the selector is empty; leave it out if you mean to replay everything");
+    if (!scan_filter_check(task, "replay"))
+        return false;
     /* A copy takes more memory in its queue than it does while it is retained. */
     return task_flag(task, "dry_run") || task->log->room(task->log->context).memory_excess == 0 ||
            task_refuse(task, REFUSAL_DISK_FULL,

@@ -1,9 +1,24 @@
 #include "fsm/admin/scan.h"
 
 #include "fsm/selector/reason_kind.h"
+#include "wire/base/text.h"
 
 /* Effort is counted in steps of a selector over bytes of a message, at worst. */
 enum { EFFORT_PER_COPY = 1024, EFFORT_PER_STEP = 4096 * EFFORT_PER_COPY };
+
+bool scan_filter_check(struct task *task, const char *action)
+{
+    if (task_has(task, "selector") && text_trim(task_text(task, "selector")).size == 0)
+        return task_refuse(task, REFUSAL_INVALID,
+                           "the selector is empty; leave it out if you mean to %s everything",
+                           action);
+    /* An empty reason matches all that have never failed. */
+    return !task_has(task, "reason") || task_text(task, "reason").size > 0 ||
+           task_refuse(task, REFUSAL_INVALID,
+                       "the reason is empty; leave it out if you mean to %s everything, or use the "
+                       "selector 'dead_reason IS NULL'",
+                       action);
+}
 
 bool scan_filter_open(struct scan_filter *filter, struct task *task)
 {

@@ -17,6 +17,8 @@ struct scan_filter {
     struct slice reason;
 };
 
+/* Refuses an empty filter, since an unset variable in a script must not take the whole queue. */
+bool scan_filter_check(struct task *task, const char *action);
 /* False after a refusal; otherwise end by freeing the selector. */
 bool scan_filter_open(struct scan_filter *filter, struct task *task);
 /* Whether the last reason in `attempts`, or its kind, is the one that the filter asks for. */

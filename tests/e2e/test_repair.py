@@ -158,6 +158,8 @@ def test_bad_input_is_refused_with_the_next_step_and_changes_nothing(node, queue
             (1, "queue name", ["move", queue, "a..b"]),
             (2, "leave it out", ["move", queue, "x", "--selector", ""]),
             (1, "leave it out", ["move", queue, "x", "--selector", " "]),
+            (1, "reason is empty", ["move", queue, "x", "--reason", ""]),
+            (1, "reason is empty", ["queue", "purge", queue, "--force", "--reason", ""]),
             (2, "--id ID", ["edit", queue, "x"]),
             (2, "body is empty", ["edit", queue, "--id", id, ""]),
             (2, "body is empty", ["edit", queue, "--id", id]),
