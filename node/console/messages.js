@@ -69,7 +69,7 @@ function searchForm(search, value) {
 /**
  * @param {string | undefined} queue Without one, all queues are searched.
  * @param {string} [typed] What the search box starts with.
- * @returns {{element: HTMLElement, load: () => Promise<void>, search: (filter: Query) => void}}
+ * @returns {{element: HTMLElement, load: () => Promise<Copy[]>, search: (filter: Query) => void}}
  */
 export function messageList(queue, typed = "") {
   const rows = el("div", {id: "messages"}), columns = queue ? COLUMNS : COLUMNS_ACROSS_QUEUES;
@@ -106,6 +106,7 @@ export function messageList(queue, typed = "") {
       draw(found, last || found.length >= limit);
       return found.length < limit;
     }, showError).catch(showError);
+    return found;
   }
   /** @param {Query} wanted */
   function search(wanted) {

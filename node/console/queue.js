@@ -116,7 +116,11 @@ export function queuePage(page, name) {
     const state = [queue.ready, queue.delayed, queue.held, queue.sent, queue.dead_received].join();
     if (listed && (state === listed || depth(queue) > LIVE_DEPTH || queue.bytes > LIVE_BYTES)) return;
     listed = state;
-    messages.load();
-    if (queue.dead_received > 0 || queue.parked > 0) dead.load();
+    const hasDead = queue.dead_received > 0 || queue.parked > 0 || !dead.element.hidden;
+    if (hasDead) dead.load();
+    // No counter tells of dead letters that were moved here.
+    messages.load().then((found) => {
+      if (!hasDead && found.some((copy) => copy.dead)) dead.load();
+    });
   });
 }

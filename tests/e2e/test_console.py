@@ -159,6 +159,10 @@ def test_groups_of_dead_letters_are_tried_sent_back_moved_and_purged(console, qu
     console.confirm("Purge 1 message")
     assert [web.queue(name)["ready"] for name in (queue, f"{queue}.review", f"DLQ.{queue}")] == [
         3, 1, 0]
+    console.open(f"queue/{queue}.review")
+    console.expect(f"{queue}.review", "Dead letters by reason")
+    console.press("Send back", '//tr[td="a"]')
+    console.confirm("Send back 1 message")
 
 
 def test_a_purge_hits_no_more_than_its_button_said(nodes, console, queue):
