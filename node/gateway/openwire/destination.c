@@ -70,6 +70,9 @@ static bool add_part(const struct openwire_kind *kind, struct slice name, struct
     size_t start = strlen(kind->prefix);
     if (!pattern_check(name, kind->is_topic ? "topic name" : "queue name", problem))
         return false;
+    /* Nobody can subscribe to such a topic, and JMS does not tell a publisher of 0 copies. */
+    if (kind->is_topic && start == 0 && !name_check_foreign_syntax(name, problem))
+        return false;
     struct slice rest = name;
     if (text_take_prefix(&rest, "ActiveMQ.Statistics.") ||
         slice_is(name, "ActiveMQ.Scheduler.Management"))

@@ -227,6 +227,7 @@ public class Messages extends Cases {
                 () -> send(session, queue("q"), text(session, "", "AMQ_SCHEDULED_CRON", "0 * * * *")));
         throwsA(JMSException.class, "16 MiB", () -> send(session, queue("q"), "x".repeat((16 << 20) + 1)));
         throwsA(InvalidDestinationException.class, "wildcard", () -> send(session, queue("*"), "a"));
+        throwsA(InvalidDestinationException.class, "address::queue", () -> send(session, topic("t::q"), "a"));
         session.createProducer(queue("full")).send(text(session, "c"), DeliveryMode.NON_PERSISTENT, 4, 0);
         contains("is full", next(errors).getMessage());
         send(session, queue("q"), "fine");
