@@ -39,11 +39,12 @@ struct queue *(queue_by_id)(const struct fsm *fsm, uint64_t id)
 bool queue_has_room(const struct fsm *fsm, const struct queue *queue, uint64_t count,
                     uint64_t bytes)
 {
-    const uint64_t *values = destination_policy(fsm, &queue->base)->values;
+    const struct policy *policy = destination_policy(fsm, &queue->base);
     count += queue->derived.prepared_count;
     bytes += queue->derived.prepared_bytes;
-    return queue->messages.count + count <= values[POLICY_MAX_LENGTH] &&
-           queue->messages.bytes + bytes <= values[POLICY_MAX_BYTES];
+    return queue->messages.count + count <=
+               queue_size_limit(fsm, queue, policy, POLICY_MAX_LENGTH) &&
+           queue->messages.bytes + bytes <= queue_size_limit(fsm, queue, policy, POLICY_MAX_BYTES);
 }
 
 uint64_t queue_expiry_ms(const struct fsm *fsm, const struct queue *queue,

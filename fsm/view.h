@@ -37,6 +37,15 @@ const struct policy *destination_policy(const struct fsm *fsm,
                                         const struct destination *destination);
 struct dedupe_rule destination_dedupe_rule(const struct fsm *fsm,
                                            const struct destination *destination);
+/* Its max-length or max-bytes. A temporary subscription takes neither from `>`: one that is idle
+ * would have every publication refused, and is ended for its backlog instead. */
+static inline uint64_t queue_size_limit(const struct fsm *fsm, const struct queue *queue,
+                                        const struct policy *policy, enum policy_key key)
+{
+    bool is_exempt = queue->session != NULL && !list_empty(&queue->derived.subscriptions) &&
+                     policy->general_keys >> key & 1 && fsm->version >= VERSION_1_1;
+    return is_exempt ? POLICY_NONE : policy->values[key];
+}
 /* Whether max-length and max-bytes allow that many more messages and bytes. */
 bool queue_has_room(const struct fsm *fsm, const struct queue *queue, uint64_t count,
                     uint64_t bytes);

@@ -72,6 +72,12 @@ bool read_policy_show(struct task *task)
                  dead_letter_is_discarded_with_queue(fsm, queue, target_of(setting->value)))
             put_overridden(task, setting, (struct policy_value){.number = TARGET_DISCARD},
                            "would outlast this temporary queue; name a target without {queue}");
+        else if (queue != NULL && (key == POLICY_MAX_LENGTH || key == POLICY_MAX_BYTES) &&
+                 queue_size_limit(fsm, queue, destination_policy(fsm, &queue->base), key) !=
+                     setting->value.number)
+            put_overridden(task, setting, (struct policy_value){.number = POLICY_NONE},
+                           "would let this temporary subscription hold up publishers; set it on a "
+                           "narrower pattern");
         else
             setting_put(&task->row, setting);
         task_end_row(task);

@@ -14,7 +14,8 @@ void backlog_review(struct planner *planner, const struct queue *queue)
         planner->log.backlog_bytes != 0 ? planner->log.backlog_bytes : BACKLOG_MOST_BYTES;
     if (queue->session == NULL || bytes <= most / MOST_TO_LEAST || queue->messages.count == 1 ||
         list_empty(&queue->derived.subscriptions) || planner->fsm->version == VERSION_1_0 ||
-        destination_policy(planner->fsm, &queue->base)->values[POLICY_MAX_BYTES] != POLICY_NONE)
+        queue_size_limit(planner->fsm, queue, destination_policy(planner->fsm, &queue->base),
+                         POLICY_MAX_BYTES) != POLICY_NONE)
         return;
     if (bytes > lesser(most, planner->log.spare_bytes(planner->log.context) / 3))
         btree_put(&planner->backlogged, &btree_of_numbers, key_of(queue->base.id));

@@ -145,6 +145,7 @@ void policies_resolve(const struct policies *policies, struct slice queue, struc
     for (unsigned key = 0; key < POLICY_KEY_COUNT; key++) {
         policy->values[key] = settings[key].value.number;
         policy->exact_keys |= (uint32_t)slice_equal(settings[key].pattern, queue) << key;
+        policy->general_keys |= (uint32_t)slice_is(settings[key].pattern, ">") << key;
     }
 }
 

@@ -50,6 +50,7 @@ struct policy {
     uint64_t values[POLICY_KEY_COUNT];
     struct target dead_letter, expiry; /* Borrowed from the policies, for this generation. */
     uint32_t exact_keys;               /* A bit for each key set on the queue's very name. */
+    uint32_t general_keys;             /* A bit for each key set on `>`. */
 };
 
 /* `max-deliveries` and `ttl`, or POLICY_NONE. A dead letter has them only from a policy that names

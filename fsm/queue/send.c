@@ -81,16 +81,16 @@ static void plan_change(struct send_check *check, struct queue *queue, int64_t s
 
 static enum refusal refuse_full(struct send_check *check, struct queue *queue)
 {
-    const uint64_t *values = destination_policy(check->fsm, &queue->base)->values;
+    const struct policy *policy = destination_policy(check->fsm, &queue->base);
     bool by_length =
         queue->messages.count + queue->derived.prepared_count + queue->local.planned_count >
-        values[POLICY_MAX_LENGTH];
+        queue_size_limit(check->fsm, queue, policy, POLICY_MAX_LENGTH);
     enum policy_key key = by_length ? POLICY_MAX_LENGTH : POLICY_MAX_BYTES;
     char text[POLICY_TEXT_SIZE];
-    problem_set(check->problem,
-                "queue '%.*s' is full (%s=%s); consume from it, or raise that policy",
-                SLICE_ARGS(queue->base.name), policy_key_name(key),
-                policy_value_format(key, (struct policy_value){.number = values[key]}, text));
+    problem_set(
+        check->problem, "queue '%.*s' is full (%s=%s); consume from it, or raise that policy",
+        SLICE_ARGS(queue->base.name), policy_key_name(key),
+        policy_value_format(key, (struct policy_value){.number = policy->values[key]}, text));
     return REFUSAL_QUEUE_FULL;
 }
 

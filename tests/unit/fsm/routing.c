@@ -279,6 +279,10 @@ static void a_temporary_subscriber_that_falls_behind_is_ended_and_told_why(void 
     struct fixture_client *publisher = fixture_connect(fixture, "publisher"),
                           *idle = fixture_connect(fixture, "idle");
     step_policy(publisher, "bounded", "max-bytes", "1GiB");
+    /* Limits for all queues neither lift the bound nor let it have publications refused. */
+    step_policy(publisher, ">", "max-bytes", "1GiB");
+    step_policy(publisher, ">", "max-length", "2");
+    step_policy(publisher, "durable", "max-length", "none");
     const char *queues[] = {"bounded", "plain"};
     for (size_t i = 0; i < 2; i++) {
         fixture_call(idle, "queue.create", "queue", queues[i], "temporary", "true", NULL);
