@@ -39,6 +39,11 @@ def test_a_password_is_never_cut_short(node, content, cause):
     assert cause in node.qctl("user", "add", "cut", input=content, code=2).stderr
 
 
+def test_lines_in_utf32_are_not_sent_as_utf16(node):
+    refused = node.qctl("send", "wide", "--lines", input="a\nb\n".encode("utf-32"), code=1)
+    assert "NUL bytes" in refused.stderr and node.json("queue", "list", "wide") == []
+
+
 def test_a_password_needs_no_end_of_input(node):
     with subprocess.Popen([program("qctl"), "user", "add", "typed"], stdin=subprocess.PIPE,
                           env=node.client_env()) as qctl:

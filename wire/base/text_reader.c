@@ -7,6 +7,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#define HOLDS_NUL "it holds NUL bytes, which text does not; save the file as UTF-8"
+
 enum { READ_SIZE = 256 << 10, UTF8_GROWTH_MAX = 4 };
 
 static void fail(struct text_reader *reader, const char *cause)
@@ -116,6 +118,9 @@ char *text_reader_line(struct text_reader *reader, size_t *size)
                     reader->line_number + 1, reader->name, units_format_size(reader->limit, limit));
         reader->failed = true;
     }
+    /* The mark of UTF-32 starts like that of UTF-16. */
+    if (reader->converter && memchr(line, '\0', *size))
+        fail(reader, HOLDS_NUL);
     if (reader->failed || (!ending && !reader->ended))
         return NULL;
     line[*size] = '\0';
@@ -136,7 +141,7 @@ char *text_reader_all(struct text_reader *reader)
         }
     }
     if (!reader->failed && !reader->binary && memchr(reader->text.data, '\0', reader->text.size))
-        fail(reader, "it holds NUL bytes, which text does not; save the file as UTF-8");
+        fail(reader, HOLDS_NUL);
     if (reader->failed)
         return NULL;
     reader->text.data[reader->text.size] = '\0';
