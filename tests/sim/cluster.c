@@ -1,5 +1,6 @@
 #include "tests/sim/cluster.h"
 
+#include "raft/store/files.h"
 #include "tests/sim/client_protocol.h"
 #include "tests/unit/support/consistency.h"
 
@@ -255,9 +256,9 @@ void cluster_advance(struct cluster *cluster)
                 node_terminate(node);
         } else if (node_belongs(node) && now_ms >= node->down_until_ms &&
                    !machine_running(node->machine)) {
-            /* An empty directory cannot be set up on a full disk. */
-            bool is_empty = !disk_file_name(node->machine, 0);
-            node->may_fail = (node->may_fail || is_empty) && disk_will_refuse(node);
+            /* A directory cannot be set up on a full disk, and its metadata comes last. */
+            bool is_new = !disk_file(node->machine, NAME_META);
+            node->may_fail = (node->may_fail || is_new) && disk_will_refuse(node);
             machine_boot(node->machine);
         }
     }
