@@ -23,10 +23,28 @@ static enum taken refuse(struct connection *connection, const char *fault)
 
 /* ---- Numbered requests ---- */
 
+static void restart_leases(const struct connection *connection)
+{
+    planner_deliveries_late(connection->server->planner, connection->caller.connection, 1,
+                            connection->stalled_tag == 0);
+}
+
+/* After a long wait the client may have a whole window of requests to catch up with. Its
+ * settlements are behind those, so until then its short waits count too. */
+static void note_held_up(struct connection *connection, uint64_t now_ms)
+{
+    if (now_ms >= connection->held_up_ms + HELD_UP_MS)
+        connection->caught_up_number = connection->next_number + LIMIT_WINDOW;
+    if (connection->next_number < connection->caught_up_number)
+        restart_leases(connection);
+}
+
 static enum taken plan_request(struct connection *connection, const struct request *request)
 {
     switch (planner_request(connection->server->planner, &connection->caller, request)) {
     case PLAN_DONE:
+        if (connection->held_up_ms != 0)
+            note_held_up(connection, io_monotonic_ms(connection->server->io));
         connection->next_number++;
         connection->held_up_ms = 0;
         return TAKEN;
@@ -75,19 +93,13 @@ void input_retry_admins(struct server *server)
     }
 }
 
-static void restart_leases(const struct connection *connection)
-{
-    planner_deliveries_late(connection->server->planner, connection->caller.connection, 1,
-                            connection->stalled_tag == 0);
-}
-
 static void report_held_up(struct list *waiting, uint64_t now_ms)
 {
     LIST_EACH(link, waiting)
     {
-        const struct connection *connection = CONTAINER_OF(link, struct connection, waiting_link);
-        if (connection->held_up_ms != 0 && now_ms >= connection->held_up_ms + HELD_UP_MS)
-            restart_leases(connection);
+        struct connection *connection = CONTAINER_OF(link, struct connection, waiting_link);
+        if (connection->held_up_ms != 0)
+            note_held_up(connection, now_ms);
     }
 }
 

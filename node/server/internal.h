@@ -52,9 +52,10 @@ struct connection {
     uint64_t next_number;
     struct list attaching_link;
 
-    struct list waiting_link; /* While its input is not being read. */
-    uint64_t held_up_ms;      /* Since when its next request has waited for the log, or 0. */
-    struct buffer admin;      /* The payload of an ADMIN request that had to wait. */
+    struct list waiting_link;  /* While its input is not being read. */
+    uint64_t held_up_ms;       /* Since when its next request has waited for the log, or 0. */
+    uint64_t caught_up_number; /* Requests below it may have piled up in a long wait. */
+    struct buffer admin;       /* The payload of an ADMIN request that had to wait. */
     struct list admin_link;
     uint64_t pong_ms;
     size_t query_count;
