@@ -5,6 +5,9 @@ WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-pro
 	-Wformat=2 -Wno-format-nonliteral -Wvla -Wundef
 LANGUAGE = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Iclient $(file <$(LIBRAFT)/cflags)
 SANITIZERS = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# GCC for x86 would clear and copy structs with `rep` instructions, which are slow to start.
+NO_REP := $(shell $(CC) -mstringop-strategy=libcall -E -x c /dev/null >/dev/null 2>&1 && \
+	echo -mstringop-strategy=libcall)
 
 CLIENT_LIBS = -lssl -lcrypto
 QCTL_LIBS = -ljansson -lexpat $(CLIENT_LIBS) -lm -pthread
@@ -37,7 +40,7 @@ $(WHOLE)/obj/node/gateway/http/console.o: FLAVOUR = -fno-lto
 define flavour
 $(1)/obj/%.o: %.c | $(READY)
 	$$(STEP) $$(CC) $$(LANGUAGE) $$(WARNINGS) $$(WERROR) $$(CPPFLAGS) $$(CFLAGS) $$(FLAVOUR) \
-	    $$(PIC) "-ffile-prefix-map=$$(CURDIR)=." -MMD -MP -c $$< -o $$@
+	    $$(NO_REP) $$(PIC) "-ffile-prefix-map=$$(CURDIR)=." -MMD -MP -c $$< -o $$@
 
 $(call objects,$(1),$(LIBRARY)): PIC = -fPIC -fno-semantic-interposition
 

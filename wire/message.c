@@ -81,9 +81,7 @@ bool message_decode(struct slice bytes, struct message *message)
     struct reader in = reader_of(bytes);
     uint8_t version = get_u8(&in);
     uint64_t parts = get_varint(&in);
-    /* GCC would clear an initialiser of this size with an instruction that is slow to start. */
-    static const struct message bare = {.priority = MESSAGE_DEFAULT_PRIORITY};
-    *message = bare;
+    *message = (struct message){.priority = MESSAGE_DEFAULT_PRIORITY};
     if (parts != 0)
         get_parts(&in, parts, message);
     message->body = get_rest(&in);

@@ -97,15 +97,14 @@ static uint32_t plain_size(const struct plain_copy *plain)
 static void copy_from_plain(const struct message_index *messages, const struct plain_copy *plain,
                             struct copy *copy)
 {
-    /* GCC would clear an initialiser of this size with an instruction that is slow to start. */
-    static const struct copy blank;
-    *copy = blank;
-    copy->sort_key = plain->sort_key;
-    copy->ref = sort_key_arrival(plain->sort_key);
-    copy->id = copy->ref + messages->id_offset;
-    copy->timestamp_ms = messages->epoch_ms + (plain->packed >> (PLAIN_SIZE_BITS + 1));
-    copy->size = plain_size(plain);
-    copy->non_persistent = plain->packed & 1;
+    uint64_t ref = sort_key_arrival(plain->sort_key);
+    *copy =
+        (struct copy){.sort_key = plain->sort_key,
+                      .ref = ref,
+                      .id = ref + messages->id_offset,
+                      .timestamp_ms = messages->epoch_ms + (plain->packed >> (PLAIN_SIZE_BITS + 1)),
+                      .size = plain_size(plain),
+                      .non_persistent = plain->packed & 1};
 }
 
 static void put_row(struct btree *tree, const struct copy *copy)
@@ -397,10 +396,12 @@ size_t message_index_hold_plain(struct message_index *messages, uint64_t tag, ui
         copy->state = COPY_HELD;
         copy->deliveries = 1;
         copy->tag = tag + count;
-        *(struct copy *)btree_put(&messages->by_state[INDEX_HELD], &held_shape,
-                                  key_of(copy->sort_key)) = *copy;
         held_bytes += copy->size;
     }
+    /* Copying a struct right after its fields were set would stall the CPU. */
+    for (const struct copy *copy = copies; copy < copies + count; copy++)
+        *(struct copy *)btree_put(&messages->by_state[INDEX_HELD], &held_shape,
+                                  key_of(copy->sort_key)) = *copy;
     btree_drop(&messages->by_state[INDEX_PLAIN], 0, count);
     messages->counts[COPY_READY] -= count;
     messages->counts[COPY_HELD] += count;

@@ -148,19 +148,20 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue)
 
 /* A copy's arrival number is the reference of the present record wherever that keeps arrivals
  * rising. That lets a plain copy do without a reference of its own. */
-void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
+void queue_enqueue_in_place(struct fsm *fsm, struct queue *queue, struct copy *copy)
 {
     message_index_rebase(&queue->messages, fsm->id_offset, fsm_wall_ms(fsm));
-    uint64_t arrival = fsm->restoring ? copy.ref : greater(fsm->ref, copy.ref);
+    uint64_t arrival = fsm->restoring ? copy->ref : greater(fsm->ref, copy->ref);
     queue->last_arrival = greater(queue->last_arrival + 1, arrival);
-    copy.sort_key = sort_key_of(sort_key_class(copy.sort_key), queue->last_arrival);
-    if (transition_insert_plain(fsm, queue, &copy))
+    copy->sort_key = sort_key_of(sort_key_class(copy->sort_key), queue->last_arrival);
+    if (transition_insert_plain(fsm, queue, copy))
         return;
-    transition_join_group(queue, &copy);
-    if (copy.state == COPY_PARKED)
-        transition_insert(fsm, queue, &copy);
+    transition_join_group(queue, copy);
+    if (copy->state == COPY_PARKED)
+        transition_insert(fsm, queue, copy);
     else
-        transition_make_ready_at(fsm, queue, &copy, copy.state == COPY_DELAYED ? copy.until_ms : 0);
+        transition_make_ready_at(fsm, queue, copy,
+                                 copy->state == COPY_DELAYED ? copy->until_ms : 0);
 }
 
 bool queue_remove(struct fsm *fsm, struct queue *queue, uint64_t sort_key, struct copy *copy)

@@ -26,7 +26,14 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue);
 
 /* Adds a copy at the end of its priority class, and takes over the reference to its history. Its
  * state is COPY_READY, COPY_DELAYED or COPY_PARKED. No limit is checked and no counter changes. */
-void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy);
+void queue_enqueue_in_place(struct fsm *fsm, struct queue *queue, struct copy *copy);
+
+/* The same, leaving the caller's copy as it is. */
+static inline void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
+{
+    queue_enqueue_in_place(fsm, queue, &copy);
+}
+
 /* Removes a copy that is not held; the caller releases its history. False if there is none. */
 bool queue_remove(struct fsm *fsm, struct queue *queue, uint64_t sort_key, struct copy *copy);
 /* Moves a copy that is not held to the end of `to`, alive again, with a fresh count and its

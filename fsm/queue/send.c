@@ -271,8 +271,17 @@ static bool send_directly(struct fsm *fsm, struct session *session, struct slice
     copy.expires_ms = queue_expiry_ms(fsm, queue, &send.message, false);
     queue->counters[COUNTER_SENT]++;
     sent_put(&fsm->local.answer, &(struct sent){.id = copy.id, .copies = 1});
-    queue_enqueue(fsm, queue, copy);
+    queue_enqueue_in_place(fsm, queue, &copy);
     return true;
+}
+
+void send_prefetch(const struct fsm *fsm, struct slice record)
+{
+    const struct queue *queue = fsm->local.last_queue;
+    struct send send;
+    if (queue != NULL && dedupe_is_large(queue->base.dedupe) && record_message(record, &send))
+        dedupe_prefetch(queue->base.dedupe, destination_dedupe_rule(fsm, &queue->base),
+                        message_dedupe_id(&send.message));
 }
 
 enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,
