@@ -127,7 +127,8 @@ static bool gather_delivery(struct connection *connection, struct outbox_item it
     }
     if (state == RECORD_PENDING) {
         io_reached(server->io, "delivery waited for its body");
-        read_ahead(connection);
+        if (connection->stalled_tag != delivery_tag(item.frame))
+            read_ahead(connection);
         return false;
     }
     /* The delivery ended, and the message was settled, while this frame waited. */
