@@ -216,7 +216,8 @@ static bool has_memory_to_spare(const qc_client *client)
 {
     const struct buffer *records = &client->outbox.records, *out = &client->connection.out;
     return records->size + out->size == 0 &&
-           (records->capacity > IDLE_BUFFER_SIZE || out->capacity > IDLE_BUFFER_SIZE);
+           (records->capacity > IDLE_BUFFER_SIZE || out->capacity > IDLE_BUFFER_SIZE ||
+            client->delivered.bytes > IDLE_BUFFER_SIZE);
 }
 
 void client_work(qc_client *client, bool with_listeners)
@@ -225,6 +226,7 @@ void client_work(qc_client *client, bool with_listeners)
     if (now_ms >= client->worked_ms + IDLE_MS && has_memory_to_spare(client)) {
         buffer_release(&client->outbox.records);
         buffer_release(&client->connection.out);
+        message_pool_release(&client->delivered);
     }
     /* The work that these steps add is done later in this turn, so they need not ask for another.
      */

@@ -5,6 +5,7 @@
 #ifndef CLIENT_CORE_H
 #define CLIENT_CORE_H
 
+#include "client/message/message.h"
 #include "client/net/connection.h"
 #include "client/net/login_keys.h"
 #include "client/net/tls.h"
@@ -82,6 +83,7 @@ struct qc_client {
     struct list listening; /* Consumers with something for their listener. */
     struct list unsettled; /* Consumers with a message that is ours to settle. */
     struct list transactions;
+    struct message_pool delivered;
     qc_consumer *replies;   /* Of the temporary queue of qc_request, or NULL. */
     uint64_t replies_token; /* Of the session that has that queue. */
 

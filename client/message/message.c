@@ -6,12 +6,12 @@
 
 #include <stdlib.h>
 
-static qc_message *allocate(size_t room)
+enum { POOL_BYTES = 4 << 20, POOLED_ROOM_MAX = 256 << 10, ROOM_STEP = 64 };
+
+static qc_message *initialise(qc_message *message, size_t room)
 {
-    qc_message *message = room <= SIZE_MAX / 2 ? malloc(sizeof *message + room) : NULL;
-    if (message == NULL)
-        return NULL;
     atomic_init(&message->references, 1);
+    message->room = room;
     message->fault = QC_OK;
     message->edits = NULL;
     message->queue = message->topic = message->received_dedupe_id = (struct slice){0};
@@ -20,6 +20,72 @@ static qc_message *allocate(size_t room)
     message->properties = message->attempts = NULL;
     message->id[0] = message->receipt[0] = '\0';
     return message;
+}
+
+static qc_message *allocate(size_t room)
+{
+    qc_message *message = room <= SIZE_MAX / 2 ? malloc(sizeof *message + room) : NULL;
+    return message ? initialise(message, room) : NULL;
+}
+
+/* Frees what has been added to a message since it was made. */
+static void free_additions(qc_message *message)
+{
+    if (message->edits) {
+        for (unsigned h = 0; h < HEADER_COUNT; h++)
+            free(message->edits->headers[h]);
+        free(message->edits->properties);
+        free(message->edits->body);
+        free(message->edits);
+    }
+    if (message->properties || message->attempts) {
+        rows_free(message->properties);
+        rows_free(message->attempts);
+    }
+}
+
+static qc_message *pool_take_oldest(struct message_pool *pool)
+{
+    qc_message *message = pool->oldest;
+    pool->oldest = message->younger;
+    pool->bytes -= sizeof *message + message->room;
+    return message;
+}
+
+/* The oldest message, if it has been freed and is of about that size; otherwise NULL. */
+static qc_message *pool_reuse(struct message_pool *pool, size_t room)
+{
+    if (pool->oldest == NULL || atomic_load(&pool->oldest->references) > 1)
+        return NULL;
+    qc_message *message = pool_take_oldest(pool);
+    free_additions(message);
+    if (message->room >= room && message->room / 2 <= room + ROOM_STEP)
+        return initialise(message, message->room);
+    free(message);
+    return NULL;
+}
+
+static qc_message *pool_allocate(struct message_pool *pool, size_t room)
+{
+    if (pool == NULL || room > POOLED_ROOM_MAX)
+        return allocate(room);
+    qc_message *message = pool_reuse(pool, room);
+    if (message == NULL && (message = allocate(room + ROOM_STEP - room % ROOM_STEP)) == NULL)
+        return NULL;
+    pool->bytes += sizeof *message + message->room;
+    while (pool->oldest && pool->bytes > POOL_BYTES)
+        qc_message_free(pool_take_oldest(pool));
+    atomic_init(&message->references, 2);
+    message->younger = NULL;
+    *(pool->oldest ? &pool->youngest->younger : &pool->oldest) = message;
+    pool->youngest = message;
+    return message;
+}
+
+void message_pool_release(struct message_pool *pool)
+{
+    while (pool->oldest)
+        qc_message_free(pool_take_oldest(pool));
 }
 
 static qc_status fail(qc_message *message, qc_status status, const char *text)
@@ -114,8 +180,14 @@ static void copy_part(uint8_t **room, struct slice *part)
 
 enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message **message)
 {
+    return message_from_delivery(NULL, queue, copy, message);
+}
+
+enum decoded message_from_delivery(struct message_pool *pool, struct slice queue, struct slice copy,
+                                   qc_message **message)
+{
     /* The copy's own framing leaves room for every NUL but those of the queue and the body. */
-    qc_message *made = allocate(queue.size + copy.size + 2);
+    qc_message *made = pool_allocate(pool, queue.size + copy.size + 2);
     *message = NULL;
     if (made == NULL)
         return DECODED_NO_MEMORY;
@@ -123,7 +195,7 @@ enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message
     envelope_get(&in, &made->envelope);
     made->topic = get_bytes(&in);
     if (!message_decode(get_rest(&in), &made->parts)) {
-        free(made);
+        qc_message_free(made);
         return DECODED_MALFORMED;
     }
     uint8_t *room = made->bytes;
@@ -159,15 +231,7 @@ void qc_message_free(qc_message *message)
     if (message == NULL ||
         (atomic_load(&message->references) > 1 && atomic_fetch_sub(&message->references, 1) > 1))
         return;
-    if (message->edits) {
-        for (unsigned h = 0; h < HEADER_COUNT; h++)
-            free(message->edits->headers[h]);
-        free(message->edits->properties);
-        free(message->edits->body);
-        free(message->edits);
-    }
-    rows_free(message->properties);
-    rows_free(message->attempts);
+    free_additions(message);
     free(message);
 }
 

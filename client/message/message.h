@@ -30,6 +30,9 @@ struct qc_message {
     struct slice received_dedupe_id; /* As it came, whatever has been set since. */
     qc_message *next;                /* In its consumer's buffer. */
 
+    size_t room;         /* The size of `bytes`. */
+    qc_message *younger; /* In its pool. */
+
     /* Made when first asked for. */
     qc_row *properties, *attempts;
     char id[ID_TEXT_SIZE], receipt[RECEIPT_TEXT_SIZE];
@@ -37,8 +40,22 @@ struct qc_message {
     uint8_t bytes[];
 };
 
+/* Delivered messages, whose memory is used again once the application has freed them. Otherwise
+ * glibc would return a batch's pages to the kernel, and the next batch would fault them in. The
+ * pool only holds a reference to each, so a message may outlive it, in any thread. Zero is empty.
+ */
+struct message_pool {
+    qc_message *oldest, *youngest;
+    size_t bytes;
+};
+
+void message_pool_release(struct message_pool *pool);
+
 /* From a copy as docs/internals/protocol.md describes it. Leaves NULL on failure. */
 enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message **message);
+/* The same in memory of the pool, unless that is NULL. */
+enum decoded message_from_delivery(struct message_pool *pool, struct slice queue, struct slice copy,
+                                   qc_message **message);
 /* Replaces all properties and annotations. */
 qc_status message_set_properties(qc_message *message, const struct property_sections *sections);
 /* Whether a sender's property of this name would pose as a fact of the message's death. */

@@ -92,6 +92,7 @@ void qc_free(qc_client *client)
     explicit_bzero(&client->keys, sizeof client->keys);
     buffer_release(&client->outbox.records);
     buffer_release(&client->last_sent);
+    message_pool_release(&client->delivered);
     result_clear(&client->last);
     free(client->connection.servers.text);
     if (client->transport.release)

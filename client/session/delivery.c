@@ -51,8 +51,10 @@ enum decoded consumer_delivery(qc_client *client, struct slice payload)
         return DECODED;
     if (consumer_is_known(consumer)) {
         qc_message *message;
+        /* A node has a budget for its gateways' memory, and its allocator keeps freed pages. */
+        struct message_pool *pool = client->wait != NULL ? &client->delivered : NULL;
         enum decoded outcome =
-            message_from_copy(slice_of(consumer->queue), get_rest(&in), &message);
+            message_from_delivery(pool, slice_of(consumer->queue), get_rest(&in), &message);
         if (outcome != DECODED)
             return outcome;
         message->tag = tag;

@@ -1,5 +1,6 @@
 /* The client's allocations: each may fail, and the busy paths make few. rules.mk has the linker
  * send them through the wrappers here. */
+#include "client/core.h"
 #include "tests/unit/support/mock_transport.h"
 
 #include <stdlib.h>
@@ -136,7 +137,7 @@ static void any_allocation_may_fail_once_or_from_then_on(void **state)
     allocations.last_failure = 0;
 }
 
-static void steady_traffic_allocates_once_for_each_message_received(void **state)
+static void steady_traffic_allocates_nothing(void **state)
 {
     struct mock_transport *mock = *state;
     mock->meanwhile = play_leader;
@@ -150,16 +151,44 @@ static void steady_traffic_allocates_once_for_each_message_received(void **state
         assert_int_equal(qc_receive(consumer, 0, &received), QC_OK);
         assert_int_equal(qc_ack(mock->client, received), QC_OK);
         qc_message_free(received);
-        assert_true(round == 0 || allocations.count == 1);
+        assert_true(round == 0 || allocations.count == 0);
     }
     qc_message_free(message);
+}
+
+static void a_kept_message_is_not_reused_and_outlives_its_client(void **state)
+{
+    struct mock_transport *mock = *state;
+    mock->meanwhile = play_leader;
+    qc_consumer *consumer = qc_consumer_new(mock->client, "q", QC_MANUAL);
+    assert_int_equal(qc_consumer_start(consumer), QC_OK);
+    qc_message *kept, *received;
+    mock_deliver(mock, 1, ++last_tag, "first");
+    assert_int_equal(qc_receive(consumer, 0, &kept), QC_OK);
+    for (unsigned round = 0; round < 20000; round++) {
+        mock_deliver(mock, 1, ++last_tag, "later");
+        assert_int_equal(qc_receive(consumer, 0, &received), QC_OK);
+        assert_null(qc_message_header(received, QC_TYPE));
+        assert_int_equal(qc_message_set_header(received, QC_TYPE, "edited"), QC_OK);
+        qc_message_free(received);
+    }
+    assert_in_range(mock->client->delivered.bytes, 1, 4 << 20);
+    assert_string_equal(qc_message_body(kept, NULL), "first");
+    qc_message_free(kept);
+    mock_deliver(mock, 1, ++last_tag, "final");
+    assert_int_equal(qc_receive(consumer, 0, &kept), QC_OK);
+    qc_free(mock->client);
+    mock->client = NULL;
+    assert_string_equal(qc_message_body(kept, NULL), "final");
+    qc_message_free(kept);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         MOCK_TEST(any_allocation_may_fail_once_or_from_then_on),
-        MOCK_TEST(steady_traffic_allocates_once_for_each_message_received),
+        MOCK_TEST(steady_traffic_allocates_nothing),
+        MOCK_TEST(a_kept_message_is_not_reused_and_outlives_its_client),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
