@@ -16,8 +16,6 @@
 #include "fsm/timer.h"
 #include "wire/base/invariant.h"
 
-enum { PREFETCH_AHEAD = 3 }; /* In records. */
-
 /* A record, and the parts that belong to it. */
 struct logged_command {
     struct record head;
@@ -252,8 +250,6 @@ bool fsm_apply(struct fsm *fsm, uint64_t index, uint64_t time_ms, const struct s
         fsm->ref = record_ref(index, position);
         while (++position < count && is_part(records[position]))
             command.count++;
-        if (command.head.command == COMMAND_ENQUEUE && position + PREFETCH_AHEAD < count)
-            send_prefetch(fsm, records[position + PREFETCH_AHEAD]);
         fsm->local.storing_verbs += command.head.command == COMMAND_ADMIN && command.count > 0;
         if (command.head.command == COMMAND_ACKS)
             apply_acks(fsm, &command.head);

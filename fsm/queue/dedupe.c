@@ -11,7 +11,7 @@
 #include <xxhash.h>
 
 enum { BLOCK_LEAST = 512, BLOCK_MOST = 64 << 10, BUCKETS_LEAST = 4, DROPS_PER_ADD = 2 };
-enum { SPLITS_AHEAD = 4, BUCKETS_IN_CACHE = 1 << 14 };
+enum { SPLITS_AHEAD = 4 };
 
 enum { HASH_BYTES = 16, IDS_PER_BUCKET = 2, NUMBER_BITS = 24, IDS_MAX = (1 << NUMBER_BITS) - 1 };
 
@@ -275,17 +275,6 @@ bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct sl
         return false;
     *message_id = entry->message_id;
     return true;
-}
-
-bool dedupe_is_large(const struct dedupe *dedupe)
-{
-    return dedupe != NULL && dedupe->bucket_count > BUCKETS_IN_CACHE;
-}
-
-void dedupe_prefetch(const struct dedupe *dedupe, struct dedupe_rule rule, struct slice key)
-{
-    XXH128_canonical_t hash;
-    __builtin_prefetch(&place_of(dedupe, stored_key(rule, key, &hash)).bucket->filter);
 }
 
 static void count_memory(struct dedupe *dedupe, const struct dedupe_entry *entry, int64_t sign)

@@ -30,10 +30,6 @@ bool dedupe_find(const struct dedupe *dedupe, struct dedupe_rule rule, struct sl
 /* Takes the place of an earlier entry of the key, and drops a few that no longer count. */
 void dedupe_add(struct dedupe *dedupe, struct dedupe_rule rule, struct slice key,
                 uint64_t message_id);
-/* Whether a look-up is likely to miss the CPU's cache, unless dedupe_prefetch has come before it.
- */
-bool dedupe_is_large(const struct dedupe *dedupe);
-void dedupe_prefetch(const struct dedupe *dedupe, struct dedupe_rule rule, struct slice key);
 
 /* When dedupe_sweep next has work: 0 for now, UINT64_MAX for never. */
 uint64_t dedupe_due_ms(const struct dedupe *dedupe, struct dedupe_rule rule);

@@ -275,15 +275,6 @@ static bool send_directly(struct fsm *fsm, struct session *session, struct slice
     return true;
 }
 
-void send_prefetch(const struct fsm *fsm, struct slice record)
-{
-    const struct queue *queue = fsm->local.last_queue;
-    struct send send;
-    if (queue != NULL && dedupe_is_large(queue->base.dedupe) && record_message(record, &send))
-        dedupe_prefetch(queue->base.dedupe, destination_dedupe_rule(fsm, &queue->base),
-                        message_dedupe_id(&send.message));
-}
-
 enum refusal send_one(struct fsm *fsm, struct session *session, const struct record *record,
                       struct problem *problem)
 {

@@ -11,8 +11,5 @@ enum refusal send_one(struct fsm *fsm, struct session *session, const struct rec
 /* For a commit, with or without terms. `parts` are the records that follow fsm->ref. */
 enum refusal send_commit(struct fsm *fsm, struct session *session, const struct record *head,
                          const struct slice *parts, size_t count, struct problem *problem);
-/* Only for speed: warms the CPU's cache for a record that is soon to be applied, on the guess that
- * it is a send to the same queue as the last. */
-void send_prefetch(const struct fsm *fsm, struct slice record);
 
 #endif
