@@ -37,31 +37,6 @@ static int give_no_passphrase(char *text, int size, int is_writing, void *contex
     return -1;
 }
 
-/* AES-128 is as strong as the usual key exchange, and takes less CPU than OpenSSL's first choice.
- * Only the order of TLS 1.3's suites changes, so what the system has ruled out stays out. */
-static void prefer_aes_128(SSL_CTX *context)
-{
-    static const char quickest[] = "TLS_AES_128_GCM_SHA256";
-    STACK_OF(SSL_CIPHER) *ciphers = SSL_CTX_get_ciphers(context);
-    struct buffer names = {.recoverable = true};
-    bool is_allowed = false;
-    put_raw(&names, quickest, strlen(quickest));
-    for (int i = 0; i < sk_SSL_CIPHER_num(ciphers); i++) {
-        const SSL_CIPHER *cipher = sk_SSL_CIPHER_value(ciphers, i);
-        const char *name = SSL_CIPHER_get_name(cipher);
-        if (strcmp(name, quickest) == 0) {
-            is_allowed = true;
-        } else if (SSL_CIPHER_get_kx_nid(cipher) == NID_kx_any) {
-            put_u8(&names, ':');
-            put_raw(&names, name, strlen(name));
-        }
-    }
-    put_u8(&names, '\0');
-    if (is_allowed && !names.failed)
-        SSL_CTX_set_ciphersuites(context, (const char *)names.data);
-    buffer_release(&names);
-}
-
 SSL_CTX *tls_context_new(struct problem *problem)
 {
     ERR_clear_error();
@@ -78,7 +53,6 @@ SSL_CTX *tls_context_new(struct problem *problem)
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_default_passwd_cb(context, give_no_passphrase);
-    prefer_aes_128(context);
     return context;
 }
 

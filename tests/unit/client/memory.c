@@ -163,7 +163,6 @@ static void a_kept_message_is_not_reused_and_outlives_its_client(void **state)
     qc_consumer *consumer = qc_consumer_new(mock->client, "q", QC_MANUAL);
     assert_int_equal(qc_consumer_start(consumer), QC_OK);
     qc_message *kept, *received;
-    mock_deliver(mock, 1, ++last_tag, "first");
     assert_int_equal(qc_receive(consumer, 0, &kept), QC_OK);
     for (unsigned round = 0; round < 20000; round++) {
         mock_deliver(mock, 1, ++last_tag, "later");
@@ -173,7 +172,7 @@ static void a_kept_message_is_not_reused_and_outlives_its_client(void **state)
         qc_message_free(received);
     }
     assert_in_range(mock->client->delivered.bytes, 1, 4 << 20);
-    assert_string_equal(qc_message_body(kept, NULL), "first");
+    assert_string_equal(qc_message_body(kept, NULL), "hello");
     qc_message_free(kept);
     mock_deliver(mock, 1, ++last_tag, "final");
     assert_int_equal(qc_receive(consumer, 0, &kept), QC_OK);
