@@ -269,6 +269,23 @@ def test_full_queue_is_refused_and_frozen_cluster_is_of_unknown_outcome(puppet, 
     client.exit()
 
 
+def test_wait_sleeps_and_ends_whether_or_not_the_socket_is_non_blocking(puppet, shared, queue):
+    client = puppet(shared)
+
+    def cpu_s():
+        ticks = Path(f"/proc/{client.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(ticks[11]) + int(ticks[12])) / os.sysconf("SC_CLK_TCK")
+
+    for preparation in "flush", "nonblock":
+        client.call(preparation)
+        client.call("send 3")
+        assert client.call(f"receive {PATIENCE_S * 1000}") == "3"
+        before_s = cpu_s()
+        client.call("receive 500", "empty")
+        assert 0.5 <= client.took < SLACK_S and cpu_s() - before_s < 0.1
+    client.exit()
+
+
 def test_unreachable_cluster_is_not_done_and_says_why(puppet, shared):
     port = Port()
     client = puppet(shared, port.address)

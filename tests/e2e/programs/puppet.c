@@ -1,4 +1,5 @@
 /* Makes one call on a client for each line of stdin, and prints how it went as "STATUS|DETAIL". */
+#include <fcntl.h>
 #include <qclient.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -87,6 +88,13 @@ static void make_temporary(size_t unused)
     report(qc_admin(client, "queue.create", QC_ARGS("queue", queue, "temporary", "true")), "");
 }
 
+/* As libuv does to a socket that it watches. */
+static void make_non_blocking(size_t unused)
+{
+    (void)unused;
+    report(fcntl(qc_fd(client), F_SETFL, O_NONBLOCK) == 0 ? QC_OK : QC_INVALID, "");
+}
+
 /* Tells how many sends completed exactly once, and the bodies that it still holds. */
 static void close_client(size_t unused)
 {
@@ -110,7 +118,7 @@ int main(int argc, char **argv)
     } calls[] = {
         {"timeout", set_timeout}, {"send", send_one},       {"start", start_sends},
         {"flush", flush},         {"receive", receive},     {"ack", ack},
-        {"close", close_client},  {"temp", make_temporary},
+        {"close", close_client},  {"temp", make_temporary}, {"nonblock", make_non_blocking},
     };
     if (argc != 3)
         return 2;
