@@ -216,6 +216,16 @@ static bool disk_will_refuse(struct sim_node *node)
                disk_used_bytes(node->machine) + node->cluster->tuning.reserve_bytes / 2;
 }
 
+/* A node that loses the leader, as a removed one does, cuts off the clients that it relays. */
+static void note_lost_leader(struct sim_node *node)
+{
+    struct history *history = node->cluster->history;
+    bool knows_leader = replica_leader(server_replica(node->server)) != NULL;
+    if (node->knew_leader && !knows_leader)
+        history_disturb(history, DISTURBANCE_OUTAGE, NULL, history_now_ms(history));
+    node->knew_leader = knows_leader;
+}
+
 static void note_leader(struct cluster *cluster)
 {
     struct history *history = cluster->history;
@@ -248,6 +258,7 @@ void cluster_advance(struct cluster *cluster)
             history_disturb(cluster->history, DISTURBANCE_SILENT_NODE, NULL, now_ms);
         if (node->server) {
             check_sole_leader(cluster, node);
+            note_lost_leader(node);
             if (now_ms >= node->memory_short_until_ms)
                 node_restore_memory(node);
             if (node->terminating)

@@ -20,6 +20,7 @@ struct sim_node {
     bool may_fail; /* Since it last started, its disk has been given a fault that stops it. */
     bool may_have_forgotten; /* Its disk has been rolled back. */
     bool paused, terminating;
+    bool knew_leader; /* When last looked at. */
     uint64_t down_until_ms, paused_until_ms;
     uint64_t upgrade_ms; /* Started before this time, the node reports version 1. */
     bool outdated;

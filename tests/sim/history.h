@@ -118,7 +118,7 @@ enum disturbance_kind {
     DISTURBANCE_NETWORK = 1,      /* Connections were slow, stalled, blocked or cut. */
     DISTURBANCE_SILENT_NODE = 2,  /* A node was paused or without power, and closed no socket. */
     DISTURBANCE_CLIENT_PAUSE = 4, /* A client did not run, or did not read. */
-    DISTURBANCE_OUTAGE = 8,       /* A node stopped or evicted clients, or the leader changed. */
+    DISTURBANCE_OUTAGE = 8,       /* A node stopped, dropped clients or lost its leader. */
 };
 
 struct disturbance {
