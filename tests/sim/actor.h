@@ -188,6 +188,7 @@ void operator_end_branches(struct actor *admin);
 
 void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, const char *queue,
                          qc_mode mode);
+void actor_close_consumer(struct sim_consumer *consumer);
 /* A random queue for a worker to consume, or NULL for none this time. */
 const char *actor_choose_queue(struct actor *actor);
 qc_settlement actor_choose_settlement(struct actor *actor, const struct sim_delivery *delivery);

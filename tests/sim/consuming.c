@@ -137,6 +137,13 @@ static void ignore(void *context, const qc_result *result)
     (void)result;
 }
 
+void actor_close_consumer(struct sim_consumer *consumer)
+{
+    subscription_leave(consumer->actor->workload->history, consumer->record);
+    qc_consumer_close_async(consumer->handle, ignore, NULL);
+    consumer->handle = NULL;
+}
+
 void actor_manage_consumers(struct actor *actor)
 {
     const struct workload *workload = actor->workload;
@@ -151,9 +158,7 @@ void actor_manage_consumers(struct actor *actor)
                 open_any(consumer, actor);
         } else if (!keeps_order &&
                    (consumer->ended || actor_chance(actor, workload->mix.reopening))) {
-            subscription_leave(workload->history, consumer->record);
-            qc_consumer_close_async(consumer->handle, ignore, NULL);
-            consumer->handle = NULL;
+            actor_close_consumer(consumer);
         } else if (consumer->proxy) {
             qc_consumer_wake(consumer->handle);
         }

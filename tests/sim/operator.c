@@ -256,16 +256,21 @@ static void listed(struct admin_call *call, const qc_result *result)
     }
 }
 
-static void open_all_consumers(struct actor *admin)
+/* Returns whether any was missing. The policy max-hold ends one that is cut off for too long. */
+static bool open_consumers(struct actor *admin)
 {
-    for (size_t queue = 0; queue < QUEUES; queue++) {
-        if (!admin->workload->mix.uses[queue])
+    bool opened = false;
+    for (size_t i = 0; i < ACTOR_CONSUMERS; i++) {
+        struct sim_consumer *consumer = &admin->consumers[i];
+        const struct destination_traits *queue = traits((enum sim_destination)(i / 2));
+        if (consumer->handle && consumer->record->ended_by_cluster)
+            actor_close_consumer(consumer);
+        if (consumer->handle || !admin->workload->mix.uses[i / 2])
             continue;
-        actor_open_consumer(&admin->consumers[2 * queue], admin,
-                            traits((enum sim_destination)queue)->name, QC_MANUAL);
-        actor_open_consumer(&admin->consumers[2 * queue + 1], admin,
-                            traits((enum sim_destination)queue)->dead_letters, QC_MANUAL);
+        actor_open_consumer(consumer, admin, i % 2 ? queue->dead_letters : queue->name, QC_MANUAL);
+        opened = true;
     }
+    return opened;
 }
 
 /* The drain is served by a random leader, so that the bodies of every replica are checked. */
@@ -283,10 +288,8 @@ static void drain(struct actor *admin)
     } else if (!workload->probe || workload->probe->outcome > REQUEST_DONE) {
         if (workload->history->message_count < HISTORY_MESSAGES_MAX)
             workload->probe = actor_send_plain(admin, WORK);
-    } else if (workload->probe->outcome == REQUEST_PENDING) {
+    } else if (workload->probe->outcome == REQUEST_PENDING || open_consumers(admin)) {
         return;
-    } else if (!admin->consumers[0].handle) {
-        open_all_consumers(admin);
     } else if (history_upgraded(workload->history) && !workload->found_no_branch) {
         operator_end_branches(admin);
     } else if (workload->left_aside) {
