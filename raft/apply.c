@@ -18,6 +18,20 @@ void replica_add_apply_cost(struct replica *replica, uint64_t records)
     replica->applied.turn_cost += records * RECORD_COST;
 }
 
+/* A wait that began before an outage was counted would be cut short by the whole outage. */
+static void serve_if_ready(struct replica *replica)
+{
+    if (replica->leading_term == 0 || replica->serving_term != 0 ||
+        replica->applied.index < replica->term_start_index || !clock_can_serve(replica))
+        return;
+    replica->serving_term = replica->leading_term;
+    replica->batch.commit_ms = driver_now_ms(replica) - replica->transfer.elected_ms;
+    clock_start_serving(replica);
+    if (replica->catch_up_term == 0)
+        replica->catch_up_term = replica->serving_term;
+    replica->notify_host = replica->membership.changed = true;
+}
+
 static void apply_entry(struct replica *replica, const struct entry *entry)
 {
     replica->applied.index = entry->index;
@@ -35,13 +49,7 @@ static void apply_entry(struct replica *replica, const struct entry *entry)
         configuration_decode(&replica->applied.configuration, entry->records[0]);
         replica->applied.configuration_index = entry->index;
     }
-    if (entry->term == replica->leading_term && replica->serving_term == 0) {
-        replica->serving_term = entry->term;
-        replica->batch.commit_ms = driver_now_ms(replica) - replica->transfer.elected_ms;
-        clock_start_serving(replica);
-    }
-    if (replica->catch_up_term == 0)
-        replica->catch_up_term = replica->serving_term;
+    serve_if_ready(replica);
     replica->membership.changed = true;
 }
 
@@ -52,6 +60,7 @@ void apply_turn(struct replica *replica)
     budget += replica->applied.arrived_cost;
     replica->applied.arrived_cost = 0;
     replica->applied.behind = false;
+    serve_if_ready(replica);
     while (replica->applied.index < driver_commit_index(replica) && !driver_installing(replica)) {
         if (replica->applied.turn_cost >= budget) {
             replica->applied.behind = true;

@@ -166,6 +166,12 @@ static void follow_majority(struct replica *replica)
     follow_bounds(replica, bounds, restarted);
 }
 
+bool clock_can_serve(const struct replica *replica)
+{
+    struct wall_bounds bounds;
+    return replica->clock.current || find_bounds(replica, &bounds);
+}
+
 void clock_start_serving(struct replica *replica)
 {
     replica->clock.replayed = true;

@@ -28,6 +28,8 @@ struct cluster_clock {
 void clock_observe(struct replica *replica, uint64_t time_ms);
 /* Takes cluster time from the state that a peer has just sent. */
 void clock_follow_peer(struct peer *peer);
+/* Whether the time is current, or a majority has told enough to count the outage. */
+bool clock_can_serve(const struct replica *replica);
 /* Called once the leader has applied the whole log, before its host is told. */
 void clock_start_serving(struct replica *replica);
 void clock_tick(struct replica *replica);

@@ -181,6 +181,50 @@ static void small_jump_is_made_up_gradually(void **state)
     toy_cluster_free(scene.cluster);
 }
 
+static struct toy_node *elected(struct toy_cluster *cluster)
+{
+    EACH_NODE(node, cluster)
+    {
+        if (node->host.replica && strcmp(toy_status(node).role, "leader") == 0)
+            return node;
+    }
+    return NULL;
+}
+
+static bool has_elected(void *cluster)
+{
+    return elected(cluster) != NULL;
+}
+
+/* The follower goes after it has stored the leader's first entry, and its clock with it. */
+static void leader_does_not_serve_before_it_has_counted_the_outage(void **state)
+{
+    (void)state;
+    struct scene scene = scene_new(3);
+    struct toy_node *nodes = scene.cluster->nodes;
+    run(&scene);
+    for (uint32_t id = 1; id <= 3; id++)
+        machine_stop(nodes[id].machine, STOP_KILL);
+    set_clocks(&scene, 3, HOUR_MS);
+    toy_boot(&nodes[1]);
+    toy_boot(&nodes[2]);
+    assert_true(world_run_until(scene.cluster->world, has_elected, scene.cluster, 10000));
+    struct toy_node *leader = elected(scene.cluster),
+                    *follower = &nodes[leader == &nodes[1] ? 2 : 1];
+    uint64_t index = toy_status(leader).applied_index;
+    disk_settings(leader->machine)->lane_stalled[IO_LANE_LOG] = true;
+    world_run_for(scene.cluster->world, 20);
+    machine_stop(follower->machine, STOP_KILL);
+    world_run_for(scene.cluster->world, 5);
+    disk_settings(leader->machine)->lane_stalled[IO_LANE_LOG] = false;
+    world_run_for(scene.cluster->world, 20);
+    assert_true(toy_status(leader).applied_index > index);
+    assert_int_equal(replica_serving_term(leader->host.replica), 0);
+    toy_boot(follower);
+    assert_times(&scene, HOUR_MS, HOUR_MS);
+    toy_cluster_free(scene.cluster);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -190,6 +234,7 @@ int main(void)
         cmocka_unit_test(clocks_put_right_during_an_outage_end_no_wait_early),
         cmocka_unit_test(time_that_an_older_version_left_ahead_heals),
         cmocka_unit_test(rolling_restart_with_wrong_clocks_keeps_cluster_time),
+        cmocka_unit_test(leader_does_not_serve_before_it_has_counted_the_outage),
         cmocka_unit_test(small_jump_is_made_up_gradually),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
