@@ -1,5 +1,6 @@
 #include "tests/sim/cluster.h"
 
+#include "node/gateway/internal.h"
 #include "raft/store/files.h"
 #include "tests/sim/client_protocol.h"
 #include "tests/unit/support/consistency.h"
@@ -371,6 +372,20 @@ bool cluster_whole(struct cluster *cluster, uint64_t index)
             return false;
     }
     return status.member_count == cluster_size(cluster) && status.commit_index >= index;
+}
+
+bool cluster_gateways_idle(const struct cluster *cluster)
+{
+    for (size_t i = 0; i < CLUSTER_NODES_MAX; i++) {
+        if (!cluster->nodes[i].gateways)
+            continue;
+        LIST_EACH(link, &cluster->nodes[i].gateways->connections)
+        {
+            if (CONTAINER_OF(link, struct gateway_connection, link)->operation_count > 0)
+                return false;
+        }
+    }
+    return true;
 }
 
 bool cluster_converged(struct cluster *cluster)

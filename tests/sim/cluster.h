@@ -73,6 +73,8 @@ struct sim_node *cluster_leader(struct cluster *cluster);
 /* Whether exactly the members vote, all run, and all have the log up to `index` on their disks. */
 bool cluster_whole(struct cluster *cluster, uint64_t index);
 /* Whether it is whole and every member has applied all that there is. */
+/* Whether no gateway has commands left to run, as it may after their client has gone. */
+bool cluster_gateways_idle(const struct cluster *cluster);
 bool cluster_converged(struct cluster *cluster);
 uint64_t node_last_index(const struct sim_node *node);
 uint64_t node_applied_index(const struct sim_node *node);

@@ -248,7 +248,7 @@ static void listed(struct admin_call *call, const qc_result *result)
     struct workload *workload = call->actor->workload;
     bool answered = qc_result_status(result) == QC_OK;
     workload->empty_listings = answered && call->found == 0 ? workload->empty_listings + 1 : 0;
-    /* A gateway may prepare a branch after its client has gone. */
+    /* A prepare whose client has gone may take effect late. */
     workload->found_no_branch &= call->found == 0;
     if (answered && (workload->shrank_ms == 0 || call->found < workload->fewest_left)) {
         workload->fewest_left = call->found;

@@ -68,7 +68,7 @@ static bool whole(struct sim_run *run)
 
 static bool workers_closed(struct sim_run *run)
 {
-    return workload_workers_closed(&run->workload);
+    return workload_workers_closed(&run->workload) && cluster_gateways_idle(&run->cluster);
 }
 
 static bool drained(struct sim_run *run)
