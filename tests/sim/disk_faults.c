@@ -158,6 +158,14 @@ static bool was_corrupted(const struct faults *faults, uint64_t index)
     return faults->corrupted[index % COUNT_OF(faults->corrupted)];
 }
 
+/* An entry without records looks just like its row in the write's table, which comes before it.
+ * Losing a table can make a node's other entries useless to its peers, which is a stated limit. */
+static bool is_table_row(const struct buffer *file, size_t at)
+{
+    size_t end = at + ENTRY_HEADER_BYTES;
+    return memmem(file->data + end, file->size - end, file->data + at, ENTRY_HEADER_BYTES) != NULL;
+}
+
 /* Flips a bit in a stored entry, up to `settled_index`, that is still intact on all other nodes. */
 static void corrupt_an_entry(struct faults *faults, struct sim_node *node)
 {
@@ -173,6 +181,7 @@ static void corrupt_an_entry(struct faults *faults, struct sim_node *node)
                 header.index <= lowest || header.index > faults->settled_index ||
                 was_corrupted(faults, header.index) || header.encoded_bytes > file->size - at ||
                 !entry_is_intact((struct slice){file->data + at, header.encoded_bytes}, &header) ||
+                (header.encoded_bytes == ENTRY_HEADER_BYTES && is_table_row(file, at)) ||
                 world_between(faults->world, 0, found++) != 0)
                 continue;
             chosen = header;
