@@ -120,8 +120,8 @@ void replica_add_apply_cost(struct replica *replica, uint64_t records);
 
 /* ---- Leading ---- */
 
-/* The term, while this node leads and has applied an entry of that term; otherwise 0. When it
- * changes, whatever was added and not applied may or may not be applied later. */
+/* The term, while this node leads, has applied an entry of that term and knows the time; otherwise
+ * 0. When it changes, whatever was added and not applied may or may not be applied later. */
 uint64_t replica_serving_term(const struct replica *replica);
 /* The leader, or NULL while none is known or the connection to it is broken. */
 const struct replica_peer *replica_leader(const struct replica *replica);
