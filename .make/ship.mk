@@ -33,8 +33,8 @@ down: ## Stop them; their volumes stay
 deb: all ## Debian packages, in build/deb/
 	+@$(UNLESS_DRY) .make/deb.sh $(BUILD)/deb $(VERSION) $(MAKE) --no-print-directory -s
 
-golden: all ## Record this version's symbols, data and backup, which later ones must still read
-	RAFTQ_BUILD=$(BUILD) /usr/bin/python3 tests/e2e/record_golden.py
+golden: all java ## Record this version's symbols, data and backup, which later ones must still read
+	RAFTQ_BUILD=$(BUILD) /usr/bin/python3 -B tests/e2e/record_golden.py
 
 test-docker: | $(READY) ## Build the image, then kill, cut off and recreate its containers
 	$(call run_checks,$(CHECKS)/docker/compose)

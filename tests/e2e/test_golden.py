@@ -2,69 +2,42 @@
 
 import contextlib
 import json
-import re
-import struct
 import tarfile
 
 import pytest
 
-from record_golden import HALVES, PASSWORD, GOLDEN, contents, exported_symbols
+from dialogue import hold_dialogue
+from jms import Jvm, openwire_flags
+from record_golden import (GOLDEN, HALVES, PASSWORD, contents, contents_of_1_1, exported_symbols,
+                           run_jms)
 
 each_release = pytest.mark.parametrize(
     "release", sorted(path for path in GOLDEN.iterdir() if path.is_dir()),
     ids=lambda path: path.name)
-TOKEN = re.compile(r'"([^"]*)"|\{(\w+)(?::(\w+))?\}|(\*)|([0-9a-f]{2})')
 
 
-def pieces(line, known):
-    """Each token as its bytes, if those are known, and as a pattern."""
-    for text, name, size, rest, byte in TOKEN.findall(line):
-        if rest:
-            yield None, b".*"
-        elif size:
-            shape = r"[\x80-\xff]*[\x00-\x7f]" if size == "v" else f".{{{size}}}"
-            yield None, f"(?P<{name}>{shape})".encode()
-        else:
-            exact = known[name] if name else bytes.fromhex(byte) + text.encode()
-            yield exact, re.escape(exact)
-
-
-def read_frame(replies, skip_pongs):
-    """A node that is slow may send a PONG unasked."""
-    while True:
-        frame = replies.read(struct.unpack("<I", replies.read(4))[0])
-        if frame != b"\x43" or not skip_pongs:
-            return frame
-
-
-def test_node_answers_the_recorded_dialogue(single):
-    known = {}
-    with contextlib.ExitStack() as cleanup:
-        for written in (GOLDEN / "dialogue.txt").read_text().splitlines():
-            line = written.partition("#")[0].strip()
-            if line == "connect":
-                connection = cleanup.enter_context(single.node(1).connect())
-                replies = cleanup.enter_context(connection.makefile("rb"))
-                connection.sendall(b"RQCL")
-            elif line.startswith(">"):
-                frame = b"".join(exact for exact, _ in pieces(line, known))
-                connection.sendall(struct.pack("<I", len(frame)) + frame)
-            elif line:
-                pattern = b"".join(shape for _, shape in pieces(line, known))
-                frame = read_frame(replies, skip_pongs=line != "< 43")
-                match = re.fullmatch(pattern, frame, re.S)
-                assert match, f"expected {written}\ngot {frame.hex(' ')}\n{frame}"
-                known.update(match.groupdict())
+@pytest.fixture(scope="module")
+def jvm():
+    with contextlib.closing(Jvm()) as started:
+        yield started
 
 
 @each_release
-def test_library_exports_every_symbol_under_the_same_version(release):
-    assert set((release / "symbols.txt").read_text().split()) <= set(exported_symbols())
+def test_node_answers_the_dialogue(single, release):
+    hold_dialogue(single.node(1), release / "dialogue.txt")
+
+
+@each_release
+def test_library_exports_exactly_the_same_symbols_under_the_releases_versions(release):
+    """A new symbol under an old version would let a program start with a library that lacks it."""
+    recorded = (release / "symbols.txt").read_text().split()
+    versions = tuple({symbol[symbol.index("@@"):] for symbol in recorded})
+    assert [symbol for symbol in exported_symbols() if symbol.endswith(versions)] == recorded
 
 
 def assert_holds(cluster, expected):
     """Later releases may show more fields."""
-    shown = contents(cluster)
+    shown = contents_of_1_1(cluster) if "prepared" in expected else contents(cluster)
     for name, rows in expected.items():
         assert len(shown[name]) == len(rows), name
         assert [{key: now.get(key) for key in then} for then, now in zip(rows, shown[name])] == rows
@@ -78,18 +51,42 @@ def assert_holds(cluster, expected):
         assert [user["name"] for user in own] == [half]
 
 
+def assert_1_1_carries_on(cluster, jvm, facts):
+    for half in HALVES:
+        assert run_jms(jvm, "check", cluster, half) == facts[half]
+        watcher = {"QCTL_USER": f"{half}-watcher", "QCTL_PASSWORD": PASSWORD}
+        assert cluster.json("peek", f"{half}.jms", env=watcher)
+        assert cluster.json("queue", "show", f"{half}.traced", env=watcher)
+        for command, queue in ("recv", "jms"), ("peek", "traced"):
+            cluster.qctl(command, f"{half}.{queue}", code=1, env=watcher)
+        cluster.qctl("redrive", f"DLQ.{half}.mended")
+        [mended] = cluster.json("recv", f"{half}.mended")
+        assert [each["outcome"] for each in mended["history"]] == [
+            "rolled back", "rolled back", "edited"]
+
+
 @each_release
-def test_data_directory_is_read_and_carried_on(make_cluster, release):
+def test_data_directory_is_read_and_carried_on(make_cluster, jvm, release):
     expected = json.loads((release / "expected.json").read_text())
-    cluster = make_cluster(1, start=False)
+    cluster = make_cluster(1, start=False, flags=openwire_flags)
     with tarfile.open(release / "data.tar.xz") as archive:
         archive.extractall(cluster.directory)
     assert_holds(cluster.start(), expected["data"])
     for receipt in expected["receipts"]:
         cluster.qctl("ack", receipt)
+    if release.name != "1.0.0":
+        assert_1_1_carries_on(cluster, jvm, expected["jms"])
+        for half in HALVES:
+            cluster.qctl("replay", f"{half}.traced", "--since", "1970-01-02 00:00")
+            assert cluster.qctl("recv", f"{half}.traced", "--all").stdout == (
+                "acked\ndiscarded\npurged\n")
 
 
 @each_release
-def test_backup_is_restored(single, release):
-    single.qctl("restore", release / "backup")
-    assert_holds(single, json.loads((release / "expected.json").read_text())["backup"])
+def test_backup_is_restored(make_cluster, jvm, release):
+    expected = json.loads((release / "expected.json").read_text())
+    cluster = make_cluster(1, flags=openwire_flags)
+    cluster.qctl("restore", release / "backup")
+    assert_holds(cluster, expected["backup"])
+    if release.name != "1.0.0":
+        assert_1_1_carries_on(cluster, jvm, expected["jms"])

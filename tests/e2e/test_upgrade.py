@@ -216,7 +216,7 @@ def test_a_log_and_a_backup_of_1_0_open_whole(make_mixed, make_cluster, tmp_path
 
 def lasting_contents(cluster):
     """Without the fields that 1.1.0 added."""
-    added = ("oldest_held_ms", "retained", "retained_bytes", "retained_evicted")
+    added = ("retained", "retained_bytes", "retained_evicted")
     return {name: [{key: value for key, value in row.items() if key not in added}
                    for row in rows] for name, rows in contents(cluster).items()}
 
