@@ -225,7 +225,9 @@ static void sync_that_finds_no_room_is_repeated_with_its_write(void **state)
         disk->fail_sync_in = 1;
         store_node_log(node, 1);
     }
-    assert_true(world_reached(node->fixture->world, "write waits for room") >= 10);
+    uint64_t waited = world_reached(node->fixture->world, "write waits for room");
+    uint64_t handed = world_reached(node->fixture->world, "synced write handed to a job");
+    assert_true(waited > 0 && handed > 0 && waited + handed >= 10);
     disk->fail_sync_in = 0;
     machine_stop(node->machine, STOP_POWER_CUT);
     assert_true(store_node_boot(node));
