@@ -28,7 +28,8 @@ static int set_up(void **state)
     for (size_t i = 0; i < COUNT_OF(subscriptions); i++) {
         struct machine *machine =
             machine_new(history->world, i == GATEWAY ? "stomp" : "worker", NULL, NULL);
-        subscriptions[i] = history_add_subscription(history, history_add_client(history, machine));
+        subscriptions[i] =
+            history_add_subscription(history, history_add_client(history, machine), "work");
     }
     subscriptions[GATEWAY]->keeps_leases = true;
     subscriptions[GATEWAY]->client->uses_gateway = subscriptions[GATEWAY]->client->settles = true;
@@ -131,6 +132,12 @@ static struct sim_delivery *held_by(size_t client)
 static void fail_once(const struct sim_delivery *delivery, enum outcome outcome)
 {
     charge(delivery->message, delivery->subscription == subscriptions[GATEWAY], outcome);
+    deliver(delivery->message, 2, QC_ACK);
+}
+
+static void fail_by_close(const struct sim_delivery *delivery)
+{
+    charge(delivery->message, GATEWAY, OUTCOME_ROLLED_BACK)->by_close = true;
     deliver(delivery->message, 2, QC_ACK);
 }
 
@@ -392,8 +399,8 @@ static void a_clean_close_may_count_against_the_oldest_message_alone(void **stat
     (void)state;
     struct sim_delivery *oldest = held_by(GATEWAY), *next = held_by(GATEWAY);
     subscription_leave(history, subscriptions[GATEWAY]);
-    fail_once(oldest, OUTCOME_ROLLED_BACK);
-    fail_once(next, OUTCOME_ROLLED_BACK);
+    fail_by_close(oldest);
+    fail_by_close(next);
     assert_verdict("message 1 in work was charged with 'rolled back' for no fault of stomp#1");
 }
 
@@ -403,7 +410,7 @@ static void a_clean_close_after_an_ack_must_not_count(void **state)
     struct sim_delivery *delivery = held_by(GATEWAY);
     subscriptions[GATEWAY]->has_settled = true;
     subscription_leave(history, subscriptions[GATEWAY]);
-    fail_once(delivery, OUTCOME_ROLLED_BACK);
+    fail_by_close(delivery);
     assert_verdict("message 0 in work was charged with 'rolled back' for no fault of stomp#1");
 }
 

@@ -2,6 +2,7 @@
 
 #include "client/core.h"
 #include "wire/base/alloc.h"
+#include "wire/base/invariant.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -150,6 +151,8 @@ struct slice mock_expect(struct mock_transport *mock, enum frame_type type)
     struct frame frame = {0};
     assert_true(mock_next(mock, &frame));
     assert_int_equal(frame.type, type);
+    /* The analyser does not know that a failed assertion ends the test. */
+    INVARIANT(frame.payload.data != NULL);
     return frame.payload;
 }
 
