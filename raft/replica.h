@@ -224,7 +224,8 @@ struct replica_histogram {
 struct replica_status {
     uint32_t id;
     const char *role; /* "leader", "follower", "candidate", "joining", "repairing" or "founding". */
-    uint64_t cluster_id, term, last_index, commit_index, applied_index, snapshot_index;
+    uint64_t cluster_id, term, last_index, synced_index, commit_index, applied_index,
+        snapshot_index;
     uint32_t cluster_version; /* As given to replica_set_version. */
     uint64_t elections, disk_bytes, free_bytes;
     bool installing; /* A snapshot is replacing the host's state, which matches no index. */

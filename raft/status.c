@@ -210,6 +210,7 @@ void replica_status(const struct replica *replica, struct replica_status *status
         .cluster_version = driver_version(replica),
         .term = core_term(&replica->core),
         .last_index = store_last_index(store),
+        .synced_index = store_synced_index(store),
         .commit_index = driver_commit_index(replica),
         .applied_index = replica->applied.index,
         .snapshot_index = store_snapshot(store)->index,

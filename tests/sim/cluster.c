@@ -371,7 +371,9 @@ bool cluster_whole(struct cluster *cluster, uint64_t index)
             !votes_as_itself(&cluster->nodes[member->peer.id - 1], &status))
             return false;
     }
-    return status.member_count == cluster_size(cluster) && status.commit_index >= index;
+    /* A leader shows no lag for itself, though it can commit ahead of its own disk. */
+    return status.member_count == cluster_size(cluster) && status.commit_index >= index &&
+           status.synced_index >= index;
 }
 
 bool cluster_gateways_idle(const struct cluster *cluster)
