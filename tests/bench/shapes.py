@@ -39,6 +39,11 @@ def plain(cluster, effort, **options):
     return qctl_bench(cluster.start(), effort, **options)
 
 
+def retained(cluster, effort):
+    cluster.start().qctl("policy", "set", ">", "retain=1h")
+    return qctl_bench(cluster, effort)
+
+
 def flow(cluster, effort, **settings):
     """A stream of some shape, with what the leader writes for it."""
     leader = cluster.start().leader()
@@ -148,6 +153,7 @@ WORKLOADS = [
     Workload("queues", "1,000 producers, consumers and queues", many_queues, RATE),
     Workload("transactions", "one ack and one send each", partial(flow, transact=1), RATE),
     Workload("dedupe", "each send has a dedupe id", partial(flow, dedupe=1), RATE),
+    Workload("retain", "the stream, with every acked message retained", retained, RATE),
     Workload("connections", "beside 10,000 idle connections",
              partial(beside, burden=idle_connections), RATE),
     Workload("timers", "beside a million pending timers",
