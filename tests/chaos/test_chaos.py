@@ -116,7 +116,10 @@ def judge(workload):
     print(f"{workload.queue}: {confirmed} confirmed, {len(history.receipts)} received; "
           f"sends by exit code: {dict(Counter(send.code for send in history.sends))}")
     assert confirmed > 0
-    assert history.faults()[:10] == []
+    faults = history.faults()
+    shown = [(fault, body[:20], [(each.deliveries, each.acked) for each in history.receipts
+                                 if each.body == body]) for fault, body in faults[:20]]
+    assert not faults, f"{len(faults)} faults, with their deliveries and acks: {shown}"
 
 
 def test_faults_lose_and_repeat_nothing(tmp_path, capsys):

@@ -250,7 +250,7 @@ static bool log_in(struct openwire_command *command)
     connection->name = must_copy(name.data, name.size);
     connection->client_id = openwire_copy_string(info->client_id.size ? info->client_id : name);
     connection->fault_tolerant = info->fault_tolerant;
-    connection->reconnects = info->reconnects;
+    connection->reconnects = connection->may_replay = info->reconnects;
     char *user = openwire_copy_string(info->user), *password = openwire_copy_string(info->password);
     bool is_text = connection->client_id && (user || !info->user.data);
     struct openwire_token token = {logged_in, .command = info->head};
@@ -364,6 +364,7 @@ static bool serve(struct openwire_command *command)
     if (!handlers[type].before_login && !gateway_is_open(connection->gateway))
         return problem_set(&command->problem, "%s came before the login: send ConnectionInfo first",
                            openwire_type_name(type));
+    openwire_count_command(connection, &command->is->head);
     return handlers[type].serve(command);
 }
 
@@ -435,6 +436,7 @@ void openwire_accept(struct gateway_core *core, struct io_stream *stream)
     list_init(&connection->pulling_consumers);
     list_init(&connection->durable_subscribers);
     list_init(&connection->transactions);
+    list_init(&connection->replayed_transactions);
     write_wire_format(&connection->out);
     connection->gateway = gateway_accept(core, stream, &protocol, connection, &connection->out);
     connection->session = gateway_session_new(connection->gateway);

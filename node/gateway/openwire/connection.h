@@ -18,6 +18,7 @@ struct openwire_connection {
     bool has_greeted;    /* WireFormatInfo has come. */
     bool fault_tolerant; /* Its client connects again by itself, and repeats what is unanswered. */
     bool reconnects;     /* This is such a later connection. */
+    bool may_replay;     /* It has sent nothing yet that a replay of its state never holds. */
     bool is_silenced;    /* No more answers are written. */
     uint64_t inactivity_ms;
     char *name, *client_id; /* Of the JMS connection, from its login until its removal. */
@@ -32,7 +33,7 @@ struct openwire_connection {
     size_t source_count;
     struct btree windowed_producers; /* The keys of those that await a ProducerAck. */
     struct gateway_last_destination last_destination;
-    struct list transactions;
+    struct list transactions, replayed_transactions;
     size_t transaction_count;
 
     /* The consumer that hears of temporary destinations, and those that it has been told of
@@ -153,6 +154,10 @@ struct openwire_transaction {
     char *xid;                        /* NULL for a local one. */
     struct gateway_transaction *open; /* NULL once it is being ended, or is prepared. */
     bool has_work, is_prepared;
+    /* If it may have begun on an earlier connection: the id of its BEGIN, and how many commands
+     * with later ids this connection has had. */
+    struct list replayed_link;
+    uint32_t begin_id, later_commands;
     struct buffer acked;  /* struct openwire_acked. */
     struct buffer listed; /* For a recovery scan, which is kept as a transaction: encoded ids. */
     size_t listed_count;
@@ -164,6 +169,9 @@ struct openwire_acked {
 };
 
 openwire_handler openwire_step_transaction;
+/* Call it for every command, before that is served. */
+void openwire_count_command(struct openwire_connection *connection,
+                            const struct openwire_head *command);
 /* The open transaction that a command names, or NULL if it names none. False with a problem. */
 bool openwire_transaction_of(struct openwire_command *command,
                              const struct openwire_transaction_id *id,

@@ -74,6 +74,7 @@ static void transaction_free(struct openwire_connection *connection,
 {
     connection->transaction_count--;
     list_remove(&transaction->link);
+    list_remove(&transaction->replayed_link);
     buffer_release(&transaction->acked);
     buffer_release(&transaction->listed);
     free(transaction->xid);
@@ -108,6 +109,7 @@ static struct openwire_transaction *transaction_new(struct openwire_command *com
     struct openwire_transaction *transaction = must_alloc(sizeof *transaction);
     transaction->serial = ++connection->last_serial;
     list_init(&transaction->link);
+    list_init(&transaction->replayed_link);
     list_append(&connection->transactions, &transaction->link);
     connection->transaction_count++;
     return transaction;
@@ -326,6 +328,38 @@ static bool recover(struct openwire_command *command)
     return true;
 }
 
+/* ---- Acks that a failover has lost ----
+ *
+ * A client that fails over replays its open transactions without their acks. It rolls back such a
+ * transaction itself, unless the connection broke after its acks had left: just before a commit, or
+ * between an XA end and prepare. Then only a gap in the ids of its commands shows the loss. */
+
+void openwire_count_command(struct openwire_connection *connection,
+                            const struct openwire_head *command)
+{
+    connection->may_replay &= command->type != OPENWIRE_MESSAGE_ACK;
+    LIST_EACH(link, &connection->replayed_transactions)
+    {
+        struct openwire_transaction *each =
+            CONTAINER_OF(link, struct openwire_transaction, replayed_link);
+        each->later_commands += (int32_t)((uint32_t)command->id - each->begin_id) > 0;
+    }
+}
+
+/* A stale ack fails the commit or prepare, but not the repeat of a prepare that took effect. */
+static void fail_if_acks_may_be_lost(const struct openwire_command *command,
+                                     struct openwire_transaction *transaction)
+{
+    if (list_empty(&transaction->replayed_link))
+        return;
+    list_remove(&transaction->replayed_link);
+    if (command->connection->consumers.count > 0 &&
+        transaction->later_commands < (uint32_t)command->is->head.id - transaction->begin_id) {
+        gateway_add_stale_ack(transaction->open);
+        transaction->has_work = true;
+    }
+}
+
 /* ---- TransactionInfo ---- */
 
 static bool begin(struct openwire_command *command, int64_t number, const char *xid)
@@ -337,6 +371,9 @@ static bool begin(struct openwire_command *command, int64_t number, const char *
     transaction->xid = *xid ? must_copy(xid, strlen(xid)) : NULL;
     transaction->open = gateway_begin(command->connection->session);
     gateway_keep_deliveries(transaction->open);
+    transaction->begin_id = (uint32_t)command->is->head.id;
+    if (command->connection->may_replay)
+        list_append(&command->connection->replayed_transactions, &transaction->replayed_link);
     return openwire_finish(command);
 }
 
@@ -354,6 +391,8 @@ static bool step_open(struct openwire_command *command, struct openwire_transact
 {
     if (step == OPENWIRE_BEGIN || step == OPENWIRE_END)
         return openwire_finish(command);
+    fail_if_acks_may_be_lost(command, transaction);
+    command->connection->may_replay &= step != OPENWIRE_COMMIT_ONE_PHASE;
     if (step == OPENWIRE_COMMIT_ONE_PHASE)
         return end(command, transaction, GATEWAY_COMMIT, committed);
     if (step == OPENWIRE_ROLLBACK)

@@ -12,7 +12,14 @@ import javax.jms.MessageProducer;
 import javax.jms.Session;
 import javax.jms.TemporaryQueue;
 import javax.jms.TransactionRolledBackException;
+import javax.jms.XAConnection;
 import javax.jms.XASession;
+import javax.transaction.xa.XAException;
+import javax.transaction.xa.XAResource;
+import org.apache.activemq.ActiveMQConnection;
+import org.apache.activemq.ActiveMQSession;
+import org.apache.activemq.TransactionContext;
+import org.apache.activemq.transaction.Synchronization;
 
 /** Connections and nodes that are lost. These cases are given plain URLs. */
 public class Failover extends Cases {
@@ -105,6 +112,63 @@ public class Failover extends Cases {
         session.commit();
         holds(queue("in"));
         holds(queue("out"), "work");
+    }
+
+    /** Returns once the client is on the other node, and has replayed its transactions there. */
+    private static void failOver(Link link, Connection connection) throws Exception {
+        link.cut();
+        await(true, () -> String.valueOf(((ActiveMQConnection) connection).getTransport().getRemoteAddress())
+            .endsWith(otherUrl.replaceAll(".*:", ":")));
+    }
+
+    static void aCommitWhoseAcksWereLostIsRolledBack() throws Exception {
+        Link link = new Link();
+        Connection connection = connectTo(link.thenOtherNode());
+        Session session = session(connection, Session.SESSION_TRANSACTED);
+        send(automatic(), queue("in"), "work");
+        MessageConsumer consumer = session.createConsumer(queue("in"));
+        send(session, queue("out"), gets(consumer, "work"));
+        TransactionContext transaction = ((ActiveMQSession) session).getTransactionContext();
+        transaction.addSynchronization(new Synchronization() {
+            @Override
+            public void beforeEnd() throws Exception {
+                failOver(link, connection);
+                // As when the connection breaks a moment later, once the client has looked at this flag.
+                await(true, transaction::isRollbackOnly);
+                transaction.setRollbackOnly(false);
+            }
+        });
+        throwsA(TransactionRolledBackException.class, "has been taken back", session::commit);
+        send(session, queue("out"), gets(consumer, "work"));
+        session.commit();
+        holds(queue("in"));
+        holds(queue("out"), "work");
+    }
+
+    static void aBranchWhoseAcksWereLostIsNotPrepared() throws Exception {
+        Link link = new Link();
+        send(automatic(), queue("in"), "work");
+        XAConnection connection = Xa.connectXa(link.thenOtherNode());
+        XASession session = connection.createXASession();
+        XAResource resource = session.getXAResource();
+        MessageConsumer consumer = session.createConsumer(queue("in"));
+        resource.start(Xa.xid(1), XAResource.TMNOFLAGS);
+        gets(consumer, "work");
+        resource.end(Xa.xid(1), XAResource.TMSUCCESS);
+        failOver(link, connection);
+        same(XAException.XA_RBROLLBACK, throwsA(XAException.class, "", () -> resource.prepare(Xa.xid(1))).errorCode);
+        holds(queue("in"), "work");
+    }
+
+    static void aTransactionThatOnlySentIsReplayedBesideAConsumer() throws Exception {
+        Link link = new Link();
+        Connection connection = connectTo(link.thenOtherNode());
+        Session session = session(connection, Session.SESSION_TRANSACTED);
+        MessageConsumer consumer = session(connection, Session.AUTO_ACKNOWLEDGE).createConsumer(queue("q"));
+        session.createProducer(queue("q")).send(text(session, "sent"));
+        failOver(link, connection);
+        session.commit();
+        gets(consumer, "sent");
     }
 
     static void aPreparedBranchIsReplayedAndCommitsOnce() throws Exception {
