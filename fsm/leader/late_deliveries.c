@@ -18,6 +18,13 @@ void planner_deliveries_late(struct planner *planner, uint64_t connection, uint6
     late->sent_ms = sent ? planner->log.time_ms(planner->log.context) : NEVER;
 }
 
+static void put_renewal(struct buffer *out, const struct late_delivery *late, uint64_t now_ms)
+{
+    put_varint(out, late->connection);
+    put_varint(out, late->first_tag);
+    put_varint(out, lesser(late->sent_ms, now_ms));
+}
+
 /* Logs one record for the connections from `*from` on, and moves that past them. */
 static bool log_renewals(struct planner *planner, uint64_t *from, uint64_t now_ms)
 {
@@ -28,9 +35,7 @@ static bool log_renewals(struct planner *planner, uint64_t *from, uint64_t now_m
     for (size_t count = 0; count < RENEWALS_PER_RECORD &&
                            (late = btree_seek(&planner->late_deliveries, key_of(*from))) != NULL;
          count++) {
-        put_varint(&planner->bytes, late->connection);
-        put_varint(&planner->bytes, late->first_tag);
-        put_varint(&planner->bytes, lesser(late->sent_ms, now_ms));
+        put_renewal(&planner->bytes, late, now_ms);
         *from = late->connection + 1;
         if (late->sent_ms != NEVER)
             btree_take(&planner->late_deliveries, key_of(late->connection), NULL);
@@ -53,5 +58,21 @@ bool late_deliveries_log(struct planner *planner, uint64_t now_ms)
     for (uint64_t from = 0; btree_seek(&planner->late_deliveries, key_of(from)) != NULL;)
         if (!log_renewals(planner, &from, now_ms))
             return false;
+    return true;
+}
+
+bool late_deliveries_log_last(struct planner *planner, uint64_t connection, size_t detach_bytes)
+{
+    const struct late_delivery *late = btree_find(&planner->late_deliveries, key_of(connection));
+    bool renews = late != NULL && planner->fsm->version != VERSION_1_0;
+    size_t renewal_bytes = renews ? COMMAND_HEAD_BYTES + 3 * VARINT_MAX : 0;
+    if (!planner_begin(planner, renews ? 2 : 1, renewal_bytes + detach_bytes))
+        return false;
+    if (renews) {
+        planner->bytes.size = 0;
+        put_renewal(&planner->bytes, late, planner->log.time_ms(planner->log.context));
+        planner_add(planner, COMMAND_RENEW, buffer_slice(&planner->bytes));
+    }
+    btree_take(&planner->late_deliveries, key_of(connection), NULL);
     return true;
 }

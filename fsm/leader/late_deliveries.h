@@ -8,5 +8,8 @@
 
 /* Logs what must precede a tick at this time. False while the log has no room. */
 bool late_deliveries_log(struct planner *planner, uint64_t now_ms);
+/* A renewal names a connection, so it cannot follow the DETACH. Logs the one that is owed, and
+ * leaves room for the DETACH in the same entry. False, having done nothing, without room. */
+bool late_deliveries_log_last(struct planner *planner, uint64_t connection, size_t detach_bytes);
 
 #endif

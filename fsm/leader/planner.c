@@ -166,13 +166,18 @@ bool planner_detach(struct planner *planner, const struct caller *caller, bool b
     uint8_t operation[sizeof(uint64_t) + 1];
     store_u64(operation, caller->connection);
     operation[sizeof(uint64_t)] = by_client;
-    return planner_log(planner, COMMAND_DETACH, (struct slice){operation, sizeof operation});
+    if (!late_deliveries_log_last(planner, caller->connection,
+                                  COMMAND_HEAD_BYTES + sizeof operation))
+        return false;
+    planner_add(planner, COMMAND_DETACH, (struct slice){operation, sizeof operation});
+    return true;
 }
 
-void planner_forget(struct planner *planner, uint64_t connection)
+void planner_forget(struct planner *planner, uint64_t connection, bool detaches)
 {
     backups_forget(planner->backups, connection);
-    btree_take(&planner->late_deliveries, key_of(connection), NULL);
+    if (!detaches)
+        btree_take(&planner->late_deliveries, key_of(connection), NULL);
 }
 
 bool planner_check(struct planner *planner, uint64_t token)

@@ -72,8 +72,9 @@ enum record_state planner_complete_delivery(struct planner *planner, struct slic
  * text or a report (docs/internals/protocol.md). The host has confirmed that it still leads. */
 enum plan planner_query(struct planner *planner, const struct caller *caller,
                         const struct call *call, struct buffer *answer);
-/* Drops what is kept for an ended connection, such as a backup in progress. */
-void planner_forget(struct planner *planner, uint64_t connection);
+/* Drops what is kept for an ended connection, such as a backup in progress. If it `detaches`,
+ * its late deliveries are left for planner_detach. */
+void planner_forget(struct planner *planner, uint64_t connection, bool detaches);
 /* Checks a call of a verb that the host answers itself: its arguments and the caller's rights. */
 enum refusal fsm_check_call(const struct fsm *fsm, const struct caller *caller,
                             const struct call *call, struct problem *problem);

@@ -23,10 +23,11 @@ static enum taken refuse(struct connection *connection, const char *fault)
 
 /* ---- Numbered requests ---- */
 
+/* A client whose connection has closed cannot resume before the log has room for its DETACH. */
 static void restart_leases(const struct connection *connection)
 {
     planner_deliveries_late(connection->server->planner, connection->caller.connection, 1,
-                            connection->stalled_tag == 0);
+                            connection->stalled_tag == 0 && connection->state != CONNECTION_CLOSED);
 }
 
 /* After a long wait the client may have a whole window of requests to catch up with. Its
@@ -110,6 +111,12 @@ void input_report_held_up(struct server *server)
     uint64_t now_ms = io_monotonic_ms(server->io);
     report_held_up(&server->waiting_starved, now_ms);
     report_held_up(&server->waiting_progressed, now_ms);
+}
+
+void input_report_closed(struct connection *connection)
+{
+    if (connection->held_up_ms != 0)
+        note_held_up(connection, io_monotonic_ms(connection->server->io));
 }
 
 /* ---- Frames ---- */

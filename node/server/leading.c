@@ -286,7 +286,8 @@ void leading_depart(struct connection *connection)
         return;
     if (caller->session != 0)
         fsm_disown(server->fsm, caller->session, connection);
-    planner_forget(server->planner, caller->connection);
+    input_report_closed(connection);
+    planner_forget(server->planner, caller->connection, connection->attached);
     if (!connection->attached)
         return;
     struct departure *departure = must_alloc(sizeof *departure);

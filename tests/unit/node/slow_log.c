@@ -12,7 +12,7 @@
 
 static struct {
     struct world *world;
-    struct machine *node;
+    struct machine *node, *host;
     struct server *server;
     qc_client *client;
     qc_message *held;
@@ -67,13 +67,13 @@ static int set_up(void **state)
     memset(&site, 0, sizeof site);
     site.world = world_new(1);
     site.node = machine_new(site.world, NODE_ADDRESS, &program, NULL);
-    struct machine *host = machine_new(site.world, "client:1", NULL, NULL);
-    assert_true(machine_boot(site.node) && machine_boot(host));
+    site.host = machine_new(site.world, "client:1", NULL, NULL);
+    assert_true(machine_boot(site.node) && machine_boot(site.host));
     struct world_settings *network = world_settings(site.world);
     network->latency_min_us = network->latency_max_us = 10000;
     qc_options *options = qc_options_new();
     site.client = embedded_client_open(
-        machine_io(host), (struct embedded_servers){.addresses = NODE_ADDRESS}, options);
+        machine_io(site.host), (struct embedded_servers){.addresses = NODE_ADDRESS}, options);
     qc_options_free(options);
     qc_admin_step_async(site.client, "policy.set", QC_ARGS("pattern", "q", "lease", "2s"), NULL,
                         NULL, NULL);
@@ -138,6 +138,20 @@ static void a_lease_does_not_run_while_a_client_catches_up_after_a_stall(void **
     assert_int_equal(site.acked, QC_OK);
 }
 
+static void a_lease_does_not_run_for_a_client_that_reconnects_during_a_stall(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 20; i++)
+        send_to("other");
+    ack();
+    stall_log(500);
+    net_cut(site.node, site.host);
+    stall_log(3000);
+    assert_int_equal(site.acked, QC_UNKNOWN);
+    world_run_for(site.world, 1000);
+    assert_int_equal(site.acked, QC_OK);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -145,6 +159,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_lease_does_not_run_while_the_attach_is_being_stored),
         TEST(a_lease_does_not_run_while_a_client_catches_up_after_a_stall),
+        TEST(a_lease_does_not_run_for_a_client_that_reconnects_during_a_stall),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

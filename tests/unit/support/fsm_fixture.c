@@ -460,7 +460,7 @@ void fixture_disconnect(struct fixture_client *client, bool by_client)
 {
     fsm_disown(client->fixture->fsm, client->caller.session, client);
     client->attached = false;
-    planner_forget(client->fixture->planner, client->caller.connection);
+    planner_forget(client->fixture->planner, client->caller.connection, true);
     assert_true(planner_detach(client->fixture->planner, &client->caller, by_client));
     fixture_run(client->fixture);
 }
