@@ -40,9 +40,10 @@ def test_a_leader_with_a_slow_disk_makes_way(make_cluster, tmp_path):
     # LeakSanitizer cannot run under a tracer.
     cluster = make_cluster(start=False, plain=True)
     slow = cluster.node(3)
+    # The first syncs are quick, since a node that is slow to store its vote may never be elected.
     slow.wrapper = ["strace", "-D", "-f", "-e", "trace=fdatasync,io_uring_setup",
                     "-o", tmp_path / "trace", "-e", "inject=io_uring_setup:error=ENOSYS",
-                    "-e", "inject=fdatasync:delay_enter=500ms"]
+                    "-e", "inject=fdatasync:delay_enter=500ms:when=40+"]
     cluster.start()
 
     def gave_way():
