@@ -214,7 +214,7 @@ def kinds(report, million):
     """An idle node varies by a few MiB, so it takes more of the smallest messages to weigh them."""
     print("resident for each waiting message:")
     for kind, what, limit in KINDS:
-        count = 3 * million // {"plain": 1, "ttl": 2, "delay": 2}.get(kind, 10)
+        count = 3 * million // {"plain": 1, "ttl": 2, "delay": 2, "group": 2}.get(kind, 10)
         report.at_most(f"  {what}, of {count:,}", weigh(kind, count), "bytes", limit)
 
 
