@@ -179,8 +179,8 @@ struct io_synced_write {
 };
 
 bool io_can_write_synced(struct io *io);
-/* One at a time, and only if io_can_write_synced. It makes these bytes last, and no earlier ones.
- */
+/* Makes these bytes durable, and no earlier ones. Only one write may be under way, and only if
+ * io_can_write_synced. */
 void io_write_synced(struct io *io, struct io_synced_write *write);
 
 #endif

@@ -53,7 +53,7 @@ void message_pool_release(struct message_pool *pool);
 
 /* From a copy as docs/internals/protocol.md describes it. Leaves NULL on failure. */
 enum decoded message_from_copy(struct slice queue, struct slice copy, qc_message **message);
-/* The same in memory of the pool, unless that is NULL. */
+/* As message_from_copy, but in the pool's memory, unless `pool` is NULL. */
 enum decoded message_from_delivery(struct message_pool *pool, struct slice queue, struct slice copy,
                                    qc_message **message);
 /* Replaces all properties and annotations. */

@@ -11,7 +11,7 @@ struct channel {
     const char *fault; /* Why it has failed, or NULL. What had arrived can still be read. */
     bool wants_room;
     bool can_wait, waits; /* The socket is set up for channel_wait_in_read; the next read waits. */
-    bool waited_in_vain;  /* That read ended with neither bytes nor a signal. */
+    bool waited_in_vain;  /* The waiting read ended with neither bytes nor a signal. */
 
     SSL_CTX *tls_context; /* NULL without TLS. */
     struct tls *tls;

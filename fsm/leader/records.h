@@ -50,7 +50,7 @@ struct planner {
     struct backups *backups;
     struct attempts_pass attempts;
     uint64_t storing_verbs; /* What the state's count of them will be once none is in flight. */
-    uint64_t acks_in_runs;  /* The same. */
+    uint64_t acks_in_runs;  /* The state's count, plus the acks of the runs in flight. */
     struct eviction_plan eviction;
     struct buffer valid_name; /* See struct validation. */
     struct buffer bytes;      /* Scratch. */

@@ -33,7 +33,7 @@ void branch_add_copy(struct fsm *fsm, struct branch *branch, uint64_t queue_id,
 /* Takes a delivery from its consumer. */
 void branch_hold(struct fsm *fsm, struct branch *branch, struct consumer *consumer, uint64_t tag);
 
-/* One that will send to the queue or ack in it, or NULL. */
+/* A branch that will send to the queue or ack in it, or NULL. */
 const struct branch *branch_using(const struct fsm *fsm, const struct queue *queue);
 
 /* ---- Ending. Each frees the branch. ---- */

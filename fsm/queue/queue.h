@@ -28,7 +28,7 @@ uint64_t queue_purge(struct fsm *fsm, struct queue *queue);
  * state is COPY_READY, COPY_DELAYED or COPY_PARKED. No limit is checked and no counter changes. */
 void queue_enqueue_in_place(struct fsm *fsm, struct queue *queue, struct copy *copy);
 
-/* The same, leaving the caller's copy as it is. */
+/* As queue_enqueue_in_place, but the caller's copy stays as it is. */
 static inline void queue_enqueue(struct fsm *fsm, struct queue *queue, struct copy copy)
 {
     queue_enqueue_in_place(fsm, queue, &copy);

@@ -4,7 +4,7 @@
 struct gateway_sending {
     struct gateway_operation operation;
     struct gateway_send send;
-    struct gateway_destination destination; /* That of `send`. */
+    struct gateway_destination destination; /* The destination of `send`. */
     uint64_t deadline_ms;                   /* For learning the cluster's time. */
 };
 

@@ -177,7 +177,7 @@ size_t input_received(struct connection *connection, struct slice bytes);
 void input_retry_admins(struct server *server);
 /* Restarts the leases of clients whose settlements may be waiting for room in the log. */
 void input_report_held_up(struct server *server);
-/* The same for a connection that has closed, as a client's does when its PINGs wait too. */
+/* Restarts the leases of a closed connection, since a client hangs up when its PINGs wait too. */
 void input_report_closed(struct connection *connection);
 
 /* login.c */
