@@ -40,14 +40,19 @@ static void note_held_up(struct connection *connection, uint64_t now_ms)
         restart_leases(connection);
 }
 
+static void note_planned(struct connection *connection, uint64_t request_count)
+{
+    if (connection->held_up_ms != 0)
+        note_held_up(connection, io_monotonic_ms(connection->server->io));
+    connection->next_number += request_count;
+    connection->held_up_ms = 0;
+}
+
 static enum taken plan_request(struct connection *connection, const struct request *request)
 {
     switch (planner_request(connection->server->planner, &connection->caller, request)) {
     case PLAN_DONE:
-        if (connection->held_up_ms != 0)
-            note_held_up(connection, io_monotonic_ms(connection->server->io));
-        connection->next_number++;
-        connection->held_up_ms = 0;
+        note_planned(connection, 1);
         return TAKEN;
     case PLAN_WAIT:
         if (connection->held_up_ms == 0)
@@ -220,9 +225,8 @@ static size_t take_acks(struct connection *connection, struct slice bytes)
         return 0;
     struct ack_run run = planner_acks(connection->server->planner, &connection->caller,
                                       connection->next_number, bytes);
-    connection->next_number += run.count;
     if (run.count > 0)
-        connection->held_up_ms = 0;
+        note_planned(connection, run.count);
     return run.size;
 }
 
