@@ -7,6 +7,7 @@
 #include "fsm/queue/delivery.h"
 #include "fsm/queue/ending.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/lease_runs.h"
 #include "fsm/queue/readiness.h"
 #include "fsm/queue/retention.h"
 #include "fsm/queue/send.h"
@@ -122,7 +123,7 @@ static void apply_request(struct fsm *fsm, const struct logged_command *command)
 static void acknowledge_range(struct fsm *fsm, struct session *session, uint64_t tag, size_t count)
 {
     for (size_t done; count > 0; tag += done, count -= done) {
-        done = lease_acknowledge(fsm, session, tag, count);
+        done = lease_acknowledge_run(fsm, session, tag, count);
         if (done > 0) {
             session_answer_done(fsm, session, done);
             continue;

@@ -2,6 +2,7 @@
 
 #include "fsm/queue/isolation.h"
 #include "fsm/queue/lease.h"
+#include "fsm/queue/lease_runs.h"
 #include "fsm/queue/readiness.h"
 #include "fsm/queue/transition.h"
 #include "wire/base/invariant.h"

@@ -12,12 +12,6 @@
 /* The wait after a refused commit doubles from the first to the last of these. */
 enum { REFUSED_FIRST_MS = 250, REFUSED_DOUBLINGS = 4 };
 
-enum {
-    DELIVERY_RUN_MAX = 128,
-    ACK_RUN_MIN = 3,      /* Fewer acks are quicker one by one. */
-    ACK_SINGLES_MAX = 16, /* Taken one by one before a run is tried again. */
-};
-
 static const struct btree_shape lease_shape = {.item_size = sizeof(struct lease)};
 
 static const struct lease *lease_of(const struct consumer *consumer, uint64_t tag)
@@ -25,7 +19,7 @@ static const struct lease *lease_of(const struct consumer *consumer, uint64_t ta
     return btree_find(&consumer->held, key_of(tag));
 }
 
-static struct lease *lease_edit(struct consumer *consumer, uint64_t tag)
+struct lease *lease_edit(struct consumer *consumer, uint64_t tag)
 {
     return btree_put(&consumer->held, &lease_shape, key_of(tag));
 }
@@ -83,7 +77,7 @@ struct slice lease_holder(const struct fsm *fsm, const struct copy *copy, uint64
     return consumer->name;
 }
 
-static void emit_delivery(struct fsm *fsm, const struct consumer *consumer, const struct copy *copy)
+void lease_emit(struct fsm *fsm, const struct consumer *consumer, const struct copy *copy)
 {
     if (consumer->session->local.owner == NULL)
         return;
@@ -98,7 +92,7 @@ static void emit_delivery(struct fsm *fsm, const struct consumer *consumer, cons
 void lease_resend(struct fsm *fsm, uint64_t tag)
 {
     const struct consumer *consumer = lease_consumer(fsm, tag);
-    emit_delivery(fsm, consumer, lease_copy(consumer, tag));
+    lease_emit(fsm, consumer, lease_copy(consumer, tag));
 }
 
 /* The copy of a delivery, if its consumer may hold the next of its group too; otherwise NULL. */
@@ -120,7 +114,7 @@ void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *l
         consumer->session->derived.held_count++;
 }
 
-static void watch(const struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
+void lease_watch(const struct fsm *fsm, struct consumer *consumer, const struct lease *lease)
 {
     consumer->check_ms =
         lesser(consumer->check_ms, lease->renewed_ms + length_ms(fsm, consumer, lease));
@@ -145,39 +139,14 @@ void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy)
     if (consumer->held.count == 0)
         consumer->oldest_since_ms = fsm->now_ms;
     lease_add(fsm, consumer, &lease);
-    watch(fsm, consumer, &lease);
+    lease_watch(fsm, consumer, &lease);
     consumer->isolating = copy->isolated;
     if (copy->isolated)
         consumer->session->derived.isolated_holder = consumer;
     consumer->credit -= consumer->credit != NEVER;
-    emit_delivery(fsm, consumer, copy);
+    lease_emit(fsm, consumer, copy);
     if (consumer->whole_groups && copy->group != 0)
         transition_review_group(fsm, queue, copy->group);
-}
-
-size_t lease_begin_plain(struct fsm *fsm, struct consumer *consumer, size_t limit)
-{
-    struct copy copies[DELIVERY_RUN_MAX];
-    size_t count = message_index_hold_plain(&consumer->queue->messages, fsm->last_tag + 1,
-                                            LIMIT_HELD_BYTES - consumer->derived.held_bytes, copies,
-                                            lesser(limit, DELIVERY_RUN_MAX));
-    if (consumer->held.count == 0)
-        consumer->oldest_since_ms = fsm->now_ms;
-    for (const struct copy *copy = copies; copy < copies + count; copy++) {
-        struct lease *lease = lease_edit(consumer, copy->tag);
-        *lease = (struct lease){copy->tag, copy->sort_key, fsm->now_ms,
-                                NEVER,     copy->size,     LEASE_NOT_FAILED};
-        btree_link(&fsm->derived.holders, copy->tag, consumer);
-        consumer->derived.held_bytes += copy->size;
-        if (copy == copies)
-            watch(fsm, consumer, lease);
-        emit_delivery(fsm, consumer, copy);
-    }
-    fsm->last_tag += count;
-    consumer->session->derived.held_count += count;
-    consumer->credit -= consumer->credit != NEVER ? count : 0;
-    queue_changed(fsm, consumer->queue);
-    return count;
 }
 
 /* Takes a lease from its consumer. The later leases keep the renewal that they had through it. */
@@ -344,7 +313,7 @@ static void fail_and_keep(struct fsm *fsm, struct consumer *consumer, const stru
         attempt_record(fsm, &copy, consumer->name, &failure, amends);
     transition_insert(fsm, consumer->queue, &copy);
     lease->renewed_ms = fsm->now_ms;
-    watch(fsm, consumer, lease);
+    lease_watch(fsm, consumer, lease);
 }
 
 /* A client gives up on all that its transaction received. So that the bystanders live, each is
@@ -386,7 +355,7 @@ static void expire(struct fsm *fsm, struct consumer *consumer, uint64_t tag)
     dead_letter(fsm, consumer->queue, copy, DEAD_EXPIRED);
 }
 
-static void acknowledge(struct fsm *fsm, struct slice user, struct consumer *consumer, uint64_t tag)
+void lease_acknowledge(struct fsm *fsm, struct slice user, struct consumer *consumer, uint64_t tag)
 {
     struct copy copy;
     take_copy(fsm, consumer, tag, true, &copy);
@@ -396,38 +365,12 @@ static void acknowledge(struct fsm *fsm, struct slice user, struct consumer *con
                        &(struct copy_end){END_ACKED, DEAD_NOT, consumer->name, user});
 }
 
-/* Does what `acknowledge` would for as many of these tags as it can at once: the consumer's oldest
- * deliveries, of copies that leave nothing behind. Returns how many. */
-static size_t acknowledge_oldest(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
-                                 size_t limit)
-{
-    struct queue *queue = consumer->queue;
-    size_t count = 0, run;
-    const struct lease *leases = btree_run(&consumer->held, key_of(0), &run);
-    while (count < lesser(limit, run) && leases[count].tag == tag + count)
-        count++;
-    if (count < ACK_RUN_MIN || queue_retain_ms(fsm, queue) > 0)
-        return 0;
-    uint64_t bytes = queue->messages.bytes;
-    count = transition_drop_held(fsm, queue, leases->sort_key, tag, count);
-    if (count == 0)
-        return 0;
-    btree_drop(&consumer->held, tag, count);
-    btree_drop(&fsm->derived.holders, tag, count);
-    consumer->session->derived.held_count -= count;
-    consumer->derived.held_bytes -= bytes - queue->messages.bytes;
-    consumer->renewed_ms = greater(consumer->renewed_ms, fsm->now_ms);
-    consumer->oldest_since_ms = fsm->now_ms;
-    queue->counters[COUNTER_ACKED] += count;
-    return count;
-}
-
 static void extend(struct fsm *fsm, struct consumer *consumer, const struct settle *settle)
 {
     struct lease *lease = lease_edit(consumer, settle->tag);
     lease->renewed_ms = fsm->now_ms;
     lease->lease_ms = settle->has_time ? settle->time_ms : NEVER;
-    watch(fsm, consumer, lease);
+    lease_watch(fsm, consumer, lease);
 }
 
 void lease_move(struct fsm *fsm, struct consumer *from, struct consumer *to, uint64_t tag)
@@ -462,7 +405,7 @@ void lease_settle(struct fsm *fsm, struct slice user, struct consumer *consumer,
                   const struct settle *settle)
 {
     if (settle->how == SETTLE_ACK) {
-        acknowledge(fsm, user, consumer, settle->tag);
+        lease_acknowledge(fsm, user, consumer, settle->tag);
     } else if (settle->how == SETTLE_EXTEND) {
         extend(fsm, consumer, settle);
     } else if (settle->how == SETTLE_RELEASE) {
@@ -626,22 +569,6 @@ enum refusal lease_apply_settle(struct fsm *fsm, struct session *session, struct
         return REFUSAL_LIMIT;
     lease_settle(fsm, session->user, consumer, &settle);
     return REFUSAL_NONE;
-}
-
-size_t lease_acknowledge(struct fsm *fsm, const struct session *session, uint64_t tag, size_t limit)
-{
-    struct consumer *consumer = lease_find(fsm, session, tag, 0);
-    if (consumer == NULL)
-        return 0;
-    size_t count = limit < ACK_RUN_MIN ? 0 : acknowledge_oldest(fsm, consumer, tag, limit);
-    if (count == 0) {
-        do
-            acknowledge(fsm, session->user, consumer, tag + count);
-        while (++count < lesser(limit, ACK_SINGLES_MAX) && lease_of(consumer, tag + count) != NULL);
-    }
-    consumer_set_stalled(consumer, false);
-    consumer_changed(fsm, consumer);
-    return count;
 }
 
 /* The next of an abort's deliveries that is still held. */

@@ -8,11 +8,14 @@
 
 /* Delivers a removed copy (fsm/queue/transition.h) to the consumer. */
 void lease_begin(struct fsm *fsm, struct consumer *consumer, struct copy *copy);
-/* Does what lease_begin would for some of the queue's first plain copies, at most `limit`, which
- * the consumer has room for. Returns how many. */
-size_t lease_begin_plain(struct fsm *fsm, struct consumer *consumer, size_t limit);
 /* Records a lease on a copy that is in the held index already. */
 void lease_add(struct fsm *fsm, struct consumer *consumer, const struct lease *lease);
+/* The consumer's lease of that tag, to be changed. It is added if it is missing. */
+struct lease *lease_edit(struct consumer *consumer, uint64_t tag);
+/* Brings the consumer's next check forward to the end of a lease that is new or has changed. */
+void lease_watch(const struct fsm *fsm, struct consumer *consumer, const struct lease *lease);
+/* Sends the delivery of a held copy, if the consumer's client is connected to this node. */
+void lease_emit(struct fsm *fsm, const struct consumer *consumer, const struct copy *copy);
 /* Hands a delivery to another consumer of its queue, with a fresh lease. */
 void lease_move(struct fsm *fsm, struct consumer *from, struct consumer *to, uint64_t tag);
 /* Sends a delivery that is held to its client once more. */
@@ -21,6 +24,8 @@ void lease_resend(struct fsm *fsm, uint64_t tag);
 /* The name of the consumer that holds a COPY_HELD, and when its lease ends; NEVER if it is kept. */
 struct slice lease_holder(const struct fsm *fsm, const struct copy *copy, uint64_t *until_ms);
 
+/* Ends a delivery as done, and removes its copy. */
+void lease_acknowledge(struct fsm *fsm, struct slice user, struct consumer *consumer, uint64_t tag);
 /* Ends a delivery as a failure, and returns how many copies came of it. */
 size_t lease_fail(struct fsm *fsm, struct consumer *consumer, uint64_t tag,
                   const struct delivery_failure *failure);
@@ -43,10 +48,13 @@ static inline bool lease_is_kept(const struct consumer *consumer)
 
 /* When the consumer will have held its oldest delivery for longer than max-hold, or NEVER. */
 uint64_t lease_max_hold_ms(const struct fsm *fsm, const struct consumer *consumer);
+
 /* How much work a timer spends on a consumer's failed deliveries before other work has its turn. */
+enum { LEASE_SLICE_WORK = 16384 };
+
 static inline size_t lease_slice_work(const struct fsm *fsm)
 {
-    return fsm->version == VERSION_1_0 ? SIZE_MAX : 16384;
+    return fsm->version == VERSION_1_0 ? SIZE_MAX : LEASE_SLICE_WORK;
 }
 
 /* Ends the leases that had lapsed by then and sets check_ms. Returns the work that it took. */
@@ -68,10 +76,6 @@ enum refusal lease_refuse(struct fsm *fsm, struct session *session, const struct
 /* Carries out a user's settlement. Unlike the functions above, it calls consumer_changed itself. */
 void lease_settle(struct fsm *fsm, struct slice user, struct consumer *consumer,
                   const struct settle *settle);
-/* As lease_settle, acks up to `limit` of the session's deliveries whose tags count up from `tag`.
- * Returns how many, which is 0 only if it does not hold the first. */
-size_t lease_acknowledge(struct fsm *fsm, const struct session *session, uint64_t tag,
-                         size_t limit);
 
 /* Requests. */
 enum refusal lease_apply_settle(struct fsm *fsm, struct session *session, struct slice operation,
