@@ -15,6 +15,8 @@ void core_init(struct core *core, const struct core_settings *settings,
     core->context = context;
     if (raft_init(&core->raft, NULL, NULL, settings->identity, NO_ADDRESS) != 0)
         abort();
+    /* libraft's default tracer formats several lines for each step, even while it prints none. */
+    core->raft.tracer = NULL;
     raft_seed(&core->raft, settings->seed);
     raft_set_election_timeout(&core->raft, settings->election_ms);
     raft_set_heartbeat_timeout(&core->raft, settings->heartbeat_ms);
