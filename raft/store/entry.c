@@ -238,7 +238,8 @@ static struct entry *seal(struct entry_builder *builder, struct entry_header hea
     struct slice plain = {make_room(builder, 0) - builder->size, builder->size};
     size_t size = ENTRY_HEADER_BYTES + plain.size;
 
-    uint8_t *bytes = encode_compressed(entry, plain);
+    /* A write to the log fills a whole block anyway, whereas compacted entries are packed. */
+    uint8_t *bytes = size > IO_BLOCK || header.compacted ? encode_compressed(entry, plain) : NULL;
     header.compressed = bytes != NULL;
     if (header.compressed) {
         plain.data = keep_expanded(entry, plain);

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-enum { RECORDS = 20, RECORD_BYTES = 100 };
+enum { RECORDS = 50, RECORD_BYTES = 100 };
 
 /* Record i is RECORD_BYTES of the value i, which compresses well. */
 static struct entry *sample(size_t count)
@@ -36,6 +36,18 @@ static void compressed_entry_decodes_to_the_same_records(void **state)
         assert_true(slice_equal(copy->records[i], entry->records[i]));
     entry_release(entry);
     entry_release(copy);
+}
+
+static void entry_within_a_block_is_compressed_only_when_compacted(void **state)
+{
+    (void)state;
+    const uint8_t all[] = {0xff, 0xff};
+    const size_t count = 8 * sizeof all;
+    struct entry *entry = sample(count), *compacted = entry_compact(entry, all, (uint32_t)count);
+    assert_in_range(entry->encoded.size, count * RECORD_BYTES, IO_BLOCK);
+    assert_true(compacted->encoded.size < count * RECORD_BYTES / 4);
+    entry_release(entry);
+    entry_release(compacted);
 }
 
 static void any_flipped_bit_or_missing_end_is_noticed(void **state)
@@ -92,6 +104,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(compressed_entry_decodes_to_the_same_records),
+        cmocka_unit_test(entry_within_a_block_is_compressed_only_when_compacted),
         cmocka_unit_test(any_flipped_bit_or_missing_end_is_noticed),
         cmocka_unit_test(wrong_count_under_a_right_checksum_is_refused),
         cmocka_unit_test(compacted_entry_keeps_positions_and_never_passes_for_log),
