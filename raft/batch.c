@@ -13,6 +13,7 @@ static void seal(struct replica *replica)
     batch->flights[slot].bytes = batch->open.size;
     batch->flights[slot].sealed_us = io_monotonic_us(replica->io);
     batch->flight_bytes += batch->open.size;
+    batch->sealed_bytes += batch->open.size;
     batch->unapplied++;
     driver_submit(replica,
                   entry_seal(&batch->open, index, replica->serving_term, replica_time_ms(replica)));
@@ -69,11 +70,21 @@ void batch_turn(struct replica *replica)
         seal(replica);
 }
 
+static size_t oldest_unapplied_slot(const struct batch *batch)
+{
+    return (batch->first_flight + batch->flight_count - batch->unapplied) % BATCHES_IN_FLIGHT_MAX;
+}
+
+uint64_t batch_oldest_sealed_us(const struct replica *replica)
+{
+    INVARIANT(replica->batch.unapplied > 0);
+    return replica->batch.flights[oldest_unapplied_slot(&replica->batch)].sealed_us;
+}
+
 void batch_applied(struct replica *replica, uint64_t index)
 {
     struct batch *batch = &replica->batch;
-    size_t slot =
-        (batch->first_flight + batch->flight_count - batch->unapplied) % BATCHES_IN_FLIGHT_MAX;
+    size_t slot = oldest_unapplied_slot(batch);
     if (batch->unapplied == 0)
         return;
     INVARIANT(batch->flights[slot].index == index);

@@ -19,10 +19,13 @@ struct batch {
     } flights[BATCHES_IN_FLIGHT_MAX];
     size_t first_flight, flight_count;
     uint64_t flight_bytes;
+    uint64_t sealed_bytes; /* Since this node started. */
 };
 
 /* Seals the open entry if it is full or the disk is idle. */
 void batch_turn(struct replica *replica);
+/* When the oldest entry that is not yet applied was sealed. There must be one. */
+uint64_t batch_oldest_sealed_us(const struct replica *replica);
 void batch_applied(struct replica *replica, uint64_t index);
 /* Frees the room of the entries that are both applied and synced. */
 void batch_retire(struct replica *replica);

@@ -205,7 +205,7 @@ struct replica_member {
     struct replica_peer peer;
     bool voter, reachable;
     bool lost_writes; /* The node keeps files with committed entries that the cluster has lost. */
-    uint64_t lag;     /* Entries behind; only the leader knows. */
+    uint64_t lag;     /* Entries behind, beyond those held for a batch. Only the leader knows. */
     uint64_t free_bytes;
     bool disk_full; /* The node stores nothing until there is room. */
     struct replica_memory memory;

@@ -162,7 +162,7 @@ static struct replica_member describe(const struct replica *replica,
         shown.command_version = peer->link->remote.command_version;
     }
     if (raft_match_index(&replica->core.raft, member->identity, &match) == 0)
-        shown.lag = store_last_index(replica->store) - match;
+        shown.lag = store_last_index(replica->store) - match - thrift_held_count(peer);
     return shown;
 }
 

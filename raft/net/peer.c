@@ -128,13 +128,14 @@ static void receive_result(struct peer *peer, struct peer_message *message)
     struct replica *replica = peer->replica;
     struct raft_append_entries_result result = message->raft.append_entries_result;
     bool deposed = replica->leading_term != 0 && result.term > replica->leading_term;
+    uint64_t committed = driver_commit_index(replica);
     guard_receive(&replica->core, &message->raft);
     driver_settle(replica);
     /* The newer term may be that of a candidate who cannot win. */
     if (deposed)
         election_start_fast(replica);
     else if (result.term == replica->leading_term && peer->replication.next != 0)
-        replication_result(peer, &result, message->round);
+        replication_result(peer, &result, message->round, committed);
 }
 
 static bool receive_raft(struct peer *peer, struct peer_message *message)

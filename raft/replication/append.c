@@ -77,6 +77,8 @@ static bool send_entries(struct peer *peer)
     replication->flights[slot].last_index = replication->next - 1;
     replication->flights[slot].bytes = bytes;
     replication->flight_bytes += bytes;
+    if (replication->next > last)
+        thrift_start_batch(peer);
     return true;
 }
 
@@ -89,6 +91,12 @@ static bool may_send_entries(const struct peer *peer)
            link_idle(peer->link) && !awaits_snapshot(peer);
 }
 
+static bool has_been_sent_all_committed(const struct peer *peer)
+{
+    return peer->replication.match > 0 && !peer->replication.probing &&
+           peer->replication.next > driver_commit_index(peer->replica);
+}
+
 /* A new commit index travels with the next entry, or alone in a heartbeat a little later. */
 static uint64_t heartbeat_due_ms(const struct peer *peer)
 {
@@ -97,7 +105,8 @@ static uint64_t heartbeat_due_ms(const struct peer *peer)
     uint64_t pause_ms = replica->tuning.heartbeat_ms;
     if (replication->sent_ms == 0 || replication->sent_round < replica->reads.round)
         return 0;
-    if (replication->sent_commit < driver_commit_index(replica) && replication_is_current(peer))
+    if (replication->sent_commit < driver_commit_index(replica) &&
+        has_been_sent_all_committed(peer))
         pause_ms = greater(pause_ms / 20, 1);
     return replication->sent_ms + pause_ms;
 }
@@ -108,6 +117,7 @@ void replication_probe(struct peer *peer, uint64_t next)
     replication->next = next;
     replication->probing = next - 1 > replication->match;
     replication->sent_ms = replication->flight_bytes = replication->flight_count = 0;
+    replication->thrift = (struct thrift){0};
 }
 
 static uint64_t send_to_follower(struct peer *peer)
@@ -121,14 +131,18 @@ static uint64_t send_to_follower(struct peer *peer)
     if (!can_append_from(replica->store, replication->next))
         snapshot_send_start(peer);
     snapshot_send_continue(peer);
-    while (may_send_entries(peer) && send_entries(peer))
+    uint64_t held_until_ms = may_send_entries(peer) ? thrift_held_until_ms(peer) : 0;
+    bool held = driver_now_ms(replica) < held_until_ms;
+    if (held && replication->next == store_last_index(replica->store))
+        io_reached(replica->io, "entry held back from a spare");
+    while (!held && may_send_entries(peer) && send_entries(peer))
         continue;
     /* Bytes still being sent serve as a heartbeat, and a turn follows once they have left. */
     if (!link_idle(peer->link))
         return IO_NEVER;
     if (driver_now_ms(replica) >= heartbeat_due_ms(peer))
         send_heartbeat(peer);
-    return heartbeat_due_ms(peer);
+    return lesser(heartbeat_due_ms(peer), held ? held_until_ms : IO_NEVER);
 }
 
 uint64_t replication_send_all(struct replica *replica)
@@ -161,13 +175,14 @@ static void handle_rejection(struct peer *peer, const struct raft_append_entries
         greater(replication->match, lesser(result->rejected - 1, result->last_log_index)) + 1);
 }
 
-static void handle_acknowledgement(struct peer *peer, uint64_t index)
+static void handle_acknowledgement(struct peer *peer, uint64_t index, uint64_t committed)
 {
     struct replica *replica = peer->replica;
     struct replication *replication = &peer->replication;
     if (index <= replication->match)
         return;
     replication->match = index;
+    replication->thrift.spare = index <= committed;
     old_copy_acknowledged(peer, index);
     replication->probing &= index < replication->next - 1;
     replication->next = greater(replication->next, index + 1);
@@ -184,18 +199,18 @@ static void handle_acknowledgement(struct peer *peer, uint64_t index)
 }
 
 void replication_result(struct peer *peer, const struct raft_append_entries_result *result,
-                        uint64_t round)
+                        uint64_t round, uint64_t committed)
 {
     peer->replication.answered_round = greater(peer->replication.answered_round, round);
     if (result->rejected > 0)
         handle_rejection(peer, result);
     else
         handle_acknowledgement(
-            peer, lesser(result->last_log_index, store_last_index(peer->replica->store)));
+            peer, lesser(result->last_log_index, store_last_index(peer->replica->store)),
+            committed);
 }
 
 bool replication_is_current(const struct peer *peer)
 {
-    return peer && peer->replication.match > 0 && !peer->replication.probing &&
-           peer->replication.next > driver_commit_index(peer->replica);
+    return peer && (has_been_sent_all_committed(peer) || thrift_held_count(peer) > 0);
 }

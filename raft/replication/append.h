@@ -8,6 +8,7 @@
 #define RAFT_REPLICATION_APPEND_H
 
 #include "raft/core/core.h"
+#include "raft/replication/thrift.h"
 
 enum { APPENDS_IN_FLIGHT_MAX = 256 };
 
@@ -24,16 +25,19 @@ struct replication {
     } flights[APPENDS_IN_FLIGHT_MAX];
     size_t first_flight, flight_count;
     uint64_t flight_bytes;
+    struct thrift thrift;
 };
 
 void replication_reset(struct peer *peer);
 /* Sends what is due to all followers, and returns when more will be due. */
 uint64_t replication_send_all(struct replica *replica);
+/* `committed` is the commit index from before the core saw this result. */
 void replication_result(struct peer *peer, const struct raft_append_entries_result *result,
-                        uint64_t round);
+                        uint64_t round, uint64_t committed);
 /* Goes on from `next`, once the follower confirms the entry before it. */
 void replication_probe(struct peer *peer, uint64_t next);
-/* Whether all that is committed has at least been sent to this peer, which may be NULL. */
+/* Whether all that is committed has been sent to this peer, which may be NULL, or waits only for
+ * its next batch. */
 bool replication_is_current(const struct peer *peer);
 
 #endif
