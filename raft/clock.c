@@ -54,6 +54,21 @@ void clock_observe(struct replica *replica, uint64_t time_ms)
         set_time(replica, time_ms);
 }
 
+/* A report may be old, so a small lead over the leader must last an election timeout. */
+static bool is_ahead_of_leader(struct replica *replica, uint64_t reported_ms)
+{
+    struct cluster_clock *clock = &replica->clock;
+    uint64_t time_ms = replica_time_ms(replica), now_ms = driver_now_ms(replica);
+    if (reported_ms + LAG_MAX_MS >= time_ms) {
+        clock->ahead_since_ms = 0;
+        return false;
+    }
+    if (clock->ahead_since_ms == 0)
+        clock->ahead_since_ms = now_ms;
+    return reported_ms + REPORT_DELAY_MS < time_ms ||
+           now_ms - clock->ahead_since_ms >= replica->tuning.election_ms;
+}
+
 void clock_follow_peer(struct peer *peer)
 {
     struct replica *replica = peer->replica;
@@ -63,7 +78,7 @@ void clock_follow_peer(struct peer *peer)
         return;
     replica->clock.current = true;
     /* A follower that stayed ahead of its leader would end waits early when it came to lead. */
-    if (from_leader && time_ms + REPORT_DELAY_MS < replica_time_ms(replica))
+    if (from_leader && is_ahead_of_leader(replica, time_ms))
         set_time(replica, greater(time_ms, replica->applied.time_ms));
     clock_observe(replica, time_ms);
 }

@@ -21,6 +21,7 @@ struct cluster_clock {
     int64_t offset_ms; /* As the host has applied it. */
     int64_t wanted_offset_ms; /* While serving. */
     uint64_t agreed_ms;       /* When a majority's clocks last agreed with the wanted offset. */
+    uint64_t ahead_since_ms;  /* Since when the leader's reports have been behind, or 0. */
     bool own_wrong;           /* This node's wall clock has been reported as wrong. */
 };
 

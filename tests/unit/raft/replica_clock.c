@@ -1,5 +1,6 @@
 /* Cluster time and wall time when clocks are wrong, in a cluster that has an offset between them.
  */
+#include "raft/clock.h"
 #include "tests/unit/support/toy_cluster.h"
 #include "wire/base/alloc.h"
 
@@ -181,6 +182,21 @@ static void small_jump_is_made_up_gradually(void **state)
     toy_cluster_free(scene.cluster);
 }
 
+/* As one that counted an outage by wrong clocks, and lost its leadership before anybody heard. */
+static void follower_that_is_ahead_returns_to_the_leaders_time(void **state)
+{
+    (void)state;
+    struct scene scene = scene_new(3);
+    run(&scene);
+    struct replica *leader = leader_of(&scene), *first = scene.cluster->nodes[1].host.replica;
+    struct replica *follower = first != leader ? first : scene.cluster->nodes[2].host.replica;
+    clock_observe(follower, replica_time_ms(leader) + 1500);
+    run(&scene);
+    assert_in_range(replica_time_ms(follower), replica_time_ms(leader) - 50,
+                    replica_time_ms(leader) + 50);
+    toy_cluster_free(scene.cluster);
+}
+
 static struct toy_node *elected(struct toy_cluster *cluster)
 {
     EACH_NODE(node, cluster)
@@ -236,6 +252,7 @@ int main(void)
         cmocka_unit_test(rolling_restart_with_wrong_clocks_keeps_cluster_time),
         cmocka_unit_test(leader_does_not_serve_before_it_has_counted_the_outage),
         cmocka_unit_test(small_jump_is_made_up_gradually),
+        cmocka_unit_test(follower_that_is_ahead_returns_to_the_leaders_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
