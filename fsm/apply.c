@@ -8,6 +8,7 @@
 #include "fsm/queue/ending.h"
 #include "fsm/queue/lease.h"
 #include "fsm/queue/lease_runs.h"
+#include "fsm/queue/producers.h"
 #include "fsm/queue/readiness.h"
 #include "fsm/queue/retention.h"
 #include "fsm/queue/send.h"
@@ -24,9 +25,22 @@ struct logged_command {
     size_t count;
 };
 
-static enum refusal repeat_refusal(struct slice operation, struct problem *problem)
+/* A repeat needs no room, and to refuse it would deny that the first took effect. */
+static enum refusal apply_refusal(struct fsm *fsm, const struct session *session,
+                                  const struct logged_command *command, struct problem *problem)
 {
-    struct reader in = reader_of(operation);
+    struct reader in = reader_of(command->head.operation);
+    if (command->head.command == COMMAND_REFUSE_UNLESS_REPEAT) {
+        struct commit_summary summary = commit_summary_get(&in);
+        bool repeated = false;
+        enum refusal refusal = send_check_terms(fsm, session, &summary, command->parts,
+                                                command->count, &repeated, problem);
+        if (refusal != REFUSAL_NONE || repeated)
+            return refusal;
+        if (summary.command == COMMAND_SEQUENCED)
+            producer_remember_refusal(fsm, session, summary.terms);
+    }
+    lease_excuse_parts(fsm, session, command->parts, command->count);
     enum refusal refusal = (enum refusal)get_u8(&in);
     struct slice text = get_rest(&in);
     problem_set(problem, "%.*s", SLICE_ARGS(text));
@@ -74,9 +88,9 @@ static enum refusal perform(struct fsm *fsm, struct session *session,
         return consumer_apply_credit(fsm, session, operation, problem);
     case COMMAND_CANCEL:
         return consumer_apply_cancel(fsm, session, operation, problem);
+    case COMMAND_REFUSE_UNLESS_REPEAT:
     case COMMAND_REFUSE:
-        lease_excuse_parts(fsm, session, command->parts, command->count);
-        return repeat_refusal(operation, problem);
+        return apply_refusal(fsm, session, command, problem);
     default:
         INVARIANT(command->head.command == COMMAND_SKIP || command->head.command == COMMAND_BYE);
         return REFUSAL_NONE;

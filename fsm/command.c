@@ -1,6 +1,10 @@
 #include "fsm/command.h"
 
 #include "fsm/fsm.h"
+#include "fsm/queue/copy.h"
+#include "wire/base/alloc.h"
+
+#include <xxhash.h>
 
 static inline bool split_stored(struct slice bytes, struct slice *topic, struct slice *message)
 {
@@ -18,6 +22,44 @@ bool record_message(struct slice bytes, struct send *send)
 {
     return split_stored(bytes, &send->destination, &send->encoded) &&
            message_decode(send->encoded, &send->message);
+}
+
+struct commit_summary commit_summary_begin(enum command command, struct slice terms,
+                                           struct slice user)
+{
+    return (struct commit_summary){
+        command, terms, .fingerprint = command == COMMAND_PREPARE ? name_hash(user) | 1 : 0};
+}
+
+/* The fingerprint leaves out delays and times to live, which a gateway works out anew for a repeat.
+ */
+void commit_summary_add_send(struct commit_summary *summary, struct slice operation)
+{
+    struct send send;
+    summary->send_count++;
+    if (summary->command != COMMAND_PREPARE || !send_decode(operation, &send))
+        return;
+    struct slice pieces[] = {send.destination, send.message.properties, send.message.body};
+    for (size_t i = 0; i < COUNT_OF(pieces); i++)
+        summary->fingerprint =
+            XXH3_64bits_withSeed(pieces[i].data, pieces[i].size, summary->fingerprint) | 1;
+}
+
+void commit_summary_put(struct buffer *out, const struct commit_summary *summary)
+{
+    put_u8(out, (uint8_t)summary->command);
+    put_bytes(out, summary->terms);
+    put_varint(out, summary->send_count);
+    put_u64(out, summary->fingerprint);
+}
+
+struct commit_summary commit_summary_get(struct reader *in)
+{
+    struct commit_summary summary = {.command = (enum command)get_u8(in)};
+    summary.terms = get_bytes(in);
+    summary.send_count = get_varint(in);
+    summary.fingerprint = get_u64(in);
+    return summary;
 }
 
 void stored_attempts_put(struct buffer *out, const struct stored_attempts *stored)

@@ -41,6 +41,7 @@ enum command {
     COMMAND_SEQUENCED = FRAME_SEQUENCE,
     COMMAND_PREPARE = FRAME_PREPARE,
     COMMAND_ACKS = 29, /* Stands for several requests in a row, each an ack. */
+    COMMAND_REFUSE_UNLESS_REPEAT = 30,
     COMMAND_REFUSE = 31,
 
     COMMAND_WALL_OFFSET = 32,
@@ -62,7 +63,7 @@ struct record {
 static inline unsigned command_version(enum command command)
 {
     if ((command >= COMMAND_UPGRADE && command <= COMMAND_END_BACKLOG) ||
-        (command >= COMMAND_SEQUENCED && command <= COMMAND_ACKS) ||
+        (command >= COMMAND_SEQUENCED && command <= COMMAND_REFUSE_UNLESS_REPEAT) ||
         command == COMMAND_WALL_OFFSET || command == COMMAND_STORE_ATTEMPTS ||
         command == COMMAND_EVICT)
         return VERSION_1_1;
@@ -101,6 +102,20 @@ struct stored_attempts {
 
 void stored_attempts_put(struct buffer *out, const struct stored_attempts *stored);
 struct stored_attempts stored_attempts_get(struct slice operation);
+
+/* What it takes to tell whether a commit with terms repeats an earlier one, without its bodies. */
+struct commit_summary {
+    enum command command;
+    struct slice terms;
+    uint64_t send_count;
+    uint64_t fingerprint; /* Of a COMMAND_PREPARE: a hash of its user and sends, never 0. */
+};
+
+struct commit_summary commit_summary_begin(enum command command, struct slice terms,
+                                           struct slice user);
+void commit_summary_add_send(struct commit_summary *summary, struct slice operation);
+void commit_summary_put(struct buffer *out, const struct commit_summary *summary);
+struct commit_summary commit_summary_get(struct reader *in);
 
 /* The message in a stored record. `send->destination` is its topic, and empty if it was sent to a
  * queue. False for a record that holds none. */

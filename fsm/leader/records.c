@@ -80,23 +80,53 @@ static bool next_settlement(struct reader *parts, struct slice *operation)
     return false;
 }
 
+/* Gives the command that logs a commit with these parts, and that command's operation. */
+static enum command find_terms(struct slice parts, struct slice *terms)
+{
+    enum frame_type type;
+    for (struct reader in = reader_of(parts); part_next(&in, &type, terms);)
+        if (part_is_terms(type))
+            return (enum command)type;
+    *terms = (struct slice){0};
+    return COMMAND_COMMIT;
+}
+
+/* False, having put nothing, for parts without terms. */
+static bool put_summary(struct buffer *out, const struct caller *caller, struct slice parts)
+{
+    struct slice operation;
+    enum command command = find_terms(parts, &operation);
+    if (command == COMMAND_COMMIT)
+        return false;
+    struct commit_summary summary = commit_summary_begin(command, operation, caller->user);
+    enum frame_type type;
+    for (struct reader in = reader_of(parts); part_next(&in, &type, &operation);)
+        if (type == FRAME_SEND || type == FRAME_PUBLISH)
+            commit_summary_add_send(&summary, operation);
+    commit_summary_put(out, &summary);
+    return true;
+}
+
 /* The settlements of a commit that meets a full disk follow its refusal, so that apply can excuse
  * their messages. Their reasons are left out, since the disk is short. */
 enum plan planner_refuse(struct planner *planner, const struct caller *caller,
                          const struct request *request, enum refusal refusal,
                          const struct problem *problem)
 {
-    uint8_t operation[1 + sizeof problem->text] = {(uint8_t)refusal};
-    size_t size = strlen(problem->text);
-    memcpy(operation + 1, problem->text, size);
     bool excuses = refusal == REFUSAL_DISK_FULL && request->type == FRAME_COMMIT &&
                    planner->version >= VERSION_1_1;
     struct slice parts = excuses ? request->operation : (struct slice){0}, part;
+    struct buffer *operation = &planner->bytes;
+    operation->size = 0;
+    bool may_repeat = put_summary(operation, caller, parts);
+    put_u8(operation, (uint8_t)refusal);
+    put_raw(operation, problem->text, strlen(problem->text));
     struct extent extent = {0};
     for (struct reader in = reader_of(parts); next_settlement(&in, &part); extent.count++)
         extent.bytes += COMMAND_HEAD_BYTES + 1 + 3 * VARINT_MAX;
-    if (!log_request(planner, caller, request, COMMAND_REFUSE, (struct slice){operation, 1 + size},
-                     extent))
+    if (!log_request(planner, caller, request,
+                     may_repeat ? COMMAND_REFUSE_UNLESS_REPEAT : COMMAND_REFUSE,
+                     buffer_slice(operation), extent))
         return PLAN_WAIT;
     for (struct reader in = reader_of(parts); next_settlement(&in, &part);) {
         struct settle settle;
@@ -133,15 +163,9 @@ enum plan planner_log_admin(struct planner *planner, const struct caller *caller
 enum plan planner_log_commit(struct planner *planner, const struct caller *caller,
                              const struct request *request, size_t count)
 {
-    enum command command = COMMAND_COMMIT;
     enum frame_type type;
-    struct slice operation, terms = {0};
-    for (struct reader in = reader_of(request->operation); part_next(&in, &type, &operation);) {
-        if (part_is_terms(type)) {
-            command = (enum command)type;
-            terms = operation;
-        }
-    }
+    struct slice operation, terms;
+    enum command command = find_terms(request->operation, &terms);
     if (!log_request(planner, caller, request, command, terms,
                      (struct extent){count, request->operation.size}))
         return PLAN_WAIT;

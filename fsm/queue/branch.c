@@ -1,6 +1,5 @@
 #include "fsm/queue/branch.h"
 
-#include "fsm/command.h"
 #include "fsm/queue/consumer.h"
 #include "fsm/queue/destination.h"
 #include "fsm/queue/isolation.h"
@@ -55,31 +54,14 @@ bool branch_was_committed(const struct fsm *fsm, struct slice xid)
 
 /* ---- Preparing ---- */
 
-/* Leaves out delays and times to live, which a gateway works out anew for a repeat. */
-static uint64_t fingerprint_of(const struct session *session, const struct slice *parts,
-                               size_t count)
+enum refusal branch_check(const struct fsm *fsm, const struct session *session,
+                          const struct commit_summary *summary, const struct slice *parts,
+                          size_t count, bool *repeated, struct problem *problem)
 {
-    uint64_t hash = name_hash(session->user);
-    for (size_t i = 0; i < count; i++) {
-        struct record part;
-        struct send send;
-        record_decode(parts[i], &part);
-        if (part.command == COMMAND_PART_SETTLE || !send_decode(part.operation, &send))
-            continue;
-        struct slice pieces[] = {send.destination, send.message.properties, send.message.body};
-        for (size_t piece = 0; piece < COUNT_OF(pieces); piece++)
-            hash = XXH3_64bits_withSeed(pieces[piece].data, pieces[piece].size, hash);
-    }
-    return hash | 1;
-}
-
-enum refusal branch_check(const struct fsm *fsm, const struct session *session, struct slice xid,
-                          const struct slice *parts, size_t count, bool *repeated,
-                          struct problem *problem)
-{
+    struct slice xid = summary->terms;
     const struct branch *prepared = sorted_array_find(&fsm->branches, xid);
     uint64_t known = prepared != NULL ? prepared->fingerprint : committed_fingerprint(fsm, xid);
-    *repeated = known != 0 && known == fingerprint_of(session, parts, count);
+    *repeated = known == summary->fingerprint;
     struct settle settle;
     for (size_t i = 0; i < count && *repeated; i++)
         *repeated = lease_find_part(fsm, session, parts[i], &settle) == NULL;
@@ -114,13 +96,12 @@ static struct branch *branch_open(struct fsm *fsm, struct branch fields)
 }
 
 struct branch *branch_prepare(struct fsm *fsm, const struct session *session, struct slice xid,
-                              const struct slice *parts, size_t count, uint64_t weight)
+                              uint64_t fingerprint, uint64_t weight)
 {
     if (branch_was_committed(fsm, xid))
         remember_commit(fsm, xid, 0);
-    return branch_open(fsm,
-                       (struct branch){xid, session->user, session->name, fsm_wall_ms(fsm),
-                                       fingerprint_of(session, parts, count), .weight = weight});
+    return branch_open(fsm, (struct branch){xid, session->user, session->name, fsm_wall_ms(fsm),
+                                            fingerprint, .weight = weight});
 }
 
 /* A dedupe id is remembered only at the commit, since the retry of a branch that was rolled back is

@@ -5,18 +5,19 @@
 #ifndef FSM_QUEUE_BRANCH_H
 #define FSM_QUEUE_BRANCH_H
 
+#include "fsm/command.h"
 #include "fsm/queue/duplicates.h"
 
 /* ---- Preparing ---- */
 
-/* Finds out whether these parts repeat a branch that is prepared or has lately been committed.
- * Refuses an xid that another transaction has. */
-enum refusal branch_check(const struct fsm *fsm, const struct session *session, struct slice xid,
-                          const struct slice *parts, size_t count, bool *repeated,
-                          struct problem *problem);
+/* Finds out whether a prepare with these parts repeats a branch that is prepared or has lately been
+ * committed. Refuses an xid that another transaction has. */
+enum refusal branch_check(const struct fsm *fsm, const struct session *session,
+                          const struct commit_summary *summary, const struct slice *parts,
+                          size_t count, bool *repeated, struct problem *problem);
 enum refusal branch_check_limits(const struct fsm *fsm, uint64_t weight, struct problem *problem);
 struct branch *branch_prepare(struct fsm *fsm, const struct session *session, struct slice xid,
-                              const struct slice *parts, size_t count, uint64_t weight);
+                              uint64_t fingerprint, uint64_t weight);
 /* Notes a send that is no duplicate. Each of its copies follows. */
 void branch_add_send(struct branch *branch, const struct duplicate_verdict *verdict, bool publishes,
                      uint64_t message_id);

@@ -12,8 +12,8 @@ struct number_run {
 };
 
 struct producer {
-    uint64_t key, check;                   /* The two halves of a hash of its user and its id. */
-    uint64_t forgotten;                    /* Nothing is known of the numbers up to this one. */
+    uint64_t key, check; /* The two halves of a hash of its user and its id. */
+    uint64_t closed;     /* The highest number that was refused, or has left the runs. */
     struct number_run runs[PRODUCER_RUNS]; /* Rising; the unused ones are zero. */
 };
 
@@ -40,12 +40,12 @@ enum refusal producer_check(const struct fsm *fsm, const struct session *session
     struct producer producer = look_up(fsm, session, sequence.producer);
     for (const struct number_run *run = producer.runs; run < producer.runs + PRODUCER_RUNS; run++)
         *repeated |= run->first <= sequence.number && sequence.number <= run->last;
-    if (sequence.number > producer.forgotten)
+    if (*repeated || sequence.number > producer.closed)
         return REFUSAL_NONE;
-    problem_set(problem,
-                "the producer's message %" PRIu64
-                " is too old to tell whether it was stored; check before you send it again",
-                sequence.number);
+    problem_set(problem, "the producer's message %" PRIu64 " %s", sequence.number,
+                sequence.number > producer.runs[0].first
+                    ? "has been refused before, and is not stored; send it as a new message"
+                    : "is too old to tell whether it was stored; check before you send it again");
     return REFUSAL_CONFLICT;
 }
 
@@ -65,7 +65,7 @@ static void add_number(struct producer *producer, uint64_t number)
     while (old < end && old->last != 0)
         runs[count++] = *old++;
     if (count > PRODUCER_RUNS)
-        producer->forgotten = runs[0].last;
+        producer->closed = greater(producer->closed, runs[0].last);
     memcpy(producer->runs, runs + (count > PRODUCER_RUNS), sizeof producer->runs);
 }
 
@@ -74,13 +74,9 @@ static void keep(struct btree *generation, const struct producer *producer)
     *(struct producer *)btree_put(generation, &producer_shape, key_of(producer->key)) = *producer;
 }
 
-void producer_remember(struct fsm *fsm, const struct session *session, struct slice terms)
+static void keep_as_latest(struct fsm *fsm, const struct producer *producer)
 {
-    struct sequence sequence;
-    sequence_decode(terms, &sequence);
-    struct producer producer = look_up(fsm, session, sequence.producer);
-    add_number(&producer, sequence.number);
-    keep(&fsm->producers[0], &producer);
+    keep(&fsm->producers[0], producer);
     if (fsm->producers[0].count < LIMIT_PRODUCERS)
         return;
     timer_discard(fsm, &fsm->producers[1]);
@@ -88,12 +84,30 @@ void producer_remember(struct fsm *fsm, const struct session *session, struct sl
     fsm->producers[0] = (struct btree){0};
 }
 
+void producer_remember(struct fsm *fsm, const struct session *session, struct slice terms)
+{
+    struct sequence sequence;
+    sequence_decode(terms, &sequence);
+    struct producer producer = look_up(fsm, session, sequence.producer);
+    add_number(&producer, sequence.number);
+    keep_as_latest(fsm, &producer);
+}
+
+void producer_remember_refusal(struct fsm *fsm, const struct session *session, struct slice terms)
+{
+    struct sequence sequence;
+    sequence_decode(terms, &sequence);
+    struct producer producer = look_up(fsm, session, sequence.producer);
+    producer.closed = greater(producer.closed, sequence.number);
+    keep_as_latest(fsm, &producer);
+}
+
 void producer_put(struct buffer *out, const void *item)
 {
     const struct producer *producer = item;
     put_u64(out, producer->key);
     put_u64(out, producer->check);
-    put_varint(out, producer->forgotten);
+    put_varint(out, producer->closed);
     for (size_t i = 0; i < PRODUCER_RUNS; i++) {
         put_varint(out, producer->runs[i].first);
         put_varint(out, producer->runs[i].last);
@@ -105,7 +119,7 @@ void producer_load(struct btree *generation, struct reader *in)
     struct producer producer;
     producer.key = get_u64(in);
     producer.check = get_u64(in);
-    producer.forgotten = get_varint(in);
+    producer.closed = get_varint(in);
     for (size_t i = 0; i < PRODUCER_RUNS; i++) {
         producer.runs[i].first = get_varint(in);
         producer.runs[i].last = get_varint(in);

@@ -364,21 +364,32 @@ static void apply_parts(struct fsm *fsm, struct session *session, struct send_op
     }
 }
 
-/* Finds out whether the commit's terms make it a repeat. If so, answers each of its sends. */
-static enum refusal check_terms(struct send_check *check, const struct record *head,
-                                const struct slice *parts, size_t count, bool *repeated)
+enum refusal send_check_terms(struct fsm *fsm, const struct session *session,
+                              const struct commit_summary *summary, const struct slice *parts,
+                              size_t count, bool *repeated, struct problem *problem)
 {
     enum refusal refusal = REFUSAL_NONE;
-    if (head->command == COMMAND_SEQUENCED)
-        refusal =
-            producer_check(check->fsm, check->session, head->operation, repeated, check->problem);
-    else if (head->command == COMMAND_PREPARE)
-        refusal = branch_check(check->fsm, check->session, head->operation, parts, count, repeated,
-                               check->problem);
-    for (size_t i = 0; i < count && *repeated; i++)
-        if (parts[i].data[0] != COMMAND_PART_SETTLE)
-            sent_put(&check->fsm->local.answer, &(struct sent){.duplicate = true});
+    if (summary->command == COMMAND_SEQUENCED)
+        refusal = producer_check(fsm, session, summary->terms, repeated, problem);
+    else if (summary->command == COMMAND_PREPARE)
+        refusal = branch_check(fsm, session, summary, parts, count, repeated, problem);
+    for (size_t i = 0; i < summary->send_count && *repeated; i++)
+        sent_put(&fsm->local.answer, &(struct sent){.duplicate = true});
     return refusal;
+}
+
+static struct commit_summary summarize(const struct session *session, const struct record *head,
+                                       const struct slice *parts, size_t count)
+{
+    struct commit_summary summary =
+        commit_summary_begin(head->command, head->operation, session->user);
+    for (size_t i = 0; i < count && head->command != COMMAND_COMMIT; i++) {
+        struct record part;
+        record_decode(parts[i], &part);
+        if (part.command != COMMAND_PART_SETTLE)
+            commit_summary_add_send(&summary, part.operation);
+    }
+    return summary;
 }
 
 enum refusal send_commit(struct fsm *fsm, struct session *session, const struct record *head,
@@ -386,7 +397,9 @@ enum refusal send_commit(struct fsm *fsm, struct session *session, const struct 
 {
     struct send_check check = check_begin(fsm, session, problem);
     bool repeated = false, prepares = head->command == COMMAND_PREPARE;
-    enum refusal refusal = check_terms(&check, head, parts, count, &repeated);
+    struct commit_summary summary = summarize(session, head, parts, count);
+    enum refusal refusal =
+        send_check_terms(fsm, session, &summary, parts, count, &repeated, problem);
     if (refusal != REFUSAL_NONE || repeated)
         return refusal;
     buffer_reserve(&fsm->local.operations, count * sizeof(struct send_operation));
@@ -401,12 +414,15 @@ enum refusal send_commit(struct fsm *fsm, struct session *session, const struct 
         refusal = branch_check_limits(fsm, weight, problem);
     if (excuses_inputs(&check, refusal))
         lease_excuse_parts(fsm, session, parts, count);
+    if (refusal != REFUSAL_NONE && head->command == COMMAND_SEQUENCED)
+        producer_remember_refusal(fsm, session, head->operation);
     if (refusal != REFUSAL_NONE)
         return check_fail(&check, refusal);
     if (head->command == COMMAND_SEQUENCED)
         producer_remember(fsm, session, head->operation);
     apply_parts(fsm, session, operations, count,
-                prepares ? branch_prepare(fsm, session, head->operation, parts, count, weight)
-                         : NULL);
+                prepares
+                    ? branch_prepare(fsm, session, head->operation, summary.fingerprint, weight)
+                    : NULL);
     return REFUSAL_NONE;
 }

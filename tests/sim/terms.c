@@ -88,8 +88,8 @@ static void repeated(void *context, const qc_result *result)
 
 static void number(const struct sim_request *request, qc_tx *tx)
 {
-    char producer[LABEL_SIZE];
-    snprintf(producer, sizeof producer, "%" PRIu64, request->began / 8);
+    char producer[CLIENT_NAME_SIZE + LABEL_SIZE];
+    snprintf(producer, sizeof producer, "%s:%" PRIu64, request->client->name, request->began / 8);
     tx_set_sequence(tx, producer, 1 + request->began % 8);
 }
 

@@ -1,5 +1,6 @@
 /* Commits with terms: prepared transactions, and sends that their producer numbers. */
 #include "tests/unit/support/admin_fixture.h"
+#include "wire/base/alloc.h"
 
 #include <stdio.h>
 
@@ -31,7 +32,7 @@ static void a_numbered_send_is_stored_once_across_sessions(void **state)
     assert_int_equal(send_numbered(again, "p", 0), REFUSAL_INVALID);
 }
 
-static void a_refused_number_is_never_confirmed_unstored(void **state)
+static void a_refused_number_stays_refused(void **state)
 {
     struct admin_fixture *admin = *state;
     struct fixture_client *client = admin->client;
@@ -40,11 +41,47 @@ static void a_refused_number_is_never_confirmed_unstored(void **state)
         assert_int_equal(send_numbered(client, "p", number),
                          number % 2 ? REFUSAL_NONE : REFUSAL_DISK_FULL);
     }
+    step_policy(client, "q", "max-length", "5");
+    assert_int_equal(send_numbered(client, "p", 10), REFUSAL_QUEUE_FULL);
+    step_policy(client, "q", "max-length", "50");
     assert_int_equal(send_numbered(client, "p", 1), REFUSAL_CONFLICT);
-    for (uint64_t number = 9; number > 1; number--)
-        assert_int_equal(is_repeat(client, "p", number), number % 2);
-    for (uint64_t number = 2; number <= 9; number++)
-        assert_true(is_repeat(client, "p", number));
+    for (uint64_t number = 2; number <= 10; number++)
+        assert_int_equal(send_numbered(client, "p", number),
+                         number % 2 ? REFUSAL_NONE : REFUSAL_CONFLICT);
+    assert_int_equal(depth_of(admin->fixture, "q"), 5);
+}
+
+static void numbers_may_come_out_of_order(void **state)
+{
+    struct admin_fixture *admin = *state;
+    const uint64_t numbers[] = {5, 1, 3, 4, 2};
+    for (size_t i = 0; i < 2 * COUNT_OF(numbers); i++)
+        assert_int_equal(is_repeat(admin->client, "p", numbers[i % COUNT_OF(numbers)]),
+                         i >= COUNT_OF(numbers));
+}
+
+static enum refusal prepare_to_send(struct fixture_client *client, const char *xid,
+                                    const char *body)
+{
+    struct buffer parts = {0};
+    part_send(&parts, FRAME_SEND, "q", message_with(body));
+    part_prepare(&parts, xid);
+    return fixture_request(client, FRAME_COMMIT, &parts);
+}
+
+static void a_full_disk_does_not_refuse_the_repeat_of_what_was_stored(void **state)
+{
+    struct admin_fixture *admin = *state;
+    assert_false(is_repeat(admin->client, "p", 1));
+    assert_int_equal(prepare_to_send(admin->client, "x", "m"), REFUSAL_NONE);
+    struct fixture_client *again = fixture_connect(admin->fixture, "app");
+    admin->fixture->short_of_disk = 2;
+    assert_true(is_repeat(again, "p", 1));
+    assert_int_equal(send_numbered(again, "p", 2), REFUSAL_DISK_FULL);
+    assert_int_equal(prepare_to_send(again, "x", "m"), REFUSAL_NONE);
+    assert_int_equal(prepare_to_send(again, "x", "other"), REFUSAL_CONFLICT);
+    assert_int_equal(prepare_to_send(again, "y", "m"), REFUSAL_DISK_FULL);
+    assert_int_equal(depth_of(admin->fixture, "q"), 1);
 }
 
 static void the_oldest_producers_are_forgotten(void **state)
@@ -293,7 +330,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ADMIN_TEST(a_numbered_send_is_stored_once_across_sessions),
-        ADMIN_TEST(a_refused_number_is_never_confirmed_unstored),
+        ADMIN_TEST(a_refused_number_stays_refused),
+        ADMIN_TEST(numbers_may_come_out_of_order),
+        ADMIN_TEST(a_full_disk_does_not_refuse_the_repeat_of_what_was_stored),
         ADMIN_TEST(the_oldest_producers_are_forgotten),
         ADMIN_TEST(a_branch_outlasts_its_client_and_commits_without_room),
         ADMIN_TEST(a_rollback_fails_the_input_and_forgets_the_dedupe_id),
