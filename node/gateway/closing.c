@@ -67,12 +67,21 @@ void closing_begin(struct gateway_connection *connection, enum gateway_ending en
     gateway_close(connection, ending);
 }
 
+bool gateway_is_aborted(const struct gateway_connection *connection)
+{
+    return connection->abort_text != NULL;
+}
+
+void closing_dismissed(struct gateway_connection *connection, const char *text)
+{
+    connection->abort_text = text;
+    closing_begin(connection, GATEWAY_SERVER_CLOSED, GATEWAY_UNAVAILABLE, text);
+}
+
 void closing_kicked(void *context, const qc_result *result)
 {
-    struct gateway_connection *connection = context;
     (void)result;
-    connection->abort_text = KICKED_TEXT;
-    closing_begin(connection, GATEWAY_SERVER_CLOSED, GATEWAY_UNAVAILABLE, KICKED_TEXT);
+    closing_dismissed(context, KICKED_TEXT);
 }
 
 bool closing_may_wait(const struct gateway_connection *connection, uint64_t since_ms)

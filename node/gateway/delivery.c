@@ -225,7 +225,8 @@ static void settled_unasked(void *context, const qc_result *result)
 }
 
 /* The request waits out any outage: if it were given up, the delivery would stay held for as long
- * as the connection is open. It is refused only if the delivery has ended anyway. */
+ * as the connection is open. It is refused only if the delivery has ended anyway, perhaps with its
+ * session. */
 static bool settle_unasked(struct gateway_delivery *delivery, qc_settlement how)
 {
     struct gateway_connection *connection = delivery->consumer->connection;
@@ -234,9 +235,10 @@ static bool settle_unasked(struct gateway_delivery *delivery, qc_settlement how)
     qc_status status = settle_async(connection->client, &settle, how, NULL, QC_BY_POLICY,
                                     settled_unasked, connection);
     qc_set_timeout(connection->client, GATEWAY_CLUSTER_TIMEOUT_MS);
-    if (status == QC_OK)
-        delivery_free(delivery);
-    return status == QC_OK;
+    if (status != QC_OK && status != QC_REFUSED)
+        return false;
+    delivery_free(delivery);
+    return true;
 }
 
 void deliveries_auto_ack(struct gateway_connection *connection)

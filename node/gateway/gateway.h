@@ -133,6 +133,9 @@ void gateway_close(struct gateway_connection *connection, enum gateway_ending en
 /* As gateway_close, but operations that have not started fail as QC_NOT_DONE. Called from the
  * `completed` of a failure, this covers all that still waited behind it in its session. */
 void gateway_abort(struct gateway_connection *connection, enum gateway_ending ending);
+/* True after gateway_abort, and once the cluster has ended the connection's session. A refusal may
+ * then be for that alone. */
+bool gateway_is_aborted(const struct gateway_connection *connection);
 /* gateway_close for a client's goodbye. It completes last, when the cluster has it all. */
 void gateway_logout(struct gateway_connection *connection, struct slice token);
 /* The same, but the socket stays open and another login may follow. */

@@ -231,8 +231,10 @@ void queues_announce(void *core);
 /* Closes for a reason of the core's own. `text` is a literal. */
 void closing_begin(struct gateway_connection *connection, enum gateway_ending ending,
                    enum gateway_fault fault, const char *text);
-/* Goes through the phases from GATEWAY_FINISHING to GATEWAY_LINGERING, as far as it can. */
+/* The cluster has ended the connection's session, so no further operation can start. */
+void closing_dismissed(struct gateway_connection *connection, const char *text);
 qc_done closing_kicked;
+/* Goes through the phases from GATEWAY_FINISHING to GATEWAY_LINGERING, as far as it can. */
 void closing_continue(struct gateway_connection *connection);
 /* For a connection whose output is all given to its stream: when to free it. */
 uint64_t closing_linger(struct gateway_connection *connection);

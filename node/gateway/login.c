@@ -25,8 +25,7 @@ static struct gateway_logging_in *login_of(struct gateway_operation *operation)
 static void on_claim_lost(void *context, const qc_result *result)
 {
     (void)result;
-    closing_begin(context, GATEWAY_SERVER_CLOSED, GATEWAY_UNAVAILABLE,
-                  "another connection has taken over this client id");
+    closing_dismissed(context, "another connection has taken over this client id");
 }
 
 static enum gateway_step run_login(struct gateway_operation *operation)

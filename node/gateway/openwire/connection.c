@@ -96,7 +96,8 @@ static void completed(void *self, struct slice bytes, const struct gateway_resul
 {
     struct openwire_connection *connection = self;
     if (connection->fault_tolerant &&
-        (result->status == QC_NOT_DONE || result->status == QC_UNKNOWN)) {
+        (result->status == QC_NOT_DONE || result->status == QC_UNKNOWN ||
+         (result->status != QC_OK && gateway_is_aborted(connection->gateway)))) {
         connection->is_silenced = true;
         gateway_abort(connection->gateway, GATEWAY_SERVER_CLOSED);
     }
