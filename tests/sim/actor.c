@@ -163,7 +163,7 @@ static void start(void *context, struct io *io)
     struct actor *actor = context;
     actor->record = history_add_client(actor->workload->history, actor->machine);
     if (actor->protocol)
-        gateway_worker_start(actor, io);
+        gateway_worker_start(actor);
     else
         open_client(actor, io);
     actor->timer = io_timer_new(io, take_turn, actor);
@@ -217,6 +217,7 @@ static void choose_mix(struct world *world, struct workload_mix *mix)
     mix->administration = some(world, 30);
     mix->reopening = some(world, 8);
     mix->slow_reading = some(world, 6);
+    mix->failovers = some(world, 8);
     mix->idling = some(world, 90);
     mix->only_gateways_consume = world_chance(world, 15);
     mix->replies = some(world, 30);

@@ -27,6 +27,7 @@ struct workload_mix {
     unsigned rollbacks, rejects, releases, forgetting;             /* Of deliveries. */
     unsigned reads, administration, reopening, membership_changes; /* Of turns. */
     unsigned slow_reading, idling;   /* Of a gateway worker's turns. */
+    unsigned failovers;              /* Of the turns of a gateway worker that fails over. */
     unsigned replies;                /* Of transactions. */
     unsigned resends;                /* Of deliveries that have a dedupe id. */
     unsigned two_phases, sequences;  /* Of transactions. */
@@ -202,7 +203,7 @@ void actor_drop_held(struct actor *actor);
 
 /* ---- gateway_worker.c ---- */
 
-void gateway_worker_start(struct actor *actor, struct io *io);
+void gateway_worker_start(struct actor *actor);
 void gateway_worker_act(struct actor *actor);
 void gateway_worker_stop(struct actor *actor);
 

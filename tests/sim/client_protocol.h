@@ -1,10 +1,11 @@
 /* The client's side of a protocol that a gateway speaks. The behaviour of such clients is in
- * gateway_worker.c, and is the same for all: a protocol adds only frames, and a row in the table of
+ * gateway_worker.h, and is the same for all: a protocol adds only frames, and a row in the table of
  * client_protocols. */
 #ifndef TESTS_SIM_CLIENT_PROTOCOL_H
 #define TESTS_SIM_CLIENT_PROTOCOL_H
 
 #include "node/gateway/gateway.h"
+#include "tests/sim/command_tracker.h"
 #include "tests/sim/history.h"
 
 #define LOGOUT_TOKEN ((uint64_t)INT64_MAX)
@@ -20,31 +21,40 @@ struct client_subscribe {
     uint32_t prefetch;
 };
 
+struct client_settle {
+    qc_settlement how;
+    const char *receipt;
+    /* For a client that retries itself: the range that ends there, and how many of it are meant. */
+    const char *first_receipt;
+    size_t count;
+};
+
 /* Where a command's frames go, and how it is to be carried out. */
 struct client_command {
     struct buffer *out;
-    bool in_transaction; /* A connection has one at a time. */
-    uint64_t token;      /* If not 0, asks for an answer that names it. */
-    /* If not NULL, the transaction is an XA branch, whose format is `branch_format`. */
-    const struct sim_request *branch;
+    const struct sim_client *client;
+    struct command_tracker *tracker;
+    uint64_t token;                  /* If not 0, asks for an answer that names it. */
+    struct sim_request *transaction; /* A connection has one open at a time. May be NULL. */
+    bool is_branch;                  /* The transaction is an XA branch, in its `branch_format`. */
 };
 
 struct client_protocol {
     const char *name; /* Starts the address of each machine that speaks it. */
-    /* As in JMS: the client keeps what has failed, and holds whole groups. It acks one message at a
-     * time, hears of neither an ack's fate nor a duplicate, and can give no time to live. */
+    /* As in JMS: the client keeps what has failed, holds whole groups and may fail over. It hears
+     * of neither an ack's fate nor a duplicate, and can give no time to live. */
     bool retries_itself;
     /* The node's side. */
     void (*accept)(struct gateway_core *core, struct io_stream *stream);
 
-    void (*login)(struct client_command command, const char *client_id);
+    void (*login)(struct client_command command, bool reconnects);
     void (*logout)(struct client_command command);
     void (*subscribe)(struct client_command command, const struct client_subscribe *subscribe);
     void (*unsubscribe)(struct client_command command, size_t id);
     /* `dead_id` names the dead letter that the message is sent on for, or is NULL. */
     void (*send)(struct client_command command, const struct sim_message *message,
                  const char *dead_id);
-    void (*settle)(struct client_command command, const char *receipt, qc_settlement how);
+    void (*settle)(struct client_command command, const struct client_settle *settle);
     void (*begin)(struct client_command command);
     void (*end)(struct client_command command, bool commits);
     /* The two phases of a branch. NULL if the protocol has none. */
@@ -57,6 +67,8 @@ struct client_protocol {
 extern const struct client_protocol stomp_client_protocol, openwire_client_protocol;
 /* Ends with NULL. */
 extern const struct client_protocol *const client_protocols[];
+
+struct command_tracker *gateway_worker_tracker(struct gateway_worker *worker);
 
 /* ---- What a protocol reports ---- */
 

@@ -13,12 +13,13 @@ enum { HISTORY_MESSAGES_MAX = 8192, CLIENT_NAME_SIZE = 32, LABEL_SIZE = 24, SIM_
 
 #define SIM_NEVER UINT64_MAX
 
-/* A process that uses the library, or a connection to a gateway. */
+/* A process that uses the library or a gateway. */
 struct sim_client {
     char name[CLIENT_NAME_SIZE]; /* Ends in '#' and its number, so that attempts can be traced. */
     const struct machine *machine;
     bool uses_gateway;
     bool was_kicked;   /* The operator has tried to, at least. */
+    bool fails_over;   /* It outlasts its connection to a gateway. */
     bool keeps_failed; /* A rollback or a refused commit leaves its messages with the client. */
     bool settles;      /* The client has had a subscription without auto_ack. */
     uint64_t began_ms;
@@ -53,6 +54,7 @@ struct sim_request {
     bool prepares;  /* It takes effect only when its branch is committed. */
     bool fails;     /* It rolls back or rejects something. */
     bool dropped;   /* The cluster never heard of it. */
+    bool repeated;  /* It was pending at a failover. */
     bool timed_out; /* The library gave it up. A commit then releases what it settles. */
     uint64_t began, ended, began_ms, ended_ms;
     size_t first_message, message_count, settled_count;

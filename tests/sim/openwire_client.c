@@ -8,8 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The numbers of commands that are no request of the history's. */
-enum { LOGIN_COMMAND = -1, LOGOUT_COMMAND = -2, COMMIT_COMMAND = -3, ROLLBACK_COMMAND = -4 };
+/* The tokens of commands that are no request of the history's. */
+#define COMMIT_TOKEN (LOGOUT_TOKEN - 1)
+#define ROLLBACK_TOKEN (LOGOUT_TOKEN - 2)
+
+enum { LOGIN_COMMAND = -1 };
 
 /* ---- The node's side ----
  *
@@ -44,31 +47,50 @@ static void accept_tagging(struct gateway_core *core, struct io_stream *stream)
 
 /* ---- Writing ---- */
 
+/* The gateway takes a gap in the ids for a command that was lost. */
 static struct openwire_head head_of(struct client_command command, uint8_t type)
 {
-    return (struct openwire_head){type, command.token != 0,
-                                  command.token > INT32_MAX ? LOGOUT_COMMAND
-                                                            : (int32_t)command.token};
+    return (struct openwire_head){type, command.token != 0, ++command.tracker->last_id};
 }
 
-static struct openwire_id id_of(uint8_t type, uint64_t number)
+static struct openwire_id id_of(struct client_command command, uint8_t type, uint64_t number)
 {
-    return (struct openwire_id){type, slice_of("ID:sim"), 1, (int64_t)number};
+    return (struct openwire_id){type, slice_of(command.client->name), 1, (int64_t)number};
 }
 
 static struct openwire_transaction_id transaction_of(struct client_command command)
 {
-    if (command.branch)
-        return (struct openwire_transaction_id){
-            OPENWIRE_XA_TRANSACTION_ID, .format = (int32_t)branch_format(command.branch),
-            .global = {(const uint8_t *)&command.branch->began, sizeof command.branch->began},
-            .branch = slice_of("b")};
+    const struct sim_request *request = command.transaction;
+    if (!request)
+        return (struct openwire_transaction_id){0};
+    if (!command.is_branch)
+        return (struct openwire_transaction_id){OPENWIRE_LOCAL_TRANSACTION_ID,
+                                                .number = (int64_t)request->began};
     return (struct openwire_transaction_id){
-        command.in_transaction ? OPENWIRE_LOCAL_TRANSACTION_ID : 0, .number = 1};
+        OPENWIRE_XA_TRANSACTION_ID, .format = (int32_t)branch_format(request),
+        .global = {(const uint8_t *)&request->began, sizeof request->began},
+        .branch = slice_of("b")};
 }
 
-/* Every other client says that it would fail over, which has its sends numbered. */
-static void login(struct client_command command, const char *client_id)
+/* `object` is the command with the latest id, in the form in which it is replayed. */
+static void track(struct client_command command, const void *object, enum tracked_kind kind,
+                  uint64_t subject, bool is_last)
+{
+    struct tracked_command tracked = {kind, subject, command.tracker->last_id, command.token,
+                                      .is_last = is_last};
+    openwire_put_frame(&tracked.frame, object);
+    tracker_add(command.tracker, tracked);
+}
+
+/* Writes a command that is never replayed. */
+static void put_once(struct client_command command, const void *object)
+{
+    openwire_put_frame(command.out, object);
+    if (command.token != 0)
+        track(command, object, TRACKED_ANSWER, command.token, true);
+}
+
+static void login(struct client_command command, bool reconnects)
 {
     openwire_put_frame(command.out,
                        &(struct openwire_wire_format_info){.head.type = OPENWIRE_WIRE_FORMAT_INFO,
@@ -76,38 +98,49 @@ static void login(struct client_command command, const char *client_id)
                                                            .version = OPENWIRE_NEWEST_VERSION});
     openwire_put_frame(command.out, &(struct openwire_connection_info){
                                         .head = {OPENWIRE_CONNECTION_INFO, true, LOGIN_COMMAND},
-                                        .connection = id_of(OPENWIRE_CONNECTION_ID, 0),
-                                        .client_id = slice_of(client_id),
-                                        .fault_tolerant = client_id[strlen(client_id) - 1] % 2,
+                                        .connection = id_of(command, OPENWIRE_CONNECTION_ID, 0),
+                                        .client_id = slice_of(command.client->name),
+                                        .fault_tolerant = command.client->fails_over,
+                                        .reconnects = reconnects,
                                     });
 }
 
-static void remove_object(struct client_command command, struct openwire_id what)
+static void remove_object(struct client_command command, uint8_t type, uint64_t number)
 {
-    openwire_put_frame(command.out,
-                       &(struct openwire_remove_info){head_of(command, OPENWIRE_REMOVE_INFO), what,
-                                                      OPENWIRE_SEEN_UNKNOWN});
+    put_once(command,
+             &(struct openwire_remove_info){head_of(command, OPENWIRE_REMOVE_INFO),
+                                            id_of(command, type, number), OPENWIRE_SEEN_UNKNOWN});
 }
 
 static void logout(struct client_command command)
 {
-    remove_object(command, id_of(OPENWIRE_CONNECTION_ID, 0));
+    remove_object(command, OPENWIRE_CONNECTION_ID, 0);
 }
 
 static void subscribe(struct client_command command, const struct client_subscribe *asked)
 {
-    openwire_put_frame(command.out, &(struct openwire_consumer_info){
-                                        .head = head_of(command, OPENWIRE_CONSUMER_INFO),
-                                        .consumer = id_of(OPENWIRE_CONSUMER_ID, asked->id),
-                                        .destination = {OPENWIRE_QUEUE, slice_of(asked->queue)},
-                                        .selector = slice_of(asked->selector),
-                                        .prefetch = (int32_t)asked->prefetch,
-                                    });
+    struct openwire_consumer_info info = {
+        .head = head_of(command, OPENWIRE_CONSUMER_INFO),
+        .consumer = id_of(command, OPENWIRE_CONSUMER_ID, asked->id),
+        .destination = {OPENWIRE_QUEUE, slice_of(asked->queue)},
+        .selector = slice_of(asked->selector),
+        .prefetch = (int32_t)asked->prefetch,
+    };
+    openwire_put_frame(command.out, &info);
+    track(command,
+          &(struct openwire_consumer_control){.head.type = OPENWIRE_CONSUMER_CONTROL,
+                                              .consumer = info.consumer,
+                                              .prefetch = info.prefetch},
+          TRACKED_PREFETCH, asked->id, false);
+    info.prefetch = 0;
+    track(command, &info, TRACKED_CONSUMER, asked->id, false);
 }
 
 static void unsubscribe(struct client_command command, size_t id)
 {
-    remove_object(command, id_of(OPENWIRE_CONSUMER_ID, id));
+    remove_object(command, OPENWIRE_CONSUMER_ID, id);
+    tracker_forget(command.tracker, TRACKED_CONSUMER, id);
+    tracker_forget(command.tracker, TRACKED_PREFETCH, id);
 }
 
 static struct buffer properties_of(const struct sim_message *sent, const char *dedupe_id,
@@ -132,57 +165,79 @@ static struct buffer properties_of(const struct sim_message *sent, const char *d
     return map;
 }
 
+/* A JMS producer awaits one answer at a time. Its numbers rise, with gaps. */
 static void send_message(struct client_command command, const struct sim_message *sent,
                          const char *dead_id)
 {
     qc_message *message = content_make(sent);
     struct buffer properties =
         properties_of(sent, qc_message_header(message, QC_DEDUPE_ID), dead_id);
-    struct openwire_id producer = id_of(OPENWIRE_PRODUCER_ID, sent->serial);
-    openwire_put_frame(
-        command.out, &(struct openwire_message){
-                         .head = head_of(command, OPENWIRE_BYTES_MESSAGE),
-                         .producer = producer,
-                         .destination = {sent->target < QUEUES ? OPENWIRE_QUEUE : OPENWIRE_TOPIC,
-                                         slice_of(traits(sent->target)->name)},
-                         .transaction = transaction_of(command),
-                         .id = {OPENWIRE_MESSAGE_ID, .producer = producer, .producer_sequence = 1},
-                         .group = message->parts.headers[HEADER_GROUP],
-                         .correlation_id = message->parts.headers[HEADER_CORRELATION_ID],
-                         .content = message->parts.body,
-                         .properties = buffer_slice(&properties),
-                         .priority = (uint8_t)sent->priority,
-                         .persistent = qc_message_persistent(message),
-                     });
+    uint64_t number = 0;
+    while (tracker_has(command.tracker, TRACKED_SEND, number))
+        number++;
+    struct openwire_id producer = id_of(command, OPENWIRE_PRODUCER_ID, number);
+    struct openwire_head head = head_of(command, OPENWIRE_BYTES_MESSAGE);
+    struct openwire_message frame = {
+        .head = head,
+        .producer = producer,
+        .destination = {sent->target < QUEUES ? OPENWIRE_QUEUE : OPENWIRE_TOPIC,
+                        slice_of(traits(sent->target)->name)},
+        .transaction = transaction_of(command),
+        .id = {OPENWIRE_MESSAGE_ID, .producer = producer, .producer_sequence = head.id},
+        .group = message->parts.headers[HEADER_GROUP],
+        .correlation_id = message->parts.headers[HEADER_CORRELATION_ID],
+        .content = message->parts.body,
+        .properties = buffer_slice(&properties),
+        .priority = (uint8_t)sent->priority,
+        .persistent = qc_message_persistent(message),
+    };
+    openwire_put_frame(command.out, &frame);
+    if (command.transaction)
+        track(command, &frame, TRACKED_TRANSACTION, command.transaction->began, false);
+    else if (command.token != 0)
+        track(command, &frame, TRACKED_SEND, number, true);
     buffer_release(&properties);
     qc_message_free(message);
 }
 
-/* The receipt is as read_dispatch has made it. */
-static void settle(struct client_command command, const char *receipt, qc_settlement how)
+/* A receipt is as read_dispatch has made it. */
+static struct openwire_message_id message_id_of(const char *receipt)
 {
-    char *rest = strchr(receipt, '-');
-    uint64_t consumer = strtoull(rest + 1, &rest, 16);
-    struct openwire_message_id id = {OPENWIRE_MESSAGE_ID,
-                                     .broker_sequence = strtoll(rest + 1, NULL, 16)};
-    openwire_put_frame(command.out, &(struct openwire_message_ack){
-                                        .head = head_of(command, OPENWIRE_MESSAGE_ACK),
-                                        .transaction = transaction_of(command),
-                                        .consumer = id_of(OPENWIRE_CONSUMER_ID, consumer),
-                                        .first = id,
-                                        .last = id,
-                                        .count = 1,
-                                        .kind = how == QC_ACK      ? OPENWIRE_ACK_INDIVIDUAL
-                                                : how == QC_REJECT ? OPENWIRE_ACK_POISON
-                                                                   : OPENWIRE_ACK_REDELIVERED,
-                                    });
+    return (struct openwire_message_id){
+        OPENWIRE_MESSAGE_ID, .broker_sequence = strtoll(strrchr(receipt, '-') + 1, NULL, 16)};
 }
 
+static void settle(struct client_command command, const struct client_settle *asked)
+{
+    uint64_t consumer = strtoull(strchr(asked->receipt, '-') + 1, NULL, 16);
+    put_once(command, &(struct openwire_message_ack){
+                          .head = head_of(command, OPENWIRE_MESSAGE_ACK),
+                          .transaction = transaction_of(command),
+                          .consumer = id_of(command, OPENWIRE_CONSUMER_ID, consumer),
+                          .first = message_id_of(asked->first_receipt),
+                          .last = message_id_of(asked->receipt),
+                          .count = (int32_t)asked->count,
+                          .kind = asked->how == QC_REJECT     ? OPENWIRE_ACK_POISON
+                                  : asked->how == QC_ROLLBACK ? OPENWIRE_ACK_REDELIVERED
+                                  : asked->count > 1          ? OPENWIRE_ACK_STANDARD
+                                                              : OPENWIRE_ACK_INDIVIDUAL,
+                      });
+}
+
+/* A transaction is replayed until the answer to its last step, unless that is a commit in one
+ * phase, which must not run twice. */
 static void take_step(struct client_command command, enum openwire_step step)
 {
-    openwire_put_frame(command.out, &(struct openwire_transaction_info){
-                                        head_of(command, OPENWIRE_TRANSACTION_INFO),
-                                        transaction_of(command), (uint8_t)step});
+    struct openwire_transaction_info info = {head_of(command, OPENWIRE_TRANSACTION_INFO),
+                                             transaction_of(command), (uint8_t)step};
+    if (step == OPENWIRE_COMMIT_ONE_PHASE) {
+        tracker_forget(command.tracker, TRACKED_TRANSACTION, command.transaction->began);
+        put_once(command, &info);
+        return;
+    }
+    openwire_put_frame(command.out, &info);
+    track(command, &info, TRACKED_TRANSACTION, command.transaction->began,
+          step == OPENWIRE_COMMIT_TWO_PHASE || step == OPENWIRE_ROLLBACK);
 }
 
 static void begin(struct client_command command)
@@ -202,11 +257,8 @@ static void prepare(struct client_command command)
 
 static void resolve(struct client_command command, bool commits)
 {
-    openwire_put_frame(command.out, &(struct openwire_transaction_info){
-                                        {OPENWIRE_TRANSACTION_INFO, true,
-                                         commits ? COMMIT_COMMAND : ROLLBACK_COMMAND},
-                                        transaction_of(command),
-                                        commits ? OPENWIRE_COMMIT_TWO_PHASE : OPENWIRE_ROLLBACK});
+    command.token = commits ? COMMIT_TOKEN : ROLLBACK_TOKEN;
+    take_step(command, commits ? OPENWIRE_COMMIT_TWO_PHASE : OPENWIRE_ROLLBACK);
 }
 
 /* ---- Reading ---- */
@@ -284,7 +336,8 @@ static void read_dispatch(struct gateway_worker *worker, struct slice tagging,
 }
 
 /* The words of all that a valid client may be told. */
-static void read_error(struct gateway_worker *worker, const struct openwire_response *response)
+static void read_error(struct gateway_worker *worker, const struct openwire_response *response,
+                       uint64_t token)
 {
     static const struct {
         const char *words;
@@ -294,6 +347,7 @@ static void read_error(struct gateway_worker *worker, const struct openwire_resp
         {"is full (", QC_REFUSAL_QUEUE_FULL, false},
         {"is nearly full", QC_REFUSAL_DISK_FULL, false},
         {"has been taken back", QC_REFUSAL_NOT_HELD, false},
+        {"has been refused before", QC_REFUSAL_CONFLICT, false},
         {"the queue was deleted", QC_REFUSAL_NONE, false},
         {"max-hold", QC_REFUSAL_NONE, false},
         {"needs every node", QC_REFUSAL_NONE, false},
@@ -305,7 +359,7 @@ static void read_error(struct gateway_worker *worker, const struct openwire_resp
     char text[sizeof(struct problem)];
     snprintf(text, sizeof text, "%.*s", SLICE_ARGS(response->exception.text));
     /* The operator may have ended the branch first. A repeated commit succeeds. */
-    if (response->answers == ROLLBACK_COMMAND && strstr(text, "no transaction is prepared"))
+    if (token == ROLLBACK_TOKEN && strstr(text, "no transaction is prepared"))
         return;
     size_t i = 0;
     while (i < COUNT_OF(errors) && !strstr(text, errors[i].words))
@@ -314,8 +368,23 @@ static void read_error(struct gateway_worker *worker, const struct openwire_resp
         gateway_worker_dismissed(worker, i < COUNT_OF(errors), text);
     else if (errors[i].refusal == QC_REFUSAL_NONE)
         gateway_worker_gives_up(worker, text);
-    else if (response->answers > 0)
-        gateway_worker_refused(worker, (uint64_t)response->answers, errors[i].refusal, text);
+    else if (token != 0 && token < ROLLBACK_TOKEN)
+        gateway_worker_refused(worker, token, errors[i].refusal, text);
+}
+
+/* A prepare that is refused, or has found nothing to do, is its transaction's last step. */
+static void read_response(struct gateway_worker *worker, const struct openwire_response *response)
+{
+    bool failed = response->head.type == OPENWIRE_EXCEPTION_RESPONSE;
+    bool is_read_only = response->head.type == OPENWIRE_INTEGER_RESPONSE && response->result != 0;
+    uint64_t token =
+        tracker_answer(gateway_worker_tracker(worker), response->answers, failed || is_read_only);
+    if (failed)
+        read_error(worker, response, token);
+    else if (response->answers == LOGIN_COMMAND)
+        gateway_worker_logged_in(worker);
+    else if (token != 0 && token != COMMIT_TOKEN && token != ROLLBACK_TOKEN)
+        gateway_worker_confirmed(worker, token, false);
 }
 
 static size_t received(struct gateway_worker *worker, struct slice bytes)
@@ -342,15 +411,10 @@ static size_t received(struct gateway_worker *worker, struct slice bytes)
     uint8_t type = frame.head.type;
     if (first > 0)
         read_dispatch(worker, tagging, &frame.message_dispatch);
-    else if (type == OPENWIRE_EXCEPTION_RESPONSE || type == OPENWIRE_CONNECTION_ERROR)
-        read_error(worker, &frame.response);
-    else if (type == OPENWIRE_RESPONSE && frame.response.answers == LOGIN_COMMAND)
-        gateway_worker_logged_in(worker);
-    else if (type == OPENWIRE_RESPONSE && frame.response.answers == LOGOUT_COMMAND)
-        gateway_worker_confirmed(worker, LOGOUT_TOKEN, false);
-    else if ((type == OPENWIRE_RESPONSE || type == OPENWIRE_INTEGER_RESPONSE) &&
-             frame.response.answers > 0)
-        gateway_worker_confirmed(worker, (uint64_t)frame.response.answers, false);
+    else if (type == OPENWIRE_CONNECTION_ERROR)
+        read_error(worker, &frame.response, 0);
+    else if (type >= OPENWIRE_RESPONSE && type <= OPENWIRE_INTEGER_RESPONSE)
+        read_response(worker, &frame.response);
     return first + used;
 }
 

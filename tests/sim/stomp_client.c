@@ -23,7 +23,7 @@ static struct stomp_writer begin_frame(struct client_command command, const char
 {
     struct stomp_writer out = {*command.out, STOMP_1_2};
     stomp_put_command(&out, name);
-    stomp_put_header(&out, "transaction", command.in_transaction ? "t" : NULL);
+    stomp_put_header(&out, "transaction", command.transaction ? "t" : NULL);
     if (command.token != 0)
         stomp_put_number(&out, "receipt", (int64_t)command.token);
     return out;
@@ -35,11 +35,12 @@ static void end_frame(struct client_command command, struct stomp_writer out)
     *command.out = out.bytes;
 }
 
-static void login(struct client_command command, const char *client_id)
+static void login(struct client_command command, bool reconnects)
 {
+    (void)reconnects;
     struct stomp_writer out = begin_frame(command, "CONNECT");
     stomp_put_header(&out, "accept-version", "1.2");
-    stomp_put_header(&out, "client-id", client_id);
+    stomp_put_header(&out, "client-id", command.client->name);
     end_frame(command, out);
 }
 
@@ -95,11 +96,11 @@ static void send_message(struct client_command command, const struct sim_message
     qc_message_free(message);
 }
 
-static void settle(struct client_command command, const char *receipt, qc_settlement how)
+static void settle(struct client_command command, const struct client_settle *asked)
 {
-    struct stomp_writer out = begin_frame(command, how == QC_ACK ? "ACK" : "NACK");
-    stomp_put_header(&out, "id", receipt);
-    stomp_put_header(&out, "requeue", how == QC_REJECT ? "false" : NULL);
+    struct stomp_writer out = begin_frame(command, asked->how == QC_ACK ? "ACK" : "NACK");
+    stomp_put_header(&out, "id", asked->receipt);
+    stomp_put_header(&out, "requeue", asked->how == QC_REJECT ? "false" : NULL);
     end_frame(command, out);
 }
 
