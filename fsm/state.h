@@ -123,6 +123,7 @@ struct subscription {
     struct queue *queue;
     struct selector *selector; /* NULL for all. */
     uint64_t skipped_session;  /* The id of one whose publications it leaves out, or 0. */
+    bool no_local;             /* Unlike that id, this is kept in backups. */
     struct list queue_link;
 };
 

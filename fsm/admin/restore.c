@@ -167,7 +167,8 @@ static bool load_subscription(struct loader *loader, struct reader *in)
         return false;
     struct selector *selector =
         text.size > 0 ? selector_parse(text, text_numbers, loader->fsm->version, NULL) : NULL;
-    subscription_set(loader->fsm, topic, loader->queue, selector);
+    subscription_set(loader->fsm, topic, loader->queue, selector)->no_local =
+        in->left > 0 && get_u8(in);
     return text.size == 0 || selector != NULL;
 }
 

@@ -41,6 +41,8 @@ static void put_subscription(struct task *task, const struct subscription *subsc
     field_put_string(&task->row, "queue", subscription->queue->base.name);
     if (subscription->selector)
         field_put_string(&task->row, "selector", selector_text(subscription->selector));
+    if (subscription->no_local)
+        field_put_boolean(&task->row, "no_local", true);
     task_end_row(task);
 }
 
@@ -76,8 +78,9 @@ bool change_subscribe(struct task *task, const struct change *change)
     if (task_selector(task, &selector) &&
         task_passed(task, subscription_check(change->fsm, topic, name, &task->problem)) &&
         task_passed(task, queue_use(change->fsm, name, &queue, &task->problem))) {
-        subscription_set(change->fsm, topic, queue, selector)->skipped_session =
-            task_flag(task, "no_local") ? change->session->id : 0;
+        struct subscription *subscription = subscription_set(change->fsm, topic, queue, selector);
+        subscription->no_local = task_flag(task, "no_local");
+        subscription->skipped_session = subscription->no_local ? change->session->id : 0;
         return true;
     }
     selector_free(selector);

@@ -90,6 +90,8 @@ static struct backup_section *section_of_queue(const struct queue *queue, struct
         put_bytes(payload, subscription->topic);
         put_u8(payload, selector_text_numbers(subscription->selector));
         put_bytes(payload, selector_text(subscription->selector));
+        if (subscription->no_local)
+            put_u8(payload, true);
         end_item(&section->items, BACKUP_ITEM_SUBSCRIPTION, payload);
     }
     return section;

@@ -182,7 +182,8 @@ static void load_subscription(struct fsm *fsm, struct reader *in)
     if (queue == NULL || !require(in, pattern_check(topic, "", NULL)))
         return;
     struct subscription *subscription = subscription_set(fsm, topic, queue, get_selector(in));
-    subscription->skipped_session = in->left > 0 ? get_varint(in) : 0;
+    subscription->no_local = in->left > 0;
+    subscription->skipped_session = subscription->no_local ? get_varint(in) : 0;
 }
 
 /* Refreshes a consumer but keeps its timer as it was dumped, which may be earlier than its state

@@ -209,7 +209,7 @@ static void freeze_subscriptions(struct buffer *out, const struct sorted_array *
         put_bytes(out, subscription->topic);
         put_varint(out, subscription->queue->base.id);
         put_selector(out, subscription->selector);
-        if (subscription->skipped_session != 0)
+        if (subscription->no_local)
             put_varint(out, subscription->skipped_session);
         frame_end(out, start);
     }

@@ -164,8 +164,7 @@ struct gateway_consumer_start {
     uint32_t prefetch;
     bool is_temporary, only_this_topic, starts_afresh, no_local, exclusive, text_numbers;
     bool selects_in_topic;
-    bool has_changed; /* Its durable queue has collected from another topic, or by another selector.
-                       */
+    bool has_changed; /* Its durable queue has collected from another topic, or by other rules. */
 };
 
 static struct gateway_consumer_start *start_of(struct gateway_operation *operation)
@@ -191,7 +190,8 @@ static void review_subscriptions(void *context, const qc_result *result)
             continue;
         bool is_other = !slice_is(slice_of(topic), start->source.name);
         start->has_changed |=
-            is_other || !slice_is(slice_of(qc_row_string(row, "selector")), start->selector);
+            is_other || !slice_is(slice_of(qc_row_string(row, "selector")), start->selector) ||
+            qc_row_boolean(row, "no_local") != start->no_local;
         if (is_other && start->only_this_topic)
             request_from_callback(operation, operation_verb(operation, "unsubscribe",
                                                             QC_ARGS("topic", topic, "queue", queue),

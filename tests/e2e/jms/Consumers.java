@@ -138,8 +138,14 @@ public class Consumers extends Cases {
         throwsA(JMSException.class, "in use", () -> session.unsubscribe("s"));
         subscriber.close();
         subscriber = session.createDurableSubscriber(topic("t"), "s", "JMSPriority = 4", false);
-        send(session, topic("t"), "new");
+        send(session, topic("t"), "new", "dropped");
         gets(subscriber, "new");
+        subscriber.close();
+        session.createDurableSubscriber(topic("t"), "s", "JMSPriority = 4", true).close();
+        send(session, topic("t"), "own");
+        send(automatic(), topic("t"), "other");
+        subscriber = session.createDurableSubscriber(topic("t"), "s", "JMSPriority = 4", true);
+        gets(subscriber, "other");
         subscriber.close();
         session.unsubscribe("s");
         throwsA(InvalidDestinationException.class, "", () -> session.unsubscribe("s"));

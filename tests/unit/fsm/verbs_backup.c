@@ -106,6 +106,7 @@ static uint64_t use_every_feature(struct admin_fixture *admin)
     admin_run(
         admin, "subscribe",
         ARGS("topic", "t.>", "queue", "s", "selector", "JMSType > 9", "text_numbers", "true"));
+    admin_run(admin, "subscribe", ARGS("topic", "u", "queue", "s", "no_local", "true"));
     message = message_with_header("event", HEADER_DEDUPE_ID, "e");
     message.headers[HEADER_TYPE] = slice_of("10");
     step_publish(client, "t.a", message);
