@@ -1,6 +1,6 @@
 #include "wire/envelope.h"
 
-enum { HAS_EXPIRY = 1, IS_DEAD = 2, HAS_HISTORY = 4, IS_RETURNED = 8 };
+enum { HAS_EXPIRY = 1, IS_DEAD = 2, HAS_HISTORY = 4, IS_RETURNED = 8, IS_FIRST_OF_GROUP = 16 };
 
 void envelope_put(struct buffer *out, const struct envelope *envelope)
 {
@@ -14,7 +14,8 @@ void envelope_put(struct buffer *out, const struct envelope *envelope)
     *at++ =
         (uint8_t)((envelope->expires_ms ? HAS_EXPIRY : 0) | (envelope->dead_cause ? IS_DEAD : 0) |
                   (envelope->history.size ? HAS_HISTORY : 0) |
-                  (envelope->returned ? IS_RETURNED : 0));
+                  (envelope->returned ? IS_RETURNED : 0) |
+                  (envelope->first_of_group ? IS_FIRST_OF_GROUP : 0));
     buffer_end_at(out, at);
     if (envelope->expires_ms)
         put_varint(out, envelope->expires_ms);
@@ -34,6 +35,7 @@ void envelope_get(struct reader *in, struct envelope *envelope)
     envelope->deliveries = get_varint(in);
     uint8_t parts = get_u8(in);
     envelope->returned = parts & IS_RETURNED;
+    envelope->first_of_group = parts & IS_FIRST_OF_GROUP;
     if (parts & HAS_EXPIRY)
         envelope->expires_ms = get_varint(in);
     if (parts & IS_DEAD) {

@@ -31,6 +31,8 @@ struct envelope {
     uint64_t dead_ms;
     struct slice history; /* Attempts, oldest first. */
     bool returned;        /* An application has seen it in a delivery that was not counted. */
+    /* This delivery has given the group to its consumer, which is one that takes whole groups. */
+    bool first_of_group;
 };
 
 void envelope_put(struct buffer *out, const struct envelope *envelope);

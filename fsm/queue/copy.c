@@ -10,7 +10,7 @@ enum {
     IS_EXCUSED = 16,
     HAS_COUNTS = 32,
     HAS_LOGGED_ATTEMPTS = 64,
-    KNOWN_FLAGS = 127
+    IS_FIRST_OF_GROUP = 128,
 };
 
 uint64_t name_hash(struct slice name)
@@ -53,6 +53,7 @@ struct envelope copy_envelope(const struct copy *copy, int64_t wall_offset_ms)
                                 .timestamp_ms = copy->timestamp_ms,
                                 .deliveries = copy->deliveries,
                                 .returned = copy->returned,
+                                .first_of_group = copy->first_of_group,
                                 .expires_ms = time_shift(copy->expires_ms, wall_offset_ms)};
     if (copy->history != NULL) {
         envelope.dead_cause = copy->history->cause;
@@ -81,7 +82,8 @@ void copy_put(struct buffer *out, const struct copy *copy)
                           (copy->non_persistent ? IS_NON_PERSISTENT : 0) |
                           (copy->history ? HAS_HISTORY : 0) | (copy->returned ? IS_RETURNED : 0) |
                           (copy->excused ? IS_EXCUSED : 0) | (has_counts ? HAS_COUNTS : 0) |
-                          (copy->attempts_ref ? HAS_LOGGED_ATTEMPTS : 0)));
+                          (copy->attempts_ref ? HAS_LOGGED_ATTEMPTS : 0) |
+                          (copy->first_of_group ? IS_FIRST_OF_GROUP : 0)));
     if (has_counts) {
         put_u8(out, copy->shared_losses);
         put_u8(out, copy->isolated_retries);
@@ -113,6 +115,7 @@ void copy_get(struct reader *in, struct copy *copy)
     copy->non_persistent = flags & IS_NON_PERSISTENT;
     copy->returned = flags & IS_RETURNED;
     copy->excused = flags & IS_EXCUSED;
+    copy->first_of_group = flags & IS_FIRST_OF_GROUP;
     if (flags & HAS_COUNTS) {
         copy->shared_losses = get_u8(in);
         copy->isolated_retries = get_u8(in);
@@ -122,8 +125,8 @@ void copy_get(struct reader *in, struct copy *copy)
         copy->attempts_ref = get_varint(in);
         copy->attempts_size = (uint16_t)get_varint(in);
     }
-    if (flags > KNOWN_FLAGS || copy->shared_losses > copy->shared_failures ||
-        copy->state >= COPY_STATES || sort_key_class(copy->sort_key) >= PRIORITY_CLASSES)
+    if (copy->shared_losses > copy->shared_failures || copy->state >= COPY_STATES ||
+        sort_key_class(copy->sort_key) >= PRIORITY_CLASSES)
         reader_fail(in);
     if (flags & HAS_HISTORY)
         copy->history = copy_history_get(in, &copy->dead_ms);

@@ -58,8 +58,9 @@ struct copy {
     uint8_t isolated_retries; /* Isolated deliveries that failed with another consumer's. */
     uint8_t refused_commits;  /* In a row; they set its back-off. */
     bool isolated : 1, non_persistent : 1;
-    bool returned : 1; /* An application has seen it in a delivery that was not counted. */
-    bool excused : 1;  /* The cluster has refused the commit of its present delivery. */
+    bool returned : 1;       /* An application has seen it in a delivery that was not counted. */
+    bool excused : 1;        /* The cluster has refused the commit of its present delivery. */
+    bool first_of_group : 1; /* As in its envelope. It is kept only while the copy is held. */
 };
 
 /* The hash is the same on every node, and never 0. */

@@ -30,6 +30,8 @@ static size_t deliver_copy(struct fsm *fsm, struct consumer *consumer, enum stat
     INVARIANT(transition_remove(fsm, consumer->queue, index, sort_key, &copy));
     if (copy_has_expired(&copy, fsm->now_ms))
         return 4 * (1 + dead_letter(fsm, consumer->queue, copy, DEAD_EXPIRED));
+    copy.first_of_group = consumer->whole_groups && copy.group != 0 &&
+                          btree_find(&consumer->groups, key_of(copy.group)) == NULL;
     lease_begin(fsm, consumer, &copy);
     consumer_refresh(fsm, consumer);
     return 1;

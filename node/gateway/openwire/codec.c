@@ -51,7 +51,7 @@ struct openwire_field {
     KEPT(BOOLEAN, message, compressed), KEPT(INT, message, redeliveries), UNUSED(ARRAY, path), \
     UNUSED(LONG, arrival), UNUSED(STRING, user), UNUSED(BOOLEAN, bridged), \
     UNUSED(BOOLEAN, droppable), UNUSED(ARRAY, cluster), KEPT(LONG, message, arrival_ms), \
-    UNUSED(LONG, out_time), UNUSED(BOOLEAN, first_of_group)
+    UNUSED(LONG, out_time), KEPT(BOOLEAN, message, first_of_group)
 
 static const struct openwire_field message[] = {HEAD, MESSAGE_FIELDS, {0}};
 static const struct openwire_field destination[] = {KEPT(STRING, destination, name), {0}};

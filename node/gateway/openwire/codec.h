@@ -210,7 +210,7 @@ struct openwire_message {
     int64_t expiration_ms, timestamp_ms, arrival_ms;
     int32_t group_sequence, redeliveries;
     uint8_t priority;
-    bool persistent, compressed;
+    bool persistent, compressed, first_of_group;
 };
 
 struct openwire_message_dispatch {

@@ -275,6 +275,7 @@ void openwire_message_write(const qc_message *message, uint64_t now_ms,
             (int32_t)lesser(greater(envelope->deliveries, 1U + envelope->returned) - 1, INT32_MAX),
         .priority = parts->priority,
         .persistent = !parts->non_persistent,
+        .first_of_group = envelope->first_of_group,
     };
     struct slice reply_to = parts->headers[HEADER_REPLY_TO];
     bool is_topic = !text_take_prefix(&reply_to, "/queue/") &&
@@ -289,6 +290,8 @@ void openwire_message_write(const qc_message *message, uint64_t now_ms,
     write_id(message, sections.annotations, shown, &room->id);
     write_body(parts, sections.annotations, shown, &room->content);
     write_properties(&(struct openwire_writing){message, shown, room, 0}, &sections);
+    /* As in ActiveMQ, the number 1 starts a group anew. */
+    shown->first_of_group |= shown->group.size > 0 && shown->group_sequence == 1;
 }
 
 void openwire_message_room_release(struct openwire_message_room *room)

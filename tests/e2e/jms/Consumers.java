@@ -80,9 +80,11 @@ public class Consumers extends Cases {
 
     static void aTransactionReadsSeveralOfOneGroup() throws Exception {
         Session session = automatic(), reader = transacted();
-        for (Object each : numbers(3))
-            send(session, queue("q"), text(session, (String) each, "JMSXGroupID", "g"));
-        gets(reader.createConsumer(queue("q")), numbers(3));
+        for (int sequence : List.of(0, 0, 1))
+            send(session, queue("q"), text(session, "", "JMSXGroupID", "g", "JMSXGroupSeq", sequence));
+        MessageConsumer consumer = reader.createConsumer(queue("q"));
+        for (boolean isFirst : List.of(true, false, true))
+            same(isFirst, take(consumer).getBooleanProperty("JMSXGroupFirstForConsumer"));
         reader.commit();
         holds(queue("q"));
     }

@@ -83,6 +83,21 @@ static void a_failure_holds_up_the_rest_of_a_whole_group(void **state)
         step_ack(other, step_expect(other, (char[]){*letter, 0}));
 }
 
+static void the_delivery_that_gives_a_consumer_a_group_says_so(void **state)
+{
+    struct fixture_client *owner = consumer_with(state, CONSUME_WHOLE_GROUPS, 9);
+    struct fixture_client *next = consumer_with(state, CONSUME_WHOLE_GROUPS, 9);
+    send_group(owner, "ab");
+    const struct fixture_delivery *a = step_expect(owner, "a"), *b = step_expect(owner, "b");
+    assert_true(a->envelope.first_of_group && !b->envelope.first_of_group);
+    step_ack(owner, a);
+    send_group(owner, "c");
+    assert_false(step_expect(owner, "c")->envelope.first_of_group);
+    step_consumer(owner, FRAME_CANCEL, 1, 0);
+    assert_true(step_expect(next, "b")->envelope.first_of_group);
+    assert_false(step_expect(next, "c")->envelope.first_of_group);
+}
+
 static void a_group_does_not_move_while_any_of_it_is_held(void **state)
 {
     struct fixture_client *owner = consumer_with(state, CONSUME_WHOLE_GROUPS, 2);
@@ -132,6 +147,7 @@ int main(void)
         FIXTURE_TEST(an_exclusive_consumer_keeps_its_place_through_a_failover),
         FIXTURE_TEST(an_exclusive_consumer_that_hangs_loses_its_place_for_good),
         FIXTURE_TEST(a_failure_holds_up_the_rest_of_a_whole_group),
+        FIXTURE_TEST(the_delivery_that_gives_a_consumer_a_group_says_so),
         FIXTURE_TEST(a_group_does_not_move_while_any_of_it_is_held),
         FIXTURE_TEST(a_whole_group_goes_on_after_a_purge),
         FIXTURE_TEST(no_local_leaves_out_the_subscribers_own_publications),
