@@ -19,6 +19,14 @@ bool gateway_is_queue_pattern(const struct gateway_destination *destination)
            pattern_check(name, "", NULL);
 }
 
+struct slice gateway_collapse_wildcards(struct slice name)
+{
+    while (name.size >= strlen(">.>") &&
+           memcmp(name.data + name.size - strlen(">.>"), ">.>", strlen(">.>")) == 0)
+        name.size -= strlen(".>");
+    return name;
+}
+
 /* Temporary queues and durable subscriptions are private to their clients. */
 bool gateway_wildcard_matches(const struct gateway_destination *destinations, size_t count,
                               struct slice queue, bool temporary)

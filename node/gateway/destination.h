@@ -21,6 +21,8 @@ struct gateway_destination {
 bool gateway_same_destination(const struct gateway_destination *one,
                               const struct gateway_destination *other);
 bool gateway_is_queue_pattern(const struct gateway_destination *destination);
+/* ActiveMQ reads a.>.> as a.> */
+struct slice gateway_collapse_wildcards(struct slice name);
 /* Whether any of these destinations is a pattern that takes in the queue. */
 bool gateway_wildcard_matches(const struct gateway_destination *destinations, size_t count,
                               struct slice queue, bool temporary);

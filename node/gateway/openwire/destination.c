@@ -67,6 +67,7 @@ static bool add_part(const struct openwire_kind *kind, struct slice name, struct
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (text_take_prefix(&name, kinds[i].scheme))
             kind = &kinds[i];
+    name = gateway_collapse_wildcards(name);
     size_t start = strlen(kind->prefix);
     if (!pattern_check(name, kind->is_topic ? "topic name" : "queue name", problem))
         return false;

@@ -63,7 +63,8 @@ bool stomp_destination_parse(const char *text, const char *own,
                            "the destination '%.64s' is of no known kind: start it with /queue/, "
                            "/topic/ or /temp-queue/",
                            text);
-    struct slice name = text_trim(slice_of(text + strlen(prefix->text)));
+    struct slice name =
+        gateway_collapse_wildcards(text_trim(slice_of(text + strlen(prefix->text))));
     size_t start = prefix->scope == SCOPE_OWN_TEMPORARY ? strlen(own) + 1 : 0;
     if (start + name.size > LIMIT_NAME)
         return problem_set(problem, "the name of '%.64s...' is longer than %d bytes: shorten it",

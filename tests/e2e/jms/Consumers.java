@@ -125,7 +125,7 @@ public class Consumers extends Cases {
 
     static void noLocalLeavesOutTheOwnConnection() throws Exception {
         Session session = automatic();
-        MessageConsumer consumer = session.createConsumer(topic("*"), null, true);
+        MessageConsumer consumer = session.createConsumer(topic("*.>.>"), null, true);
         send(session, topic("t"), "own");
         send(automatic(), topic("t"), "other");
         same(topic("t"), gets(consumer, "other").getJMSDestination());
