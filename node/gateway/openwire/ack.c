@@ -11,7 +11,7 @@
 
 #include <stdlib.h>
 
-static const char retried[] = "the JMS client tries it again";
+static const char retried[] = "the JMS client tries it again, and does not say why it failed";
 
 static struct gateway_delivery *delivery_of(const struct openwire_consumer *consumer,
                                             const struct openwire_dispatch *dispatch)

@@ -420,7 +420,7 @@ void openwire_accept(struct gateway_core *core, struct io_stream *stream)
 {
     static const struct gateway_protocol protocol = {
         .name = "OpenWire",
-        .short_name = "openwire",
+        .short_name = OPENWIRE_SHORT_NAME,
         .received = received,
         .completed = completed,
         .write_delivery = openwire_write_delivery,

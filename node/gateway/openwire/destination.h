@@ -5,9 +5,11 @@
 #include "node/gateway/destination.h"
 #include "node/gateway/openwire/codec.h"
 
+/* What the names of these clients start with, in attempts too. */
+#define OPENWIRE_SHORT_NAME "openwire"
 /* What the names of temporary destinations start with. A temporary topic has an empty temporary
  * queue of its name, by which all nodes know of it. */
-#define OPENWIRE_TEMPORARY_PREFIX "temp.openwire."
+#define OPENWIRE_TEMPORARY_PREFIX "temp." OPENWIRE_SHORT_NAME "."
 
 enum { OPENWIRE_LIMIT_COMPOSITE = 256 };
 

@@ -10,6 +10,7 @@
 #include "wire/base/units.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -179,14 +180,34 @@ static void put_foreign(struct openwire_writing *writing, struct slice hexadecim
     buffer_release(&entries);
 }
 
-static void put_death(struct openwire_writing *writing, const struct attempt *last)
+/* Programs look for ActiveMQ's words in the cause of a message that their client gave up on. The
+ * attempt has the listener's exception, which starts with the name of a class, or else those words.
+ */
+static void describe_poison(struct problem *text, struct slice reason, uint64_t tries)
+{
+    const uint8_t *space = reason.size > 0 ? memchr(reason.data, ' ', reason.size) : NULL;
+    if (space && space > reason.data && space[-1] != ':')
+        problem_set(text, "java.lang.Throwable: %.*s, cause:null", SLICE_ARGS(reason));
+    else
+        problem_set(text,
+                    "java.lang.Throwable: Delivery[%" PRIu64 "%s] exceeds redelivery policy "
+                    "limit:RedeliveryPolicy, cause:%.*s",
+                    tries, tries == LIMIT_HISTORY ? "+" : "", SLICE_ARGS(reason));
+}
+
+static void put_death(struct openwire_writing *writing, const struct attempt *last, uint64_t tries)
 {
     const qc_message *message = writing->message;
     const char *cause = qc_message_dead_cause(message);
-    char text[LIMIT_REASON + 32];
     struct slice reason = last->outcome ? attempt_reason(last) : (struct slice){0};
-    snprintf(text, sizeof text, "%s%s%.*s", cause, reason.size ? ": " : "", SLICE_ARGS(reason));
-    put_string(writing, OPENWIRE_DEAD_REASON, slice_of(text));
+    struct slice consumer = last->consumer;
+    struct problem text;
+    if (message->envelope.dead_cause == DEAD_REJECTED &&
+        text_take_prefix(&consumer, OPENWIRE_SHORT_NAME ":"))
+        describe_poison(&text, reason, tries);
+    else
+        problem_set(&text, "%s%s%.*s", cause, reason.size ? ": " : "", SLICE_ARGS(reason));
+    put_string(writing, OPENWIRE_DEAD_REASON, slice_of(text.text));
     put_string(writing, OPENWIRE_DEAD_ID, slice_of(qc_message_id(message)));
     put_string(writing, "dead_cause", slice_of(cause));
     put_string(writing, "dead_origin", message->envelope.dead_origin);
@@ -201,13 +222,15 @@ static void put_history(struct openwire_writing *writing)
     const struct envelope *envelope = &writing->message->envelope;
     struct reader in = reader_of(envelope->history);
     struct attempt last = {0};
-    uint64_t since_rejection = UINT32_MAX;
-    for (struct attempt attempt; attempt_next(&in, &attempt); last = attempt)
+    uint64_t since_rejection = UINT32_MAX, tries = 0;
+    for (struct attempt attempt; attempt_next(&in, &attempt); last = attempt) {
         since_rejection = attempt.outcome == OUTCOME_REJECTED ? 1 : since_rejection + 1;
+        tries = last.outcome == OUTCOME_REJECTED || last.outcome == OUTCOME_EDITED ? 1 : tries + 1;
+    }
     if (since_rejection < envelope->deliveries)
         put_entry(writing, slice_of("redeliveryDelay"), &(struct java_value){.tag = JAVA_LONG});
     if (envelope->dead_cause != DEAD_NOT)
-        put_death(writing, &last);
+        put_death(writing, &last, tries);
 }
 
 /* Of entries with one name, a client keeps the last. */

@@ -1,6 +1,8 @@
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Stream;
 import javax.jms.DeliveryMode;
 import javax.jms.Message;
 import javax.jms.MessageConsumer;
@@ -41,9 +43,10 @@ public class Failures extends Cases {
             same("java.lang.IllegalStateException: no stock", reasons.get(most));
             qctl("redrive", "DLQ." + name + ".q");
             await(2 * (most + 1), tries::size);
-            history("reason");
+            same("java.lang.Throwable: Delivery[" + (most + 1) + "] exceeds redelivery policy limit:RedeliveryPolicy, "
+                 + "cause:java.lang.IllegalStateException: no stock",
+                 take(session.createConsumer(deadLetters(queue("q")))).getStringProperty("dlqDeliveryFailureCause"));
             session.close();
-            qctl("queue", "purge", "DLQ." + name + ".q", "--force");
         }
     }
 
@@ -86,6 +89,16 @@ public class Failures extends Cases {
         same(3, history("outcome").size());
     }
 
+    static void eachOfTheClustersRetriesHasItsOwnException() throws Exception {
+        qctl("policy", "set", name + ".q", "retry-in-cluster=true", "max-deliveries=3", "retry-delay=1ms");
+        AtomicInteger tries = new AtomicInteger();
+        automatic(redeliveries(0)).createConsumer(queue("q")).setMessageListener(message -> {
+            throw new RuntimeException("try " + tries.incrementAndGet());
+        });
+        send(automatic(), queue("q"), "doomed");
+        same(Stream.of(1, 2, 3).map(each -> "java.lang.RuntimeException: try " + each).toList(), history("reason"));
+    }
+
     static void whatExpiresInTheClientIsADeadLetter() throws Exception {
         Session session = automatic();
         MessageConsumer consumer = session.createConsumer(queue("q"));
@@ -119,6 +132,8 @@ public class Failures extends Cases {
         session.rollback();
         Message dead = take(operator.createConsumer(deadLetters(queue("q"))));
         same(name + ".q", dead.getStringProperty("_HQ_ORIG_ADDRESS"));
+        same("java.lang.Throwable: Delivery[1] exceeds redelivery policy limit:RedeliveryPolicy, cause:null",
+             dead.getStringProperty("dlqDeliveryFailureCause"));
         send(operator, queue("q"), dead);
         same(false, gets(consumer, "order").propertyExists("dlqDeliveryFailureCause"));
     }
