@@ -1,3 +1,4 @@
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import javax.jms.JMSException;
@@ -55,6 +56,29 @@ public class Xa extends Cases {
         resource.start(xid(4), XAResource.TMNOFLAGS);
         resource.end(xid(4), XAResource.TMSUCCESS);
         same(XAResource.XA_RDONLY, resource.prepare(xid(4)));
+    }
+
+    /** A transaction manager joins resources that pass for the same, and ends that branch through the first. */
+    static void aTransactionOverSeveralSessionsAndConnectionsIsWhole() throws Exception {
+        XAConnection shared = connectXa(url);
+        List<XAResource> branches = new ArrayList<>();
+        for (XAConnection connection : List.of(shared, shared, connectXa(url), connectXa(otherUrl))) {
+            XASession session = connection.createXASession();
+            XAResource resource = session.getXAResource();
+            int branch = 0;
+            while (branch < branches.size() && !resource.isSameRM(branches.get(branch)))
+                branch++;
+            resource.start(xid(branch), branch < branches.size() ? XAResource.TMJOIN : XAResource.TMNOFLAGS);
+            send(session, queue("out"), "part");
+            resource.end(xid(branch), XAResource.TMSUCCESS);
+            if (branch == branches.size())
+                branches.add(resource);
+        }
+        for (int branch = 0; branch < branches.size(); branch++) {
+            branches.get(branch).prepare(xid(branch));
+            branches.get(branch).commit(xid(branch), false);
+        }
+        holds(queue("out"), "part", "part", "part", "part");
     }
 
     static void aDurableSubscriptionOutlastsAPreparedPublication() throws Exception {
