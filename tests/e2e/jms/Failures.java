@@ -43,10 +43,12 @@ public class Failures extends Cases {
             same("java.lang.IllegalStateException: no stock", reasons.get(most));
             qctl("redrive", "DLQ." + name + ".q");
             await(2 * (most + 1), tries::size);
+            history("reason");
             same("java.lang.Throwable: Delivery[" + (most + 1) + "] exceeds redelivery policy limit:RedeliveryPolicy, "
                  + "cause:java.lang.IllegalStateException: no stock",
-                 take(session.createConsumer(deadLetters(queue("q")))).getStringProperty("dlqDeliveryFailureCause"));
+                 browse(automatic(), deadLetters(queue("q")), null).get(0).getStringProperty("dlqDeliveryFailureCause"));
             session.close();
+            qctl("queue", "purge", "DLQ." + name + ".q", "--force");
         }
     }
 
