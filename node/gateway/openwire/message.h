@@ -37,6 +37,8 @@ void openwire_message_room_release(struct openwire_message_room *room);
 #define OPENWIRE_DEAD_ID "dead_id"
 #define OPENWIRE_DEAD_REASON "dlqDeliveryFailureCause"
 #define OPENWIRE_GROUP_SEQUENCE "JMSXGroupSeq"
+/* The property by which ActiveMQ's redelivery plugin marks its retries. Ours is a long of 0. */
+#define OPENWIRE_RETRY_MARK "redeliveryDelay"
 
 /* The content type that a body of this type of message is stored with, or NULL. */
 const char *openwire_content_type(uint8_t type);

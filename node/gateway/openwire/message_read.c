@@ -187,6 +187,7 @@ enum openwire_meaning {
     GROUP,
     DEAD_ID,
     DEATH,
+    RETRY_MARK,
     RESERVED,
 };
 
@@ -214,6 +215,7 @@ static enum openwire_meaning meaning_of(struct slice name)
         {"dead_cause", DEATH},
         {"_HQ_ORIG_ADDRESS", DEATH},
         {"_AMQ_ORIG_ADDRESS", DEATH},
+        {OPENWIRE_RETRY_MARK, RETRY_MARK},
         {ANNOTATION_PROPERTY, RESERVED},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
@@ -249,6 +251,8 @@ static bool read_property(struct openwire_reading *reading, struct field *field,
                            : meaning == RESERVED
                                ? "that name is reserved"
                                : "a queue keeps every message, not only the last");
+    if (meaning == RETRY_MARK && tag == JAVA_LONG && !asks)
+        return true;
     if (meaning == GROUP && field->bytes.size > 0)
         qc_message_set_header(message, QC_GROUP, text);
     if (meaning == CONTENT_TYPE && names_content_type(reading, field))

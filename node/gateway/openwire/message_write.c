@@ -216,7 +216,8 @@ static void put_death(struct openwire_writing *writing, const struct attempt *la
 }
 
 /* A transacted client gives up, unseen, on a message whose count is past its limit, unless the
- * message has the property by which ActiveMQ's redelivery plugin marks its retries. */
+ * message is marked as a retry of the broker's. So that mark goes on every redelivery but one that
+ * follows a rollback: the application may never have had a message that was lost or returned. */
 static void put_history(struct openwire_writing *writing)
 {
     const struct envelope *envelope = &writing->message->envelope;
@@ -227,8 +228,10 @@ static void put_history(struct openwire_writing *writing)
         since_rejection = attempt.outcome == OUTCOME_REJECTED ? 1 : since_rejection + 1;
         tries = last.outcome == OUTCOME_REJECTED || last.outcome == OUTCOME_EDITED ? 1 : tries + 1;
     }
-    if (since_rejection < envelope->deliveries)
-        put_entry(writing, slice_of("redeliveryDelay"), &(struct java_value){.tag = JAVA_LONG});
+    bool follows_rollback = envelope->deliveries > 1 && last.outcome == OUTCOME_ROLLED_BACK &&
+                            since_rejection >= envelope->deliveries;
+    if (writing->shown->redeliveries > 0 && !follows_rollback)
+        put_entry(writing, slice_of(OPENWIRE_RETRY_MARK), &(struct java_value){.tag = JAVA_LONG});
     if (envelope->dead_cause != DEAD_NOT)
         put_death(writing, &last, tries);
 }

@@ -1,3 +1,4 @@
+import java.net.Socket;
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
@@ -8,6 +9,8 @@ import javax.jms.Message;
 import javax.jms.MessageConsumer;
 import javax.jms.Session;
 import javax.jms.TransactionRolledBackException;
+import org.apache.activemq.ActiveMQConnection;
+import org.apache.activemq.ActiveMQMessageConsumer;
 import org.springframework.jms.core.JmsTemplate;
 
 /** The client retries by itself, and the cluster still knows of each attempt. */
@@ -77,6 +80,26 @@ public class Failures extends Cases {
             same(body(message).equals("seen"), message.getJMSRedelivered());
         }
         holds(queue("q"));
+    }
+
+    static void whatALostOrKickedClientHadPrefetchedIsStillTried() throws Exception {
+        qctl("policy", "set", name + ".q", "retry-delay=0s");
+        for (boolean isKicked : List.of(true, false)) {
+            send(automatic(), queue("q"), "a", "b");
+            ActiveMQConnection idle = (ActiveMQConnection) connectTo(url.replaceAll("failover:\\((.*)\\)", "$1"));
+            idle.setExceptionListener(null);
+            await(2, ((ActiveMQMessageConsumer) session(idle, Session.AUTO_ACKNOWLEDGE).createConsumer(queue("q")))::getMessageSize);
+            if (isKicked)
+                qctl("kick", values("client", qctl("consumers", name + ".q")).get(0));
+            else
+                idle.getTransport().narrow(Socket.class).close();
+            Session session = transacted(redeliveries(0));
+            MessageConsumer consumer = session.createConsumer(queue("q"));
+            send(session, queue("out"), take(consumer), take(consumer));
+            session.commit();
+            session.close();
+        }
+        same(List.of(), values("redeliveryDelay", qctl("peek", name + ".out")));
     }
 
     static void theClusterCanDoTheRetrying() throws Exception {
