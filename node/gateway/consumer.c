@@ -159,6 +159,7 @@ struct gateway_consumer_start {
     struct gateway_operation operation;
     struct gateway_consumer *consumer;
     struct gateway_destination source;
+    struct buffer other_topics; /* struct gateway_destination: those that are yet to be joined. */
     char queue[LIMIT_NAME + 2]; /* A name that is too long stays too long. */
     char *selector;
     uint32_t prefetch;
@@ -205,6 +206,29 @@ static void review_subscriptions(void *context, const qc_result *result)
     operation_done(operation, result);
 }
 
+static qc_status subscribe(struct gateway_consumer_start *start, const char *topic)
+{
+    return operation_verb(&start->operation, "subscribe",
+                          QC_ARGS("topic", topic, "queue", start->queue, "selector",
+                                  start->selects_in_topic ? start->selector : NULL, "text_numbers",
+                                  start->text_numbers ? "true" : NULL, "no_local",
+                                  start->no_local ? "true" : NULL),
+                          operation_done);
+}
+
+static enum gateway_step join_topics(struct gateway_consumer_start *start)
+{
+    struct buffer *others = &start->other_topics;
+    for (const struct gateway_destination *other; others->size > 0; others->size -= sizeof *other) {
+        other = (void *)(others->data + others->size - sizeof *other);
+        qc_status status = subscribe(start, other->name);
+        enum gateway_step step = operation_request(&start->operation, status);
+        if (status != QC_OK)
+            return step;
+    }
+    return operation_await(&start->operation, subscribe(start, start->source.name));
+}
+
 static qc_status start_in_cluster(struct gateway_consumer_start *start)
 {
     struct gateway_consumer *consumer = start->consumer;
@@ -244,14 +268,7 @@ static enum gateway_step run_start(struct gateway_operation *operation)
                                                           start->is_temporary ? "true" : NULL),
                                                   operation_done));
         if (operation->stage == JOIN_TOPIC && from_topic)
-            return operation_await(
-                operation,
-                operation_verb(operation, "subscribe",
-                               QC_ARGS("topic", start->source.name, "queue", start->queue,
-                                       "selector", start->selects_in_topic ? start->selector : NULL,
-                                       "text_numbers", start->text_numbers ? "true" : NULL,
-                                       "no_local", start->no_local ? "true" : NULL),
-                               operation_done));
+            return join_topics(start);
         if (operation->stage == LEAVE_OTHER_TOPICS && start->only_this_topic)
             return operation_await(
                 operation, operation_verb(operation, "subscriptions", NULL, review_subscriptions));
@@ -278,6 +295,17 @@ static void finish_start(struct gateway_operation *operation)
 static void release_start(struct gateway_operation *operation)
 {
     free(start_of(operation)->selector);
+    buffer_release(&start_of(operation)->other_topics);
+}
+
+static struct buffer other_topics(const struct gateway_consume *consume)
+{
+    struct buffer topics = {0};
+    for (size_t i = 0; consume->source.is_topic && i < consume->composite_count; i++)
+        if (consume->composite[i].is_topic &&
+            !gateway_same_destination(&consume->composite[i], &consume->source))
+            put_raw(&topics, &consume->composite[i], sizeof consume->composite[i]);
+    return topics;
 }
 
 struct gateway_consumer *gateway_consume(struct gateway_session *session, struct slice token,
@@ -304,8 +332,10 @@ struct gateway_consumer *gateway_consume(struct gateway_session *session, struct
         list_init(lists[i]);
     list_append(&connection->consumers, &consumer->link);
 
+    struct buffer topics = other_topics(consume);
     struct gateway_consumer_start *start =
-        operation_new(session, &kind, token, slice_of(consume->selector).size);
+        operation_new(session, &kind, token, slice_of(consume->selector).size + topics.size);
+    start->other_topics = topics;
     start->consumer = consumer;
     start->source = consume->source;
     start->selector = gateway_copy_text(consume->selector);

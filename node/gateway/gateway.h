@@ -189,6 +189,10 @@ void gateway_send(struct gateway_session *session, struct slice token,
 
 struct gateway_consume {
     struct gateway_destination source;
+    /* If the source is a topic, the topics among these are read with it, through one queue. So a
+     * message that several of them match comes once. */
+    const struct gateway_destination *composite;
+    size_t composite_count;
     /* For a topic, the durable queue that collects from it. NULL makes a temporary one. */
     const char *queue;
     bool only_this_topic; /* That queue stops collecting from any other topic. */

@@ -49,6 +49,14 @@ def test_a_composite_send_reaches_all_names_or_none(broker, connect, queue):
     assert [bodies(stored(broker, f"{queue}.{name}")) for name in "abc"] == [["all"]] * 3
 
 
+def test_topics_that_overlap_in_a_composite_give_a_message_once(connect, queue):
+    client = connect().subscribe(f"/topic/{queue}.a.>.>,/topic/{queue}.*.b", ack="auto")
+    topics = [f"/topic/{queue}.{name}" for name in ("a.b", "a.c", "c.b")]
+    for topic in topics:
+        connect().call("SEND", {"destination": topic}, "news")
+    assert [client.receive()["destination"] for _ in topics] == topics
+
+
 def test_a_cumulative_ack_covers_what_came_from_every_name(broker, connect, queue):
     client = connect().subscribe(f"/queue/{queue}.a,/queue/{queue}.b", ack="client")
     messages = []

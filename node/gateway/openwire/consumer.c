@@ -279,13 +279,15 @@ bool openwire_unsubscribe(struct openwire_command *command)
 
 /* ---- Sources, and wildcards over queues ---- */
 
+/* One source reads all of a consumer's topics. */
 static struct openwire_source *find_source(struct openwire_consumer *consumer, bool is_topic,
                                            struct slice name)
 {
     LIST_EACH(link, &consumer->sources)
     {
         struct openwire_source *source = source_at(link);
-        if (source->destination.is_topic == is_topic && slice_is(name, source->destination.name))
+        if (source->destination.is_topic == is_topic &&
+            (is_topic || slice_is(name, source->destination.name)))
             return source;
     }
     return NULL;
@@ -314,22 +316,25 @@ static void add_source(struct openwire_consumer *consumer,
     bool is_durable = consumer->durable_queue[0] != '\0';
     struct gateway_destination from = *destination;
     bool is_virtual = openwire_virtual_pattern(destination, &from);
-    source->core = gateway_consume(connection->session, token,
-                                   &(struct gateway_consume){
-                                       .source = from,
-                                       .queue = is_durable   ? consumer->durable_queue
-                                                : is_virtual ? destination->name
-                                                             : NULL,
-                                       .shares_queue = is_virtual,
-                                       .starts_afresh = is_durable,
-                                       .no_local = consumer->no_local && !is_virtual,
-                                       .exclusive = consumer->exclusive,
-                                       .retries_itself = true,
-                                       .selector = consumer->selector,
-                                       .prefetch = LIMIT_PREFETCH,
-                                       .credit = wanted_credit(consumer),
-                                       .owner = source,
-                                   });
+    source->core = gateway_consume(
+        connection->session, token,
+        &(struct gateway_consume){
+            .source = from,
+            .composite = (void *)consumer->destinations.data,
+            .composite_count = is_virtual ? 0 : consumer->destinations.size / sizeof from,
+            .queue = is_durable   ? consumer->durable_queue
+                     : is_virtual ? destination->name
+                                  : NULL,
+            .shares_queue = is_virtual,
+            .starts_afresh = is_durable,
+            .no_local = consumer->no_local && !is_virtual,
+            .exclusive = consumer->exclusive,
+            .retries_itself = true,
+            .selector = consumer->selector,
+            .prefetch = LIMIT_PREFETCH,
+            .credit = wanted_credit(consumer),
+            .owner = source,
+        });
 }
 
 static void add_if_matched(struct openwire_consumer *consumer, struct slice queue, bool temporary,

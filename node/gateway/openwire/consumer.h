@@ -24,7 +24,7 @@ struct openwire_consumer {
     char durable_queue[LIMIT_NAME + 1]; /* Empty unless it is a durable subscriber. */
     bool exclusive, no_local, has_topic, has_wildcard, has_ended;
 
-    struct list sources; /* A consumer of the core for each queue or topic. */
+    struct list sources; /* A consumer of the core for each queue, and one for all topics. */
     struct list watching_link, durable_link;
 
     struct btree dispatches; /* By sequence. */

@@ -61,6 +61,15 @@ bool openwire_virtual_pattern(const struct gateway_destination *queue,
     return found;
 }
 
+static void add_once(struct buffer *parts, const struct gateway_destination *part)
+{
+    const struct gateway_destination *known = (void *)parts->data;
+    for (size_t i = 0; i < parts->size / sizeof *known; i++)
+        if (gateway_same_destination(&known[i], part))
+            return;
+    put_raw(parts, part, sizeof *part);
+}
+
 static bool add_part(const struct openwire_kind *kind, struct slice name, struct buffer *parts,
                      struct problem *problem)
 {
@@ -94,7 +103,7 @@ static bool add_part(const struct openwire_kind *kind, struct slice name, struct
     if (fits) {
         memcpy(part.name, kind->prefix, start);
         memcpy(part.name + start, name.data, name.size);
-        put_raw(parts, &part, sizeof part);
+        add_once(parts, &part);
     }
     buffer_release(&escaped);
     return fits || problem_set(problem, "the destination's name is too long: shorten it");

@@ -45,6 +45,8 @@ static void add_source(struct stomp_subscription *subscription,
     connection->source_count++;
     struct gateway_consume consume = subscription->settings;
     consume.source = *destination;
+    consume.composite = subscription->destinations;
+    consume.composite_count = subscription->destination_count;
     consume.owner = source;
     if (!subscription->browser)
         source->consumer = gateway_consume(connection->session, token, &consume);
@@ -94,10 +96,13 @@ void stomp_sources_open(struct stomp_subscription *subscription,
     /* The only source of a plain subscription answers the frame, so that no message comes first. */
     bool is_plain = subscription->destination_count == 1 && !subscription->has_wildcard &&
                     !subscription->browser;
-    for (size_t i = 0; i < subscription->destination_count; i++)
-        if (!gateway_is_queue_pattern(&subscription->destinations[i]))
-            add_source(subscription, &subscription->destinations[i],
-                       is_plain ? command->token : command->step_token);
+    bool reads_topics = false; /* One source reads them all. */
+    for (size_t i = 0; i < subscription->destination_count; i++) {
+        const struct gateway_destination *each = &subscription->destinations[i];
+        if (each->is_topic ? !reads_topics : !gateway_is_queue_pattern(each))
+            add_source(subscription, each, is_plain ? command->token : command->step_token);
+        reads_topics |= each->is_topic;
+    }
     if (subscription->has_wildcard) {
         gateway_watch_queues(connection->gateway);
         gateway_list_queues(connection->gateway, (struct slice){0}, follow, subscription);

@@ -106,6 +106,15 @@ public class Consumers extends Cases {
         gets(consumer, "again");
     }
 
+    static void namesThatOverlapInACompositeDoubleNothing() throws Exception {
+        Session session = automatic();
+        MessageConsumer consumer = session.createConsumer(topic("a.*," + name + ".*.b"));
+        send(session, topic("a.b," + name + ".a.b"), "both");
+        send(session, topic("a.c"), "first");
+        send(session, topic("c.b"), "second");
+        same(topic("c.b"), gets(consumer, "both", "first", "second").getJMSDestination());
+    }
+
     static void virtualTopicsTakeWildcards() throws Exception {
         Session session = automatic();
         MessageConsumer consumer = session.createConsumer(new ActiveMQQueue("Consumer.all.VirtualTopic." + name + ".>"));
