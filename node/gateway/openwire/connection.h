@@ -139,6 +139,8 @@ openwire_handler openwire_acknowledge;
 /* ---- temporary.c ---- */
 
 openwire_handler openwire_change_destination, openwire_add_advisory_consumer;
+/* Whether this is the connection's own consumer of advisories. */
+bool openwire_watches_temporaries(const struct openwire_consumer_info *info);
 /* Tells the client that a queue of ours has come or gone, if it stands for a temporary destination.
  */
 queue_watcher openwire_advise;

@@ -327,7 +327,7 @@ static void add_source(struct openwire_consumer *consumer,
                                   : NULL,
             .shares_queue = is_virtual,
             .starts_afresh = is_durable,
-            .no_local = consumer->no_local && !is_virtual,
+            .no_local = consumer->no_local,
             .exclusive = consumer->exclusive,
             .retries_itself = true,
             .selector = consumer->selector,
@@ -428,6 +428,15 @@ static bool read_settings(struct openwire_command *command, struct openwire_cons
     const struct gateway_destination *destination = (void *)consumer->destinations.data;
     size_t count = consumer->destinations.size / sizeof *destination;
     for (size_t i = 0; i < count; i++) {
+        struct slice name = slice_of(destination[i].name);
+        if (destination[i].is_topic && text_take_prefix(&name, "ActiveMQ.Advisory."))
+            return problem_set(problem,
+                               "RaftQ does not support advisory topics such as '%.100s': watch the "
+                               "metrics, or consume from the dead-letter queues",
+                               destination[i].name);
+        if (!destination[i].is_topic && info->no_local)
+            return problem_set(problem, "RaftQ does not support noLocal on a queue: use a selector "
+                                        "on a property that names the sender");
         consumer->has_topic |= destination[i].is_topic;
         consumer->has_wildcard |= gateway_is_queue_pattern(&destination[i]);
     }
@@ -458,8 +467,7 @@ bool openwire_add_consumer(struct openwire_command *command)
     struct openwire_connection *connection = command->connection;
     const struct openwire_consumer_info *info = &command->is->consumer_info;
     struct btree_key key = openwire_key(&info->consumer);
-    struct slice name = info->destination.name;
-    if (info->destination.type == OPENWIRE_TOPIC && text_take_prefix(&name, "ActiveMQ.Advisory."))
+    if (openwire_watches_temporaries(info))
         return openwire_add_advisory_consumer(command);
     /* After a failover a client both replays and repeats a ConsumerInfo that was unanswered. */
     if (openwire_find_consumer(connection, key))

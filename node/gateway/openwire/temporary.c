@@ -5,7 +5,8 @@
 #include "node/gateway/openwire/message.h"
 #include "wire/base/text.h"
 
-#define TEMPORARY_ADVISORIES "ActiveMQ.Advisory.TempQueue,ActiveMQ.Advisory.TempTopic"
+#define QUEUE_ADVISORY "ActiveMQ.Advisory.TempQueue"
+#define TOPIC_ADVISORY "ActiveMQ.Advisory.TempTopic"
 
 enum { PRESUMED_BYTES_MAX = 512 << 10 };
 
@@ -53,8 +54,8 @@ void openwire_advise(void *context, struct slice name, bool temporary, bool exis
                 .consumer = connection->advisory_consumer,
                 .destination = {OPENWIRE_TOPIC,
                                 slice_of(info.destination.type == OPENWIRE_TEMPORARY_QUEUE
-                                             ? "ActiveMQ.Advisory.TempQueue"
-                                             : "ActiveMQ.Advisory.TempTopic")},
+                                             ? QUEUE_ADVISORY
+                                             : TOPIC_ADVISORY)},
                 .message = {.head.type = OPENWIRE_PLAIN_MESSAGE,
                             .structure = buffer_slice(&structure)},
             });
@@ -63,20 +64,18 @@ void openwire_advise(void *context, struct slice name, bool temporary, bool exis
     buffer_release(&room);
 }
 
+/* Java's client asks for both topics in one order, and others in either. */
+bool openwire_watches_temporaries(const struct openwire_consumer_info *info)
+{
+    return info->destination.type == OPENWIRE_TOPIC && info->consumer.session == -1 &&
+           (slice_is(info->destination.name, QUEUE_ADVISORY "," TOPIC_ADVISORY) ||
+            slice_is(info->destination.name, TOPIC_ADVISORY "," QUEUE_ADVISORY));
+}
+
 bool openwire_add_advisory_consumer(struct openwire_command *command)
 {
     struct openwire_connection *connection = command->connection;
     const struct openwire_consumer_info *info = &command->is->consumer_info;
-    struct slice name = info->destination.name;
-    /* Java's client asks for both topics in one order, and others in either. */
-    bool is_for_temporaries = name.size == strlen(TEMPORARY_ADVISORIES) &&
-                              memmem(name.data, name.size, ".TempQueue", strlen(".TempQueue")) &&
-                              memmem(name.data, name.size, ".TempTopic", strlen(".TempTopic"));
-    if (!is_for_temporaries || info->consumer.session != -1)
-        return problem_set(&command->problem,
-                           "RaftQ does not support advisory topics such as '%.*s': watch the "
-                           "metrics, or consume from the dead-letter queues",
-                           SLICE_ARGS(text_cut(name, 100)));
     connection->advisory_consumer =
         openwire_id_of(connection, OPENWIRE_CONSUMER_ID, openwire_key(&info->consumer));
     gateway_watch_queues(connection->gateway);

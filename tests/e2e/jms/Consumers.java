@@ -222,6 +222,7 @@ public class Consumers extends Cases {
         Session session = automatic();
         throwsA(JMSException.class, "retroactive", () -> session.createConsumer(topic("t?consumer.retroactive=true")));
         throwsA(JMSException.class, "consumer.priority", () -> session.createConsumer(queue("q?consumer.priority=5")));
-        throwsA(JMSException.class, "advisory", () -> session.createConsumer(new ActiveMQTopic("ActiveMQ.Advisory.Queue")));
+        throwsA(JMSException.class, "advisory", () -> session.createConsumer(topic("t,ActiveMQ.Advisory.Queue")));
+        throwsA(JMSException.class, "noLocal", () -> session.createConsumer(queue("q"), null, true));
     }
 }
