@@ -48,9 +48,10 @@ struct openwire_acking {
     struct openwire_consumer *consumer;
     struct openwire_transaction *transaction;
     uint64_t first, last;
-    bool is_stale;      /* The ack names a delivery that has ended. */
-    bool tried_again;   /* A poison that follows more than one try. */
-    const char *reason; /* Of a poison. */
+    uint64_t checked_branch; /* The serial of the earlier transaction that was last named. */
+    bool is_stale;           /* The ack names a delivery that has ended. */
+    bool tried_again;        /* A poison that follows more than one try. */
+    const char *reason;      /* Of a poison. */
 };
 
 /* The text is "Delivery[N] exceeds redelivery policy limit:RedeliveryPolicy {...},
@@ -94,9 +95,13 @@ static void take_poison(const struct openwire_acking *acking, struct openwire_di
 static void take_transacted(struct openwire_acking *acking, struct openwire_dispatch *dispatch)
 {
     struct openwire_transaction *transaction = acking->transaction;
+    if (dispatch->transaction == transaction->serial)
+        return;
     if (dispatch->transaction) {
-        acking->is_stale |=
-            dispatch->sequence == acking->last && dispatch->transaction != transaction->serial;
+        acking->is_stale |= dispatch->sequence == acking->last;
+        if (dispatch->transaction != acking->checked_branch)
+            openwire_check_earlier_branch(acking->consumer, dispatch->transaction, transaction);
+        acking->checked_branch = dispatch->transaction;
         return;
     }
     acking->is_stale |=

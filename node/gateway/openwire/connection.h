@@ -59,6 +59,7 @@ struct openwire_token {
     struct openwire_head command;
     struct btree_key key; /* Of a consumer or producer. */
     uint64_t serial;      /* Finds a consumer, pull or transaction, which may have ended since. */
+    uint64_t earlier;     /* The serial of a branch that the transaction asks about. */
     int32_t window_bytes; /* For a ProducerAck, or 0. */
     bool to_temporary;
 };
@@ -162,7 +163,7 @@ struct openwire_transaction {
     uint32_t begin_id, later_commands;
     struct buffer acked;  /* struct openwire_acked. */
     struct buffer listed; /* For a recovery scan, which is kept as a transaction: encoded ids. */
-    size_t listed_count;
+    size_t listed_count;  /* Also of the earlier branches that a transaction has asked about. */
 };
 
 struct openwire_acked {

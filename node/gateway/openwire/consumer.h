@@ -86,6 +86,13 @@ void openwire_conclude_acks(struct openwire_connection *connection,
                             const struct openwire_transaction *transaction,
                             enum openwire_outcome outcome, const char *reason);
 
+/* ---- transaction.c ---- */
+
+/* `later` has named a message that the transaction with this serial had acked. If that one has
+ * ended behind this connection's back, `later` fails and the consumer ends. */
+void openwire_check_earlier_branch(struct openwire_consumer *consumer, uint64_t serial,
+                                   struct openwire_transaction *later);
+
 /* ---- browser.c ---- */
 
 void openwire_start_browser(struct openwire_consumer *browser, const struct openwire_head *command);

@@ -130,11 +130,11 @@ static struct openwire_transaction *find(const struct openwire_connection *conne
 }
 
 static struct openwire_transaction *transaction_for(const struct openwire_connection *connection,
-                                                    const struct openwire_token *token)
+                                                    uint64_t serial)
 {
     LIST_EACH(link, &connection->transactions)
     {
-        if (transaction_at(link)->serial == token->serial)
+        if (transaction_at(link)->serial == serial)
             return transaction_at(link);
     }
     return NULL;
@@ -225,7 +225,7 @@ static void report_failure(struct openwire_connection *connection,
 static void committed(struct openwire_connection *connection, const struct openwire_token *token,
                       const struct gateway_result *result)
 {
-    struct openwire_transaction *transaction = transaction_for(connection, token);
+    struct openwire_transaction *transaction = transaction_for(connection, token->serial);
     if (result->status != QC_OK) {
         report_failure(connection, token, transaction, result);
         return;
@@ -240,7 +240,7 @@ static void discarded(struct openwire_connection *connection, const struct openw
                       const struct gateway_result *result)
 {
     (void)result;
-    struct openwire_transaction *transaction = transaction_for(connection, token);
+    struct openwire_transaction *transaction = transaction_for(connection, token->serial);
     openwire_conclude_acks(connection, transaction, OPENWIRE_ROLLED_BACK, rolled_back);
     transaction_free(connection, transaction);
     struct openwire_token answer = {openwire_answer, .command = token->command};
@@ -250,7 +250,7 @@ static void discarded(struct openwire_connection *connection, const struct openw
 static void prepared(struct openwire_connection *connection, const struct openwire_token *token,
                      const struct gateway_result *result)
 {
-    struct openwire_transaction *transaction = transaction_for(connection, token);
+    struct openwire_transaction *transaction = transaction_for(connection, token->serial);
     if (!transaction) {
         throw_xa(connection, &token->command, "the branch could not be prepared", XA_ROLLED_BACK);
     } else if (result->status != QC_OK) {
@@ -267,11 +267,11 @@ static void prepared(struct openwire_connection *connection, const struct openwi
 static void resolved(struct openwire_connection *connection, const struct openwire_token *token,
                      const struct gateway_result *result, enum openwire_outcome outcome)
 {
-    struct openwire_transaction *transaction = transaction_for(connection, token);
-    if (transaction && (result->status == QC_OK || result->refusal == QC_REFUSAL_NOT_FOUND)) {
+    struct openwire_transaction *transaction = transaction_for(connection, token->serial);
+    if (transaction && result->status == QC_OK)
         openwire_conclude_acks(connection, transaction, outcome, NULL);
+    if (transaction && (result->status == QC_OK || result->refusal == QC_REFUSAL_NOT_FOUND))
         transaction_free(connection, transaction);
-    }
     answer_xa(connection, token, result);
 }
 
@@ -294,7 +294,7 @@ static void branch_rolled_back(struct openwire_connection *connection,
 static void list_branch(struct openwire_connection *connection, const struct openwire_token *token,
                         const qc_row *row)
 {
-    struct openwire_transaction *scan = transaction_for(connection, token);
+    struct openwire_transaction *scan = transaction_for(connection, token->serial);
     const char *xid = qc_row_string(row, "xid");
     if (xid && scan->listed_count < INT16_MAX)
         scan->listed_count += put_xid(&scan->listed, xid);
@@ -303,7 +303,7 @@ static void list_branch(struct openwire_connection *connection, const struct ope
 static void listed(struct openwire_connection *connection, const struct openwire_token *token,
                    const struct gateway_result *result)
 {
-    struct openwire_transaction *scan = transaction_for(connection, token);
+    struct openwire_transaction *scan = transaction_for(connection, token->serial);
     if (result->cursor) {
         gateway_call(connection->session, OPENWIRE_TOKEN(token), "xa.list", NULL, result->cursor);
         return;
@@ -326,6 +326,56 @@ static bool recover(struct openwire_command *command)
     struct openwire_token token = {listed, list_branch, command->is->head, .serial = scan->serial};
     gateway_call(command->connection->session, OPENWIRE_TOKEN(&token), "xa.list", NULL, NULL);
     return true;
+}
+
+/* ---- Branches that others have ended ----
+ *
+ * The client keeps the messages of such a branch, and may hand them to the application again while
+ * the cluster gives them to another consumer. Only closing its consumer makes it drop them. */
+
+static void fail_later(struct openwire_consumer *consumer, struct openwire_transaction *later)
+{
+    gateway_add_stale_ack(later->open);
+    openwire_end_consumer(
+        consumer, &(struct gateway_result){QC_REFUSED, QC_REFUSAL_CONFLICT,
+                                           .text = "another connection or an operator has ended "
+                                                   "one of its XA branches; start a new consumer"});
+}
+
+static void note_prepared(struct openwire_connection *connection,
+                          const struct openwire_token *token, const qc_row *row)
+{
+    (void)row;
+    struct openwire_transaction *later = transaction_for(connection, token->serial);
+    if (later)
+        later->listed_count++;
+}
+
+/* This precedes the answer to the END of the later branch, and so its prepare. */
+static void checked(struct openwire_connection *connection, const struct openwire_token *token,
+                    const struct gateway_result *result)
+{
+    (void)result;
+    struct openwire_transaction *later = transaction_for(connection, token->serial);
+    struct openwire_consumer *consumer = openwire_find_consumer(connection, token->key);
+    if (!later || !later->open)
+        return;
+    if (later->listed_count == 0 && consumer && transaction_for(connection, token->earlier))
+        fail_later(consumer, later);
+    later->listed_count = 0;
+}
+
+void openwire_check_earlier_branch(struct openwire_consumer *consumer, uint64_t serial,
+                                   struct openwire_transaction *later)
+{
+    const struct openwire_transaction *earlier = transaction_for(consumer->connection, serial);
+    struct openwire_token token = {checked, note_prepared, .key = consumer->key,
+                                   .serial = later->serial, .earlier = serial};
+    if (!earlier)
+        fail_later(consumer, later);
+    else if (earlier->is_prepared)
+        gateway_call(consumer->connection->session, OPENWIRE_TOKEN(&token), "xa.list",
+                     QC_ARGS("xid", earlier->xid), NULL);
 }
 
 /* ---- Acks that a failover has lost ----

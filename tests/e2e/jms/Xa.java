@@ -1,6 +1,8 @@
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
 import javax.jms.JMSException;
 import javax.jms.MessageConsumer;
 import javax.jms.Session;
@@ -79,6 +81,36 @@ public class Xa extends Cases {
             branches.get(branch).commit(xid(branch), false);
         }
         holds(queue("out"), "part", "part", "part", "part");
+    }
+
+    static void aBranchThatAnotherConnectionRollsBackIsNotDoneTwice() throws Exception {
+        send(automatic(), queue("in"), "first", "second");
+        XAConnection connection = connectXa(url);
+        BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
+        connection.setExceptionListener(errors::add);
+        XASession session = connection.createXASession();
+        XAResource resource = session.getXAResource();
+        MessageConsumer consumer = session.createConsumer(queue("in"));
+        prepareMove(session, consumer, xid(1));
+        connectXa(otherUrl).createXASession().getXAResource().rollback(xid(1));
+        resource.start(xid(2), XAResource.TMNOFLAGS);
+        gets(consumer, "first", "second");
+        resource.end(xid(2), XAResource.TMSUCCESS);
+        same(XAException.XA_RBROLLBACK, throwsA(XAException.class, "", () -> resource.prepare(xid(2))).errorCode);
+        contains("has ended one of its XA branches", next(errors).getMessage());
+        holds(queue("in"), "first", "second");
+    }
+
+    static void aConsumerGoesOnWhileItsEarlierBranchIsPrepared() throws Exception {
+        send(automatic(), queue("in"), "first", "second");
+        XASession session = connectXa(url).createXASession();
+        MessageConsumer consumer = session.createConsumer(queue("in"));
+        prepareMove(session, consumer, xid(1));
+        prepareMove(session, consumer, xid(2));
+        session.getXAResource().commit(xid(2), false);
+        session.getXAResource().commit(xid(1), false);
+        holds(queue("in"));
+        holds(queue("out"), "first", "second");
     }
 
     static void aDurableSubscriptionOutlastsAPreparedPublication() throws Exception {
