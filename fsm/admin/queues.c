@@ -158,6 +158,9 @@ bool change_queue_delete(struct task *task, const struct change *change)
     /* A temporary queue ends with its client in any case, and with it all that was sent there. */
     if (queue == NULL || (queue->session == NULL && !task_check_no_branch(task, queue)))
         return false;
+    if (task_flag(task, "if_unused") && queue->derived.consumer_count > 0)
+        return task_refuse(task, REFUSAL_CONFLICT, "'%.*s' has consumers; close them first",
+                           SLICE_ARGS(queue->base.name));
     queue_delete(change->fsm, queue);
     return true;
 }

@@ -10,6 +10,21 @@
 
 enum { PRESUMED_BYTES_MAX = 512 << 10 };
 
+static void destroyed(struct openwire_connection *connection, const struct openwire_token *token,
+                      const struct gateway_result *result)
+{
+    static const struct gateway_result gone = {.status = QC_OK};
+    openwire_answer(connection, token, result->refusal == QC_REFUSAL_NOT_FOUND ? &gone : result);
+}
+
+/* As in ActiveMQ, the queue need not exist, and must have no consumer. */
+static void destroy_queue(struct openwire_command *command, const char *queue)
+{
+    command->token.completed = destroyed;
+    gateway_call(command->connection->session, OPENWIRE_TOKEN(&command->token), "queue.delete",
+                 QC_ARGS("queue", queue, "if_unused", "true"), NULL);
+}
+
 bool openwire_change_destination(struct openwire_command *command)
 {
     struct gateway_session *session = command->connection->session;
@@ -25,6 +40,8 @@ bool openwire_change_destination(struct openwire_command *command)
         good = problem_set(&command->problem, "create or delete one destination at a time");
     else if (part->is_topic && !is_temporary)
         openwire_finish(command); /* A topic is only a name. */
+    else if (info->removes && !is_temporary)
+        destroy_queue(command, part->name);
     else if (info->removes)
         gateway_delete_queue(session, token, part->name);
     else if (is_temporary)

@@ -203,6 +203,19 @@ public class Consumers extends Cases {
         contains("a consumer has ended", next(errors).getMessage());
     }
 
+    static void onlyAQueueWithoutConsumersIsDestroyed() throws Exception {
+        ActiveMQConnection connection = (ActiveMQConnection) connect();
+        Step destroy = () -> connection.destroyDestination((ActiveMQQueue) queue("q"));
+        destroy.run();
+        Session session = session(connection, Session.AUTO_ACKNOWLEDGE);
+        MessageConsumer consumer = session.createConsumer(queue("q"));
+        send(session, queue("q"), "work");
+        throwsA(JMSException.class, "has consumers", destroy);
+        consumer.close();
+        destroy.run();
+        holds(queue("q"));
+    }
+
     static void aKickedClientIsToldAndItsMessagesReturnUncounted() throws Exception {
         Connection connection = connect("jms.clientID=" + name);
         BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
