@@ -234,21 +234,24 @@ void openwire_conclude_acks(struct openwire_connection *connection,
 }
 
 /* When a session or connection closes, the number is the highest of all its consumers, and says
- * nothing of those that do not hold it. A failure that is on record is not counted again. */
+ * nothing of those that do not hold it. A failure that is on record is not counted again. A client
+ * that sorts by priority may have passed over earlier messages, so those are only marked. */
 void openwire_return_seen(struct openwire_consumer *consumer, int64_t last_seen)
 {
     const struct openwire_dispatch *each = openwire_next_dispatch(consumer, (uint64_t)last_seen);
     uint64_t seen_through = each && each->sequence == (uint64_t)last_seen ? each->sequence : 0;
+    uint8_t seen_priority = seen_through ? each->priority : 0;
     for (each = openwire_next_dispatch(consumer, 0); each;
          each = openwire_next_dispatch(consumer, each->sequence + 1)) {
         if (each->transaction || each->has_failed)
             continue;
-        if (each->is_seen || each->sequence <= seen_through)
+        bool came_before = each->sequence <= seen_through;
+        if (each->is_seen || (came_before && each->priority >= seen_priority))
             settle(consumer, each,
                    (struct gateway_settle){.how = QC_ROLLBACK,
                                            .reason = "the consumer closed without acknowledging it",
                                            .at_once = true});
-        else if (last_seen == OPENWIRE_SEEN_UNKNOWN)
+        else if (came_before || last_seen == OPENWIRE_SEEN_UNKNOWN)
             settle(consumer, each, (struct gateway_settle){.how = QC_RELEASE});
     }
 }

@@ -9,10 +9,11 @@ struct openwire_dispatch {
     uint64_t sequence;
     uint64_t tag;         /* Of the delivery; 0 for a browser. */
     uint64_t transaction; /* The serial of the one that has acked it, or 0. */
-    bool is_seen;         /* The application has had it, so it has left the prefetch window. */
-    bool is_fresh;        /* Its redelivery count is 0, as far as the client has said. */
-    bool has_failed;      /* An attempt has been recorded. */
-    bool is_rolled_back;  /* That was at a rollback, which the client may yet report in an ack. */
+    uint8_t priority;
+    bool is_seen;        /* The application has had it, so it has left the prefetch window. */
+    bool is_fresh;       /* Its redelivery count is 0, as far as the client has said. */
+    bool has_failed;     /* An attempt has been recorded. */
+    bool is_rolled_back; /* That was at a rollback, which the client may yet report in an ack. */
 };
 
 struct openwire_consumer {

@@ -101,7 +101,8 @@ void openwire_dispatch_message(struct openwire_consumer *consumer,
 
     struct openwire_dispatch *dispatch =
         btree_put(&consumer->dispatches, &dispatch_shape, key_of(sequence));
-    *dispatch = (struct openwire_dispatch){sequence, tag, .is_fresh = frame.redeliveries == 0};
+    *dispatch = (struct openwire_dispatch){sequence, tag, .priority = frame.message.priority,
+                                           .is_fresh = frame.redeliveries == 0};
     consumer->unseen++;
 }
 
