@@ -1,6 +1,8 @@
 /* A browser peeks at its queues a page at a time, as fast as its client reads. */
 #include "node/gateway/openwire/consumer.h"
 
+#include "client/message/message.h"
+
 #include <stdlib.h>
 
 /* NULL after the last. */
@@ -18,10 +20,13 @@ static void show_row(struct openwire_connection *connection, const struct openwi
 {
     struct openwire_consumer *browser = openwire_consumer_of(connection, token);
     const qc_message *message = qc_row_message(row, "message");
-    bool is_scheduled = slice_is(slice_of(qc_row_string(row, "state")), "delayed") &&
-                        qc_message_deliveries(message) == 0;
-    if (browser && message && !is_scheduled)
-        openwire_dispatch_message(browser, present_queue(browser), 0, message);
+    struct slice state = slice_of(qc_row_string(row, "state"));
+    if (!browser || !message || (slice_is(state, "delayed") && qc_message_deliveries(message) == 0))
+        return;
+    /* A message that waits is shown with the count of its next delivery. */
+    qc_message shown = *message;
+    shown.envelope.deliveries += !slice_is(state, "held");
+    openwire_dispatch_message(browser, present_queue(browser), 0, &shown);
 }
 
 /* The first page answers the ConsumerInfo. A queue that does not exist is empty. */

@@ -73,6 +73,7 @@ public class Failures extends Cases {
         Session session = session(connect(), Session.CLIENT_ACKNOWLEDGE);
         gets(session.createConsumer(queue("q")), "seen");
         session.close();
+        await(2, () -> browse(automatic(), queue("q"), null).get(0).getIntProperty("JMSXDeliveryCount"));
         JmsTemplate template = new JmsTemplate(factory(url));
         template.setReceiveTimeout(PATIENCE_MS);
         for (int i = 0; i < 4; i++) {
