@@ -211,6 +211,7 @@ static enum openwire_meaning meaning_of(struct slice name)
         {"_HQ_GROUP_ID", GROUP},
         {OPENWIRE_DEAD_ID, DEAD_ID},
         {OPENWIRE_DEAD_REASON, DEATH},
+        {OPENWIRE_DEAD_EXPIRATION, DEATH},
         {"dead_origin", DEATH},
         {"dead_cause", DEATH},
         {"_HQ_ORIG_ADDRESS", DEATH},

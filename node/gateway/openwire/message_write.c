@@ -201,9 +201,18 @@ static void put_death(struct openwire_writing *writing, const struct attempt *la
     const char *cause = qc_message_dead_cause(message);
     struct slice reason = last->outcome ? attempt_reason(last) : (struct slice){0};
     struct slice consumer = last->consumer;
+    uint64_t expiration_ms = 0;
+    annotation_number(properties_split(message->parts.properties).annotations,
+                      ANNOTATION_EXPIRATION, &expiration_ms);
+    if (expiration_ms > 0)
+        put_entry(writing, slice_of(OPENWIRE_DEAD_EXPIRATION),
+                  &(struct java_value){JAVA_LONG, .integer = (int64_t)expiration_ms});
     struct problem text;
-    if (message->envelope.dead_cause == DEAD_REJECTED &&
-        text_take_prefix(&consumer, OPENWIRE_SHORT_NAME ":"))
+    if (message->envelope.dead_cause == DEAD_EXPIRED && expiration_ms > 0)
+        problem_set(&text, "java.lang.Throwable: Message Expired. Expiration:%" PRIu64,
+                    expiration_ms);
+    else if (message->envelope.dead_cause == DEAD_REJECTED &&
+             text_take_prefix(&consumer, OPENWIRE_SHORT_NAME ":"))
         describe_poison(&text, reason, tries);
     else
         problem_set(&text, "%s%s%.*s", cause, reason.size ? ": " : "", SLICE_ARGS(reason));

@@ -148,6 +148,8 @@ public class Failures extends Cases {
         gets(consumer, "lasting");
         Message dead = gets(session.createConsumer(deadLetters(queue("q"))), "late");
         same("expired", dead.getStringProperty("dead_cause"));
+        same(late.getJMSExpiration(), dead.getLongProperty("originalExpiration"));
+        contains("Message Expired", dead.getStringProperty("dlqDeliveryFailureCause"));
     }
 
     static void aRefusedCommitLeavesItsInputWithTheClient() throws Exception {
