@@ -19,6 +19,7 @@ struct openwire_connection {
     bool fault_tolerant; /* Its client connects again by itself, and repeats what is unanswered. */
     bool reconnects;     /* This is such a later connection. */
     bool may_replay;     /* The client may still be replaying its state after a failover. */
+    bool has_sent;       /* A message has come, so the client has replayed its producers. */
     bool is_silenced;    /* No more answers are written. */
     uint64_t inactivity_ms;
     char *name, *client_id; /* Of the JMS connection, from its login until its removal. */

@@ -10,6 +10,7 @@
 
 enum {
     WINDOWED_PRODUCERS_MAX = 65536,
+    WINDOWS_OWED_MAX = 65536, /* The client keeps its use of a window as a percentage in an int. */
     MESSAGE_OVERHEAD = 1024, /* What the client charges its window beside content and properties. */
 };
 
@@ -34,6 +35,29 @@ static bool split_targets(struct openwire_command *command,
     return good;
 }
 
+static void widen_window(struct openwire_connection *connection, struct btree_key producer,
+                         uint64_t bytes)
+{
+    openwire_put_frame(&connection->out,
+                       &(struct openwire_producer_ack){
+                           .head.type = OPENWIRE_PRODUCER_ACK,
+                           .producer = openwire_id_of(connection, OPENWIRE_PRODUCER_ID, producer),
+                           .size = (int32_t)lesser(bytes, INT32_MAX),
+                       });
+}
+
+/* A client that fails over waits for ever for the ProducerAcks that its last connection owed. They
+ * can come to the window and one message more. */
+static void add_window(struct openwire_connection *connection,
+                       const struct openwire_producer_info *info)
+{
+    uint64_t window = (uint64_t)info->window;
+    btree_put(&connection->windowed_producers, &btree_of_keys, openwire_key(&info->producer));
+    if (connection->reconnects && !connection->has_sent)
+        widen_window(connection, openwire_key(&info->producer),
+                     window + lesser(OPENWIRE_LIMIT_FRAME, WINDOWS_OWED_MAX * window));
+}
+
 bool openwire_add_producer(struct openwire_command *command)
 {
     const struct openwire_producer_info *info = &command->is->producer_info;
@@ -47,7 +71,7 @@ bool openwire_add_producer(struct openwire_command *command)
                            WINDOWED_PRODUCERS_MAX);
     }
     if (good && info->window > 0)
-        btree_put(windowed, &btree_of_keys, openwire_key(&info->producer));
+        add_window(command->connection, info);
     return good && openwire_finish(command);
 }
 
@@ -69,12 +93,7 @@ static void sent(struct openwire_connection *connection, const struct openwire_t
     else
         openwire_answer(connection, token, result);
     if (token->window_bytes > 0)
-        openwire_put_frame(&connection->out, &(struct openwire_producer_ack){
-                                                 .head.type = OPENWIRE_PRODUCER_ACK,
-                                                 .producer = openwire_id_of(
-                                                     connection, OPENWIRE_PRODUCER_ID, token->key),
-                                                 .size = token->window_bytes,
-                                             });
+        widen_window(connection, token->key, (uint64_t)token->window_bytes);
 }
 
 /* A send outside a JMS transaction needs one of ours if it has several destinations, or if its
@@ -124,6 +143,7 @@ static void send_to_each(struct openwire_command *command, struct gateway_send *
 bool openwire_send(struct openwire_command *command)
 {
     const struct openwire_message *message = &command->is->message;
+    command->connection->has_sent = true;
     command->token.completed = sent;
     command->token.key = openwire_key(&message->producer);
     if (!message->head.wants_answer &&

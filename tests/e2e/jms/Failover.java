@@ -84,6 +84,18 @@ public class Failover extends Cases {
         gets(session.createConsumer(queue("q")), "once", "next");
     }
 
+    static void aProducerWindowThatWasFullOpensOnTheNextNode() throws Exception {
+        Link link = new Link();
+        Connection connection = connectTo(link.thenOtherNode(), "jms.useAsyncSend=true", "jms.producerWindowSize=2000");
+        Session session = session(connection, Session.AUTO_ACKNOWLEDGE);
+        MessageProducer producer = session.createProducer(queue("q"));
+        link.dropsCommands = true;
+        producer.send(text(session, "unconfirmed".repeat(1000)));
+        failOver(link, connection);
+        inBackground(() -> producer.send(text(session, "next")));
+        holds(queue("q"), "next");
+    }
+
     static void aLostAckBringsTheMessageBackMarked() throws Exception {
         Link link = new Link();
         Session session = session(connectTo(link.thenOtherNode()), Session.AUTO_ACKNOWLEDGE);
