@@ -123,6 +123,7 @@ static void change_leadership(struct replica *replica, uint64_t term)
         io_log(replica->io, IO_INFO, "no longer leading");
     replica->leading_term = term;
     replica->serving_term = 0;
+    store_set_leading(replica->store, term != 0);
     /* Requests are forgotten, since another leader may fulfil and undo them before this node leads
      * again. */
     transfer_reset(replica);

@@ -173,6 +173,7 @@ struct io_synced_write {
     uint64_t offset;
     const struct slice *parts;
     size_t count;
+    bool urgent; /* Worth a very small risk that the loop waits for the disk. */
     /* The outcome, for `done`. After -EAGAIN any of the bytes may have been written, and a job must
      * write them all. */
     int error;

@@ -98,6 +98,11 @@ int file_lock_for_ring(struct io_file *file)
     return file->locked ? file->descriptor : -1;
 }
 
+bool file_writes_asynchronously(const struct io_file *file)
+{
+    return file->direct && file->io->direct_is_asynchronous;
+}
+
 static void await_ring_writes(void *context, const char *name)
 {
     const struct io *io = context;
@@ -141,6 +146,8 @@ static void inspect_filesystem(struct io *io, const char *path)
     uint64_t unit = physical > 0 ? greater(physical, (uint64_t)filesystem.f_bsize) : 0;
     while (io->sector_bytes < lesser(unit, IO_SECTOR_MAX))
         io->sector_bytes *= 2;
+    io->direct_is_asynchronous =
+        filesystem.f_type == EXT4_SUPER_MAGIC || filesystem.f_type == XFS_SUPER_MAGIC;
     if (filesystem.f_type == TMPFS_MAGIC || (uint32_t)filesystem.f_type == RAMFS_MAGIC)
         io_log(io, IO_WARNING,
                "the data directory %s is in memory (tmpfs or ramfs), so a reboot erases its "

@@ -33,6 +33,7 @@ struct ring {
     struct io_synced_write *write; /* The one under way, of `bytes` in `vector`. */
     struct iovec vector[IO_SYNCED_PARTS_MAX];
     size_t bytes;
+    struct timespec tick; /* Of the clock that stamps files, when the last write began. */
 };
 
 struct local_listener {
@@ -77,6 +78,8 @@ struct io {
 
     int directory, lock_file;
     uint32_t sector_bytes;
+    bool
+        direct_is_asynchronous; /* Known of ext4 and XFS. Others may sync in the caller's thread. */
     struct ring ring;
     uv_async_t jobs_finished;
     pthread_mutex_t lock; /* Guards all that follows. */
@@ -149,6 +152,9 @@ bool directory_open(struct io *io, const char *path, struct problem *problem);
 void directory_close(struct io *io);
 /* Returns the descriptor, or -1 if the filesystem has no locks. */
 int file_lock_for_ring(struct io_file *file);
+/* Whether the kernel only queues a synced overwrite of this file, and leaves the waiting to others.
+ */
+bool file_writes_asynchronously(const struct io_file *file);
 
 /* ring.c */
 void ring_start(struct io *io);

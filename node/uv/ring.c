@@ -4,6 +4,8 @@
 
 #include "wire/base/invariant.h"
 
+enum { URGENT_BYTES_MAX = 16 << 10 };
+
 static void finish(struct io *io, const struct io_uring_cqe *completion)
 {
     struct ring *ring = &io->ring;
@@ -44,8 +46,18 @@ bool io_can_write_synced(struct io *io)
     return io->ring.usable && !io->stopped && !io->failed;
 }
 
-/* IOSQE_ASYNC has a worker of the kernel start the write. Without it the loop would, and could wait
- * for the filesystem's journal. */
+/* A worker of the kernel takes some 25 microseconds longer to start a write than the loop does. But
+ * whoever starts it may wait for the device's queue, or for the journal when the file's timestamps
+ * change. Both are most unlikely for a small write in the same clock tick as the one before. */
+static bool may_start_on_loop(struct ring *ring, const struct io_synced_write *write)
+{
+    struct timespec previous = ring->tick;
+    clock_gettime(CLOCK_REALTIME_COARSE, &ring->tick);
+    return write->urgent && ring->bytes <= URGENT_BYTES_MAX &&
+           file_writes_asynchronously(write->file) && previous.tv_sec == ring->tick.tv_sec &&
+           previous.tv_nsec == ring->tick.tv_nsec;
+}
+
 static bool submit(struct ring *ring, const struct io_synced_write *write)
 {
     int descriptor = file_lock_for_ring(write->file);
@@ -59,7 +71,7 @@ static bool submit(struct ring *ring, const struct io_synced_write *write)
     struct io_uring_sqe *request = io_uring_get_sqe(&ring->queues);
     io_uring_prep_writev2(request, descriptor, ring->vector, (unsigned)write->count, write->offset,
                           RWF_DSYNC);
-    io_uring_sqe_set_flags(request, IOSQE_ASYNC);
+    io_uring_sqe_set_flags(request, may_start_on_loop(ring, write) ? 0 : IOSQE_ASYNC);
     return io_uring_submit(&ring->queues) == 1;
 }
 

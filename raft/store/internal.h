@@ -68,6 +68,7 @@ struct log_writer {
     struct io_synced_write overwrite; /* Stands in for the task's job where it can. */
     bool meta_changed, quarantine_wanted, reporting;
     bool awaits_room; /* The task met a full disk. It counts as running until it is tried again. */
+    bool leading;
     uint32_t saved_version;
     uint64_t started_us;
     uint64_t intact_index; /* Entries of the stripe above it have since been discarded. */

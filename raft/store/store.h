@@ -134,6 +134,9 @@ void store_append(struct store *store, struct entry *entry);
 /* Starts one write and sync of all that is queued, unless one is in flight: then it follows that
  * one by itself. `written` reports each. Does nothing if nothing is queued. */
 void store_write(struct store *store);
+/* A commit waits for a follower's write, whereas the leader's has a round trip to spare. So only a
+ * node that does not lead marks its writes as urgent. */
+void store_set_leading(struct store *store, bool leading);
 /* Whether a write is in flight. False during `written`. */
 bool store_writing(const struct store *store);
 /* Before the loop starts, or offline: writes and syncs what is queued, and reports no `written`. */

@@ -278,7 +278,8 @@ static bool start_overwrite(struct store *store)
                                                  .file = tail->file,
                                                  .offset = tail->end,
                                                  .parts = stripe->parts,
-                                                 .count = stripe->part_count};
+                                                 .count = stripe->part_count,
+                                                 .urgent = !writer->leading};
     io_write_synced(store->io, &writer->overwrite);
     return true;
 }
@@ -301,6 +302,11 @@ void writer_tick(struct store *store)
     writer->awaits_room = false;
     writer->started_us = io_monotonic_us(store->io);
     start_job(store);
+}
+
+void store_set_leading(struct store *store, bool leading)
+{
+    store->writer.leading = leading;
 }
 
 bool store_writing(const struct store *store)
