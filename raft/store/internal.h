@@ -80,7 +80,7 @@ struct log_writer {
     struct log_tail tail;
     struct data_file spare;
     uint64_t segment_bytes;
-    uint64_t zeroes_withheld_bytes;
+    uint64_t zeroes_withheld_bytes, zeroes_soon_until_us;
     struct stripe stripe;
     struct disk_space space;
     int error;

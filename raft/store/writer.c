@@ -7,10 +7,12 @@ enum {
     /* A sync is far quicker when the file did not grow. So a small write that has to grow it adds
      * zeroes, for those after it to land on. They also keep a quiet node going for a while on a
      * disk that something else has filled. */
-    SMALL_WRITE_BYTES = 64 << 10,
+    SMALL_WRITE_BYTES = 32 << 10,
     ZEROES_BYTES = IO_SECTOR_MAX,
-    ZEROES_PARTS_MAX = 32,
-    ZEROES_AHEAD_BYTES = ZEROES_PARTS_MAX * ZEROES_BYTES,
+    ZEROES_AHEAD_BYTES = 2 << 20,
+    /* Only a quick disk uses up its zeroes this soon. It gets twice as many, half as often. */
+    ZEROES_SOON_US = 500000,
+    ZEROES_PARTS_MAX = 2 * ZEROES_AHEAD_BYTES / ZEROES_BYTES,
 };
 
 /* ---- Off the loop ---- */
@@ -72,8 +74,12 @@ static int write_stripe(struct log_writer *writer, struct io *io)
     bool grew = tail->end > tail->size;
     tail->size = greater(tail->size, tail->end);
     uint64_t parts = allow_zeroes(writer, stripe_bytes(stripe));
-    if (grew && parts > 0)
+    if (grew && parts > 0) {
+        if (writer->zeroes_withheld_bytes == 0 && writer->started_us < writer->zeroes_soon_until_us)
+            parts *= 2;
+        writer->zeroes_soon_until_us = writer->started_us + ZEROES_SOON_US;
         error = write_zeroes(tail, writer->segment_bytes, parts);
+    }
     if (error == 0)
         error = io_sync(tail->file);
     writer->measured =

@@ -82,6 +82,26 @@ static void lone_entries_land_in_blocks_that_were_written_before(void **state)
     assert_int_equal(disk_used_bytes(node->machine), used);
 }
 
+static uint64_t next_growth(struct store_node *node, uint64_t pause_ms)
+{
+    uint64_t used = disk_used_bytes(node->machine);
+    while (disk_used_bytes(node->machine) < used + (1 << 20)) {
+        used = disk_used_bytes(node->machine);
+        world_run_for(node->fixture->world, pause_ms);
+        store_node_log(node, 1);
+    }
+    return disk_used_bytes(node->machine) - used;
+}
+
+static void zeroes_that_were_used_up_soon_are_doubled(void **state)
+{
+    struct store_node *node = with_large_segments(*state);
+    disk_settings(node->machine)->job_max_us = disk_settings(node->machine)->job_min_us;
+    assert_int_equal(next_growth(node, 0) >> 20, 2);
+    assert_int_equal(next_growth(node, 0) >> 20, 4);
+    assert_int_equal(next_growth(node, 1) >> 20, 2);
+}
+
 static void lone_entries_after_a_burst_soon_stop_growing_the_file(void **state)
 {
     struct store_node *node = with_large_segments(*state);
@@ -378,6 +398,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(waiting_entries_share_one_write_and_one_sync),
         TEST(lone_entries_land_in_blocks_that_were_written_before),
+        TEST(zeroes_that_were_used_up_soon_are_doubled),
         TEST(lone_entries_after_a_burst_soon_stop_growing_the_file),
         TEST(a_small_write_between_large_ones_adds_no_zeroes),
         TEST(idle_store_writes_nothing),
