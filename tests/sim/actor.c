@@ -266,6 +266,7 @@ void workload_init(struct workload *workload, struct cluster *cluster)
     choose_mix(world, &workload->mix);
     history->max_deliveries = (unsigned)world_between(world, 1, 5);
     history->whole_groups = world_chance(world, 50);
+    history->retries_in_cluster = !cluster->starts_outdated && world_chance(world, 30);
     history->shortest_lease_ms = world_between(world, 200, 1000);
     history->max_hold_ms = world_chance(world, 30) ? world_between(world, 300, 2000) : 0;
     workload->dedupe_window.state = world_chance(world, 3) ? WINDOW_TO_FILL : WINDOW_CHECKED;

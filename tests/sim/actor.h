@@ -182,7 +182,7 @@ bool actor_chooses_terms(const struct actor *actor, unsigned percent);
 /* Each may commit the transaction with such terms, and returns whether it has. */
 bool actor_prepare(struct actor *actor, struct sim_request *request, qc_tx *tx);
 bool actor_commit_numbered(struct actor *actor, struct sim_request *request, qc_tx *tx);
-/* Lists the prepared transactions, and ends each as its xid says. */
+/* Lists the prepared transactions, and ends each as its request says. */
 void operator_end_branches(struct actor *admin);
 
 /* ---- consuming.c ---- */

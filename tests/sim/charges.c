@@ -144,7 +144,8 @@ static bool explain_rollback(const struct history *history, struct charge *charg
         return is_charged_for_leaving(history, delivery, charge->until_ms);
     }
     if (delivery->retries > 0) {
-        charge->alone = !request->prepares || request->settled_count == 1;
+        charge->shared = delivery->shared;
+        charge->alone = !delivery->shared && (!request->prepares || request->settled_count == 1);
         return true;
     }
     if (request && request->aborts && !request->dropped && settled_before_leaving(delivery)) {
@@ -175,7 +176,8 @@ static bool explain_by_delivery(const struct history *history, struct charge *ch
         return false;
     switch (charge->attempt.outcome) {
     case OUTCOME_REJECTED:
-        return maybe_settled(delivery, QC_REJECT);
+        charge->alone = true;
+        return maybe_settled(delivery, QC_REJECT) || maybe_settled(delivery, QC_GIVE_UP);
     case OUTCOME_ROLLED_BACK:
         return explain_rollback(history, charge, delivery);
     case OUTCOME_LEASE_LAPSED:
@@ -238,6 +240,7 @@ static const char *find_explanation(const struct history *history, struct charge
         } else if (each->at_ms <= charge->until_ms) {
             /* Either delivery may be the one, so only what holds for both is known. */
             charge->alone &= explained.alone;
+            charge->shared &= explained.shared;
             charge->batch = charge->batch == explained.batch ? charge->batch : NULL;
         }
     }
@@ -370,6 +373,9 @@ static const char *fault_of_count(const struct history *history,
 {
     size_t maybe_shared = count_maybe_shared(shown, false);
     size_t uncounted = maybe_shared > 0 ? lesser(maybe_shared - 1, ISOLATED_RETRIES_MAX) : 0;
+    for (const struct sim_delivery *each = delivery->message->deliveries; each != delivery;
+         each = each->next)
+        uncounted += each->home == delivery->home && maybe_spared(each);
     if (delivery->count > shown.count + 1)
         return "was charged with a delivery that did not fail";
     if (delivery->count + uncounted < shown.count + 1)
@@ -407,9 +413,9 @@ static bool maybe_free(const struct history *history, const struct sim_delivery 
     const struct sim_subscription *subscription = delivery->subscription;
     const struct sim_client *client = subscription->client;
     bool died = client->died_ms != SIM_NEVER;
-    if (settled(delivery, QC_ROLLBACK))
+    if (!delivery->shared && (settled(delivery, QC_ROLLBACK) || settled(delivery, QC_GIVE_UP)))
         return false;
-    if (client->was_kicked || maybe_settled(delivery, QC_RELEASE) ||
+    if (client->was_kicked || maybe_spared(delivery) || maybe_settled(delivery, QC_RELEASE) ||
         (request && request->commits && request->outcome != REQUEST_DONE))
         return true;
     if (client->uses_gateway && (subscription->left != 0 || !died))
@@ -428,6 +434,10 @@ static bool maybe_free(const struct history *history, const struct sim_delivery 
 static const char *fault_of_step(const struct history *history, const struct sim_delivery *earlier,
                                  const struct sim_delivery *later)
 {
+    if (!later->dead && maybe_spared(earlier))
+        world_count(history->world, "checks: bystander of a failed batch came again");
+    else if (!later->dead && maybe_settled(earlier, QC_GIVE_UP))
+        world_count(history->world, "checks: the cluster retried what a client gave up");
     if (earlier->dead != later->dead || later->count > earlier->count)
         return NULL;
     if (later->count < earlier->count || !maybe_free(history, earlier, later))

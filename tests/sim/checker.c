@@ -54,7 +54,7 @@ static const char *fault_of_step(const struct history *history, const struct sim
         return NULL;
     if (earlier->dead && !later->dead)
         return "left the dead-letter queue by itself";
-    if (settled(earlier, QC_REJECT) && !later->dead)
+    if (settled(earlier, QC_REJECT) && !earlier->shared && !later->dead)
         return "was delivered again after it was rejected";
     if (settled(earlier, QC_EXPIRE) && !later->dead)
         return "was delivered again after its consumer found it expired";
@@ -108,7 +108,10 @@ static void check_copy(struct history *history, const struct sim_message *messag
          last = each, each = next_in(each->next, home)) {
         fault = last ? fault_of_step(history, last, each) : NULL;
         fault = fault ? fault : fault_of_delivery(history, each, maybe_rejected);
-        maybe_rejected |= maybe_settled(each, QC_REJECT);
+        /* Only a copy that has failed before can be in isolation, and die of a shared failure. */
+        maybe_rejected |=
+            maybe_settled(each, QC_REJECT) && (!each->shared || each->attempt_count > 0 ||
+                                               each->redelivered || maybe_redriven(history, each));
     }
     const struct sim_delivery *auto_acked = next_in(message->untagged, home);
     for (const struct sim_delivery *each = auto_acked; each && !fault;

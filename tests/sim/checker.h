@@ -33,6 +33,13 @@ static inline bool maybe_settled(const struct sim_delivery *delivery, qc_settlem
            (request->outcome != REQUEST_NOT_DONE || (delivery->implied && !request->commits));
 }
 
+/* Whether its client gave up on it together with others, so that it may return uncounted. */
+static inline bool maybe_spared(const struct sim_delivery *delivery)
+{
+    return delivery->shared &&
+           (maybe_settled(delivery, QC_REJECT) || maybe_settled(delivery, QC_GIVE_UP));
+}
+
 /* The first of these deliveries that is of the copy made for `home`. */
 static inline const struct sim_delivery *next_in(const struct sim_delivery *delivery,
                                                  enum sim_destination home)

@@ -36,7 +36,7 @@ struct client_command {
     struct command_tracker *tracker;
     uint64_t token;                  /* If not 0, asks for an answer that names it. */
     struct sim_request *transaction; /* A connection has one open at a time. May be NULL. */
-    bool is_branch;                  /* The transaction is an XA branch, in its `branch_format`. */
+    bool is_branch;                  /* The transaction is an XA branch. */
 };
 
 struct client_protocol {
@@ -60,6 +60,9 @@ struct client_protocol {
     /* The two phases of a branch. NULL if the protocol has none. */
     void (*prepare)(struct client_command command);
     void (*resolve)(struct client_command command, bool commits);
+    /* Asks for all prepared branches; and whether the answer names that of a request. */
+    void (*recover)(struct client_command command);
+    bool (*lists)(struct slice listing, struct sim_request *branch);
     /* Reads the first frame and reports it below. Returns its size, or 0 if it is not whole. */
     size_t (*received)(struct gateway_worker *worker, struct slice bytes);
 };
@@ -78,6 +81,7 @@ void gateway_worker_confirmed(struct gateway_worker *worker, uint64_t token, boo
 /* A refusal that is sure to have changed nothing. */
 void gateway_worker_refused(struct gateway_worker *worker, uint64_t token, qc_refusal refusal,
                             const char *text);
+void gateway_worker_recovered(struct gateway_worker *worker, struct slice listing);
 void gateway_worker_delivered(struct gateway_worker *worker, size_t subscription_id,
                               const struct shown_message *shown);
 /* The client exits without a goodbye, after an error that has left its connection open. */

@@ -217,21 +217,26 @@ static bool has_expired(const struct actor *actor, const struct sim_delivery *de
 }
 
 /* Settles as a JMS client does. A failure and a release come to a rollback, and a failure that is
- * then given up to a reject. Neither request times out, so only a death comes between them. */
+ * then given up to what `giving_up` says. Neither request times out, so only a death comes between
+ * them. */
 static void settle_after_failing(struct actor *actor, struct held_delivery held, qc_settlement how)
 {
     const char *receipt = qc_message_receipt(held.message);
     struct sim_request *request = begin(actor);
     bool rolls_back = how == QC_ROLLBACK;
-    delivery_settle(held.delivery, request, how, QC_BY_POLICY);
+    delivery_settle(held.delivery, request, how == QC_REJECT ? giving_up(request->history) : how,
+                    QC_BY_POLICY);
     held.delivery->retries = 1;
-    world_count(actor->workload->world, "clients: failed and kept");
+    held.delivery->shared = actor_chance(actor, 30);
+    qc_settlement flags = held.delivery->shared ? QC_SHARED : 0;
+    world_count(actor->workload->world,
+                flags ? "clients: failed with others, and kept" : "clients: failed and kept");
     qc_set_timeout(actor->client, QC_FOREVER);
-    qc_status failed = qc_settle_async(actor->client, receipt, QC_FAIL, "it failed", QC_BY_POLICY,
-                                       rolls_back ? request_done : ignore, request);
+    qc_status failed = qc_settle_async(actor->client, receipt, QC_FAIL | flags, "it failed",
+                                       QC_BY_POLICY, rolls_back ? request_done : ignore, request);
     qc_settlement last = rolls_back      ? QC_RELEASE
                          : how == QC_ACK ? QC_ACK
-                                         : QC_GIVE_UP | QC_SAME_ATTEMPT;
+                                         : QC_GIVE_UP | QC_SAME_ATTEMPT | flags;
     qc_status ended = qc_settle_async(actor->client, receipt, last, NULL, QC_BY_POLICY,
                                       rolls_back ? ignore : request_done, request);
     qc_set_timeout(actor->client, actor->workload->mix.timeout_ms);

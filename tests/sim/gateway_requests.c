@@ -45,8 +45,10 @@ static bool may_settle(const struct worker_delivery *held)
 static size_t choose_held(const struct gateway_worker *worker)
 {
     size_t count = worker->held_count;
-    size_t first =
-        count == 0 || actor_chance(worker->actor, 70) ? 0 : actor_pick(worker->actor, 0, count - 1);
+    unsigned oldest_percent = worker->actor->protocol->retries_itself ? 30 : 70;
+    size_t first = count == 0 || actor_chance(worker->actor, oldest_percent)
+                       ? 0
+                       : actor_pick(worker->actor, 0, count - 1);
     for (size_t i = 0; i < count; i++)
         if (may_settle(&worker->held[(first + i) % count]))
             return (first + i) % count;
@@ -76,7 +78,8 @@ static void settle_in_range(struct gateway_worker *worker, struct sim_request *r
     struct worker_delivery *held = &worker->held[index];
     /* The first failure outside a transaction is silent, so the report of one stands for two. */
     held->record->retries += how == QC_ROLLBACK ? 2 : request->aborts;
-    delivery_settle(held->record, request, how, QC_BY_POLICY);
+    delivery_settle(held->record, request, how == QC_REJECT ? giving_up(worker->history) : how,
+                    QC_BY_POLICY);
     bool failed = how == QC_ROLLBACK || (request->aborts && !request->prepares);
     if (failed && actor_chance(worker->actor, 60))
         held->rollback = request->aborts ? request : NULL;
@@ -95,7 +98,8 @@ static void settle_range(struct gateway_worker *worker, struct client_command co
     settle_in_range(worker, request, index, how);
     for (size_t i = index; last.cumulative && !has_gap && i-- > 0;) {
         const struct worker_delivery *each = &worker->held[i];
-        if (each->record->subscription != last.record->subscription || !may_settle(each))
+        if (each->record->subscription != last.record->subscription || !may_settle(each) ||
+            actor_chance(worker->actor, 20))
             continue;
         if (count > 1 && each->position + count != last.position)
             break;
@@ -192,7 +196,7 @@ void worker_resolve_branch(struct gateway_worker *worker)
 {
     struct client_command command = worker_command(worker, 0);
     command.transaction = worker->prepared;
-    command.is_branch = true;
+    command.is_branch = command.transaction->decided = true;
     worker->prepared = NULL;
     world_log(worker->history->world, "%s ends the branch of request %" PRIu64,
               worker->actor->record->name, command.transaction->began);

@@ -3,6 +3,7 @@
 
 #include "wire/base/alloc.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -39,9 +40,7 @@ void gateway_worker_logged_in(struct gateway_worker *worker)
 /* A request's token is the moment at which it began. */
 static struct sim_request *request_named(struct gateway_worker *worker, uint64_t token)
 {
-    struct sim_request *request = worker->history->requests;
-    while (request && request->began != token)
-        request = request->older;
+    struct sim_request *request = history_request(worker->history, token);
     if (!request)
         history_fail(worker->history, "a gateway answered a request that nobody made");
     return request;
@@ -65,7 +64,8 @@ void gateway_worker_confirmed(struct gateway_worker *worker, uint64_t token, boo
     if (request->repeated && request->commits)
         world_count(worker->history->world, "gateway clients: replayed transaction done");
     request_answer(request, QC_REFUSAL_NONE, "");
-    if (request->prepares && request->message_count + request->settled_count > 0)
+    request->voted = request->prepares && request->message_count + request->settled_count > 0;
+    if (request->voted)
         worker->prepared = request;
     for (size_t i = 0; i < request->message_count && !request->prepares; i++) {
         struct sim_message *message = worker->history->messages[request->first_message + i];
@@ -90,6 +90,23 @@ void gateway_worker_refused(struct gateway_worker *worker, uint64_t token, qc_re
         world_count(worker->history->world,
                     "gateway clients: transaction replayed without its acks, and refused");
     request_answer(request, refusal, text);
+}
+
+/* The worker takes over one of the branches, whichever client has prepared it. */
+void gateway_worker_recovered(struct gateway_worker *worker, struct slice listing)
+{
+    struct history *history = worker->history;
+    for (struct sim_request *each = history->requests; each; each = each->older) {
+        if (!each->voted || each->decided || each->ended > worker->scan_began)
+            continue;
+        world_count(history->world, "checks: prepared branch found by a recovery scan");
+        if (!worker->actor->protocol->lists(listing, each))
+            history_fail(history,
+                         "the branch of request %" PRIu64 " is missing from a recovery scan",
+                         each->began);
+        worker->prepared = each;
+    }
+    worker->scan_began = 0;
 }
 
 void gateway_worker_dismissed(struct gateway_worker *worker, bool expected, const char *text)
@@ -232,6 +249,7 @@ static void connect_to_any(struct gateway_worker *worker, bool reconnects)
     worker->state = WORKER_LOGGING_IN;
     worker->connected_ms = history_now_ms(worker->history);
     worker->out.size = 0;
+    worker->scan_began = 0;
     worker->reads_again_ms = 0;
     world_log(worker->history->world, "%s connects to %s", actor->record->name, address);
     actor->protocol->login(worker_command(worker, 0), reconnects);
@@ -363,6 +381,11 @@ static void work(struct gateway_worker *worker)
     }
     if (worker->prepared && actor_chance(actor, 60))
         worker_resolve_branch(worker);
+    if (actor->protocol->recover && worker->scan_began == 0 &&
+        actor_chooses_terms(actor, actor->workload->mix.two_phases / 2)) {
+        worker->scan_began = ++worker->history->moment;
+        actor->protocol->recover(worker_command(worker, 0));
+    }
     manage_subscriptions(worker);
     worker_send_some(worker);
     if (!actor_chance(actor, actor->workload->mix.idling))

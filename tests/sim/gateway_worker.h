@@ -43,6 +43,7 @@ struct gateway_worker {
     const struct sim_request *last_acking; /* Its latest commit or prepare that has acks. */
     /* Its latest prepared branch, until it ends that. The operator ends any, perhaps first. */
     struct sim_request *prepared;
+    uint64_t scan_began; /* The moment of its recovery scan, or 0 if it awaits none. */
 };
 
 static inline struct client_command worker_command(struct gateway_worker *worker, uint64_t token)

@@ -171,6 +171,14 @@ struct sim_request *request_begin(struct history *history, struct sim_client *cl
     return request;
 }
 
+struct sim_request *history_request(const struct history *history, uint64_t began)
+{
+    struct sim_request *request = history->requests;
+    while (request && request->began != began)
+        request = request->older;
+    return request;
+}
+
 struct sim_message *request_add(struct sim_request *request, enum sim_destination target)
 {
     struct history *history = request->history;
@@ -455,11 +463,9 @@ struct sim_delivery *history_delivered(struct history *history,
 void delivery_settle(struct sim_delivery *delivery, struct sim_request *request, qc_settlement how,
                      int64_t delay_ms)
 {
-    static const char *const names[] = {[QC_ACK] = "ack",
-                                        [QC_ROLLBACK] = "rollback",
-                                        [QC_REJECT] = "reject",
-                                        [QC_RELEASE] = "release",
-                                        [QC_EXPIRE] = "expiry"};
+    static const char *const names[] = {
+        [QC_ACK] = "ack",         [QC_ROLLBACK] = "rollback", [QC_REJECT] = "reject",
+        [QC_RELEASE] = "release", [QC_GIVE_UP] = "giving up", [QC_EXPIRE] = "expiry"};
     delivery->settlement = request;
     request->settled_count++;
     request->fails |= how != QC_ACK;

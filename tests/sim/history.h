@@ -52,6 +52,8 @@ struct sim_request {
     bool commits;   /* A transaction that the client asked to commit. */
     bool aborts;    /* A transaction that the client rolled back, or a listener's failure. */
     bool prepares;  /* It takes effect only when its branch is committed. */
+    bool voted;     /* A gateway has said that its branch is prepared. */
+    bool decided;   /* Somebody has asked to commit its branch, or to roll it back. */
     bool fails;     /* It rolls back or rejects something. */
     bool dropped;   /* The cluster never heard of it. */
     bool repeated;  /* It was pending at a failover. */
@@ -112,6 +114,7 @@ struct sim_delivery {
     int64_t delay_ms;
     bool implied;      /* A cumulative settlement covered it, if it was still held. */
     unsigned retries;  /* At most so many times QC_FAIL was asked for it. */
+    bool shared;       /* Its failure was reported with QC_SHARED. */
     bool by_receipt;   /* QC_HOLD was asked for it. */
     uint64_t lease_ms; /* The shortest that its policy or its holder can have given it. */
 };
@@ -140,6 +143,7 @@ struct history {
     uint64_t epoch_ms;    /* The true wall time at which the run began. */
     uint64_t upgraded_ms; /* When the cluster reached version 2, or SIM_NEVER. */
     unsigned max_deliveries;
+    bool retries_in_cluster;                 /* The policy, for all queues. */
     bool whole_groups;                       /* Consumers may hold several messages of a group. */
     uint64_t shortest_lease_ms, max_hold_ms; /* The latter is 0 for none. */
     uint64_t moment;
@@ -188,6 +192,8 @@ void history_add_temporary_queue(struct history *history, const char *name);
 struct sim_temporary_queue *history_any_temporary_queue(const struct history *history);
 
 struct sim_request *request_begin(struct history *history, struct sim_client *client);
+/* The request that began at that moment, or NULL. */
+struct sim_request *history_request(const struct history *history, uint64_t began);
 /* A request's messages are added with no other request's between them. */
 struct sim_message *request_add(struct sim_request *request, enum sim_destination target);
 /* The callback of a request; also takes the status of a call that did not accept it. */
@@ -212,17 +218,15 @@ struct sim_delivery *history_delivered(struct history *history,
 void delivery_settle(struct sim_delivery *delivery, struct sim_request *request, qc_settlement how,
                      int64_t delay_ms);
 
+/* What the history records for a client that retries by itself, and gives up. */
+static inline qc_settlement giving_up(const struct history *history)
+{
+    return history->retries_in_cluster ? QC_GIVE_UP : QC_REJECT;
+}
+
 static inline bool is_odd(const struct sim_message *message)
 {
     return message->serial % 2 == 1;
-}
-
-/* The first character of a branch's xid, which tells the operator how to end it. */
-enum branch_format { BRANCH_TO_ROLL_BACK, BRANCH_TO_COMMIT };
-
-static inline enum branch_format branch_format(const struct sim_request *request)
-{
-    return request->aborts ? BRANCH_TO_ROLL_BACK : BRANCH_TO_COMMIT;
 }
 
 static inline bool is_told_of_kick(const struct sim_client *client, const qc_result *result)

@@ -67,7 +67,7 @@ static struct openwire_transaction_id transaction_of(struct client_command comma
         return (struct openwire_transaction_id){OPENWIRE_LOCAL_TRANSACTION_ID,
                                                 .number = (int64_t)request->began};
     return (struct openwire_transaction_id){
-        OPENWIRE_XA_TRANSACTION_ID, .format = (int32_t)branch_format(request),
+        OPENWIRE_XA_TRANSACTION_ID,
         .global = {(const uint8_t *)&request->began, sizeof request->began},
         .branch = slice_of("b")};
 }
@@ -261,7 +261,25 @@ static void resolve(struct client_command command, bool commits)
     take_step(command, commits ? OPENWIRE_COMMIT_TWO_PHASE : OPENWIRE_ROLLBACK);
 }
 
+static void recover(struct client_command command)
+{
+    put_once(command, &(struct openwire_transaction_info){
+                          {OPENWIRE_TRANSACTION_INFO, true, ++command.tracker->last_id},
+                          .step = OPENWIRE_RECOVER});
+}
+
 /* ---- Reading ---- */
+
+static bool lists(struct slice listing, struct sim_request *branch)
+{
+    struct openwire_transaction_id id =
+        transaction_of((struct client_command){.transaction = branch, .is_branch = true});
+    struct buffer encoded = {0};
+    openwire_put_object(&encoded, &id);
+    bool found = listing.size > 0 && memmem(listing.data, listing.size, encoded.data, encoded.size);
+    buffer_release(&encoded);
+    return found;
+}
 
 static void set_header(qc_message *content, qc_header header, struct slice value)
 {
@@ -381,6 +399,8 @@ static void read_response(struct gateway_worker *worker, const struct openwire_r
         tracker_answer(gateway_worker_tracker(worker), response->answers, failed || is_read_only);
     if (failed)
         read_error(worker, response, token);
+    else if (response->head.type == OPENWIRE_DATA_ARRAY_RESPONSE)
+        gateway_worker_recovered(worker, response->array.items);
     else if (response->answers == LOGIN_COMMAND)
         gateway_worker_logged_in(worker);
     else if (token != 0 && token != COMMIT_TOKEN && token != ROLLBACK_TOKEN)
@@ -432,5 +452,7 @@ const struct client_protocol openwire_client_protocol = {
     .end = end,
     .prepare = prepare,
     .resolve = resolve,
+    .recover = recover,
+    .lists = lists,
     .received = received,
 };

@@ -64,6 +64,10 @@ static void set_up(struct actor *admin)
     } else if (task == QUEUES + 2) {
         start(admin, "subscribe", task_ended,
               QC_ARGS("topic", "events.*", "queue", traits(SUB_ODD)->name, "selector", "odd"));
+    } else if (task == QUEUES + 3 && workload->history->retries_in_cluster) {
+        if (history_upgraded(workload->history))
+            start(admin, "policy.set", task_ended,
+                  QC_ARGS("pattern", ">", "retry-in-cluster", "true"));
     } else {
         workload->phase = READY;
         workload->tasks_done = 0;

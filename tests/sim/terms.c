@@ -4,8 +4,10 @@
 
 #include "client/session/transaction.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 bool actor_chooses_terms(const struct actor *actor, unsigned percent)
 {
@@ -30,7 +32,7 @@ bool actor_prepare(struct actor *actor, struct sim_request *request, qc_tx *tx)
     char xid[LABEL_SIZE];
     request->prepares = true;
     request->aborts = actor_chance(actor, mix->rollbacks);
-    snprintf(xid, sizeof xid, "%d-%" PRIu64, branch_format(request), request->began);
+    snprintf(xid, sizeof xid, "x-%" PRIu64, request->began);
     world_log(actor->workload->world, "%s prepares %s", actor->record->name, xid);
     qc_status status = qc_tx_prepare_async(tx, xid, prepared, request);
     request_started(request, status);
@@ -53,11 +55,27 @@ static void branch_ended(void *context, const qc_result *result)
                      qc_result_text(result));
 }
 
+/* A library worker's xid is x-MOMENT. OpenWire's is 0:, and then the moment's bytes in hexadecimal.
+ */
+static struct sim_request *request_of_xid(const struct history *history, const char *xid)
+{
+    bool is_decimal = xid[1] == '-';
+    uint64_t number = strtoull(xid + 2, NULL, is_decimal ? 10 : 16);
+    return history_request(history, is_decimal ? number : be64toh(number));
+}
+
+/* A connection that a client has left may still replay a prepare that the client saw refused. So
+ * for such a client the operator awaits the vote, and follows it as a transaction manager does. */
 static void branch_row(struct admin_call *call, const qc_row *row)
 {
     const char *xid = qc_row_string(row, "xid");
-    bool commits = xid[0] - '0' == BRANCH_TO_COMMIT;
+    struct sim_request *request = request_of_xid(call->actor->workload->history, xid);
+    bool follows_vote = request->client->fails_over;
+    bool commits = !request->aborts && !(follows_vote && request->outcome == REQUEST_NOT_DONE);
     call->found++;
+    if (follows_vote && request->outcome == REQUEST_PENDING)
+        return;
+    request->decided = true;
     qc_admin_step_async(call->actor->client, commits ? "xa.commit" : "xa.rollback",
                         QC_ARGS("xid", xid), NULL, branch_ended, call->actor->workload->history);
 }
