@@ -8,7 +8,7 @@
 /* A claim with the same `instance` and user as the id's holder ends the holder's session. */
 qc_status client_claim_async(qc_client *client, const char *client_id, const char *instance,
                              qc_done *done, void *context);
-/* `lost` is called once, just before the client's consumers end and its requests fail. */
+/* `lost` is called once, when the client's consumers have ended and its requests have failed. */
 void client_on_claim_lost(qc_client *client, qc_done *lost, void *context);
 
 #endif

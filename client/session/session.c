@@ -63,9 +63,9 @@ static void lose_claim(qc_client *client)
     result_init(&lost);
     failure_refuse(&lost.failure, QC_REFUSAL_CONFLICT, slice_of(CLAIM_LOST_TEXT));
     client->has_lost_claim = true;
+    session_refuse(client, &lost.failure);
     if (client->on_claim_lost)
         client_complete(client, client->on_claim_lost, client->on_claim_lost_context, &lost);
-    session_refuse(client, &lost.failure);
 }
 
 static enum decoded take_attached(qc_client *client, struct slice payload)
