@@ -154,7 +154,8 @@ static bool explain_rollback(const struct history *history, struct charge *charg
         return true;
     }
     charge->alone = true;
-    return maybe_settled(delivery, QC_ROLLBACK);
+    return maybe_settled(delivery, QC_ROLLBACK) ||
+           (delivery->reported_seen && delivery->subscription->left != 0);
 }
 
 static bool was_held_for(const struct sim_delivery *delivery, uint64_t length_ms, uint64_t until_ms)

@@ -22,7 +22,7 @@ struct client_subscribe {
 };
 
 struct client_settle {
-    qc_settlement how;
+    qc_settlement how; /* QC_EXTEND only says that the application has seen the message. */
     const char *receipt;
     /* For a client that retries itself: the range that ends there, and how many of it are meant. */
     const char *first_receipt;

@@ -242,6 +242,19 @@ static void settle_alone(struct gateway_worker *worker, size_t index)
            index);
 }
 
+/* A JMS client tells of a message that its application has had, and has not acked. */
+static void forget(struct gateway_worker *worker, struct worker_delivery *held)
+{
+    held->forgotten = true;
+    if (!worker->actor->protocol->retries_itself)
+        return;
+    held->record->reported_seen = true;
+    world_count(worker->history->world, "gateway clients: message reported as seen");
+    worker->actor->protocol->settle(
+        worker_command(worker, 0),
+        &(struct client_settle){QC_EXTEND, held->receipt, held->receipt, 1});
+}
+
 void worker_settle_some(struct gateway_worker *worker)
 {
     struct actor *actor = worker->actor;
@@ -252,7 +265,7 @@ void worker_settle_some(struct gateway_worker *worker)
         if (actor_crashes_on(actor, worker->held[index].record))
             worker->state = WORKER_ENDED;
         else if (actor_chance(actor, mix->forgetting))
-            worker->held[index].forgotten = true;
+            forget(worker, &worker->held[index]);
         else if (actor_chance(actor, mix->transactions))
             transact(worker, actor_pick(actor, 1, 4));
         else

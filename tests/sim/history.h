@@ -112,11 +112,12 @@ struct sim_delivery {
     struct sim_request *settlement; /* NULL while none was tried. */
     qc_settlement how;
     int64_t delay_ms;
-    bool implied;      /* A cumulative settlement covered it, if it was still held. */
-    unsigned retries;  /* At most so many times QC_FAIL was asked for it. */
-    bool shared;       /* Its failure was reported with QC_SHARED. */
-    bool by_receipt;   /* QC_HOLD was asked for it. */
-    uint64_t lease_ms; /* The shortest that its policy or its holder can have given it. */
+    bool implied;       /* A cumulative settlement covered it, if it was still held. */
+    unsigned retries;   /* At most so many times QC_FAIL was asked for it. */
+    bool shared;        /* Its failure was reported with QC_SHARED. */
+    bool reported_seen; /* By a JMS client, which never settled it. */
+    bool by_receipt;    /* QC_HOLD was asked for it. */
+    uint64_t lease_ms;  /* The shortest that its policy or its holder can have given it. */
 };
 
 enum disturbance_kind {

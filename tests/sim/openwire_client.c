@@ -219,6 +219,7 @@ static void settle(struct client_command command, const struct client_settle *as
                           .count = (int32_t)asked->count,
                           .kind = asked->how == QC_REJECT     ? OPENWIRE_ACK_POISON
                                   : asked->how == QC_ROLLBACK ? OPENWIRE_ACK_REDELIVERED
+                                  : asked->how == QC_EXTEND   ? OPENWIRE_ACK_DELIVERED
                                   : asked->count > 1          ? OPENWIRE_ACK_STANDARD
                                                               : OPENWIRE_ACK_INDIVIDUAL,
                       });

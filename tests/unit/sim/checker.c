@@ -414,6 +414,27 @@ static void a_clean_close_after_an_ack_must_not_count(void **state)
     assert_verdict("message 0 in work was charged with 'rolled back' for no fault of stomp#1");
 }
 
+static void a_close_must_not_count_before_it_has_happened(void **state)
+{
+    (void)state;
+    struct sim_delivery *delivery = held_by(GATEWAY);
+    delivery->reported_seen = true;
+    fail_once(delivery, OUTCOME_ROLLED_BACK);
+    assert_verdict("message 0 in work was charged with 'rolled back' for no fault of stomp#1");
+}
+
+static void retries_in_the_cluster_must_end_at_the_limit(void **state)
+{
+    (void)state;
+    struct sim_message *message = send_to(WORK, REQUEST_DONE);
+    for (uint64_t count = 1; count <= 3; count++) {
+        deliver(message, count, QC_GIVE_UP);
+        charge(message, LIBRARY, OUTCOME_REJECTED);
+    }
+    deliver(message, 4, QC_ACK);
+    assert_verdict("message 0 in work was delivered beyond its limit");
+}
+
 static void version_1_is_not_held_to_it(void **state)
 {
     (void)state;
@@ -548,6 +569,8 @@ int main(void)
         CHECKER_TEST(a_stopping_node_must_not_count),
         CHECKER_TEST(a_clean_close_may_count_against_the_oldest_message_alone),
         CHECKER_TEST(a_clean_close_after_an_ack_must_not_count),
+        CHECKER_TEST(a_close_must_not_count_before_it_has_happened),
+        CHECKER_TEST(retries_in_the_cluster_must_end_at_the_limit),
         CHECKER_TEST(version_1_is_not_held_to_it),
         CHECKER_TEST(a_count_must_follow_from_the_attempts),
         CHECKER_TEST(own_failures_must_end_at_the_limit),
