@@ -367,6 +367,16 @@ static uint64_t limit_of(const struct history *history, const struct sim_deliver
     return limit;
 }
 
+/* Each time leaves the copy uncounted, and in isolation. */
+static size_t times_maybe_spared(const struct sim_delivery *delivery)
+{
+    size_t count = 0;
+    for (const struct sim_delivery *each = delivery->message->deliveries; each != delivery;
+         each = each->next)
+        count += each->home == delivery->home && maybe_spared(each);
+    return count;
+}
+
 /* `shown` is all that the copy has failed. A shared failure is charged only once the copy has
  * failed alone in the same way, so each may earn it one more delivery. */
 static const char *fault_of_count(const struct history *history,
@@ -374,9 +384,7 @@ static const char *fault_of_count(const struct history *history,
 {
     size_t maybe_shared = count_maybe_shared(shown, false);
     size_t uncounted = maybe_shared > 0 ? lesser(maybe_shared - 1, ISOLATED_RETRIES_MAX) : 0;
-    for (const struct sim_delivery *each = delivery->message->deliveries; each != delivery;
-         each = each->next)
-        uncounted += each->home == delivery->home && maybe_spared(each);
+    uncounted += times_maybe_spared(delivery);
     if (delivery->count > shown.count + 1)
         return "was charged with a delivery that did not fail";
     if (delivery->count + uncounted < shown.count + 1)
@@ -426,8 +434,9 @@ static bool maybe_free(const struct history *history, const struct sim_delivery 
         (subscription->ended_by_cluster || subscription->left != 0 || died))
         return true;
     /* An isolated copy may have failed beside a message of another consumer of the same client. */
-    if (delivery->count > 1 && (next->attempt_count > delivery->attempt_count ||
-                                next->history_is_full || next->subscription->client->uses_gateway))
+    if (delivery->count + times_maybe_spared(delivery) > 1 &&
+        (next->attempt_count > delivery->attempt_count || next->history_is_full ||
+         next->subscription->client->uses_gateway))
         return true;
     return maybe_cut_off(history, client, delivery->at_ms, next->at_ms);
 }
