@@ -156,12 +156,14 @@ def test_http_callers_that_never_read_hold_bounded_memory(capped, queue, route):
         Web(node).call("PUT", f"/v1/subscriptions/{queue}/{name}")
     capped.qctl("publish", queue, input=b"x" * 16 * MIB)
     with contextlib.ExitStack() as stack:
-        answers = [stack.enter_context(call_gateway(
-            node, "http", route.format(name) + " HTTP/1.1\r\nHost: localhost\r\n\r\n")).recv(12)
-            for name in names]
-        assert (answers[0], answers[-1]) == (b"HTTP/1.1 200", b"HTTP/1.1 503")
+        answers = ((name, stack.enter_context(call_gateway(
+            node, "http", route.format(name) + " HTTP/1.1\r\nHost: localhost\r\n\r\n")).recv(12))
+            for name in names)
+        # Only the first refusal counts, since callers that stay idle are closed and make room.
+        refused, status = next(answer for answer in answers if answer[1] != b"HTTP/1.1 200")
+        assert status == b"HTTP/1.1 503" and refused != names[0]
         assert Web(node).send(queue, "small") and Web(node).receive(queue)
-    assert wait_until(lambda: Web(node).receive(names[-1], status=(200, 204, 503)).get("id"))
+    assert wait_until(lambda: Web(node).receive(refused, status=(200, 204, 503)).get("id"))
 
 
 def test_stomp_subscribers_that_never_read_hold_bounded_memory(capped, queue):
