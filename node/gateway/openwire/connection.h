@@ -158,10 +158,11 @@ struct openwire_transaction {
     char *xid;                        /* NULL for a local one. */
     struct gateway_transaction *open; /* NULL once it is being ended, or is prepared. */
     bool has_work, is_prepared;
-    /* If it may have begun on an earlier connection: the id of its BEGIN, and how many commands
-     * with later ids this connection has had. */
+    /* If it may have begun on an earlier connection: the id of its BEGIN, how many commands with
+     * later ids this connection has had, and how far their ids reach. The last to arrive need not
+     * have the highest, as the client's threads overtake each other. */
     struct list replayed_link;
-    uint32_t begin_id, later_commands;
+    uint32_t begin_id, later_commands, later_ids;
     struct buffer acked;  /* struct openwire_acked. */
     struct buffer listed; /* For a recovery scan, which is kept as a transaction: encoded ids. */
     size_t listed_count;  /* Also of the earlier branches that a transaction has asked about. */

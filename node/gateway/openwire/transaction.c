@@ -392,7 +392,11 @@ void openwire_count_command(struct openwire_connection *connection,
     {
         struct openwire_transaction *each =
             CONTAINER_OF(link, struct openwire_transaction, replayed_link);
-        each->later_commands += (int32_t)((uint32_t)command->id - each->begin_id) > 0;
+        int32_t distance = (int32_t)((uint32_t)command->id - each->begin_id);
+        if (distance <= 0)
+            continue;
+        each->later_commands++;
+        each->later_ids = (uint32_t)greater(each->later_ids, (uint64_t)distance);
     }
 }
 
@@ -404,7 +408,7 @@ static void fail_if_acks_may_be_lost(const struct openwire_command *command,
         return;
     list_remove(&transaction->replayed_link);
     if (command->connection->consumers.count > 0 &&
-        transaction->later_commands < (uint32_t)command->is->head.id - transaction->begin_id) {
+        transaction->later_commands < transaction->later_ids) {
         gateway_add_stale_ack(transaction->open);
         transaction->has_work = true;
     }

@@ -19,7 +19,9 @@ import javax.transaction.xa.XAResource;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.TransactionContext;
+import org.apache.activemq.command.SessionInfo;
 import org.apache.activemq.transaction.Synchronization;
+import org.apache.activemq.transport.MutexTransport;
 
 /** Connections and nodes that are lost. These cases are given plain URLs. */
 public class Failover extends Cases {
@@ -134,6 +136,23 @@ public class Failover extends Cases {
     }
 
     static void aCommitWhoseAcksWereLostIsRolledBack() throws Exception {
+        commitAfterLosingAcks(false);
+    }
+
+    static void commandsThatOvertakeACommitDoNotHideALostAck() throws Exception {
+        commitAfterLosingAcks(true);
+    }
+
+    /** Sends commands as other threads would that took their ids after the commit's, but reached the socket first. */
+    private static void overtake(ActiveMQConnection connection) throws Exception {
+        for (int id = 1000; id < 1010; id++) {
+            SessionInfo later = new SessionInfo(connection.getConnectionInfo(), id);
+            later.setCommandId(id);
+            connection.getTransport().narrow(MutexTransport.class).oneway(later);
+        }
+    }
+
+    private static void commitAfterLosingAcks(boolean overtaken) throws Exception {
         Link link = new Link();
         Connection connection = connectTo(link.thenOtherNode());
         Session session = session(connection, Session.SESSION_TRANSACTED);
@@ -148,6 +167,9 @@ public class Failover extends Cases {
                 // As when the connection breaks a moment later, once the client has looked at this flag.
                 await(true, transaction::isRollbackOnly);
                 transaction.setRollbackOnly(false);
+                if (overtaken) {
+                    overtake((ActiveMQConnection) connection);
+                }
             }
         });
         throwsA(TransactionRolledBackException.class, "has been taken back", session::commit);
