@@ -1,5 +1,6 @@
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HexFormat;
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
@@ -99,6 +100,38 @@ public class Xa extends Cases {
         same(XAException.XA_RBROLLBACK, throwsA(XAException.class, "", () -> resource.prepare(xid(2))).errorCode);
         contains("has ended one of its XA branches", next(errors).getMessage());
         holds(queue("in"), "first", "second");
+    }
+
+    /** Unlike a connection in the same JVM, an operator ends a branch without the client's knowledge. */
+    static void aBranchThatAnOperatorEndsIsNeitherLostNorDoneTwice() throws Exception {
+        qctl("policy", "set", name + ".in", "retry-delay=0s");
+        for (String ending : List.of("rollback", "commit")) {
+            send(automatic(), queue("in"), "first", "second");
+            XAConnection connection = connectXa(url);
+            BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
+            connection.setExceptionListener(errors::add);
+            XASession session = connection.createXASession();
+            XAResource resource = session.getXAResource();
+            MessageConsumer consumer = session.createConsumer(queue("in"));
+            int branch = ending.equals("rollback") ? 10 : 20;
+            prepareMove(session, consumer, xid(branch));
+            qctl("xa", ending, "--force", "--", "-7:%s:%02xff".formatted(HexFormat.of().formatHex(name.getBytes()), branch));
+            same(XAException.XA_RBROLLBACK,
+                 throwsA(XAException.class, "", () -> prepareMove(session, consumer, xid(branch + 1))).errorCode);
+            contains("has ended one of its XA branches", next(errors).getMessage());
+            await(List.of(), () -> values("client", qctl("consumers", name + ".in")));
+            same(ending.equals("rollback") ? List.of("1", "0") : List.of("0"), values("deliveries", qctl("peek", name + ".in")));
+
+            MessageConsumer fresh = session.createConsumer(queue("in"));
+            for (int left = ending.equals("rollback") ? 2 : 1; left > 0; left--) {
+                prepareMove(session, fresh, xid(branch + 1 + left));
+                resource.commit(xid(branch + 1 + left), false);
+            }
+            holds(queue("in"));
+            holds(queue("out"), "first", "second");
+            connection.close();
+            qctl("queue", "purge", name + ".out", "--force");
+        }
     }
 
     static void aConsumerGoesOnWhileItsEarlierBranchIsPrepared() throws Exception {
