@@ -195,12 +195,17 @@ static void describe_poison(struct problem *text, struct slice reason, uint64_t 
                     tries, tries == LIMIT_HISTORY ? "+" : "", SLICE_ARGS(reason));
 }
 
-static void put_death(struct openwire_writing *writing, const struct attempt *last, uint64_t tries)
+static void put_death(struct openwire_writing *writing)
 {
     const qc_message *message = writing->message;
+    struct reader in = reader_of(message->envelope.history);
+    struct attempt last = {0};
+    uint64_t tries = 0;
+    for (struct attempt attempt; attempt_next(&in, &attempt); last = attempt)
+        tries = last.outcome == OUTCOME_REJECTED || last.outcome == OUTCOME_EDITED ? 1 : tries + 1;
     const char *cause = qc_message_dead_cause(message);
-    struct slice reason = last->outcome ? attempt_reason(last) : (struct slice){0};
-    struct slice consumer = last->consumer;
+    struct slice reason = last.outcome ? attempt_reason(&last) : (struct slice){0};
+    struct slice consumer = last.consumer;
     uint64_t expiration_ms = 0;
     annotation_number(properties_split(message->parts.properties).annotations,
                       ANNOTATION_EXPIRATION, &expiration_ms);
@@ -227,22 +232,18 @@ static void put_death(struct openwire_writing *writing, const struct attempt *la
 /* A transacted client gives up, unseen, on a message whose count is past its limit, unless the
  * message is marked as a retry of the broker's. So that mark goes on every redelivery but one that
  * follows a rollback: the application may never have had a message that was lost or returned. */
-static void put_history(struct openwire_writing *writing)
+static void put_retry_mark(struct openwire_writing *writing)
 {
     const struct envelope *envelope = &writing->message->envelope;
     struct reader in = reader_of(envelope->history);
     struct attempt last = {0};
-    uint64_t since_rejection = UINT32_MAX, tries = 0;
-    for (struct attempt attempt; attempt_next(&in, &attempt); last = attempt) {
+    uint64_t since_rejection = UINT32_MAX;
+    for (struct attempt attempt; attempt_next(&in, &attempt); last = attempt)
         since_rejection = attempt.outcome == OUTCOME_REJECTED ? 1 : since_rejection + 1;
-        tries = last.outcome == OUTCOME_REJECTED || last.outcome == OUTCOME_EDITED ? 1 : tries + 1;
-    }
     bool follows_rollback = envelope->deliveries > 1 && last.outcome == OUTCOME_ROLLED_BACK &&
                             since_rejection >= envelope->deliveries;
     if (writing->shown->redeliveries > 0 && !follows_rollback)
         put_entry(writing, slice_of(OPENWIRE_RETRY_MARK), &(struct java_value){.tag = JAVA_LONG});
-    if (envelope->dead_cause != DEAD_NOT)
-        put_death(writing, &last, tries);
 }
 
 /* Of entries with one name, a client keeps the last. */
@@ -252,13 +253,15 @@ static void write_properties(struct openwire_writing *writing,
     const struct slice *headers = writing->message->parts.headers;
     struct buffer *out = &writing->room->properties;
     java_put_number(out, 0, 4);
+    put_retry_mark(writing);
     put_foreign(writing, annotation_find(sections->annotations, ANNOTATION_FOREIGN));
     put_fields(writing, sections->untyped, (struct slice){0});
     put_fields(writing, sections->typed, annotation_find(sections->annotations, ANNOTATION_WIDTHS));
     if (!slice_is(headers[HEADER_CONTENT_TYPE], openwire_content_type(writing->shown->head.type)))
         put_string(writing, OPENWIRE_CONTENT_TYPE, headers[HEADER_CONTENT_TYPE]);
     put_string(writing, OPENWIRE_DEDUPE_ID, headers[HEADER_DEDUPE_ID]);
-    put_history(writing);
+    if (writing->message->envelope.dead_cause != DEAD_NOT)
+        put_death(writing);
     store_u32(out->data, __builtin_bswap32((uint32_t)writing->count));
     if (writing->count > 0)
         writing->shown->properties = buffer_slice(out);

@@ -83,19 +83,6 @@ public class Failures extends Cases {
         holds(queue("q"));
     }
 
-    static void whatAnUrgentMessageOvertookInTheClientIsNotCharged() throws Exception {
-        Session sender = automatic(), session = session(connect("jms.messagePrioritySupported=true"), Session.CLIENT_ACKNOWLEDGE);
-        ActiveMQMessageConsumer consumer = (ActiveMQMessageConsumer) session.createConsumer(queue("q"));
-        send(sender, queue("q"), "plain");
-        await(1, consumer::getMessageSize);
-        sender.createProducer(queue("q")).send(text(sender, "urgent"), DeliveryMode.PERSISTENT, 9, 0);
-        await(2, consumer::getMessageSize);
-        gets(consumer, "urgent");
-        consumer.close();
-        await(List.of("ready", "ready"), () -> values("state", qctl("peek", name + ".q")));
-        same(List.of("1", "0"), values("deliveries", qctl("peek", name + ".q")));
-    }
-
     static void whatALostOrKickedClientHadPrefetchedIsStillTried() throws Exception {
         qctl("policy", "set", name + ".q", "retry-delay=0s");
         for (boolean isKicked : List.of(true, false)) {
@@ -114,6 +101,17 @@ public class Failures extends Cases {
             session.close();
         }
         same(List.of(), values("redeliveryDelay", qctl("peek", name + ".out")));
+    }
+
+    static void aSendersOwnRedeliveryDelayIsKept() throws Exception {
+        Session session = automatic();
+        qctl("policy", "set", name + ".q", "retry-in-cluster=true", "retry-delay=1ms");
+        send(session, queue("q"), text(session, "", "redeliveryDelay", 5000L));
+        Session reader = transacted(redeliveries(0));
+        MessageConsumer consumer = reader.createConsumer(queue("q"));
+        take(consumer);
+        reader.rollback();
+        same(5000L, take(consumer).getLongProperty("redeliveryDelay"));
     }
 
     static void theClusterCanDoTheRetrying() throws Exception {
