@@ -76,7 +76,7 @@ def three(make_shared_cluster):
 
 
 @pytest.mark.parametrize("case, form", [
-    *((case, "{}") for case in cases_of("Messages", "Consumers", "Failures", "Xa")),
+    *((case, "{}") for case in cases_of("Messages", "Consumers", "Priorities", "Failures", "Xa")),
     *((case, "failover:({})") for case in cases_of("Failures", "Xa"))])
 def test_through_a_follower(jvm, three, make_cluster, case, form):
     urls = [form.format(url_of(node)) for node in three.followers()]

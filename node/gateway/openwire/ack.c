@@ -7,7 +7,7 @@
  *     otherwise:   (silence);     redelivered;               poison
  *
  * Each is recorded as one attempt, and the message stays held until the poison. */
-#include "node/gateway/openwire/consumer.h"
+#include "node/gateway/openwire/ack_range.h"
 
 #include <stdlib.h>
 
@@ -44,10 +44,8 @@ static void note_failure(const struct openwire_consumer *consumer,
 /* ---- MessageAck ---- */
 
 struct openwire_acking {
-    const struct openwire_message_ack *ack;
-    struct openwire_consumer *consumer;
+    struct openwire_range range;
     struct openwire_transaction *transaction;
-    uint64_t first, last;
     uint64_t checked_branch; /* The serial of the earlier transaction that was last named. */
     bool is_stale;           /* The ack names a delivery that has ended. */
     bool tried_again;        /* A poison that follows more than one try. */
@@ -84,8 +82,8 @@ static void take_redelivered(struct openwire_consumer *consumer, struct openwire
 static void take_poison(const struct openwire_acking *acking, struct openwire_dispatch *dispatch)
 {
     if (dispatch->is_fresh && acking->tried_again)
-        note_failure(acking->consumer, dispatch, retried);
-    settle(acking->consumer, dispatch,
+        note_failure(acking->range.consumer, dispatch, retried);
+    settle(acking->range.consumer, dispatch,
            (struct gateway_settle){.how = QC_GIVE_UP |
                                           (dispatch->is_rolled_back ? QC_SAME_ATTEMPT : 0),
                                    .reason = acking->reason});
@@ -98,29 +96,28 @@ static void take_transacted(struct openwire_acking *acking, struct openwire_disp
     if (dispatch->transaction == transaction->serial)
         return;
     if (dispatch->transaction) {
-        acking->is_stale |= dispatch->sequence == acking->last;
+        acking->is_stale |= dispatch->sequence == acking->range.last;
         if (dispatch->transaction != acking->checked_branch)
-            openwire_check_earlier_branch(acking->consumer, dispatch->transaction, transaction);
+            openwire_check_earlier_branch(acking->range.consumer, dispatch->transaction,
+                                          transaction);
         acking->checked_branch = dispatch->transaction;
         return;
     }
     acking->is_stale |=
-        !settle(acking->consumer, dispatch,
+        !settle(acking->range.consumer, dispatch,
                 (struct gateway_settle){.how = QC_ACK, .transaction = transaction->open});
     dispatch->transaction = transaction->serial;
     put_raw(&transaction->acked,
-            &(struct openwire_acked){acking->consumer->key, dispatch->sequence},
+            &(struct openwire_acked){acking->range.consumer->key, dispatch->sequence},
             sizeof(struct openwire_acked));
 }
 
 static void take(struct openwire_acking *acking, struct openwire_dispatch *dispatch)
 {
-    struct openwire_consumer *consumer = acking->consumer;
-    uint8_t kind = acking->ack->kind;
+    struct openwire_consumer *consumer = acking->range.consumer;
+    uint8_t kind = acking->range.kind;
     openwire_mark_seen(consumer, dispatch);
-    if (consumer->is_browser) {
-        openwire_drop_dispatch(consumer, dispatch);
-    } else if (acking->transaction) {
+    if (acking->transaction) {
         take_transacted(acking, dispatch);
     } else if (kind == OPENWIRE_ACK_REDELIVERED && !dispatch->transaction) {
         take_redelivered(consumer, dispatch);
@@ -135,36 +132,31 @@ static void take(struct openwire_acking *acking, struct openwire_dispatch *dispa
     }
 }
 
-static uint64_t count_range(const struct openwire_acking *acking)
-{
-    uint64_t count = 0;
-    for (const struct openwire_dispatch *each =
-             openwire_next_dispatch(acking->consumer, acking->first);
-         each && each->sequence <= acking->last;
-         each = openwire_next_dispatch(acking->consumer, each->sequence + 1))
-        count++;
-    return count;
-}
-
-/* A client that reorders its messages may name a range with others in it. Only its two ends are
- * then certain, and the rest come again rather than be lost. A lazy ack on a topic is exempt, since
- * it does not count the messages whose listener failed. */
 static void take_range(struct openwire_acking *acking)
 {
-    const struct openwire_message_ack *ack = acking->ack;
-    bool only_ends = ack->first.type && acking->first < acking->last &&
-                     ack->kind != OPENWIRE_ACK_DELIVERED && !acking->consumer->is_browser &&
-                     !(acking->consumer->has_topic && ack->kind == OPENWIRE_ACK_STANDARD) &&
-                     count_range(acking) > (uint64_t)ack->count;
+    struct openwire_range *range = &acking->range;
+    openwire_range_resolve(range);
     struct openwire_dispatch *each;
-    for (uint64_t next = acking->first; (each = openwire_next_dispatch(acking->consumer, next)) &&
-                                        each->sequence <= acking->last;) {
+    for (uint64_t next = range->from;
+         (each = openwire_next_dispatch(range->consumer, next)) && each->sequence <= range->to;) {
         next = each->sequence + 1;
-        if (!only_ends || each->sequence == acking->first || each->sequence == acking->last)
+        enum openwire_evidence evidence = openwire_range_evidence(range, each);
+        each->is_in_doubt |= evidence == EVIDENCE_IN_RANGE;
+        if (evidence >= range->needed)
             take(acking, each);
+        else if (range->kind == OPENWIRE_ACK_POISON && evidence >= EVIDENCE_NONE)
+            each->may_be_poisoned |= !range->is_complete;
         else if (acking->transaction && !each->transaction)
             acking->is_stale = true;
     }
+}
+
+/* A browser's ack covers all up to its last message. */
+static void take_browsed(struct openwire_consumer *browser, uint64_t last)
+{
+    for (struct openwire_dispatch *each;
+         (each = openwire_next_dispatch(browser, 0)) && each->sequence <= last;)
+        openwire_drop_dispatch(browser, each);
 }
 
 static bool is_ours(const struct openwire_connection *connection, uint64_t sequence)
@@ -181,27 +173,29 @@ bool openwire_acknowledge(struct openwire_command *command)
     uint64_t last = (uint64_t)ack->last.broker_sequence,
              first = (uint64_t)ack->first.broker_sequence;
     bool is_stale = !is_ours(connection, last) || (ack->first.type && !is_ours(connection, first));
-    if (ack->kind == OPENWIRE_ACK_INDIVIDUAL || is_stale)
-        first = last;
+    bool is_single = ack->kind == OPENWIRE_ACK_INDIVIDUAL || is_stale || ack->count < 1;
+    struct openwire_consumer *consumer =
+        openwire_find_consumer(connection, openwire_key(&ack->consumer));
     struct openwire_acking acking = {
-        .ack = ack,
-        .consumer = openwire_find_consumer(connection, openwire_key(&ack->consumer)),
-        .first = lesser(first, last),
-        .last = greater(first, last),
+        .range = {consumer, ack->kind, .first = is_single ? last : first, .last = last,
+                  .count = is_single ? 1 : (uint64_t)ack->count},
         .is_stale = is_stale,
     };
     bool is_done = ack->kind == OPENWIRE_ACK_STANDARD || ack->kind == OPENWIRE_ACK_INDIVIDUAL;
-    if (acking.consumer && acking.consumer->is_browser)
-        acking.first = 0;
-    else if (is_done && !openwire_transaction_of(command, &ack->transaction, &acking.transaction))
+    if (is_done && !(consumer && consumer->is_browser) &&
+        !openwire_transaction_of(command, &ack->transaction, &acking.transaction))
         return false;
+    acking.range.is_transacted = acking.transaction != NULL;
     char *cause = openwire_copy_string(ack->cause.text);
     read_poison(&acking, cause);
-    if (acking.consumer && is_ours(connection, last)) {
-        take_range(&acking);
-        openwire_refill(acking.consumer);
+    if (consumer && is_ours(connection, last)) {
+        if (consumer->is_browser)
+            take_browsed(consumer, last);
+        else
+            take_range(&acking);
+        openwire_refill(consumer);
     }
-    if (acking.transaction && (acking.is_stale || !acking.consumer))
+    if (acking.transaction && (acking.is_stale || !consumer))
         gateway_add_stale_ack(acking.transaction->open);
     free(cause);
     return openwire_finish(command);
@@ -246,12 +240,13 @@ void openwire_return_seen(struct openwire_consumer *consumer, int64_t last_seen)
         if (each->transaction || each->has_failed)
             continue;
         bool came_before = each->sequence <= seen_through;
-        if (each->is_seen || (came_before && each->priority >= seen_priority))
+        if ((each->is_seen && !each->is_in_doubt) ||
+            (came_before && each->priority >= seen_priority))
             settle(consumer, each,
                    (struct gateway_settle){.how = QC_ROLLBACK,
                                            .reason = "the consumer closed without acknowledging it",
                                            .at_once = true});
-        else if (came_before || last_seen == OPENWIRE_SEEN_UNKNOWN)
+        else if (each->is_seen || came_before || last_seen == OPENWIRE_SEEN_UNKNOWN)
             settle(consumer, each, (struct gateway_settle){.how = QC_RELEASE});
     }
 }

@@ -47,8 +47,8 @@ struct openwire_consumer *openwire_consumer_of(const struct openwire_connection 
 
 static uint64_t wanted_credit(const struct openwire_consumer *consumer)
 {
-    return greater(consumer->prefetch - lesser(consumer->unseen, consumer->prefetch),
-                   consumer->pull != 0);
+    uint64_t waiting = consumer->unseen - lesser(consumer->acked_in_doubt, consumer->unseen);
+    return greater(consumer->prefetch - lesser(waiting, consumer->prefetch), consumer->pull != 0);
 }
 
 /* Credit goes through the log, so it is given in quarters of the window. The client reports what it

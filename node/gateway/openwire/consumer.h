@@ -14,6 +14,8 @@ struct openwire_dispatch {
     bool is_fresh;       /* Its redelivery count is 0, as far as the client has said. */
     bool has_failed;     /* An attempt has been recorded. */
     bool is_rolled_back; /* That was at a rollback, which the client may yet report in an ack. */
+    bool is_in_doubt;    /* It lay within an ack's range, but the client may have passed it over. */
+    bool may_be_poisoned; /* The client has given up on messages that could not be identified. */
 };
 
 struct openwire_consumer {
@@ -30,6 +32,7 @@ struct openwire_consumer {
 
     struct btree dispatches; /* By sequence. */
     uint64_t prefetch, unseen;
+    uint64_t acked_in_doubt; /* How many dispatches were acked, and could not be identified. */
 
     uint64_t pull;        /* The serial of the pull that awaits its answer, or 0. */
     uint64_t pull_end_ms; /* While it is among the pulling consumers. */
