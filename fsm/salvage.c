@@ -11,8 +11,9 @@
 static void keep_unplaced(struct fsm *fsm, const struct message *message)
 {
     struct queue *queue = queue_find(fsm, slice_of(SALVAGE_QUEUE));
-    queue_enqueue(fsm, queue != NULL ? queue : queue_create(fsm, slice_of(SALVAGE_QUEUE), NULL),
-                  copy_of(message, fsm->ref, fsm_message_id(fsm, fsm->ref), fsm->now_ms));
+    queue_enqueue(
+        fsm, queue != NULL ? queue : queue_create(fsm, slice_of(SALVAGE_QUEUE), NULL),
+        copy_of(message, fsm->version, fsm->ref, fsm_message_id(fsm, fsm->ref), fsm->now_ms));
 }
 
 /* A message that a restore stored has no destination in its own record. */

@@ -1,7 +1,7 @@
 #include "wire/message.h"
 
 #include "wire/base/text.h"
-#include "wire/field.h"
+#include "wire/base/units.h"
 #include "wire/limits.h"
 
 /* The bits that say which parts follow. Header h has HAS_FIRST_HEADER << h. */
@@ -100,6 +100,34 @@ struct slice message_dedupe_id(const struct message *message)
         return id;
     id = field_string(message->properties, "_HQ_DUPL_ID");
     return id.size ? id : field_string(message->properties, "_AMQ_DUPL_ID");
+}
+
+bool property_group_sequence(const struct field *property, int32_t *sequence)
+{
+    if (!slice_is(property->name, PROPERTY_GROUP_SEQUENCE))
+        return false;
+    int64_t number = property->integer;
+    if (property->type != FIELD_INTEGER) {
+        struct slice digits = property->bytes;
+        bool is_negative = text_take_prefix(&digits, "-");
+        uint64_t count;
+        if (!units_parse_count(digits, &count) || count > UINT32_MAX)
+            return false;
+        number = is_negative ? -(int64_t)count : (int64_t)count;
+    }
+    if (number != (int32_t)number)
+        return false;
+    *sequence = (int32_t)number;
+    return true;
+}
+
+bool message_closes_group(const struct message *message)
+{
+    struct field property;
+    int32_t sequence;
+    return message->headers[HEADER_GROUP].size > 0 &&
+           field_find(message->properties, slice_of(PROPERTY_GROUP_SEQUENCE), &property) &&
+           property_group_sequence(&property, &sequence) && sequence < 0;
 }
 
 static bool is_plain_text(struct slice text)

@@ -5,6 +5,7 @@
 
 #include "wire/base/bytes.h"
 #include "wire/base/problem.h"
+#include "wire/field.h"
 
 enum { MESSAGE_VERSION = 1, MESSAGE_DEFAULT_PRIORITY = 4 };
 
@@ -54,5 +55,12 @@ bool message_check(const struct message *message, struct problem *problem);
 /* The header, or else the property _HQ_DUPL_ID or _AMQ_DUPL_ID; empty for none. */
 struct slice message_dedupe_id(const struct message *message);
 bool property_is_dedupe_id(struct slice name);
+
+#define PROPERTY_GROUP_SEQUENCE "JMSXGroupSeq"
+
+/* False unless it is that property, with a 32-bit integer or the text of one. */
+bool property_group_sequence(const struct field *property, int32_t *sequence);
+/* Whether it has a group and a negative sequence. */
+bool message_closes_group(const struct message *message);
 
 #endif

@@ -132,7 +132,7 @@ static bool mend(struct task *task, const struct send *old, const struct message
         stored.encoded = get_rest(&in);
         if (!task_flag(task, "dry_run"))
             put_raw(&task->messages, &stored, sizeof stored);
-        put_varint(&task->plan, copy_of(&mended, 0, 0, 0).size);
+        put_varint(&task->plan, copy_of(&mended, task->fsm->version, 0, 0, 0).size);
     }
     buffer_release(&properties);
     return good && task_passed(task, task->log->check_room(task->log->context, task->made.size,
@@ -207,7 +207,7 @@ bool change_edit(struct task *task, const struct change *change)
         struct send send;
         INVARIANT(change->admin->count == 1 && record_message(change->admin->records[0], &send));
         uint64_t ref = change->admin->first_ref;
-        struct copy mended = copy_of(&send.message, ref, fsm_message_id(fsm, ref), 0);
+        struct copy mended = copy_of(&send.message, fsm->version, ref, fsm_message_id(fsm, ref), 0);
         queue_replace(fsm, queue, sort_key, &mended, change->session);
         put_id(task, "id", mended.id);
     }

@@ -207,8 +207,9 @@ static bool load_message(struct loader *loader, struct reader *in)
     size_t at = loader->messages++;
     struct send send;
     return at < loader->admin->count && record_message(loader->admin->records[at], &send) &&
-           load_copy(loader, get_rest(in),
-                     copy_of(&send.message, loader->admin->first_ref + at, 0, 0));
+           load_copy(
+               loader, get_rest(in),
+               copy_of(&send.message, loader->fsm->version, loader->admin->first_ref + at, 0, 0));
 }
 
 static bool load_repeat(struct loader *loader, struct reader *in)

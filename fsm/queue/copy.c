@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+/* The flags are a varint, which for those of 1.0.0 is the byte that it wrote. */
 enum {
     IS_ISOLATED = 1,
     IS_NON_PERSISTENT = 2,
@@ -11,6 +12,7 @@ enum {
     HAS_COUNTS = 32,
     HAS_LOGGED_ATTEMPTS = 64,
     IS_FIRST_OF_GROUP = 128,
+    CLOSES_GROUP = 256,
 };
 
 uint64_t name_hash(struct slice name)
@@ -19,7 +21,8 @@ uint64_t name_hash(struct slice name)
     return hash != 0 ? hash : 1;
 }
 
-struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id, uint64_t timestamp_ms)
+struct copy copy_of(const struct message *message, enum cluster_version version, uint64_t ref,
+                    uint64_t id, uint64_t timestamp_ms)
 {
     size_t size = message->body.size + message->properties.size + message_headers_size(message);
     struct slice group = message->headers[HEADER_GROUP];
@@ -31,7 +34,9 @@ struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id, ui
                          .timestamp_ms = timestamp_ms,
                          .group = group.size > 0 ? name_hash(group) : 0,
                          .size = (uint32_t)size,
-                         .non_persistent = message->non_persistent};
+                         .non_persistent = message->non_persistent,
+                         .closes_group = group.size > 0 && version >= VERSION_1_1 &&
+                                         message_closes_group(message)};
 }
 
 struct copy copy_afresh(const struct copy *copy)
@@ -44,7 +49,8 @@ struct copy copy_afresh(const struct copy *copy)
                          .attempts_ref = copy->attempts_ref,
                          .attempts_size = copy->attempts_size,
                          .size = copy->size,
-                         .non_persistent = copy->non_persistent};
+                         .non_persistent = copy->non_persistent,
+                         .closes_group = copy->closes_group};
 }
 
 struct envelope copy_envelope(const struct copy *copy, int64_t wall_offset_ms)
@@ -78,12 +84,14 @@ void copy_put(struct buffer *out, const struct copy *copy)
     put_u8(out, copy->state);
     put_u8(out, copy->shared_failures);
     bool has_counts = copy->shared_losses | copy->isolated_retries | copy->refused_commits;
-    put_u8(out, (uint8_t)((copy->isolated ? IS_ISOLATED : 0) |
+    put_varint(out,
+               (unsigned)((copy->isolated ? IS_ISOLATED : 0) |
                           (copy->non_persistent ? IS_NON_PERSISTENT : 0) |
                           (copy->history ? HAS_HISTORY : 0) | (copy->returned ? IS_RETURNED : 0) |
                           (copy->excused ? IS_EXCUSED : 0) | (has_counts ? HAS_COUNTS : 0) |
                           (copy->attempts_ref ? HAS_LOGGED_ATTEMPTS : 0) |
-                          (copy->first_of_group ? IS_FIRST_OF_GROUP : 0)));
+                          (copy->first_of_group ? IS_FIRST_OF_GROUP : 0) |
+                          (copy->closes_group ? CLOSES_GROUP : 0)));
     if (has_counts) {
         put_u8(out, copy->shared_losses);
         put_u8(out, copy->isolated_retries);
@@ -110,12 +118,13 @@ void copy_get(struct reader *in, struct copy *copy)
     copy->deliveries = (uint32_t)get_varint(in);
     copy->state = get_u8(in);
     copy->shared_failures = get_u8(in);
-    uint8_t flags = get_u8(in);
+    uint64_t flags = get_varint(in);
     copy->isolated = flags & IS_ISOLATED;
     copy->non_persistent = flags & IS_NON_PERSISTENT;
     copy->returned = flags & IS_RETURNED;
     copy->excused = flags & IS_EXCUSED;
     copy->first_of_group = flags & IS_FIRST_OF_GROUP;
+    copy->closes_group = flags & CLOSES_GROUP;
     if (flags & HAS_COUNTS) {
         copy->shared_losses = get_u8(in);
         copy->isolated_retries = get_u8(in);

@@ -4,6 +4,7 @@
 
 #include "fsm/queue/history.h"
 #include "wire/message.h"
+#include "wire/version.h"
 
 /* A sort key names a copy for as long as it is in its queue, and sort keys rise in delivery order.
  * Its top bits are the priority class, which is 0 for the highest priority; the rest is a number
@@ -58,8 +59,9 @@ struct copy {
     uint8_t isolated_retries; /* Isolated deliveries that failed with another consumer's. */
     uint8_t refused_commits;  /* In a row; they set its back-off. */
     bool isolated : 1, non_persistent : 1;
-    bool returned : 1;       /* An application has seen it in a delivery that was not counted. */
-    bool excused : 1;        /* The cluster has refused the commit of its present delivery. */
+    bool returned : 1; /* An application has seen it in a delivery that was not counted. */
+    bool excused : 1;  /* The cluster has refused the commit of its present delivery. */
+    bool closes_group : 1;
     bool first_of_group : 1; /* As in its envelope. It is kept only while the copy is held. */
 };
 
@@ -68,8 +70,8 @@ uint64_t name_hash(struct slice name);
 
 /* Makes a copy of `message` for queue_enqueue, with its priority class, group, size and
  * persistence. */
-struct copy copy_of(const struct message *message, uint64_t ref, uint64_t id,
-                    uint64_t timestamp_ms);
+struct copy copy_of(const struct message *message, enum cluster_version version, uint64_t ref,
+                    uint64_t id, uint64_t timestamp_ms);
 
 static inline bool copy_is_dead(const struct copy *copy)
 {

@@ -113,7 +113,7 @@ static void put_row(struct btree *tree, const struct copy *copy)
     cell.history = copy->history;
     uint8_t small[sizeof(uint64_t)] = {
         (uint8_t)(copy->state | copy->non_persistent << 3 | copy->isolated << 4 |
-                  copy->returned << 5 | copy->excused << 6),
+                  copy->returned << 5 | copy->excused << 6 | copy->closes_group << 7),
         copy->shared_failures, copy->shared_losses, copy->isolated_retries, copy->refused_commits};
     uint64_t row[PACKED_COLUMNS_MAX] = {
         [COLUMN_SORT_KEY] = copy->sort_key,
@@ -157,6 +157,7 @@ static void copy_from_row(const uint64_t *row, struct copy *copy)
                           .isolated = small[0] >> 4 & 1,
                           .returned = small[0] >> 5 & 1,
                           .excused = small[0] >> 6 & 1,
+                          .closes_group = small[0] >> 7 & 1,
                           .shared_failures = small[1],
                           .shared_losses = small[2],
                           .isolated_retries = small[3],

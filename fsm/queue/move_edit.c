@@ -52,6 +52,7 @@ void queue_replace(struct fsm *fsm, struct queue *queue, uint64_t sort_key,
     copy.ref = mended->ref;
     copy.id = mended->id;
     copy.size = mended->size;
+    copy.closes_group = mended->closes_group;
 
     char note[LIMIT_REASON];
     snprintf(note, sizeof note, "replaces %" PRIx64 "%s%.*s", old.id,

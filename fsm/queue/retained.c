@@ -5,7 +5,14 @@
 #include <stdlib.h>
 
 /* A row's first byte has its end_kind in the lowest two bits. */
-enum { KIND_MASK = 3, IS_NON_PERSISTENT = 4, HAS_NAMES = 8, HAS_GROUP = 16, HAS_DETAILS = 32 };
+enum {
+    KIND_MASK = 3,
+    IS_NON_PERSISTENT = 4,
+    HAS_NAMES = 8,
+    HAS_GROUP = 16,
+    HAS_DETAILS = 32,
+    CLOSES_GROUP = 64,
+};
 
 enum { BLOCK_OVERHEAD = 192 };
 
@@ -87,7 +94,7 @@ static void put_row(struct retained_block *block, const struct retained_copy *ro
                    copy->attempts_ref != 0 || row->history.size > 0;
     put_u8(out, (uint8_t)(row->end.kind | (copy->non_persistent ? IS_NON_PERSISTENT : 0) |
                           (names ? HAS_NAMES : 0) | (copy->group ? HAS_GROUP : 0) |
-                          (details ? HAS_DETAILS : 0)));
+                          (details ? HAS_DETAILS : 0) | (copy->closes_group ? CLOSES_GROUP : 0)));
     put_varint(out, row->number - block->number);
     put_varint(out, row->ended_ms - block->ended_ms);
     put_difference(out, copy->ref, block->ref);
@@ -128,6 +135,7 @@ static void get_row(struct reader *in, struct retained_copy *row)
         row->end.user = get_bytes(in);
     }
     copy->group = flags & HAS_GROUP ? get_u64(in) : 0;
+    copy->closes_group = flags & CLOSES_GROUP;
     bool details = flags & HAS_DETAILS;
     row->end.cause = details ? (enum dead_cause)get_u8(in) : DEAD_NOT;
     copy->state = details ? get_u8(in) : COPY_READY;

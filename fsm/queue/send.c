@@ -184,8 +184,8 @@ static enum refusal check_send(struct send_check *check, struct send_operation *
                           check->problem) != REFUSAL_NONE)
         return REFUSAL_DENIED;
     const struct message *message = &operation->send.message;
-    operation->copy =
-        copy_of(message, operation->ref, fsm_message_id(fsm, operation->ref), fsm_wall_ms(fsm));
+    operation->copy = copy_of(message, fsm->version, operation->ref,
+                              fsm_message_id(fsm, operation->ref), fsm_wall_ms(fsm));
     operation->verdict = (struct duplicate_verdict){.dedupe_id = message_dedupe_id(message)};
     operation->first_route = route_total(fsm);
     enum refusal refusal =
@@ -263,8 +263,8 @@ static bool send_directly(struct fsm *fsm, struct session *session, struct slice
         (session->user.size > 0 &&
          rights_check_send(fsm, session, send.destination, false, problem) != REFUSAL_NONE))
         return false;
-    struct copy copy =
-        copy_of(&send.message, fsm->ref, fsm_message_id(fsm, fsm->ref), fsm_wall_ms(fsm));
+    struct copy copy = copy_of(&send.message, fsm->version, fsm->ref, fsm_message_id(fsm, fsm->ref),
+                               fsm_wall_ms(fsm));
     if (!queue_has_room(fsm, queue, 1, copy.size) ||
         !remember_if_new(fsm, queue, &send.message, copy.id))
         return false;

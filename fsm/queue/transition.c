@@ -209,6 +209,16 @@ static void make_ready_again(struct fsm *fsm, struct queue *queue, uint64_t sort
     transition_make_ready(fsm, queue, &copy);
 }
 
+/* Whether the group loses its owner now that `copy` has left, and `head` is its oldest. An owner
+ * that still holds some of it keeps it: a JMS program may wait for more before it acks those. */
+static bool frees_group(const struct queue *queue, const struct copy *copy, uint64_t head)
+{
+    bool is_closed = copy->closes_group &&
+                     (head == NEVER || sort_key_arrival(head) > sort_key_arrival(copy->sort_key));
+    return (is_closed || (head == NEVER && queue->derived.owners.count > LIMIT_IDLE_GROUPS)) &&
+           !is_held_by_another(queue, copy->group, NULL);
+}
+
 void transition_leave_queue(struct fsm *fsm, struct queue *queue, const struct copy *copy)
 {
     LIST_EACH(link, &queue->derived.passing_consumers)
@@ -221,11 +231,10 @@ void transition_leave_queue(struct fsm *fsm, struct queue *queue, const struct c
         return;
     uint64_t head = group_head(queue, copy->group);
     struct copy next;
-    if (head == NEVER && queue->derived.owners.count > LIMIT_IDLE_GROUPS &&
-        !is_held_by_another(queue, copy->group, NULL))
+    if (frees_group(queue, copy, head))
         forget_owner(queue, copy->group);
-    else if (head != NEVER && message_index_find(&queue->messages, head, &next) &&
-             next.state == COPY_BLOCKED)
+    if (head != NEVER && message_index_find(&queue->messages, head, &next) &&
+        next.state == COPY_BLOCKED)
         make_ready_again(fsm, queue, head);
 }
 

@@ -111,7 +111,7 @@ static struct value builtin_value(struct subject *subject, enum builtin builtin)
     case BUILTIN_GROUP:
         return text_unless_empty(message->headers[HEADER_GROUP]);
     case BUILTIN_GROUP_SEQUENCE: {
-        struct value given = property_value(subject, slice_of("JMSXGroupSeq"));
+        struct value given = property_value(subject, slice_of(PROPERTY_GROUP_SEQUENCE));
         return given.type == VALUE_UNKNOWN ? integer(0) : given;
     }
     case BUILTIN_CONTENT_TYPE:

@@ -57,6 +57,7 @@ struct gateway_connection {
     qc_client *client;
     enum gateway_phase phase;
     char id[17], temporary_prefix[64];
+    uint64_t version_deadline_ms; /* For operation_refuse_newer; 0 until that is first called. */
 
     struct io_timer *turn;
     bool turn_due;
@@ -250,6 +251,8 @@ void operation_submit(struct gateway_operation *operation);
 void operation_charge(struct gateway_operation *operation, size_t bytes);
 enum gateway_step operation_fail(struct gateway_operation *operation, qc_status status,
                                  qc_refusal refusal, const char *text);
+/* For a feature that 1.0.0 lacks, while this node takes that for the cluster's version. */
+enum gateway_step operation_refuse_newer(struct gateway_operation *operation, const char *feature);
 /* Fails with the result of the client's last call. */
 enum gateway_step operation_fail_last(struct gateway_operation *operation);
 /* The callbacks of a request whose context is an operation. */

@@ -8,13 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* How long this node may take to learn the cluster's version, as just after its start. */
-enum { VERSION_WAIT_MS = 3000 };
-
 struct gateway_logging_in {
     struct gateway_operation operation;
     char *client_id, *instance;
-    uint64_t version_deadline_ms;
 };
 
 static struct gateway_logging_in *login_of(struct gateway_operation *operation)
@@ -37,16 +33,8 @@ static enum gateway_step run_login(struct gateway_operation *operation)
                                qc_connect_async(connection->client, operation_done, operation));
     if (!login->instance)
         return STEP_STARTED;
-    if (server_version(connection->core->server) == VERSION_1_0) {
-        if (login->version_deadline_ms == 0)
-            login->version_deadline_ms = gateway_now_ms(connection) + VERSION_WAIT_MS;
-        if (gateway_now_ms(connection) < login->version_deadline_ms)
-            return STEP_RETRY;
-        struct problem problem;
-        problem_set(&problem, "%s needs every node to run 1.1.0 or later: finish the upgrade",
-                    connection->protocol->name);
-        return operation_fail(operation, QC_REFUSED, QC_REFUSAL_PROTOCOL, problem.text);
-    }
+    if (server_version(connection->core->server) == VERSION_1_0)
+        return operation_refuse_newer(operation, connection->protocol->name);
     client_on_claim_lost(connection->client, on_claim_lost, connection);
     return operation_request(operation,
                              client_claim_async(connection->client, login->client_id,

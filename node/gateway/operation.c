@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+/* How long this node may take to learn the cluster's version, as just after its start. */
+enum { VERSION_WAIT_MS = 3000 };
+
 static struct gateway_operation *operation_at(struct list *link)
 {
     return CONTAINER_OF(link, struct gateway_operation, link);
@@ -54,6 +57,18 @@ enum gateway_step operation_fail(struct gateway_operation *operation, qc_status 
     operation->result = (struct gateway_result){status, refusal, .text = gateway_copy_text(text)};
     operation->session->failures++;
     return STEP_STARTED;
+}
+
+enum gateway_step operation_refuse_newer(struct gateway_operation *operation, const char *feature)
+{
+    struct gateway_connection *connection = operation->session->connection;
+    if (connection->version_deadline_ms == 0)
+        connection->version_deadline_ms = gateway_now_ms(connection) + VERSION_WAIT_MS;
+    if (gateway_now_ms(connection) < connection->version_deadline_ms)
+        return STEP_RETRY;
+    struct problem problem;
+    problem_set(&problem, "%s needs every node to run 1.1.0 or later: finish the upgrade", feature);
+    return operation_fail(operation, QC_REFUSED, QC_REFUSAL_PROTOCOL, problem.text);
 }
 
 static enum gateway_step fail_with(struct gateway_operation *operation, const qc_result *result)

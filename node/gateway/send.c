@@ -1,6 +1,8 @@
 /* Sending a message to a queue or a topic, at once or in a transaction. */
 #include "node/gateway/internal.h"
 
+#include "client/message/message.h"
+
 struct gateway_sending {
     struct gateway_operation operation;
     struct gateway_send send;
@@ -64,6 +66,9 @@ static enum gateway_step run_send(struct gateway_operation *operation)
     struct gateway_connection *connection = operation->session->connection;
     struct gateway_sending *sending = sending_of(operation);
     const struct gateway_send *send = &sending->send;
+    if (message_closes_group(&send->message->parts) &&
+        server_version(connection->core->server) == VERSION_1_0)
+        return operation_refuse_newer(operation, "a negative " PROPERTY_GROUP_SEQUENCE);
     if (operation->stage == 0 && must_find_queue(sending))
         return operation_await(operation, operation_verb(operation, "queue.show",
                                                          QC_ARGS("queue", send->destination->name),

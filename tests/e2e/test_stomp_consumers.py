@@ -17,6 +17,14 @@ def test_a_standby_takes_over_from_an_exclusive_consumer(broker, connect, queue)
     assert [standby.receive()["body"] for _ in range(4)] == list("0123")
 
 
+def test_a_negative_sequence_closes_a_group(connect, queue):
+    owner, other = (connect().subscribe(queue, ack="auto") for _ in range(2))
+    for sequence in 1, -1, 1:
+        headers = {"destination": queue, "JMSXGroupID": "g", "JMSXGroupSeq": sequence}
+        connect().call("SEND", headers, str(sequence))
+    assert [client.receive()["body"] for client in (owner, owner, other)] == ["1", "-1", "1"]
+
+
 @pytest.mark.parametrize("header", ["activemq.noLocal", "no-local"])
 def test_no_local_leaves_out_the_connections_own_publications(connect, queue, header):
     topic = f"/topic/{queue}"

@@ -400,7 +400,7 @@ def test_each_brokers_prefetch_applies(broker, connect, queue, header, value, he
 def test_what_is_not_supported_is_refused_by_name(connect):
     headers = {
         "SEND": ["AMQ_SCHEDULED_PERIOD:5", "AMQ_SCHEDULED_CRON:* * * * *", "_AMQ_LVQ_NAME:k",
-                 "JMSXGroupSeq:-1", "JMSDeliveryMode:1", "transformation:jms-map-json",
+                 "JMSDeliveryMode:1", "transformation:jms-map-json",
                  "destination-type:MULTICAST", "expiration:soon", "x-message-ttl:5",
                  "auto-delete:true"],
         "SUBSCRIBE": ["no-local:true", "activemq.noLocal:true", "activemq.retroactive:true",

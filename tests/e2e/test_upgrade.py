@@ -10,7 +10,7 @@ from order_flows import Commands, Http, Orders, Stomp, Stream, Transactions
 from record_golden import contents, use_every_feature
 from test_disk import bodies, files_of, send
 from test_jms import greeting, login, until_closed
-from test_stomp import stomp_flags
+from test_stomp import Client, stomp_flags
 from usage import Transactor
 from web import Web, with_http
 
@@ -273,3 +273,9 @@ def test_openwire_is_refused_by_name_until_every_node_is_upgraded(make_mixed):
     node.flags += openwire_flags(node)
     replace(node, NEW)
     assert b"OpenWire needs every node to run 1.1.0" in until_closed(node, greeting() + login("a"))
+
+
+def test_closing_a_group_over_stomp_is_refused_by_name_until_then(make_mixed):
+    node = make_mixed(OLD, NEW, NEW).node(2)
+    closing = {"destination": "/queue/a", "JMSXGroupID": "g", "JMSXGroupSeq": -1}
+    assert "JMSXGroupSeq needs every node to run 1.1.0" in str(Client(node).ask("SEND", closing))

@@ -37,7 +37,6 @@ void openwire_message_room_release(struct openwire_message_room *room);
 #define OPENWIRE_DEAD_ID "dead_id"
 #define OPENWIRE_DEAD_REASON "dlqDeliveryFailureCause"
 #define OPENWIRE_DEAD_EXPIRATION "originalExpiration"
-#define OPENWIRE_GROUP_SEQUENCE "JMSXGroupSeq"
 /* The property by which ActiveMQ's redelivery plugin marks its retries. Ours is a long of 0. */
 #define OPENWIRE_RETRY_MARK "redeliveryDelay"
 

@@ -371,7 +371,7 @@ static bool read_headers(struct openwire_reading *reading)
         qc_message_set_header(message, QC_CONTENT_TYPE, openwire_content_type(sent->head.type));
     if (sent->group_sequence != 0)
         add_property(reading,
-                     &(struct field){slice_of(OPENWIRE_GROUP_SEQUENCE), FIELD_INTEGER,
+                     &(struct field){slice_of(PROPERTY_GROUP_SEQUENCE), FIELD_INTEGER,
                                      .integer = sent->group_sequence},
                      JAVA_INT);
     read_expiration(sent, reading->send);

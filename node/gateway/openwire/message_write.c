@@ -7,7 +7,6 @@
 #include "wire/annotation.h"
 #include "wire/base/alloc.h"
 #include "wire/base/text.h"
-#include "wire/base/units.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -117,24 +116,13 @@ static enum java_tag tag_for(const struct field *field, int width)
     return width != JAVA_LONG && integer == (int32_t)integer ? JAVA_INT : JAVA_LONG;
 }
 
-static bool read_group_sequence(const struct field *field, int32_t *sequence)
-{
-    uint64_t number = (uint64_t)field->integer;
-    if (!slice_is(field->name, OPENWIRE_GROUP_SEQUENCE) ||
-        (field->type != FIELD_INTEGER && !units_parse_count(field->bytes, &number)) ||
-        (int64_t)number != (int32_t)number)
-        return false;
-    *sequence = (int32_t)number;
-    return true;
-}
-
 static void put_fields(struct openwire_writing *writing, struct slice fields, struct slice widths)
 {
     struct reader in = reader_of(fields), width = reader_of(widths);
     for (struct field field; field_next(&in, &field);) {
         enum java_tag tag = tag_for(&field, get_u8(&width) - '0');
         if (!message_hides_property(field.name) &&
-            !read_group_sequence(&field, &writing->shown->group_sequence))
+            !property_group_sequence(&field, &writing->shown->group_sequence))
             put_entry(writing, field.name,
                       &(struct java_value){tag, field.integer, field.real, field.bytes});
     }

@@ -31,7 +31,6 @@ enum stomp_meaning {
     TIME_TO_LIVE,
     DELAY,
     DELIVER_AT,
-    GROUP_SEQUENCE,
 };
 
 /* The commonest headers come first, and then all that are TEXT. */
@@ -76,7 +75,6 @@ static const struct stomp_known_header {
     {.name = "AMQ_SCHEDULED_REPEAT", FRAMING},
     {.name = "AMQ_SCHEDULED_PERIOD", FRAMING},
     {.name = "AMQ_SCHEDULED_CRON", FRAMING},
-    {.name = "JMSXGroupSeq", GROUP_SEQUENCE},
     {"JMSCorrelationID", TEXT_ALIAS, QC_CORRELATION_ID},
     {"JMSType", TEXT_ALIAS, QC_TYPE},
     {.name = "JMSReplyTo", FRAMING},
@@ -111,7 +109,7 @@ static const struct stomp_known_header *look_up(struct slice name)
 static bool would_pose_as_header(const char *property)
 {
     enum stomp_meaning meaning = look_up(text_trim(slice_of(property)))->meaning;
-    return meaning != PROPERTY && meaning != DEATH && meaning != GROUP_SEQUENCE;
+    return meaning != PROPERTY && meaning != DEATH;
 }
 
 /* ---- SEND ---- */
@@ -155,13 +153,6 @@ static bool read_header(const struct stomp_header *header, qc_message *message,
 {
     const struct stomp_known_header *kind = look_up(slice_of(header->name));
     switch (kind->meaning) {
-    case GROUP_SEQUENCE:
-        if (header->value[0] == '-')
-            return problem_set(problem,
-                               "a negative JMSXGroupSeq would close the group, which stays "
-                               "with its consumer here: leave it out");
-        read_property(message, header);
-        break;
     case PROPERTY:
         read_property(message, header);
         break;

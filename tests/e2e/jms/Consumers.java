@@ -89,6 +89,16 @@ public class Consumers extends Cases {
         holds(queue("q"));
     }
 
+    static void aNegativeSequenceClosesAGroup() throws Exception {
+        Session session = automatic();
+        MessageConsumer owner = session.createConsumer(queue("q")), next = session.createConsumer(queue("q"));
+        for (int sequence : List.of(0, -1))
+            send(session, queue("q"), text(session, "old", "JMSXGroupID", "g", "JMSXGroupSeq", sequence));
+        same(-1, gets(owner, "old", "old").getIntProperty("JMSXGroupSeq"));
+        send(session, queue("q"), text(session, "new", "JMSXGroupID", "g"));
+        same(true, gets(next, "new").getBooleanProperty("JMSXGroupFirstForConsumer"));
+    }
+
     static void wildcardsAndCompositesFindTheirQueues() throws Exception {
         Session session = automatic();
         send(session, queue("in.old"), "old");

@@ -116,6 +116,86 @@ static void a_group_does_not_move_while_any_of_it_is_held(void **state)
     }
 }
 
+static void send_closing(struct fixture_client *client, const char *body)
+{
+    struct buffer properties = {0};
+    field_put_integer(&properties, PROPERTY_GROUP_SEQUENCE, -1);
+    struct message message = message_with_header(body, HEADER_GROUP, "g");
+    message.properties = buffer_slice(&properties);
+    step_send_message(client, "q", message);
+    buffer_release(&properties);
+}
+
+static void a_closed_group_moves_once_its_last_message_is_settled(void **state)
+{
+    struct fixture_client *owner = consumer_with(state, 0, 9), *next = consumer_with(state, 0, 9);
+    send_group(owner, "a");
+    send_closing(owner, "last");
+    send_group(owner, "bc");
+    step_ack(owner, step_expect(owner, "a"));
+    step_roll_back(owner, step_expect(owner, "last"), "later");
+    fixture_advance(*state, SECOND);
+    const struct fixture_delivery *last = step_expect(owner, "last");
+    assert_null(fixture_take(next));
+    step_ack(owner, last);
+    step_ack(next, step_expect(next, "b"));
+    step_expect(next, "c");
+}
+
+static void an_owner_that_has_gone_past_the_close_keeps_the_group(void **state)
+{
+    struct fixture_client *owner = consumer_with(state, CONSUME_WHOLE_GROUPS, 9);
+    struct fixture_client *next = consumer_with(state, CONSUME_WHOLE_GROUPS, 9);
+    send_closing(owner, "last");
+    send_group(owner, "a");
+    step_ack(owner, step_expect(owner, "last"));
+    send_closing(owner, "end");
+    step_ack(owner, step_expect(owner, "a"));
+    step_ack(owner, step_expect(owner, "end"));
+    send_group(owner, "b");
+    assert_true(step_expect(next, "b")->envelope.first_of_group);
+}
+
+static void a_close_that_is_purged_before_its_turn_moves_nothing(void **state)
+{
+    struct fixture_client *owner = consumer_with(state, 0, 9), *next = consumer_with(state, 0, 9);
+    send_group(owner, "a");
+    send_closing(owner, "last");
+    send_group(owner, "b");
+    assert_int_equal(
+        fixture_call(next, "queue.purge", "queue", "q", "selector", "JMSXGroupSeq < 0", NULL),
+        REFUSAL_NONE);
+    step_ack(owner, step_expect(owner, "a"));
+    step_expect(owner, "b");
+}
+
+static void a_close_that_is_redriven_or_replayed_closes_again(void **state)
+{
+    struct fixture_client *clients[] = {consumer_with(state, 0, 9), consumer_with(state, 0, 9)};
+    step_policy(clients[0], "q", "retain", "1h");
+    send_closing(clients[0], "last");
+    step_reject(clients[0], step_expect(clients[0], "last"));
+    assert_int_equal(fixture_call(clients[0], "redrive", "queue", "DLQ.q", NULL), REFUSAL_NONE);
+    step_ack(clients[1], step_expect(clients[1], "last"));
+    assert_int_equal(fixture_call(clients[0], "replay", "queue", "q", "since", "1h", NULL),
+                     REFUSAL_NONE);
+    step_ack(clients[0], step_expect(clients[0], "last"));
+    send_group(clients[0], "a");
+    step_expect(clients[1], "a");
+}
+
+static void a_cluster_of_1_0_closes_no_group(void **state)
+{
+    fixture_free(*state);
+    *state = fixture_new_at(VERSION_1_0);
+    struct fixture_client *owner = consumer_with(state, 0, 9);
+    consumer_with(state, 0, 9);
+    send_closing(owner, "last");
+    send_group(owner, "a");
+    step_ack(owner, step_expect(owner, "last"));
+    step_expect(owner, "a");
+}
+
 static void a_whole_group_goes_on_after_a_purge(void **state)
 {
     struct fixture_client *owner = consumer_with(state, CONSUME_WHOLE_GROUPS, 2);
@@ -149,6 +229,11 @@ int main(void)
         FIXTURE_TEST(a_failure_holds_up_the_rest_of_a_whole_group),
         FIXTURE_TEST(the_delivery_that_gives_a_consumer_a_group_says_so),
         FIXTURE_TEST(a_group_does_not_move_while_any_of_it_is_held),
+        FIXTURE_TEST(a_closed_group_moves_once_its_last_message_is_settled),
+        FIXTURE_TEST(an_owner_that_has_gone_past_the_close_keeps_the_group),
+        FIXTURE_TEST(a_close_that_is_purged_before_its_turn_moves_nothing),
+        FIXTURE_TEST(a_close_that_is_redriven_or_replayed_closes_again),
+        FIXTURE_TEST(a_cluster_of_1_0_closes_no_group),
         FIXTURE_TEST(a_whole_group_goes_on_after_a_purge),
         FIXTURE_TEST(no_local_leaves_out_the_subscribers_own_publications),
     };
