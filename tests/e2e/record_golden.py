@@ -99,11 +99,11 @@ def use_every_feature(cluster, half):
     return cluster.json("recv", f"{half}.all", "--hold")[0]["receipt"]
 
 
-def run_jms(jvm, step, cluster, half):
+def run_jms(jvm, step, cluster, half, restored=False):
     """Runs a step of jms/Golden.java, and returns what it saw of the JMS messages."""
     facts, url = [], url_of(cluster.node(1))
     jvm.run(f"Golden {step}", url, url, SimpleNamespace(
-        half=lambda: half, facts=facts.append,
+        half=lambda: half, facts=facts.append, restored=lambda: restored,
         qctl=lambda *words: cluster.qctl("--json", *words).stdout))
     return facts[0]
 

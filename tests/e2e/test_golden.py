@@ -51,9 +51,9 @@ def assert_holds(cluster, expected):
         assert [user["name"] for user in own] == [half]
 
 
-def assert_1_1_carries_on(cluster, jvm, facts):
+def assert_1_1_carries_on(cluster, jvm, facts, restored):
     for half in HALVES:
-        assert run_jms(jvm, "check", cluster, half) == facts[half]
+        assert run_jms(jvm, "check", cluster, half, restored) == facts[half]
         watcher = {"QCTL_USER": f"{half}-watcher", "QCTL_PASSWORD": PASSWORD}
         assert cluster.json("peek", f"{half}.jms", env=watcher)
         assert cluster.json("queue", "show", f"{half}.traced", env=watcher)
@@ -75,7 +75,7 @@ def test_data_directory_is_read_and_carried_on(make_cluster, jvm, release):
     for receipt in expected["receipts"]:
         cluster.qctl("ack", receipt)
     if release.name != "1.0.0":
-        assert_1_1_carries_on(cluster, jvm, expected["jms"])
+        assert_1_1_carries_on(cluster, jvm, expected["jms"], restored=False)
         for half in HALVES:
             cluster.qctl("replay", f"{half}.traced", "--since", "1970-01-02 00:00")
             assert cluster.qctl("recv", f"{half}.traced", "--all").stdout == (
@@ -89,4 +89,4 @@ def test_backup_is_restored(make_cluster, jvm, release):
     cluster.qctl("restore", release / "backup")
     assert_holds(cluster, expected["backup"])
     if release.name != "1.0.0":
-        assert_1_1_carries_on(cluster, jvm, expected["jms"])
+        assert_1_1_carries_on(cluster, jvm, expected["jms"], restored=True)
