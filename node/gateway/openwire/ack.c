@@ -38,6 +38,7 @@ static void note_failure(const struct openwire_consumer *consumer,
     if (delivery && reason)
         gateway_note_failure(delivery, OPENWIRE_NO_TOKEN, reason);
     dispatch->has_failed = true;
+    dispatch->doubt = (enum openwire_doubt)lesser(dispatch->doubt, DOUBT_MAY_BE_ACKED);
     dispatch->is_fresh = false;
 }
 
@@ -141,13 +142,13 @@ static void take_range(struct openwire_acking *acking)
          (each = openwire_next_dispatch(range->consumer, next)) && each->sequence <= range->to;) {
         next = each->sequence + 1;
         enum openwire_evidence evidence = openwire_range_evidence(range, each);
-        each->is_in_doubt |= evidence == EVIDENCE_IN_RANGE;
-        if (evidence >= range->needed)
+        if (evidence >= range->needed) {
+            each->may_be_unseen = evidence < EVIDENCE_ORDERED;
             take(acking, each);
-        else if (range->kind == OPENWIRE_ACK_POISON && evidence >= EVIDENCE_NONE)
-            each->may_be_poisoned |= !range->is_complete;
-        else if (acking->transaction && !each->transaction)
-            acking->is_stale = true;
+        } else {
+            openwire_range_pass_over(range, each, evidence);
+            acking->is_stale |= acking->transaction && !each->transaction;
+        }
     }
 }
 
@@ -240,7 +241,7 @@ void openwire_return_seen(struct openwire_consumer *consumer, int64_t last_seen)
         if (each->transaction || each->has_failed)
             continue;
         bool came_before = each->sequence <= seen_through;
-        if ((each->is_seen && !each->is_in_doubt) ||
+        if ((each->is_seen && !each->may_be_unseen) ||
             (came_before && each->priority >= seen_priority))
             settle(consumer, each,
                    (struct gateway_settle){.how = QC_ROLLBACK,

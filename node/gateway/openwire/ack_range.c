@@ -6,20 +6,28 @@ static bool is_final(const struct openwire_range *range)
     return range->kind == OPENWIRE_ACK_STANDARD && !range->is_transacted;
 }
 
+/* A lazy ack on a topic does not count the messages whose listener failed. */
+static bool may_count_fewer(const struct openwire_range *range)
+{
+    return is_final(range) && range->consumer->has_topic;
+}
+
 /* Sorted or not, a client receives a message before any later one that has no higher priority. */
 enum openwire_evidence openwire_range_evidence(const struct openwire_range *range,
                                                const struct openwire_dispatch *dispatch)
 {
     if (dispatch->sequence == range->first || dispatch->sequence == range->last)
         return EVIDENCE_NAMED;
-    if (dispatch->sequence > range->last)
-        return dispatch->priority > range->last_priority ? EVIDENCE_NONE : EVIDENCE_AGAINST;
-    if (dispatch->sequence < range->first && !(dispatch->is_in_doubt && is_final(range)))
-        return EVIDENCE_NONE;
-    bool came_before = dispatch->priority >= range->last_priority || dispatch->is_rolled_back;
-    return came_before && !(dispatch->may_be_poisoned && range->kind == OPENWIRE_ACK_STANDARD)
-               ? EVIDENCE_ORDERED
-               : EVIDENCE_IN_RANGE;
+    enum openwire_doubt doubt = is_final(range) ? dispatch->doubt : DOUBT_NONE;
+    bool is_earlier = dispatch->sequence < range->last;
+    if (is_earlier && (dispatch->sequence > range->first || doubt == DOUBT_ACKED_UNLESS_SORTED)) {
+        bool was_received = dispatch->priority >= range->last_priority || dispatch->is_rolled_back;
+        return was_received && !(dispatch->may_be_poisoned && is_final(range)) ? EVIDENCE_ORDERED
+                                                                               : EVIDENCE_IN_RANGE;
+    }
+    bool may_lie_between = is_earlier ? dispatch->priority < range->first_priority
+                                      : dispatch->priority > range->last_priority;
+    return may_lie_between || doubt != DOUBT_NONE ? EVIDENCE_POSSIBLE : EVIDENCE_AGAINST;
 }
 
 /* How many dispatches from `from` to `to` have at least this evidence. */
@@ -34,40 +42,66 @@ static uint64_t count_with(const struct openwire_range *range, enum openwire_evi
     return count;
 }
 
-/* More ordered dispatches than the count means that some wait in the client for another try. A lazy
- * ack on a topic is exempt, since it does not count the messages whose listener failed. */
-static uint64_t cover_ordered(struct openwire_range *range, uint64_t count)
+static uint8_t priority_of(struct openwire_consumer *consumer, uint64_t sequence)
 {
-    uint64_t ordered = count_with(range, EVIDENCE_ORDERED);
-    bool fits = ordered <= count || (range->consumer->has_topic && is_final(range));
-    range->needed = fits ? EVIDENCE_ORDERED : EVIDENCE_NAMED;
-    return fits ? ordered : count_with(range, EVIDENCE_NAMED);
+    const struct openwire_dispatch *dispatch = openwire_next_dispatch(consumer, sequence);
+    return dispatch && dispatch->sequence == sequence ? dispatch->priority : LIMIT_PRIORITY;
+}
+
+static void look_at_all(struct openwire_range *range)
+{
+    range->from = 0;
+    range->to = UINT64_MAX;
+}
+
+/* If the client has counted as many as are possible, it means them all. */
+static void cover_by_count(struct openwire_range *range, uint64_t count)
+{
+    look_at_all(range);
+    uint64_t possible = count_with(range, EVIDENCE_POSSIBLE);
+    if (possible == count)
+        range->needed = EVIDENCE_POSSIBLE;
+    uint64_t left = count - lesser(count_with(range, range->needed), count);
+    range->leaves_doubt = left > 0;
+    if (is_final(range))
+        range->consumer->acked_in_doubt = count <= possible ? left : 0;
 }
 
 void openwire_range_resolve(struct openwire_range *range)
 {
-    struct openwire_consumer *consumer = range->consumer;
-    const struct openwire_dispatch *last = openwire_next_dispatch(consumer, range->last);
-    bool has_last = last && last->sequence == range->last;
-    uint64_t count = range->count + (is_final(range) ? consumer->acked_in_doubt : 0);
-    range->last_priority = has_last ? last->priority : LIMIT_PRIORITY;
-    range->from = is_final(range) && count > 1 ? 0 : lesser(range->first, range->last);
+    range->first_priority = priority_of(range->consumer, range->first);
+    range->last_priority = priority_of(range->consumer, range->last);
+    range->from = lesser(range->first, range->last);
     range->to = greater(range->first, range->last);
+    range->fits = count_with(range, EVIDENCE_IN_RANGE) == range->count || may_count_fewer(range);
     range->needed = EVIDENCE_IN_RANGE;
-    range->is_complete = true;
-    /* A delivered ack settles nothing. A client that sorts acks singly in a transaction. */
-    if (range->kind == OPENWIRE_ACK_DELIVERED ||
-        (range->is_transacted && count_with(range, EVIDENCE_IN_RANGE) == count))
+    /* A delivered ack settles nothing, and to cover too little would stall its consumer. */
+    if (range->kind == OPENWIRE_ACK_DELIVERED) {
+        if (!range->fits) {
+            look_at_all(range);
+            range->needed = EVIDENCE_POSSIBLE;
+        }
         return;
-    uint64_t covered = cover_ordered(range, count);
-    if (covered < count && has_last && !range->is_transacted) {
-        range->from = 0;
-        range->to = UINT64_MAX;
-        if (count_with(range, EVIDENCE_NONE) == count)
-            range->needed = EVIDENCE_NONE;
-        covered = count_with(range, range->needed);
     }
-    range->is_complete = covered >= count;
-    if (is_final(range) && has_last)
-        consumer->acked_in_doubt = count - lesser(covered, count);
+    /* In a transaction, a client that sorts acks each message by itself. */
+    if (range->is_transacted && range->fits)
+        return;
+    /* If more are in order than were counted, some wait in the client for another try. */
+    uint64_t ordered = count_with(range, EVIDENCE_ORDERED);
+    range->needed = ordered <= range->count || range->fits ? EVIDENCE_ORDERED : EVIDENCE_NAMED;
+    uint64_t carried = is_final(range) ? range->consumer->acked_in_doubt : 0;
+    if (!range->is_transacted && (carried > 0 || ordered != range->count))
+        cover_by_count(range, range->count + carried);
+}
+
+void openwire_range_pass_over(const struct openwire_range *range,
+                              struct openwire_dispatch *dispatch, enum openwire_evidence evidence)
+{
+    if (is_final(range) && range->fits && evidence == EVIDENCE_IN_RANGE)
+        dispatch->doubt = DOUBT_ACKED_UNLESS_SORTED;
+    if (!range->leaves_doubt || evidence == EVIDENCE_AGAINST)
+        return;
+    dispatch->may_be_poisoned |= range->kind == OPENWIRE_ACK_POISON;
+    if (is_final(range) && dispatch->doubt == DOUBT_NONE)
+        dispatch->doubt = DOUBT_MAY_BE_ACKED;
 }

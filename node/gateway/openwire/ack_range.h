@@ -12,10 +12,10 @@
 
 /* How strong the evidence is that an ack means a dispatch. */
 enum openwire_evidence {
-    EVIDENCE_AGAINST,  /* No client receives it before the last. */
-    EVIDENCE_NONE,     /* Some client may have. */
-    EVIDENCE_IN_RANGE, /* It was dispatched between the first and the last. */
-    EVIDENCE_ORDERED,  /* Also, every client receives it before the last. */
+    EVIDENCE_AGAINST,  /* It was not received between the first and the last. */
+    EVIDENCE_POSSIBLE, /* A client that sorts may have received it there. */
+    EVIDENCE_IN_RANGE, /* A client that does not sort has. */
+    EVIDENCE_ORDERED,  /* Also, one that sorts has received it before the last. */
     EVIDENCE_NAMED,
 };
 
@@ -26,15 +26,19 @@ struct openwire_range {
     uint64_t first, last, count;
 
     /* Set by openwire_range_resolve. Only dispatches from `from` to `to` need a look. */
-    uint8_t last_priority;
+    uint8_t first_priority, last_priority;
     uint64_t from, to;
     enum openwire_evidence needed; /* For a dispatch to be covered. */
-    bool is_complete;              /* As many are covered as the client has counted. */
+    bool fits;                     /* The count is what a client that does not sort would give. */
+    bool leaves_doubt;             /* Fewer are covered than the client has counted. */
 };
 
 /* Call it once for each ack, since it carries what is in doubt over to the next. */
 void openwire_range_resolve(struct openwire_range *range);
 enum openwire_evidence openwire_range_evidence(const struct openwire_range *range,
                                                const struct openwire_dispatch *dispatch);
+/* Notes what the ack may have meant for a dispatch that it does not cover. */
+void openwire_range_pass_over(const struct openwire_range *range,
+                              struct openwire_dispatch *dispatch, enum openwire_evidence evidence);
 
 #endif

@@ -4,17 +4,21 @@
 
 #include "node/gateway/openwire/connection.h"
 
+/* What acks that did not cover a dispatch may have meant for it: see ack_range.h. */
+enum openwire_doubt { DOUBT_NONE, DOUBT_MAY_BE_ACKED, DOUBT_ACKED_UNLESS_SORTED };
+
 /* A dispatch outlasts a delivery that the cluster takes back, as the client cannot be told. */
 struct openwire_dispatch {
     uint64_t sequence;
     uint64_t tag;         /* Of the delivery; 0 for a browser. */
     uint64_t transaction; /* The serial of the one that has acked it, or 0. */
+    enum openwire_doubt doubt;
     uint8_t priority;
-    bool is_seen;        /* The application has had it, so it has left the prefetch window. */
-    bool is_fresh;       /* Its redelivery count is 0, as far as the client has said. */
-    bool has_failed;     /* An attempt has been recorded. */
-    bool is_rolled_back; /* That was at a rollback, which the client may yet report in an ack. */
-    bool is_in_doubt;    /* It lay within an ack's range, but the client may have passed it over. */
+    bool is_seen;         /* The application has had it, so it has left the prefetch window. */
+    bool is_fresh;        /* Its redelivery count is 0, as far as the client has said. */
+    bool has_failed;      /* An attempt has been recorded. */
+    bool is_rolled_back;  /* That was at a rollback, which the client may yet report in an ack. */
+    bool may_be_unseen;   /* It has left the window, but a client that sorts may not have had it. */
     bool may_be_poisoned; /* The client has given up on messages that could not be identified. */
 };
 

@@ -100,6 +100,31 @@ public class Priorities extends Cases {
         same(true, kept.containsAll(List.of("9", "8", "7")));
     }
 
+    static void whatWaitsInTheClientForAnotherTryIsNotAcked() throws Exception {
+        Session session = session(connect("jms.nonBlockingRedelivery=true"), Session.CLIENT_ACKNOWLEDGE);
+        ActiveMQMessageConsumer consumer = (ActiveMQMessageConsumer) session.createConsumer(queue("q"));
+        prefetch(consumer, queue("q"), "4 waits", "4 retried", "4a", "4b");
+        for (long delay : List.of(PATIENCE_MS, 0L)) {
+            take(consumer);
+            consumer.getRedeliveryPolicy().setInitialRedeliveryDelay(delay);
+            session.recover();
+        }
+        gets(consumer, "4a", "4b", "4 retried").acknowledge();
+        same(true, leaves(consumer, name + ".q", "body").contains("4 waits"));
+    }
+
+    static void aSortedBatchMayBeLargerThanThePrefetch() throws Exception {
+        MessageConsumer consumer = session(connect(SORTS, "jms.prefetchPolicy.all=8"), Session.CLIENT_ACKNOWLEDGE)
+            .createConsumer(queue("q"));
+        for (int round = 0; round < 10; round++) {
+            prefetch(consumer, queue("q"), "4", "1", "2", "3");
+            gets(consumer, "4", "3", "2", "1");
+        }
+        prefetch(consumer, queue("q"), "0");
+        take(consumer).acknowledge();
+        same(List.of(), leaves(consumer, name + ".q", "body"));
+    }
+
     static void batchesOfMixedPrioritiesAllComeAndAreSettled() throws Exception {
         for (boolean sorts : List.of(true, false)) {
             MessageConsumer consumer = session(connect("jms.messagePrioritySupported=" + sorts, "jms.prefetchPolicy.all=20"),
