@@ -117,7 +117,7 @@ static void take(struct openwire_acking *acking, struct openwire_dispatch *dispa
 {
     struct openwire_consumer *consumer = acking->range.consumer;
     uint8_t kind = acking->range.kind;
-    openwire_mark_seen(consumer, dispatch);
+    openwire_leave_window(consumer, dispatch);
     if (acking->transaction) {
         take_transacted(acking, dispatch);
     } else if (kind == OPENWIRE_ACK_REDELIVERED && !dispatch->transaction) {
@@ -133,9 +133,26 @@ static void take(struct openwire_acking *acking, struct openwire_dispatch *dispa
     }
 }
 
-static void take_range(struct openwire_acking *acking)
+static uint64_t count_range(const struct openwire_acking *acking)
+{
+    const struct openwire_range *range = &acking->range;
+    uint64_t count = 0;
+    for (const struct openwire_dispatch *each =
+             openwire_next_dispatch(range->consumer, range->first);
+         each && each->sequence <= range->last;
+         each = openwire_next_dispatch(range->consumer, each->sequence + 1))
+        count++;
+    return count;
+}
+
+/* A lazy ack on a topic does not count the messages whose listener failed, so they are no gap. */
+static void take_range(struct openwire_acking *acking, const struct openwire_message_ack *ack)
 {
     struct openwire_range *range = &acking->range;
+    bool may_be_lazy =
+        range->consumer->has_topic && ack->kind == OPENWIRE_ACK_STANDARD && !acking->transaction;
+    range->has_gap =
+        range->first < range->last && !may_be_lazy && count_range(acking) > (uint64_t)ack->count;
     openwire_range_resolve(range);
     struct openwire_dispatch *each;
     for (uint64_t next = range->from;
@@ -143,7 +160,7 @@ static void take_range(struct openwire_acking *acking)
         next = each->sequence + 1;
         enum openwire_evidence evidence = openwire_range_evidence(range, each);
         if (evidence >= range->needed) {
-            each->may_be_unseen = evidence < EVIDENCE_ORDERED;
+            each->is_seen |= evidence >= EVIDENCE_ORDERED;
             take(acking, each);
         } else {
             openwire_range_pass_over(range, each, evidence);
@@ -174,7 +191,9 @@ bool openwire_acknowledge(struct openwire_command *command)
     uint64_t last = (uint64_t)ack->last.broker_sequence,
              first = (uint64_t)ack->first.broker_sequence;
     bool is_stale = !is_ours(connection, last) || (ack->first.type && !is_ours(connection, first));
-    bool is_single = ack->kind == OPENWIRE_ACK_INDIVIDUAL || is_stale || ack->count < 1;
+    if (ack->kind == OPENWIRE_ACK_INDIVIDUAL || is_stale)
+        first = last;
+    bool is_single = first == last || ack->count < 1;
     struct openwire_consumer *consumer =
         openwire_find_consumer(connection, openwire_key(&ack->consumer));
     struct openwire_acking acking = {
@@ -193,7 +212,7 @@ bool openwire_acknowledge(struct openwire_command *command)
         if (consumer->is_browser)
             take_browsed(consumer, last);
         else
-            take_range(&acking);
+            take_range(&acking, ack);
         openwire_refill(consumer);
     }
     if (acking.transaction && (acking.is_stale || !consumer))
@@ -241,13 +260,12 @@ void openwire_return_seen(struct openwire_consumer *consumer, int64_t last_seen)
         if (each->transaction || each->has_failed)
             continue;
         bool came_before = each->sequence <= seen_through;
-        if ((each->is_seen && !each->may_be_unseen) ||
-            (came_before && each->priority >= seen_priority))
+        if (each->is_seen || (came_before && each->priority >= seen_priority))
             settle(consumer, each,
                    (struct gateway_settle){.how = QC_ROLLBACK,
                                            .reason = "the consumer closed without acknowledging it",
                                            .at_once = true});
-        else if (each->is_seen || came_before || last_seen == OPENWIRE_SEEN_UNKNOWN)
+        else if (each->has_left_window || came_before || last_seen == OPENWIRE_SEEN_UNKNOWN)
             settle(consumer, each, (struct gateway_settle){.how = QC_RELEASE});
     }
 }

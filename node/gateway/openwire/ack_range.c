@@ -6,12 +6,6 @@ static bool is_final(const struct openwire_range *range)
     return range->kind == OPENWIRE_ACK_STANDARD && !range->is_transacted;
 }
 
-/* A lazy ack on a topic does not count the messages whose listener failed. */
-static bool may_count_fewer(const struct openwire_range *range)
-{
-    return is_final(range) && range->consumer->has_topic;
-}
-
 /* Sorted or not, a client receives a message before any later one that has no higher priority. */
 enum openwire_evidence openwire_range_evidence(const struct openwire_range *range,
                                                const struct openwire_dispatch *dispatch)
@@ -73,22 +67,22 @@ void openwire_range_resolve(struct openwire_range *range)
     range->last_priority = priority_of(range->consumer, range->last);
     range->from = lesser(range->first, range->last);
     range->to = greater(range->first, range->last);
-    range->fits = count_with(range, EVIDENCE_IN_RANGE) == range->count || may_count_fewer(range);
+    bool is_exact = count_with(range, EVIDENCE_IN_RANGE) == range->count;
     range->needed = EVIDENCE_IN_RANGE;
     /* A delivered ack settles nothing, and to cover too little would stall its consumer. */
     if (range->kind == OPENWIRE_ACK_DELIVERED) {
-        if (!range->fits) {
+        if (!is_exact) {
             look_at_all(range);
             range->needed = EVIDENCE_POSSIBLE;
         }
         return;
     }
     /* In a transaction, a client that sorts acks each message by itself. */
-    if (range->is_transacted && range->fits)
+    if (range->is_transacted && is_exact)
         return;
     /* If more are in order than were counted, some wait in the client for another try. */
     uint64_t ordered = count_with(range, EVIDENCE_ORDERED);
-    range->needed = ordered <= range->count || range->fits ? EVIDENCE_ORDERED : EVIDENCE_NAMED;
+    range->needed = range->has_gap && ordered > range->count ? EVIDENCE_NAMED : EVIDENCE_ORDERED;
     uint64_t carried = is_final(range) ? range->consumer->acked_in_doubt : 0;
     if (!range->is_transacted && (carried > 0 || ordered != range->count))
         cover_by_count(range, range->count + carried);
@@ -97,7 +91,7 @@ void openwire_range_resolve(struct openwire_range *range)
 void openwire_range_pass_over(const struct openwire_range *range,
                               struct openwire_dispatch *dispatch, enum openwire_evidence evidence)
 {
-    if (is_final(range) && range->fits && evidence == EVIDENCE_IN_RANGE)
+    if (is_final(range) && !range->has_gap && evidence == EVIDENCE_IN_RANGE)
         dispatch->doubt = DOUBT_ACKED_UNLESS_SORTED;
     if (!range->leaves_doubt || evidence == EVIDENCE_AGAINST)
         return;

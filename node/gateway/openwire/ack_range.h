@@ -23,13 +23,13 @@ struct openwire_range {
     struct openwire_consumer *consumer;
     uint8_t kind;
     bool is_transacted;
+    bool has_gap; /* Some dispatches between the first and the last are not meant. */
     uint64_t first, last, count;
 
     /* Set by openwire_range_resolve. Only dispatches from `from` to `to` need a look. */
     uint8_t first_priority, last_priority;
     uint64_t from, to;
     enum openwire_evidence needed; /* For a dispatch to be covered. */
-    bool fits;                     /* The count is what a client that does not sort would give. */
     bool leaves_doubt;             /* Fewer are covered than the client has counted. */
 };
 

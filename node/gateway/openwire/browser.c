@@ -68,7 +68,8 @@ static void fetch_page(struct openwire_consumer *browser, struct openwire_head c
 void openwire_browse(struct openwire_consumer *browser)
 {
     if (!browser->awaits_page && present_queue(browser) &&
-        browser->unseen <= browser->prefetch / 2 && gateway_is_open(browser->connection->gateway))
+        browser->in_window <= browser->prefetch / 2 &&
+        gateway_is_open(browser->connection->gateway))
         fetch_page(browser, (struct openwire_head){0});
 }
 

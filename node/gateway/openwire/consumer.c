@@ -47,7 +47,7 @@ struct openwire_consumer *openwire_consumer_of(const struct openwire_connection 
 
 static uint64_t wanted_credit(const struct openwire_consumer *consumer)
 {
-    uint64_t waiting = consumer->unseen - lesser(consumer->acked_in_doubt, consumer->unseen);
+    uint64_t waiting = consumer->in_window - lesser(consumer->acked_in_doubt, consumer->in_window);
     return greater(consumer->prefetch - lesser(waiting, consumer->prefetch), consumer->pull != 0);
 }
 

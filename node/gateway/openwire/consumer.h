@@ -14,11 +14,11 @@ struct openwire_dispatch {
     uint64_t transaction; /* The serial of the one that has acked it, or 0. */
     enum openwire_doubt doubt;
     uint8_t priority;
-    bool is_seen;         /* The application has had it, so it has left the prefetch window. */
+    bool has_left_window; /* It no longer counts against the prefetch. */
+    bool is_seen;         /* The application has had it, even if its client sorts. */
     bool is_fresh;        /* Its redelivery count is 0, as far as the client has said. */
     bool has_failed;      /* An attempt has been recorded. */
     bool is_rolled_back;  /* That was at a rollback, which the client may yet report in an ack. */
-    bool may_be_unseen;   /* It has left the window, but a client that sorts may not have had it. */
     bool may_be_poisoned; /* The client has given up on messages that could not be identified. */
 };
 
@@ -35,7 +35,7 @@ struct openwire_consumer {
     struct list watching_link, durable_link;
 
     struct btree dispatches; /* By sequence. */
-    uint64_t prefetch, unseen;
+    uint64_t prefetch, in_window;
     uint64_t acked_in_doubt; /* How many dispatches were acked, and could not be identified. */
 
     uint64_t pull;        /* The serial of the pull that awaits its answer, or 0. */
@@ -68,7 +68,7 @@ void openwire_end_consumer(struct openwire_consumer *consumer, const struct gate
  * dropped. */
 struct openwire_dispatch *openwire_next_dispatch(struct openwire_consumer *consumer,
                                                  uint64_t sequence);
-void openwire_mark_seen(struct openwire_consumer *consumer, struct openwire_dispatch *dispatch);
+void openwire_leave_window(struct openwire_consumer *consumer, struct openwire_dispatch *dispatch);
 void openwire_drop_dispatch(struct openwire_consumer *consumer, struct openwire_dispatch *dispatch);
 /* `tag` is 0 for a browser. */
 void openwire_dispatch_message(struct openwire_consumer *consumer,

@@ -14,15 +14,15 @@ struct openwire_dispatch *openwire_next_dispatch(struct openwire_consumer *consu
     return (struct openwire_dispatch *)btree_seek(&consumer->dispatches, key_of(sequence));
 }
 
-void openwire_mark_seen(struct openwire_consumer *consumer, struct openwire_dispatch *dispatch)
+void openwire_leave_window(struct openwire_consumer *consumer, struct openwire_dispatch *dispatch)
 {
-    consumer->unseen -= !dispatch->is_seen;
-    dispatch->is_seen = true;
+    consumer->in_window -= !dispatch->has_left_window;
+    dispatch->has_left_window = true;
 }
 
 void openwire_drop_dispatch(struct openwire_consumer *consumer, struct openwire_dispatch *dispatch)
 {
-    openwire_mark_seen(consumer, dispatch);
+    openwire_leave_window(consumer, dispatch);
     btree_take(&consumer->dispatches, key_of(dispatch->sequence), NULL);
 }
 
@@ -103,7 +103,7 @@ void openwire_dispatch_message(struct openwire_consumer *consumer,
         btree_put(&consumer->dispatches, &dispatch_shape, key_of(sequence));
     *dispatch = (struct openwire_dispatch){sequence, tag, .priority = frame.message.priority,
                                            .is_fresh = frame.redeliveries == 0};
-    consumer->unseen++;
+    consumer->in_window++;
 }
 
 void openwire_dispatch_nothing(struct openwire_consumer *consumer)

@@ -13,6 +13,7 @@ import java.util.Objects;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.regex.MatchResult;
 import java.util.regex.Pattern;
@@ -178,6 +179,13 @@ public class Cases {
         connection.setExceptionListener(UNEXPECTED::add);
         connection.start();
         return connection;
+    }
+
+    /** From now on the connection's errors are expected. */
+    static BlockingQueue<JMSException> errorsOf(Connection connection) throws JMSException {
+        BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
+        connection.setExceptionListener(errors::add);
+        return errors;
     }
 
     static Connection connect(String... options) throws JMSException {

@@ -2,7 +2,6 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.LinkedBlockingQueue;
 import javax.jms.Connection;
 import javax.jms.Destination;
 import javax.jms.InvalidClientIDException;
@@ -206,8 +205,7 @@ public class Consumers extends Cases {
 
     static void aConsumerHearsThatItsQueueIsGone() throws Exception {
         Connection connection = connect();
-        BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
-        connection.setExceptionListener(errors::add);
+        BlockingQueue<JMSException> errors = errorsOf(connection);
         session(connection, Session.AUTO_ACKNOWLEDGE).createConsumer(queue("q"));
         qctl("queue", "delete", name + ".q", "--force");
         contains("a consumer has ended", next(errors).getMessage());
@@ -228,8 +226,7 @@ public class Consumers extends Cases {
 
     static void aKickedClientIsToldAndItsMessagesReturnUncounted() throws Exception {
         Connection connection = connect("jms.clientID=" + name);
-        BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
-        connection.setExceptionListener(errors::add);
+        BlockingQueue<JMSException> errors = errorsOf(connection);
         send(automatic(), queue("q"), "work");
         gets(session(connection, Session.CLIENT_ACKNOWLEDGE).createConsumer(queue("q")), "work");
         String kicked = qctl("kick", values("client", qctl("consumers", name + ".q")).get(0));

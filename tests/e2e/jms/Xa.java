@@ -3,7 +3,6 @@ import java.util.Arrays;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.LinkedBlockingQueue;
 import javax.jms.JMSException;
 import javax.jms.MessageConsumer;
 import javax.jms.Session;
@@ -87,8 +86,7 @@ public class Xa extends Cases {
     static void aBranchThatAnotherConnectionRollsBackIsNotDoneTwice() throws Exception {
         send(automatic(), queue("in"), "first", "second");
         XAConnection connection = connectXa(url);
-        BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
-        connection.setExceptionListener(errors::add);
+        BlockingQueue<JMSException> errors = errorsOf(connection);
         XASession session = connection.createXASession();
         XAResource resource = session.getXAResource();
         MessageConsumer consumer = session.createConsumer(queue("in"));
@@ -108,8 +106,7 @@ public class Xa extends Cases {
         for (String ending : List.of("rollback", "commit")) {
             send(automatic(), queue("in"), "first", "second");
             XAConnection connection = connectXa(url);
-            BlockingQueue<JMSException> errors = new LinkedBlockingQueue<>();
-            connection.setExceptionListener(errors::add);
+            BlockingQueue<JMSException> errors = errorsOf(connection);
             XASession session = connection.createXASession();
             XAResource resource = session.getXAResource();
             MessageConsumer consumer = session.createConsumer(queue("in"));
