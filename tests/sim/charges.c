@@ -135,6 +135,28 @@ static bool is_charged_for_leaving(const struct history *history,
                           subscription->began_ms, until_ms));
 }
 
+/* Whether its consumer's close said that the application never had the delivery. */
+static bool was_only_prefetched(const struct sim_delivery *delivery)
+{
+    const struct sim_subscription *subscription = delivery->subscription;
+    return subscription->tells_last_seen &&
+           (!subscription->last_seen || delivery->tag > subscription->last_seen->tag);
+}
+
+static bool is_covered_by_close(const struct sim_delivery *delivery)
+{
+    return delivery->subscription->names_last_seen && !was_only_prefetched(delivery);
+}
+
+/* A client that sorts may have passed over a lower priority than that of the message it names. The
+ * gateway knows that priority only while the message is unsettled. */
+static bool must_be_charged_by_close(const struct sim_delivery *delivery)
+{
+    const struct sim_delivery *named = delivery->subscription->last_seen;
+    return is_covered_by_close(delivery) && !delivery->settlement && !named->settlement &&
+           delivery->message->priority >= named->message->priority;
+}
+
 static bool explain_rollback(const struct history *history, struct charge *charge,
                              const struct sim_delivery *delivery)
 {
@@ -154,7 +176,7 @@ static bool explain_rollback(const struct history *history, struct charge *charg
         return true;
     }
     charge->alone = true;
-    return maybe_settled(delivery, QC_ROLLBACK) ||
+    return maybe_settled(delivery, QC_ROLLBACK) || is_covered_by_close(delivery) ||
            (delivery->reported_seen && delivery->subscription->left != 0);
 }
 
@@ -427,7 +449,8 @@ static bool maybe_free(const struct history *history, const struct sim_delivery 
     if (client->was_kicked || maybe_spared(delivery) || maybe_settled(delivery, QC_RELEASE) ||
         (request && request->commits && request->outcome != REQUEST_DONE))
         return true;
-    if (client->uses_gateway && (subscription->left != 0 || !died))
+    bool close_counts = must_be_charged_by_close(delivery) && client->died_ms > next->at_ms;
+    if (client->uses_gateway && !close_counts && (subscription->left != 0 || !died))
         return true;
     /* The policy max-hold charges a consumer's oldest message, and returns the others. */
     if (history->max_hold_ms > 0 &&
@@ -448,12 +471,17 @@ static const char *fault_of_step(const struct history *history, const struct sim
         world_count(history->world, "checks: bystander of a failed batch came again");
     else if (!later->dead && maybe_settled(earlier, QC_GIVE_UP))
         world_count(history->world, "checks: the cluster retried what a client gave up");
+    if (must_be_charged_by_close(earlier) && later->count > earlier->count)
+        world_count(history->world, "checks: message seen before a close was charged");
+    else if (was_only_prefetched(earlier) && later->count == earlier->count)
+        world_count(history->world, "checks: message prefetched before a close was not charged");
     if (earlier->dead != later->dead || later->count > earlier->count)
         return NULL;
     if (later->count < earlier->count || !maybe_free(history, earlier, later))
         return "had a delivery that was not counted";
     world_count(history->world, "checks: uncounted delivery explained");
-    return later->redelivered || !is_promised_to(history, earlier->subscription->client)
+    return later->redelivered || was_only_prefetched(earlier) ||
+                   !is_promised_to(history, earlier->subscription->client)
                ? NULL
                : "came again without being marked as redelivered";
 }

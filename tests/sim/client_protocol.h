@@ -48,9 +48,11 @@ struct client_protocol {
     void (*accept)(struct gateway_core *core, struct io_stream *stream);
 
     void (*login)(struct client_command command, bool reconnects);
-    void (*logout)(struct client_command command);
+    /* `last_seen` is the receipt of the last message that the application had: empty for none, and
+     * NULL if the client does not say. */
+    void (*logout)(struct client_command command, const char *last_seen);
     void (*subscribe)(struct client_command command, const struct client_subscribe *subscribe);
-    void (*unsubscribe)(struct client_command command, size_t id);
+    void (*unsubscribe)(struct client_command command, size_t id, const char *last_seen);
     /* `dead_id` names the dead letter that the message is sent on for, or is NULL. */
     void (*send)(struct client_command command, const struct sim_message *message,
                  const char *dead_id);

@@ -120,6 +120,7 @@ static struct sim_delivery *settle(struct gateway_worker *worker, struct client_
 {
     struct sim_delivery *delivery = worker->held[index].record;
     qc_settlement how = actor_choose_settlement(worker->actor, delivery);
+    worker_see(worker, &worker->held[index]);
     delivery->subscription->has_settled |= !request->dropped;
     if (worker->actor->protocol->retries_itself)
         settle_range(worker, command, request, index, command.transaction ? QC_ACK : how);
@@ -249,6 +250,7 @@ static void forget(struct gateway_worker *worker, struct worker_delivery *held)
     if (!worker->actor->protocol->retries_itself)
         return;
     held->record->reported_seen = true;
+    worker_see(worker, held);
     world_count(worker->history->world, "gateway clients: message reported as seen");
     worker->actor->protocol->settle(
         worker_command(worker, 0),

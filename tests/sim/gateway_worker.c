@@ -16,6 +16,7 @@ struct worker_subscription {
     struct sim_subscription *record; /* Of the present connection. */
     enum client_ack_mode mode;
     size_t delivery_count;
+    char last_seen[RECEIPT_SIZE]; /* The receipt of its record's. */
 };
 
 struct command_tracker *gateway_worker_tracker(struct gateway_worker *worker)
@@ -148,7 +149,7 @@ void gateway_worker_delivered(struct gateway_worker *worker, size_t subscription
         return;
     }
     struct worker_delivery *held = &worker->held[worker->held_count++];
-    *held = (struct worker_delivery){record, subscription->delivery_count++,
+    *held = (struct worker_delivery){record, subscription_id, subscription->delivery_count++,
                                      .cumulative = subscription->mode == CLIENT_ACK_CUMULATIVE};
     snprintf(held->receipt, sizeof held->receipt, "%s", shown->receipt);
 }
@@ -200,14 +201,50 @@ static void subscribe(struct gateway_worker *worker, size_t *slot)
     actor->protocol->subscribe(worker_command(worker, 0), &asked);
 }
 
-static void leave(struct gateway_worker *worker, size_t *slot)
+static bool is_later(const struct sim_delivery *delivery, const struct sim_delivery *other)
 {
-    struct sim_subscription *record = subscription_at(worker, *slot - 1)->record;
-    subscription_leave(worker->history, record);
-    for (size_t i = worker->held_count; i-- > 0;)
-        if (worker->held[i].record->subscription == record)
-            worker_take(worker, i);
-    *slot = 0;
+    return delivery && (!other || delivery->moment > other->moment);
+}
+
+void worker_see(struct gateway_worker *worker, const struct worker_delivery *held)
+{
+    struct worker_subscription *subscription = subscription_at(worker, held->subscription_id);
+    struct sim_subscription *record = held->record->subscription;
+    if (record != subscription->record || !is_later(held->record, record->last_seen))
+        return;
+    record->last_seen = held->record;
+    memcpy(subscription->last_seen, held->receipt, RECEIPT_SIZE);
+}
+
+/* Ends the subscriptions in `count` slots. Returns what the close says of the last message seen. */
+static const char *leave(struct gateway_worker *worker, size_t *slots, size_t count)
+{
+    struct actor *actor = worker->actor;
+    bool tells = actor->protocol->retries_itself && actor_chance(actor, 75);
+    struct worker_subscription *named = NULL;
+    for (size_t *slot = slots; slot < slots + count; slot++) {
+        if (*slot == 0)
+            continue;
+        struct worker_subscription *subscription = subscription_at(worker, *slot - 1);
+        struct sim_subscription *record = subscription->record;
+        subscription_leave(worker->history, record);
+        record->tells_last_seen = tells;
+        for (size_t i = worker->held_count; i-- > 0;) {
+            if (worker->held[i].record->subscription != record)
+                continue;
+            struct worker_delivery held = worker_take(worker, i);
+            if (tells && actor_chance(actor, 30))
+                worker_see(worker, &held);
+        }
+        if (is_later(record->last_seen, named ? named->record->last_seen : NULL))
+            named = subscription;
+        *slot = 0;
+    }
+    if (!tells || !named)
+        return tells ? "" : NULL;
+    named->record->names_last_seen = true;
+    world_count(worker->history->world, "gateway clients: close named the last message seen");
+    return named->last_seen;
 }
 
 /* A JMS client puts off the close of a consumer until the transaction that acked for it has ended.
@@ -222,8 +259,8 @@ static void manage_subscriptions(struct gateway_worker *worker)
             subscribe(worker, slot);
         } else if (may_close && actor_chance(actor, actor->workload->mix.reopening)) {
             world_log(worker->history->world, "%s unsubscribes", actor->record->name);
-            actor->protocol->unsubscribe(worker_command(worker, 0), *slot - 1);
-            leave(worker, slot);
+            size_t id = *slot - 1;
+            actor->protocol->unsubscribe(worker_command(worker, 0), id, leave(worker, slot, 1));
         }
     }
 }
@@ -231,10 +268,8 @@ static void manage_subscriptions(struct gateway_worker *worker)
 void worker_log_out(struct gateway_worker *worker)
 {
     world_log(worker->history->world, "%s logs out", worker->actor->record->name);
-    for (size_t *slot = worker->open_ids; slot < worker->open_ids + SUBSCRIPTIONS_AT_ONCE; slot++)
-        if (*slot != 0)
-            leave(worker, slot);
-    worker->actor->protocol->logout(worker_command(worker, LOGOUT_TOKEN));
+    worker->actor->protocol->logout(worker_command(worker, LOGOUT_TOKEN),
+                                    leave(worker, worker->open_ids, SUBSCRIPTIONS_AT_ONCE));
     worker->state = WORKER_LOGGING_OUT;
 }
 

@@ -18,6 +18,7 @@ enum worker_state {
 
 struct worker_delivery {
     struct sim_delivery *record;
+    size_t subscription_id;
     size_t position; /* Among its subscription's deliveries. */
     char receipt[RECEIPT_SIZE];
     bool cumulative;
@@ -54,6 +55,8 @@ static inline struct client_command worker_command(struct gateway_worker *worker
 
 /* ---- gateway_worker.c ---- */
 
+/* Notes that the application has had the delivery, and so all before it in its subscription. */
+void worker_see(struct gateway_worker *worker, const struct worker_delivery *held);
 void worker_log_out(struct gateway_worker *worker);
 
 /* ---- gateway_requests.c ---- */

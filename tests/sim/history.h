@@ -37,6 +37,10 @@ struct sim_subscription {
     uint64_t left, left_ms; /* The moment and the time at which its client closed it. */
     uint64_t began_ms;
     uint64_t first_tag; /* Of its first delivery. */
+    /* A JMS client may say at the close how far its application has come. */
+    bool tells_last_seen;
+    bool names_last_seen;                 /* A logout names only the latest of all consumers. */
+    const struct sim_delivery *last_seen; /* NULL for none. Later ones were only prefetched. */
 };
 
 enum request_outcome { REQUEST_PENDING, REQUEST_DONE, REQUEST_NOT_DONE, REQUEST_UNKNOWN };

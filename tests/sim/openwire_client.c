@@ -12,7 +12,7 @@
 #define COMMIT_TOKEN (LOGOUT_TOKEN - 1)
 #define ROLLBACK_TOKEN (LOGOUT_TOKEN - 2)
 
-enum { LOGIN_COMMAND = -1 };
+enum { LOGIN_COMMAND = -1, SEEN_NONE = -1 };
 
 /* ---- The node's side ----
  *
@@ -105,16 +105,26 @@ static void login(struct client_command command, bool reconnects)
                                     });
 }
 
-static void remove_object(struct client_command command, uint8_t type, uint64_t number)
+/* A receipt is as read_dispatch has made it. */
+static struct openwire_message_id message_id_of(const char *receipt)
 {
-    put_once(command,
-             &(struct openwire_remove_info){head_of(command, OPENWIRE_REMOVE_INFO),
-                                            id_of(command, type, number), OPENWIRE_SEEN_UNKNOWN});
+    return (struct openwire_message_id){
+        OPENWIRE_MESSAGE_ID, .broker_sequence = strtoll(strrchr(receipt, '-') + 1, NULL, 16)};
 }
 
-static void logout(struct client_command command)
+static void remove_object(struct client_command command, uint8_t type, uint64_t number,
+                          const char *last_seen)
 {
-    remove_object(command, OPENWIRE_CONNECTION_ID, 0);
+    int64_t sequence = !last_seen   ? OPENWIRE_SEEN_UNKNOWN
+                       : *last_seen ? message_id_of(last_seen).broker_sequence
+                                    : SEEN_NONE;
+    put_once(command, &(struct openwire_remove_info){head_of(command, OPENWIRE_REMOVE_INFO),
+                                                     id_of(command, type, number), sequence});
+}
+
+static void logout(struct client_command command, const char *last_seen)
+{
+    remove_object(command, OPENWIRE_CONNECTION_ID, 0, last_seen);
 }
 
 static void subscribe(struct client_command command, const struct client_subscribe *asked)
@@ -136,9 +146,9 @@ static void subscribe(struct client_command command, const struct client_subscri
     track(command, &info, TRACKED_CONSUMER, asked->id, false);
 }
 
-static void unsubscribe(struct client_command command, size_t id)
+static void unsubscribe(struct client_command command, size_t id, const char *last_seen)
 {
-    remove_object(command, OPENWIRE_CONSUMER_ID, id);
+    remove_object(command, OPENWIRE_CONSUMER_ID, id, last_seen);
     tracker_forget(command.tracker, TRACKED_CONSUMER, id);
     tracker_forget(command.tracker, TRACKED_PREFETCH, id);
 }
@@ -198,13 +208,6 @@ static void send_message(struct client_command command, const struct sim_message
         track(command, &frame, TRACKED_SEND, number, true);
     buffer_release(&properties);
     qc_message_free(message);
-}
-
-/* A receipt is as read_dispatch has made it. */
-static struct openwire_message_id message_id_of(const char *receipt)
-{
-    return (struct openwire_message_id){
-        OPENWIRE_MESSAGE_ID, .broker_sequence = strtoll(strrchr(receipt, '-') + 1, NULL, 16)};
 }
 
 static void settle(struct client_command command, const struct client_settle *asked)

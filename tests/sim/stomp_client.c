@@ -44,8 +44,9 @@ static void login(struct client_command command, bool reconnects)
     end_frame(command, out);
 }
 
-static void logout(struct client_command command)
+static void logout(struct client_command command, const char *last_seen)
 {
+    (void)last_seen;
     end_frame(command, begin_frame(command, "DISCONNECT"));
 }
 
@@ -63,8 +64,9 @@ static void subscribe(struct client_command command, const struct client_subscri
     end_frame(command, out);
 }
 
-static void unsubscribe(struct client_command command, size_t id)
+static void unsubscribe(struct client_command command, size_t id, const char *last_seen)
 {
+    (void)last_seen;
     struct stomp_writer out = begin_frame(command, "UNSUBSCRIBE");
     stomp_put_number(&out, "id", (int64_t)id);
     end_frame(command, out);
