@@ -247,20 +247,21 @@ void openwire_conclude_acks(struct openwire_connection *connection,
     }
 }
 
-/* When a session or connection closes, the number is the highest of all its consumers, and says
- * nothing of those that do not hold it. A failure that is on record is not counted again. A client
- * that sorts by priority may have passed over earlier messages, so those are only marked. */
+/* A message before the last that was seen is charged only if it is sure to have been seen too, and
+ * is otherwise marked. It is not sure if the consumer does not hold the last, which may be settled
+ * or another consumer's, nor if a client that sorts by priority may have passed over it. A failure
+ * that is on record is not counted again. */
 void openwire_return_seen(struct openwire_consumer *consumer, int64_t last_seen)
 {
     const struct openwire_dispatch *each = openwire_next_dispatch(consumer, (uint64_t)last_seen);
-    uint64_t seen_through = each && each->sequence == (uint64_t)last_seen ? each->sequence : 0;
-    uint8_t seen_priority = seen_through ? each->priority : 0;
+    bool holds_last = each && each->sequence == (uint64_t)last_seen;
+    uint8_t seen_priority = holds_last ? each->priority : 0;
     for (each = openwire_next_dispatch(consumer, 0); each;
          each = openwire_next_dispatch(consumer, each->sequence + 1)) {
         if (each->transaction || each->has_failed)
             continue;
-        bool came_before = each->sequence <= seen_through;
-        if (each->is_seen || (came_before && each->priority >= seen_priority))
+        bool came_before = (int64_t)each->sequence <= last_seen;
+        if (each->is_seen || (holds_last && came_before && each->priority >= seen_priority))
             settle(consumer, each,
                    (struct gateway_settle){.how = QC_ROLLBACK,
                                            .reason = "the consumer closed without acknowledging it",

@@ -11,6 +11,7 @@ import javax.jms.Session;
 import javax.jms.TransactionRolledBackException;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQMessageConsumer;
+import org.apache.activemq.ActiveMQSession;
 import org.springframework.jms.core.JmsTemplate;
 
 /** The client retries by itself, and the cluster still knows of each attempt. */
@@ -81,6 +82,24 @@ public class Failures extends Cases {
             same(body(message).equals("seen"), message.getJMSRedelivered());
         }
         holds(queue("q"));
+    }
+
+    static void whatWasSeenIsMarkedWhicheverMessageTheCloseNames() throws Exception {
+        for (boolean isOwn : List.of(true, false)) {
+            Session session = session(connect(), ActiveMQSession.INDIVIDUAL_ACKNOWLEDGE);
+            MessageConsumer consumer = session.createConsumer(queue("q"));
+            MessageConsumer later = isOwn ? consumer : session.createConsumer(queue("other"));
+            send(automatic(), queue("q"), "seen");
+            take(consumer);
+            send(automatic(), queue(isOwn ? "q" : "other"), "later");
+            take(later).acknowledge();
+            if (isOwn)
+                consumer.close();
+            session.close();
+            Session next = automatic();
+            same(true, take(next.createConsumer(queue("q"))).getJMSRedelivered());
+            next.close();
+        }
     }
 
     static void whatALostOrKickedClientHadPrefetchedIsStillTried() throws Exception {
