@@ -18,7 +18,7 @@ struct client_subscribe {
     size_t id;
     const char *queue, *selector; /* The selector may be NULL. */
     enum client_ack_mode mode;
-    uint32_t prefetch;
+    uint32_t prefetch; /* With 0 the client pulls each message. */
 };
 
 struct client_settle {
@@ -53,6 +53,9 @@ struct client_protocol {
     void (*logout)(struct client_command command, const char *last_seen);
     void (*subscribe)(struct client_command command, const struct client_subscribe *subscribe);
     void (*unsubscribe)(struct client_command command, size_t id, const char *last_seen);
+    /* Asks for one message, and waits for ever if the timeout is 0, or not at all if it is
+     * negative. NULL if the protocol cannot. */
+    void (*pull)(struct client_command command, size_t id, int64_t timeout_ms);
     /* `dead_id` names the dead letter that the message is sent on for, or is NULL. */
     void (*send)(struct client_command command, const struct sim_message *message,
                  const char *dead_id);
@@ -86,6 +89,7 @@ void gateway_worker_refused(struct gateway_worker *worker, uint64_t token, qc_re
 void gateway_worker_recovered(struct gateway_worker *worker, struct slice listing);
 void gateway_worker_delivered(struct gateway_worker *worker, size_t subscription_id,
                               const struct shown_message *shown);
+void gateway_worker_pulled_nothing(struct gateway_worker *worker, size_t subscription_id);
 /* The client exits without a goodbye, after an error that has left its connection open. */
 void gateway_worker_gives_up(struct gateway_worker *worker, const char *text);
 /* The gateway ends the connection. Without `expected`, that fails the run. */

@@ -1,6 +1,8 @@
 /* A message's content follows from its serial number, so any reader can tell that it is whole. */
 #include "tests/sim/history.h"
 
+#include "wire/message.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -46,6 +48,8 @@ void content_replace(qc_message *message, const struct sim_message *sent)
     qc_message_set_boolean(message, "odd", is_odd(sent));
     qc_message_set_header(message, QC_CORRELATION_ID, label(text, sent->serial % 4));
     qc_message_set_header(message, QC_GROUP, label(text, sent->group));
+    if (sent->closes_group)
+        qc_message_set_integer(message, PROPERTY_GROUP_SEQUENCE, -1);
     qc_message_set_priority(message, sent->priority);
     qc_message_set_persistent(message, persistent(sent));
     qc_message_set_ttl(message, sent->ttl_ms);

@@ -41,10 +41,23 @@ static bool may_settle(const struct worker_delivery *held)
     return !held->forgotten && !held->rollback;
 }
 
+/* Whether the delivery comes right after those of a prepared branch that the worker has yet to end.
+ */
+static bool follows_branch(const struct gateway_worker *worker, const struct worker_delivery *held)
+{
+    const struct worker_delivery *first = &worker->branch_first;
+    return worker->prepared && first->record && first->record->settlement == worker->prepared &&
+           held->record->subscription == first->record->subscription &&
+           held->position == first->position + worker->branch_count;
+}
+
 /* SIZE_MAX if it may settle nothing. */
 static size_t choose_held(const struct gateway_worker *worker)
 {
     size_t count = worker->held_count;
+    for (size_t i = 0; i < count; i++)
+        if (may_settle(&worker->held[i]) && follows_branch(worker, &worker->held[i]))
+            return i;
     unsigned oldest_percent = worker->actor->protocol->retries_itself ? 30 : 70;
     size_t first = count == 0 || actor_chance(worker->actor, oldest_percent)
                        ? 0
@@ -88,7 +101,8 @@ static void settle_in_range(struct gateway_worker *worker, struct sim_request *r
 }
 
 /* A range is the run of deliveries that ends at `index`. Without such a run it is that delivery and
- * an earlier one, as from a client that reorders its messages: those between are not meant. */
+ * an earlier one, as from a client that reorders its messages: those between are not meant. Until
+ * a branch has ended, the client begins the range of a later transaction with its messages. */
 static void settle_range(struct gateway_worker *worker, struct client_command command,
                          struct sim_request *request, size_t index, qc_settlement how)
 {
@@ -110,6 +124,14 @@ static void settle_range(struct gateway_worker *worker, struct client_command co
     if (count > 1)
         world_count(worker->history->world, has_gap ? "gateway clients: range with a gap settled"
                                                     : "gateway clients: range settled");
+    if (command.transaction && !has_gap && follows_branch(worker, &first)) {
+        world_count(worker->history->world, "gateway clients: prepared messages named again");
+        first = worker->branch_first;
+        count += worker->branch_count;
+    } else if (request->prepares && !has_gap) {
+        worker->branch_first = first;
+        worker->branch_count = count;
+    }
     worker->actor->protocol->settle(
         command, &(struct client_settle){how, last.receipt, first.receipt, count});
 }
@@ -268,7 +290,8 @@ void worker_settle_some(struct gateway_worker *worker)
             worker->state = WORKER_ENDED;
         else if (actor_chance(actor, mix->forgetting))
             forget(worker, &worker->held[index]);
-        else if (actor_chance(actor, mix->transactions))
+        else if (follows_branch(worker, &worker->held[index]) ||
+                 actor_chance(actor, mix->transactions))
             transact(worker, actor_pick(actor, 1, 4));
         else
             settle_alone(worker, index);

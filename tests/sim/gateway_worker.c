@@ -16,7 +16,9 @@ struct worker_subscription {
     struct sim_subscription *record; /* Of the present connection. */
     enum client_ack_mode mode;
     size_t delivery_count;
-    char last_seen[RECEIPT_SIZE]; /* The receipt of its record's. */
+    bool pulls;
+    enum { PULL_NONE, PULL_TIMED, PULL_ENDLESS } pull; /* That awaits its answer. */
+    char last_seen[RECEIPT_SIZE];                      /* The receipt of its record's. */
 };
 
 struct command_tracker *gateway_worker_tracker(struct gateway_worker *worker)
@@ -129,6 +131,21 @@ void gateway_worker_gives_up(struct gateway_worker *worker, const char *text)
     worker->state = WORKER_ENDED;
 }
 
+static void end_pull(struct gateway_worker *worker, struct worker_subscription *subscription,
+                     const char *counter)
+{
+    world_count(worker->history->world, counter);
+    if (subscription->pull == PULL_NONE)
+        history_fail(worker->history, "%s had a dispatch that it had not pulled",
+                     worker->actor->record->name);
+    subscription->pull = PULL_NONE;
+}
+
+void gateway_worker_pulled_nothing(struct gateway_worker *worker, size_t subscription_id)
+{
+    end_pull(worker, subscription_at(worker, subscription_id), "gateway clients: pull timed out");
+}
+
 void gateway_worker_delivered(struct gateway_worker *worker, size_t subscription_id,
                               const struct shown_message *shown)
 {
@@ -137,6 +154,8 @@ void gateway_worker_delivered(struct gateway_worker *worker, size_t subscription
         history_fail(worker->history, "a gateway's message does not fit its subscription");
         return;
     }
+    if (subscription->pulls)
+        end_pull(worker, subscription, "gateway clients: message pulled");
     struct sim_delivery *record = history_delivered(worker->history, subscription->record, shown);
     if (!machine_running(worker->actor->machine))
         world_count(worker->history->world, "gateway clients: message unread at the client's end");
@@ -186,13 +205,14 @@ static void subscribe(struct gateway_worker *worker, size_t *slot)
     subscription.record->keeps_leases = true;
     subscription.record->auto_ack = subscription.mode == CLIENT_ACK_AUTO;
     subscription.record->odd_only = actor_chance(actor, 25);
+    subscription.pulls = actor->protocol->pull && actor_chance(actor, 20);
     actor->record->settles |= !subscription.record->auto_ack;
     struct client_subscribe asked = {
         .id = worker->subscriptions.size / sizeof subscription,
         .queue = queue,
         .selector = subscription.record->odd_only ? ODD_SELECTOR : NULL,
         .mode = subscription.mode,
-        .prefetch = (uint32_t)actor_pick(actor, 1, 20),
+        .prefetch = subscription.pulls ? 0 : (uint32_t)actor_pick(actor, 1, 20),
     };
     put_raw(&worker->subscriptions, &subscription, sizeof subscription);
     *slot = asked.id + 1;
@@ -247,6 +267,29 @@ static const char *leave(struct gateway_worker *worker, size_t *slots, size_t co
     return named->last_seen;
 }
 
+static void pull(struct gateway_worker *worker, size_t id)
+{
+    struct actor *actor = worker->actor;
+    struct worker_subscription *subscription = subscription_at(worker, id);
+    if (!subscription->pulls || subscription->pull != PULL_NONE)
+        return;
+    int64_t timeout_ms = (int64_t)actor_pick(actor, 0, actor_chance(actor, 50) ? 2 : 100) - 1;
+    subscription->pull = timeout_ms == 0 ? PULL_ENDLESS : PULL_TIMED;
+    world_log(worker->history->world, "%s pulls for %" PRId64 " ms", actor->record->name,
+              timeout_ms);
+    actor->protocol->pull(worker_command(worker, 0), id, timeout_ms);
+}
+
+/* The client has no timer of its own, so it hangs if the gateway never ends a timed pull. */
+static bool awaits_timed_pull(const struct gateway_worker *worker)
+{
+    for (size_t i = 0; i < SUBSCRIPTIONS_AT_ONCE; i++)
+        if (worker->open_ids[i] != 0 &&
+            subscription_at(worker, worker->open_ids[i] - 1)->pull == PULL_TIMED)
+            return true;
+    return false;
+}
+
 /* A JMS client puts off the close of a consumer until the transaction that acked for it has ended.
  * The gateway relies on that to tell whether a replayed transaction can have lost acks. */
 static void manage_subscriptions(struct gateway_worker *worker)
@@ -261,6 +304,8 @@ static void manage_subscriptions(struct gateway_worker *worker)
             world_log(worker->history->world, "%s unsubscribes", actor->record->name);
             size_t id = *slot - 1;
             actor->protocol->unsubscribe(worker_command(worker, 0), id, leave(worker, slot, 1));
+        } else {
+            pull(worker, *slot - 1);
         }
     }
 }
@@ -325,6 +370,7 @@ static void renew_subscriptions(struct gateway_worker *worker)
         subscription->record = history_add_subscription(worker->history, old->client, old->queue);
         subscription->record->keeps_leases = true;
         subscription->record->odd_only = old->odd_only;
+        subscription->pull = PULL_NONE;
     }
     worker->held_count = actor_pick(worker->actor, 0, lesser(worker->held_count, 3));
 }
@@ -406,6 +452,8 @@ static void work(struct gateway_worker *worker)
         worker_end_transaction(worker);
         return;
     }
+    if (is_over && awaits_timed_pull(worker))
+        return;
     if (is_over ||
         (actor_chance(actor, actor->workload->mix.reopening) && actor_chance(actor, 30))) {
         if (actor_chance(actor, 70))

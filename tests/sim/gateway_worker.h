@@ -44,6 +44,9 @@ struct gateway_worker {
     const struct sim_request *last_acking; /* Its latest commit or prepare that has acks. */
     /* Its latest prepared branch, until it ends that. The operator ends any, perhaps first. */
     struct sim_request *prepared;
+    /* The latest run of deliveries that it has acked in a branch. */
+    struct worker_delivery branch_first;
+    size_t branch_count;
     uint64_t scan_began; /* The moment of its recovery scan, or 0 if it awaits none. */
 };
 

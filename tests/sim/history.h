@@ -79,6 +79,7 @@ struct sim_message {
     int priority;
     unsigned group, dedupe_key; /* 0 for none. */
     int64_t ttl_ms, delay_ms;
+    bool closes_group;
     bool poison; /* Crashes the workers that take it. */
     bool resent; /* A dead letter that is sent on, or a message sent again beside its own ack. */
     bool duplicate, confirmed_new; /* As its sender was told. */

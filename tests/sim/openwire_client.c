@@ -153,6 +153,13 @@ static void unsubscribe(struct client_command command, size_t id, const char *la
     tracker_forget(command.tracker, TRACKED_PREFETCH, id);
 }
 
+static void pull(struct client_command command, size_t id, int64_t timeout_ms)
+{
+    put_once(command,
+             &(struct openwire_message_pull){head_of(command, OPENWIRE_MESSAGE_PULL),
+                                             id_of(command, OPENWIRE_CONSUMER_ID, id), timeout_ms});
+}
+
 static struct buffer properties_of(const struct sim_message *sent, const char *dedupe_id,
                                    const char *dead_id)
 {
@@ -198,6 +205,7 @@ static void send_message(struct client_command command, const struct sim_message
         .correlation_id = message->parts.headers[HEADER_CORRELATION_ID],
         .content = message->parts.body,
         .properties = buffer_slice(&properties),
+        .group_sequence = sent->closes_group ? -1 : 0,
         .priority = (uint8_t)sent->priority,
         .persistent = qc_message_persistent(message),
     };
@@ -371,6 +379,7 @@ static void read_error(struct gateway_worker *worker, const struct openwire_resp
         {"has been taken back", QC_REFUSAL_NOT_HELD, false},
         {"has been refused before", QC_REFUSAL_CONFLICT, false},
         {"the queue was deleted", QC_REFUSAL_NONE, false},
+        {"has ended one of its XA branches", QC_REFUSAL_NONE, false},
         {"max-hold", QC_REFUSAL_NONE, false},
         {"needs every node", QC_REFUSAL_NONE, false},
         {"no answer came in time", QC_REFUSAL_NONE, false},
@@ -435,6 +444,8 @@ static size_t received(struct gateway_worker *worker, struct slice bytes)
     uint8_t type = frame.head.type;
     if (first > 0)
         read_dispatch(worker, tagging, &frame.message_dispatch);
+    else if (type == OPENWIRE_MESSAGE_DISPATCH)
+        gateway_worker_pulled_nothing(worker, (size_t)frame.message_dispatch.consumer.number);
     else if (type == OPENWIRE_CONNECTION_ERROR)
         read_error(worker, &frame.response, 0);
     else if (type >= OPENWIRE_RESPONSE && type <= OPENWIRE_INTEGER_RESPONSE)
@@ -450,6 +461,7 @@ const struct client_protocol openwire_client_protocol = {
     .logout = logout,
     .subscribe = subscribe,
     .unsubscribe = unsubscribe,
+    .pull = pull,
     .send = send_message,
     .settle = settle,
     .begin = begin,

@@ -26,6 +26,10 @@ static void choose_content(struct actor *actor, struct sim_message *sent)
         sent->priority = (int)actor_pick(actor, 0, 9);
     if (sent->target == GROUPED && actor_chance(actor, 85))
         sent->group = (unsigned)actor_pick(actor, 1, GROUPS);
+    sent->closes_group =
+        sent->group != 0 && history_upgraded(actor->workload->history) && actor_chance(actor, 15);
+    if (sent->closes_group)
+        world_count(actor->workload->world, "clients: message that closes its group sent");
     if (sent->target != ORDERED && actor_chance(actor, mix->delays))
         sent->delay_ms = (int64_t)actor_pick(actor, 1, 800);
     bool has_ttl = !actor->protocol || !actor->protocol->retries_itself;

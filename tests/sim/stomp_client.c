@@ -87,6 +87,7 @@ static void send_message(struct client_command command, const struct sim_message
     stomp_put_number(&out, "priority", sent->priority);
     stomp_put_header(&out, "persistent", qc_message_persistent(message) ? "true" : "false");
     stomp_put_header(&out, "dead_id", dead_id);
+    stomp_put_header(&out, "JMSXGroupSeq", sent->closes_group ? "-1" : NULL);
     if (sent->ttl_ms != QC_BY_POLICY)
         stomp_put_number(&out, "expiration", sent->ttl_ms);
     if (sent->delay_ms > 0)
