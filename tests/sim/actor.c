@@ -278,6 +278,11 @@ void workload_init(struct workload *workload, struct cluster *cluster)
         if (history->whole_groups || !client_protocols[i]->retries_itself)
             add_workers(workload, client_protocols[i],
                         world_between(world, 0, GATEWAY_WORKERS_MAX));
+    workload->mix.uses[DURABLE] &= history->whole_groups;
+    if (workload->mix.uses[DURABLE]) {
+        workload->durable_subscriber = &workload->workers[workload->worker_count];
+        add_workers(workload, &openwire_client_protocol, 1);
+    }
 }
 
 static void advance_actor(struct actor *actor, bool may_start)

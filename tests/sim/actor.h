@@ -97,6 +97,15 @@ struct dedupe_window_check {
     uint64_t filled_ms;
 };
 
+/* What the durable subscriber has last asked for. */
+struct durable_subscription {
+    uint64_t selector;
+    bool no_local;
+    bool is_known;               /* The cluster had the rules from before `renewal`. */
+    struct sim_request *renewal; /* NULL once its outcome has been noted. */
+    bool changes;
+};
+
 struct workload {
     struct world *world;
     struct history *history;
@@ -106,7 +115,9 @@ struct workload {
     uint64_t work_began_ms;
 
     size_t worker_count;
-    struct actor workers[LIBRARY_WORKERS_MAX + 2 * GATEWAY_WORKERS_MAX], admin, reader, watcher;
+    struct actor workers[LIBRARY_WORKERS_MAX + 2 * GATEWAY_WORKERS_MAX + 1], admin, reader, watcher;
+    const struct actor *durable_subscriber; /* One of the workers, or NULL. */
+    struct durable_subscription durable;
 
     /* The operator's. */
     size_t tasks_done;

@@ -9,6 +9,8 @@ static bool maybe_purged(const struct history *history, const struct sim_message
 {
     if (message->target == COLD)
         return history->cold_evicted;
+    if (message->target == DURABLE)
+        return message->request->began < history->emptied_until;
     return message->target == PURGED &&
            message->request->began < history->purged_until[is_odd(message)];
 }
@@ -78,6 +80,9 @@ static const char *fault_of_delivery(const struct history *history,
         return "expired without a time to live";
     if (!delivery->dead && message->ttl_ms == 0 && !maybe_redriven(history, delivery))
         return "was delivered after it had expired";
+    if (!delivery->dead && message->emptied_ms != 0 &&
+        delivery->subscription->began_ms > message->emptied_ms)
+        return "outlasted a change of its subscription";
     uint64_t due_ms = message->request->began_ms + (uint64_t)message->delay_ms;
     if (delivery->cause == 'e')
         due_ms += (uint64_t)message->ttl_ms;
@@ -169,7 +174,7 @@ static void check_dedupe(struct history *history, const struct sim_message *mess
         if (!same_dedupe_id(message, other))
             continue;
         if (message->id != 0 && other->id != 0 && message->target != WORK &&
-            message->target != PURGED && !is_sent_again(history, message) &&
+            !may_be_deleted(message->target) && !is_sent_again(history, message) &&
             !is_sent_again(history, other))
             history_fail(history, "messages %zu and %zu were both stored under one dedupe id",
                          message->serial, other->serial);

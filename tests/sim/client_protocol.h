@@ -17,6 +17,8 @@ enum client_ack_mode { CLIENT_ACK_AUTO, CLIENT_ACK_CUMULATIVE, CLIENT_ACK_INDIVI
 struct client_subscribe {
     size_t id;
     const char *queue, *selector; /* The selector may be NULL. */
+    const char *durable_name;     /* Unless it is NULL, `queue` is a topic. */
+    bool no_local;
     enum client_ack_mode mode;
     uint32_t prefetch; /* With 0 the client pulls each message. */
 };

@@ -89,7 +89,7 @@ void actor_open_consumer(struct sim_consumer *consumer, struct actor *actor, con
                            actor_chance(actor, actor->workload->mix.keep_leases);
     qc_consumer_set_keep_leases(consumer->handle, record->keeps_leases);
     bool free_to_skip = working && destination_named(queue) != ORDERED;
-    consumer->deletable = destination_named(queue) == PURGED;
+    consumer->deletable = may_be_deleted(destination_named(queue));
     record->odd_only = free_to_skip && actor_chance(actor, 25);
     qc_consumer_set_once(consumer->handle, free_to_skip && actor_chance(actor, 10));
     consumer->proxy = free_to_skip && actor_chance(actor, 20);

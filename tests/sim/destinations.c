@@ -9,6 +9,7 @@ static const struct destination_traits destinations[DESTINATIONS] = {
     [GROUPED] = {"grouped", "DLQ.grouped", true, false},
     [BOUNDED] = {"bounded", "DLQ.bounded", true, false},
     [PURGED] = {"purged", "DLQ.purged", true, false},
+    [DURABLE] = {"durable.subscriber.news", "DLQ.durable.subscriber.news", true, false},
     [COLD] = {"cold", "DLQ.cold", true, false},
     [SUB_ALL] = {"sub.all", "DLQ.shared", false, true},
     [SUB_ODD] = {"sub.odd", "DLQ.shared", false, true},

@@ -11,6 +11,7 @@ enum sim_destination {
     GROUPED,
     BOUNDED, /* Often full. */
     PURGED,  /* And deleted. */
+    DURABLE, /* Of a durable subscription, which is emptied when it changes. */
     COLD,    /* Unread until the end, so that its messages outlive the log. */
     SUB_ALL,
     SUB_ODD,
@@ -25,6 +26,9 @@ enum sim_destination {
  * and it counts as a part of REDRIVEN. */
 #define ASIDE_QUEUE "aside"
 
+#define DURABLE_CLIENT_ID "subscriber"
+#define DURABLE_NAME "news"
+
 struct destination_traits {
     const char *name, *dead_letters;
     bool takes_sends, redriven;
@@ -33,6 +37,11 @@ struct destination_traits {
 const struct destination_traits *traits(enum sim_destination destination);
 /* PLACES for any other name. */
 enum sim_destination destination_named(const char *name);
+static inline bool may_be_deleted(enum sim_destination queue)
+{
+    return queue == PURGED || queue == DURABLE;
+}
+
 /* Whether a message sent to `target` gets a copy in `queue`. */
 bool destination_routes_to(enum sim_destination target, enum sim_destination queue, bool odd);
 

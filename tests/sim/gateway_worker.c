@@ -462,7 +462,11 @@ static void work(struct gateway_worker *worker)
             worker->state = WORKER_ENDED;
         return;
     }
-    if (worker->prepared && actor_chance(actor, 60))
+    if (actor->record->is_durable_subscriber) {
+        worker_renew_subscription(worker);
+        return;
+    }
+    if (worker->prepared && actor_chance(actor, worker->prepared->settled_count > 0 ? 20 : 60))
         worker_resolve_branch(worker);
     if (actor->protocol->recover && worker->scan_began == 0 &&
         actor_chooses_terms(actor, actor->workload->mix.two_phases / 2)) {
@@ -498,7 +502,9 @@ void gateway_worker_start(struct actor *actor)
     actor->gateway_worker = worker;
     actor->record->uses_gateway = true;
     actor->record->keeps_failed = actor->protocol->retries_itself;
-    actor->record->fails_over = actor->protocol->retries_itself && actor_chance(actor, 60);
+    actor->record->is_durable_subscriber = actor == actor->workload->durable_subscriber;
+    actor->record->fails_over = actor->protocol->retries_itself &&
+                                !actor->record->is_durable_subscriber && actor_chance(actor, 60);
     connect_to_any(worker, false);
 }
 

@@ -62,6 +62,10 @@ static inline struct client_command worker_command(struct gateway_worker *worker
 void worker_see(struct gateway_worker *worker, const struct worker_delivery *held);
 void worker_log_out(struct gateway_worker *worker);
 
+/* ---- durable_subscriber.c ---- */
+
+void worker_renew_subscription(struct gateway_worker *worker);
+
 /* ---- gateway_requests.c ---- */
 
 /* Removes one of the deliveries that it holds. */

@@ -18,6 +18,7 @@ struct sim_client {
     char name[CLIENT_NAME_SIZE]; /* Ends in '#' and its number, so that attempts can be traced. */
     const struct machine *machine;
     bool uses_gateway;
+    bool is_durable_subscriber;
     bool was_kicked;   /* The operator has tried to, at least. */
     bool fails_over;   /* It outlasts its connection to a gateway. */
     bool keeps_failed; /* A rollback or a refused commit leaves its messages with the client. */
@@ -88,6 +89,7 @@ struct sim_message {
     bool seen;
     enum { EDIT_NONE, EDIT_TRIED, EDIT_DONE } edit; /* A message is edited once at most. */
     uint64_t edited_id;
+    uint64_t emptied_ms; /* By when a change of its subscription had destroyed it, or 0. */
     struct sim_delivery *deliveries; /* By tag. */
     struct sim_delivery *untagged;   /* Deliveries with auto_ack, whose place is unknown. */
 };
@@ -154,6 +156,7 @@ struct history {
     uint64_t shortest_lease_ms, max_hold_ms; /* The latter is 0 for none. */
     uint64_t moment;
     uint64_t purged_until[2]; /* For even and odd messages: those sent earlier may be gone. */
+    uint64_t emptied_until;   /* The same for DURABLE. */
     uint64_t redriven_from;   /* 0 before the first redrive. */
     size_t cold_tried, cold_confirmed;
     bool cold_purged, cold_evicted; /* Unless some were evicted, all is replayed in the end. */

@@ -92,6 +92,8 @@ static void put_once(struct client_command command, const void *object)
 
 static void login(struct client_command command, bool reconnects)
 {
+    const char *client_id =
+        command.client->is_durable_subscriber ? DURABLE_CLIENT_ID : command.client->name;
     openwire_put_frame(command.out,
                        &(struct openwire_wire_format_info){.head.type = OPENWIRE_WIRE_FORMAT_INFO,
                                                            .magic = slice_of(OPENWIRE_MAGIC),
@@ -99,7 +101,7 @@ static void login(struct client_command command, bool reconnects)
     openwire_put_frame(command.out, &(struct openwire_connection_info){
                                         .head = {OPENWIRE_CONNECTION_INFO, true, LOGIN_COMMAND},
                                         .connection = id_of(command, OPENWIRE_CONNECTION_ID, 0),
-                                        .client_id = slice_of(command.client->name),
+                                        .client_id = slice_of(client_id),
                                         .fault_tolerant = command.client->fails_over,
                                         .reconnects = reconnects,
                                     });
@@ -132,11 +134,15 @@ static void subscribe(struct client_command command, const struct client_subscri
     struct openwire_consumer_info info = {
         .head = head_of(command, OPENWIRE_CONSUMER_INFO),
         .consumer = id_of(command, OPENWIRE_CONSUMER_ID, asked->id),
-        .destination = {OPENWIRE_QUEUE, slice_of(asked->queue)},
+        .destination = {asked->durable_name ? OPENWIRE_TOPIC : OPENWIRE_QUEUE,
+                        slice_of(asked->queue)},
+        .subscription = slice_of(asked->durable_name),
+        .no_local = asked->no_local,
         .selector = slice_of(asked->selector),
         .prefetch = (int32_t)asked->prefetch,
     };
-    openwire_put_frame(command.out, &info);
+    put_once(command, &info);
+    command.token = 0;
     track(command,
           &(struct openwire_consumer_control){.head.type = OPENWIRE_CONSUMER_CONTROL,
                                               .consumer = info.consumer,
@@ -380,6 +386,8 @@ static void read_error(struct gateway_worker *worker, const struct openwire_resp
         {"has been refused before", QC_REFUSAL_CONFLICT, false},
         {"the queue was deleted", QC_REFUSAL_NONE, false},
         {"has ended one of its XA branches", QC_REFUSAL_NONE, false},
+        {"is in use by the prepared transaction", QC_REFUSAL_NONE, false},
+        {"the client id '" DURABLE_CLIENT_ID "' is in use", QC_REFUSAL_NONE, false},
         {"max-hold", QC_REFUSAL_NONE, false},
         {"needs every node", QC_REFUSAL_NONE, false},
         {"no answer came in time", QC_REFUSAL_NONE, false},

@@ -50,7 +50,7 @@ static void found_row(struct admin_call *call, const qc_row *row)
     bool possible = strcmp(state, "acked") == 0
                         ? may_have_acked(history, message, by)
                         : strcmp(state, "purged") == 0 &&
-                              (message->target == COLD || message->target == PURGED);
+                              (message->target == COLD || may_be_deleted(message->target));
     if (!possible)
         history_fail(history, "message %zu is retained as %s by %s, which never happened",
                      message->serial, state, by ? by : "nobody");
