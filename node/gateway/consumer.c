@@ -68,7 +68,7 @@ static void on_notice(void *context, struct reader held_tags)
     struct gateway_consumer *consumer = context;
     uint64_t unwritten = count_unwritten(consumer);
     deliveries_keep_only(consumer, held_tags);
-    if (consumer->credit != GATEWAY_UNLIMITED_CREDIT)
+    if (consumer->credit != GATEWAY_UNLIMITED_CREDIT && !consumer->is_withdrawing)
         consumer_add_credit(consumer->consumer, unwritten - count_unwritten(consumer));
     list_append(&consumer->connection->stalled_consumers, &consumer->stalled_link);
     gateway_wake(consumer->connection);
@@ -106,7 +106,7 @@ static void on_ended(void *context, const qc_result *result)
 void gateway_add_credit(struct gateway_consumer *consumer, uint64_t credit)
 {
     consumer->credit += credit;
-    if (consumer->consumer && !consumer->is_stopped)
+    if (consumer->consumer && !consumer->is_stopped && !consumer->is_withdrawing)
         consumer_add_credit(consumer->consumer, credit);
     deliveries_schedule(consumer);
     gateway_wake(consumer->connection);
@@ -122,6 +122,14 @@ struct gateway_draining {
     struct gateway_consumer *consumer;
 };
 
+/* Credit that was added during the withdrawal ends here too, so the cluster must never get it. */
+static void end_drain(struct gateway_consumer *consumer)
+{
+    consumer->is_withdrawing = false;
+    consumer->credit = count_unwritten(consumer);
+    deliveries_schedule(consumer);
+}
+
 /* The second poll waits for the deliveries that the cluster made before the withdrawal. */
 static enum gateway_step run_drain(struct gateway_operation *operation)
 {
@@ -132,20 +140,32 @@ static enum gateway_step run_drain(struct gateway_operation *operation)
     if (consumer->is_stopped)
         return STEP_STARTED;
     bool withdraws = operation->stage == 1 && consumer->credit > count_unwritten(consumer);
+    consumer->is_withdrawing |= withdraws;
     if (withdraws)
         consumer_withdraw_credit(consumer->consumer);
     if (withdraws || operation->stage == 0)
         return operation_await(
             operation, qc_consumer_poll_async(consumer->consumer, operation_done, operation));
-    consumer->credit = count_unwritten(consumer);
-    deliveries_schedule(consumer);
+    end_drain(consumer);
     return STEP_STARTED;
+}
+
+/* A drain that the cluster has not answered ends all the same, or its client would wait for ever.
+ * The consumer still exists, since a failure holds up the later operations of its session. */
+static void finish_drain(struct gateway_operation *operation)
+{
+    struct gateway_consumer *consumer =
+        CONTAINER_OF(operation, struct gateway_draining, operation)->consumer;
+    if (operation->result.status == QC_OK || consumer->is_starting || consumer->is_stopped)
+        return;
+    consumer_withdraw_credit(consumer->consumer);
+    end_drain(consumer);
 }
 
 void gateway_drain(struct gateway_consumer *consumer, struct slice token)
 {
-    static const struct gateway_operation_kind kind = {sizeof(struct gateway_draining),
-                                                       .run = run_drain};
+    static const struct gateway_operation_kind kind = {sizeof(struct gateway_draining), run_drain,
+                                                       .finish = finish_drain};
     struct gateway_draining *draining = operation_new(consumer->session, &kind, token, 0);
     draining->consumer = consumer;
     operation_submit(&draining->operation);

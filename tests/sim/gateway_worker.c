@@ -32,6 +32,29 @@ static struct worker_subscription *subscription_at(const struct gateway_worker *
     return id < worker->subscriptions.size / sizeof *all ? &all[id] : NULL;
 }
 
+static void flush(struct gateway_worker *worker)
+{
+    struct slice bytes = buffer_slice(&worker->out);
+    if (bytes.size > 0)
+        io_send(worker->stream, &bytes, 1);
+    worker->out.size = 0;
+}
+
+static void pull(struct gateway_worker *worker, size_t id)
+{
+    struct actor *actor = worker->actor;
+    struct worker_subscription *subscription = subscription_at(worker, id);
+    if (!subscription->pulls || subscription->pull != PULL_NONE)
+        return;
+    int64_t timeout_ms = (int64_t)actor_pick(actor, 0, actor_chance(actor, 50) ? 2 : 100) - 1;
+    if (timeout_ms == 0 && actor_chance(actor, 80))
+        timeout_ms = -1;
+    subscription->pull = timeout_ms == 0 ? PULL_ENDLESS : PULL_TIMED;
+    world_log(worker->history->world, "%s pulls for %" PRId64 " ms", actor->record->name,
+              timeout_ms);
+    actor->protocol->pull(worker_command(worker, 0), id, timeout_ms);
+}
+
 /* ---- What the gateway says ---- */
 
 void gateway_worker_logged_in(struct gateway_worker *worker)
@@ -171,6 +194,12 @@ void gateway_worker_delivered(struct gateway_worker *worker, size_t subscription
     *held = (struct worker_delivery){record, subscription_id, subscription->delivery_count++,
                                      .cumulative = subscription->mode == CLIENT_ACK_CUMULATIVE};
     snprintf(held->receipt, sizeof held->receipt, "%s", shown->receipt);
+    /* A pull that follows at once can meet the gateway while it is still ending the last one. */
+    if (subscription->pulls && worker->state == WORKER_OPEN &&
+        machine_running(worker->actor->machine) && actor_chance(worker->actor, 70)) {
+        pull(worker, subscription_id);
+        flush(worker);
+    }
 }
 
 static size_t on_received(void *context, struct slice bytes)
@@ -265,19 +294,6 @@ static const char *leave(struct gateway_worker *worker, size_t *slots, size_t co
     named->record->names_last_seen = true;
     world_count(worker->history->world, "gateway clients: close named the last message seen");
     return named->last_seen;
-}
-
-static void pull(struct gateway_worker *worker, size_t id)
-{
-    struct actor *actor = worker->actor;
-    struct worker_subscription *subscription = subscription_at(worker, id);
-    if (!subscription->pulls || subscription->pull != PULL_NONE)
-        return;
-    int64_t timeout_ms = (int64_t)actor_pick(actor, 0, actor_chance(actor, 50) ? 2 : 100) - 1;
-    subscription->pull = timeout_ms == 0 ? PULL_ENDLESS : PULL_TIMED;
-    world_log(worker->history->world, "%s pulls for %" PRId64 " ms", actor->record->name,
-              timeout_ms);
-    actor->protocol->pull(worker_command(worker, 0), id, timeout_ms);
 }
 
 /* The client has no timer of its own, so it hangs if the gateway never ends a timed pull. */
@@ -486,10 +502,7 @@ void gateway_worker_act(struct actor *actor)
     pace_reading(worker);
     if (worker->state == WORKER_OPEN)
         work(worker);
-    struct slice bytes = buffer_slice(&worker->out);
-    if (bytes.size > 0)
-        io_send(worker->stream, &bytes, 1);
-    worker->out.size = 0;
+    flush(worker);
     if (worker->state == WORKER_ENDED)
         machine_stop(actor->machine, STOP_KILL);
 }
