@@ -533,8 +533,12 @@ void gateway_worker_stop(struct actor *actor)
         if (each->client == actor->record && each->outcome == REQUEST_PENDING)
             request_end(each, each->dropped ? REQUEST_NOT_DONE : REQUEST_UNKNOWN);
     io_close(worker->stream);
-    if (worker->abandoned)
+    /* Its login may have arrived last, and displaced the connection that the client was using. */
+    if (worker->abandoned) {
+        history_disturb(worker->history, DISTURBANCE_NETWORK, actor->machine,
+                        history_now_ms(worker->history));
         io_close(worker->abandoned);
+    }
     tracker_release(&worker->tracker);
     buffer_release(&worker->out);
     buffer_release(&worker->subscriptions);
