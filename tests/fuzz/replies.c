@@ -92,8 +92,9 @@ static void put_copy(struct buffer *out)
     field_put_string(&properties, "s", slice_of("text"));
     field_put(&properties,
               &(struct field){.name = slice_of("f"), .type = FIELD_FLOAT, .real = 1.5});
-    envelope_put(out, &(struct envelope){9, 1800000000000, 2, 1800000009000, DEAD_REJECTED,
-                                         slice_of("origin"), 7, buffer_slice(&history), true});
+    envelope_put(out,
+                 &(struct envelope){9, 1800000000000, 2, 1800000009000, DEAD_REJECTED,
+                                    slice_of("origin"), 7, buffer_slice(&history), true, true});
     put_bytes(out, slice_of("topic"));
     message_put(out, &(struct message){.priority = 1,
                                        .headers[HEADER_TYPE] = slice_of("t"),
