@@ -50,6 +50,17 @@ class Helper:
         self.cluster.leader()
         leader.start()
 
+    def pause_others(self, url):
+        for node in self.cluster.nodes:
+            if url_of(node) != url:
+                node.pause()
+
+    def resume_others(self, url):
+        for node in self.cluster.nodes:
+            if url_of(node) != url:
+                node.resume()
+        self.cluster.wait_settled()
+
     def restart(self, url):
         next(node for node in self.cluster.nodes if url_of(node) == url).restart()
 

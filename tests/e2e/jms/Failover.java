@@ -5,6 +5,7 @@ import java.net.Socket;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
 import javax.jms.Connection;
 import javax.jms.Message;
 import javax.jms.MessageConsumer;
@@ -226,6 +227,19 @@ public class Failover extends Cases {
         send(session, queue("q"), "after");
         gets(consumer, "after").acknowledge();
         holds(queue("q"));
+    }
+
+    /** The gateway waits 30 s for the cluster, and the client has no timer of its own. */
+    static void aTimedPullEndsWithoutAMajority() throws Exception {
+        MessageConsumer consumer = session(connect("jms.prefetchPolicy.all=0"), Session.AUTO_ACKNOWLEDGE).createConsumer(queue("q"));
+        ask("pause_others", url);
+        try {
+            inBackground(() -> same(null, consumer.receive(1))).get(PATIENCE_MS, TimeUnit.MILLISECONDS);
+        } finally {
+            ask("resume_others", url);
+        }
+        send(automatic(), queue("q"), "after");
+        gets(consumer, "after");
     }
 
     static void aFailoverUrlOutlastsItsNode() throws Exception {
