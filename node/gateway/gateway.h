@@ -195,10 +195,10 @@ struct gateway_consume {
     size_t composite_count;
     /* For a topic, the durable queue that collects from it. NULL makes a temporary one. */
     const char *queue;
-    bool only_this_topic; /* That queue stops collecting from any other topic. */
-    bool starts_afresh; /* That queue is emptied if its topic, selector or no_local has changed. */
-    bool shares_queue;  /* That queue gets all, and the selector is this consumer's alone. */
-    bool no_local;      /* For a topic: what this connection publishes is left out. */
+    bool only_this_topic; /* `queue` stops collecting from any other topic. */
+    bool starts_afresh;   /* `queue` is emptied if its topic, selector or no_local changes. */
+    bool shares_queue;    /* `queue` gets all, and the selector is this consumer's alone. */
+    bool no_local;        /* For a topic: what this connection publishes is left out. */
     bool exclusive;
     /* The client keeps a message whose work has failed, and tries it again. So its leases are kept,
      * it may hold several messages of a group, and before gateway_cancel the protocol settles what

@@ -155,8 +155,8 @@ struct gateway_consumer {
     bool is_stopped; /* Cancelled or ended: what still arrives is left for the cluster to return. */
     bool auto_ack, is_excused, retries_itself;
     bool is_cancelled;
-    bool
-        is_withdrawing; /* A drain has taken its credit back from the cluster, and has not ended. */
+    /* A drain has taken the consumer's credit back from the cluster, and has not ended. */
+    bool is_withdrawing;
     char *temporary_queue; /* Made for its topic, and deleted with it. */
     uint64_t credit;
     struct list unwritten, written; /* Deliveries, by rising tag. */

@@ -78,8 +78,8 @@ struct io {
 
     int directory, lock_file;
     uint32_t sector_bytes;
-    bool
-        direct_is_asynchronous; /* Known of ext4 and XFS. Others may sync in the caller's thread. */
+    /* Direct writes are known to be so on ext4 and XFS. Others may sync in the caller's thread. */
+    bool direct_is_asynchronous;
     struct ring ring;
     uv_async_t jobs_finished;
     pthread_mutex_t lock; /* Guards all that follows. */

@@ -13,8 +13,9 @@
 struct peer;
 
 struct thrift {
-    bool spare; /* Its latest acknowledgement was of an entry that had committed without it. */
-    /* Its batch is due at this time, or when `sealed_bytes` of raft/batch.h reaches this. */
+    bool spare; /* The follower's latest acknowledgement came after the commit. */
+    /* The follower's batch is due at this time, or when `sealed_bytes` of raft/batch.h reaches
+     * this. */
     uint64_t due_ms, due_bytes;
 };
 

@@ -116,7 +116,7 @@ struct workload {
 
     size_t worker_count;
     struct actor workers[LIBRARY_WORKERS_MAX + 2 * GATEWAY_WORKERS_MAX + 1], admin, reader, watcher;
-    const struct actor *durable_subscriber; /* One of the workers, or NULL. */
+    const struct actor *durable_subscriber; /* The worker that subscribes durably, or NULL. */
     struct durable_subscription durable;
 
     /* The operator's. */

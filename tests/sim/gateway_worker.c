@@ -17,7 +17,7 @@ struct worker_subscription {
     enum client_ack_mode mode;
     size_t delivery_count;
     bool pulls;
-    enum { PULL_NONE, PULL_TIMED, PULL_ENDLESS } pull; /* That awaits its answer. */
+    enum { PULL_NONE, PULL_TIMED, PULL_ENDLESS } pull; /* The pull that awaits its answer. */
     char last_seen[RECEIPT_SIZE];                      /* The receipt of its record's. */
 };
 

@@ -10,7 +10,7 @@ enum { SUBSCRIPTIONS_AT_ONCE = 3, RECEIPT_SIZE = 2 * ID_TEXT_SIZE };
 
 enum worker_state {
     WORKER_LOGGING_IN,
-    WORKER_DISCONNECTED, /* It fails over in its next turn. */
+    WORKER_DISCONNECTED, /* The worker fails over in its next turn. */
     WORKER_OPEN,
     WORKER_LOGGING_OUT,
     WORKER_ENDED,
@@ -23,7 +23,7 @@ struct worker_delivery {
     char receipt[RECEIPT_SIZE];
     bool cumulative;
     bool forgotten;                     /* Only a cumulative settlement of STOMP's will end it. */
-    const struct sim_request *rollback; /* It is tried again after the answer to this. */
+    const struct sim_request *rollback; /* The message is retried once this is answered. */
 };
 
 struct gateway_worker {

@@ -20,7 +20,7 @@ struct sim_client {
     bool uses_gateway;
     bool is_durable_subscriber;
     bool was_kicked;   /* The operator has tried to, at least. */
-    bool fails_over;   /* It outlasts its connection to a gateway. */
+    bool fails_over;   /* The client outlasts its connection to a gateway. */
     bool keeps_failed; /* A rollback or a refused commit leaves its messages with the client. */
     bool settles;      /* The client has had a subscription without auto_ack. */
     uint64_t began_ms;
@@ -61,7 +61,7 @@ struct sim_request {
     bool decided;   /* Somebody has asked to commit its branch, or to roll it back. */
     bool fails;     /* It rolls back or rejects something. */
     bool dropped;   /* The cluster never heard of it. */
-    bool repeated;  /* It was pending at a failover. */
+    bool repeated;  /* The request was pending at a failover. */
     bool timed_out; /* The library gave it up. A commit then releases what it settles. */
     uint64_t began, ended, began_ms, ended_ms;
     size_t first_message, message_count, settled_count;

@@ -12,7 +12,7 @@
 
 /* How strong the evidence is that an ack means a dispatch. */
 enum openwire_evidence {
-    EVIDENCE_AGAINST,  /* It was not received between the first and the last. */
+    EVIDENCE_AGAINST,  /* The dispatch was not received between the first and the last. */
     EVIDENCE_POSSIBLE, /* A client that sorts may have received it there. */
     EVIDENCE_IN_RANGE, /* A client that does not sort has. */
     EVIDENCE_ORDERED,  /* Also, one that sorts has received it before the last. */

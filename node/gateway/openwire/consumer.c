@@ -279,7 +279,7 @@ bool openwire_unsubscribe(struct openwire_command *command)
 
 /* ---- Sources, and wildcards over queues ---- */
 
-/* One source reads all of a consumer's topics. */
+/* A consumer's topics share one source, so that a message that several match comes once. */
 static struct openwire_source *find_source(struct openwire_consumer *consumer, bool is_topic,
                                            struct slice name)
 {

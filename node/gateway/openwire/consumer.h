@@ -14,7 +14,7 @@ struct openwire_dispatch {
     uint64_t transaction; /* The serial of the one that has acked it, or 0. */
     enum openwire_doubt doubt;
     uint8_t priority;
-    bool has_left_window; /* It no longer counts against the prefetch. */
+    bool has_left_window; /* The dispatch no longer counts against the prefetch. */
     bool is_seen;         /* The application has had it, even if its client sorts. */
     bool is_fresh;        /* Its redelivery count is 0, as far as the client has said. */
     bool has_failed;      /* An attempt has been recorded. */

@@ -96,7 +96,7 @@ void stomp_sources_open(struct stomp_subscription *subscription,
     /* The only source of a plain subscription answers the frame, so that no message comes first. */
     bool is_plain = subscription->destination_count == 1 && !subscription->has_wildcard &&
                     !subscription->browser;
-    bool reads_topics = false; /* One source reads them all. */
+    bool reads_topics = false; /* A subscription's topics share one source. */
     for (size_t i = 0; i < subscription->destination_count; i++) {
         const struct gateway_destination *each = &subscription->destinations[i];
         if (each->is_topic ? !reads_topics : !gateway_is_queue_pattern(each))
